@@ -1,0 +1,93 @@
+"""Goldcage runs what AI agents ask to run, each action in a sandbox.
+
+The names below are the whole public surface.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from goldcage._errors import (
+    AuthenticationError,
+    ConfigError,
+    FileError,
+    GoldcageError,
+    InvalidAction,
+    JobNotFound,
+    KeyConflict,
+    NoPoolWarning,
+    Overloaded,
+    SessionEnded,
+    SessionNotFound,
+    Unavailable,
+    WaitTimeout,
+)
+from goldcage._result import (
+    Attempt,
+    EgressDecision,
+    FileInfo,
+    Files,
+    LogChunk,
+    Result,
+    Timings,
+    Usage,
+)
+from goldcage._terms import Risk, Status
+
+__all__ = [
+    "Action",
+    "AsyncClient",
+    "AsyncJob",
+    "AsyncSession",
+    "Attempt",
+    "AuthenticationError",
+    "Client",
+    "ConfigError",
+    "EgressDecision",
+    "FileError",
+    "FileInfo",
+    "Files",
+    "GoldcageError",
+    "InvalidAction",
+    "Job",
+    "JobNotFound",
+    "KeyConflict",
+    "LogChunk",
+    "NoPoolWarning",
+    "Overloaded",
+    "Result",
+    "Risk",
+    "Session",
+    "SessionEnded",
+    "SessionNotFound",
+    "Status",
+    "Timings",
+    "Unavailable",
+    "Usage",
+    "WaitTimeout",
+]
+
+if TYPE_CHECKING:
+    from goldcage._action import Action
+    from goldcage._client.asynchronous import AsyncClient, AsyncJob
+    from goldcage._client.session import Session
+    from goldcage._client.session_async import AsyncSession
+    from goldcage._client.threaded import Client, Job
+else:
+    # Loaded on first use, so that the command line starts without pydantic and redis.
+    _HEAVY = {
+        "Action": "_action",
+        "AsyncClient": "_client.asynchronous",
+        "AsyncJob": "_client.asynchronous",
+        "AsyncSession": "_client.session_async",
+        "Client": "_client.threaded",
+        "Job": "_client.threaded",
+        "Session": "_client.session",
+    }
+
+    def __getattr__(name: str) -> object:
+        if name not in _HEAVY:
+            raise AttributeError(f"module 'goldcage' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"goldcage.{_HEAVY[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

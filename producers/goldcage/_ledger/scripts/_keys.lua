@@ -1,0 +1,118 @@
+-- The key layout and what every script needs. All keys start with "goldcage:".
+--
+--   job:ID                  the record, as JSON (records.py)
+--   job:ID:in, job:ID:out   hashes of the spec or the report, and the pieces of files
+--   job:ID:log              the output of the last attempt that began (output.py)
+--   job:ID:watchers         channels to wake when the job changes
+--   upload:ID               a large input on its way in
+--   sweep                   when to look at a job's folder in the store (overflow.py)
+--   gone:ID                 a job removed so soon that its submit might still be repeated
+--   key:TENANT:KEY          the job that holds an idempotency key
+--   index:NAME              job ids by submission order, for listing
+--   deadlines, expiry       job ids by queue deadline, and by the end of `keep`
+--   totals                  final results, counted by risk and status
+--   latency                 the same, by risk and by quarter-octave of milliseconds
+--   history:v1:SECONDS      chart points that far apart; with :open, the next one (history.py)
+--   unfinished:TENANT       its queued and running jobs, for its quota
+--   queues, paused, images  sets of names: of queues (queues.py), of risks, of images
+--   unserved                since when each image's queue has had jobs and no worker
+--   workers, worker-info    worker ids by when they count as dead, and what each last said
+--   batches, batch:...      named batches (_batches.lua)
+--   session:..., session-timers, steps:RISK   sessions (_sessions.lua)
+--   outbox, outbox:..., webhook:ID, signing   webhooks to send, and their secrets (_outbox.lua)
+--   apikeys, signin:HASH    the gateway's keys, hashed, and the console's sign-ins (keys.py)
+--   job:ID:file, files:...  files uploaded to the gateway, and their quota (uploads.py)
+--   mcp:...                 MCP connections over HTTP (connections.lua)
+--
+-- And for each queue Q:
+--   delayed:Q               queued jobs by when they fall due
+--   aside:Q                 those of them that only wait because a worker had no room
+--   waiting:Q               queued jobs that are due, by since when. Each is held or sent:
+--   tenants:Q, lanes:Q:TENANT, lane:Q:TENANT:LANE   held, for fair release (_queue.lua)
+--   sent:Q                  given to Dramatiq, by when that was last checked
+--   leases:Q                running jobs by when their lease ends
+--   serving:Q               workers that take its jobs, by when they count as dead
+--   mq:...                  Dramatiq's own
+--
+-- A script gets its named arguments as JSON in ARGV[1], and raw bytes after that. Each is
+-- safe to repeat, because a caller that loses the reply cannot know whether it ran.
+
+local call = redis.call
+local args = cjson.decode(ARGV[1])
+local clock = call("TIME")
+local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
+
+-- Content up to this size rides along with a reply, which saves a round trip.
+local INLINE = 256 * 1024
+
+-- Spelled out, as a table for each of a job's hundred keys keeps Lua's collector busy.
+local function key(a, b, c, d)
+  if d then return "goldcage:" .. a .. ":" .. b .. ":" .. c .. ":" .. d end
+  if c then return "goldcage:" .. a .. ":" .. b .. ":" .. c end
+  if b then return "goldcage:" .. a .. ":" .. b end
+  return "goldcage:" .. a
+end
+
+local function load(id)
+  local text = call("GET", key("job", id))
+  return text and cjson.decode(text) or nil
+end
+
+local function save(job)
+  call("SET", key("job", job.id), cjson.encode(job))
+end
+
+local function reply(value, ...)
+  return { cjson.encode(value), ... }
+end
+
+-- Redis rolls nothing back, so an ACL that forbids the channel must not stop a script halfway.
+local function publish(channel, id)
+  redis.pcall("PUBLISH", channel, id)
+end
+
+local function wake(job)
+  for _, channel in ipairs(call("SMEMBERS", key("job", job.id, "watchers"))) do
+    publish(channel, job.id)
+  end
+end
+
+local function watch(id, channel)
+  if channel then call("SADD", key("job", id, "watchers"), channel) end
+end
+
+-- The job, if `token` is still its fencing token.
+local function owned(id, token)
+  local job = load(id)
+  return job and job.token == token and job or nil
+end
+
+-- Whether it is one worker's queue of steps. That worker's death ends them.
+local function for_steps(queue)
+  return queue:find("^%l+@") ~= nil
+end
+
+local function serving(queue)
+  if for_steps(queue) then return 1 end
+  return call("ZCOUNT", key("serving", queue), now, "+inf")
+end
+
+local memory
+
+-- The share of Redis's memory in use, were `size` more bytes stored. Calls that share a run
+-- share one reading, and each counts what those before it asked for.
+local function memory_used(size)
+  if not memory then
+    local info = redis.pcall("INFO", "memory")
+    if type(info) ~= "string" then return 0 end
+    local function figure(name)
+      local _, at = info:find("\n" .. name .. ":", 1, true)
+      return at and tonumber(info:match("^%d+", at + 1)) or 0
+    end
+    local most = figure("maxmemory")
+    if most == 0 then most = figure("total_system_memory") end
+    memory = { used = figure("used_memory"), most = most }
+  end
+  memory.used = memory.used + size
+  return memory.most > 0 and memory.used / memory.most or 0
+end

@@ -1,0 +1,161 @@
+-- A job's changes of state, and the rule on who is run again.
+
+local DAY = 86400 * 1000
+-- How long after a submit its repetition may still arrive.
+local REPEAT_WINDOW = 600 * 1000
+
+-- What more happens to a job of a session. _steps.lua fills it in.
+local in_session = {}
+
+local function indexes(job)
+  local names = { "all", "status:" .. job.state, "risk:" .. job.risk, "tenant:" .. job.tenant }
+  if job.session then table.insert(names, "session:" .. job.session) end
+  for name, value in pairs(job.labels) do
+    table.insert(names, "label:" .. name)
+    table.insert(names, "label:" .. name .. "=" .. value)
+  end
+  return names
+end
+
+local function become(job, state)
+  call("ZREM", key("index", "status", job.state), job.id)
+  call("ZADD", key("index", "status", state), job.seq, job.id)
+  job.state = state
+end
+
+local function change_risk(job, risk)
+  call("ZREM", key("index", "risk", job.risk), job.id)
+  call("ZADD", key("index", "risk", risk), job.seq, job.id)
+  job.risk = risk
+end
+
+local function keep_for(job, milliseconds)
+  job.expires = now + milliseconds
+  call("ZADD", key("expiry"), job.expires, job.id)
+end
+
+-- The only way to a final state.
+local function conclude(job, status, reason)
+  become(job, status)
+  job.finished, job.error = now, reason
+  -- A result may wait its turn in a `map`: for a day, or in a named batch for good.
+  if not job.pinned then keep_for(job, math.max(job.keep, job.mapped and DAY or 0)) end
+  -- A session's job cannot be replayed, so it is no use as a dead letter.
+  if (status == "lost" or status == "error") and not job.session then
+    job.dead = true
+    call("ZADD", key("index", "dead"), job.seq, job.id)
+  end
+  if job.webhook then announce(job) end
+  save(job)
+  call("SREM", key("unfinished", job.tenant), job.id)
+  call("HINCRBY", key("totals"), job.risk .. ":" .. status, 1)
+  if job.attempts[1] then
+    local bucket = math.floor(4 * math.log(math.max(1, now - job.ready)) / math.log(2))
+    call("HINCRBY", key("latency"), job.risk .. ":" .. bucket, 1)
+  end
+  wake(job)
+  call("DEL", key("job", job.id, "watchers"))
+  if job.session then in_session.concluded(job) end
+end
+
+-- The status of a job that the fleet failed. "error" promises that nothing ran.
+local function unrun(job)
+  for _, attempt in ipairs(job.attempts) do
+    if attempt.began then return "lost" end
+  end
+  return "error"
+end
+
+local function backoff(count)
+  local ceiling = math.min(60, 2 ^ (count - 1)) * 1000
+  return math.floor(ceiling * (0.5 + clock[2] % 1000 / 2000))
+end
+
+-- Milliseconds until the next attempt, or nil if there is to be none.
+local function next_try(job, attempt, max_tries)
+  local ending = attempt.ending
+  if ending == "lost" or ending == "error" then
+    job.faults = (job.faults or 0) + 1
+    if job.faults >= max_tries then return nil end
+    if not attempt.began or job.repeatable or job.op == "open" then
+      return ending == "lost" and job.faults == 1 and 0 or backoff(job.faults)
+    end
+  end
+  if not job.retry_on[ending] or (job.retried or 0) >= job.retries then return nil end
+  job.retried = (job.retried or 0) + 1
+  return backoff(job.retried)
+end
+
+local function end_attempt(job, ending, reason)
+  local attempt = job.attempts[#job.attempts]
+  attempt.ending, attempt.ended, attempt.error = ending, now, reason
+  job.token = nil
+  call("ZREM", key("leases", job.queue), job.id)
+  -- Without its report, an attempt's files may be incomplete.
+  if not attempt.reported then call("UNLINK", key("job", job.id, "out")) end
+  return attempt
+end
+
+local function requeue(job, delay)
+  call("UNLINK", key("job", job.id, "out"))
+  become(job, "queued")
+  job.ready = now + delay
+  save(job)
+  enqueue(job)
+end
+
+-- Ends the running attempt, then queues the job again or concludes it.
+local function settle(job, ending, reason, max_tries)
+  local attempt = end_attempt(job, ending, reason)
+  if job.session and in_session.settled(job, attempt) then return end
+  local delay = next_try(job, attempt, max_tries)
+  local vanished = ending == "lost" or ending == "error"
+  if job.cancel and (delay or (vanished and not attempt.began)) then
+    conclude(job, "cancelled")
+  elseif delay then
+    requeue(job, delay)
+  elseif vanished then
+    conclude(job, unrun(job), reason)
+  else
+    conclude(job, ending, reason)
+  end
+end
+
+local function purge(job)
+  local id = job.id
+  for _, name in ipairs(indexes(job)) do call("ZREM", key("index", name), id) end
+  call("ZREM", key("index", "dead"), id)
+  call("ZREM", key("expiry"), id)
+  if job.key then call("DEL", key("key", job.tenant, job.key)) end
+  call("UNLINK", key("job", id), key("job", id, "in"), key("job", id, "out"), key("job", id, "log"))
+  if job.stored then call("ZADD", key("sweep"), now, id) end
+  local age = now - job.created
+  if age < REPEAT_WINDOW then call("SET", key("gone", id), 1, "PX", REPEAT_WINDOW - age) end
+end
+
+-- The job as it stands now. Deadlines and `keep` hold even when no reaper runs.
+local function current(id)
+  local job = load(id)
+  if not job then return nil end
+  if job.expires and job.expires <= now then
+    purge(job)
+    return nil
+  end
+  if job.session and not job.finished then job = in_session.current(job) end
+  if job.state == "queued" and job.deadline and job.deadline <= now then
+    dequeue(job)
+    conclude(job, "expired", "it waited past its queue_timeout")
+  end
+  return job
+end
+
+local function cancel(job)
+  if job.state == "queued" then
+    dequeue(job)
+    conclude(job, "cancelled")
+  elseif job.state == "running" then
+    job.cancel = true
+    save(job)
+    publish(key("wake", job.attempts[#job.attempts].worker), job.id)
+  end
+end

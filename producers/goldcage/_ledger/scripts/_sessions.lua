@@ -1,0 +1,131 @@
+-- Sessions. A job opens one, and has the same id. The attempt that succeeds goes on holding it:
+-- that token fences it, and that worker's heartbeat renews it. Its steps are jobs too. Only the
+-- first unfinished one is ever queued, on the queue of that worker.
+--
+--   session:ID            the record, as JSON (sessions.py)
+--   session:ID:steps      its unfinished steps, in order
+--   session-timers        session ids by when each must next be looked at
+--   index:sessions:NAME   session ids by order of making, for listing and counting
+--   steps:RISK            all unfinished steps, for counting
+
+local function load_session(id)
+  local text = call("GET", key("session", id))
+  return text and cjson.decode(text) or nil
+end
+
+-- When a live session ends if nothing happens, in what state, and why.
+local function fate(session)
+  if session.state == "opening" then
+    return session.created + DAY, "expired", "no worker opened it within a day"
+  end
+  local at, state, why = session.lease, "lost", "its worker stopped renewing its lease"
+  local function sooner(since, span, wording)
+    if since + span > at then return end
+    at, state, why = since + span, "expired", wording:format(span / 1000)
+  end
+  sooner(session.opened, session.lifetime, "it reached its lifetime of %g s")
+  if session.unfinished == 0 then sooner(session.active, session.idle, "it was idle for %g s") end
+  return at, state, why
+end
+
+local function save_session(session)
+  call("SET", key("session", session.id), cjson.encode(session))
+  local due = session.ended and session.ended + DAY or fate(session)
+  call("ZADD", key("session-timers"), due, session.id)
+end
+
+local function session_indexes(session)
+  local names = { "all", "tenant:" .. session.tenant, "state:" .. session.state }
+  if not session.ended then
+    table.insert(names, "state:live")
+    table.insert(names, "live:" .. session.tenant)
+  end
+  if session.state == "open" then
+    table.insert(names, "open:" .. session.risk)
+    table.insert(names, "worker:" .. session.worker)
+  end
+  return names
+end
+
+local function index_session(session)
+  for _, name in ipairs(session_indexes(session)) do
+    call("ZADD", key("index", "sessions", name), session.seq, session.id)
+  end
+end
+
+local function unindex_session(session)
+  for _, name in ipairs(session_indexes(session)) do
+    call("ZREM", key("index", "sessions", name), session.id)
+  end
+end
+
+-- The status and reason of a job that its session's end cut short.
+local function cut_short(job, session)
+  local status = unrun(job)
+  if session.state == "closed" then
+    status = "cancelled"
+  elseif session.state == "expired" then
+    status = status == "lost" and "timed_out" or "expired"
+  end
+  local what = session.state == "expired" and "expired" or "was " .. session.state
+  return status, "its session " .. what .. (session.why and ": " .. session.why or "")
+end
+
+-- The only way to an ended session.
+local function end_session(session, state, why)
+  if session.ended then return end
+  local steps = key("session", session.id, "steps")
+  local ids = call("ZRANGE", steps, 0, -1)
+  if session.state == "opening" then table.insert(ids, session.id) end
+  call("DEL", steps)
+  unindex_session(session)
+  session.state, session.why, session.ended = state, why, now
+  session.token, session.unfinished = nil, 0
+  index_session(session)
+  save_session(session)
+
+  for _, id in ipairs(ids) do
+    local job = load(id)
+    if job and job.state == "queued" then
+      dequeue(job)
+      conclude(job, cut_short(job, session))
+    elseif job and job.state == "running" and not job.cancel then
+      job.cut = true
+      cancel(job)
+    end
+  end
+  if session.worker then publish(key("wake", session.worker), session.id) end
+end
+
+-- The session as it stands now. Its lifetimes and its lease hold even when no reaper runs.
+local function current_session(id)
+  local session = load_session(id)
+  if not session then return nil end
+  if not session.ended then
+    local at, state, why = fate(session)
+    if at <= now then end_session(session, state, why) end
+  elseif session.ended + DAY <= now then
+    unindex_session(session)
+    call("DEL", key("session", id))
+    call("ZREM", key("session-timers"), id)
+    return nil
+  end
+  return session
+end
+
+local function create_session(session, opener)
+  session.id, session.tenant, session.seq = opener.id, opener.tenant, opener.seq
+  session.risk, session.queue, session.labels = opener.risk, opener.queue, opener.labels
+  session.state, session.created, session.steps, session.unfinished = "opening", now, 0, 0
+  index_session(session)
+  save_session(session)
+end
+
+-- Renews the session that `token` holds, and says whether there is one.
+local function renew_session(id, token, ends)
+  local session = current_session(id)
+  if not session or session.token ~= token then return false end
+  session.lease = ends
+  save_session(session)
+  return true
+end

@@ -1,0 +1,106 @@
+-- A session's jobs: the one that opens it, and its steps. It fills in `in_session` (_life.lua).
+
+local function steps_queue(risk, worker)
+  return risk .. "@" .. worker
+end
+
+-- Queues the session's first unfinished step, if it is still held.
+local function release_step(session)
+  if session.state ~= "open" then return end
+  local id = call("ZRANGE", key("session", session.id, "steps"), 0, 0)[1]
+  local job = id and load(id)
+  if not (job and job.held) then return end
+  -- The worker's policy may have sent the session up after this step was accepted.
+  if job.risk ~= session.risk then
+    call("SMOVE", key("steps", job.risk), key("steps", session.risk), id)
+    change_risk(job, session.risk)
+  end
+  job.held, job.queue = nil, session.queue
+  save(job)
+  call("SADD", key("queues"), job.queue)
+  enqueue(job)
+end
+
+-- Takes in a new step, whose record is saved as held.
+local function add_step(session, job)
+  call("ZADD", key("session", session.id, "steps"), job.seq, job.id)
+  call("SADD", key("steps", job.risk), job.id)
+  if job.deadline then call("ZADD", key("deadlines"), job.deadline, job.id) end
+  session.steps, session.unfinished = session.steps + 1, session.unfinished + 1
+  save_session(session)
+  release_step(session)
+end
+
+-- Hands the session to the running attempt of `job`. False if nobody wants it any more.
+local function open_session(job, lifetime)
+  local session = current_session(job.id)
+  if job.cancel or not session or session.ended then return false end
+  local attempt = job.attempts[#job.attempts]
+  unindex_session(session)
+  session.state, session.opened, session.active = "open", now, now
+  session.worker, session.runtime, session.token = attempt.worker, attempt.runtime, attempt.token
+  session.risk, session.queue = job.risk, steps_queue(job.risk, attempt.worker)
+  session.lease = tonumber(call("ZSCORE", key("leases", job.queue), job.id))
+  session.lifetime = math.min(session.lifetime, lifetime or math.huge)
+  index_session(session)
+  save_session(session)
+  release_step(session)
+  return true
+end
+
+local function lose_sessions_of(worker)
+  for _, id in ipairs(call("ZRANGE", key("index", "sessions", "worker", worker), 0, -1)) do
+    local session = current_session(id)
+    if session then end_session(session, "lost", "its worker was shut down") end
+  end
+end
+
+function in_session.concluded(job)
+  local session = load_session(job.session)
+  call("SREM", key("steps", job.risk), job.id)
+  if not session then return end
+  if job.op ~= "open" then
+    if call("ZREM", key("session", session.id, "steps"), job.id) == 0 then return end
+    session.unfinished, session.active = session.unfinished - 1, now
+    save_session(session)
+    release_step(session)
+  elseif job.state == "cancelled" then
+    end_session(session, "closed", "its opening was cancelled")
+  elseif session.state == "opening" then
+    end_session(session, "lost", "it could not be opened: " .. (job.error or job.state))
+  end
+end
+
+-- Concludes a job whose attempt has ended and whose session is over, and says whether it did.
+function in_session.settled(job, attempt)
+  local session = current_session(job.session) or { state = "lost", ended = now }
+  local ending = attempt.ending
+  local vanished = ending == "lost" or ending == "error"
+  -- Nobody knows what such a step did, or whether it has stopped.
+  if vanished and attempt.began and job.op ~= "open" then
+    end_session(session, "lost", attempt.error)
+  end
+  if not session.ended then return false end
+
+  local status, reason = cut_short(job, session)
+  if ending == "succeeded" or ending == "failed" then
+    status, reason = ending, attempt.error
+  elseif not (vanished or (ending == "cancelled" and job.cut)) then
+    status, reason = ending, attempt.error or reason
+  end
+  conclude(job, status, reason)
+  return true
+end
+
+-- An unfinished job, after whatever is due to its session. A step is never run again, so one
+-- whose worker has gone need not wait for a reaper to say so.
+function in_session.current(job)
+  local session = current_session(job.session)
+  if session and not session.ended then return job end
+  job = load(job.id)
+  local lease = call("ZSCORE", key("leases", job.queue), job.id)
+  if lease and tonumber(lease) <= now then
+    settle(job, "lost", "its worker stopped renewing its lease")
+  end
+  return job
+end

@@ -1,0 +1,24 @@
+-- A lease, not Dramatiq's acknowledgement, protects a job. So what Dramatiq notes of a
+-- worker's fetches is only tidied away; the reaper sends again what was never claimed.
+local function forget_fetches(worker, queue)
+  local fetched = fetched_by(worker, queue)
+  local _, bodies = messages(queue)
+  for _, id in ipairs(call("SMEMBERS", fetched)) do
+    if not call("ZSCORE", key("sent", queue), id) then call("HDEL", bodies, id) end
+  end
+  call("DEL", fetched)
+end
+
+local function forget_worker(worker)
+  lose_sessions_of(worker)
+  for _, risk in ipairs({ "low", "medium", "high" }) do
+    forget_fetches(worker, steps_queue(risk, worker))
+  end
+  for _, queue in ipairs(call("SMEMBERS", key("queues"))) do
+    forget_fetches(worker, queue)
+    call("ZREM", key("serving", queue), worker)
+  end
+  call("ZREM", key("workers"), worker)
+  call("HDEL", key("worker-info"), worker)
+  call("ZREM", key("mq", "__heartbeats__"), worker)
+end

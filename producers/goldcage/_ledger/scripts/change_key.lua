@@ -1,0 +1,23 @@
+-- Stores the new key args.new, or revokes the key args.id, or ends its sign-in args.signin.
+-- Every gateway is told of an ending, as it may have requests open under that key.
+
+local function tell_gateways()
+  local channels = redis.pcall("PUBSUB", "CHANNELS", key("wake", "gateway-*"))
+  for _, channel in ipairs(channels) do publish(channel, "key:" .. args.id) end
+end
+
+if args.new then
+  args.new.created = now
+  call("HSETNX", key("apikeys"), args.id, cjson.encode(args.new))
+elseif args.signin then
+  call("DEL", key("signin", args.signin))
+  tell_gateways()
+else
+  local stored = call("HGET", key("apikeys"), args.id)
+  if not stored then return reply({}) end
+  local record = cjson.decode(stored)
+  record.revoked = record.revoked or now
+  call("HSET", key("apikeys"), args.id, cjson.encode(record))
+  tell_gateways()
+end
+return reply({}, call("HGET", key("apikeys"), args.id))

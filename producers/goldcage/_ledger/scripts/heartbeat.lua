@@ -1,0 +1,35 @@
+-- Says that a worker lives, and renews the leases in args.claims (token to job id).
+-- A claim that opened a session goes on as that session's lease.
+-- The reply has each token's standing. With args.leaving, the worker is struck off instead.
+
+local info, ends = args.info, now + args.lease
+if args.leaving then
+  forget_worker(info.id)
+  return reply({})
+end
+
+call("ZADD", key("workers"), ends, info.id)
+local before = call("HGET", key("worker-info"), info.id)
+for _, queue in ipairs(before and cjson.decode(before).queues or {}) do
+  call("ZREM", key("serving", queue), info.id)
+  forget_fetches(info.id, queue)
+end
+forget_fetches(info.id, steps_queue(info.queue, info.id))
+call("HSET", key("worker-info"), info.id, cjson.encode(info))
+for _, queue in ipairs(info.queues) do
+  call("SADD", key("queues"), queue)
+  call("ZADD", key("serving", queue), ends, info.id)
+end
+for _, image in ipairs(info.images) do call("SADD", key("images"), image) end
+
+local standing = {}
+for token, id in pairs(args.claims) do
+  local job = owned(id, token)
+  if job then
+    call("ZADD", key("leases", job.queue), ends, id)
+    standing[token] = job.cancel and "cancelled" or "ok"
+  else
+    standing[token] = renew_session(id, token, ends) and "ok" or "stale"
+  end
+end
+return reply(standing)

@@ -1,0 +1,26 @@
+-- A job's record. If it is unfinished: what it waits for, and args.channel is woken when it
+-- changes. If it is finished and args.content is set: its report, and its log and files if small.
+
+local job = current(args.id)
+if not job then return reply({}) end
+
+if not job.finished then
+  watch(job.id, args.channel)
+  return reply({
+    job = job,
+    now = now,
+    pool = serving(job.queue),
+    paused = paused(job.queue),
+    depth = call("ZCARD", key("waiting", job.queue)),
+  })
+end
+if not args.content then return reply({ job = job, now = now }) end
+
+local log, out = key("job", job.id, "log"), key("job", job.id, "out")
+local size = call("STRLEN", log)
+local small = (job.out_size or 0) <= INLINE
+return reply(
+  { job = job, now = now, log_size = size },
+  call("GETRANGE", log, 0, INLINE - 1),
+  small and call("HGETALL", out) or { "report", call("HGET", out, "report") }
+)

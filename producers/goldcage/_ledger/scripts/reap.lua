@@ -1,0 +1,85 @@
+-- One bounded round of recovery. The reply counts what it did; `more` asks for another round.
+
+local left, counts = args.limit, {}
+
+local function each(what, name, action, before)
+  if left <= 0 then return end
+  local ids = call("ZRANGE", name, "-inf", before or now, "BYSCORE", "LIMIT", 0, left)
+  left = left - #ids
+  for _, id in ipairs(ids) do
+    if action(id) ~= false then counts[what] = (counts[what] or 0) + 1 end
+  end
+end
+
+-- Wraps an action on a record. One that is missing was evicted, and only its entry is dropped.
+local function on_job(name, action)
+  return function(id)
+    local job = load(id)
+    if job then return action(job) end
+    call("ZREM", name, id)
+    return false
+  end
+end
+
+-- Jobs wait for a pool as long as it takes. But when there is one and none of its workers has
+-- their image, waiting would be a hang.
+local function refuse_unserved(queue)
+  local family, image = queue:match("^(.-)%[(.*)%]$")
+  if not family then return end
+  local waiting = key("waiting", queue)
+  if serving(queue) > 0 or serving(family) == 0 or call("EXISTS", waiting) == 0 then
+    call("HDEL", key("unserved"), queue)
+    return
+  end
+  call("HSETNX", key("unserved"), queue, now)
+  if now - call("HGET", key("unserved"), queue) < args.image_within then return end
+  each("unserved", waiting, on_job(waiting, function(job)
+    dequeue(job)
+    conclude(job, unrun(job), "no worker has the image '" .. image .. "'; build it on one")
+  end), now - args.image_within)
+end
+
+local timers = key("session-timers")
+each("sessions", timers, function(id)
+  local before = load_session(id)
+  if not current_session(id) then call("ZREM", timers, id) end
+  left = left - (before and before.unfinished or 0)
+end)
+
+for _, queue in ipairs(call("SMEMBERS", key("queues"))) do
+  local leases, delayed, sent = key("leases", queue), key("delayed", queue), key("sent", queue)
+
+  each("leases", leases, on_job(leases, function(job)
+    settle(job, "lost", "its worker stopped renewing its lease", args.max_tries)
+  end))
+
+  each("due", delayed, on_job(delayed, function(job)
+    call("ZREM", delayed, job.id)
+    enqueue(job)
+  end))
+
+  local list, bodies = messages(queue)
+  each("messages", sent, on_job(sent, function(job)
+    if call("LPOS", list, job.id) and call("HEXISTS", bodies, job.id) == 1 then
+      call("ZADD", sent, now, job.id)
+      return false
+    end
+    resend(job)
+  end), now - args.claim_within)
+
+  release(queue)
+  refuse_unserved(queue)
+  if call("EXISTS", leases, delayed, key("waiting", queue), key("serving", queue)) == 0 then
+    call("SREM", key("queues"), queue)
+    call("HDEL", key("unserved"), queue)
+  end
+end
+
+each("deadlines", key("deadlines"), function(id)
+  current(id)
+  call("ZREM", key("deadlines"), id)
+end)
+each("purged", key("expiry"), on_job(key("expiry"), purge))
+each("workers", key("workers"), forget_worker)
+
+return reply({ counts = counts, more = left <= 0 })

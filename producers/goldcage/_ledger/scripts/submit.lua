@@ -1,0 +1,114 @@
+-- Accepts a job: args.job is its record. ARGV[2..] are the fields and values of its input,
+-- unless args.uploaded counts the fields that wait under upload:ID.
+-- With args.dry nothing is written: it only says whether the job would be accepted.
+-- With args.opens, the job opens that session.
+
+local job, batch = args.job, args.batch
+local is_step = job.session and not args.opens
+local upload = key("upload", job.id)
+
+local function answer(outcome, id, detail)
+  if args.uploaded then call("UNLINK", upload) end
+  return reply({ outcome = outcome, id = id, detail = detail, pool = serving(job.queue) })
+end
+
+local function existing(found)
+  local elsewhere = found.op ~= job.op or (not args.opens and found.session ~= job.session)
+  if found.digest ~= job.digest or elsewhere then return answer("conflict", found.id) end
+  if batch then join_batch(batch.name, batch.index, found.id) end
+  if not found.finished then watch(found.id, args.channel) end
+  return answer("existing", found.id)
+end
+
+if call("EXISTS", key("job", job.id), key("gone", job.id), key("session", job.id)) > 0 then
+  return answer("created", job.id)
+end
+
+if batch then
+  local mark = delivered_digest(batch.name, batch.index)
+  if mark then return answer(mark == job.digest:sub(1, DIGEST) and "delivered" or "changed") end
+  local id = call("HGET", key("batch", batch.name, "jobs"), batch.index)
+  local found = id and current(id)
+  if found then return found.digest == job.digest and existing(found) or answer("changed") end
+end
+
+if job.key then
+  local id = call("GET", key("key", job.tenant, job.key))
+  local found = id and current(id)
+  if found then return existing(found) end
+end
+
+local parent = job.parent and current(job.parent)
+if args.replay and parent and not parent.dead and parent.child then
+  return answer("existing", parent.child)
+end
+
+local session = is_step and current_session(job.session)
+if is_step then
+  if not session or session.tenant ~= job.tenant then return answer("no_session") end
+  if session.ended then return answer("session_ended", nil, session) end
+  if session.unfinished >= args.max_steps then return answer("session_full") end
+  job.held, job.risk, job.queue = true, session.risk, session.queue
+end
+
+local function has_all_its_sessions()
+  local live = key("index", "sessions", "live", job.tenant)
+  if call("ZCARD", live) < args.max_sessions then return false end
+  -- Some may be over, with no reaper to say so.
+  for _, id in ipairs(call("ZRANGE", live, 0, 19)) do current_session(id) end
+  return call("ZCARD", live) >= args.max_sessions
+end
+
+if args.opens and args.max_sessions and has_all_its_sessions() then
+  return answer("session_quota")
+end
+if args.max_jobs and call("SCARD", key("unfinished", job.tenant)) >= args.max_jobs then
+  return answer("job_quota")
+end
+if args.image ~= "base" and call("SISMEMBER", key("images"), args.image) == 0 then
+  return answer("no_image", nil, table.concat(call("SMEMBERS", key("images")), " "))
+end
+local depth = call("ZCARD", key("waiting", job.queue)) + call("ZCARD", key("delayed", job.queue))
+if depth >= args.max_queued then return answer("queue_full") end
+if memory_used(args.size) > args.max_memory then return answer("memory_full") end
+if args.dry then return answer("admitted") end
+
+if job.stored then
+  local hold = job.id .. ":in"
+  if tonumber(call("ZSCORE", key("sweep"), hold) or 0) <= now then return answer("upload_lost") end
+end
+
+local input = key("job", job.id, "in")
+if args.uploaded then
+  if call("HLEN", upload) ~= args.uploaded then return answer("upload_lost") end
+  call("RENAME", upload, input)
+  call("PERSIST", input)
+else
+  call("HSET", input, unpack(ARGV, 2))
+end
+
+job.state, job.attempts = "queued", {}
+job.seq = call("INCR", key("sequence"))
+job.created, job.ready = now, now + args.delay
+job.deadline = args.queue_timeout and job.ready + args.queue_timeout
+job.pinned = batch and batch.name
+save(job)
+
+for _, name in ipairs(indexes(job)) do call("ZADD", key("index", name), job.seq, job.id) end
+call("SADD", key("unfinished", job.tenant), job.id)
+if job.key then call("SET", key("key", job.tenant, job.key), job.id) end
+if batch then join_batch(batch.name, batch.index, job.id) end
+if parent then
+  parent.child, parent.dead = job.id, nil
+  call("ZREM", key("index", "dead"), parent.id)
+  save(parent)
+end
+watch(job.id, args.channel)
+if args.opens then create_session(args.opens, job) end
+if is_step then
+  add_step(session, job)
+else
+  call("SADD", key("queues"), job.queue)
+  enqueue(job)
+end
+return answer("created", job.id)

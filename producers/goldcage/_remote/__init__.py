@@ -1,0 +1,1 @@
+"""The clients' backend for a gateway: the same calls, over HTTP."""
