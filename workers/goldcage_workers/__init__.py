@@ -1,0 +1,1 @@
+"""The worker and its sandboxes. Private: run it with `goldcage worker`."""

@@ -1,0 +1,117 @@
+"""Takes the requests on one of the action's connections to their servers, one at a time."""
+
+import logging
+import socket
+import traceback
+from contextlib import suppress
+
+import h11
+
+from goldcage_workers.egress import addresses, replies, requests
+from goldcage_workers.egress.downstream import Downstream
+from goldcage_workers.egress.refusals import Hangup, Refusal
+from goldcage_workers.egress.requests import Headers, Place
+from goldcage_workers.egress.tally import UNKNOWN
+from goldcage_workers.egress.tls import Authority
+from goldcage_workers.egress.upstream import Shared, Upstream
+
+log = logging.getLogger(__name__)
+
+
+class Conversation:
+    def __init__(self, shared: Shared, authority: Authority, sock: socket.socket) -> None:
+        self._shared, self._authority = shared, authority
+        self._action = Downstream(shared, sock)
+        self._server: Upstream | None = None
+        self._place = self._resolved = UNKNOWN
+        self._addresses: list[addresses.Address] = []
+        self._tunnel: bool | None = None
+        """After a CONNECT, whether it carries TLS."""
+
+    def run(self) -> None:
+        try:
+            with suppress(Hangup, OSError):
+                while True:
+                    self._answer(self._action.request())
+        except Refusal as refusal:
+            self._refuse(refusal)
+        except Exception as error:
+            # Never its message: h11 quotes the header that it objects to.
+            stack = "".join(traceback.format_tb(error.__traceback__))
+            log.error("the proxy failed", extra={"cause": type(error).__name__, "stack": stack})
+            self._refuse(Refusal("the proxy failed; see the worker's log", 500))
+        finally:
+            if self._server:
+                self._server.close()
+            self._action.close()
+
+    def _refuse(self, refusal: Refusal) -> None:
+        self._shared.tally.decide(self._place, refusal.allowed, refusal.reason)
+        if self._server:
+            self._server.close()
+        self._action.refuse(refusal)
+
+    def _answer(self, request: h11.Request) -> None:
+        target = request.target
+        if self._tunnel is None and request.method == b"CONNECT":
+            self._aim(requests.place_in(target))
+            self._tunnel = self._action.open_tunnel(self._place.host, self._authority)
+        elif self._tunnel is None:
+            place, secure, path = requests.split_url(target)
+            self._aim(place)
+            self._forward(request, secure, path)
+            self._place = UNKNOWN
+        elif target.startswith(b"/") or (request.method, target) == (b"OPTIONS", b"*"):
+            self._forward(request, self._tunnel, target)
+        else:
+            place, secure, path = requests.split_url(target)
+            if (place, secure) != (self._place, self._tunnel):
+                raise Refusal("the URL is not on the host that the connection was made to")
+            self._forward(request, secure, path)
+
+    def _aim(self, place: Place) -> None:
+        self._place, shared = place, self._shared
+        if place != self._resolved:
+            self._addresses = addresses.checked(shared.hosts, *place, shared.resolver)
+            self._resolved = place
+
+    def _forward(self, request: h11.Request, secure: bool, path: bytes) -> None:
+        headers, secrets = self._headers(request, secure)
+        server = self._reach(secure)
+        heard = server.send(
+            h11.Request(method=request.method, target=path, headers=headers), secrets
+        )
+        if heard and all(map(server.send, self._action.body())):
+            server.send(h11.EndOfMessage())
+
+        blanker, spend = self._shared.keyring.blanker, self._shared.tally.spend
+        head, body = replies.shown(server.reply(), request.method, server.body(), blanker, spend)
+        self._action.send(head)
+        for piece in body:
+            self._action.send(h11.Data(data=piece))
+        self._action.send(h11.EndOfMessage())
+
+    def _headers(self, request: h11.Request, secure: bool) -> tuple[Headers, list[str]]:
+        keyring = self._shared.keyring
+        headers = requests.onward_headers(request, self._place, secure)
+        headers, secrets = keyring.fill(headers, self._place)
+        if secrets and not secure and self._place.port == 443:
+            raise Refusal("a secret goes to port 443 only over TLS; use https://")
+        if keyring.trusts(self._place):
+            # An echo, or a stored one, fetched a few bytes at a time could not be recognised.
+            headers = requests.without(headers, b"range", b"if-range", b"request-range")
+        if keyring.blanker:
+            headers = requests.without(headers, b"accept-encoding")
+            headers.append((b"Accept-Encoding", b"identity"))
+        if requests.may_hide_a_request(request):
+            headers.append((b"Connection", b"close"))
+        return headers, secrets
+
+    def _reach(self, secure: bool) -> Upstream:
+        if self._server:
+            if self._server.take_again(self._place, secure):
+                return self._server
+            self._server.close()
+            self._shared.tally.connect()  # The first was counted with the action's own.
+        self._server = Upstream(self._shared, self._place, secure, self._addresses)
+        return self._server

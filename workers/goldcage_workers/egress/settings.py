@@ -1,0 +1,16 @@
+"""The `[egress]` table."""
+
+from pathlib import Path
+
+from pydantic import Field
+
+from goldcage._settings import Section
+
+
+class EgressSettings(Section):
+    table = "egress"
+
+    ca_file: Path | None = None
+    """Certificate authorities that are trusted besides the host's own."""
+    idle_timeout: float = Field(default=300, gt=0, le=86_400)
+    """Seconds that either side of a connection may stall."""

@@ -1,0 +1,166 @@
+"""The agent's handle on one action's process, from its fork to its order."""
+
+import _socket
+import marshal
+import os
+
+from . import orders
+from .keeper import Keeper
+from .user import USER
+from .view import SCRIPTS, View
+
+SCRIPT_PATHS = {"python": f"{SCRIPTS}/__script__.py", "shell": f"{SCRIPTS}/script.sh"}
+
+INTERPRETERS = {"python": b"python3", "shell": b"bash"}
+
+Environment = dict[bytes, bytes]
+
+_HOOK_FOLDER = f"{SCRIPTS}/.start"
+# An interpreter reads these as it starts, so one that is already waiting would miss them.
+_READ_AT_START = (b"PYTHON", b"LD_", b"LC_", b"LANG", b"TZ", b"HOME", b"MALLOC_", b"GLIBC_")
+
+
+class Action:
+    """A process that has given up its privileges and waits to be told what to run."""
+
+    def __init__(
+        self,
+        keeper: Keeper,
+        view: View,
+        env: Environment,
+        cgroup: str | None,
+        *,
+        resumable: bool,
+        again: bool,
+    ) -> None:
+        """With `resumable` it is the image's interpreter; with `again`, not the first action."""
+        self._view = view
+        self._env = env
+        self._resumable = resumable
+        self._orders, theirs = _socket.socketpair()
+        (self.stdin, self.stdout, self.stderr), fds = self._streams()
+        fds.append(theirs.detach())
+        if cgroup:
+            fds.append(os.open(f"{cgroup}/cgroup.procs", os.O_WRONLY))
+        try:
+            keeper.spawn(fds, again)
+            for fd in fds:
+                os.close(fd)
+            answer = self._orders.recv(512)
+        except ConnectionError:
+            answer = b""
+        if answer != orders.YES:
+            try:
+                why = answer.decode(errors="replace") or self._last_words(keeper)
+            finally:
+                os.close(self.stdin)
+                self.close()
+            raise OSError(f"the action's process did not start: {why}")
+
+    def has(self, program: bytes) -> bool:
+        """Whether the image's own PATH leads to it."""
+        if program == b"python3" and self._resumable:
+            return True
+        self._order(orders.LOOK, _candidates(program, self._env), [], {})
+        return self._orders.recv(1) == orders.YES
+
+    def is_waiting(self) -> bool:
+        self._order(orders.LOOK, [], [], {})
+        try:
+            return self._orders.recv(1) == orders.NO
+        except ConnectionError:
+            return False
+
+    def warm_up(self, env: Environment) -> bool:
+        """Has an interpreter waiting, if there is one and it would suit an action with `env`.
+
+        Returns False if the interpreter exited instead, which leaves this action of no use.
+        """
+        if self._resumable or not self._suits(env) or not self.has(b"python3"):
+            return True
+        self._restart([], self._env)
+        self._resumable = self._orders.recv(1) == orders.YES
+        return self._resumable
+
+    def listen(self, port: bytes) -> int:
+        self._order(orders.LISTEN, [], [port], {})
+        _, rights, _, _ = self._orders.recvmsg(1, 64)
+        if not rights:
+            raise OSError("the proxy's port could not be opened")
+        return int.from_bytes(rights[0][2], "little")
+
+    def start(self, kind: str, args: list[bytes], extra: Environment) -> None:
+        env = self._env | extra
+        if kind == "command":
+            self._order(orders.EXEC, _candidates(args[0], env), args, env)
+        elif kind == "shell":
+            argv = [b"bash", SCRIPT_PATHS[kind].encode(), *args]
+            self._order(orders.EXEC, _candidates(b"bash", self._env), argv, env)
+        else:
+            if not (self._resumable and self._suits(extra)):
+                self._restart(args, env)
+            self._order(orders.RESUME, [], args, env)
+
+    def hang_up(self) -> None:
+        """Gives no more orders. A process that still waits for one exits."""
+        self._orders.close()
+
+    def close(self) -> None:
+        self.hang_up()
+        os.close(self.stdout)
+        os.close(self.stderr)
+
+    def _last_words(self, keeper: Keeper) -> str:
+        code = keeper.exit_code()
+        os.set_blocking(self.stderr, False)
+        try:
+            said = os.read(self.stderr, 512).decode(errors="replace").strip()
+        except BlockingIOError:
+            said = ""
+        return said or f"exit code {code}"
+
+    def _streams(self) -> tuple[list[int], list[int]]:
+        return pipes()
+
+    def _suits(self, extra: Environment) -> bool:
+        return all(
+            self._env.get(name) == value
+            for name, value in extra.items()
+            if name.startswith(_READ_AT_START)
+        )
+
+    def _restart(self, args: list[bytes], env: Environment) -> None:
+        folder = self._view.root + _HOOK_FOLDER
+        os.makedirs(folder, exist_ok=True)
+        source = os.path.join(os.path.dirname(orders.__file__), "orders.py")
+        with open(f"{folder}/sitecustomize.py", "wb") as hook:
+            hook.write(orders.__loader__.get_data(source))  # type: ignore[union-attr]
+        path = b":".join(filter(None, (_HOOK_FOLDER.encode(), env.get(b"PYTHONPATH"))))
+        argv = [b"python3", SCRIPT_PATHS["python"].encode(), *args]
+        env = env | {b"PYTHONPATH": path}
+        self._order(orders.RESTART, _candidates(b"python3", self._env), argv, env)
+
+    def _order(self, verb: int, paths: list[bytes], argv: list[bytes], env: Environment) -> None:
+        data = marshal.dumps((verb, paths, argv, env), 4)
+        try:  # noqa: SIM105
+            self._orders.sendall(len(data).to_bytes(4, "big") + data)
+        except ConnectionError:
+            pass  # It has exited, and the keeper will say how.
+
+
+def pipes() -> tuple[list[int], list[int]]:
+    """The agent's ends of the three standard streams, and the action's."""
+    # /dev/stdout and its kin can be opened only by the pipe's owner.
+    os.seteuid(USER)
+    try:
+        stdin, stdout, stderr = os.pipe(), os.pipe(), os.pipe()
+    finally:
+        os.seteuid(0)
+    return [stdin[1], stdout[0], stderr[0]], [stdin[0], stdout[1], stderr[1]]
+
+
+def _candidates(program: bytes, env: Environment) -> list[bytes]:
+    if b"/" in program:
+        return [program]
+    folders = env.get(b"PATH", b"").split(b":") if program else []
+    return [os.path.join(folder or b".", program) for folder in folders]

@@ -1,0 +1,46 @@
+"""Starts the agent on standard input, in a sandbox whose scratch space is /tmp.
+
+The runtime runs `python3 SCRIPT` with our archive on PYTHONPATH, and the archive's
+`hook` calls `boot`. The agent never returns from it. An action's process does, when
+this interpreter is the image's own and so can run the script.
+"""
+
+import os
+import sys
+
+from . import late, orders
+from .agent import Agent
+from .keeper import Resume
+
+IMAGE_VARIABLE = "GOLDCAGE_IMAGE"
+"""Where the action's image is mounted, if it is not the root."""
+OUT_VARIABLE = "GOLDCAGE_OUT"
+"""The descriptor to answer on, if standard input goes only one way."""
+ONE_PROCESSOR_VARIABLE = "GOLDCAGE_ONE_PROCESSOR"
+"""Set if actions are to count one processor, though the sandbox's kernel has more."""
+
+_BORROWED = ("_ctypes", "_socket", "errno", "select")
+
+
+def boot(archive: str, kind: type[Agent] = Agent) -> None:
+    try:
+        orders.step_aside(archive)
+        # No fork should find the agent's modules, and the agent needs no more of them.
+        for name in [*sys.modules]:
+            if name in _BORROWED or name.partition(".")[0] == __package__:
+                late.hidden[name] = sys.modules.pop(name)
+        sys.path_importer_cache.pop(f"{archive}/{__package__}", None)
+        image = os.environ.get(IMAGE_VARIABLE, "/")
+        agent = kind(image=image, scratch="/tmp", resumable=image == "/")
+        if one_processor := ONE_PROCESSOR_VARIABLE in os.environ:
+            os.sched_setaffinity(0, {0})
+        view, _ = agent.set_stage()
+        if one_processor:
+            view.cover("/sys/devices/system/cpu/online", b"0\n")
+        agent.serve(0, int(os.environ.get(OUT_VARIABLE, 0)))
+    except Resume:
+        return
+    except BaseException as error:
+        os.write(2, f"the agent failed: {error!r}\n".encode())
+        os._exit(1)
+    os._exit(0)

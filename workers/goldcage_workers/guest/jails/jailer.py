@@ -1,0 +1,78 @@
+"""Does the keeper's work with a new bubblewrap for each action."""
+
+import _socket
+import os
+
+from .. import late, linux
+from ..action import SCRIPT_PATHS
+from ..keeper import Keeper, as_a_shell_would
+from . import entry
+
+BWRAP_VARIABLE = "GOLDCAGE_BWRAP"
+"""The command that runs the host's bwrap here, in words with spaces between."""
+ENTRY_FOLDER = "/run/entry"
+BASE = "/run/base"
+
+_CONFINED = [
+    *("--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup"),
+    *("--cap-drop", "ALL", "--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID"),
+]
+
+
+class Jailer(Keeper):
+    """With `own_image`, the interpreter that enters a jail is the one in its view."""
+
+    def __init__(self, root: str, keeper: Keeper, own_image: bool) -> None:
+        self._keeper = keeper
+        self._pid = self._ended = -1
+        home = f"{'' if own_image else entry.VIEW}/proc/self/fd/{entry.HOME_FD}"
+        self._env = {**os.environ, "PYTHONPATH": home}
+        self._argv = [*self._env.pop(BWRAP_VARIABLE).split(), *_CONFINED]
+        if own_image:
+            self._argv += ["--dev-bind", root, "/", "--proc", "/proc"]
+        else:
+            self._argv += ["--cap-add", "CAP_SYS_CHROOT", "--ro-bind", BASE, "/"]
+            self._argv += ["--dev-bind", root, entry.VIEW, "--proc", f"{entry.VIEW}/proc"]
+        self._argv += ["/usr/bin/python3", SCRIPT_PATHS["python"]]
+
+    def fileno(self) -> int:
+        """Readable once the action is gone. `exit_code` ends its descendants."""
+        return self._ended
+
+    def spawn(self, fds: list[int], again: bool) -> None:
+        folder = os.open(ENTRY_FOLDER, os.O_RDONLY)
+        fds = [*fds, folder]
+        spare = max(fds) + 1
+        # Each takes its place in the list as its number, which another may have now.
+        steps: list[tuple[int, ...]] = [
+            (os.POSIX_SPAWN_DUP2, fd, spare + place) for place, fd in enumerate(fds)
+        ]
+        for place in range(len(fds)):
+            steps.append((os.POSIX_SPAWN_DUP2, spare + place, place))
+            steps.append((os.POSIX_SPAWN_CLOSE, spare + place))
+        try:
+            self._pid = os.posix_spawn(
+                self._argv[0], self._argv, self._env, file_actions=steps, setpgroup=0
+            )
+        finally:
+            os.close(folder)
+        self._ended = os.pidfd_open(self._pid)
+
+    def hand_over(self, modules: list[late.Module]) -> _socket.socket:
+        return self._keeper.hand_over(modules)
+
+    def stop(self) -> None:
+        """The group holds the jail's process 1, which takes all the rest with it."""
+        os.killpg(self._pid, linux.SIGKILL)
+
+    def exit_code(self) -> int:
+        os.waitid(os.P_PID, self._pid, os.WEXITED | os.WNOWAIT)
+        self.stop()
+        os.close(self._ended)
+        code = as_a_shell_would(os.waitpid(self._pid, 0)[1])
+        try:
+            # The jail's process 1 is now our child, and is reaped only when the jail is empty.
+            while True:
+                os.waitpid(-self._pid, 0)
+        except ChildProcessError:
+            return code

@@ -1,0 +1,37 @@
+"""The agent that is kept between sandboxes. Each greeting begins a new one."""
+
+import os
+
+from .. import linux
+from ..agent import Agent
+from ..keeper import Keeper
+from ..protocol import Link
+from ..view import View
+from .jailer import Jailer
+
+
+class Supervisor(Agent):
+    def set_stage(self) -> tuple[View, Keeper]:
+        if self._stage is None:
+            own = os.open("/proc/self/ns/pid", os.O_RDONLY)
+            # Only a session needs the keeper, but it must be forked before any tenant's data comes.
+            view, keeper = super().set_stage()
+            linux.enter(own)
+            os.close(own)
+            view.stop_access_times()
+            self._stage = view, Jailer(view.root, keeper, own_image=self._resumable)
+        return self._stage
+
+    def _greet(self, link: Link, payload: bytes) -> None:
+        view, _ = self.set_stage()
+        if self._action or self._turns:
+            if self._action:
+                self._dismiss(self._action)
+            view.clear()
+            # One that is in flight on a socket outlives its process, until the kernel collects it.
+            if os.listdir(f"{view.root}/dev/pts") != ["ptmx"]:
+                raise OSError("a terminal is still open")
+            # Whoever may write to a device may set its times, for the next sandbox to read.
+            os.utime(f"{view.root}/dev/pts/ptmx", (0, 0))
+        self._action, self._turns, self._python_waits = None, 0, True
+        super()._greet(link, payload)

@@ -1,0 +1,107 @@
+"""Runs in the action's process: waits for the order that says what to become.
+
+An interpreter is started as plain `python3 SCRIPT`, and is held in its `sitecustomize` hook
+until the script is there. CPython then runs the script itself, so no frame of ours is on the
+stack and nothing about `__main__` is imitated. This file is also that hook, in whatever
+Python 3 an image has, so it stands alone and keeps to old syntax.
+"""
+
+import _signal  # type: ignore[import-not-found]
+import marshal
+import os
+import sys
+
+FD = 3
+YES, NO = b"+", b"-"
+
+LOOK = 0
+"""Say whether a program is there."""
+LISTEN = 1
+"""Hand over a socket that listens on a port of this process's loopback."""
+EXEC = 2
+"""Become another program."""
+RESTART = 3
+"""Become a new interpreter, which waits for the next order."""
+RESUME = 4
+"""Let this interpreter go on to the script."""
+
+
+def follow() -> None:
+    """Returns only if this interpreter is to run the script."""
+    os.write(FD, YES)
+    while True:
+        verb, paths, argv, env = marshal.loads(_read(int.from_bytes(_read(4), "big")))
+        if verb == LOOK:
+            os.write(FD, YES if any(os.access(path, os.X_OK) for path in paths) else NO)
+        elif verb == LISTEN:
+            _listen(int(argv[0]))
+        else:
+            break
+    if verb != RESTART:
+        os.close(FD)
+    if verb != RESUME:
+        _execute(paths, argv, env, name_by_path=verb == RESTART)
+    for name in os.environb.keys() - env.keys():
+        del os.environb[name]
+    os.environb.update(env)
+    sys.argv[1:] = map(os.fsdecode, argv)
+    getattr(sys, "orig_argv", [])[2:] = sys.argv[1:]
+    sys.path.insert(0, "/work")
+
+
+def step_aside(hook_folder: str) -> None:
+    """Leaves the interpreter as it would be without the hook."""
+    sys.path.remove(hook_folder)
+    sys.path_importer_cache.pop(hook_folder, None)
+    ours = sys.modules.pop("sitecustomize")
+    try:
+        __import__("sitecustomize")  # The image's own, which ours hid.
+    except ImportError:
+        sys.modules["sitecustomize"] = ours
+
+
+def _read(count: int) -> bytes:
+    data = b""
+    while len(data) < count:
+        data += os.read(FD, count - len(data)) or os._exit(1)
+    return data
+
+
+def _listen(port: int) -> None:
+    import _socket
+
+    listener, agent = _socket.socket(), _socket.socket(fileno=os.dup(FD))
+    listener.bind(("127.0.0.1", port))
+    listener.listen(1024)
+    fd = listener.fileno().to_bytes(4, "little")
+    agent.sendmsg([YES], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, fd)])
+    listener.close()
+    agent.close()
+
+
+def _in_view(path: bytes) -> bytes:
+    """/proc/self/exe leads to the agent's interpreter, which the image may not have."""
+    return os.path.realpath(path) if os.path.samefile(path, "/proc/self/exe") else path
+
+
+def _execute(
+    paths: "list[bytes]", argv: "list[bytes]", env: "dict[bytes, bytes]", name_by_path: bool
+) -> None:
+    # Python ignores these two, and a program would inherit that.
+    _signal.signal(_signal.SIGPIPE, _signal.SIG_DFL)
+    _signal.signal(_signal.SIGXFSZ, _signal.SIG_DFL)
+    code, why = 127, "command not found"
+    for path in paths:
+        try:
+            os.execve(_in_view(path), [path, *argv[1:]] if name_by_path else argv, env)
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        except OSError as error:
+            code, why = 126, error.strerror or "cannot execute"
+    os.write(2, argv[0] + b": " + why.encode() + b"\n")
+    os._exit(code)
+
+
+if __name__ == "sitecustomize":
+    step_aside(os.path.dirname(__file__))
+    follow()

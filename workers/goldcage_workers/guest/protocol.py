@@ -1,0 +1,135 @@
+"""The frames between host and agent: a kind byte, a four-byte length, then the payload.
+
+    host                                    agent
+    HELLO                               ->
+                                        <-  HELLO
+    PREPARE (optional)                  ->
+                                        <-  READY or FAULT
+    TASK, LISTEN (optional),            ->
+    (INPUT, DATA...)..., LOADED         ->
+                                        <-  READY, REFUSED or FAULT
+    START, then perhaps STOP            ->
+                                        <-  (STDOUT | STDERR)..., EXIT
+                                        <-  (FILE, DATA... | NO_FILE)..., DONE
+
+If the host said LISTEN, the frames of `tunnels` pass both ways between START and EXIT.
+After DONE the host may begin again at PREPARE. The host's payloads are `marshal` data. The
+agent's are raw bytes in fixed layouts, so the host runs no parser on what a sandbox says.
+
+A sandbox that has run nothing may instead become a session, for good:
+
+    SESSION                             ->
+                                        <-  READY or FAULT
+
+Tunnels' frames then pass at any time. A step is a task as above, but the session outlives
+REFUSED, and STOP in place of LOADED or START withdraws the step. VALUE and figures may come
+before EXIT, which has a third byte, about the variables. Between steps:
+
+    CALL, and to write: DATA..., LOADED ->
+                                        <-  (DATA | ENTRY)..., DONE with an errno byte
+    QUIET                               ->
+                                        <-  QUIET
+"""
+
+import os
+
+MAGIC = b"goldcage"
+VERSION = 1
+NONCE_BYTES = 16
+HEADER_BYTES = 5
+MARSHAL_VERSION = 4
+
+HELLO = 1  # MAGIC, the version byte and a nonce; from the host, the sandbox's settings follow
+PREPARE = 2
+READY = 3
+FAULT = 4  # why, as text
+TASK = 5
+INPUT = 6  # SCRIPT, STDIN, a path in /run, or one relative to the working directory
+DATA = 7
+LOADED = 8
+START = 9
+STOP = 10
+STDOUT = 11
+STDERR = 12
+EXIT = 13  # the exit code, then 1 if the guest's kernel killed for memory
+FILE = 14  # the size in eight bytes, then the name
+NO_FILE = 15  # a reason byte, then the name or pattern
+DONE = 16
+REFUSED = 17  # why no sandbox of this shape could run the task, as text
+LISTEN = 18  # the port, in decimal
+OPEN = 19  # from the agent only
+CARRY = 20
+GRANT = 21
+FINISH = 22
+RESET = 23
+SESSION = 24
+VALUE = 25  # the last expression's repr
+FIGURE = 26  # the first piece of a PNG file; the rest follows as DATA
+CALL = 27
+ENTRY = 28  # a byte that says which of ENTRY_KINDS, the size in eight bytes, then the name
+QUIET = 29  # from the agent: 1 if nothing runs in the background
+
+SCRIPT = b"/script"
+STDIN = b"/stdin"
+
+MISSING, LINK, FOLDER, SPECIAL, TOO_LARGE, TOO_MANY, BAD_NAME, UNREADABLE, SHRANK = range(9)
+KEPT, LOST_NOW, LOST_EARLIER = range(3)
+"""What became of a session's variables."""
+ENTRY_KINDS = ("file", "directory", "link", "other")
+
+MAX_PAYLOAD = 1 << 16
+"""For the agent's frames."""
+MAX_NAME_BYTES = 1024
+MAX_FILES = 10_000
+"""Files returned and files refused, together; also the entries of a listing."""
+MAX_FIGURES = 16
+MAX_FIGURE_BYTES = 8 << 20
+"""For a step's figures together."""
+
+
+def frame(kind: int, payload: bytes = b"") -> bytes:
+    return bytes([kind]) + len(payload).to_bytes(4, "big") + payload
+
+
+def safe_name(raw: bytes) -> str | None:
+    """The name as text, if it is a plain relative path that is harmless to store and show."""
+    try:
+        name = raw.decode()
+    except UnicodeDecodeError:
+        return None
+    if len(raw) > MAX_NAME_BYTES or any(c < " " or "\x7f" <= c <= "\x9f" for c in name):
+        return None
+    return None if {"", ".", ".."} & set(name.split("/")) else name
+
+
+def write_all(fd: int, data: bytes) -> None:
+    rest = memoryview(data)
+    while rest:
+        rest = rest[os.write(fd, rest) :]
+
+
+class Link:
+    """The agent's end of the stream: one descriptor, or one for each direction."""
+
+    def __init__(self, fd: int, out: int | None = None) -> None:
+        self.fd = fd
+        self.out = fd if out is None else out
+        self.unread = bytearray()
+
+    def send(self, kind: int, payload: bytes = b"") -> None:
+        write_all(self.out, frame(kind, payload))
+
+    def receive(self) -> tuple[int, bytes]:
+        """Raises `ConnectionError` when the host has gone."""
+        header = self._take(HEADER_BYTES)
+        return header[0], self._take(int.from_bytes(header[1:], "big"))
+
+    def _take(self, count: int) -> bytes:
+        while len(self.unread) < count:
+            data = os.read(self.fd, MAX_PAYLOAD)
+            if not data:
+                raise ConnectionResetError("the host closed the stream")
+            self.unread += data
+        taken = bytes(self.unread[:count])
+        del self.unread[:count]
+        return taken

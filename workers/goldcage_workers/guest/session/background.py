@@ -1,0 +1,125 @@
+"""What the agent sees to whenever it waits: tunnels, old steps' output and the steward's news."""
+
+import _socket
+import os
+import select
+
+from .. import tunnels
+from ..doorway import Doorway
+from ..keeper import send_with
+from ..protocol import Link
+from ..relay import read_now
+from ..user import MAX_PROCESSES
+from .steward import ANSWER
+
+_MAX_OLD_PIPES = 2 * MAX_PROCESSES
+
+
+class Steward:
+    """The agent's handle on the steward."""
+
+    def __init__(self, control: _socket.socket) -> None:
+        self._control = control
+        self.fd = control.fileno()
+        self.exits: dict[bytes, int] = {}
+        """By role, for the last process that was forked in it."""
+
+    def fork(self, role: bytes, fds: list[int]) -> None:
+        self.exits.pop(role, None)
+        send_with(self._control, role, fds)
+
+    def ask(self, request: bytes) -> int:
+        self._control.send(request)
+        while ANSWER not in self.exits:
+            self.listen()
+        return self.exits.pop(ANSWER)
+
+    def wait_for(self, role: bytes) -> int:
+        while role not in self.exits:
+            self.listen()
+        return self.exits[role]
+
+    def listen(self) -> None:
+        news = self._control.recv(512)
+        if len(news) != 2:
+            raise OSError(f"the keeper died: {news.decode(errors='replace')}")
+        self.exits[news[:1]] = news[1]
+
+
+class Role:
+    """Stands in for the keeper, to an `Action`."""
+
+    def __init__(self, steward: Steward, role: bytes) -> None:
+        self._steward = steward
+        self._role = role
+
+    def spawn(self, fds: list[int], again: bool) -> None:
+        self._steward.fork(self._role, fds)
+
+    def exit_code(self) -> int:
+        return self._steward.wait_for(self._role)
+
+
+class Background:
+    def __init__(self, link: Link, steward: Steward, port: int) -> None:
+        self.link = link
+        self.steward = steward
+        self._doorway = Doorway(link, _listen(port)) if port else None
+        self._old_pipes: list[int] = []
+        self._frame: tuple[int, bytes] | None = None
+
+    def discard(self, pipe: int) -> None:
+        """Empties it for as long as a process can write to it, so that none blocks or dies."""
+        self._old_pipes.append(pipe)
+        if len(self._old_pipes) > _MAX_OLD_PIPES:
+            os.close(self._old_pipes.pop(0))
+
+    def take(self) -> tuple[int, bytes] | None:
+        """The host's next frame, if `wait` has come across one."""
+        frame, self._frame = self._frame, None
+        return frame
+
+    def receive(self) -> tuple[int, bytes]:
+        while not (frame := self.take()):
+            self.wait({})
+        return frame
+
+    def wait(self, wanted: dict[int, int], seconds: float | None = None) -> set[int]:
+        """Returns the descriptors that are ready, which may be none of those wanted."""
+        watched = dict.fromkeys((*self._old_pipes, self.steward.fd), select.POLLIN) | wanted
+        if self._doorway:
+            watched |= self._doorway.interest()
+        listening = self._frame is None
+        if listening:
+            watched[self.link.fd] = select.POLLIN
+        poller = select.poll()
+        for fd, events in watched.items():
+            poller.register(fd, events)
+        if listening and self.link.unread:
+            seconds = 0
+        ready = {fd for fd, _ in poller.poll(None if seconds is None else max(0, seconds) * 1000)}
+
+        if listening and (self.link.unread or self.link.fd in ready):
+            self._hear(*self.link.receive())
+        if self.steward.fd in ready:
+            self.steward.listen()
+        for fd in ready.intersection(self._old_pipes):
+            if read_now(fd) == b"":
+                self._old_pipes.remove(fd)
+                os.close(fd)
+        if self._doorway:
+            self._doorway.serve(ready)
+        return ready
+
+    def _hear(self, kind: int, payload: bytes) -> None:
+        if kind not in tunnels.KINDS:
+            self._frame = kind, payload
+        elif self._doorway:
+            self._doorway.tunnels.accept_frame(kind, payload)
+
+
+def _listen(port: int) -> int:
+    listener = _socket.socket()
+    listener.bind(("127.0.0.1", port))
+    listener.listen(1024)
+    return listener.detach()

@@ -1,0 +1,59 @@
+"""Tells a step's processes from those that earlier steps left running.
+
+This is housekeeping, not a boundary: a session may leave processes running in any case.
+"""
+
+import os
+
+INIT = 1
+
+
+class Process:
+    def __init__(self, pid: int) -> None:
+        fd = os.open(f"/proc/{pid}/stat", os.O_RDONLY)
+        try:
+            state, *numbers = os.read(fd, 4096).rpartition(b")")[2].split()[:4]
+        finally:
+            os.close(fd)
+        self.pid = pid
+        self.dead = state in b"ZX"
+        self.parent, self.group, self.session = map(int, numbers)
+
+
+def pids() -> set[int]:
+    return {int(name) for name in os.listdir("/proc") if name.isdigit()}
+
+
+def census() -> dict[int, Process]:
+    found = {}
+    for pid in pids():
+        try:
+            found[pid] = Process(pid)
+        except (OSError, ValueError):
+            continue  # It has just gone.
+    return found
+
+
+def started_by(
+    leader: int, everyone: dict[int, Process], before: set[int], earlier: set[int]
+) -> set[int]:
+    """What the step that runs in `leader` has started since only `before` were there.
+
+    A process is its nearest old ancestor's. An orphan is the step's, unless it is in the
+    session of an old process or of an `earlier` step.
+    """
+    old_sessions = earlier | {everyone[pid].session for pid in before & everyone.keys()}
+    old_sessions.discard(leader)
+
+    def belongs(process: Process) -> bool:
+        for _ in everyone:  # The census is not of one instant, so it could hold a circle.
+            if process.parent == leader:
+                return True
+            if process.parent == INIT or process.parent not in everyone:
+                break
+            if process.parent in before:
+                return False
+            process = everyone[process.parent]
+        return process.session not in old_sessions
+
+    return {pid for pid, process in everyone.items() if pid not in before and belongs(process)}

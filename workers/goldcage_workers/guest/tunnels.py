@@ -1,0 +1,131 @@
+"""Carries many connections over the one stream. The agent and the host each run one end.
+
+Every frame begins with its connection's four-byte number. An end may have only `WINDOW` bytes
+on their way until the other grants more, so a slow reader holds up no other connection, and
+an end that breaks that rule is found out before it can fill the other's memory.
+"""
+
+import _socket
+import select
+
+from . import protocol
+
+WINDOW = 1 << 17
+MAX_CONNECTIONS = 64
+"""At once. The action's further ones wait to be accepted."""
+
+KINDS = (protocol.CARRY, protocol.GRANT, protocol.FINISH, protocol.RESET)
+_MAX_DATA = protocol.MAX_PAYLOAD - 4
+
+
+class _Connection:
+    def __init__(self, number: bytes, socket: _socket.socket) -> None:
+        self.number = number
+        self.socket = socket
+        self.credit = WINDOW
+        self.unwritten = bytearray()
+        self.ungranted = 0
+        self.reading = True
+        self.writing = True
+        self.finished = False  # The other end will send no more.
+        self.failed = False  # The socket takes no more.
+
+
+class Tunnels:
+    """Never blocks. Its owner polls for `interest`, and sends what gathers in `outbox`."""
+
+    def __init__(self, outbox: bytearray) -> None:
+        self._outbox = outbox
+        self._by_number: dict[bytes, _Connection] = {}
+        self._by_fd: dict[int, _Connection] = {}
+
+    def __len__(self) -> int:
+        return len(self._by_number)
+
+    def __contains__(self, number: bytes) -> bool:
+        return number in self._by_number
+
+    def add(self, number: bytes, socket: _socket.socket) -> None:
+        socket.setblocking(False)
+        self._by_number[number] = self._by_fd[socket.fileno()] = _Connection(number, socket)
+
+    def interest(self) -> dict[int, int]:
+        wanted = {}
+        room = len(self._outbox) < WINDOW
+        for fd, connection in self._by_fd.items():
+            read = select.POLLIN if room and connection.reading and connection.credit else 0
+            if events := read | (select.POLLOUT if connection.unwritten else 0):
+                wanted[fd] = events
+        return wanted
+
+    def ready(self, fd: int) -> None:
+        if connection := self._by_fd.get(fd):
+            self._read(connection)
+            self._write(connection)
+
+    def accept_frame(self, kind: int, payload: bytes) -> None:
+        """Raises `ValueError` if the other end has broken the rules."""
+        connection, data = self._by_number.get(payload[:4]), payload[4:]
+        if connection is None:
+            return  # It crossed our reset.
+        if kind == protocol.CARRY:
+            held = len(connection.unwritten) + connection.ungranted + len(data)
+            if not data or connection.finished or held > WINDOW:
+                raise ValueError("data that was not granted")
+            if not connection.failed:
+                connection.unwritten += data
+        elif kind == protocol.GRANT:
+            connection.credit += int.from_bytes(data, "big")
+            if connection.credit > WINDOW:
+                raise ValueError("a grant for data that was not sent")
+        else:
+            connection.finished = True
+            if kind == protocol.RESET:
+                connection.reading = False
+        self._write(connection)
+
+    def close(self) -> None:
+        for connection in self._by_fd.values():
+            connection.socket.close()
+        self._by_fd.clear()
+        self._by_number.clear()
+
+    def _read(self, connection: _Connection) -> None:
+        if not (connection.reading and connection.credit):
+            return
+        try:
+            data = connection.socket.recv(min(connection.credit, _MAX_DATA))
+        except BlockingIOError:
+            return
+        except OSError:
+            data = b""
+        connection.credit -= len(data)
+        connection.reading = bool(data)
+        self._send(protocol.CARRY if data else protocol.FINISH, connection, data)
+
+    def _write(self, connection: _Connection) -> None:
+        try:
+            if connection.unwritten:
+                count = connection.socket.send(connection.unwritten, _socket.MSG_NOSIGNAL)
+                del connection.unwritten[:count]
+                connection.ungranted += count
+            if connection.finished and connection.writing and not connection.unwritten:
+                connection.writing = False
+                connection.socket.shutdown(_socket.SHUT_WR)
+        except BlockingIOError:
+            pass
+        except OSError:
+            # What it had sent before it closed, such as a refusal, is still read and passed on.
+            connection.failed, connection.writing = True, False
+            connection.unwritten.clear()
+        if connection.ungranted >= WINDOW // 4:
+            self._send(protocol.GRANT, connection, connection.ungranted.to_bytes(4, "big"))
+            connection.ungranted = 0
+        if not (connection.reading or connection.writing):
+            if not connection.finished:
+                self._send(protocol.RESET, connection)
+            del self._by_number[connection.number], self._by_fd[connection.socket.fileno()]
+            connection.socket.close()
+
+    def _send(self, kind: int, connection: _Connection, data: bytes = b"") -> None:
+        self._outbox += protocol.frame(kind, connection.number + data)

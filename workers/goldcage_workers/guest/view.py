@@ -1,0 +1,157 @@
+"""The action's view of the files: the image, with private folders mounted over it."""
+
+import os
+import stat
+
+from . import linux
+from .user import USER, WORK
+
+HOME = "/home/sandbox"
+SCRIPTS = "/run/action"
+
+_DEVICES = {
+    "null": (1, 3),
+    "zero": (1, 5),
+    "full": (1, 7),
+    "random": (1, 8),
+    "urandom": (1, 9),
+    "tty": (5, 0),
+}
+_DEVICE_LINKS = {
+    "fd": "/proc/self/fd",
+    "stdin": "/proc/self/fd/0",
+    "stdout": "/proc/self/fd/1",
+    "stderr": "/proc/self/fd/2",
+    "ptmx": "pts/ptmx",
+}
+_PRIVATE = {
+    WORK: (USER, 0o755),
+    HOME: (USER, 0o755),
+    "/tmp": (0, 0o1777),
+    "/var/tmp": (0, 0o1777),
+    "/run": (0, 0o755),
+}
+_HOSTS = b"127.0.0.1\tlocalhost sandbox\n::1\tlocalhost ip6-localhost ip6-loopback\n"
+_UMASK = 0o022
+_MAX_REMOVALS = 2000
+_MAX_DEPTH = 32
+
+
+class View:
+    """Built under the scratch folder, for the keeper to take as its root."""
+
+    def __init__(self, image: str, scratch: str) -> None:
+        self.root = f"{scratch}/root"
+        self.spool = f"{scratch}/private/stdin"
+        self._scratch = scratch
+        self._private = f"{scratch}/private"
+        self._mounted: list[str] = []
+        self._covered: list[str] = []
+
+        os.mkdir(self.root)
+        linux.bind(image, self.root)
+        # On the host's own kernel, /sys would describe the host.
+        if _make_devices(f"{self.root}/dev"):
+            linux.mount("sysfs", f"{self.root}/sys", "sysfs", linux.READ_ONLY | linux.NO_SUID)
+        hosts = f"{self.root}/etc/hosts"
+        if os.path.isfile(hosts) and not os.path.islink(hosts):
+            self.cover("/etc/hosts", _HOSTS)
+        self._empty = os.statvfs(scratch)
+
+    def cover(self, path: str, content: bytes) -> None:
+        """Has one of the view's files read otherwise, for good."""
+        source = f"{self._scratch}/{os.path.basename(path)}"
+        with open(source, "wb", buffering=0) as file:
+            file.write(content)
+        linux.bind(source, self.root + path)
+        self._covered.append(self.root + path)
+
+    def stop_access_times(self) -> None:
+        """What `clear` leaves in place would tell one action when another had read it."""
+        for folder in ("/dev", "/dev/pts"):
+            linux.remount(self.root + folder, linux.NO_SUID | linux.NO_ACCESS_TIMES)
+        # A user namespace may not change that flag on a disk that was mounted outside it.
+        for path in self._covered:
+            linux.remount(path, linux.NO_SUID | linux.NO_DEV | linux.READ_ONLY)
+
+    def furnish(self, extras: dict[str, bytes], memory_mb: int, disk_mb: int) -> None:
+        """Mounts new, empty folders wherever an action may write."""
+        if self._empty.f_blocks * self._empty.f_frsize > (2 * disk_mb + 64) << 20:
+            raise OSError("the runtime did not limit the scratch space")
+        os.mkdir(self._private)
+        for number, (path, (owner, mode)) in enumerate(_PRIVATE.items()):
+            if path == "/var/tmp" and not os.path.isdir(self.root + path):
+                continue
+            source = f"{self._private}/{number}"
+            os.mkdir(source, mode)
+            if owner:
+                os.chown(source, owner, owner)
+            if mode & _UMASK:
+                os.chmod(source, mode)
+            linux.bind(source, self.root + path)
+            self._mounted.append(self.root + path)
+        os.mkdir(self.root + SCRIPTS)
+        for path, content in extras.items():
+            with open(self.root + path, "wb") as file:
+                file.write(content)
+        shared, options = f"{self.root}/dev/shm", f"mode=1777,size={memory_mb << 20}"
+        linux.mount("shm", shared, "tmpfs", linux.NO_SUID | linux.NO_DEV, options)
+        self._mounted.append(shared)
+
+    def clear(self) -> None:
+        """Removes all that an action wrote, or raises `OSError` if that is not certain."""
+        while self._mounted:
+            linux.unmount(self._mounted.pop())
+        _remove(self._private, _MAX_REMOVALS, _MAX_DEPTH)
+        # A gofer lets go of removed files late, so a little may be missing.
+        if os.statvfs(self._scratch).f_bfree < self._empty.f_bfree * 0.99:
+            raise OSError("a removed file is still open")
+
+
+def _make_devices(folder: str) -> bool:
+    """Returns whether the kernel is the sandbox's own, as one that lets devices be made is."""
+    linux.mount("dev", folder, "tmpfs", linux.NO_SUID, "mode=755")
+    own_kernel = True
+    os.umask(0)
+    for name, numbers in _DEVICES.items():
+        try:
+            os.mknod(f"{folder}/{name}", stat.S_IFCHR | 0o666, os.makedev(*numbers))
+        except PermissionError:
+            own_kernel = False
+            os.mknod(f"{folder}/{name}")
+            linux.bind(f"/dev/{name}", f"{folder}/{name}")
+    os.umask(_UMASK)
+    for name, target in _DEVICE_LINKS.items():
+        os.symlink(target, f"{folder}/{name}")
+    os.mkdir(f"{folder}/shm")
+    os.mkdir(f"{folder}/pts")
+    # The host's terminals are one pool for all.
+    options = "ptmxmode=0666" if own_kernel else "ptmxmode=0666,max=64"
+    try:
+        linux.mount("devpts", f"{folder}/pts", "devpts", linux.NO_SUID, options)
+    except OSError:
+        if not own_kernel:
+            raise
+        # An old gVisor has only the one that it mounted itself.
+        linux.bind("/dev/pts", f"{folder}/pts")
+    return own_kernel
+
+
+def _remove(folder: str, allowance: int, depth: int) -> int:
+    """Gives up on a large tree, as a new sandbox is then cheaper. Returns the allowance left."""
+    try:
+        os.rmdir(folder)  # Most are empty, and listing one takes five system calls.
+        return allowance
+    except OSError:
+        pass
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            allowance -= 1
+            if allowance < 0 or depth < 0:
+                raise OSError("too much was left behind")
+            if entry.is_dir(follow_symlinks=False):
+                allowance = _remove(entry.path, allowance, depth - 1)
+            else:
+                os.unlink(entry.path)
+    os.rmdir(folder)
+    return allowance

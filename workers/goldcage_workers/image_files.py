@@ -1,0 +1,124 @@
+"""An image's files, as the host handles them. Its links must never lead the host out of it."""
+
+import errno
+import hashlib
+import json
+import os
+import shutil
+import stat
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+USER = 1000
+DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+_MAX_LINKS = 40
+_REAL_FOLDERS = ("etc", "home", "var")
+"""The host writes and mounts under these, so none may be a link."""
+_MOUNT_POINTS = ("proc", "sys", "dev", "run", "tmp", "var/tmp", "work", "home/sandbox")
+_MAX_ACCOUNTS = 16 << 20
+_ACCOUNTS = {
+    "passwd": (b"root:x:0:0::/root:/bin/sh", b"sandbox:x:1000:1000::/home/sandbox:/bin/sh"),
+    "group": (b"root:x:0:", b"sandbox:x:1000:"),
+}
+_NETWORK = {
+    "hostname": b"sandbox\n",
+    "hosts": b"127.0.0.1 localhost sandbox\n::1 localhost\n",
+    "resolv.conf": b"",
+}
+
+
+def trace(root: Path, path: str) -> tuple[str, list[str]]:
+    """Where `path` leads when `root` is taken for /, and the links on the way.
+
+    Both are given as the image sees them. The place need not exist.
+    """
+    here, links = "", list[str]()
+    ahead = path.split("/")[::-1]
+    while ahead:
+        part = ahead.pop()
+        if part == "..":
+            here = here.rpartition("/")[0]
+        elif part not in ("", "."):
+            step = f"{here}/{part}"
+            if not os.path.islink(f"{root}{step}"):
+                here = step
+                continue
+            links.append(step)
+            if len(links) > _MAX_LINKS:
+                raise OSError(errno.ELOOP, os.strerror(errno.ELOOP), path)
+            target = os.readlink(f"{root}{step}")
+            here = "" if target.startswith("/") else here
+            ahead += target.split("/")[::-1]
+    return here or "/", links
+
+
+def inside(root: Path, path: str) -> Path:
+    """The host's path to what the image calls `path`."""
+    return Path(f"{root}{trace(root, path)[0]}")
+
+
+def discard(path: Path) -> None:
+    """Removes whatever is there, following no link."""
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def furnish(root: Path) -> None:
+    """Adds what every runtime counts on: empty mount points, the user, and /etc/hosts."""
+    root.chmod(0o755)
+    for name in _REAL_FOLDERS:
+        _real_folder(root, name)
+    for name in _MOUNT_POINTS:
+        discard(root / name)
+        (root / name).mkdir()
+        (root / name).chmod(0o1777 if name.endswith("tmp") else 0o755)
+    files = dict(_NETWORK)
+    for name, (first, ours) in _ACCOUNTS.items():
+        lines = [first]
+        if (theirs := inside(root, f"/etc/{name}")).is_file():
+            with theirs.open("rb") as file:
+                lines = file.read(_MAX_ACCOUNTS).splitlines()
+        if not any(line.split(b":")[2:3] == [b"%d" % USER] for line in lines):
+            lines.append(ours)
+        files[name] = b"".join(line + b"\n" for line in lines)
+    for name, content in files.items():
+        # Made anew, as it may be a hard link into another image.
+        discard(path := root / "etc" / name)
+        path.write_bytes(content)
+        path.chmod(0o644)
+
+
+def _real_folder(root: Path, name: str) -> None:
+    path, target = root / name, root
+    if path.is_symlink() or not path.is_dir():
+        with suppress(OSError):
+            target = inside(root, name)
+        discard(path)
+        # The two change places, so that both names still lead to the files.
+        if target.is_dir() and target not in (root, *(root / each for each in _REAL_FOLDERS)):
+            target.rename(path)
+            target.symlink_to(os.path.relpath(path, target.parent))
+        else:
+            path.mkdir()
+    path.chmod(0o755)
+
+
+def digest_of(root: Path, env: Mapping[str, str], salt: str = "") -> str:
+    """Covers names, kinds, modes, owners and contents, but not times."""
+    digest = hashlib.sha256((salt + json.dumps(sorted(env.items()))).encode())
+    for folder, folders, files in os.walk(root):
+        folders.sort()
+        for name in sorted(folders + files):
+            path = os.path.join(folder, name)
+            info = os.lstat(path)
+            content = os.readlink(path) if stat.S_ISLNK(info.st_mode) else ""
+            if stat.S_ISREG(info.st_mode):
+                with open(path, "rb") as file:
+                    content = hashlib.file_digest(file, "sha256").hexdigest()
+            line = [os.path.relpath(path, root), info.st_mode, info.st_uid, info.st_gid, content]
+            digest.update(json.dumps(line).encode())
+    return digest.hexdigest()

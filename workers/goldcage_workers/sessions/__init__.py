@@ -1,0 +1,1 @@
+"""Sessions on a worker: opening one, running its steps, and keeping it until its end."""

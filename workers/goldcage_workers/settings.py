@@ -1,0 +1,45 @@
+"""A worker's own settings."""
+
+import os
+from typing import Annotated, ClassVar
+
+from pydantic import Field
+
+from goldcage._explain import AnyCase
+from goldcage._options import AnyCaseRisk
+from goldcage._settings import Section
+from goldcage._terms import Risk
+
+
+class MonitorSettings(Section):
+    """Where health checks and metrics are served. Without a port they are not."""
+
+    port: int | None = Field(default=None, ge=1, le=65535)
+    host: str = "127.0.0.1"
+
+
+class WorkerSettings(MonitorSettings):
+    table: ClassVar[str] = "worker"
+
+    risk: AnyCaseRisk = Risk.MEDIUM
+    runtime: Annotated[str, AnyCase] | None = None
+    """The one driver to use; the risk's usual ones if unsaid."""
+    slots: int = Field(default_factory=lambda: 2 * len(os.sched_getaffinity(0)), ge=1, le=4096)
+    sessions: int = Field(
+        default_factory=lambda: max(16, 4 * len(os.sched_getaffinity(0))), ge=0, le=4096
+    )
+    """The most that it holds. Each runs its steps beside the slots, not in one."""
+    grace: float = Field(default=30, ge=0)
+    """Seconds that running jobs and open sessions get to finish after SIGTERM."""
+    lease: float = Field(default=10, ge=1, le=3600)
+    """Seconds of silence after which this worker's jobs are taken from it."""
+    overcommit: float = Field(default=2, gt=0, le=100)
+    """How many times over the host's memory may be promised, as ceilings."""
+    reserve_mb: int = Field(default=256, ge=0)
+    """Memory and disk kept for the host. With less free, no job is taken."""
+    warm: int | None = Field(default=None, ge=0, le=4096)
+    """The most sandboxes that wait ready; as many as slots if unsaid."""
+    warm_mb: int = Field(default=1024, ge=0)
+    """The memory that waiting sandboxes may hold."""
+    image_cache_mb: int = Field(default=20 * 1024, ge=1)
+    """The disk that images pulled from the store may hold."""

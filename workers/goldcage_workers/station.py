@@ -1,0 +1,49 @@
+"""One runtime in a worker: its warm pool, its health, and the queues that it can serve."""
+
+from collections.abc import Callable
+
+from goldcage._ledger.queues import BASE, queue_name
+from goldcage_workers.health import Health
+from goldcage_workers.images import ImageStore
+from goldcage_workers.pool import Pool
+from goldcage_workers.sandboxes.base import Runtime, Shape
+
+
+class Station:
+    """Raises on construction if the runtime does not work on this host."""
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        images: ImageStore,
+        *,
+        warm: int,
+        warm_mb: int,
+        fit: Callable[[], None],
+        on_change: Callable[[], None],
+    ) -> None:
+        self.runtime, self.images = runtime, images
+        self.health = Health(runtime, images, fit=fit, on_change=on_change)
+        try:
+            self.health.start()
+        except BaseException:
+            runtime.close()
+            raise
+        self.pool = Pool(runtime, size=warm, budget_mb=warm_mb)
+
+    @property
+    def problem(self) -> str | None:
+        return self.health.problem or self.health.unready
+
+    def queues(self) -> list[str]:
+        risk, wasm = self.runtime.risk, self.runtime.runs_wasm
+        names = sorted({BASE, *self.health.image_names})
+        return [queue_name(risk, wasm=wasm, image=name) for name in names]
+
+    def warm_up(self) -> None:
+        self.pool.warm(Shape(image=self.runtime.usual_image(self.images)))
+
+    def close(self) -> None:
+        self.health.close()
+        self.pool.close()
+        self.runtime.close()
