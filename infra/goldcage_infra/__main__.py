@@ -1,0 +1,3 @@
+from goldcage_infra.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""What control does for a fleet on AWS. All of it is off without `[aws] fleet`."""

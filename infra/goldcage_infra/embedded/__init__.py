@@ -1,0 +1,37 @@
+"""A whole fleet on one host: `goldcage dev`, and the private one that a single command starts."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+
+from goldcage._discovery import find_url
+from goldcage._errors import GoldcageError, HostError
+from goldcage._settings import Settings
+from goldcage._terms import Risk
+from goldcage_infra.terminal import notice
+
+
+@contextmanager
+def reach(settings: Settings, risks: Collection[Risk], *, durable: bool = False) -> Iterator[str]:
+    """The URL of the configured or running fleet, or else of a private one that serves `risks`.
+
+    A `durable` private fleet keeps its jobs, apart from those of `goldcage dev`: its
+    workers stop with the command, and would cost those their attempts.
+    """
+    if url := find_url(settings):
+        yield url
+        return
+    from goldcage_infra.embedded.fleet import Fleet
+    from goldcage_infra.host import need_root, need_worker_extra
+
+    purpose = "no fleet is running and GOLDCAGE_REDIS_URL is not set; starting one"
+    need_worker_extra(purpose)
+    need_root(purpose)
+    with Fleet(settings, durable=durable, private=True) as fleet:
+        for risk, problem in fleet.start_workers(risks).items():
+            raise HostError(f"this host cannot serve {risk} risk: {problem}")
+        yield fleet.url
+        from goldcage._ledger.outbox import Outbox
+
+        with suppress(GoldcageError), fleet.ledger() as ledger:
+            if risks and (unsent := Outbox(ledger.store).totals(patience=0)["pending"]):
+                notice(f"webhooks not sent: {unsent:,}; they need a fleet, such as `goldcage dev`")

@@ -1,0 +1,78 @@
+"""The gateway of `goldcage dev`: on loopback, with a link that signs in to its console."""
+
+import errno
+import http.client
+import importlib.util
+import socket
+from contextlib import closing, suppress
+from typing import NamedTuple
+
+from goldcage._errors import ConfigError, HostError
+from goldcage._gateway.settings import GatewaySettings
+from goldcage._ledger.keys import Keys
+from goldcage_infra.embedded.fleet import Fleet
+from goldcage_infra.embedded.keeper import Keeper
+from goldcage_infra.terminal import notice
+
+HOST = "127.0.0.1"
+NOTE = "the sign-in link of goldcage dev"
+
+
+class Started(NamedTuple):
+    child: Keeper
+    listener: socket.socket
+    """Held here, so that the port stays ours while a gateway that died starts again."""
+    key: str
+
+
+def start(fleet: Fleet, options: GatewaySettings) -> Started | None:
+    if not all(importlib.util.find_spec(name) for name in ("fastapi", "uvicorn", "httptools")):
+        notice("there is no HTTP API or console; install Goldcage with [gateway] for them")
+        return None
+    listener = listen(options)
+    with fleet.ledger() as ledger:
+        key = _new_key(Keys(ledger.store))
+    number = listener.fileno()
+    child = fleet.start("the gateway", "serve", "--fd", str(number), pass_fds=[number])
+    return Started(child, listener, key)
+
+
+def listen(options: GatewaySettings) -> socket.socket:
+    """A port that was asked for must be had. The usual one is only preferred."""
+    try:
+        return socket.create_server((HOST, options.port), backlog=socket.SOMAXCONN)
+    except OSError as error:
+        if error.errno != errno.EADDRINUSE:
+            raise
+    if "port" in options.model_fields_set:
+        raise ConfigError(f"port {options.port} is in use; choose another, or --port 0 for any")
+    notice(f"port {options.port} is in use, so the gateway takes another; --port chooses one")
+    return socket.create_server((HOST, 0), backlog=socket.SOMAXCONN)
+
+
+def ways_in(started: Started) -> list[str]:
+    """Waits until it answers, and gives the lines that tell a person how to get in."""
+    port = started.listener.getsockname()[1]
+    _wait(started.child, port)
+    return [
+        f"  Console  http://{HOST}:{port}/console#key={started.key}",
+        f"  API      http://{HOST}:{port}, with a key from `goldcage keys create TENANT`",
+    ]
+
+
+def _wait(child: Keeper, port: int) -> None:
+    while not child.ended.wait(0.02):
+        with suppress(OSError), closing(http.client.HTTPConnection(HOST, port, timeout=1)) as web:
+            web.request("GET", "/healthz")
+            web.getresponse().read()
+            child.settled = True
+            return
+    raise HostError(f"the gateway did not start: {child.last_words()}")
+
+
+def _new_key(keys: Keys) -> str:
+    """It is printed, and may linger in a terminal or a log. So it is good only for this run."""
+    for old in keys.list():
+        if old.note == NOTE and not old.revoked:
+            keys.revoke(old.id)
+    return keys.create(operator=True, note=NOTE)[1]

@@ -1,0 +1,1 @@
+"""Builds images: from a list of packages, from Docker, or from Nix."""

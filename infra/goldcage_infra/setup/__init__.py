@@ -1,0 +1,59 @@
+"""Prepares a Debian host: system packages, runsc and the base image. Safe to repeat."""
+
+import fcntl
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from goldcage_infra.setup import base_image, runsc
+from goldcage_infra.setup.apt import install_missing, private_apt
+from goldcage_infra.setup.progress import step
+from goldcage_infra.terminal import notice
+from goldcage_workers.images import ImageStore
+
+__all__ = ["alone", "install_missing", "prepare", "step"]
+
+_PACKAGE_FOR = {
+    "bwrap": "bubblewrap",
+    "mmdebstrap": "mmdebstrap",
+    "redis-server": "redis-server",
+    "setpriv": "util-linux",
+    "mke2fs": "e2fsprogs",
+    "mkfs.erofs": "erofs-utils",
+    "mount": "mount",
+}
+
+
+@contextmanager
+def alone(home: Path) -> Iterator[None]:
+    """Waits for any other set-up of `home` to end."""
+    # The sandbox's user must be able to read what is built, whatever the operator's umask.
+    umask = os.umask(0o022)
+    try:
+        home.mkdir(parents=True, exist_ok=True)
+        with (home / "setup.lock").open("a") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                notice("waiting for another set-up to finish")
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+    finally:
+        os.umask(umask)
+
+
+def prepare(home: Path, *, refresh: bool = False) -> None:
+    store = ImageStore(home)
+    missing = [package for tool, package in _PACKAGE_FOR.items() if not shutil.which(tool)]
+    needs_runsc = refresh or not runsc.installed(home)
+    needs_image = refresh or not base_image.current(store)
+    if not (missing or needs_runsc or needs_image):
+        return
+    with private_apt() as apt:
+        apt.install([*missing, "debian-archive-keyring"])
+        if needs_runsc:
+            runsc.install(home, apt)
+        if needs_image:
+            base_image.build(store, apt)

@@ -1,0 +1,113 @@
+"""Builds the base image from Debian's packages, with mmdebstrap."""
+
+import hashlib
+import platform
+import shlex
+import shutil
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+from goldcage._errors import HostError
+from goldcage_infra.host import tethered
+from goldcage_infra.setup.apt import Apt, network_configuration
+from goldcage_infra.setup.progress import Say, run, step
+from goldcage_workers.images import BASE, Image, ImageStore
+
+# On top of Debian's essential set, which has bash, coreutils, findutils, grep, sed and tar.
+# Python's wheels take libstdc++ for granted.
+PACKAGES = (
+    "bc bzip2 ca-certificates curl file jq libstdc++6 mawk netbase passwd patch procps "
+    "python-is-python3 python3 tzdata unzip xz-utils zip"
+)
+ENVIRONMENT = {
+    "PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+    "LANG": "C.UTF-8",
+}
+_DEFAULT_RELEASE = "bookworm"
+_FINISH = Path(__file__).with_name("finish_base.sh")
+_RECIPE = "etc/goldcage-recipe"
+# mmdebstrap fills these from the host.
+_FILES = {
+    "etc/hostname": "sandbox\n",
+    "etc/hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
+    "etc/resolv.conf": "",
+}
+_EMPTIED = ("dev", "etc/apt", "run", "tmp", "var/cache/apt", "var/lib/apt", "var/log")
+
+
+def current(store: ImageStore) -> bool:
+    """Whether the store has a base image made as this version of Goldcage would make it."""
+    try:
+        return (store.get(BASE).rootfs / _RECIPE).read_text() == _recipe()
+    except (HostError, OSError):
+        return False
+
+
+def build(store: ImageStore, apt: Apt) -> Image:
+    with step("Building the base image") as say, store.staging() as folder:
+        rootfs = bootstrap(folder, apt, say, "cannot build the base image")
+        say("hashing and installing")
+        return store.install(BASE, rootfs, ENVIRONMENT)
+
+
+def bootstrap(folder: Path, apt: Apt, say: Say, failure: str, extra: Sequence[str] = ()) -> Path:
+    """Lays out the base image's files under `folder`, with `extra` packages."""
+    rootfs = folder / "rootfs"
+    (folder / "apt.conf").write_text(network_configuration())
+    release, sources = _sources(apt, folder / "sources.list")
+    argv = [
+        *("mmdebstrap", "--mode=root", "--variant=essential", "--format=directory"),
+        "--verbose",
+        f"--include={' '.join([PACKAGES, *extra])}",
+        f"--aptopt={folder / 'apt.conf'}",
+        *(f"--dpkgopt=path-exclude=/usr/share/{d}/*" for d in ("doc", "info", "locale", "man")),
+        "--dpkgopt=path-include=/usr/share/doc/*/copyright",
+        f'--customize-hook=chroot "$1" sh < {shlex.quote(str(_FINISH))}',
+        *(release, str(rootfs), *sources),
+    ]
+    run(tethered([*_contained(), *argv], "KILL"), say, failure)
+    _forget_host(rootfs)
+    (rootfs / _RECIPE).write_text(_recipe())
+    return rootfs
+
+
+def _sources(apt: Apt, path: Path) -> tuple[str, list[str]]:
+    """The host's own Debian release and mirrors. Other systems get mmdebstrap's default."""
+    host = platform.freedesktop_os_release()
+    release = host.get("VERSION_CODENAME", "")
+    suites = (release, f"{release}-updates", f"{release}-security")
+    usable = [source for source in apt.debian_sources() if source.codename in suites]
+    if any(source.codename == release for source in usable):
+        path.write_text("".join(source.line for source in usable))
+        return release, [str(path)]
+    if host["ID"] == "debian":
+        raise HostError(
+            f"cannot build the base image: no source of Debian {release} can be reached; "
+            "mend the host's apt sources until `apt-get update` works, and run set-up again"
+        )
+    return _DEFAULT_RELEASE, []
+
+
+def _contained() -> list[str]:
+    """A prefix under which a build's mounts and processes end with it, however it ends."""
+    prefix = ["unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
+    # Where this is not allowed, as in most containers, mmdebstrap cannot mount anything either.
+    return [] if subprocess.run([*prefix, "true"], capture_output=True).returncode else prefix
+
+
+def _forget_host(rootfs: Path) -> None:
+    for name in _EMPTIED:
+        for entry in (rootfs / name).glob("*"):
+            if entry.is_dir() and not entry.is_symlink():
+                shutil.rmtree(entry)
+            else:
+                entry.unlink()
+    for name, text in _FILES.items():
+        (rootfs / name).unlink(missing_ok=True)
+        (rootfs / name).write_text(text)
+
+
+def _recipe() -> str:
+    parts = (PACKAGES, ENVIRONMENT, _FILES, _EMPTIED, _FINISH.read_text())
+    return hashlib.sha256(repr(parts).encode()).hexdigest() + "\n"

@@ -1,0 +1,1 @@
+"""Tells receivers that their jobs have finished, in the Standard Webhooks form."""
