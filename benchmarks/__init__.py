@@ -1,0 +1,1 @@
+"""Measures Goldcage beside its baselines. docs/performance.md gives the method."""

@@ -1,0 +1,84 @@
+"""Measures Goldcage beside its baselines. A missed target is reported; a broken run fails."""
+
+import argparse
+import os
+import signal
+import sys
+import tempfile
+import time
+import traceback
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from benchmarks import report
+from benchmarks.bench import Bench
+from benchmarks.parts import PARTS
+from benchmarks.rows import Broken, Row
+from goldcage import GoldcageError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="a few jobs of each kind, as a check")
+    parser.add_argument("--only", type=_parts, metavar="NAME,...", help=", ".join(PARTS))
+    parser.add_argument("--write", action="store_true", help="rewrite docs/performance.md")
+    options = parser.parse_args(argv)
+    if options.write and options.only:
+        parser.error("the docs hold one whole run; leave out --only or --write")
+    if os.geteuid():
+        parser.error("sandboxes need root; run `make bench`")
+
+    _forget_the_users_fleet()
+    # On disk, as Redis's log would be; /tmp is often memory.
+    scratch = tempfile.TemporaryDirectory(prefix="goldcage-bench-", dir="/var/tmp")
+    with scratch as folder, ExitStack() as stack:
+        bench = Bench(Path(folder), stack, quick=options.quick)
+        caption, rows = report.conditions(bench), []
+        sound = [_measure(name, bench, rows) for name in options.only or PARTS]
+    report.show(rows)
+    print(caption.replace("`", ""))
+    if all(sound) and options.write:
+        report.write(rows, caption)
+    return 0 if all(sound) else 1
+
+
+def _parts(text: str) -> list[str]:
+    names = [name.strip().lower() for name in text.split(",")]
+    for name in names:
+        if name not in PARTS:
+            raise argparse.ArgumentTypeError(f"no part {name!r}; choose from {', '.join(PARTS)}")
+    return names
+
+
+def _forget_the_users_fleet() -> None:
+    for name in list(os.environ):
+        if name.startswith("OTEL_") or name in ("GOLDCAGE_REDIS_URL", "GOLDCAGE_POLICY"):
+            del os.environ[name]
+    os.environ["GOLDCAGE_CONFIG"] = os.devnull
+
+
+def _measure(name: str, bench: Bench, rows: list[Row]) -> bool:
+    """Adds the part's rows, if it is sound. A broken part does not stop the others."""
+    print(f"{name}: ", end="", file=sys.stderr, flush=True)
+    began = time.monotonic()
+    try:
+        rows += list(PARTS[name](bench))
+    except (Broken, GoldcageError) as error:
+        print(f"broken: {error}", file=sys.stderr)
+        return False
+    except Exception:
+        traceback.print_exc()
+        return False
+    print(f"{time.monotonic() - began:.0f} s", file=sys.stderr)
+    return True
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        sys.exit(main())
+    except (Broken, GoldcageError) as error:
+        sys.exit(str(error))
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,29 @@
+"""What every baseline does."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from benchmarks.rows import Broken
+
+PYTHON = "/usr/bin/python3"
+USER = 1000
+PATIENCE = 120
+
+
+@dataclass(frozen=True)
+class Ran:
+    seconds: float
+    """Until the exit code and the output were in hand. Clearing up comes after."""
+    stdout: bytes
+
+
+class Baseline(Protocol):
+    name: str
+
+    def run(self, program: str) -> Ran:
+        """Raises `Broken` unless the program exits 0. Many threads may call it at once."""
+
+
+def check(name: str, exit_code: int, said: bytes) -> None:
+    if exit_code:
+        raise Broken(f"{name}: exit code {exit_code}: {said.decode(errors='replace')[-300:]}")

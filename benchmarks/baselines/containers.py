@@ -1,0 +1,39 @@
+"""A new gVisor container for each program, from a Docker daemon that is the benchmark's own."""
+
+import time
+
+from benchmarks.baselines.base import PATIENCE, PYTHON, USER, Ran, check
+from benchmarks.rows import Broken
+from goldcage_workers.images import Image
+from tests.support.dockerd import Dockerd
+
+IMAGE = "bench-base"
+
+
+class Containers:
+    name = "Docker with gVisor"
+
+    def __init__(self, daemon: Dockerd, image: Image) -> None:
+        self._api, self._env = daemon.api, dict(image.env)
+        daemon.import_folder(image.rootfs, IMAGE)
+        if b"gVisor" not in self.run("import os; os.system('dmesg')").stdout:
+            raise Broken("Docker's container is not under gVisor")
+
+    def run(self, program: str) -> Ran:
+        api, began = self._api, time.perf_counter()
+        container = api.create_container(
+            IMAGE,
+            [PYTHON, "-c", program],
+            user=USER,
+            environment=self._env,
+            host_config=api.create_host_config(runtime="runsc", network_mode="none"),
+        )
+        try:
+            api.start(container)
+            exit_code = api.wait(container, timeout=PATIENCE)["StatusCode"]
+            output = api.logs(container)
+            seconds = time.perf_counter() - began
+        finally:
+            api.remove_container(container, force=True)
+        check(self.name, exit_code, output)
+        return Ran(seconds, output)

@@ -1,0 +1,91 @@
+"""The real worker with its sandboxes cut out: it claims, begins and finishes, and runs nothing.
+
+A `bare` one is the queue and the ledger alone: its attempts also skip the policy, the audit
+log, the spans and the log line.
+"""
+
+import os
+import subprocess
+import sys
+from contextlib import nullcontext
+from types import SimpleNamespace
+from unittest.mock import patch
+
+from goldcage import _logs
+from goldcage._ledger.records import Report
+from goldcage._settings import Settings
+from goldcage._terms import Risk, Status
+from goldcage_workers import health, serving, station, stations, worker
+from goldcage_workers.lease import Lease
+from goldcage_workers.sandboxes import exchange
+from goldcage_workers.sandboxes.base import Consumed, Runtime
+from goldcage_workers.sandboxes.task import Outcome, Sink, Task
+from goldcage_workers.settings import WorkerSettings
+from tests.support.fleet import Fleet, Process
+
+THREADS = 8
+
+
+def start_noop_worker(fleet: Fleet, env: dict[str, str], bare: bool = False) -> Process:
+    process = _Process(fleet, env, bare)
+    fleet.processes.append(process)
+    process.wait_for("worker ready")
+    return process
+
+
+class _Process(Process):
+    def __init__(self, fleet: Fleet, env: dict[str, str], bare: bool) -> None:
+        self.log_path = fleet.folder / f"noop-{len(fleet.processes)}.log"
+        with self.log_path.open("wb") as log:
+            argv = [sys.executable, "-m", __name__, fleet.url, *["bare"] * bare]
+            self.process = subprocess.Popen(
+                argv, env=os.environ | env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            )
+        self.pid = self.process.pid
+
+
+def _nothing(*_: object, **__: object) -> None:
+    pass
+
+
+class _NoRuntime(Runtime):
+    name, risk = "none", Risk.MEDIUM
+    check, sweep = list, int
+    start = close = _nothing
+
+
+def _exchange(sandbox: object, task: Task, sink: Sink) -> Outcome:
+    sink.beginning()
+    sink.ended()
+    return Outcome(status=Status.SUCCEEDED, exit_code=0)
+
+
+def _bare_attempt(_: worker.Worker, lease: Lease, _held: object) -> None:
+    lease.claim.spec()
+    lease.claim.begin(repeatable=True)
+    lease.claim.finish(Status.SUCCEEDED, Report(), began=True, exit_code=0)
+
+
+def serve(url: str, bare: bool) -> None:
+    sandbox = SimpleNamespace(warm=True, hold_until=_nothing, kill=_nothing, consumed=Consumed)
+    pool = SimpleNamespace(
+        take=lambda *_: sandbox,
+        give_back=_nothing,
+        warm=_nothing,
+        idle=int,
+        shapes=list,
+        close=_nothing,
+    )
+    _logs.configure()
+    with (
+        patch.object(stations, "runtime_named", lambda _, settings: _NoRuntime(settings)),
+        patch.object(station, "Pool", return_value=pool),
+        patch.object(health, "probe", _nothing),
+        patch.object(exchange, "run", _exchange),
+        patch.object(worker.Worker, "_attempt", _bare_attempt) if bare else nullcontext(),
+    ):
+        serving.serve(Settings.load(redis_url=url), WorkerSettings.load(slots=THREADS, grace=0))
+
+
+if __name__ == "__main__":
+    serve(sys.argv[1], "bare" in sys.argv[2:])

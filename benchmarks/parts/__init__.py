@@ -1,0 +1,22 @@
+"""Each part can run alone, and measures its own baselines. Their order is the table's."""
+
+from collections.abc import Callable, Iterator
+
+from benchmarks.bench import Bench
+from benchmarks.parts import costs, gateway, queue, scale, sessions, speed
+from benchmarks.rows import Row
+
+PARTS: dict[str, Callable[[Bench], Iterator[Row]]] = {
+    "latency": speed.latency,
+    "throughput": speed.throughput,
+    "queue": queue.rate,
+    "cpu": costs.cpu_bound,
+    "idle": costs.idle,
+    "neighbour": costs.neighbour,
+    "memory": queue.memory,
+    "backlog": scale.backlog,
+    "waiters": scale.waiters,
+    "gateway": gateway.overhead,
+    "crowd": gateway.crowd,
+    "sessions": sessions.sessions,
+}

@@ -1,0 +1,100 @@
+"""Sessions: what a step costs, and what ten of them hold."""
+
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import psutil
+
+from benchmarks.bench import WAIT, Bench, Rig, succeeded
+from benchmarks.parts.speed import PAUSE, SETTLE
+from benchmarks.rows import Broken, Row, at_most, ms, number, percentile
+from goldcage import Action, Client, Session
+from goldcage_workers.sandboxes.cgroups import PARENT, Cgroup
+
+AT_ONCE = 10
+
+
+def sessions(bench: Bench) -> Iterator[Row]:
+    with bench.serving() as rig:
+        with rig.cage.session(wait=WAIT) as session:
+            time.sleep(SETTLE)
+            kinds = {
+                "Python": [Action.python(each) for each in bench.programs(bench.size(30, 3))],
+                "shell": [Action.shell("echo hello")] * bench.size(30, 2),
+            }
+            medians = {kind: _medians((session, rig.cage), each) for kind, each in kinds.items()}
+        for kind, (step, alone) in medians.items():
+            yield Row(
+                f"Submit to result, p50: a session's {kind} step, and a warm one-shot action",
+                f"{ms(step)}, {ms(alone)}",
+                step / alone,
+                against="the one-shot's",
+                must=at_most(1),
+            )
+        rate, peak = _together(rig, bench.programs(bench.size(82, 3)))
+    gigabytes = peak / 1e9
+    yield Row(
+        f"{AT_ONCE} sessions at work at once: steps/s, and the whole fleet's peak memory",
+        f"{number(rate)}, {number(gigabytes)} GB",
+        gigabytes,
+        unit=" GB",
+        must=at_most(4),
+    )
+
+
+def _medians(runners: Sequence[Session | Client], actions: Sequence[Action]) -> list[float]:
+    """They take turns, so that the host's drift falls on both. A first round warms up."""
+    times: list[list[float]] = [[] for _ in runners]
+    for action in (actions[0], *actions):
+        for runner, seconds in zip(runners, times, strict=True):
+            began = time.perf_counter()
+            result = runner.run(action, WAIT)
+            seconds.append(time.perf_counter() - began)
+            succeeded(result)
+            time.sleep(PAUSE)
+    return [percentile(seconds[1:], 50) for seconds in times]
+
+
+def _together(rig: Rig, programs: Sequence[str]) -> tuple[float, int]:
+    """Steps a second over all the sessions, and the most bytes seen in use."""
+    start = threading.Barrier(AT_ONCE)
+
+    def work(session: Session) -> None:
+        start.wait(WAIT)
+        for program in programs:
+            succeeded(session.run(Action.python(f"{program}\nsteps_done += 1"), WAIT))
+
+    with ExitStack() as stack, ThreadPoolExecutor(AT_ONCE) as threads:
+        held = [stack.enter_context(rig.cage.session(wait=WAIT)) for _ in range(AT_ONCE)]
+        for session in held:
+            succeeded(session.run(Action.python("steps_done = 0"), WAIT))
+        began, peak = time.perf_counter(), 0
+        working = [threads.submit(work, session) for session in held]
+        while wait(working, 0.5).not_done:
+            peak = max(peak, _memory(rig))
+        seconds, peak = time.perf_counter() - began, max(peak, _memory(rig))
+        for session, done in zip(held, working, strict=True):
+            done.result()
+            if session.run(Action.python("steps_done"), WAIT).value != str(len(programs)):
+                raise Broken("a session lost its variables")
+    return AT_ONCE * len(programs) / seconds, peak
+
+
+def _memory(rig: Rig) -> int:
+    """Of this client, Redis, the worker and its warden, and every sandbox, warm ones included."""
+    size, sandboxes = psutil.Process().memory_info().rss, set()
+    for root in map(psutil.Process, (rig.redis.process.pid, *(p.pid for p in rig.fleet.processes))):
+        for process in (root, *root.children(recursive=True)):
+            with suppress(psutil.NoSuchProcess, FileNotFoundError):
+                cgroups = Path(f"/proc/{process.pid}/cgroup").read_text()
+                if f":/{PARENT}/" in cgroups:
+                    sandboxes.add(cgroups.partition(f":/{PARENT}/")[2].split()[0])
+                else:
+                    size += process.memory_info().rss
+    if len(sandboxes) < AT_ONCE:
+        raise Broken(f"only {len(sandboxes)} sandboxes were found to measure")
+    return size + sum(Cgroup(name).memory_bytes() for name in sandboxes)
