@@ -1,0 +1,92 @@
+"""Keeps the benchmarks runnable. Nothing here judges a time, and nothing needs Docker."""
+
+import subprocess
+import sys
+from contextlib import ExitStack
+from xml.etree import ElementTree
+
+import pytest
+
+from benchmarks import __main__ as command
+from benchmarks import report
+from benchmarks.bench import Bench, succeeded
+from benchmarks.parts import PARTS, speed
+from benchmarks.rows import Bar, Broken, Row, at_least, at_most, percentile
+from goldcage import Action
+from tests.support.waiting import WAIT
+
+
+@pytest.fixture
+def bench(tmp_path):
+    with ExitStack() as stack:
+        yield Bench(tmp_path, stack, quick=True)
+
+
+def test_the_parts_without_sandboxes_run():
+    argv = [sys.executable, "-m", "benchmarks", "--quick", "--only", "queue,memory,backlog,waiters"]
+    done = subprocess.run(argv, cwd=report.PAGE.parents[1], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    for words in ("stock Dramatiq", "Worker's memory", "leases expire", "Connections", "everysec"):
+        assert words in done.stdout
+
+
+@pytest.mark.parametrize("name", ["unsandboxed", "bare_runsc"])
+def test_a_baseline_runs_a_program_and_notices_a_failure(bench, name):
+    baseline = getattr(bench, name)
+    assert baseline.run(bench.programs(1)[0] + "print('passed')").stdout == b"passed\n"
+    with pytest.raises(Broken, match="exit code 3"):
+        baseline.run("raise SystemExit(3)")
+
+
+def test_a_failed_job_is_never_measured(bench):
+    with bench.serving() as rig:
+        succeeded(rig.cage.run(Action.python(bench.programs(1)[0]), WAIT))
+        for measure in (speed.one_at_a_time, speed.sustained):
+            with pytest.raises(Broken, match="ended failed"):
+                measure(rig.cage, [Action.python("assert False")])
+
+
+@pytest.mark.parametrize("driver", ["bubblewrap", "wasm"])
+def test_the_low_risk_rows_run_on_their_own_runtimes(bench, driver):
+    with bench.serving(driver) as rig:
+        (action,) = speed._actions(bench, 1, 1, driver)
+        assert succeeded(rig.cage.run(action, WAIT)).runtime == driver
+
+
+def test_only_a_broken_part_fails_the_run(monkeypatch, capsys):
+    def broken(_):
+        yield Row("half done", "1")
+        raise Broken("a job failed")
+
+    monkeypatch.setitem(PARTS, "cpu", lambda _: [Row("slow", "1", 1, must=at_least(2))])
+    monkeypatch.setitem(PARTS, "idle", broken)
+    assert command.main(["--only", "cpu"]) == 0
+    assert command.main(["--only", "idle,cpu"]) == 1
+    printed = capsys.readouterr()
+    assert printed.out.count("MISSED") == 2
+    assert "half done" not in printed.out
+    assert "a job failed" in printed.err
+
+
+def test_targets_are_judged_in_their_own_direction():
+    assert Row("", "", 12, must=at_least(10), aim=at_least(20)).cells()[3:] == [
+        "≥ 10x: met",
+        "≥ 20x: MISSED",
+    ]
+    assert Row("", "", 5, unit="%", must=at_most(10), aim=at_most(3)).cells()[3:] == [
+        "≤ 10%: met",
+        "≤ 3%: MISSED",
+    ]
+    assert [percentile(range(100, 0, -1), rank) for rank in (50, 99)] == [50, 99]
+
+
+def test_writing_replaces_the_last_run_and_keeps_the_method(tmp_path):
+    page = tmp_path / "performance.md"
+    page.write_text(report.PAGE.read_text())
+    for name in ("an earlier row", "a <later> row"):
+        report.write([Row(name, "7", bar=Bar("Speed", name, 7, ours=True))], "One run.", page)
+    text = page.read_text()
+    assert "| a <later> row | 7 |" in text
+    assert "an earlier row" not in text
+    assert text.partition(report.END)[2] == report.PAGE.read_text().partition(report.END)[2]
+    assert "a <later> row" in ElementTree.parse(page.with_suffix(".svg")).getroot().itertext()

@@ -1,0 +1,40 @@
+import threading
+
+import pytest
+
+from goldcage import Client
+from goldcage._ledger.claims import Claim
+from tests.support.doors import TRANSPORTS, Door
+
+
+@pytest.fixture(params=TRANSPORTS)
+def door(redis_server, request):
+    with Door(redis_server.url, request.param) as opened:
+        yield opened
+
+
+@pytest.fixture
+def cage(door):
+    with Client(**door.way()) as client:
+        yield client
+
+
+@pytest.fixture
+def echoing(hand):
+    """Plays a worker in the background, and gives the scripts that it has "run"."""
+    ran, stop = [], threading.Event()
+
+    def serve():
+        while not stop.is_set():
+            if hand.ledger.claims.wait_for_message("medium", 0.05) and (job_id := hand.fetch()):
+                claim = hand.claim(job_id)
+                if isinstance(claim, Claim):
+                    ran.append(b"".join(claim.inputs.read(claim.spec().source)).decode())
+                    hand.echo(claim)
+
+    hand.beat()
+    thread = threading.Thread(target=serve)
+    thread.start()
+    yield ran
+    stop.set()
+    thread.join()

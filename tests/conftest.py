@@ -1,0 +1,82 @@
+import os
+import signal
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from goldcage import Client
+from goldcage._ledger import Ledger
+from goldcage._settings import Settings
+from tests.support.by_hand import Clock, Hand
+from tests.support.fleet import Fleet
+from tests.support.gateway import gateway as gateway
+from tests.support.redis_server import RedisServer
+
+# Here, because any folder's tests may be the first to import one.
+pytest.register_assert_rewrite(
+    "tests.agents.support",
+    "tests.egress.whole_way",
+    "tests.images.checks",
+    "tests.infra.cli",
+    "tests.sessions.support",
+)
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+# A developer's own fleet, policy or collector must never be what a test talks to.
+for name in list(os.environ):
+    if name.startswith("OTEL_") or name in (
+        "GOLDCAGE_REDIS_URL",
+        "GOLDCAGE_URL",
+        "GOLDCAGE_KEY",
+        "GOLDCAGE_POLICY",
+        "GOLDCAGE_STORE",
+    ):
+        del os.environ[name]
+os.environ["GOLDCAGE_CONFIG"] = os.devnull
+
+# A run in the background starts with these ignored, which every child would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+for number in (signal.SIGQUIT, signal.SIGHUP):
+    signal.signal(number, signal.SIG_DFL)
+
+
+@pytest.fixture
+def redis_server(tmp_path):
+    with RedisServer(tmp_path / "redis") as server:
+        yield server
+
+
+@pytest.fixture
+def fleet(redis_server, tmp_path):
+    with Fleet(redis_server.url, tmp_path / "fleet") as started:
+        yield started
+
+
+@pytest.fixture
+def cage(redis_server):
+    with Client(redis_server.url) as client:
+        yield client
+
+
+@pytest.fixture
+def ledger(redis_server):
+    with Ledger(Settings.load(redis_url=redis_server.url)) as opened:
+        yield opened
+
+
+@pytest.fixture
+def hand(ledger):
+    return Hand(ledger)
+
+
+@pytest.fixture
+def clock(redis_server, monkeypatch):
+    return Clock(redis_server.client, monkeypatch)

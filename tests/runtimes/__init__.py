@@ -1,0 +1,1 @@
+"""A package, so that its Docker daemon stops when its last test ends."""

@@ -1,0 +1,129 @@
+"""Plays a worker's part against the real ledger, step by step and with no sandbox."""
+
+import functools
+import hashlib
+
+from dramatiq import Message
+
+from goldcage._ledger import store
+from goldcage._ledger.claims import Claim, WorkerInfo
+from goldcage._ledger.intake import Order, new_id
+from goldcage._ledger.output import entry
+from goldcage._ledger.queues import steps_queue
+from goldcage._ledger.records import Report
+from goldcage._ledger.sessions import SessionOptions
+from goldcage._policy import Policy, Profile
+from goldcage._terms import Status
+from goldcage_workers.consumer import Broker, Slots
+from tests.support.waiting import until
+
+POLICY = Policy(profiles={"online": Profile(hosts=("api.example.com",))})
+LEASE = 600
+
+
+class Hand:
+    def __init__(self, ledger, name="hand", queue="medium"):
+        self.ledger = ledger
+        self.info = WorkerInfo(
+            id=name, queue=queue, queues=[queue], runtime="gvisor", state="ready", slots=1
+        )
+        self._broker = Broker(ledger, Slots(1, lambda: True), name)
+
+    def submit(self, action, tenant="default", lane="lane", **order):
+        order = Order(**{"id": new_id(), "tenant": tenant, "lane": lane} | order)
+        return self.ledger.submit(action, POLICY.decide(action, tenant=tenant), order).id
+
+    def state(self, job_id):
+        return self.ledger.results.standing(job_id).job.state
+
+    def result(self, job_id):
+        return self.ledger.results.read(job_id).result
+
+    def beat(self, *claims):
+        held = {claim.token: claim.job.id for claim in claims}
+        return self.ledger.claims.heartbeat(self.info, held, lease=LEASE)
+
+    def fetch(self):
+        """The id in the next message, or None."""
+        bodies = self._broker.do_fetch(self.info.queue, 1)
+        return Message.decode(bodies[0]).args[0] if bodies else None
+
+    def claim(self, job_id, **options):
+        return self.ledger.claims.claim(
+            job_id,
+            queue=self.info.queue,
+            worker=self.info.id,
+            runtime="gvisor",
+            lease=LEASE,
+            **options,
+        )
+
+    def take(self):
+        """Waits for a job, and claims it."""
+        claim = self.claim(until(self.fetch, "a message"))
+        assert isinstance(claim, Claim), claim
+        return claim
+
+    def begin(self):
+        claim = self.take()
+        assert claim.begin(repeatable=True) == "ok"
+        return claim
+
+    def finish(self, claim, ending="succeeded", stdout=b"", files=None, began=True):
+        named = enumerate((files or {}).items())
+        report = Report(files={name: claim.file(slot, [data]) for slot, (name, data) in named})
+        code = {"succeeded": 0, "failed": 1}.get(ending)
+        log = entry("stdout", stdout) if stdout else b""
+        return claim.finish(Status(ending), report, began=began, exit_code=code, log=log)
+
+    def echo(self, claim=None):
+        """Finishes a job with its own script as its output, and gives that."""
+        claim = claim or self.begin()
+        source = b"".join(claim.inputs.read(claim.spec().source))
+        self.finish(claim, stdout=source)
+        return source.decode()
+
+
+class Holder(Hand):
+    """A worker that holds sessions, and their callers. `steps` works on its own queue."""
+
+    def __init__(self, ledger, name="hand", queue="medium", policy=POLICY):
+        super().__init__(ledger, name, queue)
+        self.policy = policy
+        self.steps = Hand(ledger, name, steps_queue(queue, name))
+
+    def ask(self, tenant="default", id=None, **options):
+        order = Order(id=id or new_id(), tenant=tenant, lane="lane")
+        return self.ledger.open_session(SessionOptions.of(**options), self.policy, order).id
+
+    def open(self, tenant="default", **options):
+        """The claim that holds a new session. Its job's id is the session's."""
+        self.ask(tenant, **options)
+        self.finish(claim := self.begin())
+        return claim
+
+    def step(self, session_id, action, **order):
+        session = self.ledger.sessions.get(session_id)
+        order = Order(**{"id": new_id(), "tenant": session.tenant, "lane": "lane"} | order)
+        return self.ledger.submit_step(session, action, self.policy, order).id
+
+
+class Clock:
+    """Moves the scripts' clock forward, so that no test sleeps through a lease or a backoff."""
+
+    def __init__(self, client, monkeypatch):
+        self._client = client
+        real = store._script
+
+        @functools.cache
+        def skewed(name):
+            text = real(name)[1]
+            skew = 'local now = (tonumber(call("GET", "test:skew")) or 0) + '
+            assert text.count("local now = ") == 1
+            text = text.replace("local now = ", skew)
+            return hashlib.sha1(text.encode()).hexdigest(), text
+
+        monkeypatch.setattr(store, "_script", skewed)
+
+    def advance(self, seconds):
+        self._client.incrby("test:skew", round(seconds * 1000))
