@@ -10,6 +10,7 @@ from goldcage._audit.checkpoints import Checkpoint
 from goldcage._audit.reader import Line
 from goldcage._audit.verifier import Verdict, verify
 from goldcage._policy import Policy, reading
+from goldcage._saved import read_bytes
 from goldcage_infra.policy import advice, wording
 from goldcage_infra.terminal import counts, one_line
 
@@ -95,7 +96,7 @@ def gather(
 ) -> dict[str, Any]:
     policy, warnings = Policy(), []
     if policy_path:
-        read = reading.read(reading.read_bytes(policy_path))
+        read = reading.read(read_bytes(policy_path))
         policy, warnings = reading.sound(read, policy_path), advice.warnings(read)
     tally = _Tally()
     verdict = verify(lines, checkpoint, tally.add)

@@ -1,6 +1,5 @@
 """Settings: flags first, then `GOLDCAGE_*` variables, then one optional TOML file."""
 
-import codecs
 import os
 import re
 import tomllib
@@ -11,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 
 from goldcage._errors import ConfigError
 from goldcage._explain import AnyCase, explain, nearest, toml_fault
+from goldcage._saved import as_text, read_bytes
 
 DEFAULT_HOME = Path("/var/lib/goldcage")
 DEFAULT_FILE = Path("/etc/goldcage/config.toml")
@@ -31,25 +31,17 @@ TABLES = (
     "mcp",
     "sessions",
 )
-MAX_FILE_BYTES = 1 << 20
 
 
 def read_toml(path: Path) -> dict[str, Any]:
     """Reads a TOML file however an editor saved it."""
+    raw = read_bytes(path)
     try:
-        with path.open("rb") as file:
-            raw = file.read(MAX_FILE_BYTES + 1)
-        if len(raw) > MAX_FILE_BYTES:
-            raise ConfigError(f"{path} is larger than 1 MiB; is it the right file?")
-        wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = raw.decode("utf-16" if wide else "utf-8-sig")
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
+        text = as_text(raw)
         return tomllib.loads(text)
-    except OSError as error:
-        raise ConfigError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise ConfigError(f"{path} is not UTF-8; save it as UTF-8") from None
-    except tomllib.TOMLDecodeError as error:
+    except ValueError as error:
         _, hint = toml_fault(text, error)
         raise ConfigError(f"{path} is not valid TOML: {error}{hint}") from None
     except RecursionError:

@@ -36,3 +36,9 @@ def test_a_bad_setting_is_named_where_it_was_set(write, monkeypatch):
         monkeypatch.setenv("GOLDCAGE_CONFIG", str(write(text)))
         with pytest.raises(ConfigError, match=f"file.toml.*did you mean {message}"):
             Settings.load()
+
+
+def test_a_number_too_long_to_read_is_a_mistake_in_the_file(write, monkeypatch):
+    monkeypatch.setenv("GOLDCAGE_CONFIG", str(write("max_queued = " + "9" * 5000)))
+    with pytest.raises(ConfigError, match="not valid TOML"):
+        Settings.load()

@@ -26,12 +26,13 @@ def check(
 ) -> None:
     """List every mistake in a policy, with its line. Warnings alone exit with 0."""
     from goldcage._policy import reading
+    from goldcage._saved import read_bytes
     from goldcage._settings import Settings
     from goldcage_infra.policy import advice
 
     if not (path := file or Settings.load().policy):
         raise ConfigError("no policy is set; name a file, or set GOLDCAGE_POLICY")
-    read = reading.read(reading.read_bytes(path))
+    read = reading.read(read_bytes(path))
     warnings = advice.warnings(read)
     if as_json:
         print_json(

@@ -7,6 +7,7 @@ from typing import Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from goldcage._errors import GoldcageError
+from goldcage._saved import decode
 
 MAX_BYTES = 256 << 20
 
@@ -30,8 +31,7 @@ class Checkpoint(BaseModel):
         try:
             with path.open("rb") as file:
                 raw = file.read(MAX_BYTES)
-            wide = raw.startswith((b"\xff\xfe", b"\xfe\xff"))
-            return cls.model_validate_json(raw.decode("utf-16" if wide else "utf-8-sig"))
+            return cls.model_validate_json(decode(raw))
         except OSError as error:
             raise GoldcageError(f"cannot read {path}: {error.strerror}") from None
         except (ValidationError, UnicodeError):

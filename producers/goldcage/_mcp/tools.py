@@ -16,6 +16,7 @@ from goldcage._mcp import sizing, wording
 from goldcage._mcp.settings import McpSettings
 from goldcage._options import MIB
 from goldcage._result import Result
+from goldcage._saved import decode
 from goldcage._terms import Status
 
 MAX_READ = 8 * MIB
@@ -101,8 +102,7 @@ class ReadFile(Tool):
             reply = Reply([f"An image of {len(data):,} bytes."])
             reply.show("It", data)
             return reply
-        wide = data.startswith((b"\xff\xfe", b"\xfe\xff"))
-        text = data.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+        text = decode(data, errors="replace")
         if "\0" in text[:1024]:
             what = f"This is a binary file of {len(data):,} bytes. Examine it with run_python."
             return Reply([what], failed=True)

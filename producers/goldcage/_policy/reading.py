@@ -1,6 +1,5 @@
 """Reads a policy file, and finds every mistake in it with its line."""
 
-import codecs
 import re
 import tomllib
 from collections.abc import Iterator
@@ -19,8 +18,8 @@ from goldcage._policy.profiles import Profile, Secret
 from goldcage._policy.rules import Above, Rule
 from goldcage._policy.tables import Table
 from goldcage._policy.tenants import Allowance
+from goldcage._saved import as_text, read_bytes
 
-MAX_BYTES = 1 << 20
 MAX_KEY_PARTS = 32
 
 _DEEP_KEY = re.compile(
@@ -68,22 +67,9 @@ def sound(reading: Reading, path: Path) -> Policy:
     return reading.policy
 
 
-def read_bytes(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            raw = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise ConfigError(f"cannot read {path}: {error.strerror}") from None
-    if len(raw) > MAX_BYTES:
-        raise ConfigError(f"{path} is larger than 1 MiB; is it the right file?")
-    return raw
-
-
 def read(raw: bytes) -> Reading:
     try:
-        wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = raw.decode("utf-16" if wide else "utf-8-sig")
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
+        text = as_text(raw)
         # tomllib takes quadratic time and memory over a long dotted key.
         if deep := _DEEP_KEY.search(text):
             return _unreadable(text.count("\n", 0, deep.start()) + 1, "nested too deeply")

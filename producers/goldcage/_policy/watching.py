@@ -7,7 +7,8 @@ from pathlib import Path
 
 from goldcage._errors import ConfigError
 from goldcage._policy.policy import Policy
-from goldcage._policy.reading import read, read_bytes, sound
+from goldcage._policy.reading import read, sound
+from goldcage._saved import read_bytes
 
 log = logging.getLogger(__name__)
 
