@@ -49,6 +49,10 @@ def test_check_passes_with_warnings_and_needs_a_file(cli, write):
         ('min_risk = "low"', "any program in the image"),
         ('hosts = ["*.com"]', "top-level domain"),
         ('hosts = ["[::1]:80"]', "not a public address"),
+        ('hosts = ["168.63.129.16"]', "not a public address"),
+        ('hosts = ["[64:ff9b::a00:1]"]', "not a public address"),
+        ('hosts = ["[fec0::1]"]', "not a public address"),
+        ('hosts = ["[::ffff:8.8.8.8]"]', None),
         ('hosts = "*.a.org"\nsecrets.T = { from = "env:T", hosts = "*.a.org" }', "any name under"),
     ],
 )

@@ -8,6 +8,7 @@ from posixpath import basename
 from goldcage._policy import Profile
 from goldcage._policy.grants import LOADER
 from goldcage._policy.lines import Place
+from goldcage._policy.public import is_public, unmapped
 from goldcage._policy.reading import Finding, Reading, findings
 from goldcage._terms import Risk
 
@@ -92,6 +93,6 @@ def _without_port(host: str) -> str:
 def inward(host: str) -> bool:
     """Whether the pattern is an address that is not public."""
     try:
-        return not ipaddress.ip_address(_without_port(host)).is_global
+        return not is_public(unmapped(ipaddress.ip_address(_without_port(host))))
     except ValueError:
         return False

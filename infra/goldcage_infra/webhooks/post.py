@@ -16,6 +16,7 @@ from urllib.parse import quote, urlsplit
 import h11
 
 from goldcage._policy import hosts
+from goldcage._policy.public import Address
 from goldcage_workers.egress import addresses
 from goldcage_workers.egress.refusals import Failure, Refusal
 
@@ -55,9 +56,7 @@ class Destination:
         return hosts.pattern_for(self.host, None if usual else self.port)
 
 
-def locate(
-    to: Destination, listed: Sequence[str], resolver: addresses.Resolver
-) -> list[addresses.Address]:
+def locate(to: Destination, listed: Sequence[str], resolver: addresses.Resolver) -> list[Address]:
     """Where `to` may be reached, by the same rule as an action's requests."""
     try:
         return addresses.checked(listed, to.host, to.port, resolver)
@@ -73,7 +72,7 @@ def locate(
 
 def post(
     to: Destination,
-    found: Sequence[addresses.Address],
+    found: Sequence[Address],
     headers: Mapping[str, str],
     body: bytes,
     *,
@@ -120,7 +119,7 @@ def _left(deadline: float) -> float:
     return left
 
 
-def _connect(found: Sequence[addresses.Address], port: int, deadline: float) -> socket.socket:
+def _connect(found: Sequence[Address], port: int, deadline: float) -> socket.socket:
     for address in found:
         # An address that is silent must leave time for the next.
         seconds = _left(deadline) / (1 if address is found[-1] else 3)

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import h11
 
+from goldcage._policy.public import Address
 from goldcage_workers.egress import addresses, replies, requests
 from goldcage_workers.egress.downstream import Downstream
 from goldcage_workers.egress.refusals import Hangup, Refusal
@@ -24,7 +25,7 @@ class Conversation:
         self._action = Downstream(shared, sock)
         self._server: Upstream | None = None
         self._place = self._resolved = UNKNOWN
-        self._addresses: list[addresses.Address] = []
+        self._addresses: list[Address] = []
         self._tunnel: bool | None = None
         """After a CONNECT, whether it carries TLS."""
 

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 import h11
 
-from goldcage_workers.egress.addresses import Address, Resolver
+from goldcage._policy.public import Address
+from goldcage_workers.egress.addresses import Resolver
 from goldcage_workers.egress.keyring import Keyring
 from goldcage_workers.egress.refusals import Failure, Hangup, Refusal
 from goldcage_workers.egress.requests import MAX_HEAD_BYTES, Place
