@@ -16,6 +16,7 @@ from benchmarks.bench import Bench
 from benchmarks.parts import PARTS
 from benchmarks.rows import Broken, Row
 from goldcage import GoldcageError
+from tests.support.environment import forget_the_users_fleet
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -29,7 +30,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if os.geteuid():
         parser.error("sandboxes need root; run `make bench`")
 
-    _forget_the_users_fleet()
+    forget_the_users_fleet()
     # On disk, as Redis's log would be; /tmp is often memory.
     scratch = tempfile.TemporaryDirectory(prefix="goldcage-bench-", dir="/var/tmp")
     with scratch as folder, ExitStack() as stack:
@@ -49,13 +50,6 @@ def _parts(text: str) -> list[str]:
         if name not in PARTS:
             raise argparse.ArgumentTypeError(f"no part {name!r}; choose from {', '.join(PARTS)}")
     return names
-
-
-def _forget_the_users_fleet() -> None:
-    for name in list(os.environ):
-        if name.startswith("OTEL_") or name in ("GOLDCAGE_REDIS_URL", "GOLDCAGE_POLICY"):
-            del os.environ[name]
-    os.environ["GOLDCAGE_CONFIG"] = os.devnull
 
 
 def _measure(name: str, bench: Bench, rows: list[Row]) -> bool:

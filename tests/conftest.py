@@ -1,4 +1,3 @@
-import os
 import signal
 
 import pytest
@@ -8,6 +7,7 @@ from goldcage import Client
 from goldcage._ledger import Ledger
 from goldcage._settings import Settings
 from tests.support.by_hand import Clock, Hand
+from tests.support.environment import forget_the_users_fleet
 from tests.support.fleet import Fleet
 from tests.support.gateway import gateway as gateway
 from tests.support.redis_server import RedisServer
@@ -30,17 +30,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-# A developer's own fleet, policy or collector must never be what a test talks to.
-for name in list(os.environ):
-    if name.startswith("OTEL_") or name in (
-        "GOLDCAGE_REDIS_URL",
-        "GOLDCAGE_URL",
-        "GOLDCAGE_KEY",
-        "GOLDCAGE_POLICY",
-        "GOLDCAGE_STORE",
-    ):
-        del os.environ[name]
-os.environ["GOLDCAGE_CONFIG"] = os.devnull
+forget_the_users_fleet()
 
 # A run in the background starts with these ignored, which every child would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)

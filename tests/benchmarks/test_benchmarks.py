@@ -22,12 +22,16 @@ def bench(tmp_path):
         yield Bench(tmp_path, stack, quick=True)
 
 
-def test_the_parts_without_sandboxes_run():
+def test_the_parts_without_sandboxes_run(tmp_path, monkeypatch):
+    for name in ("STORE", "AUDIT_SPOOL", "AUDIT_ARCHIVE"):
+        (tmp_path / name).mkdir()
+        monkeypatch.setenv(f"GOLDCAGE_{name}", str(tmp_path / name))
     argv = [sys.executable, "-m", "benchmarks", "--quick", "--only", "queue,memory,backlog,waiters"]
     done = subprocess.run(argv, cwd=report.PAGE.parents[1], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     for words in ("stock Dramatiq", "Worker's memory", "leases expire", "Connections", "everysec"):
         assert words in done.stdout
+    assert not list(tmp_path.glob("*/*")), "it wrote to the user's own store or audit log"
 
 
 @pytest.mark.parametrize("name", ["unsandboxed", "bare_runsc"])
