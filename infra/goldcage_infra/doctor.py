@@ -5,15 +5,14 @@ from contextlib import closing
 from dataclasses import dataclass, field
 
 from goldcage._discovery import find_url
-from goldcage._errors import ConfigError, GoldcageError
-from goldcage._explain import nearest, quote
+from goldcage._errors import GoldcageError
 from goldcage._ledger import Ledger
 from goldcage._settings import Settings
 from goldcage._terms import Risk
 from goldcage_infra.host import need_root, need_worker_extra
 from goldcage_workers.images import ImageStore
 from goldcage_workers.probe import probe
-from goldcage_workers.sandboxes.registry import DRIVERS, drivers_for, runtime_named
+from goldcage_workers.sandboxes.registry import DRIVERS, drivers_asked, runtime_named
 
 
 @dataclass
@@ -38,14 +37,9 @@ class RedisFinding:
 
 def try_runtimes(settings: Settings, risk: Risk | None, runtime: str | None) -> list[RiskFinding]:
     """Tries `runtime`, or else each that a worker would use at `risk`, or at any."""
-    if runtime is not None and risk is None:
-        if runtime not in DRIVERS:
-            raise ConfigError(f"no runtime is named {quote(runtime)}; {nearest(runtime, DRIVERS)}")
-        risk = DRIVERS[runtime].risk
     return [
-        _try_driver(each, driver, settings)
-        for each in ([risk] if risk else Risk)
-        for driver in drivers_for(each, runtime)
+        _try_driver(DRIVERS[driver].risk, driver, settings)
+        for driver in drivers_asked(risk, runtime)
     ]
 
 

@@ -189,5 +189,13 @@ class Action(Options):
         return (*self.argv, *super()._command_line())
 
 
+def an_action(action: Action) -> Action:
+    if not isinstance(action, Action):
+        raise InvalidAction(
+            f"expected an Action, such as Action.python(code), not {type(action).__name__}"
+        )
+    return action
+
+
 def _unknown(name: object, known: Sequence[str]) -> str:
     return f"{quote(name)} is not an option; {nearest(name, known)}"

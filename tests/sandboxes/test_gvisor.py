@@ -13,13 +13,12 @@ import pytest
 
 from goldcage._errors import HostError, InvalidAction
 from goldcage._settings import Settings
-from goldcage._terms import Risk
 from goldcage_workers.sandboxes import bundle
 from goldcage_workers.sandboxes.base import SandboxStartError
 from goldcage_workers.sandboxes.gvisor import Gvisor, erofs, launch, pinning
 from goldcage_workers.sandboxes.gvisor.processors import USUAL_SLACK
 from goldcage_workers.sandboxes.gvisor.runtime import OVERHEAD_MB
-from goldcage_workers.sandboxes.registry import runtime_for
+from goldcage_workers.sandboxes.registry import runtime_named
 from tests.sandboxes.owners import Owner
 from tests.sandboxes.support import Footprint, Recorder, run, say, slacks
 from tests.support.processes import alive, those
@@ -236,10 +235,10 @@ def test_another_program_is_not_taken_for_runsc(home, monkeypatch, version, mess
 def test_a_missing_runsc_names_the_mend(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(HostError, match="not installed; run `sudo goldcage setup`"):
-        runtime_for(Risk.MEDIUM, Settings(home=tmp_path)).check()
+        runtime_named("gvisor", Settings(home=tmp_path)).check()
     monkeypatch.setenv("GOLDCAGE_GVISOR_RUNSC", str(tmp_path / "absent"))
     with pytest.raises(HostError, match="unset GOLDCAGE_GVISOR_RUNSC"):
-        runtime_for(Risk.MEDIUM, Settings(home=tmp_path)).check()
+        runtime_named("gvisor", Settings(home=tmp_path)).check()
 
 
 def test_a_user_who_is_not_root_is_told_to_use_sudo(home, monkeypatch):

@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from goldcage import Action, Risk
+from goldcage import Action
 from goldcage._audit import AuditLog
 from goldcage._policy import PolicyFile
 from goldcage._settings import Settings
@@ -14,7 +14,7 @@ from goldcage_workers.images import ImageStore
 from goldcage_workers.lease import Lease
 from goldcage_workers.live_log import LogSender
 from goldcage_workers.sandboxes.base import SandboxStartError
-from goldcage_workers.sandboxes.registry import runtime_for
+from goldcage_workers.sandboxes.registry import runtime_named
 from goldcage_workers.station import Station
 
 
@@ -29,7 +29,7 @@ def test_a_sandbox_that_fails_to_start_is_tried_again(
     hand, audit, monkeypatch, failures, ending, doubted
 ):
     settings, doubts = Settings.load(), []
-    runtime, images = runtime_for(Risk.MEDIUM, settings), ImageStore(settings.home)
+    runtime, images = runtime_named("gvisor", settings), ImageStore(settings.home)
     start, faults = runtime.start, [SandboxStartError("no luck")] * failures
 
     def unlucky(*args, **kwargs):

@@ -10,6 +10,7 @@ from typing import Any
 
 from goldcage._errors import ConfigError, HostError
 from goldcage._explain import quote
+from goldcage._result import Pieces
 from goldcage_infra.setup.progress import Say, complaint, step
 from goldcage_workers.image_files import DEFAULT_PATH, discard, furnish
 from goldcage_workers.images import Image, ImageStore
@@ -108,23 +109,9 @@ def _copy(api: Any, store: ImageStore, name: str, reference: str, origin: dict[s
         # It is never started. Exporting it has Docker flatten the layers.
         container = api.create_container(details["Id"], ["none"], network_disabled=True)
         try:
-            unpack(io.BufferedReader(_Stream(api.export(container))), rootfs)
+            unpack(io.BufferedReader(Pieces(filter(None, api.export(container)))), rootfs)
         finally:
             api.remove_container(container, v=True, force=True)
         discard(rootfs / ".dockerenv")
         furnish(rootfs)
         return store.install(name, rootfs, env, origin=origin | {"key": details["Id"]})
-
-
-class _Stream(io.RawIOBase):
-    def __init__(self, pieces: Iterator[bytes]) -> None:
-        self._pieces, self._rest = filter(None, pieces), memoryview(b"")
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        self._rest = self._rest or memoryview(next(self._pieces, b""))
-        taken, self._rest = self._rest[: len(buffer)], self._rest[len(buffer) :]
-        buffer[: len(taken)] = taken
-        return len(taken)

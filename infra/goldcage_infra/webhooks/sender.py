@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pydantic import Field
 
-from goldcage._errors import ConfigError, GoldcageError
+from goldcage._errors import GoldcageError
 from goldcage._ledger.listener import Inbox
 from goldcage._ledger.outbox import Notice, Outbox, Shares
 from goldcage._policy import PolicyFile
@@ -38,10 +38,7 @@ class WebhookSettings(Section):
     """Certificate authorities that are trusted besides the host's own."""
 
     def trust(self) -> ssl.SSLContext:
-        try:
-            return tls.verifying(self.ca_file)
-        except ConfigError as error:
-            raise ConfigError(str(error).replace("[egress]", "[webhooks]")) from None
+        return tls.verifying(self.ca_file, self.table)
 
 
 def next_delay(notice: Notice, fault: Undelivered, retry_for: float) -> float | None:

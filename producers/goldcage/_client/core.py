@@ -17,7 +17,6 @@ from goldcage._client.steps import LOOK_AGAIN, OUTAGE_PAUSE, Deadline, Steps
 from goldcage._errors import (
     ConfigError,
     GoldcageError,
-    InvalidAction,
     NoPoolWarning,
     Unavailable,
     WaitTimeout,
@@ -240,14 +239,6 @@ class Core(ABC, Generic[W]):
             yield
         finally:
             listener.remove(job_id, inbox)
-
-
-def an_action(action: Action) -> Action:
-    if not isinstance(action, Action):
-        raise InvalidAction(
-            f"expected an Action, such as Action.python(code), not {type(action).__name__}"
-        )
-    return action
 
 
 def named(what: str, name: str) -> str:

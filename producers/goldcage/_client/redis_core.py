@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, Self
 
-from goldcage._action import Action
+from goldcage._action import Action, an_action
 from goldcage._client.core import (
     Core,
     Ended,
@@ -14,7 +14,6 @@ from goldcage._client.core import (
     Placed,
     PoolNotice,
     Waiting,
-    an_action,
     named,
 )
 from goldcage._client.steps import LOOK_AGAIN, OUTAGE_PAUSE, Deadline, Sleep, Steps

@@ -4,7 +4,6 @@ import builtins
 from typing import TYPE_CHECKING, Any
 
 from goldcage._action import Action
-from goldcage._client.core import an_action
 from goldcage._client.session_calls import closed_unless_opened
 from goldcage._client.session_files import file_outcome
 from goldcage._client.session_info import SessionInfo
@@ -142,4 +141,4 @@ class RedisSessions:
     def _send(self, session_id: str, action: Action, **terms: Any) -> Receipt:
         record = self._known.get(session_id) or self._record(session_id)
         order = Order(tenant=record.tenant, lane="steps", **terms)
-        return self._ledger.submit_step(record, an_action(action), self._core.policy, order)
+        return self._ledger.submit_step(record, action, self._core.policy, order)

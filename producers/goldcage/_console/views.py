@@ -150,9 +150,9 @@ def detail(standing: Standing, contents: Contents) -> JobDetail:
 
 def _outcome(job: Record, contents: Contents) -> JobOutcome:
     report = contents.report()
-    shelf, last = contents.outputs(report), job.attempts[-1] if job.attempts else None
+    shelf = contents.outputs(report)
     own = {
-        "exit_code": last.exit_code if last and last.ending == job.state else None,
+        "exit_code": job.exit_code,
         "figures": [_picture(shelf, part) for part in report.figures],
         "files": _files(shelf, report),
     }

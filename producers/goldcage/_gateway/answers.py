@@ -13,7 +13,6 @@ from starlette.types import Receive, Scope, Send
 
 from goldcage._gateway.deps import gateway_of
 from goldcage._gateway.state import Gateway
-from goldcage._ledger.output import LogReader
 from goldcage._result import Stream
 
 SLICE = 1 << 18
@@ -73,17 +72,9 @@ class _Long(StreamingResponse):
         yield self._around[-1].encode()
 
 
-def _pages(gateway: Gateway, job_id: str) -> Iterator[list[tuple[Stream, bytes]]]:
-    reader, attempt, more = LogReader(), 0, True
-    while more:
-        page = gateway.ledger.results.log(job_id, attempt, reader.offset, None, None)
-        attempt, more = page.attempt, page.more
-        yield list(reader.feed(page.data))
-
-
 async def _survey(gateway: Gateway, job_id: str) -> dict[Output, bool]:
     """Whether each stream is valid UTF-8 to its end. An empty one is left out."""
-    pages, is_text = _pages(gateway, job_id), dict[Stream, bool]()
+    pages, is_text = gateway.ledger.results.log_pages(job_id), dict[Stream, bool]()
     decoders: dict[Stream, codecs.IncrementalDecoder] = {}
 
     def look() -> bool:
@@ -111,7 +102,7 @@ def _decodes(decoder: codecs.IncrementalDecoder, data: bytes, last: bool) -> boo
 
 
 def _encoded(gateway: Gateway, output: Output, encode: Encode) -> Iterator[bytes]:
-    for entries in _pages(gateway, output.job_id):
+    for entries in gateway.ledger.results.log_pages(output.job_id):
         data = b"".join(data for stream, data in entries if stream == output.stream)
         for at in range(0, len(data) or 1, SLICE):
             yield encode(data[at : at + SLICE], False)

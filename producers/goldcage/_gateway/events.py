@@ -24,20 +24,13 @@ def _not_ours() -> Problem:
     return Problem(422, "Last-Event-ID: is not the id of one of this job's events")
 
 
-class _Reader(LogReader):
-    @property
-    def consumed(self) -> int:
-        """Where the next entry starts."""
-        return self.offset - len(self._buffer)
-
-
 class Cursor:
     """A place in the log: the attempt, the offset, and each stream's unfinished character."""
 
     def __init__(self, last_id: str = "") -> None:
         if not (found := _ID.fullmatch(last_id or "0-0--")):
             raise _not_ours()
-        self.attempt, self._reader = int(found[1]), _Reader()
+        self.attempt, self._reader = int(found[1]), LogReader()
         self._reader.offset = int(found[2])
         # The store gives whole pieces, so the first read starts at the start of one.
         self._skip = self._reader.offset % PIECE
@@ -54,7 +47,7 @@ class Cursor:
         """`data` is the log from `offset`, or from its start if `attempt` is a new one."""
         if attempt != self.attempt:
             yield from self.flush()
-            self.attempt, self._reader, self._skip = attempt, _Reader(), 0
+            self.attempt, self._reader, self._skip = attempt, LogReader(), 0
         data, self._skip = data[self._skip :], max(0, self._skip - len(data))
         try:
             for stream, content in self._reader.feed(data):

@@ -50,7 +50,7 @@ def unfinished_view(standing: Standing) -> dict[str, Any]:
 
 def summary(job: Record) -> JobSummary:
     """It leaves out the webhook's URL, which may hold a token."""
-    last, sent = job.attempts[-1] if job.attempts else None, job.delivery
+    sent = job.delivery
     return JobSummary(
         id=job.id,
         status=job.state,
@@ -65,7 +65,7 @@ def summary(job: Record) -> JobSummary:
         finished_at=moment(job.finished) if job.finished else None,
         expires_at=moment(job.expires) if job.expires else None,
         attempts=len(job.attempts),
-        exit_code=last.exit_code if last and last.ending == job.state else None,
+        exit_code=job.exit_code,
         error=job.error,
         dead=job.dead,
         parent=job.parent,

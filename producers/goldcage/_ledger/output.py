@@ -25,6 +25,11 @@ class LogReader:
         self.offset = 0
         self._buffer = bytearray()
 
+    @property
+    def consumed(self) -> int:
+        """Where the next entry starts."""
+        return self.offset - len(self._buffer)
+
     def feed(self, data: bytes) -> Iterator[tuple[Stream, bytes]]:
         self.offset += len(data)
         self._buffer += data

@@ -155,6 +155,12 @@ class Record(Stored):
     def trace_id(self) -> str:
         return self.trace["traceparent"].split("-")[1]
 
+    @property
+    def exit_code(self) -> int | None:
+        """That of the last attempt, if the job ended as it did."""
+        last = self.attempts[-1] if self.attempts else None
+        return last.exit_code if last and last.ending == self.state else None
+
     def history(self) -> list[Attempt]:
         return [
             Attempt(

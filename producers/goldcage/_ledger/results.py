@@ -1,7 +1,7 @@
 """Reads a job: where it stands, its log and its result."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -14,7 +14,7 @@ from goldcage._ledger.overflow import fetch
 from goldcage._ledger.queues import no_pool
 from goldcage._ledger.records import FORMAT, Record, Report, Stored
 from goldcage._ledger.store import Store, key, pairs
-from goldcage._result import Files, Result, Timings
+from goldcage._result import Files, Result, Stream, Timings
 from goldcage._terms import Risk, Status
 
 ID = re.compile(r"[0-9a-f]{24}")
@@ -169,13 +169,18 @@ class Results:
             data = [b"".join(fetch(self._store, job_id, piece["key"], piece["sha256"]))]
         return LogPage(**answer, data=data[0])
 
-    def _streams_by_page(self, job_id: str) -> list[bytes]:
+    def log_pages(self, job_id: str) -> Iterator[list[tuple[Stream, bytes]]]:
+        """The entries of a finished job's log, a read at a time."""
         reader, attempt, more = LogReader(), 0, True
-        streams = {stream: bytearray() for stream in STREAMS}
         while more:
             page = self.log(job_id, attempt, reader.offset, None, None)
             attempt, more = page.attempt, page.more
-            for stream, content in reader.feed(page.data):
+            yield list(reader.feed(page.data))
+
+    def _streams_by_page(self, job_id: str) -> list[bytes]:
+        streams = {stream: bytearray() for stream in STREAMS}
+        for entries in self.log_pages(job_id):
+            for stream, content in entries:
                 streams[stream] += content
         return [bytes(streams[stream]) for stream in STREAMS]
 
@@ -217,7 +222,7 @@ def _result(
         job_id=job.id,
         key=job.key,
         status=job.state,
-        exit_code=last.exit_code if last and last.ending == job.state else None,
+        exit_code=job.exit_code,
         stdout=stdout,
         stderr=stderr,
         truncated=report.truncated,

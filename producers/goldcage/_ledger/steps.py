@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from goldcage._action import Action
+from goldcage._action import Action, an_action
 from goldcage._errors import InvalidAction
 from goldcage._ledger.sessions import FORMAT, SessionRecord
 from goldcage._ledger.store import milliseconds
@@ -41,10 +41,7 @@ def opening(options: SessionOptions, decision: Decision, tenant: str) -> dict[st
 
 def bound(session: SessionRecord, action: Action, policy: Policy) -> tuple[Action, Decision]:
     """The action with its session's risk, image, profile, shape and labels, and its decision."""
-    if not isinstance(action, Action):
-        raise InvalidAction(
-            f"expected an Action, such as Action.python(code), not {type(action).__name__}"
-        )
+    an_action(action)
     if action.kind == "wasm":
         raise InvalidAction("wasm: a session runs Python, shell and commands; run it outside one")
     if action.risk and session.risk.below(action.risk):

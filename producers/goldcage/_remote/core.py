@@ -14,7 +14,7 @@ from opentelemetry import trace
 from pydantic import TypeAdapter
 
 from goldcage import _telemetry as telemetry
-from goldcage._action import Action
+from goldcage._action import Action, an_action
 from goldcage._client.core import (
     CLOSED,
     Core,
@@ -24,7 +24,6 @@ from goldcage._client.core import (
     Placed,
     PoolNotice,
     Waiting,
-    an_action,
     named,
 )
 from goldcage._client.steps import LOOK_AGAIN, Deadline, Sleep, Steps

@@ -5,7 +5,7 @@ import json
 import math
 from collections.abc import Generator
 from contextlib import closing
-from typing import Any, Literal
+from typing import Any
 
 from goldcage._action import Action
 from goldcage._client.session_calls import closed_unless_opened
@@ -15,14 +15,13 @@ from goldcage._client.steps import Deadline, Steps
 from goldcage._content import pieces
 from goldcage._errors import InvalidAction
 from goldcage._ledger.listener import Inbox
+from goldcage._ledger.records import FileOp
 from goldcage._ledger.results import ID
 from goldcage._ledger.sessions import SessionRecord, no_session
 from goldcage._remote.core import RemoteCore
 from goldcage._result import FileInfo, Result
 from goldcage._session_terms import SessionOptions, file_action
 from goldcage._terms import Status
-
-Op = Literal["read", "write", "list"]
 
 BRIEF_HOLD = 0.1
 """Seconds in which most steps end, and so need only one request."""
@@ -75,7 +74,7 @@ class RemoteSessions:
     def _file(
         self,
         session_id: str,
-        op: Op,
+        op: FileOp,
         path: str,
         inbox: Inbox,
         content: bytes | None = None,

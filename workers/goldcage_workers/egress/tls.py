@@ -116,14 +116,14 @@ def keep_names_off_stderr() -> None:
     sys.unraisablehook = hook
 
 
-def verifying(ca_file: Path | None) -> ssl.SSLContext:
+def verifying(ca_file: Path | None, table: str = "egress") -> ssl.SSLContext:
     """For connections to servers. A changed file is read again."""
     try:
         return _verifying(ca_file, ca_file.stat().st_mtime_ns if ca_file else 0)
     except (ssl.SSLError, ValueError):
-        raise ConfigError(f"[egress] ca_file: {ca_file} holds no PEM certificate") from None
+        raise ConfigError(f"[{table}] ca_file: {ca_file} holds no PEM certificate") from None
     except OSError as error:
-        raise ConfigError(f"[egress] ca_file: cannot read {ca_file}: {error.strerror}") from None
+        raise ConfigError(f"[{table}] ca_file: cannot read {ca_file}: {error.strerror}") from None
 
 
 @lru_cache(maxsize=4)

@@ -2,7 +2,7 @@
 
 import marshal
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from goldcage._errors import InvalidAction
 from goldcage._terms import Status
@@ -95,10 +95,14 @@ def frames(task: Task) -> Iterator[bytes]:
         yield frame(protocol.LISTEN, b"%d" % PROXY_PORT)
     for target, content in inputs.items():
         yield frame(protocol.INPUT, target)
-        for data in content():
-            for at in range(0, len(data), PIECE):
-                yield frame(protocol.DATA, data[at : at + PIECE])
+        yield from data_frames(content())
     yield frame(protocol.LOADED)
+
+
+def data_frames(content: Iterable[bytes]) -> Iterator[bytes]:
+    for data in content:
+        for at in range(0, len(data), PIECE):
+            yield frame(protocol.DATA, data[at : at + PIECE])
 
 
 def encode(text: str) -> bytes:

@@ -3,14 +3,13 @@
 import time
 from collections.abc import Iterator
 
+from goldcage._client.session_files import CONTENT
 from goldcage._terms import Status
 from goldcage_workers.guest import protocol
 from goldcage_workers.sandboxes.channel import Broken, Channel
 from goldcage_workers.sandboxes.task import Outcome, Sink, Task
 
 KINDS = ("read", "write", "list")
-CONTENT = "content"
-"""The name under which the sink is given what was read."""
 PATIENCE = 120.0
 """Seconds that the sandbox may keep the host waiting in all."""
 

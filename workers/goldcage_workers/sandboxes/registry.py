@@ -42,11 +42,6 @@ def runtime_named(name: str, settings: Settings) -> Runtime:
     return runtime(settings)
 
 
-def runtime_for(risk: Risk, settings: Settings) -> Runtime:
-    """The usual runtime for processes at this risk."""
-    return runtime_named(drivers_for(risk)[0], settings)
-
-
 def drivers_asked(risk: Risk | None, name: str | None) -> list[str]:
     """The driver `name`, or else each that a worker would use at `risk`, or at any."""
     if name is not None and risk is None:

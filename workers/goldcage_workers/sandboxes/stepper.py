@@ -194,7 +194,5 @@ def _marshalled(kind: int, *values: object) -> bytes:
 def _call_frames(task: Task) -> Iterator[bytes]:
     yield _marshalled(protocol.CALL, task.kind, encode(task.path), task.max_file_bytes)
     if task.kind == "write":
-        for data in task.stdin() if task.stdin else ():
-            for at in range(0, len(data), PIECE):
-                yield frame(protocol.DATA, data[at : at + PIECE])
+        yield from exchange.data_frames(task.stdin() if task.stdin else ())
         yield frame(protocol.LOADED)

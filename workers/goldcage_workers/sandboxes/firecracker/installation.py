@@ -33,10 +33,6 @@ class Installation:
     kernel: str
     """The guest kernel's name, for people."""
 
-    @property
-    def digest(self) -> str:
-        return self.folder.name
-
     @classmethod
     def load(cls, home: Path) -> "Installation":
         link = state_folder(home) / "current"
