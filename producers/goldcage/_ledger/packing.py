@@ -68,7 +68,10 @@ class Packed:
             if isinstance(content, Shelved):
                 part = content.part.model_copy(update={"slot": slot})
             else:
-                part = split(slot, pieces(content), lambda *_: None)
+                tally = Tally(pieces(content))
+                for _ in tally:
+                    pass
+                part = tally.part(slot)
             self.large[slot] = part, content
             return part.model_dump()
         self._in_redis += size
