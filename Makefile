@@ -6,7 +6,7 @@ BIN := $(CURDIR)/.venv/bin
 # The tests also cover Debian's own runsc, beside the newer one that `goldcage setup` fetches.
 PACKAGES := git runsc
 LAB_PACKAGES := e2fsprogs lz4 qemu-system-x86 squashfs-tools
-TEST_PACKAGES := chromium nix-bin openssl patchelf
+TEST_PACKAGES := chromium curl nix-bin openssl patchelf
 
 ifneq ($(shell id -u),0)
 comma := ,
