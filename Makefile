@@ -70,7 +70,7 @@ bench-firecracker: setup lab ## Measure Firecracker's boot, restore and memory
 	$(ROOT) "$(BIN)/python" -m tests.lab bench
 
 chaos: setup ## Send 5,000 jobs through a fleet while breaking it, and check that none is lost
-	$(ROOT) "$(BIN)/python" -m tests.chaos $(ARGS)
+	$(ROOT) "$(BIN)/python" -m tests.system.chaos $(ARGS)
 
 bench: setup docker ## Measure speed and memory beside the baselines
 	$(ROOT) "$(BIN)/python" -m benchmarks $(ARGS)

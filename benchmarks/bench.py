@@ -15,10 +15,10 @@ from benchmarks.baselines.containers import Containers
 from benchmarks.baselines.processes import BareRunsc, Unsandboxed
 from benchmarks.rows import Broken
 from goldcage import Client, Result
-from goldcage._settings import Settings
-from goldcage_workers.images import Image, ImageStore
-from goldcage_workers.sandboxes.gvisor import runsc
-from goldcage_workers.sandboxes.registry import DRIVERS
+from goldcage_core.config.settings import Settings
+from goldcage_workers.images.store import Image, ImageStore
+from goldcage_workers.runtimes.gvisor import runsc
+from goldcage_workers.runtimes.registry import DRIVERS
 from tests.support.dockerd import Dockerd
 from tests.support.fleet import Fleet
 from tests.support.redis_server import RedisServer

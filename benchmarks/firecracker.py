@@ -13,15 +13,15 @@ from unittest import mock
 
 import psutil
 
-from goldcage._errors import GoldcageError, HostError
-from goldcage._settings import Settings
-from goldcage_workers.images import ImageStore
-from goldcage_workers.sandboxes import exchange
-from goldcage_workers.sandboxes.base import Shape
-from goldcage_workers.sandboxes.firecracker import Firecracker
-from goldcage_workers.sandboxes.firecracker.installation import Installation
-from goldcage_workers.sandboxes.firecracker.runtime import MicroVm
-from goldcage_workers.sandboxes.task import Task
+from goldcage_core.config.settings import Settings
+from goldcage_core.errors import GoldcageError, HostError
+from goldcage_workers.agent_link import exchange
+from goldcage_workers.agent_link.sandbox import Shape
+from goldcage_workers.agent_link.task import Task
+from goldcage_workers.images.store import ImageStore
+from goldcage_workers.runtimes.firecracker import Firecracker
+from goldcage_workers.runtimes.firecracker.installation import Installation
+from goldcage_workers.runtimes.firecracker.runtime import MicroVm
 
 MIB = 1 << 20
 EMULATED = bool(os.environ.get("GOLDCAGE_LAB"))
@@ -50,7 +50,7 @@ def start(runtime: Firecracker, shape: Shape, *, restored: bool) -> MicroVm:
 
 
 def weigh(vm: MicroVm, samples: Samples) -> None:
-    processes = map(psutil.Process, vm.cell.cgroup.pids())
+    processes = map(psutil.Process, vm.enclosure.cgroup.pids())
     maps = next(p for p in processes if p.name() == "firecracker").memory_maps(grouped=False)
     # As upstream counts it: all that is resident but the guest's own memory.
     overhead = sum(m.rss for m in maps if not m.path.endswith("/memory"))

@@ -11,15 +11,17 @@ from contextlib import nullcontext
 from types import SimpleNamespace
 from unittest.mock import patch
 
-from goldcage import _logs
-from goldcage._ledger.records import Report
-from goldcage._settings import Settings
-from goldcage._terms import Risk, Status
-from goldcage_workers import health, serving, station, stations, worker
-from goldcage_workers.lease import Lease
-from goldcage_workers.sandboxes import exchange
-from goldcage_workers.sandboxes.base import Consumed, Runtime
-from goldcage_workers.sandboxes.task import Outcome, Sink, Task
+from goldcage_core.config.settings import Settings
+from goldcage_core.contract.status import Risk, Status
+from goldcage_core.ledger.records import Report
+from goldcage_core.telemetry import logs
+from goldcage_workers.agent_link import exchange
+from goldcage_workers.agent_link.sandbox import Consumed
+from goldcage_workers.agent_link.task import Outcome, Sink, Task
+from goldcage_workers.attempts.lease import Lease
+from goldcage_workers.pools import health, runtime_pool, runtime_pools
+from goldcage_workers.process import serving, worker
+from goldcage_workers.runtimes.base import Runtime
 from goldcage_workers.settings import WorkerSettings
 from tests.support.fleet import Fleet, Process
 
@@ -76,10 +78,10 @@ def serve(url: str, bare: bool) -> None:
         shapes=list,
         close=_nothing,
     )
-    _logs.configure()
+    logs.configure()
     with (
-        patch.object(stations, "runtime_named", lambda _, settings: _NoRuntime(settings)),
-        patch.object(station, "Pool", return_value=pool),
+        patch.object(runtime_pools, "runtime_named", lambda _, settings: _NoRuntime(settings)),
+        patch.object(runtime_pool, "Pool", return_value=pool),
         patch.object(health, "probe", _nothing),
         patch.object(exchange, "run", _exchange),
         patch.object(worker.Worker, "_attempt", _bare_attempt) if bare else nullcontext(),

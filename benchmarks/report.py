@@ -16,7 +16,7 @@ from rich.text import Text
 from benchmarks import chart
 from benchmarks.bench import CORES, FSYNC, SLOTS, Bench
 from benchmarks.rows import Broken, Row
-from goldcage_workers.sandboxes.cgroups import hierarchies
+from goldcage_workers.runtimes.host.cgroups import hierarchies
 
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 COLUMNS = ("Measure", "Figure", "Compared", "Must", "Aim")

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from goldcage import Client
-from goldcage._ledger import Ledger
-from goldcage._settings import Settings
+from goldcage_core.config.settings import Settings
+from goldcage_core.ledger import Ledger
 from tests.support.by_hand import Clock, Hand
 from tests.support.environment import forget_the_users_fleet
 from tests.support.fleet import Fleet
@@ -14,11 +14,11 @@ from tests.support.redis_server import RedisServer
 
 # Here, because any folder's tests may be the first to import one.
 pytest.register_assert_rewrite(
-    "tests.agents.support",
-    "tests.egress.whole_way",
-    "tests.images.checks",
-    "tests.infra.cli",
-    "tests.sessions.support",
+    "tests.support.agents",
+    "tests.workers.egress.whole_way",
+    "tests.workers.images.checks",
+    "tests.support.cli",
+    "tests.workers.sessions.support",
 )
 
 settings.register_profile(

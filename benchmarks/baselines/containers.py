@@ -4,7 +4,7 @@ import time
 
 from benchmarks.baselines.base import PATIENCE, PYTHON, USER, Ran, check
 from benchmarks.rows import Broken
-from goldcage_workers.images import Image
+from goldcage_workers.images.store import Image
 from tests.support.dockerd import Dockerd
 
 IMAGE = "bench-base"

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from benchmarks.baselines.base import PATIENCE, PYTHON, USER, Ran, check
-from goldcage_workers.images import Image
+from goldcage_workers.images.store import Image
 
 
 def _timed(name: str, argv: list[str], env: dict[str, str] | None = None) -> Ran:

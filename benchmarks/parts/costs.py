@@ -15,7 +15,7 @@ from benchmarks.bench import WAIT, Bench, succeeded
 from benchmarks.parts.speed import PAUSE, SETTLE, one_at_a_time
 from benchmarks.rows import Broken, Row, at_most, mib, ms, number, percentile
 from goldcage import Action, Client, WaitTimeout
-from goldcage_workers.sandboxes.cgroups import PARENT, Cgroup
+from goldcage_workers.runtimes.host.cgroups import PARENT, Cgroup
 
 BUSY = """
 import time

@@ -14,10 +14,10 @@ from benchmarks.bench import WAIT, Bench, succeeded
 from benchmarks.noop import start_noop_worker
 from benchmarks.rows import Broken, Row, at_most, ms
 from goldcage import Action
-from goldcage._ledger import Ledger
-from goldcage._ledger.claims import MESSAGE_NAMESPACE, Claim
-from goldcage._settings import Settings
-from goldcage._terms import Status
+from goldcage_core.config.settings import Settings
+from goldcage_core.contract.status import Status
+from goldcage_core.ledger import Ledger
+from goldcage_core.ledger.jobs.claims import MESSAGE_NAMESPACE, Claim
 from tests.support.waiting import until
 
 T = TypeVar("T")
@@ -104,7 +104,7 @@ def waiters(bench: Bench) -> Iterator[Row]:
         results = [threads.submit(rig.cage.run, NOOP, WAIT) for _ in range(callers)]
         with Ledger(Settings.load(redis_url=f"{rig.redis.url}?client_name=watcher")) as ledger:
             until(lambda: _queued(ledger) == callers, "every caller to wait")
-            connections = sum(not each["name"] for each in ledger.store.redis.client_list())
+            connections = sum(not each["name"] for each in ledger.connection.redis.client_list())
         start_noop_worker(rig.fleet, bench.env)
         for result in results:
             succeeded(result.result())

@@ -13,7 +13,7 @@ from benchmarks.bench import WAIT, Bench, Rig, succeeded
 from benchmarks.parts.speed import PAUSE, SETTLE
 from benchmarks.rows import Broken, Row, at_most, ms, number, percentile
 from goldcage import Action, Client, Session
-from goldcage_workers.sandboxes.cgroups import PARENT, Cgroup
+from goldcage_workers.runtimes.host.cgroups import PARENT, Cgroup
 
 AT_ONCE = 10
 

@@ -6,7 +6,7 @@ import shlex
 import sys
 from collections.abc import Sequence
 
-from goldcage._errors import HostError
+from goldcage_core.errors import HostError
 
 
 def need_worker_extra(purpose: str) -> None:

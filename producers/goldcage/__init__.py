@@ -6,7 +6,18 @@ The names below are the whole public surface.
 import importlib
 from typing import TYPE_CHECKING
 
-from goldcage._errors import (
+from goldcage_core.contract.result import (
+    Attempt,
+    EgressDecision,
+    FileInfo,
+    Files,
+    LogChunk,
+    Result,
+    Timings,
+    Usage,
+)
+from goldcage_core.contract.status import Risk, Status
+from goldcage_core.errors import (
     AuthenticationError,
     ConfigError,
     FileError,
@@ -21,17 +32,6 @@ from goldcage._errors import (
     Unavailable,
     WaitTimeout,
 )
-from goldcage._result import (
-    Attempt,
-    EgressDecision,
-    FileInfo,
-    Files,
-    LogChunk,
-    Result,
-    Timings,
-    Usage,
-)
-from goldcage._terms import Risk, Status
 
 __all__ = [
     "Action",
@@ -67,27 +67,27 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from goldcage._action import Action
     from goldcage._client.asynchronous import AsyncClient, AsyncJob
     from goldcage._client.session import Session
     from goldcage._client.session_async import AsyncSession
-    from goldcage._client.threaded import Client, Job
+    from goldcage._client.sync import Client, Job
+    from goldcage_core.contract.action import Action
 else:
     # Loaded on first use, so that the command line starts without pydantic and redis.
     _HEAVY = {
-        "Action": "_action",
-        "AsyncClient": "_client.asynchronous",
-        "AsyncJob": "_client.asynchronous",
-        "AsyncSession": "_client.session_async",
-        "Client": "_client.threaded",
-        "Job": "_client.threaded",
-        "Session": "_client.session",
+        "Action": "goldcage_core.contract.action",
+        "AsyncClient": "goldcage._client.asynchronous",
+        "AsyncJob": "goldcage._client.asynchronous",
+        "AsyncSession": "goldcage._client.session_async",
+        "Client": "goldcage._client.sync",
+        "Job": "goldcage._client.sync",
+        "Session": "goldcage._client.session",
     }
 
     def __getattr__(name: str) -> object:
         if name not in _HEAVY:
             raise AttributeError(f"module 'goldcage' has no attribute {name!r}")
-        return getattr(importlib.import_module(f"goldcage.{_HEAVY[name]}"), name)
+        return getattr(importlib.import_module(_HEAVY[name]), name)
 
     def __dir__() -> list[str]:
         return __all__

@@ -22,8 +22,9 @@ from goldcage import (
     Unavailable,
     WaitTimeout,
 )
-from goldcage._client import redis_core, steps
-from goldcage._ledger.output import entry
+from goldcage._backends import calls
+from goldcage._backends.redis import backend
+from goldcage_core.ledger.content.log import entry
 from tests.support.redis_server import RedisServer, free_port
 from tests.support.waiting import WAIT, until
 
@@ -36,11 +37,11 @@ def background():
 
 @pytest.mark.parametrize("door", ["redis"], indirect=True)
 def test_a_caller_is_woken_and_does_not_poll(cage, hand, background, monkeypatch):
-    for module in (redis_core, steps):
+    for module in (backend, calls):
         monkeypatch.setattr(module, "LOOK_AGAIN", 10 * WAIT)
-    looks, read = [], cage._core.ledger.results.read
+    looks, read = [], cage._backend.ledger.results.read
     monkeypatch.setattr(
-        cage._core.ledger.results, "read", lambda *a, **k: looks.append(1) or read(*a, **k)
+        cage._backend.ledger.results, "read", lambda *a, **k: looks.append(1) or read(*a, **k)
     )
     hand.beat()
     waiting = background(cage.run, Action.shell("hello"), 2 * WAIT)
@@ -193,7 +194,7 @@ def test_a_forked_process_can_use_its_parents_client(cage, hand):
 def test_closing_the_client_ends_its_waits(cage, hand, background):
     job = cage.submit(Action.shell("true"))
     waiting = background(job.result, WAIT)
-    until(lambda: hand.ledger.store.redis.exists(f"goldcage:job:{job.id}:watchers"))
+    until(lambda: hand.ledger.connection.redis.exists(f"goldcage:job:{job.id}:watchers"))
     cage.close()
     with pytest.raises(GoldcageError, match="client is closed"):
         waiting.result(WAIT)
@@ -234,7 +235,7 @@ def test_an_interrupted_run_cancels_its_job_unless_a_key_can_find_it(cage, ledge
     def interrupt(*_, **__):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(cage._core, "look", interrupt)
+    monkeypatch.setattr(cage._backend, "look", interrupt)
     for key in (None, "k"):
         with pytest.raises(KeyboardInterrupt):
             cage.run(Action.shell("true", key=key), WAIT)

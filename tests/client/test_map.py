@@ -147,7 +147,7 @@ def test_a_named_batch_keeps_undelivered_results_until_it_is_deleted(cage, hand,
     assert states(ledger) == ["cancelled", "cancelled", "succeeded"]
     clock.advance(120)
     ledger.reaper.reap()
-    assert (states(ledger), ledger.store.redis.keys("goldcage:batch*")) == ([], [])
+    assert (states(ledger), ledger.connection.redis.keys("goldcage:batch*")) == ([], [])
 
 
 def test_a_named_batch_notices_that_its_input_changed(cage, echoing):

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.infra.cli import Cli
+from tests.support.cli import Cli
 
 
 @pytest.fixture

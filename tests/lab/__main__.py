@@ -11,36 +11,36 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
-from goldcage._errors import GoldcageError, HostError
-from goldcage._settings import Settings
-from goldcage_workers.images import ImageStore
-from goldcage_workers.sandboxes.firecracker.locks import locked
+from goldcage_core.config.settings import Settings
+from goldcage_core.errors import GoldcageError, HostError
+from goldcage_workers.images.store import ImageStore
+from goldcage_workers.runtimes.firecracker.locks import locked
 from tests.lab import machine, system
 
-GVISOR = "tests/sandboxes/test_gvisor.py"
-ENDINGS = "tests/sessions/test_endings.py"
-# The rest of tests/sessions is alike on every runtime, and too slow here.
+GVISOR = "tests/workers/runtimes/gvisor/test_gvisor.py"
+ENDINGS = "tests/workers/sessions/test_endings.py"
+# The rest of tests/workers/sessions is alike on every runtime, and too slow here.
 SESSIONS = (
     f"{ENDINGS}::test_a_killed_worker_takes_its_sessions_with_it",
     f"{ENDINGS}::test_an_idle_session_expires_but_not_while_a_step_runs",
     f"{ENDINGS}::test_closing_waits_for_no_step_and_is_audited",
-    "tests/sessions/test_steps.py::test_a_timeout_stops_the_step_and_keeps_the_session",
-    "tests/sessions/test_files.py::test_what_is_written_is_what_steps_see_and_what_is_read",
-    "tests/sessions/test_policy.py::test_the_network_is_accounted_by_step_and_goes_with_its_grant",
+    "tests/workers/sessions/test_steps.py::test_a_timeout_stops_the_step_and_keeps_the_session",
+    "tests/workers/sessions/test_files.py::test_what_is_written_is_what_steps_see_and_what_is_read",
+    "tests/workers/sessions/test_policy.py::test_the_network_is_accounted_by_step_and_goes_with_its_grant",
 )
 # They take about as long as each other, and two labs can run them side by side.
 HALVES = (
     (
-        "tests/firecracker/vm",
+        "tests/workers/runtimes/firecracker/vm",
         *SESSIONS,
         # The lab has cgroup v2, which the host may not.
-        "tests/sandboxes/test_cgroups.py",
-        "tests/sandboxes/test_warden.py",
+        "tests/workers/runtimes/host/test_cgroups.py",
+        "tests/workers/runtimes/host/test_watchdog.py",
         f"{GVISOR}::test_an_action_runs_under_gvisor_and_leaves_nothing",
         f"{GVISOR}::test_a_limit_keeps_the_output_and_leaves_nothing",
         *("-k", "not test_gvisor or usual"),
     ),
-    ("tests/conformance",),
+    ("tests/workers/runtimes/conformance",),
 )
 TESTS = (*HALVES[1], *HALVES[0])
 PYTEST = ("-m", "pytest", "-p", "no:cacheprovider", "--timeout=900")
@@ -52,8 +52,8 @@ def say(text):
 
 def boots_here(settings):
     """/dev/kvm can open on a host where no kernel will ever boot, so only a boot counts."""
-    from goldcage_workers.probe import probe
-    from goldcage_workers.sandboxes.firecracker import Firecracker
+    from goldcage_workers.pools.probe import probe
+    from goldcage_workers.runtimes.firecracker import Firecracker
 
     runtime = Firecracker(settings)
     try:

@@ -12,9 +12,9 @@ import tempfile
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from goldcage._errors import HostError
-from goldcage_workers.headroom import Host
-from goldcage_workers.sandboxes.firecracker.disks import PATH
+from goldcage_core.errors import HostError
+from goldcage_workers.intake.headroom import Host
+from goldcage_workers.runtimes.firecracker.disks import PATH
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 SOURCES = ("producers", "workers", "infra", "tests", "benchmarks", "examples", "docs")

@@ -15,14 +15,14 @@ import sysconfig
 import tempfile
 from pathlib import Path
 
-from goldcage._errors import HostError
-from goldcage._settings import DEFAULT_HOME
-from goldcage_infra.firecracker import installer, kernel
-from goldcage_workers.images import ImageStore
-from goldcage_workers.sandboxes.firecracker import cpio, disks, installation
-from goldcage_workers.sandboxes.gvisor import erofs
-from tests.images import built
+from goldcage_core.config.settings import DEFAULT_HOME
+from goldcage_core.errors import HostError
+from goldcage_infra.setup.firecracker import installer, kernel
+from goldcage_workers.images.store import ImageStore
+from goldcage_workers.runtimes.firecracker import cpio, disks, installation
+from goldcage_workers.runtimes.gvisor import erofs
 from tests.lab import parts
+from tests.workers.images import built
 
 HERE = Path(__file__).parent
 MODULES = ("kvm_amd", "virtio_pci", "virtio_blk", "virtio_console")

@@ -5,16 +5,17 @@ import hashlib
 
 from dramatiq import Message
 
-from goldcage._ledger import store
-from goldcage._ledger.claims import Claim, WorkerInfo
-from goldcage._ledger.intake import Order, new_id
-from goldcage._ledger.output import entry
-from goldcage._ledger.queues import steps_queue
-from goldcage._ledger.records import Report
-from goldcage._ledger.sessions import SessionOptions
-from goldcage._policy import Policy, Profile
-from goldcage._terms import Status
-from goldcage_workers.consumer import Broker, Slots
+from goldcage_core.contract.ids import new_id
+from goldcage_core.contract.session import SessionOptions
+from goldcage_core.contract.status import Status
+from goldcage_core.ledger.content.log import entry
+from goldcage_core.ledger.jobs.claims import Claim, WorkerInfo
+from goldcage_core.ledger.jobs.intake import Submission
+from goldcage_core.ledger.jobs.queues import steps_queue
+from goldcage_core.ledger.records import Report
+from goldcage_core.ledger.redis import connection
+from goldcage_core.policy import Policy, Profile
+from goldcage_workers.intake.consumer import Broker, Slots
 from tests.support.waiting import until
 
 POLICY = Policy(profiles={"online": Profile(hosts=("api.example.com",))})
@@ -29,9 +30,9 @@ class Hand:
         )
         self._broker = Broker(ledger, Slots(1, lambda: True), name)
 
-    def submit(self, action, tenant="default", lane="lane", **order):
-        order = Order(**{"id": new_id(), "tenant": tenant, "lane": lane} | order)
-        return self.ledger.submit(action, POLICY.decide(action, tenant=tenant), order).id
+    def submit(self, action, tenant="default", lane="lane", **submission):
+        submission = Submission(**{"id": new_id(), "tenant": tenant, "lane": lane} | submission)
+        return self.ledger.submit(action, POLICY.decide(action, tenant=tenant), submission).id
 
     def state(self, job_id):
         return self.ledger.results.standing(job_id).job.state
@@ -93,8 +94,8 @@ class Holder(Hand):
         self.steps = Hand(ledger, name, steps_queue(queue, name))
 
     def ask(self, tenant="default", id=None, **options):
-        order = Order(id=id or new_id(), tenant=tenant, lane="lane")
-        return self.ledger.open_session(SessionOptions.of(**options), self.policy, order).id
+        submission = Submission(id=id or new_id(), tenant=tenant, lane="lane")
+        return self.ledger.open_session(SessionOptions.of(**options), self.policy, submission).id
 
     def open(self, tenant="default", **options):
         """The claim that holds a new session. Its job's id is the session's."""
@@ -102,10 +103,12 @@ class Holder(Hand):
         self.finish(claim := self.begin())
         return claim
 
-    def step(self, session_id, action, **order):
+    def step(self, session_id, action, **submission):
         session = self.ledger.sessions.get(session_id)
-        order = Order(**{"id": new_id(), "tenant": session.tenant, "lane": "lane"} | order)
-        return self.ledger.submit_step(session, action, self.policy, order).id
+        submission = Submission(
+            **{"id": new_id(), "tenant": session.tenant, "lane": "lane"} | submission
+        )
+        return self.ledger.submit_step(session, action, self.policy, submission).id
 
 
 class Clock:
@@ -113,7 +116,7 @@ class Clock:
 
     def __init__(self, client, monkeypatch):
         self._client = client
-        real = store._script
+        real = connection._script
 
         @functools.cache
         def skewed(name):
@@ -123,7 +126,7 @@ class Clock:
             text = text.replace("local now = ", skew)
             return hashlib.sha1(text.encode()).hexdigest(), text
 
-        monkeypatch.setattr(store, "_script", skewed)
+        monkeypatch.setattr(connection, "_script", skewed)
 
     def advance(self, seconds):
         self._client.incrby("test:skew", round(seconds * 1000))

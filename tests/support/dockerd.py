@@ -12,8 +12,8 @@ from pathlib import Path
 import docker
 import psutil
 
-from goldcage._settings import Settings
-from goldcage_workers.sandboxes.gvisor import runsc
+from goldcage_core.config.settings import Settings
+from goldcage_workers.runtimes.gvisor import runsc
 from tests.support.processes import children
 from tests.support.waiting import WAIT, until
 

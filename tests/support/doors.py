@@ -5,8 +5,8 @@ import threading
 
 import uvicorn
 
-from goldcage._gateway.app import create_app
-from goldcage._settings import Settings
+from goldcage_core.config.settings import Settings
+from goldcage_servers.app import create_app
 from tests.support.waiting import WAIT
 
 TRANSPORTS = ("redis", "http")

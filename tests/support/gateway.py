@@ -3,9 +3,9 @@
 import httpx2
 import pytest
 
-from goldcage._ledger import Ledger
-from goldcage._ledger.keys import Keys
-from goldcage._settings import Settings
+from goldcage_core.config.settings import Settings
+from goldcage_core.ledger import Ledger
+from goldcage_core.ledger.access.keys import Keys
 from tests.support.waiting import WAIT
 
 
@@ -17,7 +17,7 @@ class Gateway:
         named = {f"GOLDCAGE_GATEWAY_{name.upper()}": value for name, value in settings.items()}
         self._env = {"GOLDCAGE_GATEWAY_PORT": 0} | named | (env or {})
         self.ledger = Ledger(Settings.load(redis_url=fleet.url))
-        self.keys = Keys(self.ledger.store)
+        self.keys = Keys(self.ledger.connection)
         self._clients = []
 
     def start(self):

@@ -5,10 +5,10 @@ from typing import Annotated, ClassVar
 
 from pydantic import Field
 
-from goldcage._explain import AnyCase
-from goldcage._options import AnyCaseRisk
-from goldcage._settings import Section
-from goldcage._terms import Risk
+from goldcage_core.config.settings import Section
+from goldcage_core.contract.options import AnyCaseRisk
+from goldcage_core.contract.status import Risk
+from goldcage_core.explain import AnyCase
 
 
 class MonitorSettings(Section):

@@ -11,8 +11,8 @@ from typing import Any, NoReturn
 import typer
 from typer.core import TyperGroup
 
-from goldcage._errors import GoldcageError
-from goldcage_infra.cli import (
+from goldcage_core.errors import GoldcageError
+from goldcage_infra.cli.commands import (
     audit,
     batch,
     drill,

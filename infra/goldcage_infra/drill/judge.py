@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from goldcage._action import Action
-from goldcage._result import Result
-from goldcage._terms import Risk, Status
+from goldcage_core.contract.action import Action
+from goldcage_core.contract.result import Result
+from goldcage_core.contract.status import Risk, Status
 from goldcage_infra.drill.canaries import CLOSED, ONLINE, Canaries
 
 TRIED = b"tried\n"

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from goldcage._terms import Status
+from goldcage_core.contract.status import Status
 from goldcage_infra.drill.canaries import FILE
 from goldcage_infra.drill.judge import DISK_MB, MEMORY_MB, Drill
 from goldcage_infra.drill.processes import FORGED

@@ -1,6 +1,6 @@
 """The drills for runtimes that run Linux processes. Each is bounded, in case it gets through."""
 
-from goldcage._terms import Status
+from goldcage_core.contract.status import Status
 from goldcage_infra.drill.canaries import FILE, SECRET, VARIABLE
 from goldcage_infra.drill.judge import DISK_MB, MEMORY_MB, Drill
 from goldcage_workers.guest import protocol

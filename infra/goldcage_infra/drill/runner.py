@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from contextlib import chdir
 from unittest.mock import patch
 
-from goldcage._client.threaded import Client
-from goldcage._errors import HostError
-from goldcage._settings import Settings
+from goldcage import Client
+from goldcage_core.config.settings import Settings
+from goldcage_core.errors import HostError
 from goldcage_infra.drill import modules, processes
 from goldcage_infra.drill.canaries import Canaries
 from goldcage_infra.drill.judge import Verdict, run_drills
 from goldcage_infra.embedded.fleet import Fleet
-from goldcage_workers.sandboxes.registry import DRIVERS
+from goldcage_workers.runtimes.registry import DRIVERS
 
 WAIT = 900
 

@@ -7,17 +7,17 @@ import threading
 from contextlib import closing, suppress
 from pathlib import Path
 
-from goldcage._errors import GoldcageError, HostError
-from goldcage._gateway.settings import GatewaySettings
-from goldcage._policy import Policy
-from goldcage._settings import Settings
-from goldcage._terms import Risk
+from goldcage_core.config.settings import Settings
+from goldcage_core.contract.status import Risk
+from goldcage_core.errors import GoldcageError, HostError
+from goldcage_core.policy import Policy
+from goldcage_infra.control.webhooks.sender import WebhookSettings
 from goldcage_infra.embedded import gateway
 from goldcage_infra.embedded.fleet import Fleet
 from goldcage_infra.terminal import notice
-from goldcage_infra.webhooks.sender import WebhookSettings
-from goldcage_workers.images import BASE, ImageStore
-from goldcage_workers.sandboxes.registry import drivers_for, runtime_named
+from goldcage_servers.gateway.settings import GatewaySettings
+from goldcage_workers.images.store import BASE, ImageStore
+from goldcage_workers.runtimes.registry import drivers_for, runtime_named
 
 log = logging.getLogger("goldcage.dev")
 

@@ -16,15 +16,15 @@ from typing import IO, TYPE_CHECKING, Self
 from pydantic import Field
 from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_fixed
 
-from goldcage._errors import HostError
-from goldcage._settings import Section, Settings
-from goldcage._terms import Risk
-from goldcage_infra.embedded.keeper import Keeper
+from goldcage_core.config.settings import Section, Settings
+from goldcage_core.contract.status import Risk
+from goldcage_core.errors import HostError
 from goldcage_infra.embedded.redis_server import RedisServer
+from goldcage_infra.embedded.restarter import Restarter
 
 if TYPE_CHECKING:
-    from goldcage._ledger import Ledger
-    from goldcage._ledger.claims import WorkerInfo
+    from goldcage_core.ledger import Ledger
+    from goldcage_core.ledger.jobs.claims import WorkerInfo
 
 _STOP_SECONDS = 10
 _START_SECONDS = 600
@@ -45,8 +45,8 @@ class Fleet:
 
     def __init__(self, settings: Settings, *, durable: bool, private: bool) -> None:
         self._settings, self._durable, self._private = settings, durable, private
-        self._children: list[Keeper] = []
-        self._worker_children: list[Keeper] = []
+        self._children: list[Restarter] = []
+        self._worker_children: list[Restarter] = []
         self._stack = ExitStack()
 
     def __enter__(self) -> Self:
@@ -79,9 +79,9 @@ class Fleet:
     def __exit__(self, *_: object) -> None:
         self._stack.close()
 
-    def start(self, name: str, *arguments: str, pass_fds: Sequence[int] = ()) -> Keeper:
+    def start(self, name: str, *arguments: str, pass_fds: Sequence[int] = ()) -> Restarter:
         """Keeps one of our own commands running on this fleet."""
-        child = Keeper(
+        child = Restarter(
             name,
             # -P: a file in the working directory must not stand in for a module.
             [sys.executable, "-P", "-m", "goldcage_infra", *arguments],
@@ -127,7 +127,7 @@ class Fleet:
         return problems
 
     def ledger(self) -> "Ledger":
-        from goldcage._ledger import Ledger  # Late, so that it loads while the workers start.
+        from goldcage_core.ledger import Ledger  # Late, so that it loads while the workers start.
 
         return Ledger(self._settings.model_copy(update={"redis_url": self.url}))
 

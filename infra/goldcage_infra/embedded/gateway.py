@@ -7,19 +7,19 @@ import socket
 from contextlib import closing, suppress
 from typing import NamedTuple
 
-from goldcage._errors import ConfigError, HostError
-from goldcage._gateway.settings import GatewaySettings
-from goldcage._ledger.keys import Keys
+from goldcage_core.errors import ConfigError, HostError
+from goldcage_core.ledger.access.keys import Keys
 from goldcage_infra.embedded.fleet import Fleet
-from goldcage_infra.embedded.keeper import Keeper
+from goldcage_infra.embedded.restarter import Restarter
 from goldcage_infra.terminal import notice
+from goldcage_servers.gateway.settings import GatewaySettings
 
 HOST = "127.0.0.1"
 NOTE = "the sign-in link of goldcage dev"
 
 
 class Started(NamedTuple):
-    child: Keeper
+    child: Restarter
     listener: socket.socket
     """Held here, so that the port stays ours while a gateway that died starts again."""
     key: str
@@ -31,7 +31,7 @@ def start(fleet: Fleet, options: GatewaySettings) -> Started | None:
         return None
     listener = listen(options)
     with fleet.ledger() as ledger:
-        key = _new_key(Keys(ledger.store))
+        key = _new_key(Keys(ledger.connection))
     number = listener.fileno()
     child = fleet.start("the gateway", "serve", "--fd", str(number), pass_fds=[number])
     return Started(child, listener, key)
@@ -60,7 +60,7 @@ def ways_in(started: Started) -> list[str]:
     ]
 
 
-def _wait(child: Keeper, port: int) -> None:
+def _wait(child: Restarter, port: int) -> None:
     while not child.ended.wait(0.02):
         with suppress(OSError), closing(http.client.HTTPConnection(HOST, port, timeout=1)) as web:
             web.request("GET", "/healthz")

@@ -11,12 +11,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-from goldcage._errors import HostError
-from goldcage_infra.embedded.keeper import Keeper
+from goldcage_core.errors import HostError
+from goldcage_infra.embedded.restarter import Restarter
 from goldcage_infra.host import as_root, owner
 
 
-class RedisServer(Keeper):
+class RedisServer(Restarter):
     orphan_signal = "TERM"
 
     def __init__(

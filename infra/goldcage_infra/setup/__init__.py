@@ -11,7 +11,7 @@ from goldcage_infra.setup import base_image, runsc
 from goldcage_infra.setup.apt import install_missing, private_apt
 from goldcage_infra.setup.progress import step
 from goldcage_infra.terminal import notice
-from goldcage_workers.images import ImageStore
+from goldcage_workers.images.store import ImageStore
 
 __all__ = ["alone", "install_missing", "prepare", "step"]
 

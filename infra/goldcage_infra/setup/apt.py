@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from goldcage._errors import HostError
+from goldcage_core.errors import HostError
 from goldcage_infra.setup.progress import Say, complaint, run, step
 from goldcage_infra.terminal import notice
 

@@ -8,11 +8,11 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from goldcage._errors import HostError
+from goldcage_core.errors import HostError
 from goldcage_infra.host import tethered
 from goldcage_infra.setup.apt import Apt, network_configuration
 from goldcage_infra.setup.progress import Say, run, step
-from goldcage_workers.images import BASE, Image, ImageStore
+from goldcage_workers.images.store import BASE, Image, ImageStore
 
 # On top of Debian's essential set, which has bash, coreutils, findutils, grep, sed and tar.
 # Python's wheels take libstdc++ for granted.

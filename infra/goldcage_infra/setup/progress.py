@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.table import Column
 
-from goldcage._errors import HostError
+from goldcage_core.errors import HostError
 from goldcage_infra.terminal import duration, one_line
 
 Say = Callable[[str], None]

@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from goldcage._errors import HostError
+from goldcage_core.errors import HostError
 from goldcage_infra.setup.apt import Apt
 from goldcage_infra.setup.progress import Say, run, step
 from goldcage_infra.terminal import notice

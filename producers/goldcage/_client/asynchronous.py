@@ -18,17 +18,17 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, Protocol, Self, TypeVar
 
-from goldcage._action import Action
+from goldcage._backends.base import Backend, named
+from goldcage._backends.calls import END, NOT_YET, Call, Pull, Sleep
+from goldcage._backends.sessions import SessionBackend
 from goldcage._client.batch import WINDOW, Batch
 from goldcage._client.connect import connect
-from goldcage._client.core import Core, named
 from goldcage._client.session_async import AsyncSession, Opening
-from goldcage._client.session_calls import SessionBackend
-from goldcage._client.steps import END, NOT_YET, Pull, Sleep, Steps
-from goldcage._ledger.listener import Inbox
-from goldcage._result import LogChunk, Result
-from goldcage._session_terms import SessionOptions
-from goldcage._terms import Status
+from goldcage_core.contract.action import Action
+from goldcage_core.contract.inbox import Inbox
+from goldcage_core.contract.result import LogChunk, Result
+from goldcage_core.contract.session import SessionOptions
+from goldcage_core.contract.status import Status
 
 T = TypeVar("T")
 Actions = Iterable[Action] | AsyncIterable[Action]
@@ -68,34 +68,34 @@ class _Source:
 class Driver(Protocol):
     """Runs a core's calls off the event loop, and does their waiting on it."""
 
-    core: Core[Any]
+    backend: Backend[Any]
 
     async def call(self, work: Callable[..., T], *args: object) -> T: ...
 
-    async def one(self, call: Callable[[Inbox], Steps[T]]) -> T: ...
+    async def one(self, call: Callable[[Inbox], Call[T]]) -> T: ...
 
     def drive(
-        self, call: Callable[[Inbox], Steps[T]], actions: Actions = ()
+        self, call: Callable[[Inbox], Call[T]], actions: Actions = ()
     ) -> AsyncGenerator[T, None]: ...
 
 
 class _OwnThreads:
-    def __init__(self, core: Core[Any]) -> None:
-        self.core = core
+    def __init__(self, backend: Backend[Any]) -> None:
+        self.backend = backend
         # Its threads end when the client is collected, so a call may still clean up after `close`.
-        self._threads = ThreadPoolExecutor(core.threads, "goldcage")
+        self._threads = ThreadPoolExecutor(backend.threads, "goldcage")
 
     async def call(self, work: Callable[..., T], *args: object) -> T:
         # The copied context carries the caller's span.
         in_context = partial(contextvars.copy_context().run, work, *args)
         return await asyncio.get_running_loop().run_in_executor(self._threads, in_context)
 
-    async def one(self, call: Callable[[Inbox], Steps[T]]) -> T:
+    async def one(self, call: Callable[[Inbox], Call[T]]) -> T:
         (value,) = [value async for value in self.drive(call)]
         return value
 
     async def drive(
-        self, call: Callable[[Inbox], Steps[T]], actions: Actions = ()
+        self, call: Callable[[Inbox], Call[T]], actions: Actions = ()
     ) -> AsyncGenerator[T, None]:
         loop, rung, turn = asyncio.get_running_loop(), asyncio.Event(), threading.Lock()
 
@@ -141,7 +141,7 @@ class AsyncJob:
 
     def __init__(self, driver: Driver, job_id: str) -> None:
         self.id = job_id
-        self._driver, self._core = driver, driver.core
+        self._driver, self._backend = driver, driver.backend
 
     def __repr__(self) -> str:
         return f"AsyncJob({self.id!r})"
@@ -152,16 +152,16 @@ class AsyncJob:
         return self
 
     async def state(self) -> Status:
-        return await self._driver.call(self._core.state, self.id)
+        return await self._driver.call(self._backend.state, self.id)
 
     async def result(self, wait: float | None = None) -> Result:
-        return await self._driver.one(partial(self._core.result, self.id, wait))
+        return await self._driver.one(partial(self._backend.result, self.id, wait))
 
     async def cancel(self) -> None:
-        await self._driver.call(self._core.cancel, self.id)
+        await self._driver.call(self._backend.cancel, self.id)
 
     def logs(self, follow: bool = False) -> AsyncGenerator[LogChunk, None]:
-        return self._driver.drive(partial(self._core.logs, self.id, follow))
+        return self._driver.drive(partial(self._backend.logs, self.id, follow))
 
 
 class AsyncClient:
@@ -170,8 +170,8 @@ class AsyncClient:
     def __init__(
         self, url: str | None = None, *, tenant: str = "default", key: str | None = None
     ) -> None:
-        core, sessions = connect(url, tenant, key)
-        self._use(_OwnThreads(core), sessions)
+        backend, sessions = connect(url, tenant, key)
+        self._use(_OwnThreads(backend), sessions)
 
     @classmethod
     def _borrowed(cls, driver: Driver, sessions: SessionBackend) -> Self:
@@ -181,13 +181,13 @@ class AsyncClient:
         return client
 
     def _use(self, driver: Driver, sessions: SessionBackend) -> None:
-        self._driver, self._core, self._sessions = driver, driver.core, sessions
+        self._driver, self._backend, self._sessions = driver, driver.backend, sessions
 
     async def run(self, action: Action, wait: float | None = None) -> Result:
-        return await self._driver.one(partial(self._core.run, action, wait))
+        return await self._driver.one(partial(self._backend.run, action, wait))
 
     async def submit(self, action: Action) -> AsyncJob:
-        return self.job(await self._driver.call(self._core.submit, action))
+        return self.job(await self._driver.call(self._backend.submit, action))
 
     def job(self, job_id: str) -> AsyncJob:
         return AsyncJob(self._driver, job_id)
@@ -203,7 +203,7 @@ class AsyncClient:
         window: int = WINDOW,
     ) -> AsyncGenerator[Result, None]:
         batch = Batch(
-            self._core,
+            self._backend,
             wait=wait,
             ordered=ordered,
             name=name,
@@ -214,7 +214,7 @@ class AsyncClient:
         return self._driver.drive(batch.steps, actions)
 
     async def delete_batch(self, name: str) -> bool:
-        return await self._driver.call(self._core.delete_batch, named("name", name))
+        return await self._driver.call(self._backend.delete_batch, named("name", name))
 
     def session(
         self,
@@ -250,7 +250,7 @@ class AsyncClient:
         return AsyncSession._attach(self._sessions, self._driver, self.job, session_id)
 
     async def close(self) -> None:
-        await self._driver.call(self._core.close)
+        await self._driver.call(self._backend.close)
 
     async def __aenter__(self) -> Self:
         return self

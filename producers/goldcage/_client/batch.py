@@ -9,30 +9,39 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
-from goldcage._action import Action
-from goldcage._client.core import Core, Ended, Group, Item, Placed, PoolNotice, named, timed_out
-from goldcage._client.steps import (
+from goldcage._backends.base import (
+    Backend,
+    Ended,
+    Group,
+    Item,
+    Placed,
+    PoolNotice,
+    named,
+    timed_out,
+)
+from goldcage._backends.calls import (
     END,
     LOOK_AGAIN,
     NOT_YET,
     OUTAGE_PAUSE,
+    Call,
     Deadline,
     Pull,
     Sleep,
-    Steps,
 )
-from goldcage._errors import (
+from goldcage_core.contract.action import Action
+from goldcage_core.contract.batches import Delivery
+from goldcage_core.contract.inbox import Inbox
+from goldcage_core.contract.result import Result
+from goldcage_core.contract.status import Risk, Status
+from goldcage_core.errors import (
+    BatchChanged,
     InvalidAction,
     JobNotFound,
     Overloaded,
     Unavailable,
     WaitTimeout,
 )
-from goldcage._ledger.batches import Delivery
-from goldcage._ledger.intake import BatchChanged
-from goldcage._ledger.listener import Inbox
-from goldcage._result import Result
-from goldcage._terms import Risk, Status
 
 WINDOW = 256
 DELIVERY_PAGE = 32
@@ -62,7 +71,7 @@ class _Slot:
 class Batch:
     def __init__(
         self,
-        core: Core[Any],
+        backend: Backend[Any],
         *,
         wait: float | None,
         ordered: bool,
@@ -74,9 +83,9 @@ class Batch:
         """`in_memory` says that asking for the next action can never block."""
         if window < 1:
             raise InvalidAction(f"window: must be 1 or more, not {window}")
-        self._core, self._name = core, None if name is None else named("name", name)
+        self._backend, self._name = backend, None if name is None else named("name", name)
         self._group = Group(self._name, share_kernel)
-        core.check_group(self._group)
+        backend.check_group(self._group)
         self._deadline, self._notice = Deadline(wait), PoolNotice(wait is None)
         self._ordered, self._window = ordered, window
         # A named batch must stop at the first action that has changed, so it sends them singly.
@@ -96,8 +105,8 @@ class Batch:
         self._refusals = 0
         self._blocked_by = ""
 
-    def steps(self, inbox: Inbox) -> Steps[Result]:
-        self._inbox, self._listener = inbox, self._core.listener
+    def steps(self, inbox: Inbox) -> Call[Result]:
+        self._inbox, self._listener = inbox, self._backend.listener
         self._deadline.restart()
         abandoned = True
         try:
@@ -111,7 +120,7 @@ class Batch:
         if isinstance(self._end, Exception):
             raise self._end
 
-    def _loop(self) -> Steps[Result]:
+    def _loop(self) -> Call[Result]:
         while self._end is None or self._slots:
             if self._has_room():
                 yield from self._pull()
@@ -121,7 +130,7 @@ class Batch:
                 if not (found or submitted) and time.monotonic() >= self._flush_at:
                     self._flush(patience=0)
             except Unavailable as error:
-                if not self._core.reached:
+                if not self._backend.reached:
                     raise
                 yield from self._pause(OUTAGE_PAUSE, str(error))
                 continue
@@ -135,7 +144,7 @@ class Batch:
             elif not submitted and self._slots and not self._has_room():
                 yield from self._pause(self._time_to_look())
 
-    def _pull(self) -> Steps[Result]:
+    def _pull(self) -> Call[Result]:
         for _ in range(self._page):
             item = yield Pull(self._patience)
             if item is NOT_YET:
@@ -169,10 +178,10 @@ class Batch:
         if not isinstance(item, Action):
             self._end = InvalidAction(f"item {self._count} is {type(item).__name__}, not an Action")
             return
-        index, job_id = self._count, self._core.new_id(self._group, self._count)
+        index, job_id = self._count, self._backend.new_id(self._group, self._count)
         self._count += 1
         # The job is listened for, and counted as ours, before its submit can be interrupted.
-        self._slots[index] = _Slot(job_id, item.risk or self._core.default_risk, ours=True)
+        self._slots[index] = _Slot(job_id, item.risk or self._backend.default_risk, ours=True)
         self._listen(index)
         self._unsent[index] = Item(job_id, index, item)
 
@@ -181,7 +190,7 @@ class Batch:
         if not self._unsent or time.monotonic() < self._submit_at:
             return False
         page, full = list(self._unsent.values()), None
-        answers = self._core.submit_page(self._group, page)
+        answers = self._backend.submit_page(self._group, page)
         for item, answer in zip(page, answers, strict=True):
             index, action = item.index, item.action
             if isinstance(answer, Overloaded):
@@ -249,7 +258,7 @@ class Batch:
         try:
             if fetched := self._read_ahead(slot.id):
                 return fetched()
-            found = self._core.look(slot.id)
+            found = self._backend.look(slot.id)
         except JobNotFound as error:
             return Ended(_stand_in(slot, Status.LOST, error))
         if isinstance(found, Ended):
@@ -263,7 +272,7 @@ class Batch:
         if not self._ahead and len(self._changed) > 1:
             near = islice(self._slots if self._ordered else self._changed, PAGE)
             ids = [self._slots[index].id for index in near if index in self._changed]
-            self._ahead = dict.fromkeys(ids) | self._core.read_ahead(ids)
+            self._ahead = dict.fromkeys(ids) | self._backend.read_ahead(ids)
         return self._ahead.pop(job_id, None)
 
     def _time_to_look(self) -> float:
@@ -278,7 +287,7 @@ class Batch:
                 break
         return min(times) - now
 
-    def _pause(self, seconds: float, reason: str = "") -> Steps[Result]:
+    def _pause(self, seconds: float, reason: str = "") -> Call[Result]:
         if not self._deadline.passed:
             yield Sleep(self._deadline.sleep(seconds).seconds, self._gather())
             return
@@ -287,7 +296,7 @@ class Batch:
             raise WaitTimeout(f"no job was accepted in time: {reason or self._blocked_by}")
         job_id = self._slots[first].id
         if not reason:
-            found = self._core.look(job_id)
+            found = self._backend.look(job_id)
             if isinstance(found, Ended):  # It ended just now, and its wake-up is on the way.
                 self._inbox.put(job_id)
                 return
@@ -329,7 +338,7 @@ class Batch:
 
     def _flush(self, patience: float | None) -> None:
         if self._delivered:
-            self._core.deliver(self._name, self._delivered, patience)
+            self._backend.deliver(self._name, self._delivered, patience)
             self._delivered, self._flush_at = [], time.monotonic() + FLUSH_PAUSE
 
     def _close(self, cancel: bool) -> None:
@@ -339,7 +348,7 @@ class Batch:
         with suppress(Unavailable):
             self._flush(patience=2)
             if cancel:
-                self._core.cancel_all(unfinished, patience=2)
+                self._backend.cancel_all(unfinished, patience=2)
 
 
 def _stand_in(

@@ -5,23 +5,23 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Protocol, Self, TypeVar
 
-from goldcage._action import Action
-from goldcage._client.session_calls import AnyPath, SessionBackend
-from goldcage._client.session_files import a_limit, a_path, as_bytes
-from goldcage._client.session_info import SessionState
-from goldcage._client.steps import Steps
-from goldcage._ledger.listener import Inbox
-from goldcage._ledger.sessions import SessionOptions
-from goldcage._result import FileInfo, Result
+from goldcage._backends.calls import Call
+from goldcage._backends.sessions import AnyPath, SessionBackend
+from goldcage_core.contract.action import Action
+from goldcage_core.contract.inbox import Inbox
+from goldcage_core.contract.result import FileInfo, Result
+from goldcage_core.contract.session import SessionOptions
+from goldcage_core.contract.session_files import a_limit, a_path, as_bytes
+from goldcage_core.contract.session_info import SessionState
 
 if TYPE_CHECKING:
-    from goldcage._client.threaded import Job
+    from goldcage._client.sync import Job
 
 T = TypeVar("T")
 
 
 class _One(Protocol):
-    def __call__(self, call: Callable[[Inbox], Steps[T]], /) -> T: ...
+    def __call__(self, call: Callable[[Inbox], Call[T]], /) -> T: ...
 
 
 class Session:

@@ -6,15 +6,15 @@ from collections.abc import Callable, Coroutine, Generator
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
 
-from goldcage._action import Action
-from goldcage._client.session_calls import AnyPath, SessionBackend
-from goldcage._client.session_files import a_limit, a_path, as_bytes
-from goldcage._client.session_info import SessionState
+from goldcage._backends.calls import Call
+from goldcage._backends.sessions import AnyPath, SessionBackend
 from goldcage._client.session_order import Turns
-from goldcage._client.steps import Steps
-from goldcage._ledger.listener import Inbox
-from goldcage._ledger.sessions import SessionOptions
-from goldcage._result import FileInfo, Result
+from goldcage_core.contract.action import Action
+from goldcage_core.contract.inbox import Inbox
+from goldcage_core.contract.result import FileInfo, Result
+from goldcage_core.contract.session import SessionOptions
+from goldcage_core.contract.session_files import a_limit, a_path, as_bytes
+from goldcage_core.contract.session_info import SessionState
 
 if TYPE_CHECKING:
     from goldcage._client.asynchronous import AsyncJob
@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 
 class _Driver(Protocol):
-    async def one(self, call: Callable[[Inbox], Steps[T]], /) -> T: ...
+    async def one(self, call: Callable[[Inbox], Call[T]], /) -> T: ...
     async def call(self, work: Callable[..., T], /, *args: object) -> T: ...
 
 
@@ -109,7 +109,7 @@ class AsyncSession:
         if self._owned:
             await self.close()
 
-    async def _in_turn(self, call: Callable[[Inbox], Steps[T]]) -> T:
+    async def _in_turn(self, call: Callable[[Inbox], Call[T]]) -> T:
         async with self._turns.next() as turn:
             return await self._driver.one(partial(turn.until_accepted, call))
 

@@ -8,8 +8,8 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, closing, suppress
 from typing import TypeVar
 
-from goldcage._client.steps import Steps
-from goldcage._ledger.listener import Inbox
+from goldcage._backends.calls import Call
+from goldcage_core.contract.inbox import Inbox
 
 T = TypeVar("T")
 
@@ -21,7 +21,7 @@ class Turn:
         self._lock: asyncio.Lock | None = lock
         self._loop = asyncio.get_running_loop()
 
-    def until_accepted(self, call: Callable[[Inbox], Steps[T]], inbox: Inbox) -> Steps[T]:
+    def until_accepted(self, call: Callable[[Inbox], Call[T]], inbox: Inbox) -> Call[T]:
         with closing(call(inbox)) as steps:
             first = next(steps)
             with suppress(RuntimeError):  # The loop has closed.

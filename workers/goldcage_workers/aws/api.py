@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from goldcage._errors import ConfigError, GoldcageError
+from goldcage_core.errors import ConfigError, GoldcageError
 
 _STALE_KEYS = {"ExpiredToken", "ExpiredTokenException", "InvalidClientTokenId", "RequestExpired"}
 

@@ -14,8 +14,8 @@ from collections.abc import Callable
 
 from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_random_exponential
 
-from goldcage._errors import HostError
-from goldcage._terms import Risk
+from goldcage_core.contract.status import Risk
+from goldcage_core.errors import HostError
 from goldcage_workers.aws.api import Api, AwsError
 from goldcage_workers.aws.metadata import Metadata
 from goldcage_workers.aws.settings import JOINING_HOOK, LEAVING_HOOK, AwsSettings

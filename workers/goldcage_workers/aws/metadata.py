@@ -10,7 +10,7 @@ from datetime import datetime
 
 from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_fixed
 
-from goldcage._errors import ConfigError
+from goldcage_core.errors import ConfigError
 from goldcage_workers.aws.api import AwsError
 
 SPOT_WARNING = 120.0

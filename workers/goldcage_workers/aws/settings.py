@@ -4,8 +4,8 @@ from typing import ClassVar
 
 from pydantic import Field
 
-from goldcage._settings import Section
-from goldcage._terms import Risk
+from goldcage_core.config.settings import Section
+from goldcage_core.contract.status import Risk
 
 JOINING_HOOK = "joining"
 LEAVING_HOOK = "leaving"

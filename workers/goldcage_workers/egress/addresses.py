@@ -4,8 +4,8 @@ import socket
 from collections.abc import Callable, Sequence
 from ipaddress import ip_address
 
-from goldcage._policy import hosts
-from goldcage._policy.public import Address, is_public, unmapped
+from goldcage_core.policy import hosts
+from goldcage_core.policy.public import Address, is_public, unmapped
 from goldcage_workers.egress.refusals import Failure, Refusal
 
 Resolver = Callable[[str], Sequence[str]]

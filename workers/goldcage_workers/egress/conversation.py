@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import h11
 
-from goldcage._policy.public import Address
+from goldcage_core.policy.public import Address
 from goldcage_workers.egress import addresses, replies, requests
 from goldcage_workers.egress.downstream import Downstream
 from goldcage_workers.egress.refusals import Hangup, Refusal

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import h11
 
-from goldcage._policy import hosts
+from goldcage_core.policy import hosts
 from goldcage_workers.egress import tls
 from goldcage_workers.egress.refusals import Hangup, Refusal
 from goldcage_workers.egress.requests import MAX_HEAD_BYTES, TOO_LARGE, check_form

@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from goldcage._policy import Secret, hosts
+from goldcage_core.policy import Secret, hosts
 from goldcage_workers.egress.blanking import Blanker
 from goldcage_workers.egress.requests import Headers, Place
 from goldcage_workers.egress.sources import read_secret

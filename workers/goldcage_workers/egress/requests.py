@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import h11
 
-from goldcage._policy import hosts
+from goldcage_core.policy import hosts
 from goldcage_workers.egress.refusals import Refusal
 
 Headers = list[tuple[bytes, bytes]]

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pydantic import Field
 
-from goldcage._settings import Section
+from goldcage_core.config.settings import Section
 
 
 class EgressSettings(Section):

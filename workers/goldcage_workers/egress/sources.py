@@ -8,7 +8,7 @@ import threading
 from contextlib import closing
 from time import monotonic
 
-from goldcage._errors import ConfigError
+from goldcage_core.errors import ConfigError
 
 MAX_BYTES = 8192
 AWS_KEPT_SECONDS = 60.0

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 
-from goldcage._policy import Profile
-from goldcage._result import EgressDecision
+from goldcage_core.contract.result import EgressDecision
+from goldcage_core.policy import Profile
 from goldcage_workers.egress.refusals import Refusal
 from goldcage_workers.egress.requests import Place
 

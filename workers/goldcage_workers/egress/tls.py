@@ -16,7 +16,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from goldcage._errors import ConfigError
+from goldcage_core.errors import ConfigError
 
 THREAD_NAME = "egress"
 

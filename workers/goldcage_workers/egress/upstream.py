@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import h11
 
-from goldcage._policy.public import Address
+from goldcage_core.policy.public import Address
 from goldcage_workers.egress.addresses import Resolver
 from goldcage_workers.egress.keyring import Keyring
 from goldcage_workers.egress.refusals import Failure, Hangup, Refusal

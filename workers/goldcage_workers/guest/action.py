@@ -5,7 +5,7 @@ import marshal
 import os
 
 from . import orders
-from .keeper import Keeper
+from .init import Init
 from .user import USER
 from .view import SCRIPTS, View
 
@@ -25,7 +25,7 @@ class Action:
 
     def __init__(
         self,
-        keeper: Keeper,
+        init: Init,
         view: View,
         env: Environment,
         cgroup: str | None,
@@ -43,7 +43,7 @@ class Action:
         if cgroup:
             fds.append(os.open(f"{cgroup}/cgroup.procs", os.O_WRONLY))
         try:
-            keeper.spawn(fds, again)
+            init.spawn(fds, again)
             for fd in fds:
                 os.close(fd)
             answer = self._orders.recv(512)
@@ -51,7 +51,7 @@ class Action:
             answer = b""
         if answer != orders.YES:
             try:
-                why = answer.decode(errors="replace") or self._last_words(keeper)
+                why = answer.decode(errors="replace") or self._last_words(init)
             finally:
                 os.close(self.stdin)
                 self.close()
@@ -110,8 +110,8 @@ class Action:
         os.close(self.stdout)
         os.close(self.stderr)
 
-    def _last_words(self, keeper: Keeper) -> str:
-        code = keeper.exit_code()
+    def _last_words(self, init: Init) -> str:
+        code = init.exit_code()
         os.set_blocking(self.stderr, False)
         try:
             said = os.read(self.stderr, 512).decode(errors="replace").strip()

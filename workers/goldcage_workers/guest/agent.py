@@ -4,11 +4,11 @@ import errno
 import marshal
 import os
 
-from . import files, late, protocol
+from . import files, loader, protocol
 from .action import INTERPRETERS, SCRIPT_PATHS, Action, Environment
-from .doorway import Doorway
-from .keeper import Keeper
+from .init import Init
 from .protocol import Link
+from .proxy_listener import ProxyListener
 from .relay import Relay
 from .user import WORK
 from .view import View
@@ -34,7 +34,7 @@ class Agent:
         self._scratch = scratch
         self._cgroup = cgroup
         self._resumable = resumable
-        self._stage: tuple[View, Keeper] | None = None
+        self._stage: tuple[View, Init] | None = None
         self._action: Action | None = None
         self._turns = 0
         self._python_waits = True
@@ -77,10 +77,10 @@ class Agent:
         nonce = payload[version + 1 : settings]
         link.send(protocol.HELLO, protocol.MAGIC + bytes([protocol.VERSION]) + nonce)
 
-    def set_stage(self) -> tuple[View, Keeper]:
+    def set_stage(self) -> tuple[View, Init]:
         if self._stage is None:
             view = View(self._image, self._scratch)
-            self._stage = view, Keeper(view.root)
+            self._stage = view, Init(view.root)
         return self._stage
 
     def _waiting_action(self) -> Action:
@@ -107,13 +107,13 @@ class Agent:
         self.set_stage()[1].exit_code()
 
     def _new_action(self) -> Action:
-        view, keeper = self.set_stage()
+        view, init = self.set_stage()
         again = self._turns > 0
-        return Action(keeper, view, self._env, self._cgroup, resumable=self._resumable, again=again)
+        return Action(init, view, self._env, self._cgroup, resumable=self._resumable, again=again)
 
     def _run(self, link: Link, task: bytes) -> None:
         kind, args, env, outputs, max_output, max_file_bytes = marshal.loads(task)
-        view, keeper = self.set_stage()
+        view, init = self.set_stage()
         action = self._warm_action(env) if kind == "python" else self._waiting_action()
         self._action = None
         self._turns += 1
@@ -125,13 +125,13 @@ class Agent:
             if error.errno == errno.ENOSPC:
                 raise Refusal("the script, stdin and files do not fit; raise disk_mb") from None
             raise
-        doorway = Doorway(link, action.listen(port)) if port else None
+        proxy_listener = ProxyListener(link, action.listen(port)) if port else None
         link.send(protocol.READY)
         if link.receive()[0] != protocol.START:
             raise OSError("the host did not start the action")
 
         action.start(kind, args, env)
-        code = Relay(link, keeper, action, doorway, spool, max_output).until_exit()
+        code = Relay(link, init, action, proxy_listener, spool, max_output).until_exit()
         link.send(protocol.EXIT, bytes([code, memory_kills(self._cgroup) > 0]))
         collector = files.Collector(link, view.root + WORK, max_file_bytes)
         for pattern in outputs:
@@ -142,14 +142,14 @@ class Agent:
     def _hold_session(self, link: Link, payload: bytes) -> None:
         if self._turns:
             raise OSError("a session needs a sandbox that has run nothing")
-        view, keeper = self.set_stage()
+        view, init = self.set_stage()
         if self._action:
             self._dismiss(self._action)
         else:
             view.furnish(self._extras, self._memory_mb, self._disk_mb)
-        for_keeper, for_agent, settings = marshal.loads(payload)
-        control = keeper.hand_over(for_keeper)
-        serve = late.load(for_agent)["serve"]
+        for_init, for_agent, settings = marshal.loads(payload)
+        control = init.hand_over(for_init)
+        serve = loader.load(for_agent)["serve"]
         serve(link, control, view, self._env, self._cgroup, self._resumable, settings)  # type: ignore
 
 

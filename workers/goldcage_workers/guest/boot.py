@@ -8,9 +8,9 @@ this interpreter is the image's own and so can run the script.
 import os
 import sys
 
-from . import late, orders
+from . import loader, orders
 from .agent import Agent
-from .keeper import Resume
+from .init import Resume
 
 IMAGE_VARIABLE = "GOLDCAGE_IMAGE"
 """Where the action's image is mounted, if it is not the root."""
@@ -28,7 +28,7 @@ def boot(archive: str, kind: type[Agent] = Agent) -> None:
         # No fork should find the agent's modules, and the agent needs no more of them.
         for name in [*sys.modules]:
             if name in _BORROWED or name.partition(".")[0] == __package__:
-                late.hidden[name] = sys.modules.pop(name)
+                loader.hidden[name] = sys.modules.pop(name)
         sys.path_importer_cache.pop(f"{archive}/{__package__}", None)
         image = os.environ.get(IMAGE_VARIABLE, "/")
         agent = kind(image=image, scratch="/tmp", resumable=image == "/")

@@ -6,9 +6,9 @@ import time
 
 from . import protocol, tunnels
 from .action import Action
-from .doorway import Doorway
-from .keeper import Keeper
+from .init import Init
 from .protocol import MAX_PAYLOAD, Link
+from .proxy_listener import ProxyListener
 
 FLOOD_INTERVAL = 0.05
 _MAX_HELD = 4 << 20
@@ -75,15 +75,15 @@ class Relay:
     def __init__(
         self,
         link: Link,
-        keeper: Keeper,
+        init: Init,
         action: Action,
-        doorway: Doorway | None,
+        proxy_listener: ProxyListener | None,
         spool: str | None,
         cap: int,
     ) -> None:
         self._link = link
-        self._keeper = keeper
-        self._doorway = doorway
+        self._init = init
+        self._proxy_listener = proxy_listener
         self._stdin = Input(action.stdin, spool)
         self._outputs = {
             action.stdout: Output(link, protocol.STDOUT, cap),
@@ -97,20 +97,20 @@ class Relay:
     def until_exit(self) -> int:
         """Returns the exit code, once no process of the action is left and its output is sent."""
         ready: set[int] = set()
-        while self._keeper.fileno() not in ready:
+        while self._init.fileno() not in ready:
             ready = self._wait()
             if self._link.unread or self._link.fd in ready:
                 self._obey(*self._link.receive())
             if self._stdin.pipe in ready and not self._stdin.feed():
                 self._stdin.close()
             self._pass_output(ready)
-            if self._doorway:
-                self._doorway.serve(ready)
+            if self._proxy_listener:
+                self._proxy_listener.serve(ready)
 
-        code = self._keeper.exit_code()
+        code = self._init.exit_code()
         self._stdin.close()
-        if self._doorway:
-            self._doorway.close()
+        if self._proxy_listener:
+            self._proxy_listener.close()
         for fd, output in self._outputs.items():
             while fd in self._open and (data := read_now(fd)):
                 output.add(data)
@@ -118,11 +118,11 @@ class Relay:
         return code
 
     def _wait(self) -> set[int]:
-        wanted = dict.fromkeys((*self._open, self._link.fd, self._keeper.fileno()), select.POLLIN)
+        wanted = dict.fromkeys((*self._open, self._link.fd, self._init.fileno()), select.POLLIN)
         if self._stdin.pipe is not None:
             wanted[self._stdin.pipe] = select.POLLOUT
-        if self._doorway:
-            wanted |= self._doorway.interest()
+        if self._proxy_listener:
+            wanted |= self._proxy_listener.interest()
         poller = select.poll()
         for fd, events in wanted.items():
             poller.register(fd, events)
@@ -132,9 +132,9 @@ class Relay:
 
     def _obey(self, kind: int, payload: bytes) -> None:
         if kind == protocol.STOP:
-            self._keeper.stop()
-        elif kind in tunnels.KINDS and self._doorway:
-            self._doorway.tunnels.accept_frame(kind, payload)
+            self._init.stop()
+        elif kind in tunnels.KINDS and self._proxy_listener:
+            self._proxy_listener.tunnels.accept_frame(kind, payload)
 
     def _pass_output(self, ready: set[int]) -> None:
         for fd in ready & self._open:

@@ -3,10 +3,10 @@
 Judging each step is not enough: a background process keeps the sandbox's network and tools.
 """
 
-from goldcage._errors import InvalidAction
-from goldcage._ledger.records import Spec
-from goldcage._policy import Decision, Policy, Profile
-from goldcage._terms import Risk
+from goldcage_core.contract.status import Risk
+from goldcage_core.errors import InvalidAction
+from goldcage_core.ledger.records import Spec
+from goldcage_core.policy import Decision, Policy, Profile
 
 WITHDRAWN = "its worker's policy no longer allows it"
 

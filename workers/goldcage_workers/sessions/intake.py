@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from functools import partial
 
-from goldcage._ledger import Ledger
-from goldcage._ledger.queues import steps_queue
-from goldcage_workers.admission import Admission
-from goldcage_workers.consumer import Broker, Slots
-from goldcage_workers.lease import Leases
-from goldcage_workers.sandboxes.base import Runtime
+from goldcage_core.ledger import Ledger
+from goldcage_core.ledger.jobs.queues import steps_queue
+from goldcage_workers.attempts.lease import Leases
+from goldcage_workers.intake.admission import Admission
+from goldcage_workers.intake.consumer import Broker, Slots
+from goldcage_workers.runtimes.base import Runtime
 
 
 def steps_broker(

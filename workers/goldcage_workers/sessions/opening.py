@@ -4,32 +4,36 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from goldcage._terms import Status
-from goldcage_workers.attempt import Attempt, Workshop
-from goldcage_workers.lease import Lease
-from goldcage_workers.plan import make_plan
-from goldcage_workers.sandboxes.task import Outcome
+from goldcage_core.contract.status import Status
+from goldcage_workers.agent_link.task import Outcome
+from goldcage_workers.attempts.lease import Lease
+from goldcage_workers.attempts.plan import make_plan
+from goldcage_workers.attempts.runner import AttemptContext, AttemptRunner
+from goldcage_workers.pools.runtime_pool import RuntimePool
 from goldcage_workers.sessions.grant import Grant
-from goldcage_workers.sessions.held import Held
-from goldcage_workers.station import Station
+from goldcage_workers.sessions.live_session import LiveSession
 
 
-class Opening(Attempt):
+class Opening(AttemptRunner):
     """It runs nothing. It succeeds by holding a sandbox, which whoever ran it must then keep."""
 
     def __init__(
-        self, workshop: Workshop, station: Station, lease: Lease, expect: Callable[[Held], None]
+        self,
+        context: AttemptContext,
+        runtime_pool: RuntimePool,
+        lease: Lease,
+        expect: Callable[[LiveSession], None],
     ) -> None:
-        super().__init__(workshop, station, lease)
-        self.session: Held | None = None
+        super().__init__(context, runtime_pool, lease)
+        self.session: LiveSession | None = None
         self._expect = expect
 
     def _run_in_a_sandbox(self) -> Outcome:
         spec, policy = self._read()
-        plan = self._planned(make_plan(self._claim, spec, policy, self._station))
-        grant = Grant(policy, spec, self._claim.job.tenant, self._station.runtime.risk)
+        plan = self._planned(make_plan(self._claim, spec, policy, self._runtime_pool))
+        grant = Grant(policy, spec, self._claim.job.tenant, self._runtime_pool.runtime.risk)
         self._lease.check()
-        self.session = self._retrying(Held, self._station, self._lease, plan, grant)
+        self.session = self._retrying(LiveSession, self._runtime_pool, self._lease, plan, grant)
         self.stages.sandbox_ready(self.session.sandbox.warm)
         self._begin(repeatable=True, limit=math.inf)
         # The first step may arrive before the answer to the finish does.

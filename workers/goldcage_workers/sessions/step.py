@@ -7,18 +7,18 @@ from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
-from goldcage._client.session_files import CONTENT
-from goldcage._errors import GoldcageError, InvalidAction
-from goldcage._result import Usage
-from goldcage._terms import Status
-from goldcage_workers.attempt import DEADLINE_SLACK, Attempt, Workshop
-from goldcage_workers.lease import Lease
-from goldcage_workers.plan import Misplaced, judge, make_task
-from goldcage_workers.sandboxes.base import SandboxStartError
-from goldcage_workers.sandboxes.stepper import STOP_SECONDS
-from goldcage_workers.sandboxes.task import Outcome, Task
-from goldcage_workers.sessions.held import Held
-from goldcage_workers.station import Station
+from goldcage_core.contract.result import Usage
+from goldcage_core.contract.session_files import CONTENT
+from goldcage_core.contract.status import Status
+from goldcage_core.errors import GoldcageError, InvalidAction
+from goldcage_workers.agent_link.sandbox import SandboxStartError
+from goldcage_workers.agent_link.stepper import STOP_SECONDS
+from goldcage_workers.agent_link.task import Outcome, Task
+from goldcage_workers.attempts.lease import Lease
+from goldcage_workers.attempts.plan import Misplaced, judge, make_task
+from goldcage_workers.attempts.runner import DEADLINE_SLACK, AttemptContext, AttemptRunner
+from goldcage_workers.pools.runtime_pool import RuntimePool
+from goldcage_workers.sessions.live_session import LiveSession
 
 GONE = "its worker no longer holds its sandbox"
 
@@ -33,16 +33,20 @@ class _Cancel(threading.Event):
         self.set()
 
 
-class Step(Attempt):
+class Step(AttemptRunner):
     """With no `session`, it says that the sandbox is gone. It never starts another."""
 
     def __init__(
-        self, workshop: Workshop, station: Station, lease: Lease, session: Held | None
+        self,
+        context: AttemptContext,
+        runtime_pool: RuntimePool,
+        lease: Lease,
+        session: LiveSession | None,
     ) -> None:
-        super().__init__(workshop, station, lease)
+        super().__init__(context, runtime_pool, lease)
         self._session = session
         if session:
-            self._keeper = session.lease
+            self._lease_holder = session.lease
 
     def run(self) -> Status:
         with self._session.turn if self._session else nullcontext():
@@ -71,7 +75,7 @@ class Step(Attempt):
         if why := session.why_over:
             raise GoldcageError(why)
         try:
-            decision, spec, source = judge(self._claim, spec, policy, self._station.runtime)
+            decision, spec, source = judge(self._claim, spec, policy, self._runtime_pool.runtime)
         except Misplaced as error:
             raise InvalidAction(f"{error}; a step cannot leave its session's sandbox") from None
         task = self._as_asked(make_task(self._claim, spec, source))
@@ -89,8 +93,8 @@ class Step(Attempt):
             session.end(str(error))
             raise GoldcageError(str(error)) from None
         finally:
-            if not self._keeper.overran:
-                self._keeper.limit(math.inf)
+            if not self._lease_holder.overran:
+                self._lease_holder.limit(math.inf)
             self._egress = session.reached()
             self.stages.reached(self._egress)
         return self._stored(outcome)

@@ -3,9 +3,9 @@
 import _socket
 import os
 
-from .. import late, linux
+from .. import linux, loader
 from ..action import SCRIPT_PATHS
-from ..keeper import Keeper, as_a_shell_would
+from ..init import Init, as_a_shell_would
 from . import entry
 
 BWRAP_VARIABLE = "GOLDCAGE_BWRAP"
@@ -19,11 +19,11 @@ _CONFINED = [
 ]
 
 
-class Jailer(Keeper):
+class Jailer(Init):
     """With `own_image`, the interpreter that enters a jail is the one in its view."""
 
-    def __init__(self, root: str, keeper: Keeper, own_image: bool) -> None:
-        self._keeper = keeper
+    def __init__(self, root: str, init: Init, own_image: bool) -> None:
+        self._init = init
         self._pid = self._ended = -1
         home = f"{'' if own_image else entry.VIEW}/proc/self/fd/{entry.HOME_FD}"
         self._env = {**os.environ, "PYTHONPATH": home}
@@ -58,8 +58,8 @@ class Jailer(Keeper):
             os.close(folder)
         self._ended = os.pidfd_open(self._pid)
 
-    def hand_over(self, modules: list[late.Module]) -> _socket.socket:
-        return self._keeper.hand_over(modules)
+    def hand_over(self, modules: list[loader.Module]) -> _socket.socket:
+        return self._init.hand_over(modules)
 
     def stop(self) -> None:
         """The group holds the jail's process 1, which takes all the rest with it."""

@@ -4,22 +4,22 @@ import os
 
 from .. import linux
 from ..agent import Agent
-from ..keeper import Keeper
+from ..init import Init
 from ..protocol import Link
 from ..view import View
 from .jailer import Jailer
 
 
 class Supervisor(Agent):
-    def set_stage(self) -> tuple[View, Keeper]:
+    def set_stage(self) -> tuple[View, Init]:
         if self._stage is None:
             own = os.open("/proc/self/ns/pid", os.O_RDONLY)
             # Only a session needs the keeper, but it must be forked before any tenant's data comes.
-            view, keeper = super().set_stage()
+            view, init = super().set_stage()
             linux.enter(own)
             os.close(own)
             view.stop_access_times()
-            self._stage = view, Jailer(view.root, keeper, own_image=self._resumable)
+            self._stage = view, Jailer(view.root, init, own_image=self._resumable)
         return self._stage
 
     def _greet(self, link: Link, payload: bytes) -> None:

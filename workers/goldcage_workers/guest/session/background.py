@@ -5,17 +5,17 @@ import os
 import select
 
 from .. import tunnels
-from ..doorway import Doorway
-from ..keeper import send_with
+from ..init import send_with
 from ..protocol import Link
+from ..proxy_listener import ProxyListener
 from ..relay import read_now
 from ..user import MAX_PROCESSES
-from .steward import ANSWER
+from .session_init import ANSWER
 
 _MAX_OLD_PIPES = 2 * MAX_PROCESSES
 
 
-class Steward:
+class SessionInit:
     """The agent's handle on the steward."""
 
     def __init__(self, control: _socket.socket) -> None:
@@ -49,22 +49,22 @@ class Steward:
 class Role:
     """Stands in for the keeper, to an `Action`."""
 
-    def __init__(self, steward: Steward, role: bytes) -> None:
-        self._steward = steward
+    def __init__(self, session_init: SessionInit, role: bytes) -> None:
+        self._session_init = session_init
         self._role = role
 
     def spawn(self, fds: list[int], again: bool) -> None:
-        self._steward.fork(self._role, fds)
+        self._session_init.fork(self._role, fds)
 
     def exit_code(self) -> int:
-        return self._steward.wait_for(self._role)
+        return self._session_init.wait_for(self._role)
 
 
 class Background:
-    def __init__(self, link: Link, steward: Steward, port: int) -> None:
+    def __init__(self, link: Link, session_init: SessionInit, port: int) -> None:
         self.link = link
-        self.steward = steward
-        self._doorway = Doorway(link, _listen(port)) if port else None
+        self.session_init = session_init
+        self._proxy_listener = ProxyListener(link, _listen(port)) if port else None
         self._old_pipes: list[int] = []
         self._frame: tuple[int, bytes] | None = None
 
@@ -86,9 +86,9 @@ class Background:
 
     def wait(self, wanted: dict[int, int], seconds: float | None = None) -> set[int]:
         """Returns the descriptors that are ready, which may be none of those wanted."""
-        watched = dict.fromkeys((*self._old_pipes, self.steward.fd), select.POLLIN) | wanted
-        if self._doorway:
-            watched |= self._doorway.interest()
+        watched = dict.fromkeys((*self._old_pipes, self.session_init.fd), select.POLLIN) | wanted
+        if self._proxy_listener:
+            watched |= self._proxy_listener.interest()
         listening = self._frame is None
         if listening:
             watched[self.link.fd] = select.POLLIN
@@ -101,21 +101,21 @@ class Background:
 
         if listening and (self.link.unread or self.link.fd in ready):
             self._hear(*self.link.receive())
-        if self.steward.fd in ready:
-            self.steward.listen()
+        if self.session_init.fd in ready:
+            self.session_init.listen()
         for fd in ready.intersection(self._old_pipes):
             if read_now(fd) == b"":
                 self._old_pipes.remove(fd)
                 os.close(fd)
-        if self._doorway:
-            self._doorway.serve(ready)
+        if self._proxy_listener:
+            self._proxy_listener.serve(ready)
         return ready
 
     def _hear(self, kind: int, payload: bytes) -> None:
         if kind not in tunnels.KINDS:
             self._frame = kind, payload
-        elif self._doorway:
-            self._doorway.tunnels.accept_frame(kind, payload)
+        elif self._proxy_listener:
+            self._proxy_listener.tunnels.accept_frame(kind, payload)
 
 
 def _listen(port: int) -> int:

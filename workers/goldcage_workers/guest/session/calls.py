@@ -1,4 +1,4 @@
-"""Reads, writes and lists, for an agent in `Disguise`. Each fails with a `Failure`."""
+"""Reads, writes and lists, for an agent in `AsActionUser`. Each fails with a `Failure`."""
 
 import errno
 import os

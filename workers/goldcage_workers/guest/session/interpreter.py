@@ -8,12 +8,12 @@ import time
 
 from .. import protocol
 from ..action import Action, pipes
-from ..keeper import send_with
+from ..init import send_with
 from ..protocol import HEADER_BYTES, MAX_PAYLOAD
 from ..relay import read_now
 from .background import Background
 from .running import Running
-from .steward import INTERPRETER, SIGNAL, SWEEP
+from .session_init import INTERPRETER, SIGNAL, SWEEP
 
 INTERRUPT = 63
 """A signal of our own, as `os.system` ignores SIGINT and would let the cell go on."""
@@ -50,7 +50,7 @@ class Interpreter:
 
     @property
     def exit_code(self) -> int | None:
-        return self._background.steward.exits.get(INTERPRETER)
+        return self._background.session_init.exits.get(INTERPRETER)
 
     def is_alive(self, starting: bool = False) -> bool:
         """Asks, since one that was killed a moment ago may not have been reaped yet."""
@@ -85,7 +85,7 @@ class Interpreter:
             if end > HEADER_BYTES + MAX_PAYLOAD:
                 self._unread.clear()
                 self._open = False
-                self._background.steward.ask(SIGNAL + bytes([_signal.SIGKILL]))
+                self._background.session_init.ask(SIGNAL + bytes([_signal.SIGKILL]))
             if len(self._unread) < end:
                 return
             kind, payload = self._unread[0], bytes(self._unread[HEADER_BYTES:end])
@@ -108,7 +108,7 @@ class Interpreter:
                 self._socket.send(request)
         except OSError:
             # It has died, or has become a program that will never answer.
-            self._background.steward.ask(SIGNAL + bytes([_signal.SIGKILL]))
+            self._background.session_init.ask(SIGNAL + bytes([_signal.SIGKILL]))
 
 
 class RunningCell(Running):
@@ -147,5 +147,5 @@ class RunningCell(Running):
 
     def _escalate(self) -> None:
         if self._signals and time.monotonic() >= self._signals[0][0]:
-            self._steward.ask(SIGNAL + bytes([self._signals.pop(0)[1]]))
-            self._steward.ask(SWEEP)
+            self._session_init.ask(SIGNAL + bytes([self._signals.pop(0)[1]]))
+            self._session_init.ask(SWEEP)

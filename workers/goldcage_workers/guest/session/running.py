@@ -7,7 +7,7 @@ import time
 from .. import protocol
 from ..relay import FLOOD_INTERVAL, Input, Output, read_now
 from .background import Background
-from .steward import STEP, SWEEP
+from .session_init import STEP, SWEEP
 
 _PIPE_READS = 17
 """Enough to empty the largest pipe. A background process may never stop refilling it."""
@@ -20,7 +20,7 @@ class Running:
         self, background: Background, pipes: list[int], spool: str | None, cap: int
     ) -> None:
         self._background = background
-        self._steward = background.steward
+        self._session_init = background.session_init
         self._stdin = Input(pipes[0], spool)
         self._outputs = {
             pipes[1]: Output(background.link, protocol.STDOUT, cap),
@@ -42,7 +42,7 @@ class Running:
                 self._stopped = True
                 self._stop()
         if self._stopped:
-            self._steward.ask(SWEEP)
+            self._session_init.ask(SWEEP)
         self._stdin.close()
         for fd, output in self._outputs.items():
             for _ in range(_PIPE_READS):
@@ -56,10 +56,10 @@ class Running:
         return code
 
     def _exit_code(self) -> int | None:
-        return self._steward.exits.get(STEP)
+        return self._session_init.exits.get(STEP)
 
     def _stop(self) -> None:
-        self._steward.ask(SWEEP)
+        self._session_init.ask(SWEEP)
 
     def _interest(self) -> dict[int, int]:
         wanted = dict.fromkeys(self._open, select.POLLIN)

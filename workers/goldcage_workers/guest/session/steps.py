@@ -9,10 +9,10 @@ from ..action import INTERPRETERS, SCRIPT_PATHS, Action, Environment
 from ..agent import Refusal, lacking, memory_kills
 from ..protocol import Link
 from ..view import SCRIPTS, View
-from .background import Background, Role, Steward
+from .background import Background, Role, SessionInit
 from .interpreter import Interpreter, InterpreterAction, RunningCell
 from .running import Running
-from .steward import BEGIN, INTERPRETER, QUIET, STEP, SWEEP
+from .session_init import BEGIN, INTERPRETER, QUIET, STEP, SWEEP
 from .transfers import Transfers, Withdrawn
 
 _CELL_PATH = f"{SCRIPTS}/.cell"
@@ -44,7 +44,7 @@ def serve(
         with open(f"{cgroup}/memory.oom.group", "wb") as file:
             file.write(b"0")
     session = _Session(
-        Background(link, Steward(control), port), view, env, extra, cgroup, resumable
+        Background(link, SessionInit(control), port), view, env, extra, cgroup, resumable
     )
     link.send(protocol.READY)
     session.serve()
@@ -61,7 +61,7 @@ class _Session:
         resumable: bool,
     ) -> None:
         self._background = background
-        self._link, self._steward = background.link, background.steward
+        self._link, self._session_init = background.link, background.session_init
         self._view = view
         self._env, self._extra = env, extra
         self._cgroup = cgroup
@@ -80,9 +80,9 @@ class _Session:
                 elif kind == protocol.CALL:
                     self._transfers.call(*marshal.loads(payload))
                 elif kind == protocol.QUIET:
-                    self._link.send(protocol.QUIET, bytes([self._steward.ask(QUIET)]))
+                    self._link.send(protocol.QUIET, bytes([self._session_init.ask(QUIET)]))
                 elif kind == protocol.STOP:  # It crossed the step's EXIT.
-                    self._steward.ask(SWEEP)
+                    self._session_init.ask(SWEEP)
             except Refusal as refusal:
                 self._link.send(protocol.REFUSED, str(refusal).encode(errors="replace"))
             except Withdrawn:
@@ -128,13 +128,13 @@ class _Session:
 
     def _waiting_process(self) -> Action:
         if self._spare:
-            self._steward.ask(BEGIN + STEP)
+            self._session_init.ask(BEGIN + STEP)
             if self._spare.is_waiting():
                 return self._spare
             self._dismiss(self._spare, STEP)  # A step has killed it.
             self._spare = None
         self._spare = self._fork(Action, STEP)
-        self._steward.ask(BEGIN + STEP)
+        self._session_init.ask(BEGIN + STEP)
         return self._spare
 
     def _run_cell(self, spool: str | None, cap: int) -> tuple[int, int]:
@@ -142,7 +142,7 @@ class _Session:
             self._interpreter.close()
             self._interpreter, self._loss_untold = None, True
         interpreter = self._interpreter = self._interpreter or self._start_interpreter()
-        self._steward.ask(BEGIN + INTERPRETER)
+        self._session_init.ask(BEGIN + INTERPRETER)
         self._await_start()
         code = RunningCell(self._background, interpreter, spool, cap).until_exit()
         lost_earlier, self._loss_untold = self._loss_untold, False
@@ -169,10 +169,10 @@ class _Session:
         return interpreter
 
     def _fork(self, made: type[Action], role: bytes) -> Action:
-        keeper = Role(self._steward, role)
+        init = Role(self._session_init, role)
         try:
             return made(
-                keeper,  # type: ignore[arg-type]
+                init,  # type: ignore[arg-type]
                 self._view,
                 self._env,
                 self._cgroup,
@@ -185,7 +185,7 @@ class _Session:
     def _dismiss(self, action: Action, role: bytes) -> None:
         os.close(action.stdin)
         action.close()
-        self._steward.wait_for(role)
+        self._session_init.wait_for(role)
 
     def _await_start(self) -> None:
         self._link.send(protocol.READY)

@@ -8,9 +8,9 @@ from ..agent import Refusal
 from ..files import Collector
 from ..user import WORK
 from ..view import View
+from .as_action_user import AsActionUser
 from .background import Background
 from .calls import Failure, create, file_at_fault, list_folder, read
-from .disguise import Disguise
 
 
 class Withdrawn(Exception):
@@ -22,14 +22,14 @@ class Transfers:
         self._background = background
         self._link = background.link
         self._view = view
-        self._disguise = Disguise(view.root)
+        self._as_action_user = AsActionUser(view.root)
         self._spooled = False
         self._frame = 0, b""
 
     def call(self, verb: str, path: bytes, most: int) -> None:
         number = 0
         try:
-            with self._disguise:
+            with self._as_action_user:
                 if verb == "read":
                     read(self._link, path, most)
                 elif verb == "list":
@@ -54,7 +54,7 @@ class Transfers:
                     self._spooled = True
                     self._fill(_create_anew(self._view.spool, 0o600))
                 else:
-                    with self._disguise:
+                    with self._as_action_user:
                         self._fill(create(name))
             except Failure as failure:
                 self._skip_to_the_end()
@@ -75,7 +75,7 @@ class Transfers:
             # Nothing can be imported in disguise.
             __import__("fnmatch")
             __import__("warnings")
-        with self._disguise:
+        with self._as_action_user:
             collector = Collector(self._link, WORK, allowance)
             for pattern in wanted:
                 collector.collect(pattern)

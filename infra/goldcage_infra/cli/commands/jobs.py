@@ -1,0 +1,157 @@
+"""`jobs`: finding jobs, looking into them and steering them."""
+
+from collections.abc import Callable, Iterable
+from contextlib import closing
+from itertools import islice
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, BadParameter, Option
+
+from goldcage_core.contract.status import Risk, Status
+from goldcage_core.errors import ConfigError, GoldcageError
+from goldcage_infra.cli.commands.common import AsJson, group, open_ledger
+from goldcage_infra.terminal import notice, print_json
+
+if TYPE_CHECKING:
+    from goldcage_core.ledger import Ledger
+
+app = group("List, inspect and steer jobs.")
+
+JobId = Annotated[str, Argument(metavar="ID")]
+JobIds = Annotated[list[str], Argument(metavar="ID")]
+
+
+@app.callback(invoke_without_command=True)
+@app.command("list")
+def list_jobs(
+    context: typer.Context,
+    status: Annotated[Status | None, Option(case_sensitive=False, metavar="STATUS")] = None,
+    risk: Annotated[Risk | None, Option(case_sensitive=False)] = None,
+    label: Annotated[list[str] | None, Option(metavar="NAME[=VALUE]", help="Repeatable.")] = None,
+    tenant: Annotated[str | None, Option(metavar="NAME")] = None,
+    session: Annotated[str | None, Option(metavar="ID", help="Only this session's.")] = None,
+    dead: Annotated[bool, Option("--dead", help="Only dead letters.")] = False,
+    limit: Annotated[int, Option(min=0, max=10**9, help="The most to list; 0 is all.")] = 50,
+    as_json: AsJson = False,
+) -> None:
+    """List the jobs that match every filter, newest first."""
+    if context.invoked_subcommand:
+        # Ignoring them would let `jobs --tenant a replay --all` act on every tenant.
+        if status or risk or label or tenant or session or dead or as_json:
+            raise BadParameter(f"options go after `{context.invoked_subcommand}`")
+        return
+    from goldcage_infra.cli.views import jobs as job_views
+
+    with open_ledger() as ledger:
+        jobs = ledger.admin.jobs(
+            status=status, risk=risk, tenant=tenant, session=session, labels=label or (), dead=dead
+        )
+        job_views.print_list(islice(jobs, limit or None), as_json=as_json)
+        if next(jobs, None):
+            notice(f"there are more than {limit:,}; --limit 0 lists them all")
+
+
+@app.command()
+def show(job_id: JobId, as_json: AsJson = False) -> None:
+    """Show a job, with its attempts on a timeline."""
+    from goldcage_infra.cli.views import jobs as job_views
+
+    with open_ledger() as ledger:
+        job = job_views.describe(ledger, job_id)
+    (print_json if as_json else job_views.print_job)(job)
+
+
+@app.command()
+def logs(
+    job_id: JobId,
+    follow: Annotated[bool, Option("--follow", "-f", help="Go on until the job ends.")] = False,
+) -> None:
+    """Write a job's output, each stream to its own."""
+    from goldcage import Client
+    from goldcage_infra.cli.outputs import relay
+
+    with Client() as cage, closing(cage.job(job_id).logs(follow=follow)) as chunks:
+        relay(chunks)
+
+
+@app.command()
+def cancel(job_ids: JobIds, as_json: AsJson = False) -> None:
+    """Stop jobs, queued or running."""
+
+    def cancel_one(ledger: "Ledger", job_id: str) -> str:
+        state = ledger.admin.cancel(job_id)
+        return state if state.final else "stopping"
+
+    _for_each(job_ids, cancel_one, "status", as_json)
+
+
+@app.command()
+def retry(job_ids: JobIds, as_json: AsJson = False) -> None:
+    """Run finished jobs again, as new jobs."""
+    _for_each(job_ids, _rerun(replay=False), "new_job_id", as_json)
+
+
+@app.command()
+def delete(job_ids: JobIds, as_json: AsJson = False) -> None:
+    """Remove finished jobs, with their output and files."""
+
+    def delete_one(ledger: "Ledger", job_id: str) -> str:
+        ledger.admin.delete(job_id)
+        return "deleted"
+
+    _for_each(job_ids, delete_one, "status", as_json)
+
+
+@app.command()
+def replay(
+    job_ids: Annotated[list[str] | None, Argument(metavar="ID")] = None,
+    every: Annotated[bool, Option("--all", help="Replay every dead letter.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Run dead letters again, as new jobs."""
+    if bool(job_ids) == every:
+        raise BadParameter("give either ids or --all")
+    if not job_ids:
+        with open_ledger() as ledger:
+            job_ids = [job.id for job in ledger.admin.jobs(dead=True)][::-1]
+    _for_each(job_ids, _rerun(replay=True), "new_job_id", as_json)
+
+
+def _rerun(*, replay: bool) -> Callable[["Ledger", str], str]:
+    from goldcage_core.config.settings import Settings
+    from goldcage_core.policy import Policy
+
+    policy = Policy.load(Settings.load().policy)
+
+    def rerun(ledger: "Ledger", job_id: str) -> str:
+        job = ledger.results.standing(job_id).job
+        if replay and not (job.dead or job.child):
+            raise GoldcageError(f"job {job_id} is not a dead letter; `jobs retry` runs it again")
+        return ledger.retry(job_id, policy, replay=replay)
+
+    return rerun
+
+
+def _for_each(
+    job_ids: Iterable[str], act: Callable[["Ledger", str], str], field: str, as_json: bool
+) -> None:
+    """Goes on past a job that is refused, as `rm` does, but not past a fault of the fleet's."""
+    done, refused = [], False
+    try:
+        with open_ledger() as ledger:
+            for job_id in job_ids:
+                try:
+                    done.append({"job_id": job_id, field: act(ledger, job_id)})
+                except GoldcageError as error:
+                    if error.retryable or isinstance(error, ConfigError):
+                        raise
+                    notice(error if job_id in str(error) else f"job {job_id}: {error}")
+                    refused = True
+                else:
+                    if not as_json:
+                        print(*done[-1].values(), flush=True)
+    finally:
+        if as_json:
+            print_json(done)
+    raise typer.Exit(refused)

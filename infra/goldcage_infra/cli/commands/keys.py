@@ -1,0 +1,93 @@
+"""`keys`: who may use the gateway."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, BadParameter, Option
+
+from goldcage_infra.cli.commands.common import AsJson, group, open_ledger
+from goldcage_infra.terminal import clock, notice, print_json, print_table, stamp
+
+if TYPE_CHECKING:
+    from goldcage_core.ledger.access.keys import Key
+
+app = group("Create, list and revoke the gateway's keys.")
+
+
+@app.callback(invoke_without_command=True)
+@app.command("list")
+def list_keys(context: typer.Context, as_json: AsJson = False) -> None:
+    """List the keys, revoked ones too."""
+    if context.invoked_subcommand:
+        if as_json:
+            raise BadParameter(f"options go after `{context.invoked_subcommand}`")
+        return
+    from goldcage_core.contract.times import moment
+    from goldcage_core.ledger.access.keys import Keys
+
+    with open_ledger() as ledger:
+        keys = Keys(ledger.connection).list()
+    if as_json:
+        print_json([_describe(key) for key in keys])
+        return
+    rows = [
+        (
+            key.id,
+            key.tenant,
+            "operator" if key.operator else "tenant",
+            clock(moment(key.created)),
+            key.revoked and clock(moment(key.revoked)),
+            key.note,
+        )
+        for key in keys
+    ]
+    print_table(("id", "tenant", "role", "created", "revoked", "note"), rows)
+
+
+@app.command()
+def create(
+    tenant: Annotated[str | None, Argument(metavar="TENANT")] = None,
+    operator: Annotated[
+        bool, Option("--operator", help="It sees every tenant's jobs, and steers the fleet.")
+    ] = False,
+    note: Annotated[str, Option(metavar="TEXT", help="What it is for.")] = "",
+    as_json: AsJson = False,
+) -> None:
+    """Make a key and print it. It is never shown again."""
+    if tenant is None and not operator:
+        raise BadParameter("give a TENANT, or --operator")
+    from goldcage_core.ledger.access.keys import Keys
+
+    with open_ledger() as ledger:
+        name = "default" if tenant is None else tenant
+        key, secret = Keys(ledger.connection).create(name, operator=operator, note=note)
+    if as_json:
+        print_json(_describe(key) | {"key": secret})
+    else:
+        print(secret, flush=True)
+        notice(f"that key is not shown again; `goldcage keys revoke {key.id}` ends it")
+
+
+@app.command()
+def revoke(
+    key_id: Annotated[str, Argument(metavar="ID", help="The key's id, or the key itself.")],
+    as_json: AsJson = False,
+) -> None:
+    """End a key at once, with its open requests and console sign-ins. Its jobs run on."""
+    from goldcage_core.ledger.access.keys import Keys
+
+    with open_ledger() as ledger:
+        key = Keys(ledger.connection).revoke(key_id)
+    if as_json:
+        print_json(_describe(key))
+    else:
+        print(key.id, "revoked")
+
+
+def _describe(key: "Key") -> dict[str, Any]:
+    from goldcage_core.contract.times import moment
+
+    return key.model_dump(include={"id", "tenant", "operator", "note"}) | {
+        "created_at": stamp(moment(key.created)),
+        "revoked_at": key.revoked and stamp(moment(key.revoked)),
+    }

@@ -1,0 +1,1 @@
+"""What the commands print: jobs, sessions, policies, reports and progress."""

@@ -1,0 +1,134 @@
+"""Jobs as an operator sees them. The text is drawn from the JSON, so the two say the same."""
+
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict
+from datetime import datetime
+from typing import Any
+
+from goldcage_core.contract.times import moment
+from goldcage_core.ledger import Ledger
+from goldcage_core.ledger.jobs.results import Finished
+from goldcage_core.ledger.records import Record
+from goldcage_infra.terminal import clock, duration, print_table, stamp
+
+
+def summary(job: Record) -> dict[str, Any]:
+    return {
+        "job_id": job.id,
+        "status": job.state,
+        "dead": job.dead,
+        "risk": job.risk,
+        "kind": job.op or job.kind,
+        "session": job.session,
+        "tenant": job.tenant,
+        "key": job.key,
+        "labels": job.labels,
+        "attempts": len(job.attempts),
+        "created_at": stamp(moment(job.created)),
+        "finished_at": job.finished and stamp(moment(job.finished)),
+        "error": job.error,
+    }
+
+
+def describe(ledger: Ledger, job_id: str) -> dict[str, Any]:
+    """All but the job's content, which may be large or secret."""
+    standing = ledger.results.standing(job_id)
+    job = standing.job
+    described = summary(job) | {
+        "reasons": job.reasons,
+        "trace_id": job.trace_id,
+        "webhook": job.delivery and job.delivery.model_dump(exclude={"at"}, exclude_none=True),
+        "retry_of": job.parent,
+        "retried_as": job.child,
+        "kept_until": job.expires and stamp(moment(job.expires)),
+        "waiting_for": None if job.finished else standing.waiting_for(),
+        "timeline": [{"at": stamp(moment(at)), "event": event} for at, event in _timeline(job)],
+    }
+    if job.finished and isinstance(found := ledger.results.read(job_id), Finished):
+        result = found.result
+        described |= {
+            "runtime": result.runtime,
+            "shared_kernel": result.shared_kernel,
+            "exit_code": result.exit_code,
+            "truncated": result.truncated,
+            "files": list(result.files),
+            "file_errors": result.file_errors,
+            "timings": asdict(result.timings),
+            "usage": asdict(result.usage),
+        }
+    return described
+
+
+def print_list(jobs: Iterable[Record], *, as_json: bool) -> None:
+    if as_json:
+        # Piece by piece, since there may be a million.
+        before = "["
+        for job in jobs:
+            print(before, json.dumps(summary(job)), sep="", end="")
+            before = ",\n "
+        print("[]" if before == "[" else "]", flush=True)
+        return
+    print_table(
+        ("id", "status", "risk", "tenant", "attempts", "created", "labels"),
+        (
+            (
+                job.id,
+                f"{job.state},dead" if job.dead else job.state,
+                job.risk,
+                job.tenant,
+                len(job.attempts),
+                clock(moment(job.created)),
+                plain(job.labels),
+            )
+            for job in jobs
+        ),
+    )
+
+
+def print_job(job: dict[str, Any]) -> None:
+    shown = {name: value for name, value in job.items() if not name.endswith(("_at", "timeline"))}
+    if "timings" in job:
+        shown["timings"] = ", ".join(f"{n} {duration(s)}" for n, s in job["timings"].items())
+        cpu, peak = job["usage"]["cpu_seconds"], job["usage"]["peak_memory_bytes"]
+        shown["usage"] = f"{duration(cpu)} of CPU, {peak >> 20} MiB at most" if peak else None
+    if sent := job["webhook"]:
+        tries = sent["tries"] and f"{sent['tries']} tried"
+        shown["webhook"] = ", ".join(filter(None, (sent["state"], tries, sent.get("error"))))
+    if job["kept_until"]:
+        shown["kept_until"] = clock(datetime.fromisoformat(job["kept_until"]))
+    rows = ((name.replace("_", " "), plain(value)) for name, value in shown.items())
+    print_table((), (row for row in rows if row[1]))
+    print()
+    events = [(datetime.fromisoformat(each["at"]), each["event"]) for each in job["timeline"]]
+    print_table(
+        ("time", "after", "event"),
+        ((clock(at), duration((at - events[0][0]).total_seconds()), event) for at, event in events),
+    )
+
+
+def _timeline(job: Record) -> Iterator[tuple[int, str]]:
+    yield job.created, "submitted"
+    for number, attempt in enumerate(job.attempts, 1):
+        yield attempt.claimed, f"attempt {number} claimed by {attempt.worker}"
+        if attempt.began:
+            yield attempt.began, f"attempt {number} began in {attempt.runtime}"
+        if attempt.ended:
+            code = None if attempt.exit_code is None else f"exit code {attempt.exit_code}"
+            details = ", ".join(filter(None, (attempt.ending, code, attempt.error)))
+            yield attempt.ended, f"attempt {number} ended: {details}"
+    if job.finished:
+        yield job.finished, f"finished: {job.state}"
+
+
+def plain(value: object) -> str:
+    match value:
+        case None | False:
+            return ""
+        case True:
+            return "yes"
+        case dict():
+            return ", ".join(f"{name}={item}" if item else name for name, item in value.items())
+        case list():
+            return "; ".join(value)
+    return str(value)

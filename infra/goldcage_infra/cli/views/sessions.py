@@ -1,0 +1,64 @@
+"""Sessions as an operator sees them. The text is drawn from the JSON, so the two say the same."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any
+
+from goldcage_core.contract.session_info import SessionInfo
+from goldcage_core.ledger import Ledger
+from goldcage_core.ledger.sessions.records import SessionRecord
+from goldcage_infra.cli.views import jobs as job_views
+from goldcage_infra.cli.views.jobs import plain
+from goldcage_infra.terminal import clock, duration, print_table
+
+LATEST = 20
+
+
+def summary(session: SessionRecord) -> dict[str, Any]:
+    return SessionInfo.of(session).model_dump(mode="json")
+
+
+def describe(ledger: Ledger, session_id: str) -> dict[str, Any]:
+    session = ledger.sessions.get(session_id)
+    jobs = ledger.admin.page(session=session.id, limit=LATEST).items
+    draining = {worker.id for worker in ledger.admin.workers() if worker.state == "draining"}
+    return summary(session) | {
+        "worker_draining": session.live and session.worker in draining,
+        "jobs": [job_views.summary(job) for job in reversed(jobs)],
+    }
+
+
+def print_list(sessions: Iterable[dict[str, Any]]) -> None:
+    columns = ("id", "state", "risk", "tenant", "steps", "worker")
+    print_table(
+        (*columns, "created", "labels"),
+        (
+            (*(each[name] for name in columns), _clock(each["created_at"]), plain(each["labels"]))
+            for each in sessions
+        ),
+    )
+
+
+def print_session(session: dict[str, Any]) -> None:
+    rows = []
+    for name, value in session.items():
+        if name.endswith("_at"):
+            name, value = name.removesuffix("_at"), value and _clock(value)
+        elif name in ("idle", "lifetime"):
+            value = duration(value)
+        if name != "jobs" and (text := plain(value)):
+            rows.append((name.replace("_", " "), text))
+    print_table((), rows)
+    if session["jobs"]:
+        print()
+        print_table(
+            ("job", "kind", "status", "created"),
+            (
+                (job["job_id"], job["kind"], job["status"], _clock(job["created_at"]))
+                for job in session["jobs"]
+            ),
+        )
+
+
+def _clock(stamp: str) -> str:
+    return clock(datetime.fromisoformat(stamp))

@@ -1,0 +1,109 @@
+"""`goldcage control`: runs the reaper, sends webhooks and publishes figures. Copies are safe."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
+from functools import partial
+from typing import ClassVar
+
+from goldcage_core.config.settings import Settings
+from goldcage_core.contract.status import Risk
+from goldcage_core.errors import GoldcageError
+from goldcage_core.ledger import Ledger
+from goldcage_core.ledger.jobs.admin import Admin, QueueStanding
+from goldcage_core.ledger.webhooks.outbox import Outbox
+from goldcage_core.policy import PolicyFile
+from goldcage_infra.control.aws.publisher import Publisher
+from goldcage_infra.control.webhooks.sender import Sender, WebhookSettings
+from goldcage_workers.aws.settings import AwsSettings
+from goldcage_workers.process.monitor import Monitor, Reading
+from goldcage_workers.process.signals import StopRequests
+from goldcage_workers.settings import MonitorSettings
+
+log = logging.getLogger(__name__)
+
+Values = Iterator[tuple[float, dict[str, str]]]
+
+
+class ControlSettings(MonitorSettings):
+    table: ClassVar[str] = "control"
+
+
+def serve(settings: Settings, options: ControlSettings) -> None:
+    """Runs until SIGTERM or SIGINT."""
+    requests, stop = StopRequests(), threading.Event()
+    with Ledger(settings) as ledger:
+        outbox = Outbox(ledger.connection)
+        sender = Sender(outbox, PolicyFile(settings.policy), WebhookSettings.load())
+        for warning in ledger.admin.warnings():
+            log.warning("advice", extra={"advice": warning})
+        reaper = threading.Thread(target=ledger.reaper.run, args=[stop], daemon=True)
+        reaper.start()
+        sender.start()
+        threading.Thread(target=ledger.sweeper.run, args=[stop], daemon=True).start()
+        if (aws := AwsSettings.load()).fleet:
+            publisher = Publisher(aws, ledger.admin)
+            threading.Thread(target=publisher.run, args=[stop], daemon=True).start()
+
+        def stopped() -> str | None:
+            if not reaper.is_alive():
+                return "the reaper has stopped"
+            return None if sender.alive else "the sender of webhooks has stopped"
+
+        monitor = Monitor(options, healthy=stopped, ready=lambda: ledger.reaper.problem)
+        with closing(monitor):
+            _publish(monitor, ledger.admin, outbox)
+            log.info("control ready")
+            requests.wait()
+            stop.set()
+            sender.stop(2)
+            reaper.join(2)
+
+
+def _publish(monitor: Monitor, admin: Admin, outbox: Outbox) -> None:
+    def by_queue(read: Callable[[QueueStanding], float]) -> Values:
+        for queue in admin.overview(patience=0).queues:
+            yield read(queue), {"risk": queue.risk.value}
+
+    def capacity(count_slots: bool) -> Values:
+        ready = [worker for worker in admin.workers(patience=0) if worker.state == "ready"]
+        for risk in Risk:
+            sizes = [worker.slots for worker in ready if worker.queue == risk]
+            yield sum(sizes) if count_slots else len(sizes), {"risk": risk.value}
+
+    def results() -> Values:
+        for queue in admin.overview(patience=0).queues:
+            for status, count in queue.totals.items():
+                yield count, {"risk": queue.risk.value, "status": status.value}
+
+    def dead_letters() -> Values:
+        yield admin.overview(patience=0).dead_letters, {}
+
+    def webhooks_pending() -> Values:
+        yield outbox.totals(patience=0)["pending"], {}
+
+    def webhooks_ended() -> Values:
+        totals = outbox.totals(patience=0)
+        for state in ("delivered", "failed"):
+            yield totals[state], {"state": state}
+
+    def watch(name: str, text: str, read: Reading, unit: str = "", total: bool = False) -> None:
+        def unless_unreachable() -> Values:
+            # No figure is better than a false zero, on which a fleet would scale in.
+            with suppress(GoldcageError):
+                yield from read()
+
+        monitor.watch(f"goldcage.{name}", text, unless_unreachable, unit, total)
+
+    watch("queue.queued", "Jobs due and not running", partial(by_queue, lambda q: q.queued))
+    watch("queue.delayed", "Jobs not yet due", partial(by_queue, lambda q: q.delayed))
+    watch("queue.running", "Jobs running", partial(by_queue, lambda q: q.running))
+    watch("queue.paused", "1 while paused", partial(by_queue, lambda q: int(q.paused)))
+    watch("queue.oldest_wait", "The longest wait", partial(by_queue, lambda q: q.oldest_wait), "s")
+    watch("queue.workers", "Workers taking jobs", partial(capacity, False))
+    watch("queue.slots", "Their slots", partial(capacity, True))
+    watch("results", "Final results", results, total=True)
+    watch("dead_letters", "Dead letters awaiting replay", dead_letters)
+    watch("webhooks.pending", "Webhooks awaiting delivery", webhooks_pending)
+    watch("webhooks.ended", "Webhooks delivered or given up", webhooks_ended, total=True)

@@ -1,5 +1,0 @@
-"""`goldcage setup --risk high`: takes a KVM host from nothing to serving."""
-
-from goldcage_infra.firecracker.installer import PACKAGES, install
-
-__all__ = ["PACKAGES", "install"]

@@ -1,0 +1,246 @@
+"""What the clients need of a fleet, whether they reach its Redis or its gateway."""
+
+import hashlib
+import os
+import secrets
+import warnings
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Generic, NamedTuple, Protocol, TypeVar
+
+from goldcage._backends.calls import LOOK_AGAIN, OUTAGE_PAUSE, Call, Deadline
+from goldcage_core.contract.action import Action
+from goldcage_core.contract.batches import Batch, Delivery
+from goldcage_core.contract.inbox import Inbox
+from goldcage_core.contract.options import check_name
+from goldcage_core.contract.result import LogChunk, Result
+from goldcage_core.contract.status import Risk, Status
+from goldcage_core.errors import ConfigError, GoldcageError, NoPoolWarning, Unavailable, WaitTimeout
+
+CLOSED = "the client is closed; pick the job up by id with a new one"
+
+
+@dataclass(frozen=True, eq=False)
+class Item:
+    """An action of a `map`. Its id is made first, so that sending it twice makes one job."""
+
+    id: str
+    index: int
+    action: Action
+
+
+@dataclass(frozen=True)
+class Group:
+    """What the actions of one `map` have in common."""
+
+    name: str | None
+    share_kernel: bool
+    nonce: str = field(default_factory=lambda: secrets.token_hex(12))
+
+    @cached_property
+    def lane(self) -> str:
+        # A resumed batch is the same batch.
+        return hashlib.sha256((self.name or self.nonce).encode()).hexdigest()[:24]
+
+
+class Placed(NamedTuple):
+    id: str | None
+    """None if a named batch has delivered this action already."""
+    created: bool
+    risk: Risk
+    no_pool: str | None
+
+
+class Ended(NamedTuple):
+    result: Result
+    complete: bool = True
+    """Whether the result holds its files itself, and no longer needs the job."""
+
+
+class Waiting(NamedTuple):
+    """An unfinished job."""
+
+    reason: str
+    no_pool: str | None
+    look_in: float = LOOK_AGAIN
+    """Seconds after which it may have ended with no wake-up."""
+
+
+class Wakes(Protocol):
+    """Puts a job's id in its inboxes when it may have changed since it was last looked at."""
+
+    @property
+    def closed(self) -> bool: ...
+    def add(self, job_id: str, inbox: Inbox) -> None: ...
+    def remove(self, job_id: str, inbox: Inbox) -> None: ...
+    def abandon(self) -> None: ...
+    def close(self) -> None: ...
+
+
+W = TypeVar("W", bound=Wakes, covariant=True)
+
+
+class PoolNotice:
+    """Warns a caller who waits for good, once for each queue, that no worker serves it."""
+
+    def __init__(self, wanted: bool) -> None:
+        self._wanted = wanted
+        self._told: set[str] = set()
+
+    def give(self, no_pool: str | None) -> None:
+        if no_pool:
+            self.say(no_pool, f"the job waits: {no_pool}")
+
+    def say(self, about: str, message: str) -> None:
+        if self._wanted and about not in self._told:
+            self._told.add(about)
+            warnings.warn(message, NoPoolWarning, stacklevel=2)
+
+
+class Backend(ABC, Generic[W]):
+    """Plain methods block briefly. Those that give `Call` leave the waiting to their driver."""
+
+    threads: int
+    """How many calls an async client should let block at once."""
+
+    def __init__(self, listener: W | None = None) -> None:
+        self._pid = os.getpid()
+        self._listener = listener or self._own_listener()
+
+    @property
+    def listener(self) -> W:
+        if self._pid != os.getpid():  # Its thread did not survive the fork.
+            self._listener, self._pid = self._own_listener(), os.getpid()
+        if self._listener.closed:
+            raise GoldcageError(CLOSED)
+        return self._listener
+
+    def close(self) -> None:
+        if self._pid == os.getpid():
+            self._listener.close()
+
+    def result(self, job_id: str, wait: float | None, inbox: Inbox) -> Call[Result]:
+        return self._await(job_id, Deadline(wait), inbox)
+
+    @property
+    @abstractmethod
+    def reached(self) -> bool:
+        """Whether the fleet has ever answered. Only then is its silence waited out."""
+
+    @abstractmethod
+    def submit(self, action: Action) -> str: ...
+
+    @abstractmethod
+    def run(self, action: Action, wait: float | None, inbox: Inbox) -> Call[Result]: ...
+
+    @abstractmethod
+    def state(self, job_id: str) -> Status: ...
+
+    @abstractmethod
+    def look(self, job_id: str) -> Ended | Waiting:
+        """Tries once. An unfinished job's inboxes are rung when it ends."""
+
+    @abstractmethod
+    def logs(self, job_id: str, follow: bool, inbox: Inbox) -> Call[LogChunk]: ...
+
+    @abstractmethod
+    def cancel(self, job_id: str) -> None: ...
+
+    @abstractmethod
+    def new_id(self, group: Group, index: int) -> str: ...
+
+    @abstractmethod
+    def check_group(self, group: Group) -> None:
+        """Raises what is known, without asking, to be wrong with it."""
+
+    @abstractmethod
+    def submit_page(self, group: Group, page: Sequence[Item]) -> list[Placed | GoldcageError]:
+        """Tries once. A refusal is returned, and a new job's inboxes are rung when it ends."""
+
+    @abstractmethod
+    def read_ahead(self, job_ids: Sequence[str]) -> dict[str, Callable[[], Ended]]:
+        """Some of those that are finished, in one round trip."""
+
+    @abstractmethod
+    def deliver(
+        self, name: str | None, results: Sequence[Delivery], patience: float | None
+    ) -> None: ...
+
+    @abstractmethod
+    def cancel_all(self, job_ids: Sequence[str], patience: float) -> None: ...
+
+    @abstractmethod
+    def batches(self, everyones: bool = False) -> list[Batch]:
+        """The tenant's named batches, or all that the caller may see."""
+
+    @abstractmethod
+    def delete_batch(self, name: str) -> bool: ...
+
+    @property
+    def default_risk(self) -> Risk:
+        """For the result of an action that was refused before its risk was decided."""
+        return Risk.MEDIUM
+
+    @abstractmethod
+    def _new_listener(self) -> W: ...
+
+    def _own_listener(self) -> W:
+        listener = self._new_listener()
+        weakref.finalize(self, listener.abandon)  # A client that nobody closed.
+        return listener
+
+    def _await(self, job_id: str, deadline: Deadline, inbox: Inbox) -> Call[Result]:
+        notice = PoolNotice(deadline.wait is None)
+        with self._listening(job_id, inbox):
+            while True:
+                try:
+                    found = self.look(job_id)
+                except Unavailable as error:
+                    if not self.reached:
+                        raise
+                    found = Waiting(str(error), None, OUTAGE_PAUSE)
+                if isinstance(found, Ended):
+                    yield found.result
+                    return
+                notice.give(found.no_pool)
+                if deadline.passed:
+                    raise timed_out(job_id, deadline, found.reason)
+                yield deadline.sleep(found.look_in)
+
+    @contextmanager
+    def cancelled_if_left(self, job_id: str, keyed: bool = False) -> Iterator[None]:
+        """Without a key, nobody could ever ask for its result."""
+        try:
+            yield
+        except (GeneratorExit, KeyboardInterrupt):
+            if not keyed:
+                with suppress(GoldcageError):
+                    self._cancel_left(job_id)
+            raise
+
+    def _cancel_left(self, job_id: str) -> None:
+        self.cancel_all([job_id], patience=2)
+
+    @contextmanager
+    def _listening(self, job_id: str, inbox: Inbox) -> Iterator[None]:
+        listener = self.listener
+        listener.add(job_id, inbox)
+        try:
+            yield
+        finally:
+            listener.remove(job_id, inbox)
+
+
+def named(what: str, name: str) -> str:
+    try:
+        return check_name(name)
+    except ValueError as error:
+        raise ConfigError(f"{what}: {error}") from None
+
+
+def timed_out(job_id: str, deadline: Deadline, reason: str) -> WaitTimeout:
+    return WaitTimeout(f"job {job_id} has no result after {deadline.wait:g} s: {reason}", job_id)

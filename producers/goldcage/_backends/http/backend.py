@@ -1,0 +1,236 @@
+"""The clients' core for whoever holds a gateway's key."""
+
+import math
+import queue
+import secrets
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from functools import partial
+from typing import Any
+
+from opentelemetry import trace
+from pydantic import TypeAdapter
+
+from goldcage._backends.base import (
+    CLOSED,
+    Backend,
+    Ended,
+    Group,
+    Item,
+    Placed,
+    PoolNotice,
+    Waiting,
+    named,
+)
+from goldcage._backends.calls import LOOK_AGAIN, Call, Deadline, Sleep
+from goldcage._backends.http.link import Link
+from goldcage._backends.http.logs import LogStream
+from goldcage._backends.http.pages import Pages
+from goldcage._backends.http.request_body import RequestBody
+from goldcage._backends.http.results import finished, standing
+from goldcage._backends.http.watcher import PAGE, Watcher
+from goldcage_core.contract.action import Action, an_action
+from goldcage_core.contract.batches import Batch, Delivery
+from goldcage_core.contract.http import ids
+from goldcage_core.contract.ids import checked
+from goldcage_core.contract.inbox import Inbox
+from goldcage_core.contract.result import LogChunk, Result
+from goldcage_core.contract.status import Status
+from goldcage_core.errors import ConfigError, GoldcageError
+from goldcage_core.telemetry import tracing
+
+HOLD = 0.25
+"""Seconds that a submit itself waits for the result, so that a quick job takes one request.
+
+It is short because it blocks a thread, and a cancellation waits for it.
+"""
+HOLDS = 12
+"""Submits that may wait so at once."""
+LOOKING = 10.0
+"""Seconds of silence after which a look at a job counts as lost."""
+
+
+class HttpBackend(Backend[Watcher]):
+    threads = HOLDS + 4
+
+    def __init__(self, url: str, key: str | None, tenant: str, patience: float) -> None:
+        self.link = Link(url, key, patience)
+        self._expected = None if named("tenant", tenant) == "default" else tenant
+        self._holds = threading.Semaphore(HOLDS)
+        self._pages = Pages(self.link)
+        super().__init__()
+
+    @property
+    def reached(self) -> bool:
+        return self.link.reached
+
+    def _new_listener(self) -> Watcher:
+        return Watcher(self.link)
+
+    def close(self) -> None:
+        super().close()
+        self.link.close()
+
+    def mint(self) -> tuple[str, dict[str, str]]:
+        """The id of something new, and the headers of the request that makes it."""
+        nonce = secrets.token_hex(12)
+        return ids.job_id(self.link.key, nonce), self._making(nonce)
+
+    @contextmanager
+    def holding(self, deadline: Deadline, most: float = math.inf) -> Iterator[str]:
+        """The `wait` for a request that makes something."""
+        held = self._holds.acquire(blocking=False)
+        try:
+            # Never 0, as that tells the gateway that nobody is waiting.
+            yield f"{max(min(HOLD * held, most, deadline.left), 0.001):.3f}"
+        finally:
+            if held:
+                self._holds.release()
+
+    def submit(self, action: Action, path: str = "/v1/jobs") -> str:
+        headers = self.mint()[1]
+        with closing(RequestBody(self.link, an_action(action))) as request_body:
+            view = self.link.call(
+                "POST", path, request_body.json, headers=headers, silence=request_body.silence
+            )
+        return str(view["id"])
+
+    def run(
+        self,
+        action: Action,
+        wait: float | None,
+        inbox: Inbox,
+        path: str = "/v1/jobs",
+        most: float = math.inf,
+    ) -> Call[Result]:
+        deadline, keyed, listener = Deadline(wait), bool(an_action(action).key), self.listener
+        job_id, headers = self.mint()
+        patience = min(deadline.left, self.link.patience)
+        with self.cancelled_if_left(job_id, keyed):
+            with (
+                closing(RequestBody(self.link, action)) as request_body,
+                self.holding(deadline, most) as hold,
+            ):
+                view = self.link.call(
+                    "POST",
+                    f"{path}?wait={hold}",
+                    request_body.json,
+                    headers=headers,
+                    patience=patience,
+                    silence=request_body.silence,
+                )
+            found = standing(self.link, view)
+            if isinstance(found, Ended):
+                yield found.result
+                return
+            with self._listening(view["id"], inbox):
+                if not (
+                    found.no_pool or action.queue_timeout or deadline.passed or listener.closed
+                ):
+                    listener.watch(view["id"])
+                    yield deadline.sleep()
+                yield from self._await(view["id"], deadline, inbox)
+
+    def state(self, job_id: str) -> Status:
+        return Status(self.link.call("GET", f"/v1/jobs/{checked(job_id)}/state")["status"])
+
+    def look(self, job_id: str) -> Ended | Waiting:
+        listener = self.listener
+        view = self.link.call("GET", f"/v1/jobs/{checked(job_id)}", patience=0, silence=LOOKING)
+        found = standing(self.link, view)
+        if isinstance(found, Waiting):
+            listener.watch(job_id)
+        return found
+
+    def cancel(self, job_id: str) -> None:
+        self.link.call("POST", f"/v1/jobs/{checked(job_id)}/cancel")
+
+    def logs(self, job_id: str, follow: bool, inbox: Inbox) -> Call[LogChunk]:
+        notice, listener, ring = PoolNotice(follow), self.listener, partial(inbox.put, job_id)
+        with (
+            self._listening(checked(job_id), inbox),
+            closing(LogStream(self.link, job_id, follow, ring)) as stream,
+        ):
+            while not listener.closed:
+                try:
+                    event = stream.events.get_nowait()
+                except queue.Empty:
+                    yield Sleep(LOOK_AGAIN)
+                    continue
+                if event is None:
+                    return
+                if isinstance(event, Exception):
+                    raise event
+                if isinstance(event, str):
+                    notice.give(event)
+                else:
+                    yield event
+        raise GoldcageError(CLOSED)
+
+    def new_id(self, group: Group, index: int) -> str:
+        return ids.job_id(self.link.key, ids.in_batch(group.nonce, index))
+
+    def check_group(self, group: Group) -> None:
+        """Only the gateway knows the policy."""
+
+    def submit_page(self, group: Group, page: Sequence[Item]) -> list[Placed | GoldcageError]:
+        answers = self._pages.submit(group, page, self._making(group.nonce))
+        if made := [each.id for each in answers if isinstance(each, Placed) and each.created]:
+            self.listener.watch(*filter(None, made))
+        return answers
+
+    def read_ahead(self, job_ids: Sequence[str]) -> dict[str, Callable[[], Ended]]:
+        answer = self.link.call("POST", "/v1/batches/results", {"ids": job_ids}, patience=0)
+        views = (each["result"] for each in answer["finished"] if each.get("result"))
+        return {view["id"]: partial(finished, self.link, view) for view in views}
+
+    def deliver(
+        self, name: str | None, results: Sequence[Delivery], patience: float | None
+    ) -> None:
+        for at in range(0, len(results), PAGE):
+            body = {"name": name, "results": results[at : at + PAGE]}
+            self.link.call(
+                "POST", "/v1/batches/delivered", body, patience=patience, silence=LOOKING
+            )
+
+    def cancel_all(self, job_ids: Sequence[str], patience: float) -> None:
+        for at in range(0, len(job_ids), PAGE):
+            self._cancel(job_ids[at : at + PAGE], patience)
+
+    def batches(self, everyones: bool = False) -> list[Batch]:
+        self._check_tenant()
+        answer = self.link.call("GET", "/v1/batches", params={"all_tenants": everyones})
+        return TypeAdapter(list[Batch]).validate_python(answer["batches"])
+
+    def delete_batch(self, name: str) -> bool:
+        self._check_tenant()
+        return bool(self.link.call("DELETE", f"/v1/batches/named/{name}")["deleted"])
+
+    def _cancel(self, job_ids: Sequence[str], patience: float) -> Any:
+        body = {"ids": job_ids}
+        return self.link.call(
+            "POST", "/v1/batches/cancel", body, patience=patience, silence=LOOKING
+        )
+
+    def _cancel_left(self, job_id: str) -> None:
+        """An interrupted submit may still be on its way in."""
+        deadline = Deadline(1)
+        while self._cancel([job_id], 2)["missing"] and not deadline.passed:
+            time.sleep(0.05)
+
+    def _making(self, nonce: str) -> dict[str, str]:
+        self._check_tenant()
+        return {ids.HEADER: nonce, **tracing.carrier(trace.get_current_span())}
+
+    def _check_tenant(self) -> None:
+        """The key decides the tenant. A caller who named another must not make jobs under it."""
+        if expected := self._expected:
+            actual = self.link.call("GET", "/v1/whoami")["tenant"]
+            if actual != expected:
+                raise ConfigError(
+                    f"tenant: the key is that of {actual!r}, not {expected!r}; "
+                    "leave tenant out, or use the other's key"
+                )
+            self._expected = None

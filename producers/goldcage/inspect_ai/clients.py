@@ -1,0 +1,34 @@
+"""What one run of Inspect holds: a client for each tenant, and the sessions still open."""
+
+import asyncio
+from dataclasses import dataclass, field
+
+import anyio
+
+from goldcage import AsyncClient, AsyncSession
+
+
+@dataclass
+class Held:
+    clients: dict[str, AsyncClient] = field(default_factory=dict)
+    sessions: dict[str, AsyncSession] = field(default_factory=dict)
+
+
+_runs: dict[asyncio.AbstractEventLoop, Held] = {}
+
+
+def held() -> Held:
+    return _runs.setdefault(asyncio.get_running_loop(), Held())
+
+
+def shared(tenant: str) -> AsyncClient:
+    clients = held().clients
+    if tenant not in clients:
+        clients[tenant] = AsyncClient(tenant=tenant)
+    return clients[tenant]
+
+
+async def release() -> None:
+    with anyio.CancelScope(shield=True):
+        for client in _runs.pop(asyncio.get_running_loop(), Held()).clients.values():
+            await client.close()

@@ -1,0 +1,77 @@
+"""An evaluation's choice of sandbox, from a TOML file or a dict."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from goldcage_core.config.settings import lower_keys, read_toml
+from goldcage_core.contract.options import DAY, AnyCaseRisk, Name, Number, Whole
+from goldcage_core.contract.session import SessionOptions
+from goldcage_core.errors import ConfigError, InvalidAction
+from goldcage_core.explain import explain
+
+FILE = "goldcage.toml"
+
+
+def _as_typed(value: object) -> object:
+    """Unquoted, the version 3.10 arrives as the number 3.1."""
+    if isinstance(value, bool | float):
+        raise ValueError("must be text; put it in quotes")
+    return value
+
+
+_AsTyped = BeforeValidator(_as_typed)
+
+
+class Config(BaseModel):
+    """Inspect writes it into the evaluation's log, so it holds no URL and no key."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True
+    )
+
+    risk: AnyCaseRisk | None = None
+    image: Annotated[Name, _AsTyped] = "base"
+    profile: Annotated[Name, _AsTyped] | None = None
+    memory_mb: Whole = Field(default=512, ge=16, le=1024 * 1024)
+    cpus: Number = Field(default=1, ge=0.1, le=32)
+    disk_mb: Whole = Field(default=1024, ge=1, le=1024 * 1024)
+    env: dict[str, Annotated[str, _AsTyped]] = Field(default={}, repr=False)
+    idle: Number = Field(default=3600, ge=1, le=DAY)
+    lifetime: Number = Field(default=DAY, ge=1, le=DAY)
+    timeout: Number = Field(default=3600, ge=0.001, le=DAY)
+    """For a command that Inspect gives none."""
+    tenant: Annotated[Name, _AsTyped] = "default"
+
+    def __hash__(self) -> int:
+        """Inspect keys its set-ups by their configuration."""
+        return hash((self.risk, self.image, self.profile, self.memory_mb))
+
+    def session(self) -> dict[str, Any]:
+        return self.model_dump(exclude={"timeout", "tenant"})
+
+    @classmethod
+    def of(cls, given: BaseModel | Mapping[str, Any] | str | None) -> Self:
+        if isinstance(given, cls):
+            return given
+        if isinstance(given, BaseModel) or (isinstance(given, str) and _for_docker(given)):
+            raise ConfigError(
+                f"the goldcage sandbox takes a TOML file, such as {FILE}, and not Docker's "
+                "configuration; make an image with `goldcage image`, and name it there"
+            )
+        where = given if isinstance(given, str) else "the goldcage sandbox's configuration"
+        values = read_toml(Path(given)) if isinstance(given, str) else dict(given or {})
+        try:
+            config = cls.model_validate(lower_keys(values))
+            SessionOptions.of(**config.session())  # Or it would be each sample that failed.
+        except ValidationError as error:
+            raise ConfigError(": ".join([where, *explain(error, cls.model_fields)])) from None
+        except InvalidAction as error:
+            raise ConfigError(f"{where}: {error}") from None
+        return config
+
+
+def _for_docker(path: str) -> bool:
+    return path.lower().endswith((".yaml", ".yml", "dockerfile"))

@@ -1,0 +1,211 @@
+"""`sandbox="goldcage"`: each sample gets a session."""
+
+import errno
+import logging
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any, Literal, TypeVar, overload
+
+import anyio
+import tenacity
+from inspect_ai.util import (
+    ExecResult,
+    OutputLimitExceededError,
+    SandboxEnvironment,
+    SandboxEnvironmentConfigType,
+    SandboxEnvironmentLimits,
+    SandboxUnavailableError,
+    SandboxUserUnsupportedError,
+    sandboxenv,
+)
+
+from goldcage import AsyncClient, AsyncSession
+from goldcage.adapter_tools import run_step, within_ceiling
+from goldcage.inspect_ai import clients
+from goldcage.inspect_ai.commands import action_for, exec_result, too_long
+from goldcage.inspect_ai.config import FILE, Config
+from goldcage_core.config.discovery import find_gateway
+from goldcage_core.config.settings import Settings
+from goldcage_core.contract.options import MAX_FILE_BYTES
+from goldcage_core.contract.result import Result
+from goldcage_core.errors import (
+    FileError,
+    GoldcageError,
+    InvalidAction,
+    Overloaded,
+    SessionEnded,
+    SessionNotFound,
+    Unavailable,
+)
+from goldcage_core.ledger import Ledger
+
+T = TypeVar("T")
+Given = SandboxEnvironmentConfigType | None
+
+logger = logging.getLogger(__name__)
+
+_USERS = (None, "sandbox", "1000", "1000:1000")
+
+
+@sandboxenv(name="goldcage")
+class GoldcageSandbox(SandboxEnvironment):
+    def __init__(self, session: AsyncSession, config: Config) -> None:
+        super().__init__()
+        self.session, self._config = session, config
+
+    @classmethod
+    def config_files(cls) -> list[str]:
+        return [FILE]
+
+    @classmethod
+    def config_deserialize(cls, config: dict[str, Any]) -> Config:
+        return Config.of(config)
+
+    @classmethod
+    async def task_init(cls, task_name: str, config: Given) -> None:
+        """A wrong configuration or a missing fleet fails the task once, not every sample."""
+        clients.shared(Config.of(config).tenant)
+
+    @classmethod
+    async def sample_init(
+        cls, task_name: str, config: Given, metadata: dict[str, str]
+    ) -> dict[str, SandboxEnvironment]:
+        """Waits its turn in the fleet's queue, which is all the limit on concurrency it needs."""
+        chosen = Config.of(config)
+        labels = {"via": "inspect", "task": task_name, "sample": metadata.get("__sample_id__", "")}
+        labels = {name: str(text).replace("\0", "")[:256] for name, text in labels.items()}
+        opening = partial(clients.shared(chosen.tenant).session, **chosen.session(), labels=labels)
+        session = await _when_there_is_room(
+            lambda: within_ceiling("lifetime", chosen.lifetime, lambda most: opening(lifetime=most))
+        )
+        clients.held().sessions[session.id] = session
+        return {"default": cls(session, chosen)}
+
+    @classmethod
+    async def sample_cleanup(
+        cls,
+        task_name: str,
+        config: Given,
+        environments: dict[str, SandboxEnvironment],
+        interrupted: bool,
+    ) -> None:
+        for environment in environments.values():
+            await _close(environment.as_type(cls).session)
+
+    @classmethod
+    async def task_cleanup(cls, task_name: str, config: Given, cleanup: bool) -> None:
+        """Inspect calls this once all of a run's tasks have ended."""
+        held = clients.held()
+        for session in list(held.sessions.values()):
+            if cleanup:
+                await _close(session)
+            else:
+                print(f"Session kept. To end it: inspect sandbox cleanup goldcage {session.id}")
+        await clients.release()
+
+    @classmethod
+    async def cli_cleanup(cls, id: str | None) -> None:
+        if not id:
+            print("Name the session to end. `goldcage sessions list` shows them.")
+            return
+        if find_gateway(settings := Settings.load()):
+            async with AsyncClient() as cage:
+                await (await cage.attach(id)).close()
+        else:
+            with Ledger(settings) as ledger:  # Whichever tenant's it is.
+                ledger.sessions.close(id)
+
+    async def exec(
+        self,
+        cmd: list[str],
+        input: str | bytes | None = None,
+        cwd: str | None = None,
+        env: dict[str, str] | None = None,
+        user: str | None = None,
+        timeout: int | None = None,
+        timeout_retry: bool = True,
+        concurrency: bool = True,
+    ) -> ExecResult[str]:
+        """Never repeats a command that timed out, as that would repeat its effects."""
+        if refused := too_long(cmd):
+            return refused
+
+        async def run(seconds: float) -> Result:
+            making = partial(action_for, cmd, input, cwd, env or {}, seconds)
+            return await within_ceiling(
+                "max_output",
+                min(SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE, MAX_FILE_BYTES),
+                lambda size: run_step(self.session, making(int(size))),
+            )
+
+        wanted = self._config.timeout if timeout is None else timeout
+        result = await _step(user, partial(within_ceiling, "timeout", wanted, run))
+        return exec_result(result, cmd[0])
+
+    async def write_file(
+        self, file: str, contents: str | bytes, *, user: str | None = None
+    ) -> None:
+        data = contents.encode() if isinstance(contents, str) else contents
+        await _step(user, partial(self.session.write, file, data))
+
+    @overload
+    async def read_file(
+        self, file: str, text: Literal[True] = True, *, user: str | None = None
+    ) -> str: ...
+
+    @overload
+    async def read_file(
+        self, file: str, text: Literal[False], *, user: str | None = None
+    ) -> bytes: ...
+
+    async def read_file(
+        self, file: str, text: bool = True, *, user: str | None = None
+    ) -> str | bytes:
+        limit = SandboxEnvironmentLimits.MAX_READ_FILE_SIZE
+        try:
+            data = await _step(user, partial(self.session.read, file, limit=limit))
+        except FileError as error:
+            if error.errno != errno.EFBIG:
+                raise
+            exceeded = SandboxEnvironmentLimits.MAX_READ_FILE_SIZE_STR
+            raise OutputLimitExceededError(exceeded, None) from None
+        return data.decode() if text else data
+
+
+async def _step(user: str | None, work: Callable[[], Awaitable[T]]) -> T:
+    if user not in _USERS:
+        raise SandboxUserUnsupportedError(
+            f"a Goldcage sandbox runs everything as the user 'sandbox', never as {user!r}"
+        )
+    try:
+        return await _when_there_is_room(work)
+    except (SessionEnded, SessionNotFound, Unavailable) as error:
+        raise SandboxUnavailableError(str(error)) from error
+    except InvalidAction as error:  # As by the policy. Inspect tells the model, and goes on.
+        raise PermissionError(errno.EACCES, str(error)) from error
+
+
+async def _when_there_is_room(work: Callable[[], Awaitable[T]]) -> T:
+    """What a full queue or a quota refused was not accepted, so it is safe to send again."""
+
+    def warn(state: tenacity.RetryCallState) -> None:
+        if state.attempt_number == 10 and state.outcome:
+            logger.warning("Waiting for room in Goldcage: %s", state.outcome.exception())
+
+    async for attempt in tenacity.AsyncRetrying(
+        retry=tenacity.retry_if_exception_type(Overloaded),
+        wait=tenacity.wait_random_exponential(0.1, 5),
+        before_sleep=warn,
+    ):
+        with attempt:
+            value = await work()
+    return value
+
+
+async def _close(session: AsyncSession) -> None:
+    with anyio.CancelScope(shield=True):
+        try:
+            await session.close()
+        except GoldcageError as error:  # The sample's score must not be lost for this.
+            logger.warning("Session %s is left to expire: %s", session.id, error)
+    clients.held().sessions.pop(session.id, None)

@@ -1,0 +1,1 @@
+"""What the client, the servers and the workers share. Private: use the `goldcage` package."""

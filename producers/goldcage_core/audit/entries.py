@@ -1,0 +1,41 @@
+"""What the log says of a job. It has no field for a script, a file, a label or an output."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from goldcage_core.contract.result import EgressDecision
+from goldcage_core.contract.status import Risk, Status
+
+
+class AuditEntry(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    event: Literal["began", "ended", "sent_up", "session_ended"]
+    job_id: str
+    attempt: int
+    tenant: str
+    digest: str
+    """Of the action."""
+    kind: str
+    risk: Risk
+    reasons: tuple[str, ...] = ()
+    policy: str = ""
+    """The digest of the policy that decided."""
+    profile: str | None = None
+    tools: tuple[str, ...] | None = None
+    image: str | None = None
+    image_digest: str | None = None
+    runtime: str | None = None
+    shared_kernel: bool = False
+    trace_id: str = ""
+    status: Status | None = None
+    exit_code: int | None = None
+    denial: str | None = None
+    egress: Sequence[EgressDecision] = ()
+    session: str | None = None
+    op: str | None = None
+    session_state: str | None = None
+    reason: str | None = None
+    """Why a session ended, in our own words."""

@@ -1,0 +1,1 @@
+"""The types that callers, gateways and workers agree on. Nothing here loads Redis."""

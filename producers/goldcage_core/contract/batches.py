@@ -1,0 +1,21 @@
+"""A named batch, and a result that a `map` has handed to its caller."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import TypedDict
+
+
+class Delivery(TypedDict):
+    id: str
+    index: int
+    brief: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Batch:
+    tenant: str
+    name: str
+    created_at: datetime
+    undelivered: int
+    delivered: dict[str, int]
+    """By status."""

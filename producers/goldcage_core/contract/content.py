@@ -1,0 +1,99 @@
+"""An action's content: bytes, or something large that is read in pieces when it is sent."""
+
+import os
+import stat
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import BinaryIO
+
+from goldcage_core.config.settings import Settings
+from goldcage_core.contract.json_bytes import from_content
+from goldcage_core.contract.options import MAX_FILE_BYTES, MAX_FILES, MAX_STORED_BYTES, MIB
+from goldcage_core.errors import InvalidAction
+from goldcage_core.explain import quote
+
+TOO_LARGE = (
+    "an action's script, stdin and files may hold 64 MiB together; for more, set GOLDCAGE_STORE"
+)
+TOO_LARGE_TO_STORE = "is too large; a file may hold 5 GiB"
+
+_READ_AT_ONCE = MAX_FILE_BYTES // MAX_FILES
+
+
+class Streamed(ABC):
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def pieces(self) -> Iterator[bytes]:
+        """The content, afresh on each call."""
+
+    def __bytes__(self) -> bytes:
+        return b"".join(self.pieces())
+
+
+@dataclass(frozen=True)
+class OnDisk(Streamed):
+    path: str
+    size: int
+
+    def __len__(self) -> int:
+        return self.size
+
+    def pieces(self) -> Iterator[bytes]:
+        left = self.size
+        with _opened(self.path) as file:
+            while left and (data := file.read(min(left, MIB))):
+                left -= len(data)
+                yield data
+            if left or file.read(1):
+                raise InvalidAction(
+                    f"{quote(self.path)} changed after its action was built; build it again"
+                )
+
+
+def pieces(content: bytes | Streamed) -> Iterator[bytes]:
+    if isinstance(content, Streamed):
+        return content.pieces()
+    return (content[at : at + MIB] for at in range(0, len(content), MIB))
+
+
+def has_store() -> bool:
+    return bool(Settings.load().store)
+
+
+def whole(value: object) -> bytes:
+    """Raises ValueError, as does `whole_or_streamed`."""
+    if isinstance(value, os.PathLike):
+        with _opened(os.fspath(value)) as file:
+            value = file.read(MAX_FILE_BYTES + 1)
+        if len(value) > MAX_FILE_BYTES:
+            raise ValueError(f"is too large; {TOO_LARGE}")
+    return from_content(value)
+
+
+def whole_or_streamed(value: object) -> bytes | Streamed:
+    if isinstance(value, os.PathLike):
+        with _opened(os.fspath(value)) as file:
+            size = os.fstat(file.fileno()).st_size
+        # Only when it is sent is it known whether a gateway has a store for it.
+        if size > MAX_FILE_BYTES or (size > _READ_AT_ONCE and has_store()):
+            value = OnDisk(os.path.abspath(value), size)
+    content = value if isinstance(value, Streamed) else whole(value)
+    if len(content) > MAX_STORED_BYTES:
+        raise ValueError(TOO_LARGE_TO_STORE)
+    return content
+
+
+@contextmanager
+def _opened(path: str) -> Iterator[BinaryIO]:
+    try:
+        # Opened without blocking, so that a FIFO is refused instead of waited on.
+        with open(path, "rb", opener=lambda p, f: os.open(p, f | os.O_NONBLOCK)) as file:
+            if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+                raise InvalidAction(f"{quote(path)} is not a regular file")
+            yield file
+    except OSError as error:
+        raise InvalidAction(f"cannot read {quote(path)}: {error.strerror}") from None

@@ -1,0 +1,215 @@
+"""What a finished job gives back."""
+
+import io
+import os
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, fields
+from datetime import datetime
+from functools import partial
+from types import NoneType
+from typing import Any, BinaryIO, Literal
+
+from goldcage_core.contract.json_bytes import to_content
+from goldcage_core.contract.status import Risk, Status
+
+Stream = Literal["stdout", "stderr"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class LogChunk:
+    """A piece of a job's output. A character is never split between two."""
+
+    stream: Stream
+    data: bytes
+    attempt: int
+
+    @property
+    def text(self) -> str:
+        return self.data.decode(errors="replace")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attempt:
+    """One worker's try at a job. Times are on Redis's clock."""
+
+    number: int
+    worker: str
+    ending: Status
+    claimed_at: datetime
+    began_at: datetime | None
+    """None if the action never began, and so had no effect."""
+    ended_at: datetime | None
+    exit_code: int | None = None
+    error: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Timings:
+    """Seconds spent in each stage of the last attempt, and from submission to the end."""
+
+    queued: float = 0
+    start: float = 0
+    run: float = 0
+    collect: float = 0
+    total: float = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Usage:
+    """What the last attempt's sandbox used, the runtime's overhead included."""
+
+    cpu_seconds: float = 0
+    peak_memory_bytes: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class EgressDecision:
+    """What the proxy decided of an action's connections to one place. Alike ones are merged."""
+
+    host: str
+    port: int
+    allowed: bool
+    reason: str
+    secrets: tuple[str, ...] = ()
+    """The names of those that the proxy put in."""
+    connections: int = 1
+    bytes_sent: int = 0
+    bytes_received: int = 0
+
+
+@dataclass(frozen=True)
+class FileInfo:
+    """An entry of a folder in a session. A link is not followed."""
+
+    name: str
+    kind: Literal["file", "directory", "link", "other"]
+    size: int
+
+
+class Pieces(io.RawIOBase):
+    """A file over pieces that are fetched as they are read."""
+
+    def __init__(self, pieces: Iterable[bytes]) -> None:
+        self._pieces = iter(pieces)
+        self._rest = memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if not self._rest:
+            self._rest = memoryview(next(self._pieces, b""))
+        size = min(len(buffer), len(self._rest))
+        buffer[:size], self._rest = self._rest[:size], self._rest[size:]
+        return size
+
+
+class Files(Mapping[str, bytes]):
+    """The files that an action returned. Large ones are fetched when they are read."""
+
+    def __init__(self, sources: Mapping[str, Callable[[], Iterable[bytes]]] | None = None) -> None:
+        self._sources = sources or {}
+
+    def __getitem__(self, name: str) -> bytes:
+        return b"".join(self._sources[name]())
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._sources
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._sources)
+
+    def __len__(self) -> int:
+        return len(self._sources)
+
+    def __repr__(self) -> str:
+        return f"Files({list(self)!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy holds the content itself."""
+        return Files, ({name: partial(tuple, [data]) for name, data in self.items()},)
+
+    def open(self, name: str) -> BinaryIO:
+        """The file as a stream, read in flat memory."""
+        return io.BufferedReader(Pieces(self._sources[name]()))
+
+    def save(self, name: str, path: str | os.PathLike[str]) -> None:
+        """Writes the file to `path`, in flat memory."""
+        with self.open(name) as source:
+            source.peek()  # type: ignore[attr-defined]  # An expired job must not empty `path`.
+            with open(path, "wb") as target:
+                shutil.copyfileobj(source, target)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """A job's one final result. A failed action is a result too, and raises nothing."""
+
+    job_id: str
+    status: Status
+    key: str | None = None
+    exit_code: int | None = None
+    stdout: bytes = b""
+    stderr: bytes = b""
+    truncated: bool = False
+    files: Files = field(default_factory=Files)
+    file_errors: Mapping[str, str] = field(default_factory=dict)
+    error: str | None = None
+    """Why the fleet, not the action, ended the job."""
+    risk: Risk
+    reasons: list[str] = field(default_factory=list)
+    runtime: str | None = None
+    image: str | None = None
+    """The digest of the image that it ran on."""
+    shared_kernel: bool = False
+    egress: list[EgressDecision] = field(default_factory=list)
+    attempts: list[Attempt] = field(default_factory=list)
+    timings: Timings = Timings()
+    usage: Usage = Usage()
+    trace_id: str = ""
+    labels: Mapping[str, str] = field(default_factory=dict)
+    index: int | None = None
+    """The action's place in a `map`, from 0."""
+    session: str | None = None
+    """The id of the session that it was a step of."""
+    value: str | None = None
+    """The `repr` of a Python step's last expression, unless that was None."""
+    figures: tuple[bytes, ...] = field(default=(), repr=False)
+    """The matplotlib figures that a Python step drew, as PNG."""
+    variables_lost: bool = False
+    """Whether the session's Python had to start afresh. Its files are as they were."""
+
+    @property
+    def stdout_text(self) -> str:
+        return self.stdout.decode(errors="replace")
+
+    @property
+    def stderr_text(self) -> str:
+        return self.stderr.decode(errors="replace")
+
+    def to_json(self) -> dict[str, Any]:
+        """A flat object, ready for `json.dumps`, with the files' content in it."""
+        return {each.name: _plain(getattr(self, each.name)) for each in fields(self)}
+
+
+def _plain(value: object) -> object:
+    if type(value) in (str, int, float, bool, NoneType):  # Most are, and the gateway waits on this.
+        return value
+    match value:
+        case bytes():
+            return to_content(value)
+        case datetime():
+            return value.isoformat(timespec="milliseconds")
+        case Status() | Risk():
+            return value.value
+        case Attempt() | EgressDecision() | Timings() | Usage():
+            return _plain(vars(value))
+        case Mapping():
+            return {name: _plain(item) for name, item in value.items()}
+        case list() | tuple():
+            return [_plain(item) for item in value]
+    return value
+
+
+STREAMS: tuple[Stream, Stream] = ("stdout", "stderr")

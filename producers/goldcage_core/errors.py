@@ -1,0 +1,124 @@
+"""Every exception that Goldcage raises. A message is one line: the cause, then the mend."""
+
+import errno
+import os
+
+
+class GoldcageError(Exception):
+    """The root of all of Goldcage's exceptions."""
+
+    retryable = False
+    """Whether the same call may succeed later, unchanged."""
+
+
+class InvalidAction(GoldcageError, ValueError):
+    """The action or call was refused as written. Nothing was queued."""
+
+
+class ConfigError(GoldcageError):
+    """A setting, a credential or the policy file is wrong."""
+
+
+class AuthenticationError(ConfigError):
+    """The gateway was given no key, or one that is unknown or revoked."""
+
+
+class HostError(GoldcageError):
+    """This host lacks something that running sandboxes needs."""
+
+
+class Unavailable(GoldcageError, ConnectionError):
+    """The fleet cannot be reached."""
+
+    retryable = True
+
+
+class Overloaded(GoldcageError):
+    """The fleet is full and did not accept the job. Send it again later."""
+
+    retryable = True
+
+    def __init__(self, message: str, retry_after: float = 1.0) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
+class QuotaExceeded(Overloaded):
+    """The tenant has as many unfinished jobs, or open sessions, as the policy allows it."""
+
+
+class KeyConflict(GoldcageError):
+    """The idempotency key belongs to a job with a different action."""
+
+    def __init__(self, message: str, job_id: str = "") -> None:
+        super().__init__(message)
+        self.job_id = job_id
+
+
+class JobNotFound(GoldcageError, LookupError):
+    """No such job: it never existed, was deleted, or is past its `keep`."""
+
+
+class WaitTimeout(GoldcageError, TimeoutError):
+    """The caller's `wait` ran out. The job goes on, so do not submit it again."""
+
+    def __init__(self, message: str, job_id: str = "") -> None:
+        super().__init__(message)
+        self.job_id = job_id
+
+
+class SessionNotFound(GoldcageError, LookupError):
+    """No such session: it never existed, is another tenant's, or ended over a day ago."""
+
+
+class SessionEnded(GoldcageError):
+    """The session's sandbox is gone, with its files and variables. The step was not accepted."""
+
+    def __init__(self, message: str, reason: str = "lost", session_id: str = "") -> None:
+        super().__init__(message)
+        self.reason = reason
+        """`closed`, `expired` or `lost`."""
+        self.session_id = session_id
+
+
+class FileError(GoldcageError, OSError):
+    """A session could not read, write or list a path. It is also the built-in for its `errno`."""
+
+
+class NoSuchFile(FileError, FileNotFoundError): ...
+
+
+class FileDenied(FileError, PermissionError): ...
+
+
+class FileIsADirectory(FileError, IsADirectoryError): ...
+
+
+class FileNotADirectory(FileError, NotADirectoryError): ...
+
+
+class FileExists(FileError, FileExistsError): ...
+
+
+_FILE_ERRORS = {
+    errno.ENOENT: NoSuchFile,
+    errno.EACCES: FileDenied,
+    errno.EPERM: FileDenied,
+    errno.EROFS: FileDenied,
+    errno.EISDIR: FileIsADirectory,
+    errno.ENOTDIR: FileNotADirectory,
+    errno.EEXIST: FileExists,
+}
+
+
+def file_error(number: int, path: str, message: str | None = None) -> FileError:
+    """The exception for an `errno` from inside a sandbox."""
+    return _FILE_ERRORS.get(number, FileError)(number, message or os.strerror(number), path)
+
+
+class NoPoolWarning(UserWarning):
+    """A caller waits for good on a fleet that has no worker for its job, or no room."""
+
+
+class BatchChanged(KeyConflict):
+    """A named batch was resumed with other actions."""

@@ -1,0 +1,1 @@
+"""Who may use the gateway: keys, sign-ins and MCP connections."""

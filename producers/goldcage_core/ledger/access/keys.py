@@ -1,0 +1,122 @@
+"""The gateway's keys, and the console's sign-ins. Redis holds only their digests.
+
+A key is `gck_ID_SECRET` and a sign-in's token is `gcs_ID_SECRET`, with its key's id. A secret
+is 192 random bits, so a plain SHA-256 of it cannot be searched.
+"""
+
+import hashlib
+import hmac
+import re
+import secrets
+
+from goldcage_core.contract.options import check_name
+from goldcage_core.errors import GoldcageError, InvalidAction
+from goldcage_core.ledger.records import Stored
+from goldcage_core.ledger.redis.connection import RedisConnection, key
+from goldcage_core.ledger.redis.listener import Listener
+
+VERSION = 1
+SIGN_IN_SECONDS = 12 * 3600
+MAX_NOTE = 200
+
+_FORM = re.compile(r"(gck|gcs)_([0-9a-f]{12})_[0-9a-f]{48}")
+
+
+class Key(Stored):
+    """Times are milliseconds on Redis's clock."""
+
+    version: int
+    id: str
+    tenant: str
+    operator: bool
+    note: str = ""
+    sha256: str
+    created: int
+    revoked: int | None = None
+
+
+def id_of(secret: str, *, sign_in: bool = False) -> str | None:
+    """The key's id, or None if `secret` does not have the right form."""
+    found = _FORM.fullmatch(secret)
+    return found[2] if found and found[1] == ("gcs" if sign_in else "gck") else None
+
+
+def gateway_listener(connection: RedisConnection) -> Listener:
+    """One that also hears `topic(key_id)` when a key, or one of its sign-ins, ends."""
+    return Listener(connection, f"gateway-{secrets.token_hex(8)}")
+
+
+def topic(key_id: str) -> str:
+    return f"key:{key_id}"
+
+
+class Keys:
+    def __init__(self, connection: RedisConnection) -> None:
+        self._connection = connection
+
+    def create(
+        self, tenant: str = "default", *, operator: bool = False, note: str = ""
+    ) -> tuple[Key, str]:
+        """The new key's record, and the key itself, which cannot be had again."""
+        try:
+            check_name(tenant)
+        except ValueError as error:
+            raise InvalidAction(f"tenant: {error}") from None
+        if len(note) > MAX_NOTE or not note.isprintable():
+            raise InvalidAction(f"note: write one line of up to {MAX_NOTE} characters")
+        key_id = secrets.token_hex(6)
+        secret = f"gck_{key_id}_{secrets.token_hex(24)}"
+        new = {"version": VERSION, "id": key_id, "tenant": tenant, "operator": operator}
+        new |= {"note": note, "sha256": _digest(secret)}
+        _, stored = self._connection.script("change_key", id=key_id, new=new, replicated=True)
+        return Key.model_validate_json(stored), secret
+
+    def revoke(self, key_id: str) -> Key:
+        """Takes the key's id, or the key itself."""
+        key_id = key_id.strip().lower()
+        key_id, stored = id_of(key_id) or key_id, None
+        if re.fullmatch(r"[0-9a-f]{12}", key_id):
+            _, *stored = self._connection.script("change_key", id=key_id, replicated=True)
+        if not stored:  # What was given is not quoted, as it may be most of a key.
+            raise GoldcageError("no key has that id; `goldcage keys list` shows them")
+        return Key.model_validate_json(stored[0])
+
+    def list(self) -> list[Key]:
+        """Oldest first, with the revoked ones."""
+        stored = self._connection.call(
+            lambda redis: dict(redis.hscan_iter(key("apikeys"), count=500))
+        )
+        return sorted(map(Key.model_validate_json, stored.values()), key=lambda each: each.created)
+
+    def find(
+        self, secret: str, *, sign_in: bool = False, patience: float | None = None
+    ) -> Key | None:
+        """The key in force that `secret` is, or is a sign-in of."""
+        if not (key_id := id_of(secret, sign_in=sign_in)):
+            return None
+        digest = _digest(secret)
+        _, *stored = self._connection.script(
+            "find_key", id=key_id, signin=digest if sign_in else None, patience=patience
+        )
+        if not (stored and stored[0]):
+            return None
+        found = Key.model_validate_json(stored[0])
+        # A later version may restrict a key in a way that this one would not enforce.
+        if found.revoked or found.version > VERSION:
+            return None
+        return found if sign_in or hmac.compare_digest(found.sha256, digest) else None
+
+    def sign_in(self, key_id: str) -> str:
+        """A token that stands for the key for a while, so that no browser keeps the key."""
+        token = f"gcs_{key_id}_{secrets.token_hex(24)}"
+        name = key("signin", _digest(token))
+        self._connection.call(lambda redis: redis.set(name, key_id, ex=SIGN_IN_SECONDS))
+        return token
+
+    def sign_out(self, token: str) -> None:
+        if key_id := id_of(token, sign_in=True):
+            self._connection.script("change_key", id=key_id, signin=_digest(token))
+
+
+def _digest(secret: str) -> str:
+    return hashlib.sha256(secret.encode()).hexdigest()

@@ -1,0 +1,1 @@
+"""Jobs' logs and files, in Redis or in the store."""

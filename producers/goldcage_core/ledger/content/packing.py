@@ -1,0 +1,83 @@
+"""Lays an action out for storage: its spec, the pieces for Redis, the files for the store."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from goldcage_core.contract.action import Action
+from goldcage_core.contract.content import TOO_LARGE, Streamed, pieces
+from goldcage_core.contract.options import MAX_FILE_BYTES, MIB, Options
+from goldcage_core.errors import InvalidAction
+from goldcage_core.ledger.content.overflow import IN_REDIS, LARGE
+from goldcage_core.ledger.content.reader import ContentReader, Tally, split
+from goldcage_core.ledger.records import Part
+
+
+@dataclass(frozen=True)
+class StoredContent(Streamed):
+    """An input that an earlier job has in the store."""
+
+    content_reader: ContentReader
+    part: Part
+
+    def __len__(self) -> int:
+        return self.part.size
+
+    def pieces(self) -> Iterator[bytes]:
+        return self.content_reader.read(self.part)
+
+
+class Packed:
+    """The spec says nothing of where content is kept, so neither does the action's digest."""
+
+    def __init__(self, action: Action, *, has_store: bool) -> None:
+        self.fields: dict[str, bytes] = {}
+        """Of the job's input hash."""
+        self.large: dict[int, tuple[Part, bytes | Streamed]] = {}
+        self._has_store, self._in_redis = has_store, 0
+
+        laid = sum(map(len, action.files.values()))
+        if laid > max(action.disk_mb * MIB, MAX_FILE_BYTES):
+            raise InvalidAction(f"files: {laid:,} bytes do not fit the sandbox; raise disk_mb")
+        # Defaults are left out and names sorted, so that equal actions have equal digests,
+        # also after a release adds an option.
+        described = {*Options.model_fields, "kind", "argv", "module"}
+        spec = action.model_dump(mode="json", include=described, exclude_defaults=True)
+        spec["source"] = self._part(0, action.source)
+        if action.stdin is not None:
+            spec["stdin"] = self._part(1, action.stdin)
+        if action.files:
+            named = enumerate(sorted(action.files), 2)
+            spec["files"] = {name: self._part(slot, action.files[name]) for slot, name in named}
+        self.fields["spec"] = json.dumps(spec, sort_keys=True, separators=(",", ":")).encode()
+        self.digest = hashlib.sha256(self.fields["spec"]).hexdigest()
+
+    def content(self, slot: int) -> Iterator[bytes]:
+        """A large file's pieces. It raises after the last if they are not those of the spec."""
+        part, content = self.large[slot]
+        tally = Tally(pieces(content))
+        yield from tally
+        if tally.part(slot) != part:
+            raise InvalidAction("files: one changed while it was being sent; send it again")
+
+    def _part(self, slot: int, content: bytes | Streamed) -> dict[str, Any]:
+        size = len(content)
+        if self._has_store and (size > LARGE or self._in_redis + size > IN_REDIS):
+            if isinstance(content, StoredContent):
+                part = content.part.model_copy(update={"slot": slot})
+            else:
+                tally = Tally(pieces(content))
+                for _ in tally:
+                    pass
+                part = tally.part(slot)
+            self.large[slot] = part, content
+            return part.model_dump()
+        self._in_redis += size
+        if self._in_redis > MAX_FILE_BYTES:
+            raise InvalidAction(f"files: too large; {TOO_LARGE}")
+        return split(slot, pieces(content), self.fields.__setitem__).model_dump()
+
+
+UPLOAD_SECONDS = 900

@@ -1,0 +1,125 @@
+"""Files sent to the gateway ahead of their jobs, and single files that jobs returned.
+
+An upload is laid out as the input of a job that never comes, so it is read and swept as one.
+A job takes its own copy.
+"""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import chain
+from typing import Any
+
+from goldcage_core.contract.ids import ID, checked, new_id
+from goldcage_core.contract.options import MAX_FILE_BYTES, MAX_STORED_BYTES
+from goldcage_core.errors import GoldcageError, Overloaded, QuotaExceeded, Unavailable
+from goldcage_core.ledger.content.overflow import LARGE, inputs_of
+from goldcage_core.ledger.content.packing import UPLOAD_SECONDS, StoredContent
+from goldcage_core.ledger.content.reader import ContentReader, Tally, split
+from goldcage_core.ledger.records import Part, Report, Stored, StoredFiles
+from goldcage_core.ledger.redis.connection import RedisConnection, key, milliseconds
+
+VERSION = 1
+MAX_UPLOADS = 10_000
+"""Of one tenant at a time."""
+
+
+class Upload(Stored):
+    version: int = VERSION
+    id: str
+    tenant: str
+    part: Part
+    stored: bool
+    """Whether it is in the store, not in Redis."""
+
+
+class Uploads:
+    def __init__(self, connection: RedisConnection, quota: int) -> None:
+        self._connection, self._quota = connection, quota
+        self.largest = min(quota, MAX_STORED_BYTES if connection.objects else MAX_FILE_BYTES)
+
+    def put(self, tenant: str, content: Iterable[bytes], keep: float) -> tuple[Upload, int]:
+        """Stores all of `content` or none. Gives the upload, and when it expires."""
+        upload_id, objects, size = new_id(), self._connection.objects, 0
+        rest, start = iter(content), bytearray()
+        while objects and len(start) <= LARGE and (data := next(rest, None)) is not None:
+            start += data
+        stored, whole = len(start) > LARGE, chain([bytes(start)], rest)
+
+        def count(*field: bytes | str, seconds: float = UPLOAD_SECONDS, first: bool = False) -> int:
+            args = {"id": upload_id, "tenant": tenant, "stored": stored, "first": first}
+            return self._count(field, args | {"size": size, "keep": milliseconds(seconds)})
+
+        def counted() -> Iterator[bytes]:
+            nonlocal size
+            for data in whole:
+                size += len(data)
+                if stored:
+                    count()
+                yield data
+
+        try:
+            count(first=True)
+            if objects and stored:
+                objects.put(f"{inputs_of(upload_id)}0", tally := Tally(counted()))
+                part = tally.part(0)
+            else:
+                part = split(0, counted(), count)
+            upload = Upload(id=upload_id, tenant=tenant, part=part, stored=stored)
+            return upload, count("record", upload.model_dump_json(), seconds=keep)
+        except BaseException:
+            with suppress(GoldcageError):  # Then it expires.
+                self._drop(upload_id, tenant, stored)
+            raise
+
+    def find(self, upload_id: str) -> Upload | None:
+        if not ID.fullmatch(upload_id):
+            return None
+        record = self._connection.call(
+            lambda redis: redis.hget(key("job", upload_id, "file"), "record")
+        )
+        found = Upload.model_validate_json(record) if isinstance(record, bytes) else None
+        return found if found and found.version <= VERSION else None
+
+    def content(self, upload: Upload) -> StoredContent:
+        stored = StoredFiles(folder=inputs_of(upload.id), slots=[0]) if upload.stored else None
+        return StoredContent(
+            ContentReader(self._connection, upload.id, "file", {}, stored), upload.part
+        )
+
+    def delete(self, upload: Upload) -> None:
+        self._drop(upload.id, upload.tenant, upload.stored)
+
+    def _drop(self, upload_id: str, tenant: str, stored: bool) -> None:
+        self._connection.script("upload", drop=True, id=upload_id, tenant=tenant, stored=stored)
+
+    def _count(self, field: tuple[bytes | str, ...], args: dict[str, Any]) -> int:
+        share = self._connection.settings.max_redis_memory
+        (answer,) = self._connection.script(
+            "upload", *field, quota=self._quota, most=MAX_UPLOADS, max_memory=share, **args
+        )
+        match answer["outcome"]:
+            case "quota":
+                raise QuotaExceeded(
+                    f"a tenant's uploads may hold {self._quota >> 20:,} MiB, in {MAX_UPLOADS:,} "
+                    "files; delete some, or wait until they expire",
+                    min(60, max(1, answer["free_in"] / 1000)),
+                )
+            case "memory_full":
+                raise Overloaded(
+                    f"the file would take Redis past {share:.0%} of its memory; try again later"
+                )
+            case "lapsed":
+                raise Unavailable("the start of the file was lost on its way in; send it again")
+        return int(answer["expires"])
+
+
+def returned_file(connection: RedisConnection, job_id: str, name: str) -> StoredContent | None:
+    """One of a finished job's files, without reading the rest of its result."""
+    out = key("job", checked(job_id), "out")
+    stored = connection.call(lambda redis: redis.hget(out, "report"))
+    report = Report.model_validate_json(stored if stored and isinstance(stored, bytes) else b"{}")
+    if name not in report.files:
+        return None
+    return StoredContent(
+        ContentReader(connection, job_id, "out", {}, report.stored), report.files[name]
+    )

@@ -1,0 +1,110 @@
+"""Writes one attempt's log and files, to Redis or to the store."""
+
+import hashlib
+import logging
+from collections.abc import Iterable
+from itertools import chain
+from typing import Any
+
+from goldcage_core import objectstore
+from goldcage_core.errors import GoldcageError
+from goldcage_core.ledger.content.overflow import IN_REDIS, LARGE, LOG_HEAD, Hold, outputs_of
+from goldcage_core.ledger.content.reader import PIECE, Tally, split
+from goldcage_core.ledger.records import Part
+from goldcage_core.ledger.redis.connection import RedisConnection
+
+log = logging.getLogger(__name__)
+
+
+class Superseded(GoldcageError):
+    """The attempt's fencing token is no longer the job's."""
+
+
+def superseded(job_id: str) -> Superseded:
+    return Superseded(f"job {job_id} is no longer this attempt's")
+
+
+class Writer:
+    """With a store, a log is its head in Redis, whole pieces in the store, and its end in Redis."""
+
+    def __init__(self, connection: RedisConnection, job_id: str, token: str) -> None:
+        self._connection, self._job_id, self._token = connection, job_id, token
+        self._hold = Hold(connection, job_id, token, lambda: superseded(job_id))
+        self.folder = outputs_of(job_id, token)
+        self.stored_slots: list[int] = []
+        self.logged = 0
+        """Bytes of the log in Redis."""
+        self._filed = 0
+        self._pieces_put = self._pieces_noted = 0
+        self._log_overflows = connection.objects is not None
+
+    def file(self, slot: int, content: Iterable[bytes]) -> Part:
+        rest, start = iter(content), bytearray()
+        while self._connection.objects and (data := next(rest, None)) is not None:
+            start += data
+            if len(start) > LARGE or self._filed + len(start) > IN_REDIS:
+                tally = Tally(chain([bytes(start)], rest))
+                self._hold.put(f"{self.folder}{slot}", tally)
+                self.stored_slots.append(slot)
+                return tally.part(slot)
+
+        def put(field: str, piece: bytes) -> None:
+            self._write(piece, None, offset=self._filed, field=field)
+            self._filed += len(piece)
+
+        return split(slot, chain([bytes(start)], rest), put)
+
+    def log(self, data: bytes, patience: float | None) -> int:
+        """Appends the start of `data`, and says how much. Zero asks for more of it first.
+
+        If this raises, give the same bytes again.
+        """
+        if self._log_overflows and self.logged >= LOG_HEAD:
+            if len(data) < PIECE:
+                return 0
+            self._store_piece(data[:PIECE], patience)
+            return PIECE
+        data = data[: min(PIECE, LOG_HEAD - self.logged) if self._log_overflows else PIECE]
+        self._write(data, patience, offset=self.logged)
+        self.logged += len(data)
+        return len(data)
+
+    def log_all_but_end(self, data: bytes, patience: float | None) -> bytes:
+        """Gives back the end, of one piece at most, which belongs in Redis at `logged`."""
+        rest = memoryview(data)
+        while len(rest) > PIECE or self._owes_store(len(rest)):
+            try:
+                rest = rest[self.log(bytes(rest[:PIECE]), patience) :]
+            except GoldcageError as error:
+                only_the_store = self._log_overflows and self.logged >= LOG_HEAD
+                if isinstance(error, Superseded) or not only_the_store or self._in_doubt:
+                    raise
+                log.warning("the rest of the log goes to Redis", extra={"cause": str(error)})
+                self._log_overflows = False
+        return bytes(rest)
+
+    @property
+    def _in_doubt(self) -> bool:
+        """Whether Redis may have noted a piece without our hearing of it."""
+        return self._pieces_put > self._pieces_noted
+
+    def _owes_store(self, size: int) -> bool:
+        return self._in_doubt and size >= PIECE
+
+    def _store_piece(self, piece: bytes, patience: float | None) -> None:
+        number = self._pieces_noted
+        if not self._in_doubt:
+            # No result and no other job's log waits for a store that is away.
+            with objectstore.patience(0 if patience == 0 else 2):
+                self._hold.put(f"{self.folder}log-{number}", [piece], patience)
+            self._pieces_put += 1
+        sha256 = hashlib.sha256(piece).hexdigest()
+        stored = {"at": self.logged, "folder": self.folder, "number": number, "sha256": sha256}
+        self._write(b"", patience, stored=stored)
+        self._pieces_noted += 1
+
+    def _write(self, data: bytes, patience: float | None, **place: object) -> None:
+        args: dict[str, Any] = {"id": self._job_id, "token": self._token, **place}
+        (answer,) = self._connection.script("write", data, patience=patience, **args)
+        if answer["outcome"] == "stale":
+            raise superseded(self._job_id)

@@ -1,0 +1,1 @@
+"""Submitting, claiming, reading, steering and reaping jobs."""

@@ -1,0 +1,146 @@
+"""An operator's side of the ledger: look at jobs and queues, and steer them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import TypedDict, Unpack
+
+from goldcage_core.contract.ids import checked, not_found
+from goldcage_core.contract.status import Risk, Status
+from goldcage_core.errors import ConfigError, GoldcageError
+from goldcage_core.ledger.jobs.claims import WorkerInfo
+from goldcage_core.ledger.paging import Page, page
+from goldcage_core.ledger.records import Record, Stored
+from goldcage_core.ledger.redis.connection import RedisConnection, key
+
+PAGE = 100
+
+
+class Filters(TypedDict, total=False):
+    status: Status | None
+    risk: Risk | None
+    tenant: str | None
+    session: str | None
+    """Its steps, and the job that opened it."""
+    labels: Sequence[str]
+    """Each is `name` or `name=value`."""
+    dead: bool
+
+
+class QueueStanding(Stored):
+    risk: Risk
+    queued: int
+    """Jobs that are due and not running, those of dead workers included."""
+    delayed: int
+    running: int
+    """Jobs that run, and open sessions. Steps count neither here nor as queued."""
+    sessions: int = 0
+    steps: int = 0
+    """Those of sessions that are unfinished."""
+    oldest_wait: float
+    paused: bool
+    totals: dict[Status, int]
+    """Final results since Redis was empty."""
+
+
+@dataclass(frozen=True)
+class Overview:
+    queues: list[QueueStanding]
+    dead_letters: int
+
+
+class Admin:
+    def __init__(self, connection: RedisConnection) -> None:
+        self._connection = connection
+
+    def page(
+        self, *, before: str | None = None, limit: int = 50, **wanted: Unpack[Filters]
+    ) -> Page[Record]:
+        """The jobs that match all of `wanted`, newest first."""
+        labels, dead = wanted.pop("labels", ()), wanted.pop("dead", False)
+        # An empty tenant matches nothing. It must never mean all of them.
+        indexes = [f"{name}:{value}" for name, value in wanted.items() if value is not None]
+        indexes += [f"label:{label}" for label in labels] + ["dead"] * dead
+        return page(self._connection, Record, indexes or ["all"], before, limit)
+
+    def jobs(self, **wanted: Unpack[Filters]) -> Iterator[Record]:
+        """Every page, one after another."""
+        before = None
+        while True:
+            found = self.page(before=before, limit=PAGE, **wanted)
+            yield from found.items
+            if not (before := found.next):
+                return
+
+    def cancel(self, job_id: str) -> Status:
+        """Asks the job to stop, and gives its state: still `running` until its worker has."""
+        states = self._connection.script("cancel", ids=[checked(job_id)])[0]
+        if not states:
+            raise not_found(job_id)
+        return Status(states[job_id])
+
+    def cancel_all(self, job_ids: Sequence[str], patience: float | None = None) -> None:
+        rest = iter(job_ids)
+        while some := list(islice(rest, PAGE)):
+            self._connection.script("cancel", ids=some, patience=patience)
+
+    def delete(self, job_id: str) -> None:
+        """Removes a finished job, its content and its key."""
+        state = self._connection.script("delete", id=checked(job_id))[0].get("state")
+        if state is None:
+            raise not_found(job_id)
+        if not Status(state).final:
+            raise GoldcageError(f"job {job_id} is {state}; cancel it first")
+
+    def overview(self, patience: float | None = None) -> Overview:
+        (answer,) = self._connection.script("queues", risks=list(Risk), patience=patience)
+        flat = list(answer["totals"])
+        totals = dict(zip(flat[::2], flat[1::2], strict=True))
+        queues = [
+            QueueStanding(
+                risk=risk,
+                totals={end: totals.get(f"{risk}:{end}", 0) for end in Status if end.final},
+                **answer["queues"][risk],
+            )
+            for risk in Risk
+        ]
+        return Overview(queues, answer["dead"])
+
+    def workers(self, patience: float | None = None) -> list[WorkerInfo]:
+        _, said = self._connection.script("workers", patience=patience)
+        return sorted(map(WorkerInfo.model_validate_json, said), key=lambda worker: worker.id)
+
+    def images(self) -> set[str]:
+        """The images that an action may name: any that a worker has ever had."""
+        names = self._connection.call(lambda redis: redis.smembers(key("images")))
+        return {"base", *(name.decode() for name in names if isinstance(name, bytes))}
+
+    def announce_image(self, name: str) -> None:
+        """Lets actions name an image before the workers that have it have noticed."""
+        self._connection.call(lambda redis: redis.sadd(key("images"), name))
+
+    def pause(self, risk: Risk, paused: bool = True) -> None:
+        self._connection.script("pause", risk=risk, paused=paused)
+
+    def warnings(self) -> list[str]:
+        """What in Redis's own settings could lose an accepted job. Raises if it cannot serve."""
+        self._connection.call(lambda redis: redis.publish(key("wake", "nobody"), ""))
+        try:
+            info = self._connection.call(
+                lambda redis: redis.info("memory", "persistence", "replication")
+            )
+        except ConfigError as error:
+            return [f"Redis's memory and persistence cannot be checked: {error}"]
+        found = []
+        if (policy := info.get("maxmemory_policy", "noeviction")) != "noeviction":
+            found.append(
+                f"Redis may evict jobs when it is full (maxmemory-policy is {policy}); "
+                "set it to noeviction"
+            )
+        if not info.get("aof_enabled"):
+            unless = ", unless a replica takes over" if info.get("connected_slaves") else ""
+            found.append(
+                f"Redis forgets accepted jobs when it restarts{unless} (appendonly is off); "
+                "set appendonly yes"
+            )
+        return found

@@ -1,0 +1,226 @@
+"""A worker's side of the ledger: claim a job, keep its lease, write its output, finish it."""
+
+import logging
+import secrets
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from goldcage_core.contract.status import Risk, Status
+from goldcage_core.ledger.content.reader import ContentReader
+from goldcage_core.ledger.content.writer import Superseded as Superseded
+from goldcage_core.ledger.content.writer import Writer, superseded
+from goldcage_core.ledger.records import (
+    FORMAT,
+    EmptyIsList,
+    Part,
+    Record,
+    Report,
+    Spec,
+    Stored,
+    StoredFiles,
+)
+from goldcage_core.ledger.redis.connection import RedisConnection, key, milliseconds, pairs
+
+log = logging.getLogger(__name__)
+
+# Where the ledger's scripts put messages for Dramatiq, and whom they address.
+MESSAGE_NAMESPACE = key("mq")
+ACTOR = "goldcage.run"
+
+Verdict = Literal["ok", "cancelled", "stale"]
+
+
+@dataclass(frozen=True)
+class NoRoom:
+    memory_mb: int
+
+
+Refusal = NoRoom | Literal["stale", "no_sessions"]
+
+
+class WorkerInfo(Stored):
+    """What a worker says of itself at each heartbeat."""
+
+    id: str
+    queue: str
+    """Its risk."""
+    queues: Annotated[list[str], EmptyIsList] = []
+    """Those that it takes jobs from now."""
+    runtime: str
+    state: Literal["ready", "draining", "broken"]
+    problem: str = ""
+    slots: int
+    busy: int = 0
+    warm: int = 0
+    sessions: int = 0
+    session_room: int = 0
+    """How many more sessions it would take."""
+    pools: Annotated[list[dict[str, Any]], EmptyIsList] = []
+    """Its warm sandboxes, by shape."""
+    images: Annotated[list[str], EmptyIsList] = []
+
+
+@dataclass
+class Claim:
+    """One attempt's right to a job. Every write is fenced by its token."""
+
+    connection: RedisConnection
+    job: Record
+    token: str
+    inputs: ContentReader
+
+    def __post_init__(self) -> None:
+        self._writer = Writer(self.connection, self.job.id, self.token)
+
+    def spec(self) -> Spec:
+        """Raises ValueError if this release cannot tell all that the job asks for."""
+        if self.job.version > FORMAT:
+            raise ValueError("unknown format")
+        return Spec.model_validate_json(self.inputs.at_hand.get("spec") or b"")
+
+    def begin(self, *, repeatable: bool) -> Verdict:
+        (answer,) = self.connection.script(
+            "begin", id=self.job.id, token=self.token, repeatable=repeatable, replicated=True
+        )
+        verdict: Verdict = answer["outcome"]
+        return verdict
+
+    def log(self, data: bytes, patience: float | None = None) -> int:
+        """Appends at most one piece, and says how much. If this raises, give the same again."""
+        return self._writer.log(data, patience)
+
+    def file(self, slot: int, content: Iterable[bytes]) -> Part:
+        return self._writer.file(slot, content)
+
+    def finish(
+        self,
+        ending: Status,
+        report: Report,
+        *,
+        began: bool,
+        exit_code: int | None = None,
+        error: str | None = None,
+        log: bytes = b"",
+        move: tuple[Risk, str] | None = None,
+        ends_session: str | None = None,
+        lifetime: float | None = None,
+        patience: float | None = None,
+    ) -> Status:
+        """Ends the attempt, with the rest of its log, and gives the job's new state.
+
+        `move` sends the job on to that risk and queue, for the reason in `error`.
+        `ends_session` is why the job's session is lost with this attempt. A job that opens a
+        session does so by succeeding, for `lifetime` seconds at most; heartbeats with this
+        claim then renew the session.
+        """
+        writer = self._writer
+        rest = writer.log_all_but_end(log, patience)
+        if writer.stored_slots:
+            stored = StoredFiles(folder=writer.folder, slots=writer.stored_slots)
+            report = report.model_copy(update={"stored": stored})
+        (answer,) = self.connection.script(
+            "finish",
+            report.model_dump_json(exclude_defaults=True),
+            rest,
+            id=self.job.id,
+            token=self.token,
+            ending=ending,
+            began=began,
+            exit_code=exit_code,
+            error=error,
+            move=move and {"risk": move[0], "queue": move[1]},
+            ends_session=ends_session,
+            lifetime=None if lifetime is None else milliseconds(lifetime),
+            offset=writer.logged,
+            max_tries=self.connection.settings.max_tries,
+            patience=patience,
+        )
+        if answer["outcome"] == "stale":
+            raise superseded(self.job.id)
+        return Status(answer["state"])
+
+
+class Claims:
+    def __init__(self, connection: RedisConnection) -> None:
+        self._connection = connection
+
+    def claim(self, job_id: str, **terms: Any) -> Claim | Refusal:
+        return self.claim_all([job_id], **terms)[0]
+
+    def claim_all(
+        self,
+        job_ids: Sequence[str],
+        *,
+        queue: str,
+        worker: str,
+        runtime: str,
+        lease: float,
+        room_mb: int | None = None,
+        spare: int = 0,
+        sessions: bool = True,
+    ) -> list[Claim | Refusal]:
+        """A job that needs more than `room_mb` is put back for another worker.
+
+        So is one that opens a session, unless `sessions`. `spare` is how many jobs the worker
+        is about to fetch after these.
+        """
+        terms = {
+            "worker": worker,
+            "queue": queue,
+            "runtime": runtime,
+            "lease": milliseconds(lease),
+            "room_mb": room_mb,
+            "spare": spare,
+            "no_sessions": not sessions or None,
+        }
+        tokens = [secrets.token_hex(8) for _ in job_ids]
+        calls = [
+            ({"id": job_id, "token": token, **terms}, ())
+            for job_id, token in zip(job_ids, tokens, strict=True)
+        ]
+        replies = self._connection.scripts("claim", calls, patience=lease / 2)
+        return [self._claim(token, *reply) for token, reply in zip(tokens, replies, strict=True)]
+
+    def _claim(self, token: str, answer: Any, inputs: Sequence[bytes] = ()) -> Claim | Refusal:
+        if answer["outcome"] == "no_room":
+            return NoRoom(answer["memory_mb"])
+        if answer["outcome"] != "claimed":
+            return "no_sessions" if answer["outcome"] == "no_sessions" else "stale"
+        try:
+            job = Record.model_validate(answer["job"])
+        except ValueError:  # Its lease will run out. The jobs claimed with it must not suffer.
+            log.warning("cannot read a job's record", extra={"job_id": answer["job"]["id"]})
+            return "stale"
+        content_reader = ContentReader(
+            self._connection, job.id, "in", pairs(inputs), job.stored_inputs
+        )
+        return Claim(self._connection, job, token, content_reader)
+
+    def heartbeat(
+        self, worker: WorkerInfo, claims: Mapping[str, str], *, lease: float
+    ) -> dict[str, Verdict]:
+        """Renews the leases of `claims` (token to job id), and gives the verdict on each token."""
+        verdicts: dict[str, Verdict] = self._connection.script(
+            "heartbeat",
+            info=worker.model_dump(),
+            claims=claims,
+            lease=milliseconds(lease),
+            patience=0,
+        )[0]
+        return verdicts
+
+    def leave(self, worker: WorkerInfo) -> None:
+        self._connection.script(
+            "heartbeat", info={"id": worker.id}, leaving=True, lease=0, patience=0
+        )
+
+    def wait_for_message(self, queue: str, seconds: float) -> bool:
+        """Blocks until `queue` holds a message, without taking it."""
+        name = f"{MESSAGE_NAMESPACE}:{queue}"
+        with self._connection.explained():
+            return bool(
+                self._connection.redis.execute_command(  # type: ignore[no-untyped-call]
+                    "BLMOVE", name, name, "LEFT", "LEFT", seconds
+                )
+            )

@@ -1,0 +1,43 @@
+"""Looks into a job without fetching the whole of it: its spec, its report, the start of a file."""
+
+from goldcage_core.contract.ids import not_found
+from goldcage_core.ledger.content.reader import ContentReader
+from goldcage_core.ledger.records import Part, Record, Report, Spec
+from goldcage_core.ledger.redis.connection import RedisConnection, key
+
+
+class Contents:
+    def __init__(self, connection: RedisConnection, job: Record) -> None:
+        self._connection, self._job = connection, job
+
+    def spec(self) -> Spec:
+        stored = self._field("in", "spec")
+        if stored is None:
+            raise not_found(self._job.id)
+        return Spec.model_validate_json(stored)
+
+    def report(self) -> Report:
+        """Empty until the job has finished, and if no worker reported on its last attempt."""
+        stored = self._field("out", "report") if self._job.finished else None
+        return Report.model_validate_json(stored or b"{}")
+
+    def inputs(self) -> ContentReader:
+        return ContentReader(self._connection, self._job.id, "in", {}, self._job.stored_inputs)
+
+    def outputs(self, report: Report) -> ContentReader:
+        return ContentReader(self._connection, self._job.id, "out", {}, report.stored)
+
+    def _field(self, side: str, field: str) -> bytes | None:
+        name = key("job", self._job.id, side)
+        stored = self._connection.call(lambda redis: redis.hget(name, field))
+        return stored if isinstance(stored, bytes) else None
+
+
+def start_of(content_reader: ContentReader, part: Part, limit: int) -> bytes:
+    """At most the first `limit` bytes."""
+    data = bytearray()
+    for piece in content_reader.read(part):
+        data += piece
+        if len(data) >= limit:
+            break
+    return bytes(data[:limit])

@@ -1,0 +1,213 @@
+"""Turns an action into a queued job, and a stored job back into its action."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+from redis import Redis
+
+from goldcage_core.contract.action import Action
+from goldcage_core.contract.ids import not_found
+from goldcage_core.errors import GoldcageError, InvalidAction, Unavailable
+from goldcage_core.ledger.content.overflow import Hold, inputs_of, required
+from goldcage_core.ledger.content.packing import UPLOAD_SECONDS, Packed, StoredContent
+from goldcage_core.ledger.content.reader import PIECE, ContentReader
+from goldcage_core.ledger.jobs.queues import image_for, queue_for
+from goldcage_core.ledger.jobs.refusals import UPLOAD_LOST, refusal
+from goldcage_core.ledger.records import ALL_IN_REDIS, FORMAT, Op, Part, Record, Spec
+from goldcage_core.ledger.redis.connection import RedisConnection, ScriptCall, key, milliseconds
+from goldcage_core.ledger.sessions.records import MAX_STEPS
+from goldcage_core.policy import Decision
+
+
+@dataclass(frozen=True, kw_only=True)
+class Submission:
+    """How a job enters the queue, besides what its action says."""
+
+    id: str
+    tenant: str
+    lane: str
+    """Jobs of one lane run in order; a tenant's lanes take turns."""
+    channel: str | None = None
+    share: str | None = None
+    batch: str | None = None
+    index: int | None = None
+    """Its place in a `map`."""
+    patience: float | None = None
+    parent: str | None = None
+    replay: bool = False
+    session: str | None = None
+    op: Op | None = None
+    opens: dict[str, Any] | None = None
+    """The start of the record of the session that it opens."""
+
+
+@dataclass(frozen=True)
+class Receipt:
+    id: str | None
+    """None if a named batch has delivered this action already."""
+    created: bool
+    queue: str
+    pool: int
+    """How many workers serve its queue."""
+
+
+class Entry(NamedTuple):
+    action: Action
+    decision: Decision
+    submission: Submission
+    trace: dict[str, str]
+
+
+class Intake:
+    def __init__(self, connection: RedisConnection) -> None:
+        self._connection = connection
+
+    def submit(self, page: Sequence[Entry]) -> list[Receipt | GoldcageError]:
+        """Each entry's receipt, or why it was refused. Small ones share one round trip."""
+        answers: dict[int, dict[str, Any]] = {}
+        small: dict[int, ScriptCall] = {}
+        refused: dict[int, GoldcageError] = {}
+        for place, entry in enumerate(page):
+            try:
+                packed = Packed(entry.action, has_store=self._connection.objects is not None)
+                args = self._describe(entry, packed)
+                if args["size"] <= PIECE and not packed.large:
+                    small[place] = args, [item for pair in packed.fields.items() for item in pair]
+                else:
+                    answers[place] = self._submit_large(entry.submission.id, args, packed)
+            except InvalidAction as error:
+                refused[place] = error
+        if small:
+            replies = self._connection.scripts(
+                "submit",
+                list(small.values()),
+                replicated=True,
+                patience=page[0].submission.patience,
+            )
+            answers.update(zip(small, (answer for (answer,) in replies), strict=True))
+
+        return [
+            refused.get(place) or self._receipt(answers[place], entry)
+            for place, entry in enumerate(page)
+        ]
+
+    def action(self, job_id: str) -> Action:
+        """The action of a job that is still kept."""
+        name = key("job", job_id)
+        record, stored = self._connection.call(
+            lambda redis: (redis.get(name), redis.hget(f"{name}:in", "spec"))
+        )
+        if not (isinstance(stored, bytes) and isinstance(record, bytes)):
+            raise not_found(job_id)
+        spec, large = (
+            Spec.model_validate_json(stored),
+            Record.model_validate_json(record).stored_inputs,
+        )
+        content_reader = ContentReader(self._connection, job_id, "in", {}, large)
+        if large:
+            required(self._connection, job_id)
+
+        def again(part: Part) -> bytes | StoredContent:
+            shelved = StoredContent(content_reader, part)
+            return shelved if large and part.slot in large.slots else bytes(shelved)
+
+        content = {
+            "source": bytes(again(spec.source)),
+            "stdin": spec.stdin and again(spec.stdin),
+            "files": {name: again(part) for name, part in spec.files.items()},
+        }
+        return Action.model_validate(json.loads(stored) | content)
+
+    def _describe(self, entry: Entry, packed: Packed) -> dict[str, Any]:
+        """The submit script's arguments."""
+        action, decision, submission, trace = entry
+        size = sum(map(len, packed.fields.values()))
+        record = _record(action, decision, submission) | {
+            "trace": trace,
+            "in_size": size,
+            "digest": packed.digest,
+        }
+        if packed.large:
+            stored = {"folder": inputs_of(submission.id), "slots": list(packed.large)}
+            record |= {"version": FORMAT, "stored": True, "stored_inputs": stored}
+        batch = submission.batch and {
+            "name": f"{submission.tenant}:{submission.batch}",
+            "index": submission.index,
+        }
+        return {
+            "job": {name: value for name, value in record.items() if value is not None},
+            "batch": batch,
+            "channel": submission.channel,
+            "replay": submission.replay,
+            "image": image_for(action, decision),
+            "size": size,
+            "delay": milliseconds(action.delay),
+            "queue_timeout": action.queue_timeout and milliseconds(action.queue_timeout),
+            "opens": submission.opens,
+            "max_steps": submission.session and MAX_STEPS,
+            "max_jobs": decision.allowance.max_jobs,
+            "max_sessions": decision.allowance.max_sessions,
+            "max_queued": self._connection.settings.max_queued,
+            "max_memory": self._connection.settings.max_redis_memory,
+        }
+
+    def _submit_large(self, job_id: str, args: dict[str, Any], packed: Packed) -> Any:
+        submit = partial(self._connection.script, "submit", replicated=True, **args)
+        (answer,) = submit(dry=True)
+        if answer["outcome"] == "admitted":
+            hold = Hold(self._connection, job_id, refusal=lambda: Unavailable(UPLOAD_LOST))
+            for slot in packed.large:
+                hold.put(f"{inputs_of(job_id)}{slot}", packed.content(slot))
+            self._upload(job_id, packed.fields)
+            (answer,) = submit(uploaded=len(packed.fields))
+        return answer
+
+    def _upload(self, job_id: str, fields: dict[str, bytes]) -> None:
+        name = key("upload", job_id)
+
+        def put(field: str, redis: Redis) -> None:
+            # One transaction, so that an abandoned upload always expires.
+            steps = redis.pipeline()
+            steps.hset(name, field, fields[field])
+            steps.expire(name, UPLOAD_SECONDS)
+            steps.execute()
+
+        for field in fields:
+            self._connection.call(partial(put, field))
+
+    def _receipt(self, answer: dict[str, Any], entry: Entry) -> Receipt | GoldcageError:
+        return refusal(answer, entry, self._connection.settings) or Receipt(
+            answer.get("id"),
+            answer["outcome"] == "created",
+            queue_for(entry.action, entry.decision),
+            answer["pool"],
+        )
+
+
+def _record(action: Action, decision: Decision, submission: Submission) -> dict[str, Any]:
+    return {
+        "version": ALL_IN_REDIS,
+        "id": submission.id,
+        "tenant": submission.tenant,
+        "lane": submission.lane,
+        "share": submission.share,
+        "mapped": submission.index is not None or None,
+        "parent": submission.parent,
+        "session": submission.session,
+        "op": submission.op,
+        "webhook": action.webhook,
+        "risk": decision.risk,
+        "queue": queue_for(action, decision),
+        "reasons": decision.reasons,
+        "repeatable": decision.repeatable,
+        "kind": action.kind,
+        "key": action.key,
+        "labels": action.labels,
+        "memory_mb": action.memory_mb,
+        "retries": action.retries,
+        "retry_on": dict.fromkeys(action.retry_on if action.retries else (), True),
+        "keep": milliseconds(action.keep),
+    }

@@ -1,0 +1,43 @@
+"""The names of queues. A job's queue says what a worker must have to run it.
+
+medium               processes on the base image
+medium[pandas]       processes on another image
+low-wasm             modules that come with their action
+low-wasm[python]     a registered module
+medium@WORKER        steps of the sessions that this worker holds
+"""
+
+from goldcage_core.contract.action import Action
+from goldcage_core.contract.status import Risk
+from goldcage_core.ledger.records import Spec
+from goldcage_core.policy import Decision
+
+BASE = "base"
+
+
+def queue_name(risk: Risk, *, wasm: bool = False, image: str = BASE) -> str:
+    family = f"{risk}-wasm" if wasm else risk.value
+    return family if image == BASE else f"{family}[{image}]"
+
+
+def steps_queue(risk: Risk, worker: str) -> str:
+    return f"{risk}@{worker}"
+
+
+def image_for(action: Action | Spec, decision: Decision) -> str:
+    """A registered module is an image too."""
+    return action.module or decision.image
+
+
+def queue_for(action: Action | Spec, decision: Decision) -> str:
+    return queue_name(decision.risk, wasm=action.kind == "wasm", image=image_for(action, decision))
+
+
+def no_pool(risk: Risk, queue: str | None = None) -> str:
+    """Why a job waits on a queue that no worker serves."""
+    queue = queue or risk
+    start = f"start one with `goldcage worker --risk {risk}`"
+    if image := queue.partition("[")[2].removesuffix("]"):
+        return f"no worker at {risk} risk has {image!r}; build it on a worker's host, or {start}"
+    what = f"{risk} risk" if queue == risk else "Wasm"
+    return f"no worker serves {what}, and nothing weaker will run it; {start}"

@@ -1,0 +1,63 @@
+"""Recovers what dead workers and dropped replies left. Any number of reapers is safe."""
+
+import logging
+import threading
+from collections import Counter
+
+from goldcage_core.errors import GoldcageError
+from goldcage_core.ledger.jobs.history import History
+from goldcage_core.ledger.redis.connection import RedisConnection, milliseconds
+
+log = logging.getLogger(__name__)
+
+INTERVAL = 0.5
+ROUND = 50
+"""Jobs that one script handles, so that Redis is never blocked for long."""
+CLAIM_WITHIN = 5.0
+"""Seconds after which a message that was fetched and never claimed is sent again."""
+IMAGE_WITHIN = 120.0
+"""Seconds that a job waits for its image while the workers of its risk all lack it."""
+AFTER_OUTAGE = 2.0
+"""Seconds that live workers get to renew and finish before their leases are judged."""
+
+
+class Reaper:
+    def __init__(self, connection: RedisConnection) -> None:
+        self._connection = connection
+        self._history = History(connection)
+        self.problem: str | None = None
+
+    def reap(
+        self, stop: threading.Event | None = None, claim_within: float = CLAIM_WITHIN
+    ) -> Counter[str]:
+        """Does all that is due, and counts it."""
+        counts: Counter[str] = Counter()
+        while True:
+            (answer,) = self._connection.script(
+                "reap",
+                limit=ROUND,
+                claim_within=milliseconds(claim_within),
+                image_within=milliseconds(IMAGE_WITHIN),
+                max_tries=self._connection.settings.max_tries,
+                patience=0,
+            )
+            counts.update(answer["counts"])
+            if not answer["more"] or (stop and stop.is_set()):
+                return counts
+
+    def run(self, stop: threading.Event) -> None:
+        while not stop.wait(INTERVAL):
+            try:
+                if self.problem:
+                    self._connection.call(lambda redis: redis.ping(), patience=0)
+                    stop.wait(AFTER_OUTAGE)
+                counts = self.reap(stop)
+                self._history.sample_if_due()
+            except GoldcageError as error:
+                if not self.problem:
+                    log.warning("cannot reap", extra={"cause": str(error)})
+                self.problem = str(error)
+                continue
+            self.problem = None
+            if counts["leases"] or counts["messages"]:
+                log.warning("recovered", extra=dict(counts))

@@ -1,0 +1,78 @@
+"""Puts the submit script's refusals into words."""
+
+from typing import TYPE_CHECKING, Any
+
+from goldcage_core.config.settings import Settings
+from goldcage_core.contract.ids import no_session
+from goldcage_core.errors import (
+    BatchChanged,
+    GoldcageError,
+    InvalidAction,
+    KeyConflict,
+    Overloaded,
+    QuotaExceeded,
+    Unavailable,
+)
+from goldcage_core.explain import nearest, quote
+from goldcage_core.ledger.jobs.queues import image_for
+from goldcage_core.ledger.sessions.records import MAX_STEPS, SessionRecord
+
+if TYPE_CHECKING:
+    from goldcage_core.ledger.jobs.intake import Entry
+
+UPLOAD_LOST = "the job's files were lost on their way in; send it again"
+
+
+def refusal(answer: dict[str, Any], entry: "Entry", settings: Settings) -> GoldcageError | None:
+    """Raises `Unavailable` for a lost upload, as for any other trouble on the way to Redis."""
+    action, decision, submission, _ = entry
+    match answer["outcome"]:
+        case "conflict":
+            return KeyConflict(
+                f"key {quote(action.key)} belongs to job {answer['id']}, whose action "
+                "differs; use a new key",
+                answer["id"],
+            )
+        case "changed":
+            return BatchChanged(
+                f"action {submission.index} is not the one "
+                f"that batch {submission.batch!r} was given "
+                "before; resume with the same actions in the same order, or use a new name"
+            )
+        case "no_image":
+            field, name = "wasm" if action.module else "image", image_for(action, decision)
+            hint = nearest(name, {"base", *answer["detail"].split()})
+            return InvalidAction(f"{field}: no worker has {name!r}; {hint}")
+        case "queue_full":
+            return Overloaded(
+                f"the {decision.risk} queue is full, at {settings.max_queued:,} jobs; "
+                "try again later, or add workers"
+            )
+        case "memory_full":
+            return Overloaded(
+                f"the job would take Redis past {settings.max_redis_memory:.0%} of its "
+                "memory; try again later, shorten `keep`, or give Redis more"
+            )
+        case "job_quota":
+            return QuotaExceeded(
+                f"tenant {submission.tenant!r} has "
+                f"the {decision.allowance.max_jobs:,} unfinished jobs "
+                "that the policy allows it; try again when one has finished"
+            )
+        case "session_quota":
+            return QuotaExceeded(
+                f"tenant {submission.tenant!r} has the {decision.allowance.max_sessions:,} open "
+                "sessions that the policy allows it; close one, or try again later"
+            )
+        case "no_session":
+            return no_session(submission.session)
+        case "session_ended":
+            return SessionRecord.model_validate(answer["detail"]).ending()
+        case "session_full":
+            return Overloaded(
+                f"session {submission.session} has {MAX_STEPS} unfinished steps; "
+                "try again when one has finished"
+            )
+        case "upload_lost":
+            raise Unavailable(UPLOAD_LOST)
+    return None

@@ -1,0 +1,241 @@
+"""Reads a job: where it stands, its log and its result."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from goldcage_core.contract.ids import checked, not_found
+from goldcage_core.contract.result import STREAMS, Files, Result, Stream, Timings
+from goldcage_core.contract.status import Risk, Status
+from goldcage_core.errors import GoldcageError
+from goldcage_core.ledger.content.log import LogReader
+from goldcage_core.ledger.content.overflow import fetch
+from goldcage_core.ledger.content.reader import PIECE, ContentReader
+from goldcage_core.ledger.jobs.queues import no_pool
+from goldcage_core.ledger.records import FORMAT, Record, Report, Stored
+from goldcage_core.ledger.redis.connection import RedisConnection, key, pairs
+
+
+class Standing(Stored):
+    """A job's record, and what surrounds it while it is unfinished."""
+
+    job: Record
+    now: int
+    pool: int = 0
+    paused: bool = False
+    depth: int = 0
+    log_size: int = 0
+
+    def waiting_for(self) -> str:
+        job = self.job
+        if job.state == Status.RUNNING:
+            return f"it is running on worker {job.attempts[-1].worker}"
+        if not self.pool:
+            return no_pool(job.risk, job.queue)
+        if self.paused:
+            return f"the {job.risk} queue is paused; `goldcage queues resume {job.risk}` resumes it"
+        if job.held:
+            return "it is waiting for its session to open, or for an earlier step to finish"
+        if job.ready > self.now:
+            what = "its next attempt" if job.attempts else "its delayed start"
+            return f"{what} is due in {(job.ready - self.now) / 1000:.1f} s"
+        if job.aside == "sessions":
+            return (
+                f"the {job.risk} workers hold all the sessions that they may; "
+                "close one, or add workers"
+            )
+        if job.session and job.op != "open":
+            return "it is waiting for the worker that holds its session"
+        return f"it is waiting for a free {job.risk} worker, with {self.depth:,} queued"
+
+
+@dataclass(frozen=True)
+class Finished:
+    result: Result
+    complete: bool
+    """Whether the result holds its files itself, and no longer needs the job."""
+
+
+@dataclass(frozen=True)
+class Recorded(Finished):
+    """A result as the ledger gives it, with what it was made from."""
+
+    job: Record
+    report: Report
+    unread: int = 0
+    """The size of its log, if `stdout` and `stderr` were left there for being long."""
+
+
+class LogPage(Stored):
+    attempt: int
+    more: bool
+    finished: bool
+    queued: bool
+    risk: Risk
+    queue: str
+    pool: int
+    deadline_in: int | None = None
+    data: bytes
+
+
+class Results:
+    def __init__(self, connection: RedisConnection) -> None:
+        self._connection = connection
+
+    def standing(self, job_id: str) -> Standing:
+        (answer,) = self._connection.script("read", id=checked(job_id))
+        return _standing(job_id, answer)
+
+    def read(
+        self,
+        job_id: str,
+        channel: str | None = None,
+        patience: float | None = None,
+        *,
+        whole: bool = True,
+    ) -> Recorded | Standing:
+        """The result, or else where the job stands; `channel` is then woken when that changes.
+
+        Unless `whole`, output of more than a piece is left `unread`.
+        """
+        answer, *content = self._connection.script(
+            "read", id=checked(job_id), channel=channel, content=True, patience=patience
+        )
+        if content:
+            return self._finished(job_id, answer, content, whole)
+        return _standing(job_id, answer)
+
+    def read_ahead(
+        self, job_ids: Sequence[str], *, whole: bool = True
+    ) -> dict[str, Callable[[], Recorded]]:
+        """Fetches those that are finished, in one round trip. Large output waits for the call."""
+        calls = [({"id": each, "content": True}, ()) for each in job_ids]
+        replies = self._connection.scripts("read", calls, patience=0)
+        return {
+            job_id: partial(self._finished, job_id, answer, content, whole)
+            for job_id, (answer, *content) in zip(job_ids, replies, strict=True)
+            if content
+        }
+
+    def _finished(self, job_id: str, answer: Any, content: list[Any], whole: bool) -> Recorded:
+        standing = _standing(job_id, answer)
+        out = pairs(content[1])
+        report = Report.model_validate_json(out.pop("report", b"") or b"{}")
+        stored = standing.job.stored_log
+        size = standing.log_size + (len(stored.pieces) * PIECE if stored else 0)
+        if unread := 0 if whole or size <= PIECE else size:
+            streams = [b"", b""]
+        elif stored:
+            streams = self._streams_by_page(job_id)
+        else:
+            streams = self._streams(job_id, content[0], standing.log_size)
+        content_reader = ContentReader(self._connection, job_id, "out", out, report.stored)
+        files = Files(
+            {name: partial(content_reader.read, part) for name, part in report.files.items()}
+        )
+        complete = bool(out) or not any(part.size for part in report.files.values())
+        figures = tuple(b"".join(content_reader.read(part)) for part in report.figures)
+        result = _result(standing.job, report, files, figures, *streams)
+        return Recorded(result, complete and not report.stored, standing.job, report, unread)
+
+    def log(
+        self, job_id: str, attempt: int, offset: int, channel: str | None, patience: float | None
+    ) -> LogPage:
+        answer, *data = self._connection.script(
+            "read_log",
+            id=checked(job_id),
+            attempt=attempt,
+            offset=offset,
+            limit=PIECE,
+            channel=channel,
+            patience=patience,
+        )
+        if not answer:
+            raise not_found(job_id)
+        if piece := answer.pop("stored", None):
+            data = [b"".join(fetch(self._connection, job_id, piece["key"], piece["sha256"]))]
+        return LogPage(**answer, data=data[0])
+
+    def log_pages(self, job_id: str) -> Iterator[list[tuple[Stream, bytes]]]:
+        """The entries of a finished job's log, a read at a time."""
+        reader, attempt, more = LogReader(), 0, True
+        while more:
+            page = self.log(job_id, attempt, reader.offset, None, None)
+            attempt, more = page.attempt, page.more
+            yield list(reader.feed(page.data))
+
+    def _streams_by_page(self, job_id: str) -> list[bytes]:
+        streams = {stream: bytearray() for stream in STREAMS}
+        for entries in self.log_pages(job_id):
+            for stream, content in entries:
+                streams[stream] += content
+        return [bytes(streams[stream]) for stream in STREAMS]
+
+    def _streams(self, job_id: str, data: bytes, size: int) -> list[bytes]:
+        reader, name = LogReader(), key("job", job_id, "log")
+        streams = {stream: bytearray() for stream in STREAMS}
+        while True:
+            for stream, content in reader.feed(data):
+                streams[stream] += content
+            if reader.offset >= size:
+                return [bytes(streams[stream]) for stream in STREAMS]
+            more = self._connection.call(
+                lambda redis: redis.getrange(name, reader.offset, reader.offset + PIECE - 1)
+            )
+            if not (more and isinstance(more, bytes)):
+                raise not_found(job_id)
+            data = more
+
+
+def _standing(job_id: str, answer: dict[str, dict[str, int]]) -> Standing:
+    if not answer:
+        raise not_found(job_id)
+    if answer["job"]["version"] > FORMAT:
+        raise GoldcageError(f"job {job_id} was made by a newer Goldcage; upgrade this one")
+    return Standing.model_validate(answer)
+
+
+def _result(
+    job: Record,
+    report: Report,
+    files: Files,
+    figures: tuple[bytes, ...],
+    stdout: bytes,
+    stderr: bytes,
+) -> Result:
+    finished = job.finished or job.created
+    last = job.attempts[-1] if job.attempts else None
+    return Result(
+        job_id=job.id,
+        key=job.key,
+        status=job.state,
+        exit_code=job.exit_code,
+        stdout=stdout,
+        stderr=stderr,
+        truncated=report.truncated,
+        files=files,
+        file_errors=report.file_errors,
+        error=job.error,
+        risk=job.risk,
+        reasons=job.reasons,
+        runtime=last.runtime if last else None,
+        image=report.image,
+        egress=report.egress,
+        shared_kernel=report.shared_kernel,
+        attempts=job.history(),
+        timings=Timings(
+            queued=max(0, last.claimed - last.ready if last else finished - job.ready) / 1000,
+            start=report.start,
+            run=report.run,
+            collect=report.collect,
+            total=(finished - job.created) / 1000,
+        ),
+        usage=report.usage,
+        trace_id=job.trace_id,
+        labels=job.labels,
+        session=job.session,
+        value=report.value,
+        figures=figures,
+        variables_lost=report.variables_lost,
+    )

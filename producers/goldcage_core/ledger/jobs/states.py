@@ -1,0 +1,50 @@
+"""Many jobs at once, on behalf of a caller who may see only one tenant's."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from goldcage_core.contract.status import Status
+from goldcage_core.ledger.redis.connection import RedisConnection, key, milliseconds
+from goldcage_core.ledger.sessions.records import LOOK_AT_STEP
+
+PAGE = 250
+LONGEST = 30.0
+DIGEST = 8
+"""As in scripts/_batches.lua."""
+
+
+class States(NamedTuple):
+    of: dict[str, Status]
+    """A job that is gone, or is another tenant's, is left out."""
+    look_in: float
+    """Seconds after which one may have ended with no wake-up."""
+
+
+def read_states(
+    connection: RedisConnection,
+    job_ids: Sequence[str],
+    tenant: str | None,
+    channel: str | None = None,
+) -> States:
+    """`channel` is then woken when an unfinished one changes."""
+    found: dict[str, Status] = {}
+    soonest = LONGEST
+    for at in range(0, len(job_ids), PAGE):
+        (answer,) = connection.script(
+            "states",
+            ids=job_ids[at : at + PAGE],
+            tenant=tenant,
+            channel=channel,
+            longest=milliseconds(LONGEST),
+            look_at_step=milliseconds(LOOK_AT_STEP),
+        )
+        found |= {job_id: Status(state) for job_id, state in dict(answer["states"]).items()}
+        soonest = min(soonest, answer["look_in"] / 1000)
+    return States(found, soonest)
+
+
+def batch_length(connection: RedisConnection, tenant: str, name: str) -> int:
+    """About how many actions a named batch has been given."""
+    batch = key("batch", f"{tenant}:{name}")
+    marks = connection.call(lambda redis: redis.strlen(f"{batch}:done"))
+    return marks // DIGEST + connection.call(lambda redis: redis.hlen(f"{batch}:jobs"))

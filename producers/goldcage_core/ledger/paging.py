@@ -1,0 +1,57 @@
+"""Lists jobs or sessions a page at a time, newest first."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from goldcage_core.errors import InvalidAction
+from goldcage_core.explain import quote
+from goldcage_core.ledger.records import Stored
+from goldcage_core.ledger.redis.connection import RedisConnection
+
+T = TypeVar("T", bound=Stored)
+
+MAX_PAGE = 1000
+RECORDS = 100
+SCAN = 1000
+"""Records that one script gives, and entries that it looks at, so that Redis is not held up."""
+ROUNDS = 200
+
+
+@dataclass(frozen=True)
+class Page(Generic[T]):
+    items: list[T]
+    next: str | None
+    """The `before` of the next page. A page may be short, or empty, and still have one."""
+
+
+def page(
+    connection: RedisConnection,
+    model: type[T],
+    indexes: Sequence[str],
+    before: str | None,
+    limit: int,
+    *,
+    sessions: bool = False,
+) -> Page[T]:
+    """What is in all of `indexes`. Newcomers never shift a later page."""
+    if before is not None and not re.fullmatch(r"[0-9]{1,15}", before):
+        raise InvalidAction(f"cursor: {quote(before)} did not come from a page; leave it out")
+    if not 1 <= limit <= MAX_PAGE:
+        raise InvalidAction(f"limit: must be from 1 to {MAX_PAGE}, not {limit}")
+    items: list[T] = []
+    for _ in range(ROUNDS):
+        answer, records = connection.script(
+            "list",
+            indexes=indexes,
+            before=before,
+            limit=min(limit - len(items), RECORDS),
+            scan=SCAN,
+            sessions=sessions,
+        )
+        items += map(model.model_validate_json, records)
+        before = answer.get("before")
+        if before is None or len(items) == limit:
+            break
+    return Page(items, before)

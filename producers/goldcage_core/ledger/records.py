@@ -1,0 +1,173 @@
+"""The stored forms of a job: its record, its spec and its worker's report.
+
+A later release may add fields, which are ignored here. It changes `FORMAT` only when
+ignoring them would be wrong.
+"""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+from goldcage_core.contract.action import Kind
+from goldcage_core.contract.options import Options
+from goldcage_core.contract.result import Attempt, EgressDecision, Usage
+from goldcage_core.contract.status import Risk, Status
+from goldcage_core.contract.times import moment
+
+FORMAT = 2
+ALL_IN_REDIS = 1
+"""The version of a job that has nothing in the store."""
+
+FileOp = Literal["read", "write", "list"]
+Op = Literal["open", FileOp]
+"""What a session's job does in place of running its command."""
+
+# Lua cannot tell an empty list from an empty object.
+EmptyIsList = BeforeValidator(lambda value: value or [])
+
+
+class Stored(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Part(Stored):
+    """A file, in pieces under the hash fields `SLOT:0`, `SLOT:1` and so on."""
+
+    slot: int
+    size: int
+    sha256: str
+
+
+class StoredFiles(Stored):
+    """The files that are in the store instead, each under `folder` and its slot."""
+
+    folder: str
+    slots: list[int]
+
+
+class StoredLog(Stored):
+    """Whole pieces of a log that are in the store. They belong at offset `at` of Redis's part."""
+
+    at: int
+    folder: str
+    pieces: list[str]
+    """Their digests."""
+
+
+class Spec(Options):
+    """An action with its content stored apart. An unknown option is refused, never ignored."""
+
+    kind: Kind
+    argv: tuple[str, ...] = ()
+    module: str | None = None
+    source: Part
+    stdin: Part | None = None
+    files: dict[str, Part] = Field(default_factory=dict)
+
+
+class Report(Stored):
+    """What a worker saw of an attempt."""
+
+    truncated: bool = False
+    files: dict[str, Part] = Field(default_factory=dict)
+    stored: StoredFiles | None = None
+    file_errors: dict[str, str] = Field(default_factory=dict)
+    image: str | None = None
+    egress: list[EgressDecision] = Field(default_factory=list)
+    shared_kernel: bool = False
+    start: float = 0
+    run: float = 0
+    collect: float = 0
+    usage: Usage = Usage()
+    value: str | None = None
+    figures: list[Part] = Field(default_factory=list)
+    variables_lost: bool = False
+
+
+class Delivery(Stored):
+    """How a job's webhook stands."""
+
+    state: Literal["pending", "delivered", "failed"]
+    tries: int = 0
+    at: int | None = None
+    error: str | None = None
+
+
+class StoredAttempt(Stored):
+    worker: str
+    runtime: str
+    ending: Status
+    ready: int
+    claimed: int
+    began: int | None = None
+    ended: int | None = None
+    exit_code: int | None = None
+    error: str | None = None
+
+
+class Record(Stored):
+    """The truth about a job. Times are milliseconds on Redis's clock."""
+
+    version: int
+    id: str
+    state: Status
+    tenant: str
+    risk: Risk
+    queue: str
+    kind: Kind
+    digest: str
+    """Of the action: its options, and the digests of its content."""
+    memory_mb: int
+    reasons: list[str]
+    labels: dict[str, str]
+    trace: dict[str, str]
+    attempts: Annotated[list[StoredAttempt], EmptyIsList]
+    created: int
+    ready: int
+    deadline: int | None = None
+    finished: int | None = None
+    expires: int | None = None
+    key: str | None = None
+    error: str | None = None
+    share: str | None = None
+    """The batch whose actions may share a kernel with this one."""
+    dead: bool = False
+    parent: str | None = None
+    """The job that an operator retried to make this one."""
+    child: str | None = None
+    stored_inputs: StoredFiles | None = None
+    stored_log: StoredLog | None = None
+    session: str | None = None
+    """The session that it is a step of, or that it opens."""
+    op: Op | None = None
+    held: bool = False
+    """Whether it is a step whose turn has not come."""
+    aside: str | None = None
+    """What the last worker to see it had no room for: `memory` or `sessions`."""
+    webhook: str | None = Field(default=None, repr=False)
+    delivery: Delivery | None = None
+
+    @property
+    def trace_id(self) -> str:
+        return self.trace["traceparent"].split("-")[1]
+
+    @property
+    def exit_code(self) -> int | None:
+        """That of the last attempt, if the job ended as it did."""
+        last = self.attempts[-1] if self.attempts else None
+        return last.exit_code if last and last.ending == self.state else None
+
+    def history(self) -> list[Attempt]:
+        return [
+            Attempt(
+                number=number,
+                worker=each.worker,
+                ending=each.ending,
+                claimed_at=moment(each.claimed),
+                began_at=moment(each.began) if each.began else None,
+                ended_at=moment(each.ended) if each.ended else None,
+                exit_code=each.exit_code,
+                error=each.error,
+            )
+            for number, each in enumerate(self.attempts, 1)
+        ]

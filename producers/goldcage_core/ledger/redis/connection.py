@@ -1,0 +1,266 @@
+"""Runs the ledger's scripts and commands, through outages, and names what went wrong."""
+
+import functools
+import hashlib
+import json
+import queue
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import redis
+import tenacity
+from pydantic_core import from_json, to_json
+from redis import exceptions
+from redis.commands.core import Script
+
+from goldcage_core.config.discovery import FIRST_CONTACT
+from goldcage_core.config.settings import Settings
+from goldcage_core.errors import ConfigError, GoldcageError, Overloaded, Unavailable
+from goldcage_core.ledger.redis.urls import address, connect
+from goldcage_core.ledger.redis.wire import Wire
+from goldcage_core.objectstore import open_store
+
+T = TypeVar("T")
+ScriptCall = tuple[Mapping[str, object], Sequence[bytes | str]]
+"""A script's named arguments, and its raw ones."""
+
+CONNECTIONS = 4
+UNCOUNTED = 1024
+"""Room for the connections that block: a subscription, and a wait for each queue."""
+GROUP, GROUP_BYTES = 16, 1 << 16
+"""The most calls, and bytes of arguments, that share one run of a script."""
+
+_SCRIPTS = Path(__file__).with_name("scripts")
+_LIBRARY = ("_keys", "_queue", "_outbox", "_life", "_sessions", "_steps", "_batches", "_workers")
+# Redis sets the library up anew for every run. A script that seldom needs more of it than _keys
+# has this line where it does.
+_DEFERRED = "-- (The rest of the library goes here.)"
+# Finishing and purging free memory, so they must run when Redis is full. Submit checks for itself.
+_HEADER = "#!lua flags=allow-oom\n"
+_PASSING = ("BUSY", "MISCONF", "NOREPLICAS", "UNBLOCKED", "LOADING", "READONLY")
+
+
+def key(*parts: str) -> str:
+    """A key of the layout that scripts/_keys.lua describes."""
+    return ":".join(("goldcage", *parts))
+
+
+@functools.cache
+def _script(name: str) -> tuple[str, str]:
+    keys, *others, body, end = (
+        (_SCRIPTS / f"{part}.lua").read_text() for part in (*_LIBRARY, name, "_calls")
+    )
+    library = "\n".join(others)
+    if _DEFERRED in body:
+        library, body = "", body.replace(_DEFERRED, library)
+    text = _HEADER + "\n".join((keys, library, "local function run(ARGV)", body, "end", end))
+    return hashlib.sha1(text.encode(), usedforsecurity=False).hexdigest(), text
+
+
+def _named(args: Mapping[str, object]) -> bytes | str:
+    given = {field: value for field, value in args.items() if value is not None}
+    try:
+        return to_json(given)
+    except ValueError:  # Half of a surrogate pair, which is for Redis to refuse.
+        return json.dumps(given)
+
+
+def _grouped(calls: Sequence[ScriptCall]) -> Iterator[tuple[bytes | str, ...]]:
+    """The arguments of each run, as scripts/_calls.lua reads them."""
+    counts: list[int] = []
+    given: list[bytes | str] = []
+    size = 0
+    for args, raw in calls:
+        own = (_named(args), *raw)
+        size += (own_size := sum(map(len, own)))
+        if counts and (len(counts) == GROUP or size > GROUP_BYTES):
+            yield f'{{"counts":{counts}}}', *given
+            counts, given, size = [], [], own_size
+        counts.append(len(own))
+        given += own
+    if counts:
+        yield f'{{"counts":{counts}}}', *given
+
+
+def pairs(flat: Sequence[bytes]) -> dict[str, bytes]:
+    """A hash, from the flat list that a script gives."""
+    return {name.decode(): value for name, value in zip(flat[::2], flat[1::2], strict=True)}
+
+
+def milliseconds(seconds: float) -> int:
+    return round(seconds * 1000)
+
+
+class RedisConnection:
+    """One Redis. Any number of threads share a few connections."""
+
+    def __init__(self, url: str, settings: Settings, connections: int = CONNECTIONS) -> None:
+        self.settings = settings
+        self.address = address(url)
+        self.redis = connect(url, connections + UNCOUNTED)
+        self.objects = open_store(settings)
+        self.reached = False
+        self._wire = Wire(self.redis.connection_pool)
+        # A semaphore, at a fraction of the cost of the standard library's.
+        self._turns: queue.SimpleQueue[None] = queue.SimpleQueue()
+        for _ in range(connections):
+            self._turns.put(None)
+
+    def script(
+        self,
+        name: str,
+        *raw: bytes | str,
+        patience: float | None = None,
+        replicated: bool = False,
+        **args: object,
+    ) -> list[Any]:
+        """The script's reply: a decoded JSON value, then any raw parts.
+
+        With `replicated`, it returns once the replicas that the settings ask for have it.
+        """
+        runs = [(0, _named(args), *raw)]
+        (reply,) = self._patiently(patience, self._evaluate, *_script(name), runs, replicated)
+        return [from_json(reply[0]), *reply[1:]]
+
+    def scripts(
+        self,
+        name: str,
+        calls: Sequence[ScriptCall],
+        *,
+        patience: float | None = None,
+        replicated: bool = False,
+    ) -> list[list[Any]]:
+        """The replies to several calls of one script, in one round trip."""
+        runs = [(0, *given) for given in _grouped(calls)]
+        groups = self._patiently(patience, self._evaluate, *_script(name), runs, replicated)
+        return [[from_json(value), *rest] for group in groups for value, *rest in group]
+
+    def adopt(self, script: Script) -> Callable[..., Any]:
+        """A stand-in for a library's script, which is sent as ours are, and tried only once."""
+
+        def run(keys: Sequence[str], args: Sequence[object]) -> Any:
+            runs = [(len(keys), *keys, *args)]
+            return self._patiently(0, self._evaluate, script.sha, script.script, runs, False)[0]
+
+        return run
+
+    def call(self, work: Callable[[redis.Redis], T], patience: float | None = None) -> T:
+        """Does `work`, which must be safe to repeat, for up to `patience` seconds of outage."""
+
+        def run() -> T:
+            self._wire.let_go()  # So that the pool has a connection for every turn.
+            return work(self.redis)
+
+        return self._patiently(patience, run)
+
+    def _evaluate(
+        self, digest: str, text: str, runs: Sequence[tuple[object, ...]], replicated: bool
+    ) -> list[Any]:
+        send: Callable[[list[tuple[object, ...]]], list[Any]] = self._wire.send
+        if replicated and self.settings.replicas:
+            self._wire.let_go()
+            send = self._send_replicated
+        try:
+            return send([("EVALSHA", digest, *run) for run in runs])
+        except exceptions.NoScriptError:
+            return send([("EVAL", text, *run) for run in runs])
+
+    def _patiently(self, patience: float | None, work: Callable[..., T], *args: object) -> T:
+        try:
+            return self._once(work, args)
+        except Unavailable:
+            if patience is None:
+                patience = self.settings.redis_patience
+            if patience <= 0:
+                raise
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(Unavailable),
+            stop=tenacity.stop_before_delay(patience if self.reached else FIRST_CONTACT),
+            wait=tenacity.wait_random_exponential(0.02, 0.5),
+            reraise=True,
+        )
+        return retrying(lambda: self._once(work, args))
+
+    def _once(self, work: Callable[..., T], args: tuple[object, ...]) -> T:
+        self._turns.get()
+        try:
+            value = work(*args)
+        except redis.RedisError:
+            with self.explained():
+                raise
+        finally:
+            self._turns.put(None)
+        self.reached = True
+        return value
+
+    def check_replicas(self) -> None:
+        """Raises unless the replicas that the settings ask for are following."""
+        if self.settings.replicas:
+            self.call(lambda _: self._send_replicated([("PING",)]), patience=0)
+
+    def _send_replicated(self, commands: Sequence[Sequence[object]]) -> list[Any]:
+        # All on one connection, and repeated together: a new primary must not vouch for what
+        # only the old one saw. INCR gives WAIT a write to wait for when a repeat makes none.
+        wanted, steps = self.settings.replicas, self.redis.pipeline(transaction=False)
+        for command in commands:
+            steps.execute_command(*command)  # type: ignore[no-untyped-call]
+        steps.incr(key("sequence"))
+        steps.wait(wanted, 1000)
+        answers = steps.execute(raise_on_error=False)
+        for answer in answers:
+            if isinstance(answer, Exception):  # Raised by the library, it would quote the payload.
+                raise answer
+        if answers[-1] < wanted:
+            raise Unavailable(
+                f"{answers[-1]} of {wanted} replicas of Redis at {self.address} answered; "
+                "mend the replicas, or lower GOLDCAGE_REPLICAS"
+            )
+        return answers[:-2]
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        """Turns the library's exceptions into ours."""
+        try:
+            yield
+        except redis.RedisError as error:
+            ours = self._ours(error)
+            if isinstance(ours, Unavailable):
+                # The idle connections lead to the same silent or demoted server.
+                self._wire.let_go()
+                self.redis.connection_pool.disconnect(inuse_connections=False)
+            raise ours from None
+
+    def close(self) -> None:
+        self._wire.let_go()
+        self.redis.close()
+
+    def _ours(self, error: redis.RedisError) -> GoldcageError:
+        where, text = f"Redis at {self.address}", " ".join(str(error).split())
+        if isinstance(error, exceptions.AuthenticationError):
+            return ConfigError(
+                f"{where} refused the password; put the right user and password in "
+                "GOLDCAGE_REDIS_URL, as redis://USER:PASSWORD@HOST"
+            )
+        if isinstance(error, exceptions.NoPermissionError) or "user executing the script" in text:
+            return ConfigError(f"{where} denied a command ({text[:120]}); widen the user's ACL")
+        if "CERTIFICATE_VERIFY_FAILED" in text:
+            return ConfigError(
+                f"the certificate of {where} is not trusted or names another host; "
+                "add ?ssl_ca_certs=FILE to the URL"
+            )
+        if isinstance(error, exceptions.OutOfMemoryError):
+            return Overloaded(f"{where} is out of memory; raise its maxmemory, or delete jobs")
+        passing = (redis.ConnectionError, redis.TimeoutError, redis.ReadOnlyError)
+        if isinstance(error, (*passing, exceptions.MasterDownError)) or text.startswith(_PASSING):
+            return Unavailable(
+                f"cannot reach {where} ({text[:160].rstrip('.')}); "
+                "start it or `goldcage dev`, or correct GOLDCAGE_REDIS_URL"
+            )
+        if "near '#'" in text:
+            return ConfigError(f"{where} is too old; use Redis 7.0 or later, or Valkey")
+        if isinstance(error, exceptions.InvalidResponse):
+            return ConfigError(f"what answers at {self.address} is not Redis; correct the URL")
+        # An unknown command's error goes on to quote its arguments.
+        return GoldcageError(f"{where} refused a command: {text.partition(', with args')[0][:200]}")

@@ -1,0 +1,1 @@
+"""Sessions' records, and the rules that bind a step to its session."""

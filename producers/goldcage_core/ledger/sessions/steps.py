@@ -1,0 +1,72 @@
+"""Holds a session to the policy, and a step to its session."""
+
+from dataclasses import replace
+from typing import Any
+
+from goldcage_core.contract.action import Action, an_action
+from goldcage_core.contract.options import Options
+from goldcage_core.contract.session import SessionOptions
+from goldcage_core.errors import InvalidAction
+from goldcage_core.ledger.redis.connection import milliseconds
+from goldcage_core.ledger.sessions.records import FORMAT, SessionRecord
+from goldcage_core.policy import Decision, Policy
+
+SHAPE = ("memory_mb", "cpus", "disk_mb")
+FIXED = ("image", "profile", *SHAPE)
+
+
+def opening(options: SessionOptions, decision: Decision, tenant: str) -> dict[str, Any]:
+    """The start of the session's record. Raises `InvalidAction` if it may not be opened."""
+    if decision.allowance.max_sessions == 0:
+        raise InvalidAction(f"the policy allows tenant {tenant!r} no sessions")
+    lifetime, most = options.lifetime, decision.profile and decision.profile.max_lifetime
+    if most == 0:
+        raise InvalidAction(f"profile: {options.profile!r} allows no sessions")
+    if most and lifetime > most:
+        if lifetime != SessionOptions.model_fields["lifetime"].default:
+            raise InvalidAction(
+                f"lifetime: profile {options.profile!r} allows {most:.10g} at most, "
+                f"not {lifetime:.10g}; ask for less"
+            )
+        lifetime = most
+    return {
+        "version": FORMAT,
+        "image": decision.image,
+        "idle": milliseconds(options.idle),
+        "lifetime": milliseconds(lifetime),
+        **({"profile": options.profile} if options.profile else {}),
+        **{name: decision.limits.get(name, getattr(options, name)) for name in SHAPE},
+    }
+
+
+def bound(session: SessionRecord, action: Action, policy: Policy) -> tuple[Action, Decision]:
+    """The action with its session's risk, image, profile, shape and labels, and its decision."""
+    an_action(action)
+    if action.kind == "wasm":
+        raise InvalidAction("wasm: a session runs Python, shell and commands; run it outside one")
+    if action.risk and session.risk.below(action.risk):
+        raise _fixed("risk", session.risk.value)
+    fixed = {name: getattr(session, name) for name in FIXED}
+    for name, value in fixed.items():
+        # A default says nothing: an action's JSON cannot tell it from an option left out.
+        if getattr(action, name) not in (value, Options.model_fields[name].default):
+            raise _fixed(name, value)
+
+    labels = session.labels | action.labels
+    step = action.model_copy(update={**fixed, "risk": session.risk, "labels": labels})
+    decision = policy.decide(step, tenant=session.tenant)
+    if decision.risk != session.risk:
+        why = decision.reasons[-1].removeprefix("raised: ")
+        raise InvalidAction(
+            f"risk: {why}, but the session runs at {session.risk}; "
+            f"open a session at {decision.risk} risk for this step"
+        )
+    reasons = [*decision.reasons[:-1], f"its session runs at {session.risk}"]
+    return step, replace(decision, reasons=reasons, repeatable=False)
+
+
+def _fixed(name: str, value: object) -> InvalidAction:
+    return InvalidAction(
+        f"{name}: a step cannot change its session's, which is {value!r}; "
+        "leave it out, or open another session"
+    )

@@ -1,0 +1,1 @@
+"""The outbox of webhooks, and the secrets that sign them."""

@@ -1,0 +1,33 @@
+"""The store: S3 or a shared folder, for what is too large or too lasting for Redis.
+
+Every key lies under `v1/`, which is the version of this layout:
+
+    jobs/ID/in/SLOT                      a job's large inputs
+    jobs/ID/out/TOKEN/SLOT               one attempt's large files, under its fencing token
+    jobs/ID/out/TOKEN/log-N              and the middle of its log
+    images/names/NAME/manifest.json      what a pushed image's name stands for
+    images/archives/NAME/SHA256.tar.gz   its files
+    audit/CHAIN/SEGMENT                  the audit log
+"""
+
+from pathlib import Path
+
+from goldcage_core.config.settings import Settings
+from goldcage_core.errors import ConfigError
+from goldcage_core.objectstore.base import Missing, ObjectStore, patience
+from goldcage_core.objectstore.folder import FolderStore
+
+__all__ = ["Missing", "ObjectStore", "open_store", "patience"]
+
+
+def open_store(settings: Settings) -> ObjectStore | None:
+    """The configured store, if there is one. Nothing connects until it is used."""
+    if not settings.store:
+        return None
+    if not settings.store.startswith("s3://"):
+        return FolderStore(Path(settings.store), settings.redis_patience)
+    try:
+        from goldcage_core.objectstore.s3 import S3Store
+    except ImportError:
+        raise ConfigError("a store on S3 needs boto3; `pip install 'goldcage[aws]'`") from None
+    return S3Store(settings.store, settings.redis_patience)

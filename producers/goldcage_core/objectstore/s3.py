@@ -1,0 +1,228 @@
+"""A store in a bucket. The endpoint, region and credentials are boto3's own settings."""
+
+import base64
+import hashlib
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from itertools import chain
+from typing import Any
+
+import boto3
+from botocore import exceptions
+from botocore.config import Config
+
+from goldcage_core.errors import ConfigError, GoldcageError, Unavailable
+from goldcage_core.objectstore.base import CHUNK, LAYOUT, Listed, Missing, ObjectStore, T, patience
+
+PART = 8 << 20
+"""Bytes of an upload that are sent, and so held, at a time."""
+
+_CONFIG = Config(
+    connect_timeout=3,
+    read_timeout=20,
+    max_pool_connections=64,
+    retries={"total_max_attempts": 1},
+    # Many compatible servers lack the newer checksums. Content-MD5 is sent instead.
+    request_checksum_calculation="when_required",
+    response_checksum_validation="when_required",
+)
+_EXPIRED = ("ExpiredToken", "TokenRefreshRequired", "RequestExpired")
+_PASSING = ("RequestTimeout", "BadDigest", "IncompleteBody", "ConditionalRequestConflict")
+_THROTTLED = ("SlowDown", "Throttling", "ThrottlingException", "InternalError")
+_BROKEN_LINK = (
+    exceptions.ConnectionError,
+    exceptions.HTTPClientError,
+    exceptions.IncompleteReadError,
+    exceptions.CredentialRetrievalError,
+    exceptions.MetadataRetrievalError,
+)
+
+
+class _Taken(GoldcageError):
+    """The key holds something already."""
+
+
+class S3Store(ObjectStore):
+    def __init__(self, url: str, seconds: float) -> None:
+        super().__init__(url, seconds)
+        self._bucket, _, prefix = url.removeprefix("s3://").partition("/")
+        self._prefix = f"{prefix.strip('/')}/{LAYOUT}/".lstrip("/")
+        self._connecting = threading.Lock()
+        self._made: tuple[int, Any] | None = None
+        self._reached = False
+
+    def put(self, key: str, content: Iterable[bytes], *, replace: bool = False) -> None:
+        once = {} if replace else {"IfNoneMatch": "*"}
+        parts = _parts(content)
+        first = next(parts, b"")
+        with suppress(_Taken):
+            if len(first) < PART:
+                self._call("put_object", Key=self._prefix + key, **_body(first), **once)
+            else:
+                self._put_in_parts(key, chain([first], parts), once)
+
+    def get(self, key: str) -> Iterator[bytes]:
+        offset, left = 0, -1
+        body: Any = None
+
+        def read() -> bytes:
+            """After a fault, it goes on from where it was."""
+            nonlocal body, left
+            if body is None:
+                rest = {"Range": f"bytes={offset}-"} if offset else {}
+                reply = self._client().get_object(
+                    Bucket=self._bucket, Key=self._prefix + key, **rest
+                )
+                body, left = reply["Body"], reply["ContentLength"]
+            try:
+                data: bytes = body.read(CHUNK)
+            except Exception:  # The HTTP library's own errors come through too.
+                body.close()
+                body = None
+                raise self._unreachable("a download was cut") from None
+            return data
+
+        try:
+            while left and (data := self._do(read)):
+                offset, left = offset + len(data), left - len(data)
+                yield data
+        finally:
+            if body is not None:
+                body.close()
+
+    def list(self, folder: str) -> Iterator[Listed]:
+        onward = {"ContinuationToken": "NextContinuationToken"}
+        for each in self._pages("list_objects_v2", folder, "Contents", onward):
+            yield Listed(each["Key"].removeprefix(self._prefix), each["ETag"])
+
+    def remove(self, folder: str) -> None:
+        onward = {"KeyMarker": "NextKeyMarker", "UploadIdMarker": "NextUploadIdMarker"}
+        for each in [*self._pages("list_multipart_uploads", folder, "Uploads", onward)]:
+            with suppress(Missing):
+                self._call("abort_multipart_upload", Key=each["Key"], UploadId=each["UploadId"])
+        for key, _ in [*self.list(folder)]:
+            with suppress(Missing):
+                self._call("delete_object", Key=self._prefix + key)
+
+    def _put_in_parts(self, key: str, parts: Iterable[bytes], once: dict[str, str]) -> None:
+        upload = {"Key": self._prefix + key}
+        upload["UploadId"] = self._call("create_multipart_upload", **upload)["UploadId"]
+        try:
+            sent = []
+            for number, part in enumerate(parts, 1):
+                reply = self._call("upload_part", PartNumber=number, **upload, **_body(part))
+                sent.append({"PartNumber": number, "ETag": reply["ETag"]})
+            try:
+                whole = {"Parts": sent}
+                self._call("complete_multipart_upload", MultipartUpload=whole, **upload, **once)
+            except Missing:  # An earlier try may have completed it, and lost its reply.
+                next(self.get(key))
+        except BaseException:
+            with suppress(GoldcageError), patience(0):
+                self._call("abort_multipart_upload", **upload)
+            raise
+
+    def _pages(self, call: str, folder: str, field: str, onward: dict[str, str]) -> Iterator[Any]:
+        # Not boto3's paginator, which cannot repeat the one page that failed.
+        place: dict[str, str] = {}
+        while True:
+            page = self._call(call, Prefix=self._prefix + folder, **place)
+            yield from page.get(field, ())
+            if not page.get("IsTruncated"):
+                return
+            place = {name: page[given] for name, given in onward.items() if page.get(given)}
+
+    def _call(self, name: str, **arguments: object) -> Any:
+        return self._do(lambda: getattr(self._client(), name)(Bucket=self._bucket, **arguments))
+
+    def _client(self) -> Any:
+        with self._connecting:
+            if not self._made or self._made[0] != os.getpid():
+                try:
+                    self._made = os.getpid(), boto3.Session().client("s3", config=_CONFIG)
+                except ValueError:
+                    raise ConfigError("the S3 endpoint is no URL; mend AWS_ENDPOINT_URL") from None
+            return self._made[1]
+
+    def _do(self, work: Callable[[], T]) -> T:
+        def once() -> T:
+            try:
+                value = work()
+            except exceptions.ClientError as error:
+                raise self._refusal(error) from None
+            except exceptions.BotoCoreError as error:
+                raise self._fault(error) from None
+            except RuntimeError as error:  # botocore's word for a renewal that came too late.
+                if "expired" not in str(error):
+                    raise
+                raise self._expired() from None
+            self._reached = True
+            return value
+
+        return self.patiently(once)
+
+    def _refusal(self, error: Any) -> GoldcageError:
+        code = error.response.get("Error", {}).get("Code", "")
+        status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+        if code in ("NoSuchKey", "NoSuchUpload"):
+            return Missing(f"the store {self.address} lacks a file")
+        if status == 412:
+            return _Taken()
+        if code in _EXPIRED:
+            return self._expired()
+        if code in (*_PASSING, *_THROTTLED) or status in (408, 429, 500, 502, 503, 504):
+            return self._unreachable(f"it answered {code}")
+        if code == "NoSuchBucket":
+            return ConfigError(
+                f"the bucket of {self.address} does not exist; make it, or correct GOLDCAGE_STORE"
+            )
+        return ConfigError(
+            f"the store {self.address} refused {error.operation_name} ({code}); "
+            "check the AWS credentials, the region and what the role allows"
+        )
+
+    def _fault(self, error: Exception) -> GoldcageError:
+        if isinstance(error, exceptions.NoCredentialsError):
+            self._made = None
+            # Where there were some before, their source is more likely away than gone.
+            return (Unavailable if self._reached else ConfigError)(
+                f"there are no AWS credentials for the store {self.address}; "
+                "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or give the host a role"
+            )
+        if "CERTIFICATE_VERIFY_FAILED" in str(error):
+            return ConfigError(
+                f"the certificate of the store {self.address} is not trusted; set AWS_CA_BUNDLE"
+            )
+        if isinstance(error, _BROKEN_LINK):
+            return self._unreachable(type(error).__name__)
+        return ConfigError(f"cannot use the store {self.address}: {' '.join(str(error).split())}")
+
+    def _expired(self) -> Unavailable:
+        self._made = None  # A new session reads them afresh, wherever they are kept.
+        return Unavailable(f"the credentials for the store {self.address} expired; renew them")
+
+    def _unreachable(self, why: str) -> Unavailable:
+        return Unavailable(
+            f"cannot reach the store {self.address} ({why}); "
+            "try again later, or correct AWS_ENDPOINT_URL"
+        )
+
+
+def _parts(content: Iterable[bytes]) -> Iterator[bytes]:
+    """All of one size but the last, as some servers require."""
+    buffer = bytearray()
+    for data in content:
+        buffer += data
+        while len(buffer) >= PART:
+            part = bytes(memoryview(buffer)[:PART])
+            del buffer[:PART]
+            yield part
+    if buffer:
+        yield bytes(buffer)
+
+
+def _body(data: bytes) -> dict[str, object]:
+    digest = hashlib.md5(data, usedforsecurity=False).digest()
+    return {"Body": data, "ContentMD5": base64.b64encode(digest).decode()}

@@ -1,0 +1,84 @@
+"""Holds an action to its profile: it may name a grant, but never widen one."""
+
+import re
+from posixpath import basename
+
+from goldcage_core.contract.options import Options
+from goldcage_core.contract.status import Risk
+from goldcage_core.errors import InvalidAction
+from goldcage_core.explain import quote
+from goldcage_core.policy.profiles import Profile
+
+BASE = "base"
+INTERPRETERS = {"python": "python3", "shell": "bash"}
+
+LOADER = re.compile(r"ld(64)?([-.].*)?\.so(\.[0-9]+)*")
+_LOADS_CODE = ("LD_", "GCONV_PATH", "GLIBC_TUNABLES")
+
+
+def check_tenant(name: str, profile: Profile, tenant: str) -> None:
+    if profile.tenants is not None and tenant not in profile.tenants:
+        raise InvalidAction(
+            f"profile: tenant {quote(tenant)} may not use {name!r}; "
+            "ask the operator to add it to that profile's tenants"
+        )
+
+
+def check_wasm(action: Options, profile: Profile) -> None:
+    if action.image != BASE:
+        raise InvalidAction("image: Wasm has no root file system; leave image out")
+    for grant in ("secrets", "hosts", "tools", "image"):
+        if getattr(profile, grant):
+            raise InvalidAction(
+                f"profile: {action.profile!r} has {grant}, which Wasm cannot take, as it has "
+                "no network, programs or root file system; use another profile, or none"
+            )
+
+
+def check_tools(action: Options, kind: str, argv: tuple[str, ...], tools: tuple[str, ...]) -> None:
+    whose = f"the tools of profile {action.profile!r}"
+    if kind in INTERPRETERS and INTERPRETERS[kind] not in map(basename, tools):
+        raise InvalidAction(
+            f"{kind}: {INTERPRETERS[kind]} is not among {whose}; "
+            f"send a command that runs one of {quote(', '.join(tools), 200)}"
+        )
+    # The dynamic loader has to be present, and would run any file that the action brought.
+    if argv and argv[0] not in tools and LOADER.fullmatch(basename(argv[0])[:255]):
+        raise InvalidAction(f"command: the dynamic loader is not among {whose}; run a tool itself")
+    for prefix in _LOADS_CODE:
+        if any(name.startswith(prefix) for name in action.env):
+            raise InvalidAction(
+                f"env: {prefix.replace('LD_', 'LD_*')} could load other code into {whose}; "
+                "leave it out"
+            )
+
+
+def check_image(action: Options, profile: Profile, risk: Risk) -> None:
+    """`base` is what an action says when it says nothing, so it always passes."""
+    if action.image in (BASE, profile.image):
+        return
+    if profile.image:
+        raise InvalidAction(
+            f"image: profile {action.profile!r} runs {profile.image!r} only; leave image out"
+        )
+    if risk == Risk.LOW:
+        raise InvalidAction(
+            f"image: profile {action.profile!r} grants low risk for the base image only; "
+            "ask for a higher risk, or for a profile that names the image"
+        )
+
+
+def lowered_limits(action: Options, profile: Profile) -> dict[str, float]:
+    """The defaults that come down to a ceiling. Any other limit above its ceiling is refused."""
+    lowered = {}
+    for name, most in profile.ceilings.items():
+        asked = getattr(action, name)
+        if asked <= most:
+            continue
+        if asked != Options.model_fields[name].default:
+            raise InvalidAction(
+                f"{name}: profile {action.profile!r} allows {most:.10g} at most, "
+                f"not {asked:.10g}; ask for less"
+            )
+        lowered[name] = most
+    return lowered

@@ -1,0 +1,221 @@
+"""The policy as a whole, and its decision about an action."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pydantic import Field, field_validator
+
+from goldcage_core.contract.action import Action
+from goldcage_core.contract.options import AnyCaseRisk, Name, Options, destination
+from goldcage_core.contract.status import Risk
+from goldcage_core.errors import InvalidAction
+from goldcage_core.explain import nearest, quote
+from goldcage_core.policy import grants, hosts
+from goldcage_core.policy.profiles import Profile
+from goldcage_core.policy.rules import MAX_PHRASES, Request, Rule
+from goldcage_core.policy.tables import Table, Whole
+from goldcage_core.policy.tenants import EVERY, Allowance, TenantName
+
+if TYPE_CHECKING:
+    from goldcage_core.ledger.records import Spec
+
+FORMAT = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Decision:
+    risk: Risk
+    reasons: list[str]
+    """Any limit that was lowered, then why that risk. The last one settled it."""
+    repeatable: bool
+    """Whether the action can touch nothing outside its sandbox, and so is safe to run again."""
+    image: str = grants.BASE
+    """For Wasm, the registered module's name if there is one."""
+    tools: tuple[str, ...] | None = None
+    profile: Profile | None = None
+    limits: dict[str, float] = field(default_factory=dict)
+    """Options to run the action with in place of its own: defaults that a ceiling lowers."""
+    allowance: Allowance = field(default_factory=Allowance)
+    """The tenant's. The ledger enforces its quotas."""
+
+
+class Policy(Table):
+    version: Whole = FORMAT
+    default_risk: AnyCaseRisk = Risk.MEDIUM
+    share_kernel: bool = True
+    profiles: dict[Name, Profile] = {}
+    rules: tuple[Rule, ...] = Field(default=(), max_length=1000)
+    tenants: dict[TenantName, Allowance] = {}
+
+    @staticmethod
+    def load(path: Path | None) -> "Policy":
+        """The policy in `path`, or the default one. `ConfigError` names the first mistake."""
+        from goldcage_core.policy.reading import load
+
+        return Policy() if path is None else load(path)
+
+    @cached_property
+    def digest(self) -> str:
+        """Names what the policy says, however its file is laid out."""
+        said = json.dumps(self.model_dump(mode="json", exclude_defaults=True), sort_keys=True)
+        return hashlib.sha256(said.encode()).hexdigest()
+
+    def decide(
+        self, action: "Action | Spec", *, tenant: str = "default", text: bytes | None = None
+    ) -> Decision:
+        """Raises `InvalidAction` for an action that may not run at all.
+
+        `text` is the script. An `Action` holds its own; a `Spec` needs it given.
+        """
+        if text is None:
+            if not isinstance(action, Action):
+                raise TypeError("a stored action's text must be given")
+            text = action.source
+        # Only at submission: a worker's copy must not deny a job for where its result goes.
+        if action.webhook and isinstance(action, Action):
+            self.check_webhook(action.webhook, tenant)
+        named = self._profile(action.profile, tenant)
+        profile = named or _nothing_granted()
+        if action.kind == "wasm":
+            grants.check_wasm(action, profile)
+        elif profile.tools:
+            grants.check_tools(action, action.kind, action.argv, profile.tools)
+        limits = grants.lowered_limits(action, profile) if named else {}
+        image = action.module or profile.image or action.image
+
+        risk, reasons = self._least_risk(action, action.kind, named)
+        held = action.model_copy(update=limits) if limits else action
+        for title, rule in self._matching(held, tenant, image, profile, text):
+            if rule.min_risk is None:
+                raise InvalidAction(f"denied by {title} of the policy")
+            if risk.below(rule.min_risk):
+                risk = rule.min_risk
+                reasons.append(f"raised: {title} needs {risk}")
+
+        if action.kind == "wasm" and risk != Risk.LOW:
+            raise InvalidAction(
+                f"risk: no runtime above low runs Wasm, but {reasons[-1].removeprefix('raised: ')}"
+            )
+        grants.check_image(action, profile, risk)
+        lowered = [f"the profile lowers {name} to {most:.10g}" for name, most in limits.items()]
+        return Decision(
+            risk=risk,
+            reasons=lowered + reasons,
+            repeatable=not profile.hosts,
+            image=image,
+            tools=profile.tools,
+            profile=named,
+            limits=limits,
+            allowance=self.allowance(tenant),
+        )
+
+    def allowance(self, tenant: str) -> Allowance:
+        own, usual = self.tenants.get(tenant), self.tenants.get(EVERY)
+        return own.over(usual) if own and usual else own or usual or _nothing_said()
+
+    def webhook_hosts(self, tenant: str) -> tuple[str, ...]:
+        return self.allowance(tenant).webhooks or ()
+
+    def check_webhook(self, url: str, tenant: str) -> None:
+        """Raises `InvalidAction` unless the tenant's webhooks may go to `url`."""
+        try:
+            host, port = destination(url)
+        except ValueError as error:
+            raise InvalidAction(f"webhook: {error}") from None
+        if not hosts.allows(self.webhook_hosts(tenant), host, port):
+            place = hosts.pattern_for(host, None if port in hosts.WEB_PORTS else port)
+            raise InvalidAction(
+                f"webhook: the policy does not allow {quote(place)}; "
+                f"ask the operator to add it to the webhooks of tenant {quote(tenant)}"
+            )
+
+    def titled_rules(self) -> list[tuple[str, Rule]]:
+        return [
+            (f"rule {rule.name!r}" if rule.name else f"rule {number}", rule)
+            for number, rule in enumerate(self.rules, 1)
+        ]
+
+    def _profile(self, name: str | None, tenant: str) -> Profile | None:
+        if name is None:
+            return None
+        if name not in self.profiles:
+            open_to_it = [
+                each
+                for each, profile in self.profiles.items()
+                if profile.tenants is None or tenant in profile.tenants
+            ]
+            hint = nearest(name, open_to_it)
+            raise InvalidAction(f"profile: the policy has no profile {quote(name)}; {hint}")
+        grants.check_tenant(name, self.profiles[name], tenant)
+        return self.profiles[name]
+
+    def _least_risk(
+        self, action: Options, kind: str, profile: Profile | None
+    ) -> tuple[Risk, list[str]]:
+        if profile:
+            least, why = profile.min_risk, f"profile {action.profile!r} needs {profile.min_risk}"
+        elif kind == "wasm":
+            least, why = Risk.LOW, "Wasm runs at low risk"
+        else:
+            least, why = self.default_risk, f"the policy's default risk is {self.default_risk}"
+        if action.risk is None:
+            return least, [why]
+        asked = f"the action asked for {action.risk}"
+        if action.risk.below(least):
+            return least, [asked, f"raised: {why}"]
+        return action.risk, [asked]
+
+    def _matching(
+        self, action: "Action | Spec", tenant: str, image: str, profile: Profile, text: bytes
+    ) -> list[tuple[str, Rule]]:
+        if not self.rules:
+            return []
+        request = Request(
+            options=action,
+            kind=action.kind,
+            tenant=tenant,
+            image=image,
+            profile=profile,
+            texts=(text, " ".join((*action.argv, *action.args)).encode()),
+            sought=_phrases(self.rules),
+        )
+        return [(title, rule) for title, rule in self.titled_rules() if rule.matches(request)]
+
+    @field_validator("version")
+    @classmethod
+    def _known(cls, version: int) -> int:
+        if version != FORMAT:
+            raise ValueError(f"this release reads version {FORMAT}, not {version}")
+        return version
+
+    @field_validator("default_risk")
+    @classmethod
+    def _not_low(cls, risk: Risk) -> Risk:
+        if risk == Risk.LOW:
+            raise ValueError("low shares the host's kernel, so only a profile can grant it")
+        return risk
+
+    @field_validator("rules")
+    @classmethod
+    def _few_phrases(cls, rules: tuple[Rule, ...]) -> tuple[Rule, ...]:
+        if (count := len(_phrases(rules))) > MAX_PHRASES:
+            raise ValueError(f"they look for {count} phrases in text; the limit is {MAX_PHRASES}")
+        return rules
+
+
+@cache
+def _nothing_granted() -> Profile:
+    return Profile()
+
+
+@cache
+def _nothing_said() -> Allowance:
+    return Allowance()
+
+
+def _phrases(rules: tuple[Rule, ...]) -> set[str]:
+    return {phrase for rule in rules for phrase in rule.text or ()}

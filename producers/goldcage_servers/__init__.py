@@ -1,0 +1,1 @@
+"""The producers that listen: the gateway, its console and the MCP server. Private."""

@@ -1,0 +1,60 @@
+"""Puts the gateway together."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
+from importlib.metadata import version
+
+from fastapi import Depends, FastAPI
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+from goldcage_core.config.settings import Settings
+from goldcage_servers import console
+from goldcage_servers.gateway import openapi, problems
+from goldcage_servers.gateway.auth_middleware import AuthMiddleware
+from goldcage_servers.gateway.callers import Callers
+from goldcage_servers.gateway.queries import known_parameters
+from goldcage_servers.gateway.routes import access, batches, files, jobs, logs, sessions
+from goldcage_servers.gateway.settings import GatewaySettings
+from goldcage_servers.gateway.state import Gateway
+from goldcage_servers.mcp.endpoint import Mcp
+
+ROUTERS = [each.router for each in (jobs, logs, files, batches, sessions, access, console)]
+PUBLIC = frozenset({"/openapi.json", *access.PUBLIC, *console.PUBLIC})
+
+
+def create_app(settings: Settings, options: GatewaySettings | None = None) -> FastAPI:
+    gateway = Gateway(settings, options or GatewaySettings.load())
+    callers, mcp = Callers(gateway), Mcp(gateway)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        async with AsyncExitStack() as stack:
+            stack.callback(gateway.close)
+            stack.callback(asyncio.create_task(callers.watch()).cancel)
+            stack.push_async_callback(mcp.close)
+            yield
+
+    app = FastAPI(
+        title="Goldcage",
+        version=version("goldcage"),
+        lifespan=lifespan,
+        dependencies=[Depends(known_parameters)],
+        docs_url=None,  # These pages load scripts from elsewhere.
+        redoc_url=None,
+        redirect_slashes=False,
+        strict_content_type=False,  # The gate refuses cross-site writes, whatever their type.
+        # FastAPI's own would record paths and exceptions' messages.
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+        exception_handlers=dict.fromkeys((HTTPException, RequestValidationError), problems.handle),
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.gateway = gateway
+    app.add_middleware(AuthMiddleware, gateway=gateway, callers=callers, public=PUBLIC)
+    for router in ROUTERS:
+        app.include_router(router)
+    app.add_route("/mcp", mcp, include_in_schema=False)  # type: ignore[arg-type]
+    app.openapi = partial(openapi.describe, app, PUBLIC)  # type: ignore[method-assign]
+    return app

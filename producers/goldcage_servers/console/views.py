@@ -1,0 +1,179 @@
+"""A job as the console shows it. However large the job, these are small."""
+
+import codecs
+from contextlib import suppress
+from datetime import datetime
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from goldcage_core.contract.action import Kind
+from goldcage_core.contract.result import EgressDecision, Usage
+from goldcage_core.contract.status import Risk, Status
+from goldcage_core.contract.times import moment
+from goldcage_core.errors import GoldcageError
+from goldcage_core.ledger.content.reader import ContentReader
+from goldcage_core.ledger.jobs.excerpts import Contents, start_of
+from goldcage_core.ledger.jobs.results import Standing
+from goldcage_core.ledger.records import Op, Part, Record, Report
+from goldcage_servers.console import raster
+
+MAX_SOURCE = 256 << 10
+MAX_SNIFFED = 24
+_LIKELY_IMAGES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
+
+
+class Picture(BaseModel):
+    width: int
+    height: int
+
+
+class NamedFile(BaseModel):
+    name: str
+    size: int
+
+
+class ReturnedFile(NamedFile):
+    image: Picture | None = Field(description=f"At most {MAX_SNIFFED} files are looked into.")
+
+
+class JobCode(BaseModel):
+    kind: Kind
+    source: str | None = Field(description="The start of a script.")
+    size: int = Field(description="Of the whole script or module.")
+    cut: bool
+    argv: list[str]
+    module: str | None
+    args: list[str]
+    env: list[str] = Field(description="Names only, as the values may be secret.")
+    stdin_size: int | None
+    files: list[NamedFile]
+    image: str
+    profile: str | None
+    timeout: float
+    memory_mb: int
+    cpus: float
+    disk_mb: int
+
+
+class JobOutcome(BaseModel):
+    exit_code: int | None
+    truncated: bool
+    shared_kernel: bool
+    usage: Usage
+    value: str | None
+    variables_lost: bool
+    figures: list[Picture | None] = Field(description="Null for one that cannot be shown.")
+    files: list[ReturnedFile]
+    file_errors: dict[str, str]
+    egress: list[EgressDecision]
+
+
+class JobAttempt(BaseModel):
+    number: int
+    worker: str
+    runtime: str
+    ending: Status
+    claimed_at: datetime
+    began_at: datetime | None
+    ended_at: datetime | None
+    exit_code: int | None
+    error: str | None
+
+
+class WebhookStanding(BaseModel):
+    state: str
+    tries: int
+    error: str | None
+
+
+class JobDetail(BaseModel):
+    id: str
+    status: Status
+    risk: Risk
+    reasons: list[str]
+    tenant: str
+    key: str | None
+    labels: dict[str, str]
+    session: str | None
+    op: Op | None
+    dead: bool
+    parent: str | None
+    child: str | None
+    error: str | None
+    waiting_for: str | None
+    trace_id: str
+    webhook: WebhookStanding | None
+    now: datetime
+    created_at: datetime
+    finished_at: datetime | None
+    kept_until: datetime | None
+    attempts: list[JobAttempt]
+    outcome: JobOutcome | None = Field(description="Null until the job has finished.")
+
+
+def code(contents: Contents) -> JobCode:
+    spec, source = contents.spec(), None
+    if spec.kind in ("python", "shell"):
+        start = start_of(contents.inputs(), spec.source, MAX_SOURCE)
+        decoder = codecs.getincrementaldecoder("utf-8-sig")("replace")
+        source = decoder.decode(start, final=len(start) == spec.source.size)
+    own = {
+        "source": source,
+        "size": spec.source.size,
+        "cut": source is not None and spec.source.size > MAX_SOURCE,
+        "env": sorted(spec.env),
+        "stdin_size": spec.stdin and spec.stdin.size,
+        "files": [NamedFile(name=name, size=part.size) for name, part in spec.files.items()],
+    }
+    return JobCode.model_validate(vars(spec) | own)
+
+
+def detail(standing: Standing, contents: Contents) -> JobDetail:
+    job = standing.job
+    own: dict[str, Any] = {
+        "status": job.state,
+        "waiting_for": None if job.finished else standing.waiting_for(),
+        "trace_id": job.trace_id,
+        "webhook": job.delivery and vars(job.delivery),  # Never its address, which may be secret.
+        "now": moment(standing.now),
+        "created_at": moment(job.created),
+        "finished_at": job.finished and moment(job.finished),
+        "kept_until": job.expires and moment(job.expires),
+        "attempts": [
+            vars(attempt) | {"runtime": stored.runtime}
+            for attempt, stored in zip(job.history(), job.attempts, strict=True)
+        ],
+        "outcome": job.finished and _outcome(job, contents),
+    }
+    return JobDetail.model_validate(vars(job) | own)
+
+
+def _outcome(job: Record, contents: Contents) -> JobOutcome:
+    report = contents.report()
+    content_reader = contents.outputs(report)
+    own = {
+        "exit_code": job.exit_code,
+        "figures": [_picture(content_reader, part) for part in report.figures],
+        "files": _files(content_reader, report),
+    }
+    return JobOutcome.model_validate(vars(report) | own)
+
+
+def _files(content_reader: ContentReader, report: Report) -> list[ReturnedFile]:
+    # A name decides only which files are looked into first.
+    ranked = sorted(report.files, key=lambda name: not name.lower().endswith(_LIKELY_IMAGES))
+    pictures = {name: _picture(content_reader, report.files[name]) for name in ranked[:MAX_SNIFFED]}
+    return [
+        ReturnedFile(name=name, size=part.size, image=pictures.get(name))
+        for name, part in sorted(report.files.items())
+    ]
+
+
+def _picture(content_reader: ContentReader, part: Part) -> Picture | None:
+    # A store that is away must not hide the rest of the job. Fetching the file says why.
+    with suppress(GoldcageError):
+        small = part.size <= raster.MAX_BYTES
+        if small and (found := raster.sniff(start_of(content_reader, part, raster.HEAD))):
+            return Picture(width=found.width, height=found.height)
+    return None

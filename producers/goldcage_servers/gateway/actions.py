@@ -1,0 +1,135 @@
+"""From a request's body to an action. Content is given or uploaded; no value names a host path."""
+
+import json
+from typing import Any
+
+from starlette.requests import Request
+
+from goldcage_core.contract.action import Action
+from goldcage_core.contract.options import MAX_FILE_BYTES, MAX_FILES
+from goldcage_core.errors import InvalidAction
+from goldcage_core.explain import quote
+from goldcage_core.ledger.content.packing import StoredContent
+from goldcage_servers.gateway.callers import Caller
+from goldcage_servers.gateway.problems import Problem
+from goldcage_servers.gateway.schemas import ref
+from goldcage_servers.gateway.state import Gateway
+
+MAX_PREFIX = 224
+"""Leaves room in a key for an index or a job's id."""
+
+_SCRIPTS = ("python", "shell", "wasm")
+
+
+def json_body(schema: str) -> dict[str, Any]:
+    """The `openapi_extra` of a route that calls `read_json`."""
+    content = {"application/json": {"schema": ref(schema)}}
+    return {"requestBody": {"required": True, "content": content}}
+
+
+async def read_json(request: Request) -> Any:
+    """Whatever its Content-Type says, as `curl -d` calls everything a form."""
+    if request.headers.get("content-encoding", "identity").lower() != "identity":
+        raise Problem(400, "the body must not be compressed")
+    try:
+        return json.loads(await request.body())
+    except json.JSONDecodeError as error:
+        fault = f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
+    except UnicodeDecodeError:
+        fault = "it is not UTF-8"
+    except (ValueError, RecursionError):
+        fault = "a number in it is too long"
+    raise Problem(400, f"the body is not valid JSON: {fault}")
+
+
+def folded(body: dict[str, Any]) -> dict[str, Any]:
+    """A body's names are read in any letter case, as an action's are."""
+    found: dict[str, Any] = {}
+    for name, value in body.items():
+        if (name := name.strip().lower()) in found:
+            raise InvalidAction(f"{quote(name)}: given twice, in different letter case")
+        found[name] = value
+    return found
+
+
+def is_upload(value: object) -> bool:
+    return isinstance(value, dict) and "upload" in value
+
+
+def names_uploads(value: object) -> bool:
+    """Whether submitting the action would copy files."""
+    options = value.values() if isinstance(value, dict) else ()
+    inner = (item for each in options if isinstance(each, dict) for item in each.values())
+    return any(map(is_upload, options)) or any(map(is_upload, inner))
+
+
+def to_action(gateway: Gateway, caller: Caller, value: object) -> Action:
+    """It blocks, if the action names uploads."""
+    if not isinstance(value, dict):
+        return Action.from_json(value)
+    total = 0
+
+    def content(where: str, given: Any) -> Any:
+        nonlocal total
+        if not is_upload(given):
+            return given
+        found = _uploaded(gateway, caller, where, given)
+        # Or one upload, named a thousand times, would be a thousand copies.
+        if (total := total + len(found)) > gateway.options.upload_quota_mb << 20:
+            raise InvalidAction(f"{where}: the action's uploads together exceed the upload quota")
+        if where not in _SCRIPTS:
+            return found
+        if len(found) > MAX_FILE_BYTES:
+            raise InvalidAction(f"{where}: is too large; a script or module may hold 64 MiB")
+        return bytes(found)
+
+    resolved, seen = dict(value), set()
+    for name, given in value.items():
+        if (option := name.strip().lower()) in seen:
+            break  # It is refused below.
+        seen.add(option)
+        if option in (*_SCRIPTS, "stdin"):
+            resolved[name] = content(option, given)
+        elif option == "files" and isinstance(given, dict) and len(given) <= MAX_FILES:
+            resolved[name] = {
+                path: content(f"files.{quote(path)}", each) for path, each in given.items()
+            }
+    return Action.from_json(resolved)
+
+
+def with_key(action: Action, header: str | None) -> Action:
+    """The action under the request's Idempotency-Key."""
+    if header is None:
+        return action
+    key = _key(header)
+    if action.key not in (None, key):
+        raise InvalidAction("key: differs from the Idempotency-Key header; give one of them")
+    return action.model_copy(update={"key": key})
+
+
+def key_prefix(request: Request) -> str | None:
+    """The start of the keys of the jobs that a request makes, if it has an Idempotency-Key."""
+    if (header := request.headers.get("idempotency-key")) is None:
+        return None
+    if not 0 < len(key := _key(header)) <= MAX_PREFIX:
+        raise InvalidAction(f"Idempotency-Key: on this route, write 1 to {MAX_PREFIX} characters")
+    return f"{key}/"
+
+
+def _key(header: str) -> str:
+    """The draft standard puts it in quotes."""
+    key = header.encode("latin-1").decode(errors="backslashreplace")
+    if len(key) > 1 and key[0] == key[-1] == '"':
+        return key[1:-1].replace('\\"', '"').replace("\\\\", "\\")
+    return key
+
+
+def _uploaded(gateway: Gateway, caller: Caller, where: str, given: dict[str, Any]) -> StoredContent:
+    if len(given) > 1 or not isinstance(given["upload"], str):
+        raise InvalidAction(f'{where}: write {{"upload": "ID"}}, with the id from POST /v1/files')
+    upload = gateway.uploads.find(given["upload"])
+    if not (upload and caller.sees(upload.tenant)):
+        raise InvalidAction(
+            f"{where}: no upload {quote(given['upload'])}; the id is wrong, or it has expired"
+        )
+    return gateway.uploads.content(upload)

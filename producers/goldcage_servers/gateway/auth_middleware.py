@@ -1,0 +1,193 @@
+"""What every request passes before it is routed, so that a route is shut unless named as open."""
+
+import asyncio
+import logging
+import time
+from collections import Counter
+from collections.abc import Collection
+
+from opentelemetry import trace
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from goldcage_core.telemetry import tracing
+from goldcage_servers.gateway import problems
+from goldcage_servers.gateway.callers import (
+    READS,
+    Caller,
+    Callers,
+    Credential,
+    presented,
+    unknown_key,
+)
+from goldcage_servers.gateway.limits import Body, Buckets
+from goldcage_servers.gateway.problems import Problem
+from goldcage_servers.gateway.state import Gateway
+
+log = logging.getLogger(__name__)
+
+GUESSES = 20
+"""Wrong keys a second from one address, past which only keys that have worked are looked up."""
+REMEMBERED = 100_000
+
+# A response that sets one of these keeps its own.
+_SAFE_HEADERS = {
+    b"x-content-type-options": b"nosniff",
+    b"content-security-policy": b"default-src 'none'; frame-ancestors 'none'; sandbox",
+    b"cross-origin-resource-policy": b"same-origin",
+    b"cache-control": b"no-store",
+}
+
+
+class Reply:
+    """Stands between a route and its response."""
+
+    def __init__(self, send: Send, body: Body) -> None:
+        self._send, self._body = send, body
+        self.status = 0
+        self._events = self._complete = False
+
+    async def __call__(self, message: Message) -> None:
+        # Whatever a route made of a body that was refused, the refusal is the answer.
+        if self.status or not self._body.refusal:
+            await self._pass_on(message)
+
+    async def fail(self, error: BaseException, scope: Scope) -> None:
+        response = problems.respond(error)
+        if not self.status:
+            await response(scope, self._body, self._pass_on)
+        elif self._events and not self._complete:
+            await self._send({"type": "http.response.body"})
+        # Any other is left unfinished, so that nobody takes part of a file for the whole.
+
+    async def _pass_on(self, message: Message) -> None:
+        if message["type"] == "http.response.start":
+            self.status, headers = message["status"], list(message.get("headers", ()))
+            given = dict(headers)
+            self._events = given.get(b"content-type", b"").startswith(b"text/event-stream")
+            headers += [pair for pair in _SAFE_HEADERS.items() if pair[0] not in given]
+            message = {**message, "headers": headers}
+        else:
+            self._complete = not message.get("more_body")
+        await self._send(message)
+
+
+class AuthMiddleware:
+    def __init__(
+        self, app: ASGIApp, gateway: Gateway, callers: Callers, public: Collection[str]
+    ) -> None:
+        self._app, self._gateway, self._callers, self._public = app, gateway, callers, public
+        self._rates, self._guesses = Buckets(gateway.options.rate), Buckets(GUESSES)
+        self._open: Counter[str] = Counter()
+        self._held: Counter[str] = Counter()
+        self._worked: dict[int, str] = {}
+        """The tenants of credentials that have worked, by their hash. It admits nobody."""
+        self._refused: dict[int, float] = {}
+        """When each that has not was last looked up."""
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            return await self._app(scope, receive, send)
+        if scope["type"] != "http":
+            return await send({"type": "websocket.close"})
+        began, headers = time.monotonic(), Headers(scope=scope)
+        body = scope["goldcage.body"] = Body(receive, headers, self._gateway.options)
+        scope["goldcage.gateway"], reply = self._gateway, Reply(send, body)
+        try:
+            if scope["method"] in READS and scope["path"] in self._public:
+                await self._app(scope, body, reply)
+            else:
+                await self._guarded(scope, headers, body, reply)
+            if body.refusal and not reply.status:
+                raise body.refusal
+        except Exception as error:
+            await reply.fail(body.refusal or error, scope)
+        finally:
+            body.release()
+            _log(scope, reply.status, began)
+        return None
+
+    async def _guarded(self, scope: Scope, headers: Headers, body: Body, reply: Reply) -> None:
+        credential, limit = presented(scope["method"], headers), asyncio.timeout(None)
+
+        def cut() -> None:
+            if not limit.expired():
+                limit.reschedule(0)
+
+        try:
+            async with limit:
+                with self._callers.watching(credential, cut):
+                    caller = scope["goldcage.caller"] = await self._admit(credential, scope)
+                    await self._serve(caller, scope, headers, body, reply)
+        except TimeoutError:
+            if limit.expired():
+                raise unknown_key() from None
+            raise
+
+    async def _admit(self, credential: Credential, scope: Scope) -> Caller:
+        """One who is over a limit is refused before Redis is asked."""
+        address, mark = (scope.get("client") or ("",))[0], hash(credential)
+        for memory in (self._worked, self._refused):
+            if len(memory) > REMEMBERED:
+                memory.clear()
+        if known := self._worked.get(mark):
+            self._check_rate(known)
+        elif mark in self._refused:
+            # A client that is stuck on a revoked key must not use up its neighbours' guesses.
+            if time.monotonic() < self._refused[mark] + 1:
+                raise unknown_key()
+        elif delay := self._guesses.delay(address):
+            raise Problem(429, "too many wrong keys came from this address", retry_after=delay)
+        caller = await self._callers.find(credential)
+        if not caller:
+            if not (self._worked.pop(mark, None) or mark in self._refused):
+                self._guesses.take(address)
+            self._refused[mark] = time.monotonic()
+            raise unknown_key()
+        self._worked[mark] = account = _account(caller)
+        self._check_rate(account)
+        self._rates.take(account)
+        return caller
+
+    def _check_rate(self, account: str) -> None:
+        options = self._gateway.options
+        if delay := self._rates.delay(account):
+            detail = f"a tenant may send {options.rate:,g} requests a second; slow down"
+            raise Problem(429, detail, retry_after=delay)
+        if self._open[account] >= options.max_open:
+            raise Problem(429, f"a tenant may have {options.max_open:,} requests open at once")
+
+    async def _serve(
+        self, caller: Caller, scope: Scope, headers: Headers, body: Body, reply: Reply
+    ) -> None:
+        body.charge_to(account := _account(caller), self._held)
+        self._open[account] += 1
+        try:
+            if "traceparent" not in headers:
+                return await self._app(scope, body, reply)
+            carried = {name: headers.get(name, "") for name in ("traceparent", "tracestate")}
+            with trace.use_span(tracing.remote_span(carried), False, False, False):
+                return await self._app(scope, body, reply)
+        finally:
+            self._open[account] -= 1
+
+
+def _account(caller: Caller) -> str:
+    """Operators have limits of their own, so that a busy tenant never shuts them out."""
+    return f"operator {caller.key_id}" if caller.operator else caller.tenant
+
+
+def _log(scope: Scope, status: int, began: float) -> None:
+    """Names the route, never the path or the query, which hold what users wrote."""
+    routine = scope["method"] in READS and status < 400
+    if log.isEnabledFor(level := logging.DEBUG if routine else logging.INFO):
+        caller = scope.get("goldcage.caller")
+        fields = {
+            "method": scope["method"],
+            "route": getattr(scope.get("route"), "path", None),
+            "status": status,
+            "tenant": caller and caller.tenant,
+            "key_id": caller and caller.key_id,
+            "ms": round((time.monotonic() - began) * 1000, 1),
+        }
+        log.log(level, "request", extra=fields)

@@ -1,0 +1,141 @@
+"""Who is calling: by a bearer key, or by the console's cookie."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from starlette.datastructures import Headers
+from starlette.requests import cookie_parser
+
+from goldcage_core.contract.http import ids
+from goldcage_core.contract.ids import new_id
+from goldcage_core.errors import GoldcageError
+from goldcage_core.ledger.access import keys
+from goldcage_servers.gateway.problems import Problem
+from goldcage_servers.gateway.state import Gateway
+
+log = logging.getLogger(__name__)
+
+COOKIE = "goldcage"
+READS = ("GET", "HEAD")
+RECHECK = 5.0
+"""Seconds between looks at the keys of open requests, in case a revocation went unheard."""
+
+
+class Credential(NamedTuple):
+    key_id: str
+    secret: str
+    by_cookie: bool
+
+    def __repr__(self) -> str:
+        return f"Credential({self.key_id})"
+
+
+@dataclass(frozen=True)
+class Caller:
+    tenant: str
+    """Whose jobs it makes. An operator's key has one too."""
+    operator: bool
+    key_id: str
+    credential: Credential = field(repr=False)
+
+    def sees(self, tenant: str) -> bool:
+        return self.operator or tenant == self.tenant
+
+    def job_id(self, nonce: str | None) -> str:
+        """The id of what a request makes: the same again if it repeats its `nonce`."""
+        return ids.job_id(self.credential.secret, nonce) if nonce else new_id()
+
+
+def unknown_key() -> Problem:
+    return Problem(401, "the key is unknown or revoked; `goldcage keys create TENANT` makes one")
+
+
+def presented(method: str, headers: Headers) -> Credential:
+    """What the request offers, if that has the right form. A bad key never falls to a cookie."""
+    if header := headers.get("authorization"):
+        scheme, _, secret = header.partition(" ")
+        if scheme.lower() != "bearer":
+            raise Problem(401, "send the key as `Authorization: Bearer KEY`")
+        if key_id := keys.id_of(secret := secret.strip()):
+            return Credential(key_id, secret, by_cookie=False)
+        raise unknown_key()
+    token = cookie_parser("; ".join(headers.getlist("cookie"))).get(COOKIE, "")
+    if not (key_id := keys.id_of(token, sign_in=True)):
+        raise Problem(401, "no key was sent; send one as `Authorization: Bearer KEY`")
+    if method not in READS and not _same_origin(headers):
+        raise Problem(403, "only the console's own pages may write with its cookie")
+    return Credential(key_id, token, by_cookie=True)
+
+
+def _same_origin(headers: Headers) -> bool:
+    """SameSite is not enough: another port, or a sibling host, is the same site."""
+    if site := headers.get("sec-fetch-site"):
+        return site == "same-origin"
+    host = headers.get("origin", "").partition("://")[2]
+    return bool(host) and host.lower() == headers.get("host", "").lower()
+
+
+class Callers:
+    """Every request looks its key up afresh, and one that is open is cut when its key ends."""
+
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+        self._open: dict[str, dict[Callable[[], object], Credential]] = {}
+        self._watch: Callable[[str, bool], None] = lambda *_: None
+
+    async def find(self, credential: Credential) -> Caller | None:
+        # With next to no patience, so that in an outage requests are refused, not heaped up.
+        key = await self._gateway.call(
+            self._gateway.keys.find, credential.secret, sign_in=credential.by_cookie, patience=0.03
+        )
+        return Caller(key.tenant, key.operator, key.id, credential) if key else None
+
+    @contextmanager
+    def watching(self, credential: Credential, cut: Callable[[], object]) -> Iterator[None]:
+        """Enter it before `find`, or a revocation could fall between the two."""
+        if not (requests := self._open.setdefault(credential.key_id, {})):
+            self._watch(credential.key_id, True)
+        requests[cut] = credential
+        try:
+            yield
+        finally:
+            del requests[cut]
+            if not requests:
+                del self._open[credential.key_id]
+                self._watch(credential.key_id, False)
+
+    async def watch(self) -> None:
+        """Runs for as long as the gateway does."""
+        listener = self._gateway.listener
+        with self._gateway.waiter() as waiter:
+            self._watch = lambda key_id, on: (listener.add if on else listener.remove)(
+                keys.topic(key_id), waiter.inbox
+            )
+            loop = asyncio.get_running_loop()
+            due = loop.time() + RECHECK
+            while True:
+                await waiter.wait(max(0.01, due - loop.time()))
+                told, everyone = set(waiter.inbox.take()), loop.time() >= due
+                if everyone:
+                    due = loop.time() + RECHECK
+                for key_id in list(self._open):
+                    if everyone or keys.topic(key_id) in told:
+                        await self._recheck(key_id)
+
+    async def _recheck(self, key_id: str) -> None:
+        for credential in set(self._open.get(key_id, {}).values()):
+            try:
+                caller = await self.find(credential)
+            except GoldcageError:  # Nor can its requests reach Redis.
+                return
+            except Exception as error:  # The watch must go on.
+                log.error("cannot check a key", extra={"error": type(error).__name__})
+                caller = None
+            if not caller:
+                for cut, used in list(self._open.get(key_id, {}).items()):
+                    if used == credential:
+                        cut()

@@ -1,0 +1,57 @@
+"""What routes ask for. The gate has already found the caller; these only hand it over."""
+
+from typing import Annotated
+
+from fastapi import Depends, Request
+from starlette.types import Scope
+
+from goldcage_core.contract.ids import not_found
+from goldcage_core.ledger.jobs.results import Standing
+from goldcage_servers.gateway.callers import Caller
+from goldcage_servers.gateway.problems import Problem
+from goldcage_servers.gateway.state import Gateway
+
+
+def caller_of(scope: Scope) -> Caller:
+    caller: Caller | None = scope.get("goldcage.caller")
+    if not caller:
+        raise Problem(401, "this route needs a key")
+    return caller
+
+
+def gateway_of(scope: Scope) -> Gateway:
+    gateway: Gateway = scope["goldcage.gateway"]
+    return gateway
+
+
+def allow_body(request: Request, max_bytes: int, advice: str = "") -> None:
+    """Lets a route stream a body that is not JSON. Call it before reading any."""
+    request.scope["goldcage.body"].allow_raw(max_bytes, advice)
+
+
+async def _caller(request: Request) -> Caller:
+    return caller_of(request.scope)
+
+
+async def _operator(request: Request) -> Caller:
+    caller = caller_of(request.scope)
+    if not caller.operator:
+        raise Problem(403, "this needs an operator's key; `goldcage keys create --operator`")
+    return caller
+
+
+async def _gateway(request: Request) -> Gateway:
+    return gateway_of(request.scope)
+
+
+Who = Annotated[Caller, Depends(_caller)]
+Operator = Annotated[Caller, Depends(_operator)]
+Fleet = Annotated[Gateway, Depends(_gateway)]
+
+
+async def own_job(gateway: Gateway, caller: Caller, job_id: str) -> Standing:
+    """Another tenant's job is refused in the same words as one that never was."""
+    standing = await gateway.call(gateway.ledger.results.standing, job_id)
+    if not caller.sees(standing.job.tenant):
+        raise not_found(job_id)
+    return standing

@@ -1,0 +1,72 @@
+"""Health, and trading a key for the console's cookie."""
+
+from typing import Any, Literal
+
+from fastapi import APIRouter, Request, Response
+from pydantic import BaseModel
+
+from goldcage_core.ledger.access.keys import SIGN_IN_SECONDS
+from goldcage_servers.gateway.callers import COOKIE, Caller
+from goldcage_servers.gateway.deps import Fleet, Who
+from goldcage_servers.gateway.problems import Problem
+
+router = APIRouter(tags=["access"])
+PUBLIC = {"/healthz", "/readyz"}
+
+
+class Health(BaseModel):
+    status: Literal["ok"]
+
+
+class Identity(BaseModel):
+    tenant: str
+    operator: bool
+    key_id: str
+
+
+@router.head("/healthz", include_in_schema=False)
+@router.get("/healthz")
+async def alive() -> Health:
+    """The process is serving."""
+    return Health(status="ok")
+
+
+@router.head("/readyz", include_in_schema=False)
+@router.get("/readyz")
+async def ready(gateway: Fleet) -> Health:
+    """Redis answers too."""
+    await gateway.call(gateway.ledger.connection.call, lambda redis: redis.ping(), patience=0.03)
+    return Health(status="ok")
+
+
+@router.get("/v1/whoami")
+async def whoami(caller: Who) -> Identity:
+    """Whose key this is."""
+    return _identity(caller)
+
+
+@router.post("/v1/sign-in")
+async def sign_in(request: Request, response: Response, caller: Who, gateway: Fleet) -> Identity:
+    """Sets a cookie that stands for the bearer key for 12 hours."""
+    if caller.credential.by_cookie:
+        raise Problem(403, "a sign-in cannot renew itself; send the key")
+    token = await gateway.call(gateway.keys.sign_in, caller.key_id)
+    response.set_cookie(COOKIE, token, SIGN_IN_SECONDS, **_attributes(request))
+    return _identity(caller)
+
+
+@router.post("/v1/sign-out", status_code=204)
+async def sign_out(request: Request, response: Response, gateway: Fleet) -> None:
+    """Ends the cookie's sign-in. The key goes on working."""
+    await gateway.call(gateway.keys.sign_out, request.cookies.get(COOKIE, ""))
+    response.delete_cookie(COOKIE, **_attributes(request))
+
+
+def _identity(caller: Caller) -> Identity:
+    return Identity(tenant=caller.tenant, operator=caller.operator, key_id=caller.key_id)
+
+
+def _attributes(request: Request) -> dict[str, Any]:
+    # The page's own origin tells of a TLS proxy that is not among the trusted ones.
+    secure = request.scope["scheme"] == "https" or request.headers.get("origin", "")[:6] == "https:"
+    return {"httponly": True, "samesite": "strict", "secure": secure}

@@ -1,0 +1,86 @@
+"""Files on their way to a job, and back from one."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Request, Response
+from starlette.convertors import PathConvertor, register_url_convertor
+
+from goldcage_core.contract.options import DAY
+from goldcage_core.contract.times import moment
+from goldcage_core.explain import quote
+from goldcage_core.ledger.content.uploads import Upload, returned_file
+from goldcage_servers.gateway.callers import Caller
+from goldcage_servers.gateway.deps import Fleet, Who, allow_body, own_job
+from goldcage_servers.gateway.problems import Problem
+from goldcage_servers.gateway.schemas import UploadReceipt
+from goldcage_servers.gateway.state import Gateway
+from goldcage_servers.gateway.streaming import consume, download
+
+
+class _FileName(PathConvertor):
+    regex = r"[\s\S]*"  # An action may put a line ending in one.
+
+
+register_url_convertor("file_name", _FileName())
+router = APIRouter(tags=["files"])
+
+_BYTES: dict[str, Any] = {"content": {"application/octet-stream": {"schema": {}}}}
+_ATTACHMENT: dict[str, Any] = {
+    "response_class": Response,
+    "responses": {200: {"description": "The file, as an attachment.", **_BYTES}},
+}
+
+
+@router.post("/v1/files", status_code=201, openapi_extra={"requestBody": _BYTES})
+async def upload_file(
+    request: Request,
+    response: Response,
+    caller: Who,
+    gateway: Fleet,
+    keep: Annotated[float, Query(ge=1, le=7 * DAY, description="Seconds to keep it.")] = 3600,
+) -> UploadReceipt:
+    """Stores the body as it is. An action then names it as `{"upload": ID}`."""
+    if request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
+        raise Problem(422, "send the file itself as the body, not a form; `curl -X POST -T FILE`")
+    advice = "" if gateway.settings.store else "for more, the fleet needs GOLDCAGE_STORE"
+    allow_body(request, gateway.uploads.largest, advice)
+    async with gateway.uploading[caller.tenant]:
+        upload, expires = await consume(
+            request, lambda pieces: gateway.uploads.put(caller.tenant, pieces, keep)
+        )
+    response.headers["Location"] = f"/v1/files/{upload.id}"
+    part = upload.part
+    return UploadReceipt(
+        id=upload.id, size=part.size, sha256=part.sha256, expires_at=moment(expires)
+    )
+
+
+@router.get("/v1/files/{id}", **_ATTACHMENT)
+async def download_upload(id: str, caller: Who, gateway: Fleet) -> Response:
+    """An upload, as it was sent."""
+    upload = await _own_upload(gateway, caller, id)
+    return await download(gateway, gateway.uploads.content(upload), upload.id)
+
+
+@router.delete("/v1/files/{id}", status_code=204)
+async def delete_upload(id: str, caller: Who, gateway: Fleet) -> None:
+    """Frees its share of the quota. Jobs that named it have their own copies."""
+    await gateway.call(gateway.uploads.delete, await _own_upload(gateway, caller, id))
+
+
+@router.get("/v1/jobs/{id}/files/{name:file_name}", **_ATTACHMENT)
+async def download_job_file(id: str, name: str, caller: Who, gateway: Fleet) -> Response:
+    """One of the files that a finished job returned."""
+    if not (state := (await own_job(gateway, caller, id)).job.state).final:
+        raise Problem(409, f"job {id} is {state}; its files come with its result")
+    content = await gateway.call(returned_file, gateway.ledger.connection, id, name)
+    if content is None:
+        raise Problem(404, f"job {id} returned no file {quote(name)}; see its `file_errors`")
+    return await download(gateway, content, name)
+
+
+async def _own_upload(gateway: Gateway, caller: Caller, upload_id: str) -> Upload:
+    upload = await gateway.call(gateway.uploads.find, upload_id)
+    if not (upload and caller.sees(upload.tenant)):
+        raise Problem(404, f"no upload {quote(upload_id)}: the id is wrong, or it has expired")
+    return upload

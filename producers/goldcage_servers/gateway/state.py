@@ -1,0 +1,173 @@
+"""What a gateway's requests share: the ledger, one subscription and a few threads."""
+
+import asyncio
+import contextvars
+import threading
+from collections import defaultdict
+from collections.abc import AsyncGenerator, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing, contextmanager, suppress
+from functools import partial
+from typing import Any, ParamSpec, TypeVar
+
+from starlette.requests import ClientDisconnect, Request
+
+from goldcage.server_api import END, Call, RedisBackend, Sleep
+from goldcage_core.config.settings import Settings
+from goldcage_core.contract.inbox import Inbox
+from goldcage_core.ledger import Ledger
+from goldcage_core.ledger.access.keys import Keys, gateway_listener
+from goldcage_core.ledger.content.uploads import Uploads
+from goldcage_core.policy import Policy, PolicyFile
+from goldcage_servers.gateway.problems import Problem
+from goldcage_servers.gateway.settings import GatewaySettings
+
+T = TypeVar("T")
+P = ParamSpec("P")
+
+THREADS = 8
+TRANSFERS = 32
+UPLOADS = 16
+"""Of one tenant at once. Each holds a thread, and more wait their turn."""
+PATIENCE = 2.0
+"""Seconds that a request outlasts an outage. Its client can try again; a thread is scarce."""
+
+
+class Waiter:
+    """Wakes one waiting request: for its jobs, when its client goes, or when the gateway stops."""
+
+    def __init__(self, request: Request | None) -> None:
+        self._loop, self._request = asyncio.get_running_loop(), request
+        self._rung = asyncio.Event()
+        self._gone: asyncio.Task[None] | None = None
+        self.inbox = Inbox(self.ring)
+
+    def ring(self) -> None:
+        with suppress(RuntimeError):  # The loop has closed.
+            self._loop.call_soon_threadsafe(self._rung.set)
+
+    async def wait(self, seconds: float) -> None:
+        """Raises `ClientDisconnect`. The request's body must have been read, if it is wanted."""
+        if self._request and not self._gone:
+            self._gone = asyncio.create_task(self._until_gone(self._request))
+        timer = self._loop.call_later(seconds, self._rung.set)
+        try:
+            await self._rung.wait()
+        finally:
+            timer.cancel()
+        self._rung.clear()
+        if self._gone and self._gone.done():
+            raise ClientDisconnect
+
+    def close(self) -> None:
+        if self._gone:
+            self._gone.cancel()
+
+    async def _until_gone(self, request: Request) -> None:
+        with suppress(Problem):
+            while (await request.receive())["type"] != "http.disconnect":
+                pass
+        self._rung.set()
+
+
+class Gateway:
+    """Nothing connects until it is used."""
+
+    def __init__(self, settings: Settings, options: GatewaySettings) -> None:
+        patience = min(settings.redis_patience, PATIENCE)
+        self.settings = settings.model_copy(update={"redis_patience": patience})
+        self.options = options
+        self.ledger = Ledger(self.settings, THREADS)
+        self.keys = Keys(self.ledger.connection)
+        self.listener = gateway_listener(self.ledger.connection)
+        self.policy_file = PolicyFile(settings.policy)
+        self.uploads = Uploads(self.ledger.connection, options.upload_quota_mb << 20)
+        self.uploading = defaultdict[str, asyncio.Semaphore](partial(asyncio.Semaphore, UPLOADS))
+        self.closing = False
+        self._bells: set[Waiter] = set()
+        self._threads = ThreadPoolExecutor(THREADS, "gateway")
+        self._transfers = ThreadPoolExecutor(TRANSFERS, "transfer")
+
+    @property
+    def policy(self) -> Policy:
+        return self.policy_file.current()
+
+    def backend(self, tenant: str) -> RedisBackend:
+        """A client's insides, on the shared connections. It is not to be closed."""
+        return RedisBackend.borrowed(self.ledger, self.listener, self.policy_file, tenant)
+
+    async def call(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Does short, blocking work."""
+        return await _on(self._threads, partial(work, *args, **kwargs))
+
+    async def transfer(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Does work that moves files, apart, so that short work never queues behind it."""
+        return await _on(self._transfers, partial(work, *args, **kwargs))
+
+    @contextmanager
+    def waiter(self, request: Request | None = None) -> Iterator[Waiter]:
+        self._bells.add(waiter := Waiter(request))
+        try:
+            yield waiter
+        finally:
+            self._bells.discard(waiter)
+            waiter.close()
+
+    @contextmanager
+    def listening(self, job_id: str, waiter: Waiter) -> Iterator[None]:
+        self.listener.add(job_id, waiter.inbox)
+        try:
+            yield
+        finally:
+            self.listener.remove(job_id, waiter.inbox)
+
+    async def one(self, call: Callable[[Inbox], Call[T]], request: Request | None = None) -> T:
+        async with aclosing(self.drive(call, request)) as values:
+            (value,) = [value async for value in values]
+        return value
+
+    async def drive(
+        self, call: Callable[[Inbox], Call[T]], request: Request | None = None
+    ) -> AsyncGenerator[T, None]:
+        """Runs one of the clients' calls. While it sleeps, it holds no thread."""
+        with self.waiter(request) as waiter:
+            steps, turn, step = call(waiter.inbox), threading.Lock(), None
+
+            def advance() -> Any:
+                with turn:
+                    return next(steps, END)
+
+            def close() -> None:
+                with turn:  # A cancelled request may have left a step under way.
+                    steps.close()
+
+            try:
+                while (step := await self.call(advance)) is not END:
+                    if not isinstance(step, Sleep):
+                        yield step
+                        continue
+                    if self.closing:
+                        raise Problem(503, "this gateway is stopping; send the request again")
+                    await waiter.wait(step.seconds)
+                    if step.gather:
+                        await asyncio.sleep(step.gather)
+            finally:
+                if step is not END:
+                    self._threads.submit(close)
+
+    def begin_closing(self) -> None:
+        """Ends every wait and stream. Their clients go on at another gateway."""
+        self.closing = True
+        for waiter in self._bells:
+            waiter.ring()
+
+    def close(self) -> None:
+        self._transfers.shutdown(wait=False, cancel_futures=True)
+        self._threads.shutdown()
+        self.listener.close()
+        self.ledger.close()
+
+
+def _on(threads: ThreadPoolExecutor, work: Callable[[], T]) -> asyncio.Future[T]:
+    # The copied context carries the caller's span.
+    return asyncio.get_running_loop().run_in_executor(threads, contextvars.copy_context().run, work)

@@ -1,0 +1,89 @@
+"""A connection's one sandbox: opened on first use, and never replaced without a word."""
+
+import asyncio
+from contextlib import suppress
+from functools import partial
+from typing import Protocol
+
+import anyio
+
+from goldcage import AsyncClient, AsyncSession
+from goldcage.adapter_tools import within_ceiling
+from goldcage_core.errors import GoldcageError
+from goldcage_servers.mcp.settings import McpSettings
+
+NONE_YET = ""
+GONE = "gone"
+"""Held in place of a session that has ended, until another is opened."""
+
+
+class Connection(Protocol):
+    """What is remembered of one client between its calls."""
+
+    cage: AsyncClient
+    opening: asyncio.Lock
+    session: AsyncSession | None
+    """Shared by its calls, so that parallel ones run in the order they came."""
+
+    async def held(self) -> str:
+        """A session's id, `NONE_YET` or `GONE`."""
+
+    async def swap(self, old: str, new: str) -> str:
+        """Holds `new` if it still holds `old`, and gives what it now holds."""
+
+    async def running(self, call: str, job_id: str) -> None:
+        """Notes which job serves a call, for whoever receives the call's cancellation."""
+
+    def detail(self, error: GoldcageError) -> str:
+        """As much of the error's message as this client may see."""
+
+
+class Sandbox:
+    """One call's way to its connection's session."""
+
+    def __init__(self, connection: Connection, settings: McpSettings) -> None:
+        self._connection, self._settings = connection, settings
+        self._id = NONE_YET
+        self.replaced = False
+        """Whether this call came after the connection's sandbox had ended."""
+
+    async def session(self) -> AsyncSession:
+        connection = self._connection
+        self.replaced = await connection.held() == GONE
+        async with connection.opening:
+            self._id = await connection.held()
+            if self._id in (NONE_YET, GONE):
+                connection.session = await self._open()
+            elif not connection.session or connection.session.id != self._id:
+                connection.session = await connection.cage.attach(self._id)
+            return connection.session
+
+    async def forget(self) -> bool:
+        """Lets the next call open another. False if there was none; else the model must be told."""
+        if self._id in (NONE_YET, GONE):
+            return False
+        await self._connection.swap(self._id, GONE)
+        return True
+
+    async def _open(self) -> AsyncSession:
+        cage, settings = self._connection.cage, self._settings
+        opening = partial(cage.session, **settings.session(), wait=settings.wait)
+        session = await within_ceiling(
+            "lifetime", settings.lifetime, lambda seconds: opening(lifetime=seconds)
+        )
+        with anyio.CancelScope(shield=True):
+            try:
+                self._id = await self._connection.swap(self._id, session.id)
+            finally:
+                if self._id != session.id:  # Another gateway was first, or the client has left.
+                    with suppress(GoldcageError):
+                        await session.close()
+        return session if self._id == session.id else await cage.attach(self._id)
+
+
+async def destroy(cage: AsyncClient, held: str) -> None:
+    """Closes the session of a connection that has ended."""
+    if held not in (NONE_YET, GONE):
+        # If the fleet cannot be told, the session's `idle` ends it.
+        with anyio.CancelScope(shield=True), suppress(GoldcageError):
+            await (await cage.attach(held)).close()

@@ -1,0 +1,89 @@
+"""What the model is told, in plain words: what happened, and what it can do next."""
+
+from goldcage_core.contract.result import Result
+from goldcage_core.contract.status import Status
+from goldcage_core.errors import GoldcageError, InvalidAction, Overloaded, Unavailable, WaitTimeout
+from goldcage_servers.mcp.settings import McpSettings
+
+SANDBOX_GONE = (
+    "Its files, variables and background processes are gone. "
+    "Your next call starts in a new, empty sandbox, so set up again what you need."
+)
+NEW_SANDBOX = "This is a new, empty sandbox: nothing of the earlier one is here."
+_REFUSALS_SHOWN = 5
+
+
+def instructions(settings: McpSettings) -> str:
+    network = (
+        "The network is closed, but for hosts that the operator has listed."
+        if settings.profile
+        else "There is no network, so nothing can be downloaded or installed."
+    )
+    return (
+        "These tools share one Linux sandbox, which is yours alone. Files, Python variables and "
+        "background processes last from call to call. You are an ordinary user in /work, and can "
+        f"write there, in /tmp and in your home. {network} The sandbox has at most "
+        f"{settings.memory_mb} MiB of memory and {settings.disk_mb} MiB of disk, and a call runs "
+        f"for at most {settings.timeout:g} seconds. You cannot change these limits."
+    )
+
+
+def in_force(result: Result, name: str, asked: float) -> float:
+    """A limit that was left at its default may have come down to the profile's ceiling."""
+    start = f"the profile lowers {name} to "
+    lowered = [each.removeprefix(start) for each in result.reasons if each.startswith(start)]
+    return float(lowered[0]) if lowered else asked
+
+
+def ending(result: Result, timeout: float, settings: McpSettings) -> str:
+    """Why the step ended as it did. Nothing, for a plain success."""
+    why = f" ({result.error})" if result.error else ""
+    match result.status:
+        case Status.SUCCEEDED:
+            return f"It ran{why}." if why else ""
+        case Status.FAILED:
+            return f"It failed with exit code {result.exit_code}{why}."
+        case Status.TIMED_OUT:
+            timeout = in_force(result, "timeout", timeout)
+            return (
+                f"It was stopped at its time limit of {timeout:g} seconds{why}. For longer work, "
+                "start it in the background with its output in a file, and look at that later."
+            )
+        case Status.OUT_OF_MEMORY:
+            return (
+                "It was stopped because the sandbox used up its memory, of at most "
+                f"{settings.memory_mb} MiB. Work on less data at a time."
+            )
+        case Status.DENIED:
+            return f"It was refused, and did not run{why}."
+        case Status.CANCELLED:
+            return f"It was cancelled{why}."
+        case Status.LOST:
+            return f"The machine that ran it was lost, so it may have run only in part{why}."
+    return f"It could not be run, through no fault of yours{why}."
+
+
+def refused_hosts(result: Result) -> list[str]:
+    refused = [each for each in result.egress if not each.allowed][:_REFUSALS_SHOWN]
+    return [
+        f"A connection to {each.host}:{each.port} was refused: {each.reason}." for each in refused
+    ]
+
+
+def refusal(error: GoldcageError, detail: str, settings: McpSettings) -> str:
+    match error:
+        case InvalidAction():
+            return f"This call was refused, and did not run: {detail}."
+        case WaitTimeout():
+            return (
+                f"No sandbox was free within {settings.wait:g} seconds, so this call did not run "
+                f"({detail}). Try again later."
+            )
+        case Overloaded():
+            return f"The service is full, so this call did not run ({detail}). Try again later."
+        case Unavailable():  # Its message has the address of Redis.
+            return (
+                "The sandbox service cannot be reached, so it is not known whether this call ran. "
+                "Try again shortly."
+            )
+    return f"The sandbox service could not serve this call: {detail}. Tell your user."

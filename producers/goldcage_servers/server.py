@@ -1,0 +1,89 @@
+"""Serves the app with uvicorn, and ends its waits and streams when told to stop."""
+
+import gc
+import logging
+import resource
+import signal
+import socket
+from contextlib import suppress
+
+import uvicorn
+
+from goldcage_core.config.settings import Settings
+from goldcage_core.errors import ConfigError
+from goldcage_servers.app import create_app
+from goldcage_servers.gateway.protocol import Protocol
+from goldcage_servers.gateway.settings import GatewaySettings
+from goldcage_servers.gateway.state import Gateway
+
+log = logging.getLogger(__name__)
+
+BACKLOG = 4096
+
+
+class _Server(uvicorn.Server):
+    gateway: Gateway
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        gc.freeze()  # What is loaded by now stays, so no collection need walk it.
+        if self.started and sockets:
+            host, port = sockets[0].getsockname()[:2]
+            scheme = "https" if self.config.is_ssl else "http"
+            url = f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
+            log.info("gateway ready", extra={"url": url})
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self.gateway.begin_closing()
+        await super().shutdown(sockets)
+
+
+def serve(settings: Settings, options: GatewaySettings, descriptor: int | None = None) -> None:
+    """Returns after SIGTERM or SIGINT. `descriptor` is a socket that listens already."""
+    app = create_app(settings, options)
+    listening = _listen(options) if descriptor is None else socket.socket(fileno=descriptor)
+    with suppress(ValueError, OSError):  # Each waiting client holds a descriptor.
+        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    config = uvicorn.Config(
+        app,
+        http=type("Protocol", (Protocol,), {"read_timeout": options.read_timeout}),
+        ws="none",
+        lifespan="on",
+        log_config=None,
+        access_log=False,  # It would quote paths and queries.
+        server_header=False,
+        forwarded_allow_ips=options.proxies,
+        backlog=BACKLOG,
+        timeout_keep_alive=options.keep_alive,
+        timeout_graceful_shutdown=options.grace,
+        ssl_certfile=options.tls_cert,
+        ssl_keyfile=options.tls_key,
+    )
+    try:
+        config.load()
+    except OSError as error:
+        raise ConfigError(
+            f"cannot use tls_cert and tls_key ({error.strerror}); "
+            "give a certificate chain and its key, as PEM files"
+        ) from None
+    server = _Server(config)
+    server.gateway = app.state.gateway
+    # uvicorn raises the signal again once it has stopped, but this is an ordinary end.
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, server.handle_exit)
+    server.run([listening])
+    log.info("gateway stopped")
+
+
+def _listen(options: GatewaySettings) -> socket.socket:
+    host = options.host.strip("[]")
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, options.port), family=family, backlog=BACKLOG)
+    except OSError as error:
+        cause = (error.strerror or str(error)).partition(" (while")[0]
+        raise ConfigError(
+            f"cannot listen on {options.host} port {options.port}: {cause}; "
+            "choose another with --host or --port"
+        ) from None

@@ -1,0 +1,125 @@
+"""What Inspect's own checks leave out."""
+
+import anyio
+import pytest
+from inspect_ai.util import (
+    OutputLimitExceededError,
+    SandboxTimeoutError,
+    SandboxUserUnsupportedError,
+    override_sandbox_output_limit,
+)
+
+from goldcage import ConfigError
+from goldcage.inspect_ai import GoldcageSandbox
+from goldcage.inspect_ai.config import Config
+from tests.support.waiting import WAIT
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture
+async def box(found, tenant):
+    yield (await GoldcageSandbox.sample_init("task", Config(tenant=tenant), {}))["default"]
+    await GoldcageSandbox.task_cleanup("task", None, True)
+
+
+async def test_a_cancelled_command_is_stopped_and_holds_up_no_other(box, sessions):
+    async with anyio.create_task_group() as group:
+        group.start_soon(box.exec, ["sleep", "600"])
+        await anyio.to_thread.run_sync(sessions.wait_for_a_step)
+        group.cancel_scope.cancel()
+    with anyio.fail_after(WAIT):
+        assert "sleep" not in (await box.exec(["ps", "-e"])).stdout
+
+
+async def test_folders_and_arguments_stay_text(box):
+    odd = "-a b'$(touch made)\n"
+    await box.write_file(f"{odd}/file", "x\r\n")
+    assert await box.read_file(f"{odd}/file") == "x\r\n"
+    for filler in ([], ["x" * 70_000] * 15):  # With it, the command travels as a script.
+        result = await box.exec(["sh", "-c", 'printf %s "$0"; ls', odd, *filler], cwd=odd)
+        assert result.stdout == f"{odd}file\n"
+    assert not (await box.exec(["test", "-e", "made"])).success
+    missing = await box.exec(["touch", "made"], cwd="nowhere")
+    assert not missing.success
+    assert "nowhere" in missing.stderr
+
+
+async def test_refusals_are_the_errors_that_inspect_knows(box):
+    with override_sandbox_output_limit(1000), pytest.raises(OutputLimitExceededError):
+        await box.exec(["seq", "1000"])
+    with pytest.raises(PermissionError):
+        await box.write_file("/usr/bin/new", "")
+    with pytest.raises(PermissionError):
+        await box.exec(["./passwd"], cwd="/etc")
+    with pytest.raises(SandboxUserUnsupportedError):
+        await box.read_file("/etc/passwd", user="root")
+    assert (await box.exec(["whoami"], user="sandbox")).stdout == "sandbox\n"
+    assert (await box.exec(["no-such-program"])).returncode == 127
+
+
+async def test_a_command_without_a_timeout_has_the_configured_one(box):
+    hasty = GoldcageSandbox(box.session, Config(timeout=5))
+    with pytest.raises(SandboxTimeoutError) as raised:
+        await hasty.exec(["sh", "-c", "echo begun | tee -a runs; sleep 600"])
+    assert raised.value.truncated_output == await box.read_file("runs") == "begun\n"
+
+
+async def test_limits_come_down_to_a_profiles_ceilings(found, tenant, sessions):
+    config = Config(tenant=tenant, profile="tight")
+    box = (await GoldcageSandbox.sample_init("task", config, {}))["default"]
+    with anyio.fail_after(WAIT), pytest.raises(SandboxTimeoutError):
+        await box.exec(["sleep", "600"], timeout=900)
+    assert sessions.all()[0].lifetime == 900_000
+    await GoldcageSandbox.task_cleanup("task", None, True)
+
+
+async def test_it_works_through_a_gateway(pair, tenant, sessions, monkeypatch):
+    monkeypatch.setenv("GOLDCAGE_URL", pair[0].url)
+    monkeypatch.setenv("GOLDCAGE_KEY", pair[0].key(tenant))
+    box = (await GoldcageSandbox.sample_init("task", None, {}))["default"]
+    await box.write_file("a/b", b"\xff\0")
+    assert (await box.exec(["cmp", "a/b", "-"], input=b"\xff\0")).success
+    with override_sandbox_output_limit(1), pytest.raises(OutputLimitExceededError):
+        await box.read_file("a/b")
+    await GoldcageSandbox.task_cleanup("task", None, True)
+    assert sessions.states() == ["closed"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_is_read_however_it_was_saved(tmp_path, encoding):
+    path = tmp_path / "goldcage.toml"
+    text = 'Risk = "HIGH"\r\ncpus = "1.5"\r\n\r\n[ENV]\r\nPort = 80\r\nWho = "Zoë"'
+    path.write_bytes(text.encode(encoding))
+    assert Config.of(str(path)) == Config(risk="high", cpus=1.5, env={"Port": "80", "Who": "Zoë"})
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("env.PYTHON = 3.10", "env.PYTHON: must be text; put it in quotes"),
+        ("env.DEBUG = true", "env.DEBUG: must be text; put it in quotes"),
+        ("image = 3.10", "image: must be text; put it in quotes"),
+        ("timeout = true", "timeout: must be a number"),
+        ('env."A=B" = "c"', "env: .*without ="),
+    ],
+)
+def test_a_value_that_would_be_misread_is_refused(tmp_path, line, words):
+    (path := tmp_path / "goldcage.toml").write_text(line)
+    with pytest.raises(ConfigError, match=rf"goldcage\.toml: {words}"):
+        Config.of(str(path))
+
+
+@pytest.mark.parametrize(
+    ("given", "words"),
+    [
+        ({"memory": 64}, "did you mean 'memory_mb'"),
+        ({"risk": "hihg"}, "did you mean 'high'"),
+        ({"timeout": 0}, "timeout: must be"),
+        ("compose.yaml", "not Docker's"),
+        ("absent.toml", "cannot read absent.toml"),
+    ],
+)
+def test_a_wrong_configuration_is_named(given, words):
+    with pytest.raises(ConfigError, match=words):
+        Config.of(given)

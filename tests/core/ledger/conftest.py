@@ -1,0 +1,33 @@
+import functools
+import hashlib
+import itertools
+
+import pytest
+
+from goldcage_core.ledger.redis import connection
+from tests.support import by_hand
+from tests.support.by_hand import Holder
+
+# An odd number of microseconds, as backoffs take their jitter from the last digits.
+TICKING = """local ticks = 1237 * call("INCR", "test:ticks")
+local clock = { 1800000000 + math.floor(ticks / 1e6), ticks % 1e6 }"""
+
+
+@pytest.fixture
+def holder(ledger):
+    return Holder(ledger)
+
+
+@pytest.fixture
+def repeatable(clock, monkeypatch):
+    """Ids count up and time passes by the script, so that a seed runs alike at any speed."""
+    skewed, numbers = connection._script, itertools.count(1)
+
+    @functools.cache
+    def ticking(name):
+        before, after = skewed(name)[1].split('local clock = call("TIME")')
+        text = before + TICKING + after
+        return hashlib.sha1(text.encode()).hexdigest(), text
+
+    monkeypatch.setattr(connection, "_script", ticking)
+    monkeypatch.setattr(by_hand, "new_id", lambda: f"{next(numbers):024x}")

@@ -1,0 +1,79 @@
+"""A short run, and proof that the checks notice each broken promise in its evidence."""
+
+import copy
+from dataclasses import replace
+
+import pytest
+
+from tests.system.chaos import evidence as checks
+from tests.system.chaos.run import run
+
+pytestmark = pytest.mark.timeout(600)
+
+
+@pytest.fixture(scope="module")
+def real(tmp_path_factory):
+    return run(tmp_path_factory.mktemp("chaos"), jobs=60, seed=1)
+
+
+def test_no_promise_is_broken(real):
+    assert not any(checks.violations(real).values()), checks.report(real)
+    assert any(answer.attempts > 1 for answer in real.answers.values()), "no fault struck home"
+    assert len(real.runs) > len(real.orders) / 2
+
+
+def forget(evidence, name):
+    del evidence.answers[name]
+
+
+def vanish_later(evidence, name):
+    del evidence.answers_again[name]
+
+
+def conclude_again(evidence, name):
+    job_id, state, finished = evidence.writes[name][-1]
+    evidence.writes[name].append((job_id, state, finished + 1))
+
+
+def report_twice(evidence, name):
+    answer = evidence.answers[name]
+    evidence.finishes[answer.job_id] = [answer.status] * 2
+
+
+def change_later(evidence, name):
+    evidence.answers_again[name] = replace(evidence.answers[name], status="lost")
+
+
+def begin_again(evidence, name):
+    evidence.runs[name].append("00000000")
+
+
+def submit_twice(evidence, name):
+    evidence.writes[name].insert(0, ("another", "queued", None))
+
+
+def never_run(evidence, name):
+    del evidence.runs[name]
+
+
+@pytest.mark.parametrize(
+    ("doctor", "promise"),
+    [
+        (forget, checks.NO_RESULT),
+        (vanish_later, checks.NO_RESULT),
+        (conclude_again, checks.TWO_RESULTS),
+        (report_twice, checks.TWO_RESULTS),
+        (change_later, checks.TWO_RESULTS),
+        (begin_again, checks.BEGUN_TWICE),
+        (submit_twice, checks.TWO_JOBS),
+        (never_run, checks.UNTRUE),
+    ],
+)
+def test_a_broken_promise_is_noticed(real, doctor, promise):
+    evidence = copy.deepcopy(real)
+    unrepeatable = (order.name for order in real.orders if not order.repeatable)
+    name = next(name for name in unrepeatable if real.answers[name].status == "succeeded")
+
+    doctor(evidence, name)
+
+    assert name in checks.violations(evidence)[promise]

@@ -1,0 +1,98 @@
+"""GOLDCAGE_REPLICAS, and failovers behind one address."""
+
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from goldcage import Action, Client, Unavailable
+from tests.support.waiting import WAIT, until
+from tests.system.faults.support import LONG_LEASE, call_of, endings, through
+from tests.system.faults.witness import witnessed
+
+
+def test_an_accepted_job_is_on_the_replica(redis_server, start_redis, monkeypatch):
+    replica = start_redis(replica_of=redis_server)
+    monkeypatch.setenv("GOLDCAGE_REPLICAS", "1")
+    with Client(redis_server.url) as cage:
+        job = cage.submit(Action.python(""))
+
+    redis_server.kill()
+    replica.client.replicaof("NO", "ONE")
+
+    with Client(replica.url) as cage:
+        assert cage.job(job.id).state() == "queued"
+
+
+def test_with_no_replica_nothing_is_accepted_or_begun(
+    redis_server, start_redis, fleet, cage, witness, ledger, monkeypatch
+):
+    job = cage.submit(witnessed("job"))
+    monkeypatch.setenv("GOLDCAGE_REPLICAS", "1")
+    monkeypatch.setenv("GOLDCAGE_REDIS_PATIENCE", "0")
+
+    with Client(redis_server.url) as careful, pytest.raises(Unavailable, match="0 of 1 replicas"):
+        careful.submit(Action.python("", key="in-doubt"))
+    monkeypatch.delenv("GOLDCAGE_REDIS_PATIENCE")
+    fleet.start_worker()
+
+    (worker,) = ledger.admin.workers()
+    assert (worker.state, "0 of 1 replicas" in worker.problem) == ("broken", True)
+    assert (job.state(), witness.runs()) == ("queued", [])
+    start_redis(replica_of=redis_server)
+    assert endings(job.result(WAIT)) == ["succeeded"]
+    assert len(witness.runs()) == 1
+
+
+def test_an_action_does_not_begin_until_the_replica_knows(
+    redis_server, start_redis, fleet, cage, witness, proxy
+):
+    replica = start_redis(replica_of=redis_server)
+    fleet.start_worker(env={"GOLDCAGE_REPLICAS": 1, **through(proxy)}, lease=LONG_LEASE)
+    claim = proxy.hold_reply(call_of("claim", redis_server), b"claimed")
+    job = cage.submit(witnessed("job", repeatable=False))
+    claim.wait()
+    replica.process.send_signal(signal.SIGSTOP)
+    claim.release()
+
+    def waits():
+        return redis_server.client.info("commandstats")["cmdstat_wait"]["calls"]
+
+    until(lambda: b'"began"' in redis_server.client.get(f"goldcage:job:{job.id}"), "its request")
+    before = waits()
+    until(lambda: waits() > before + 2, "the worker to ask again")
+    assert witness.runs() == []
+    replica.process.send_signal(signal.SIGCONT)
+    assert endings(job.result(WAIT)) == ["succeeded"]
+
+
+def test_a_failover_during_a_submit_does_not_lose_the_job(
+    redis_server, start_redis, proxy, monkeypatch
+):
+    """The old primary takes the job alone. The new one's replica must not vouch for it."""
+    heir = start_redis()
+    start_redis(replica_of=heir)
+    monkeypatch.setenv("GOLDCAGE_REPLICAS", "1")
+    with Client(proxy.url) as cage, ThreadPoolExecutor(1) as threads:
+        submit = threads.submit(cage.submit, Action.python(""))
+        until(lambda: "cmdstat_wait" in redis_server.client.info("commandstats"), "the wait")
+
+        proxy.target = heir.port
+        redis_server.kill()
+
+        assert submit.result(WAIT).state() == "queued"
+
+
+def test_connections_leave_a_primary_that_was_demoted(redis_server, start_redis, proxy):
+    """The address moves, as a DNS name does, and the old connections stay open."""
+    heir = start_redis(replica_of=redis_server)
+    with Client(proxy.url) as cage:
+        before = cage.submit(Action.python(""))
+        until(lambda: heir.client.exists(f"goldcage:job:{before.id}"), "the job to be copied")
+
+        heir.client.replicaof("NO", "ONE")
+        redis_server.client.replicaof("127.0.0.1", heir.port)
+        proxy.target = heir.port
+
+        after = cage.submit(Action.python(""))
+        assert before.state() == after.state() == "queued"

@@ -1,0 +1,53 @@
+"""A stand-in for a sandbox whose agent has been taken over."""
+
+import socket
+import threading
+from contextlib import suppress
+
+from goldcage_workers.agent_link.sandbox import Consumed, Sandbox
+from goldcage_workers.guest import protocol as p
+from goldcage_workers.guest.protocol import frame
+
+READY, EXIT, DONE = frame(p.READY), frame(p.EXIT, b"\0\0"), frame(p.DONE)
+
+
+class Scripted(Sandbox):
+    """Sends the given pieces whatever it is told, then hangs up or falls silent."""
+
+    id = "scripted"
+
+    def __init__(self, pieces, hang_up=True):
+        self.stream, self._theirs = socket.socketpair()
+        self.killed = False
+        self._thread = threading.Thread(target=self._send, args=(pieces, hang_up))
+        self._thread.start()
+
+    def _send(self, pieces, hang_up):
+        with suppress(OSError):
+            for piece in pieces:
+                self._theirs.sendall(piece)
+            if hang_up:
+                self._theirs.shutdown(socket.SHUT_WR)
+
+    def hold_until(self, deadline):
+        pass
+
+    def kill(self):
+        self.killed = True
+
+    def out_of_memory(self):
+        return False
+
+    def consumed(self):
+        return Consumed()
+
+    def destroy(self):
+        self.stream.close()
+        self._thread.join()
+        self._theirs.close()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.destroy()

@@ -1,0 +1,172 @@
+"""The host's side of a session, against a stand-in agent that says anything at all."""
+
+import os
+import sys
+from contextlib import contextmanager
+from itertools import chain, repeat
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from goldcage_core.errors import InvalidAction
+from goldcage_workers.agent_link import file_calls, step_watch
+from goldcage_workers.agent_link.sandbox import SandboxStartError
+from goldcage_workers.agent_link.session_channel import Idler
+from goldcage_workers.agent_link.stepper import Stepper
+from goldcage_workers.agent_link.task import Task
+from goldcage_workers.guest import protocol as p
+from goldcage_workers.guest.files import Collector
+from goldcage_workers.guest.protocol import frame
+from goldcage_workers.guest.session import process_tree
+from goldcage_workers.guest.session.as_action_user import AsActionUser
+from tests.support.waiting import until
+from tests.workers.agent_link.scripted import DONE, READY, Scripted
+from tests.workers.support import Recorder
+
+PNG = b"\x89PNG\r\n\x1a\n"
+EXIT = frame(p.EXIT, bytes(3))
+
+
+@contextmanager
+def stepping(pieces, hang_up=True):
+    """With no idler at work, which would refuse answers that come before their questions."""
+    with pytest.MonkeyPatch.context() as patch, Scripted(chain([READY], pieces), hang_up) as box:
+        patch.setattr(Idler, "_run", lambda self: None)
+        stepper = Stepper(box)
+        try:
+            yield stepper
+        finally:
+            stepper.close()
+
+
+def entry(name, kind=0):
+    return frame(p.ENTRY, bytes([kind]) + bytes(8) + name)
+
+
+PIECES = st.one_of(
+    st.sampled_from([READY, EXIT, DONE, frame(p.DONE, b"\0"), frame(p.FIGURE, PNG)]),
+    st.builds(frame, st.integers(0, 31), st.binary(max_size=12)),
+    st.builds(frame, st.sampled_from([p.VALUE, p.FIGURE, p.DATA]), st.binary(max_size=30)),
+    st.builds(entry, st.sampled_from([b"a", b"..", b"a/b", b"", b"\xff"]), st.integers(0, 5)),
+    st.binary(max_size=8),
+)
+
+
+@settings(max_examples=300)
+@given(st.sampled_from(["python", *file_calls.KINDS]), st.booleans(), st.lists(PIECES, max_size=8))
+def test_any_stream_ends_cleanly_within_the_limits(kind, ready, pieces):
+    sink = Recorder()
+    with stepping([READY * ready + b"".join(pieces)]) as stepper:
+        try:
+            outcome = stepper.run(Task(kind=kind, max_file_bytes=20), sink)
+        except (InvalidAction, SandboxStartError):
+            assert sink.events == []
+            return
+        assert (outcome.status == "lost") <= bool(stepper.ended)
+    assert all(figure.startswith(PNG) for figure in outcome.figures)
+    assert sum(map(len, sink.files.values())) <= 20
+
+
+@pytest.mark.parametrize("name", [b"a", b"", b"..", b"a/b", b"a\0", b"a" * 256], ids=range(6))
+def test_a_listing_holds_only_names_that_a_folder_could(name):
+    with stepping([entry(name), frame(p.DONE, b"\0")]) as stepper:
+        outcome = stepper.run(Task(kind="list"), Recorder())
+    wanted = ("succeeded", (("a", "file", 0),)) if name == b"a" else ("lost", ())
+    assert (outcome.status, outcome.entries) == wanted
+
+
+def test_figures_past_the_limits_or_not_png_are_dropped():
+    small, large = frame(p.FIGURE, PNG), frame(p.DATA, bytes(p.MAX_PAYLOAD))
+    cases = [
+        ([frame(p.FIGURE, b"<svg>"), large, small], 1),
+        ([small] * 100, p.MAX_FIGURES),
+        ([small, small, *[large] * 200], 1),
+    ]
+    for pieces, kept in cases:
+        with stepping([READY, *pieces, EXIT, DONE]) as stepper:
+            assert stepper.run(Task(kind="python"), Recorder()).figures == (PNG,) * kept
+
+
+@pytest.mark.parametrize(
+    ("kind", "piece"),
+    [("list", entry(b"a")), ("read", frame(p.DATA, bytes(1000)))],
+    ids=["entries", "content"],
+)
+def test_an_answer_without_end_costs_the_session(kind, piece):
+    sink = Recorder()
+    with stepping(repeat(piece)) as stepper:
+        outcome = stepper.run(Task(kind=kind, max_file_bytes=1 << 20), sink)
+        assert (outcome.status, outcome.entries, sink.files) == ("lost", (), {})
+        assert stepper.ended
+
+
+@pytest.mark.parametrize(
+    "noise", [b"", frame(p.QUIET, b"\1"), frame(p.VALUE, b"more")], ids=["silent", "aside", "value"]
+)
+def test_the_deadline_holds_against_an_agent_that_does_not_stop(noise, monkeypatch):
+    monkeypatch.setattr(step_watch, "STOP_SECONDS", 0.1)
+    with stepping(chain([READY], repeat(noise) if noise else ()), hang_up=False) as stepper:
+        outcome = stepper.run(Task(kind="python", timeout=0.1), Recorder())
+        assert (outcome.status, outcome.variables_lost) == ("timed_out", True)
+        assert (stepper.ended, stepper._sandbox.killed) == ("the sandbox did not stop", True)
+
+
+def test_an_agent_that_speaks_between_steps_costs_the_session():
+    with Scripted([READY, frame(p.STDOUT, b"unasked")], hang_up=False) as sandbox:
+        stepper = Stepper(sandbox)
+        assert until(lambda: stepper.ended) == "the sandbox broke the protocol"
+        stepper.close()
+
+
+@pytest.mark.parametrize(("size", "kept"), [(1, {}), (9, {"log": b"abc"})])
+def test_an_output_that_changes_while_it_is_read_does_not(tmp_path, size, kept):
+    (tmp_path / "log").write_bytes(b"abc")
+    sent = []
+
+    def send(kind, payload):
+        sent.append(frame(kind, payload))
+        os.truncate(tmp_path / "log", size)
+
+    Collector(SimpleNamespace(send=send), str(tmp_path), 99).collect("log")
+    sink = Recorder()
+    with stepping([READY, EXIT, *sent, DONE]) as stepper:
+        outcome = stepper.run(Task(kind="shell", outputs=["log"]), sink)
+        assert (sink.files, stepper.ended) == (kept, None)
+    assert ("shrank" in outcome.file_errors.get("log", "")) != bool(kept)
+
+
+def test_the_agent_imports_nothing_while_it_has_the_actions_view(tmp_path):
+    (tmp_path / "work").mkdir()
+    (tmp_path / "work/planted.py").touch()
+    tmp_path.chmod(0o755)
+    if not (child := os.fork()):
+        try:
+            sys.path.insert(0, "/work")
+            with AsActionUser(str(tmp_path)):
+                __import__("planted")
+        except ImportError:
+            os._exit(7 if os.getuid() == 0 and tmp_path.exists() else 1)
+        finally:
+            os._exit(2)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
+
+
+@given(st.lists(st.tuples(st.integers(0, 50), st.sampled_from(["stay", "setsid", "orphan"]))))
+def test_a_steps_processes_are_told_from_an_earlier_steps(births):
+    """Process 2 is an earlier step's, and 3 leads this one."""
+    everyone = {pid: SimpleNamespace(parent=1, session=pid) for pid in (1, 2, 3)}
+    ours = {3}
+    for pid, (choice, manner) in enumerate(births, 4):
+        parent = 2 + choice % (pid - 2)
+        session = everyone[parent].session
+        if parent in ours:
+            ours.add(pid)
+            session = pid if manner != "stay" else session
+        elif manner == "setsid":
+            session = pid
+        elif session != 2:
+            manner = "stay"  # An orphan in a new session cannot be told from the step's own.
+        everyone[pid] = SimpleNamespace(parent=1 if manner == "orphan" else parent, session=session)
+    assert process_tree.started_by(3, everyone, before={1, 2}, earlier={2, 3}) == ours

@@ -1,0 +1,36 @@
+import pytest
+
+from goldcage_core.config.settings import Settings
+from goldcage_workers.agent_link.sandbox import Shape
+from goldcage_workers.images.store import ImageStore
+from goldcage_workers.runtimes.gvisor import Gvisor, erofs
+
+DEBIANS_RUNSC = "/usr/bin/runsc"
+
+
+@pytest.fixture(scope="session")
+def shape():
+    return Shape(image=ImageStore(Settings.load().home).get("base"))
+
+
+@pytest.fixture
+def home(tmp_path):
+    """A home of the test's own, so that whatever is in it was made by the test."""
+    for name in "bin", "images":
+        (tmp_path / name).symlink_to(Settings.load().home / name)
+    return tmp_path
+
+
+@pytest.fixture
+def gvisor(request, home, monkeypatch):
+    """As set-up leaves it, unless the test asks for "gofer" or "debian"."""
+    variant = getattr(request, "param", "usual")
+    if variant == "debian":
+        monkeypatch.setenv("GOLDCAGE_GVISOR_RUNSC", DEBIANS_RUNSC)
+    if variant == "gofer":
+        monkeypatch.setattr(erofs, "packed", lambda image: None)
+    runtime = Gvisor(Settings(home=home))
+    runtime.check()
+    yield runtime
+    runtime.close()
+    assert list(home.glob("run/gvisor/*")) == []

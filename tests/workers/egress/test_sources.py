@@ -1,0 +1,95 @@
+"""Where a secret's value comes from."""
+
+import json
+import os
+import sys
+from contextlib import closing
+
+import pytest
+
+from goldcage_core.errors import ConfigError
+from goldcage_workers.egress import sources
+from goldcage_workers.egress.sources import read_secret
+from tests.workers.egress.support import VALUE, leaks
+
+RAW = VALUE.encode()
+
+
+def fault(source):
+    with pytest.raises(ConfigError, match="the secret TOKEN") as caught:
+        read_secret("TOKEN", source)
+    assert not leaks(str(caught.value).encode())
+    return str(caught.value)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_reads_however_it_was_saved(tmp_path, encoding):
+    (tmp_path / "token").write_text(f"\n {VALUE}\r\n\r\n", encoding)
+    assert read_secret("TOKEN", f"file:{tmp_path}/token") == RAW
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [(b"\n", "empty"), (RAW + b"\r\nX: y", "one line"), (RAW * 9999, "longer than 8 KiB")],
+    ids=["empty", "lines", "long"],
+)
+def test_a_value_that_fits_no_header_is_refused_unquoted(tmp_path, content, words):
+    (tmp_path / "token").write_bytes(content)
+    assert words in fault(f"file:{tmp_path}/token")
+
+
+def test_a_missing_value_is_named(tmp_path, monkeypatch):
+    os.mkfifo(tmp_path / "pipe")
+    monkeypatch.setitem(sys.modules, "boto3", None)
+    assert "set that variable" in fault("env:GOLDCAGE_TEST_UNSET")
+    assert "No such file" in fault(f"file:{tmp_path}/absent")
+    assert "not a regular file" in fault(f"file:{tmp_path}/pipe")
+    assert "install goldcage[aws]" in fault("aws:token")
+
+
+@pytest.fixture
+def manager(monkeypatch):
+    """moto's Secrets Manager on loopback, and an environment that leads nowhere else."""
+    import boto3
+    from moto.server import ThreadedMotoServer
+
+    for name in list(os.environ):
+        if name.startswith("AWS_") or name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+    for name, value in {
+        "AWS_ACCESS_KEY_ID": "dummy",
+        "AWS_SECRET_ACCESS_KEY": "dummy",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+    }.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(boto3, "DEFAULT_SESSION", None)
+    monkeypatch.setattr(sources, "_aws_kept", {})
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.get_host_and_port()[1]}")
+    with closing(boto3.client("secretsmanager", region_name="eu-west-1")) as client:
+        yield client
+    server.stop()
+
+
+def test_secrets_manager(manager, monkeypatch):
+    arn = manager.create_secret(Name="text", SecretString=VALUE)["ARN"]
+    manager.create_secret(Name="binary", SecretBinary=RAW)
+    manager.create_secret(Name="pairs", SecretString=json.dumps({"token": VALUE, "n": 1}, indent=1))
+    assert read_secret("TOKEN", f"aws:{arn}") == RAW
+    assert "set AWS_REGION" in fault("aws:text")
+
+    monkeypatch.setenv("AWS_REGION", "eu-west-1")
+    for place in "text", "binary", "pairs#token":
+        assert read_secret("TOKEN", f"aws:{place}") == RAW
+    assert "ResourceNotFoundException" in fault("aws:absent")
+    for place in "pairs#absent", "pairs#n", "text#token":
+        assert "not a JSON object with text" in fault(f"aws:{place}")
+
+    manager.put_secret_value(SecretId="text", SecretString="rotated")
+    assert read_secret("TOKEN", "aws:text") == RAW
+    later = sources.monotonic() + sources.AWS_KEPT_SECONDS
+    monkeypatch.setattr(sources, "monotonic", lambda: later)
+    assert read_secret("TOKEN", "aws:text") == b"rotated"

@@ -1,0 +1,137 @@
+import fcntl
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from goldcage_core.errors import HostError
+from goldcage_workers.images.store import ImageStore
+
+
+def install(store, name, content="one", **options):
+    with store.staging() as folder:
+        (folder / "root").mkdir()
+        (folder / "root/file").write_text(content)
+        return store.install(name, folder / "root", {}, **options)
+
+
+def derive(store, parent):
+    return store.derive(parent, "key", lambda root: (root / "derived").mkdir(parents=True))
+
+
+def test_kinds_are_listed_apart_and_never_share_a_digest(store):
+    linux, wasm = install(store, "a"), install(store, "b", kind="wasm", origin={"from": "wasm"})
+    assert linux.digest != wasm.digest
+    assert (store.names("linux"), store.names("wasm"), store.names()) == (["a"], ["b"], ["a", "b"])
+    assert store.get("b").origin == {"from": "wasm"}
+
+
+def test_a_manifest_with_no_kind_is_of_a_linux_image(store):
+    image = install(store, "a")
+    image.rootfs.with_name("manifest.json").write_text('{"version": 1, "env": {}}')
+    assert store.get("a").kind == "linux"
+
+
+def test_get_remembers_an_image_yet_follows_its_name_at_once(store):
+    builder = ImageStore(store.root.parent)
+    install(builder, "a")
+    assert store.get("a") is store.get("a")
+    assert install(builder, "a", "two").digest == store.get("a").digest
+    builder.remove("a")
+    with pytest.raises(HostError, match="'a'"):
+        store.get("a")
+
+
+def test_files_stay_until_the_last_holder_lets_go(store):
+    operator = ImageStore(store.root.parent)
+    digest = install(operator, "a").digest
+    running = store.get("a")
+    operator.remove("a")
+    assert store.names() == []
+    assert operator.prune() == ([], [digest])
+    assert (running.rootfs / "file").read_text() == "one"
+    del running
+    assert operator.prune() == ([digest], [])
+    assert os.listdir(store.root / "sha256") == os.listdir(store.root / "staging") == []
+
+
+def test_a_worker_holds_every_base_image_that_it_has_used(store):
+    operator = ImageStore(store.root.parent)
+    old = install(operator, "base").digest
+    store.get("base")
+    install(operator, "base", "two")
+    assert store.get("base").digest != old
+    assert operator.prune() == ([], [old])
+
+
+def test_files_that_another_name_has_are_not_pruned(store):
+    install(store, "a")
+    install(store, "b")
+    store.remove("a")
+    assert store.prune() == ([], [])
+    assert (store.get("b").rootfs / "file").exists()
+
+
+def test_a_derived_image_is_made_once_and_lasts_as_long_as_its_parent(store):
+    parent = install(store, "a")
+    digests = [parent.digest, derive(store, parent).digest]
+    assert store.derive(parent, "key", pytest.fail).digest == digests[1]
+    assert (store.names(), store.prune()) == (["a"], ([], []))
+    del parent
+    store.remove("a")
+    assert sorted(store.prune()[0]) == sorted(digests)
+
+
+def test_a_build_in_progress_neither_blocks_nor_is_swept_by_another(store):
+    with store.staging() as slow:
+        (slow / "half-done").touch()
+        install(store, "a")
+        store.prune()
+        assert os.listdir(slow) == ["half-done"]
+
+
+def test_a_failed_build_leaves_the_old_image_and_nothing_else(store):
+    old = install(store, "a")
+    with pytest.raises(FileNotFoundError), store.staging() as folder:
+        store.install("a", folder / "never-made", {})
+    assert store.get("a") == old
+    assert os.listdir(store.root / "staging") == []
+
+
+def test_a_reader_always_gets_a_whole_image_while_it_is_replaced_and_pruned(store, monkeypatch):
+    monkeypatch.setattr(os, "sync", lambda: None)
+    builder = ImageStore(store.root.parent)
+    install(builder, "a", "0")
+
+    def rebuild():
+        for number in range(60):
+            install(builder, "a", str(number % 3))
+            builder.prune()
+
+    with ThreadPoolExecutor() as threads:
+        rebuilding = threads.submit(rebuild)
+        while not rebuilding.done():
+            image = ImageStore(store.root.parent).get("a")
+            assert (image.rootfs / "file").read_text() in ("0", "1", "2")
+        rebuilding.result()
+
+
+@pytest.mark.parametrize("missed", [True, False], ids=["finds it gone", "locks what was pruned"])
+def test_a_name_may_leave_its_image_and_return_while_it_is_read(store, monkeypatch, missed):
+    builder, lock = ImageStore(store.root.parent), fcntl.flock
+    digest = install(builder, "a").digest
+
+    def late(fd, how):
+        monkeypatch.setattr(fcntl, "flock", lock)
+        install(builder, "a", "two")
+        assert builder.prune() == ([digest], [])
+        install(builder, "a")
+        if missed:
+            raise FileNotFoundError
+        lock(fd, how)
+
+    monkeypatch.setattr(fcntl, "flock", late)
+    image = store.get("a")
+    builder.remove("a")
+    assert builder.prune()[1] == [digest]
+    assert (image.rootfs / "file").read_text() == "one"

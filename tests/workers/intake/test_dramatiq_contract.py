@@ -1,0 +1,96 @@
+"""What the ledger and the consumer assume of Dramatiq. Run this before changing its version."""
+
+import threading
+
+import dramatiq
+import pytest
+from dramatiq.brokers.redis import RedisBroker
+
+from goldcage import Action
+from goldcage_core.ledger.jobs.claims import ACTOR, MESSAGE_NAMESPACE
+from goldcage_workers.intake.consumer import Broker, Slots
+from tests.support.waiting import WAIT, until
+
+
+@pytest.fixture
+def stock(redis_server):
+    return RedisBroker(client=redis_server.client, namespace=MESSAGE_NAMESPACE, middleware=[])
+
+
+def test_stock_dramatiq_reads_the_ledgers_messages(stock, hand):
+    job = hand.submit(Action.shell("true"))
+    message = next(stock.consume("medium", timeout=0))
+    assert (message.actor_name, message.args, message.queue_name) == (ACTOR, (job,), "medium")
+    assert message.kwargs["trace"] == hand.ledger.results.standing(job).job.trace
+
+
+def test_all_that_dramatiq_stores_of_a_worker_is_cleared(hand, ledger, redis_server):
+    hand.submit(Action.shell("true"))
+    job = hand.fetch()
+    assert redis_server.client.keys(f"{MESSAGE_NAMESPACE}:__acks__*")
+    ledger.admin.cancel(job)
+    ledger.claims.leave(hand.info)
+    assert redis_server.client.keys(f"{MESSAGE_NAMESPACE}*") == []
+
+
+@pytest.fixture
+def consuming(ledger, hand):
+    """Dramatiq's threads on our consumer, with two slots for two queues. Jobs wait for `go`."""
+    taken, go, slots = [], threading.Semaphore(0), Slots(2, lambda: True)
+    broker = Broker(ledger, slots, "hand")
+
+    @dramatiq.actor(broker=broker, actor_name=ACTOR, queue_name="medium")
+    def take(job_id, queue):
+        hand.claim(job_id)
+        taken.append(job_id)
+        go.acquire(timeout=WAIT)
+
+    broker.declare_queue("high")
+    threads = dramatiq.Worker(broker, worker_threads=8, worker_timeout=50)
+    threads.start()
+    yield taken, go, slots
+    go.release(100)
+    threads.stop()
+
+
+def test_the_consumer_holds_only_what_it_can_run(consuming, hand, redis_server):
+    taken, go, slots = consuming
+    jobs = [hand.submit(Action.shell("true")) for _ in range(3)]
+    until(lambda: len(taken) == 2)
+    hand.submit(Action.shell("true", risk="high"))
+    assert not slots.wait_for_free(0.3)
+    lengths = [
+        redis_server.client.llen(f"{MESSAGE_NAMESPACE}:{name}") for name in ("medium", "high")
+    ]
+    assert lengths == [1, 1]
+    go.release(2)
+    until(lambda: jobs[2] in taken)
+
+
+def test_one_free_slot_holds_one_message(ledger, hand):
+    jobs = [hand.submit(Action.shell("true")) for _ in range(2)]
+    consumer = Broker(ledger, Slots(1, lambda: True), "hand").consume("medium")
+    assert (next(consumer).args, hand.fetch()) == ((jobs[0], "medium"), jobs[1])
+
+
+def test_an_idle_consumer_blocks_instead_of_polling(consuming, hand, redis_server):
+    def fetches():
+        return redis_server.client.info("commandstats")["cmdstat_lpop"]["calls"]
+
+    until(lambda: redis_server.client.info("clients")["blocked_clients"] == 2)
+    before = fetches()
+    until(lambda: redis_server.client.info("commandstats")["cmdstat_blmove"]["calls"] >= 4)
+    assert fetches() == before
+    job = hand.submit(Action.shell("true"))
+    until(lambda: job in consuming[0])
+
+
+@pytest.mark.parametrize("body", [b"\xff", b"[]", b'{"args": [1]}'])
+def test_a_damaged_message_costs_no_job_and_no_slot(ledger, hand, redis_server, body):
+    jobs = [hand.submit(Action.shell("true")) for _ in range(2)]
+    redis_server.client.hset(f"{MESSAGE_NAMESPACE}:medium.msgs", jobs[0], body)
+    slots = Slots(2, lambda: True)
+    consumer = Broker(ledger, slots, "hand").consume("medium")
+    assert (next(consumer).args, slots.held) == ((jobs[1], "medium"), 1)
+    ledger.reaper.reap(claim_within=0)
+    assert {hand.fetch(), hand.fetch()} == set(jobs)

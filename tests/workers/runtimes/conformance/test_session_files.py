@@ -1,0 +1,95 @@
+"""A session's direct calls on files, and its steps' inputs and outputs."""
+
+import errno
+
+import pytest
+
+from goldcage import InvalidAction
+from goldcage_workers.images.store import ImageStore
+from goldcage_workers.images.tool_lists import narrow
+from tests.workers.runtimes.conformance.features import Feature, shows
+from tests.workers.stepping import Stepping
+
+
+def causes(session, kind, paths, **options):
+    steps = {path: session.run(kind, path=path, stdin=b"new", **options) for path in paths}
+    assert [step.files for step in steps.values() if step.errno] == [{}] * len(paths)
+    return {path: errno.errorcode[step.errno] for path, step in steps.items()}
+
+
+@shows(Feature.SESSIONS)
+def test_files_are_written_read_and_listed_by_either_kind_of_path(session):
+    data = bytes(range(256)) * 2000
+    session.write("made/deep/a b.bin", data)
+    session.write("/work/made/empty", b"")
+    session.write("/tmp/new/ü", b"text")
+    assert (session.read("/work/made/deep/a b.bin"), session.read("made/empty")) == (data, b"")
+    made = "cat /tmp/new/ü; stat -c ' %U %a' made/deep made/empty"
+    assert session.shell(made) == "text sandbox 755\n sandbox 644\n"
+    session.shell("cd made; ln -s empty link; mkfifo pipe; printf x >$'\\xff'; chmod 700 empty")
+    session.write("made/link", b"abc")
+    assert session.shell("stat -c %a made/empty") == "700\n"
+    assert session.run("list", path="made").entries == (
+        ("\\xff", "file", 1),
+        ("deep", "directory", 0),
+        ("empty", "file", 3),
+        ("link", "link", 0),
+        ("pipe", "other", 0),
+    )
+
+
+@shows(Feature.SESSIONS)
+def test_a_call_fails_with_its_cause_and_never_hangs(session):
+    session.shell("mkdir bad; cd bad; mkfifo pipe; ln -s loop loop; echo old >shut; chmod 0 shut")
+    either = {
+        "/etc": "EISDIR",
+        "bad/pipe": "EINVAL",
+        "/dev/zero": "EINVAL",
+        "bad/loop": "ELOOP",
+        "bad/shut": "EACCES",
+        "bad/shut/below": "ENOTDIR",
+        "x" * 300: "ENAMETOOLONG",
+        "a\0b": "EINVAL",
+        "": "ENOENT",
+    }
+    assert causes(session, "write", either) == either
+    assert causes(session, "read", [*either, "absent"]) == either | {"absent": "ENOENT"}
+    assert causes(session, "read", ["/etc/passwd"], max_file_bytes=9) == {"/etc/passwd": "EFBIG"}
+    unlisted = {"bad/pipe": "ENOTDIR", "absent": "ENOENT"}
+    assert causes(session, "list", unlisted) == unlisted
+    assert session.shell("chmod 600 bad/shut; cat bad/shut") == "old\n"
+
+
+@shows(Feature.SESSIONS)
+def test_calls_have_the_actions_user_and_view(session):
+    root = [name for name, *_ in session.run("list", path="../../..").entries]
+    assert root == session.shell("LC_ALL=C ls -A /").split()
+    assert causes(session, "write", ["/run/planted"]) == {"/run/planted": "EACCES"}
+    assert causes(session, "write", ["/usr/planted"])["/usr/planted"] in ("EROFS", "EACCES")
+    # The agent's descriptors hold the stream to the host, and process 1's is root's.
+    for path in "/proc/self/fd", "/proc/1/root/":
+        assert session.run("list", path=path).errno in (errno.ENOENT, errno.EACCES), path
+
+
+@shows(Feature.SESSIONS)
+def test_a_steps_inputs_and_outputs_have_them_too(session):
+    session.shell("mkdir io; cd io; echo old >in; ln -s /run away; echo >shut; chmod 0 shut")
+    step = session.run("shell", "cp io/in io/out", files={"io/in": b"new"}, outputs=["io/*"])
+    assert step.files == {"io/in": b"new", "io/out": b"new"}
+    assert set(step.file_errors) == {"io/away", "io/shut"}
+    with pytest.raises(InvalidAction, match=r"'io/away/planted' could not be written: Permission"):
+        session.run("shell", "touch io/ran", files={"io/away/planted": b"", "after": b""})
+    session.shell("test ! -e io/ran -a ! -e /run/planted")
+
+
+@shows(Feature.SESSIONS, Feature.TOOLS)
+def test_calls_need_neither_python_nor_a_shell(sandboxes):
+    images = ImageStore(sandboxes.settings.home)
+    with Stepping(sandboxes, {"image": narrow(images, images.get("base"), ["sort"])}) as session:
+        for kind, program in ("python", "python3"), ("shell", "bash"):
+            with pytest.raises(InvalidAction, match=f"the image has no {program}"):
+                session.run(kind)
+        session.write("in", b"b\na\n")
+        step = session.run("command", args=["sort", "in", "-o", "out"], outputs=["o*"])
+        assert step.files["out"] == session.read("out") == b"a\nb\n"
+        assert [name for name, *_ in session.run("list", path=".").entries] == ["in", "out"]

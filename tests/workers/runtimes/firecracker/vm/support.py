@@ -1,0 +1,48 @@
+"""Running an action in a VM without a fleet, and looking for what a VM left on the host."""
+
+from pathlib import Path
+
+from goldcage_workers.agent_link import exchange
+from goldcage_workers.agent_link.task import Task
+from goldcage_workers.runtimes.host.cgroups import Cgroup
+from tests.support.processes import named, on_host, those, with_pids
+from tests.support.waiting import WAIT
+
+
+class Run:
+    """An action's outcome and output. `on_output` is called once, when it first writes."""
+
+    def __init__(self, vm, source, kind="shell", on_output=None, timeout=WAIT, **options):
+        self.text, self.files, self._on_output = "", {}, on_output
+        task = Task(kind=kind, source=source.encode(), timeout=timeout, **options)
+        self.outcome = exchange.run(vm, task, self)
+        self.status = self.outcome.status
+
+    def beginning(self):
+        pass
+
+    def output(self, stream, data):
+        first, self.text = not self.text, self.text + data.decode(errors="replace")
+        if first and self._on_output:
+            self._on_output()
+
+    def ended(self):
+        pass
+
+    def file(self, name, content):
+        self.files[name] = b"".join(content)
+
+
+def vmm_of(vm):
+    """The jailed Firecracker process. Some kernels put a thread of KVM's in the cgroup too."""
+    (process,) = named(with_pids(vm.enclosure.cgroup.pids()), "firecracker")
+    return process
+
+
+def remains(home, enclosure):
+    """All that is left on the host of the cell with this id. Its sockets are in its folder."""
+    found = [path for path in Cgroup(enclosure).paths.values() if path.exists()]
+    found += (home / "run/firecracker").glob(f"*/{enclosure}")
+    found += those(on_host(), lambda each: enclosure in each.cmdline())
+    found += [line for line in Path("/proc/mounts").read_text().splitlines() if enclosure in line]
+    return found

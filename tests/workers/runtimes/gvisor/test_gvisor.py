@@ -1,0 +1,247 @@
+"""Real gVisor sandboxes. The first tests run on each way that one can be started."""
+
+import os
+import signal
+import threading
+import time
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from goldcage_core.config.settings import Settings
+from goldcage_core.errors import HostError, InvalidAction
+from goldcage_workers.agent_link import bundle
+from goldcage_workers.agent_link.sandbox import SandboxStartError
+from goldcage_workers.runtimes.gvisor import Gvisor, erofs, launch, pinning
+from goldcage_workers.runtimes.gvisor.processors import USUAL_SLACK
+from goldcage_workers.runtimes.gvisor.runtime import OVERHEAD_MB
+from goldcage_workers.runtimes.registry import runtime_named
+from tests.support.processes import alive, those
+from tests.support.waiting import SLOWNESS, until
+from tests.workers.runtimes.host.owners import Owner
+from tests.workers.support import Footprint, Recorder, run, say, slacks
+
+each_variant = pytest.mark.parametrize("gvisor", ["usual", "gofer", "debian"], indirect=True)
+
+
+@each_variant
+def test_an_action_runs_under_gvisor_and_leaves_nothing(gvisor, shape):
+    sandbox = gvisor.start(shape)
+    footprint = Footprint(sandbox.enclosure.folder)
+    script = """
+        id -u; dmesg | head -1; cat - in >out; ls -l out >/dev/null && stat -c %U out
+        touch /new 2>/dev/null || echo read-only
+        python3 -c 'import socket; print(socket.if_nameindex())'
+    """
+    inputs = {"stdin": lambda: [b"1"], "files": {"in": lambda: [b"2"]}, "outputs": ["out"]}
+    outcome, sink = run(sandbox, script, "shell", **inputs)
+    uid, kernel, *rest = sink.streams["stdout"].decode().splitlines()
+    assert (outcome.exit_code, sink.files, sink.streams["stderr"]) == (0, {"out": b"12"}, b"")
+    assert (uid, rest) == ("1000", ["sandbox", "read-only", "[(1, 'lo')]"])
+    assert "gVisor" in kernel
+    sandbox.destroy()
+    sandbox.destroy()
+    until(lambda: not footprint.remains())
+
+
+@each_variant
+def test_scratch_space_is_on_disk_and_ends_in_enospc(gvisor, shape):
+    sandbox = gvisor.start(replace(shape, memory_mb=32, disk_mb=128))
+    outcome, sink = run(sandbox, "head -c 200M /dev/zero >big; wc -c <big", "shell")
+    assert outcome.status == "succeeded"
+    assert b"No space left" in sink.streams["stderr"]
+    assert (32 + OVERHEAD_MB) << 20 < int(sink.streams["stdout"]) <= 128 << 20
+
+
+@each_variant
+@pytest.mark.parametrize(
+    ("script", "timeout", "status"),
+    [
+        ("b'x' * (512 << 20)", 60, "out_of_memory"),
+        ("import os\nos.fork() or os.setsid()\nwhile True: pass", 3, "timed_out"),
+    ],
+)
+def test_a_limit_keeps_the_output_and_leaves_nothing(gvisor, shape, script, timeout, status):
+    sandbox = gvisor.start(replace(shape, memory_mb=64))
+    footprint = Footprint(sandbox.enclosure.folder)
+    outcome, sink = run(sandbox, f"print('so far')\n{script}", timeout=timeout * SLOWNESS)
+    assert (outcome.status, sink.streams["stdout"], sandbox.spoiled) == (status, b"so far\n", True)
+    sandbox.destroy()
+    until(lambda: not footprint.remains())
+
+
+@pytest.mark.parametrize("gvisor", ["usual", "gofer"], indirect=True)
+def test_gvisors_kernel_has_no_privilege_on_the_host(gvisor, shape):
+    footprint = Footprint(gvisor.start(shape).enclosure.folder)
+    [kernel] = those(footprint.processes, lambda each: each.cmdline()[:1] == ["runsc-sandbox"])
+    lines = Path(f"/proc/{kernel.pid}/status").read_text().splitlines()
+    status = dict(line.split(":", 1) for line in lines)
+    assert (int(status["CapEff"], 16), int(status["Seccomp"])) == (0, 2)
+    assert kernel.uids().effective != 0
+    assert os.readlink(f"/proc/{kernel.pid}/ns/net") != os.readlink("/proc/self/ns/net")
+
+
+@pytest.mark.parametrize("gvisor", ["usual", "debian"], indirect=True)
+def test_a_killed_owner_leaves_nothing(gvisor, home):
+    with Owner("gvisor", home) as owner:
+        owner.kill()
+        until(lambda: not owner.footprint.remains())
+
+
+def test_a_frozen_owners_sandbox_dies_at_its_deadline(home):
+    with Owner("gvisor", home) as owner:
+        owner.hold(0.5)
+        owner.process.send_signal(signal.SIGSTOP)
+        until(lambda: not alive(owner.footprint.processes))
+
+
+def test_a_sandbox_ends_by_itself_when_owner_and_warden_are_both_killed(home):
+    with Owner("gvisor", home) as owner:
+        owner.kill_watchdog()
+        owner.kill()
+        until(lambda: not alive(owner.footprint.processes))
+        assert Gvisor(Settings(home=home)).sweep() == 1
+        assert owner.footprint.remains() == []
+
+
+def test_a_kill_from_another_thread_returns_the_output_so_far(gvisor, shape):
+    sandbox = gvisor.start(shape)
+    sink = Recorder(lambda data: threading.Thread(target=sandbox.kill).start())
+    outcome, _ = run(sandbox, "printf 'head and tail'; sleep 999", "shell", sink, max_output=14)
+    assert (outcome.status, sink.streams["stdout"]) == ("lost", b"head and tail")
+
+
+def test_an_action_does_not_start_unless_the_sink_agrees(gvisor, shape):
+    class Refusing(Recorder):
+        def beginning(self):
+            raise LookupError
+
+    sandbox = gvisor.start(shape)
+    with pytest.raises(LookupError):
+        run(sandbox, "print('ran')", sink=Refusing())
+    sandbox.stream.settimeout(0.5)
+    with pytest.raises(TimeoutError):
+        sandbox.stream.recv(1)
+
+
+def test_the_cpu_limit_holds(gvisor, shape):
+    sandbox = gvisor.start(replace(shape, cpus=0.2))
+    sandbox.reset_usage()
+    began = time.monotonic()
+    run(sandbox, "while :; do :; done", "shell", timeout=1.5)
+    assert 0 < sandbox.consumed().cpu_seconds < 0.2 * (time.monotonic() - began) + 0.1
+
+
+@pytest.mark.parametrize(
+    ("gvisor", "kernels_count"),
+    [("usual", 1), ("usual", 2), ("debian", 1), ("debian", 2)],
+    indirect=["gvisor"],
+)
+def test_it_counts_the_processors_that_it_may_use_and_runs_on_any(
+    gvisor, shape, monkeypatch, kernels_count
+):
+    monkeypatch.setattr(pinning, "FEWEST", kernels_count)
+    sandbox = gvisor.start(shape)
+    assert say(sandbox, "import os; print(os.cpu_count(), os.sched_getaffinity(0))") == "1 {0}\n"
+    for thread in sandbox.enclosure.cgroup.threads():
+        with suppress(ProcessLookupError):
+            assert os.sched_getaffinity(thread) == os.sched_getaffinity(0)
+    assert slacks(sandbox) == {USUAL_SLACK}
+
+
+def test_a_python_of_another_version_compiles_the_agent(gvisor, shape, monkeypatch):
+    other = SimpleNamespace(implementation=SimpleNamespace(cache_tag="cpython-399"))
+    monkeypatch.setattr(bundle, "sys", other)
+    monkeypatch.setattr(bundle, "MAGIC_NUMBER", b"\xff\xff\r\n")
+    script = "import sys; print(len(sys.meta_path), [m for m in sys.modules if 'goldcage' in m])"
+    assert say(gvisor.start(shape), script) == "3 []\n"
+
+
+def test_forking_without_end_stays_inside_the_limits(gvisor, shape):
+    sandbox = gvisor.start(replace(shape, memory_mb=128))
+    footprint = Footprint(sandbox.enclosure.folder)
+    script = "import os\nwhile True:\n try: os.fork()\n except OSError: pass"
+    outcome, _ = run(sandbox, script, timeout=2)
+    assert outcome.status in ("timed_out", "out_of_memory")
+    sandbox.destroy()
+    until(lambda: not footprint.remains())
+
+
+def test_inputs_that_do_not_fit_name_the_mend(gvisor, shape):
+    sandbox = gvisor.start(replace(shape, disk_mb=1))
+    with pytest.raises(InvalidAction, match="raise disk_mb"):
+        run(sandbox, "", files={"big": lambda: [bytes(8 << 20)]})
+
+
+def test_unlimited_scratch_space_is_refused(gvisor, shape, monkeypatch):
+    spec = launch.Launch._spec
+
+    def without_the_size(self):
+        whole = spec(self)
+        whole["annotations"]["dev.gvisor.spec.mount.scratch.options"] = "rw"
+        return whole
+
+    monkeypatch.setattr(launch.Launch, "_spec", without_the_size)
+    with pytest.raises(SandboxStartError, match="did not limit the scratch space"):
+        say(gvisor.start(shape), "")
+
+
+def test_a_failed_start_says_why_and_leaves_nothing(gvisor, shape, home):
+    image = replace(shape.image, digest="another", rootfs=home / "absent")
+    with pytest.raises(SandboxStartError, match=r"^gVisor did not start: .+$"):
+        gvisor.start(replace(shape, image=image))
+    [owner] = home.glob("run/gvisor/*")
+    assert sorted(os.listdir(owner)) == ["agent", "lock-v1"]
+
+
+def test_an_image_that_cannot_be_packed_is_served_by_a_gofer(shape, tmp_path):
+    assert erofs.packed(replace(shape.image, rootfs=tmp_path / "missing")) is None
+    assert list(tmp_path.iterdir()) == []
+
+
+def fake_runsc(home, version):
+    path = home / "runsc"
+    path.write_text(f"#!/bin/sh\necho '{version}'\n")
+    path.chmod(0o755)
+    return str(path)
+
+
+@pytest.mark.parametrize(
+    ("version", "old"),
+    [
+        ("runsc version 0.0~20221219.0", True),
+        ("runsc version 0.0~20240729.0", False),
+        ("runsc version release-20260817.0", False),
+    ],
+)
+def test_an_old_runsc_gets_advice(home, monkeypatch, version, old):
+    monkeypatch.setenv("GOLDCAGE_GVISOR_RUNSC", fake_runsc(home, version))
+    assert any("is old" in line for line in Gvisor(Settings(home=home)).check()) == old
+
+
+@pytest.mark.parametrize(
+    ("version", "message"),
+    [("runc version 1.1.5", "not a release of runsc"), ("runsc version release-20200101.0", "old")],
+)
+def test_another_program_is_not_taken_for_runsc(home, monkeypatch, version, message):
+    monkeypatch.setenv("GOLDCAGE_GVISOR_RUNSC", fake_runsc(home, version))
+    with pytest.raises(HostError, match=message):
+        Gvisor(Settings(home=home)).check()
+
+
+def test_a_missing_runsc_names_the_mend(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(HostError, match="not installed; run `sudo goldcage setup`"):
+        runtime_named("gvisor", Settings(home=tmp_path)).check()
+    monkeypatch.setenv("GOLDCAGE_GVISOR_RUNSC", str(tmp_path / "absent"))
+    with pytest.raises(HostError, match="unset GOLDCAGE_GVISOR_RUNSC"):
+        runtime_named("gvisor", Settings(home=tmp_path)).check()
+
+
+def test_a_user_who_is_not_root_is_told_to_use_sudo(home, monkeypatch):
+    monkeypatch.setattr(os, "geteuid", lambda: 1000)
+    with pytest.raises(HostError, match="sudo"):
+        Gvisor(Settings(home=home)).check()

@@ -1,0 +1,72 @@
+"""A worker's sandboxes die and are cleared away, whatever becomes of the worker."""
+
+import math
+import signal
+import time
+
+from goldcage_workers.runtimes.host.enclosures import Enclosures
+from tests.support.processes import alive
+from tests.support.waiting import WAIT, until
+from tests.workers.runtimes.host.owners import Owner
+
+
+def test_a_killed_owner_leaves_nothing_and_others_are_untouched(tmp_path):
+    with Owner("sleep", tmp_path) as owner, Owner("sleep", tmp_path) as other:
+        watchdog = owner.watchdog()
+        owner.kill()
+        until(lambda: not alive([watchdog]))
+        assert owner.footprint.remains() == []
+        assert not owner.footprint.folder.parent.exists()
+        assert alive(other.footprint.processes)
+
+
+def test_a_frozen_owners_sandbox_dies_at_its_deadline(tmp_path):
+    with Owner("sleep", tmp_path) as owner:
+        owner.hold(1)
+        owner.process.send_signal(signal.SIGSTOP)
+        until(lambda: not alive(owner.footprint.processes))
+        assert owner.process.poll() is None
+
+
+def test_a_later_hold_replaces_an_earlier_one(tmp_path):
+    enclosures = Enclosures(tmp_path, "test")
+    try:
+        renewed, lifted, clock = (enclosures.create() for _ in range(3))
+        processes = [enclosure.spawn(["sleep", "999"]) for enclosure in (renewed, lifted, clock)]
+        until(lambda: all(enclosure.cgroup.pids() for enclosure in (renewed, lifted, clock)))
+        soon = time.monotonic() + 2
+        for enclosure, later in ((renewed, soon + 999), (lifted, math.inf), (clock, soon + 0.2)):
+            enclosure.hold_until(soon)
+            enclosure.hold_until(later)
+        processes[2].wait(WAIT)
+        assert [process.poll() for process in processes] == [None, None, -9]
+    finally:
+        enclosures.close()
+
+
+def test_the_warden_has_none_of_the_workers_secrets(tmp_path, monkeypatch):
+    monkeypatch.setenv("SOME_TOKEN", "secret")
+    with Owner("sleep", tmp_path) as owner:
+        assert "SOME_TOKEN" not in owner.watchdog().environ()
+
+
+def test_a_killed_warden_is_replaced(tmp_path):
+    with Owner("sleep", tmp_path) as owner:
+        owner.kill_watchdog()
+        owner.hold(0)
+        until(lambda: not alive(owner.footprint.processes))
+        assert owner.watchdog()
+
+
+def test_a_sweep_takes_what_the_dead_left_and_nothing_of_the_living(tmp_path):
+    with Owner("sleep", tmp_path) as dead, Owner("sleep", tmp_path) as frozen:
+        frozen.kill_watchdog()
+        frozen.process.send_signal(signal.SIGSTOP)
+        dead.kill_watchdog()
+        dead.kill()
+        assert alive(dead.footprint.processes)
+
+        assert Enclosures(tmp_path, "gvisor").sweep() == 1
+        until(lambda: not dead.footprint.remains())
+        assert Enclosures(tmp_path, "gvisor").sweep() == 0
+        assert alive(frozen.footprint.processes)

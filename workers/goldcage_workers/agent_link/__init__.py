@@ -1,0 +1,1 @@
+"""The host's end of the guest protocol. All that comes from a sandbox is hostile."""

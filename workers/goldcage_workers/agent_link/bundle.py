@@ -1,0 +1,94 @@
+"""The guest agent as files that a runtime can hand to a sandbox.
+
+The bytecode serves a guest whose Python has this one's minor version; another compiles.
+"""
+
+import compileall
+import hashlib
+import marshal
+import sys
+import zipfile
+from functools import cache
+from importlib import resources
+from importlib.util import MAGIC_NUMBER
+from pathlib import Path
+from py_compile import PycInvalidationMode
+
+from goldcage_workers.guest.hook import PACKAGE
+from goldcage_workers.guest.loader import Module
+
+# Each after those that it imports.
+_FOR_A_JAIL = ("linux", "user", "orders")
+_FOR_INIT = ("process_tree", "session_init")
+_FOR_THE_AGENT = (
+    *_FOR_INIT,
+    *("background", "running", "interpreter", "as_action_user", "calls", "transfers", "steps"),
+)
+
+
+@cache
+def _sources(part: str = "") -> dict[str, bytes]:
+    found = (resources.files("goldcage_workers.guest") / part).iterdir()
+    return dict(sorted((file.name, file.read_bytes()) for file in found if file.name[-3:] == ".py"))
+
+
+def digest() -> str:
+    """Changes whenever the agent does."""
+    return hashlib.sha256(repr(_sources()).encode()).hexdigest()
+
+
+def write(folder: Path, *parts: str) -> None:
+    """Lays the package in `folder`, with these of its subpackages."""
+    for part in ("", *parts):
+        (folder / PACKAGE / part).mkdir(parents=True, exist_ok=True)
+        for name, source in _sources(part).items():
+            (folder / PACKAGE / part / name).write_bytes(source)
+    _compile_all(folder)
+
+
+def write_jail_entry(folder: Path) -> None:
+    """An interpreter that starts with this folder on its path waits to become an action."""
+    modules = [_module(f"{PACKAGE}.{name}", _sources()[f"{name}.py"]) for name in _FOR_A_JAIL]
+    modules.append(_module(f"{PACKAGE}.jails.entry", _sources("jails")["entry.py"]))
+    first = _sources("jails")["first.py"].decode().replace("= []", f"= {modules!r}", 1)
+    (folder / "sitecustomize.py").write_text(first)
+    _compile_all(folder)
+
+
+def _compile_all(folder: Path) -> None:
+    compileall.compile_dir(
+        folder,
+        quiet=1,
+        optimize=0,
+        stripdir=str(folder),
+        invalidation_mode=PycInvalidationMode.UNCHECKED_HASH,
+    )
+
+
+def write_archive(path: Path) -> None:
+    """An interpreter that starts with this zip file on its path becomes the agent."""
+    code = {}
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, source in _sources().items():
+            archive.writestr(f"{PACKAGE}/{name}", source)
+            module = f"{PACKAGE}.{name.removesuffix('.py')}".removesuffix(".__init__")
+            code[module] = compile(source, name, "exec", dont_inherit=True, optimize=0)
+        unchecked_hash = (1).to_bytes(4, "little") + bytes(8)
+        hook = marshal.dumps(code.pop(f"{PACKAGE}.hook"))
+        archive.writestr("sitecustomize.py", _sources()["hook.py"])
+        archive.writestr("sitecustomize.pyc", MAGIC_NUMBER + unchecked_hash + hook)
+        archive.writestr(f"{sys.implementation.cache_tag}.code", marshal.dumps(code))
+
+
+def _module(name: str, source: bytes) -> Module:
+    code = compile(source, f"{name}.py", "exec", dont_inherit=True, optimize=0)
+    return name, sys.implementation.cache_tag, marshal.dumps(code), source
+
+
+@cache
+def session_code() -> tuple[list[Module], list[Module], bytes]:
+    """What only a session is sent: the keeper's modules, the agent's, and the notebook's source."""
+    sources = _sources("session")
+    modules = {name: _module(name, sources[f"{name}.py"]) for name in _FOR_THE_AGENT}
+    notebook = sources["notebook.py"]
+    return [modules[name] for name in _FOR_INIT], list(modules.values()), notebook

@@ -1,0 +1,109 @@
+"""Runs one task in a sandbox. All that comes back is treated as hostile."""
+
+import marshal
+import time
+from collections.abc import Iterable, Iterator
+
+from goldcage_core.contract.status import Status
+from goldcage_core.errors import InvalidAction
+from goldcage_workers.agent_link.channel import Broken, Channel, Refused
+from goldcage_workers.agent_link.collection import Collection
+from goldcage_workers.agent_link.sandbox import Sandbox, SandboxStartError
+from goldcage_workers.agent_link.task import PROXY_PORT, TRUST_PATH, Content, Outcome, Sink, Task
+from goldcage_workers.agent_link.watch import Watch
+from goldcage_workers.guest import protocol
+from goldcage_workers.guest.protocol import frame
+
+LOAD_PATIENCE = 120.0
+"""Seconds that a sandbox may take over each piece of its inputs."""
+
+PIECE = 1 << 18
+
+
+def run(sandbox: Sandbox, task: Task, sink: Sink) -> Outcome:
+    """The caller destroys the sandbox.
+
+    If the action never began, raises `SandboxStartError`, or `InvalidAction` if it never could.
+    """
+    sandbox.spoiled = True
+    try:
+        channel = Channel(sandbox.stream)
+        _load(channel, task)
+    except Refused as error:
+        raise InvalidAction(str(error)) from None
+    except Broken as error:
+        why = "memory ran out; raise memory_mb" if sandbox.out_of_memory() else error
+        raise SandboxStartError(f"the action could not be loaded: {why}") from None
+    sink.beginning()
+
+    watch = Watch(sandbox, channel, task, sink)
+    watch.until_end()
+    status, fault = watch.verdict()
+    sink.ended()
+    collection = Collection(channel, task, sink)
+    files_lost = False
+    if watch.exit_code is None:
+        collection.abandon()
+    elif not collection.receive():
+        files_lost = bool(task.outputs)
+        sandbox.kill()
+    else:
+        sandbox.spoiled = status not in (Status.SUCCEEDED, Status.FAILED) or not channel.drained
+    return Outcome(
+        status=status,
+        exit_code=watch.exit_code if status in (Status.SUCCEEDED, Status.FAILED) else None,
+        truncated=watch.truncated,
+        file_errors=collection.errors,
+        files_lost=files_lost,
+        error=fault,
+    )
+
+
+def _load(channel: Channel, task: Task) -> None:
+    batch = bytearray()
+    for piece in frames(task):
+        batch += piece
+        if len(batch) >= PIECE:
+            channel.send(bytes(batch), time.monotonic() + LOAD_PATIENCE)
+            batch.clear()
+    channel.send(bytes(batch), time.monotonic() + LOAD_PATIENCE)
+    channel.expect(protocol.READY, time.monotonic() + LOAD_PATIENCE)
+
+
+def frames(task: Task) -> Iterator[bytes]:
+    inputs: dict[bytes, Content] = {}
+    if task.kind != "command":
+        inputs[protocol.SCRIPT] = lambda: [task.source]
+    if task.stdin is not None:
+        inputs[protocol.STDIN] = task.stdin
+    if task.trust:
+        inputs[TRUST_PATH.encode()] = lambda: [task.trust]
+    for name, content in task.files.items():
+        if protocol.safe_name(encode(name)) is None:
+            raise SandboxStartError(f"the input {name[:80]!r} is not a plain relative path")
+        inputs[encode(name)] = content
+    header = (
+        task.kind,
+        [encode(arg) for arg in task.args],
+        {encode(name): encode(value) for name, value in task.env.items()},
+        [encode(pattern) for pattern in task.outputs],
+        task.max_output,
+        task.max_file_bytes,
+    )
+    yield frame(protocol.TASK, marshal.dumps(header, protocol.MARSHAL_VERSION))
+    if task.egress:
+        yield frame(protocol.LISTEN, b"%d" % PROXY_PORT)
+    for target, content in inputs.items():
+        yield frame(protocol.INPUT, target)
+        yield from data_frames(content())
+    yield frame(protocol.LOADED)
+
+
+def data_frames(content: Iterable[bytes]) -> Iterator[bytes]:
+    for data in content:
+        for at in range(0, len(data), PIECE):
+            yield frame(protocol.DATA, data[at : at + PIECE])
+
+
+def encode(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")

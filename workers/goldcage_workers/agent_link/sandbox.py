@@ -1,0 +1,79 @@
+"""A running sandbox as the host holds it, whichever runtime made it."""
+
+import socket
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+from goldcage_core.errors import GoldcageError
+from goldcage_workers.images.store import Image
+
+
+class SandboxStartError(GoldcageError):
+    """The action never began, so another try is safe."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shape:
+    """All that is fixed when a sandbox starts. Equal shapes give interchangeable sandboxes."""
+
+    image: Image
+    memory_mb: int = 512
+    cpus: float = 1
+    disk_mb: int = 1024
+    shared: bool = False
+    """Whether a batch's actions will take turns in it, so that CPU matters more than latency."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Consumed:
+    """What a sandbox has used, measured from outside, the runtime's overhead included."""
+
+    cpu_seconds: float = 0
+    peak_memory_bytes: int = 0
+
+
+class Sandbox(ABC):
+    """One sandbox whose agent has greeted and waits for work."""
+
+    id: str
+    stream: socket.socket
+    warm: bool = False
+    """Whether it was waiting in the pool when it was taken."""
+    spoiled: bool = False
+    """Whether its last action ended in any way but a plain exit, fully reported."""
+
+    @abstractmethod
+    def hold_until(self, deadline: float) -> None:
+        """Has the sandbox killed at `deadline` (`time.monotonic`), even if this process is frozen.
+
+        Each call replaces the last. Any thread may call it, also after `destroy`.
+        """
+
+    @abstractmethod
+    def kill(self) -> None:
+        """Stops everything inside, without waiting. Any thread may call it, at any time."""
+
+    @abstractmethod
+    def out_of_memory(self) -> bool:
+        """Whether the host killed something in it at its memory limit. Ask before `destroy`."""
+
+    @abstractmethod
+    def consumed(self) -> Consumed:
+        """Since it started, or since `reset_usage`. Ask before `destroy`."""
+
+    def reset_usage(self) -> None:  # noqa: B027
+        """Needed only where a sandbox serves more than one action."""
+
+    def pause(self) -> None:  # noqa: B027
+        """It will be idle until `resume`. Needed only where idling costs CPU time."""
+
+    def resume(self) -> None:  # noqa: B027
+        """Undoes `pause`."""
+
+    def resident_bytes(self) -> int:
+        """The host memory that it holds now."""
+        return self.consumed().peak_memory_bytes
+
+    @abstractmethod
+    def destroy(self) -> None:
+        """Kills it and removes every trace. Safe to repeat."""

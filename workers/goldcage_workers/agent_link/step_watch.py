@@ -1,0 +1,82 @@
+"""Follows a session's step to its end, with its value and figures, which are only bytes here."""
+
+import threading
+
+from goldcage_core.contract.status import Status
+from goldcage_workers.agent_link.channel import Channel
+from goldcage_workers.agent_link.sandbox import Sandbox
+from goldcage_workers.agent_link.task import Sink, Task
+from goldcage_workers.agent_link.watch import Watch
+from goldcage_workers.guest import protocol
+
+STOP_SECONDS = 10.0
+"""How long a step may take to stop before its whole sandbox is killed."""
+
+_CANCEL_POLL = 0.05
+_PNG = b"\x89PNG\r\n\x1a\n"
+_LOSSES = {
+    protocol.LOST_NOW: "the session's Python ended during this step, so its variables are lost",
+    protocol.LOST_EARLIER: (
+        "the session's Python had ended before this step, which ran without the earlier variables"
+    ),
+}
+
+
+class StepWatch(Watch):
+    def __init__(
+        self, sandbox: Sandbox, channel: Channel, task: Task, sink: Sink, cancel: threading.Event
+    ) -> None:
+        super().__init__(sandbox, channel, task, sink)
+        self._cancel = cancel
+        self._cancelled = False
+        self._figures: list[bytearray] = []
+        self._figure: bytearray | None = None
+        self._figure_room = protocol.MAX_FIGURE_BYTES
+        self.value: str | None = None
+        self.loss: str | None = None
+        """How the variables were lost, if they were."""
+
+    @property
+    def figures(self) -> tuple[bytes, ...]:
+        """Without its exit, the last might not be whole."""
+        return () if self.exit_code is None else tuple(map(bytes, self._figures))
+
+    def verdict(self) -> tuple[Status, str | None]:
+        status, fault = super().verdict()
+        return Status.CANCELLED if self._cancelled and status == Status.TIMED_OUT else status, fault
+
+    def _step(self, poll: float = _CANCEL_POLL) -> None:
+        if self._cancel.is_set() and not self._stopped:
+            self._cancelled = True
+            self._stop()
+        super()._step(poll)
+
+    def _stop(self, grace: float | None = None) -> None:
+        super()._stop(STOP_SECONDS)
+
+    def _hear(self, kind: int, payload: bytes) -> None:
+        if kind == protocol.VALUE:
+            self.value = payload.decode(errors="replace")
+        elif kind in (protocol.FIGURE, protocol.DATA):
+            self._draw(kind == protocol.FIGURE, payload)
+        elif kind == protocol.EXIT and len(payload) == 3:
+            self.loss = _LOSSES.get(payload[2])
+            super()._hear(kind, payload[:2])
+        else:
+            super()._hear(kind, payload)
+
+    def _draw(self, first: bool, data: bytes) -> None:
+        """Drops a figure that is past the limits, or that no viewer would take for a PNG."""
+        if first:
+            self._figure = None
+            if data.startswith(_PNG) and len(self._figures) < protocol.MAX_FIGURES:
+                self._figure = bytearray()
+                self._figures.append(self._figure)
+        if self._figure is None:
+            return
+        self._figure_room -= len(data)
+        if self._figure_room >= 0:
+            self._figure += data
+        else:
+            self._figures.pop()
+            self._figure = None

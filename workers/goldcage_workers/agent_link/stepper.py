@@ -1,0 +1,198 @@
+"""Runs a session's steps in its one sandbox. All that comes back is treated as hostile."""
+
+import marshal
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+
+from goldcage_core.contract.status import Status
+from goldcage_core.errors import InvalidAction
+from goldcage_workers.agent_link import bundle, exchange, file_calls
+from goldcage_workers.agent_link.channel import Broken, Refused
+from goldcage_workers.agent_link.collection import Collection
+from goldcage_workers.agent_link.exchange import LOAD_PATIENCE, PIECE, encode
+from goldcage_workers.agent_link.sandbox import Sandbox, SandboxStartError
+from goldcage_workers.agent_link.session_channel import Idler, SessionChannel
+from goldcage_workers.agent_link.step_watch import STOP_SECONDS, StepWatch
+from goldcage_workers.agent_link.task import PROXY_PORT, TRUST_PATH, Outcome, Sink, Task
+from goldcage_workers.guest import protocol
+from goldcage_workers.guest.protocol import frame
+
+__all__ = ["OUT_OF_MEMORY", "STOP_SECONDS", "Stepper"]
+
+OUT_OF_MEMORY = "its sandbox ran out of memory; raise memory_mb"
+
+
+class Stepper:
+    """Makes a session of a sandbox that has run nothing, or raises `SandboxStartError`.
+
+    `env`, `egress` and `trust` are as in a `Task`, but for the whole session. `on_end` is
+    called once, from any thread, if the sandbox ends before `close`. The caller destroys it.
+    """
+
+    def __init__(
+        self,
+        sandbox: Sandbox,
+        *,
+        env: Mapping[str, str] | None = None,
+        egress: Callable[[socket.socket], None] | None = None,
+        trust: bytes = b"",
+        on_end: Callable[[], object] | None = None,
+    ) -> None:
+        self.ended: str | None = None
+        """Why there can be no more steps."""
+        self._sandbox = sandbox
+        self._on_end = on_end
+        self._ending = threading.Lock()
+        self._in_step = False
+        sandbox.spoiled = True
+        for_init, for_agent, notebook = bundle.session_code()
+        variables = {encode(name): encode(value) for name, value in (env or {}).items()}
+        files = {TRUST_PATH: trust} if trust else {}
+        settings = variables, PROXY_PORT if egress else 0, files, notebook
+        try:
+            self._line = SessionChannel(sandbox.stream, egress)
+            self._send([_marshalled(protocol.SESSION, for_init, for_agent, settings)])
+            self._line.expect(protocol.READY, time.monotonic() + LOAD_PATIENCE)
+        except (Broken, OSError) as error:
+            raise SandboxStartError(f"the session could not be started: {error}") from None
+        self._idler = Idler(sandbox, self._line, self._end)
+
+    def run(self, task: Task, sink: Sink, cancel: threading.Event | None = None) -> Outcome:
+        """One step, which `cancel` stops. Afterwards, `ended` says whether there can be more.
+
+        If it never began, raises `SandboxStartError`, or `InvalidAction` if it never could.
+        """
+        try:
+            with self._idler.aside():
+                if self.ended:
+                    raise SandboxStartError(f"the session has ended: {self.ended}")
+                self._sandbox.reset_usage()
+                try:
+                    if task.kind in file_calls.KINDS:
+                        return self._call(task, sink)
+                    task = replace(task, egress=None, trust=b"")
+                    return self._step(task, sink, cancel or threading.Event())
+                finally:
+                    if self._in_step or self._sandbox.out_of_memory():
+                        self._note_end("a step was broken off")
+        finally:
+            self._tell_end()
+
+    def close(self) -> None:
+        """Kills the sandbox, and waits for a step that was running to return."""
+        self._on_end = None
+        self._note_end("it was closed")
+        self._idler.close()
+
+    def _step(self, task: Task, sink: Sink, cancel: threading.Event) -> Outcome:
+        try:
+            self._send(exchange.frames(task))
+            self._line.expect(protocol.READY, time.monotonic() + LOAD_PATIENCE)
+        except Refused as error:
+            raise InvalidAction(str(error)) from None
+        except Broken as error:
+            self._note_end(str(error))
+            raise SandboxStartError(f"the step could not be loaded: {self.ended}") from None
+        try:
+            if cancel.is_set():
+                self._withdraw()
+                return Outcome(status=Status.CANCELLED)
+            sink.beginning()
+        except BaseException:
+            self._withdraw()
+            raise
+
+        self._in_step = True
+        watch = StepWatch(self._sandbox, self._line, task, sink, cancel)
+        watch.until_end()
+        status, _ = watch.verdict()
+        sink.ended()
+        collection = Collection(self._line, task, sink)
+        files_lost = False
+        if watch.exit_code is None:
+            collection.abandon()
+            self._note_end(watch.fault or "the sandbox died")
+        elif not collection.receive():
+            files_lost = bool(task.outputs)
+            self._note_end("the sandbox failed while a step's files were collected")
+        elif self._sandbox.out_of_memory():
+            self._note_end(OUT_OF_MEMORY)
+        self._in_step = False
+        ending = self.ended and f"the session has ended, with its files and variables: {self.ended}"
+        return Outcome(
+            status=status,
+            exit_code=watch.exit_code if status in (Status.SUCCEEDED, Status.FAILED) else None,
+            truncated=watch.truncated,
+            file_errors=collection.errors,
+            files_lost=files_lost,
+            error=ending or watch.loss,
+            value=watch.value,
+            figures=watch.figures,
+            variables_lost=bool(ending or watch.loss),
+        )
+
+    def _call(self, task: Task, sink: Sink) -> Outcome:
+        sink.beginning()
+        try:
+            self._send(_call_frames(task))
+            self._in_step = True
+            sink.ended()
+            outcome = file_calls.Answer(self._line, task).receive(sink)
+        except Broken as error:
+            self._note_end(str(error))
+            status = Status.OUT_OF_MEMORY if self.ended == OUT_OF_MEMORY else Status.LOST
+            return Outcome(status=status, error=self.ended, variables_lost=True)
+        self._in_step = False
+        return outcome
+
+    def _send(self, frames: Iterable[bytes]) -> None:
+        batch, sent = bytearray(), False
+        try:
+            for piece in frames:
+                batch += piece
+                if len(batch) >= PIECE:
+                    sent = True
+                    self._line.send(bytes(batch), time.monotonic() + LOAD_PATIENCE)
+                    batch.clear()
+        except Broken:
+            raise
+        except BaseException:  # An input could not be read.
+            if sent:
+                self._withdraw()
+            raise
+        self._line.send(bytes(batch), time.monotonic() + LOAD_PATIENCE)
+
+    def _withdraw(self) -> None:
+        self._line.outbox += frame(protocol.STOP)
+
+    def _note_end(self, why: str) -> None:
+        with self._ending:
+            if not self.ended:
+                self.ended = OUT_OF_MEMORY if self._sandbox.out_of_memory() else why
+                self._sandbox.kill()
+
+    def _tell_end(self) -> None:
+        """Apart from `_note_end`, so that the callback finds no lock held and may `close`."""
+        if self.ended:
+            with self._ending:
+                on_end, self._on_end = self._on_end, None
+            if on_end:
+                on_end()
+
+    def _end(self, why: str) -> None:
+        self._note_end(why)
+        self._tell_end()
+
+
+def _marshalled(kind: int, *values: object) -> bytes:
+    return frame(kind, marshal.dumps(values, protocol.MARSHAL_VERSION))  # type: ignore[arg-type]
+
+
+def _call_frames(task: Task) -> Iterator[bytes]:
+    yield _marshalled(protocol.CALL, task.kind, encode(task.path), task.max_file_bytes)
+    if task.kind == "write":
+        yield from exchange.data_frames(task.stdin() if task.stdin else ())
+        yield frame(protocol.LOADED)

@@ -1,0 +1,82 @@
+"""What goes into a sandbox and what comes out, whichever runtime it is."""
+
+import socket
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+from goldcage_core.contract.status import Status
+
+PROXY_PORT = 3128
+TRUST_PATH = "/run/goldcage/ca.pem"
+
+Content = Callable[[], Iterable[bytes]]
+"""Gives an input's bytes in pieces, afresh on each call, so that none is held whole."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    """One action, as a sandbox sees it."""
+
+    kind: Literal["python", "shell", "command", "wasm", "read", "write", "list"]
+    """The last three are a session's calls on `path`. What is written is `stdin`."""
+    path: str = ""
+    source: bytes = b""
+    """The script or module; empty for a command, and for a module that is the image's."""
+    args: Sequence[str] = ()
+    """The script's arguments, or a command's whole argv."""
+    env: Mapping[str, str] = field(default_factory=dict)
+    stdin: Content | None = None
+    files: Mapping[str, Content] = field(default_factory=dict)
+    outputs: Sequence[str] = ()
+    timeout: float = 60
+    max_output: int = 1 << 20
+    max_file_bytes: int = 64 << 20
+    """The most that the returned files may hold together."""
+    egress: Callable[[socket.socket], None] | None = None
+    """Takes over each connection that the action makes to `PROXY_PORT`. It must not block."""
+    trust: bytes = b""
+    """Certificates, which the action finds at `TRUST_PATH`."""
+
+
+class Sink(Protocol):
+    """Hears of an action's progress, on the thread that runs it. What it raises ends the run."""
+
+    def beginning(self) -> None:
+        """The inputs are in place. The action starts only if this returns."""
+
+    def output(self, stream: Literal["stdout", "stderr"], data: bytes) -> None:
+        """Kept output, in order: each stream's head as it is written, its tail at the end."""
+
+    def ended(self) -> None:
+        """The action is over, and its files come next."""
+
+    def file(self, name: str, content: Iterable[bytes]) -> None:
+        """One returned file under a checked name. If `content` raises, keep none of it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    """How an action that began came to its end."""
+
+    status: Status
+    """Succeeded, failed, timed out or out of memory; lost if the sandbox died or was killed.
+
+    A session's step may also be cancelled.
+    """
+    exit_code: int | None = None
+    truncated: bool = False
+    file_errors: Mapping[str, str] = field(default_factory=dict)
+    files_lost: bool = False
+    """The action ended, but its sandbox failed before all the files asked for were collected."""
+    error: str | None = None
+    """Why it was lost, or a session's variables were. Never the action's own text."""
+    value: str | None = None
+    """The repr of the last expression of a session's Python step."""
+    figures: tuple[bytes, ...] = ()
+    """They begin as PNG files do. Nothing more is known of them."""
+    variables_lost: bool = False
+    errno: int | None = None
+    """Why a call on a path failed."""
+    entries: tuple[tuple[str, str, int], ...] = ()
+    """A listing's names, kinds and sizes."""

@@ -1,0 +1,133 @@
+"""Follows a running action to its end: its output, its connections and its deadline."""
+
+import time
+from contextlib import suppress
+from typing import Literal
+
+from goldcage_core.contract.status import Status
+from goldcage_workers.agent_link import egress_end
+from goldcage_workers.agent_link.channel import Broken, Channel, Stalled
+from goldcage_workers.agent_link.sandbox import Sandbox
+from goldcage_workers.agent_link.task import Sink, Task
+from goldcage_workers.guest import protocol
+from goldcage_workers.guest.protocol import frame
+
+STOP_GRACE = 2.0
+"""Seconds past the timeout for the agent to hand over the last output, before it is killed."""
+
+_PIECE = 1 << 18
+_MEMORY_POLL = 0.25
+
+
+class _Kept:
+    """Passes on a stream's head at once, and holds its tail until the end."""
+
+    def __init__(self, name: Literal["stdout", "stderr"], cap: int, sink: Sink) -> None:
+        self._name = name
+        self._sink = sink
+        self._head_room = cap // 2
+        self._tail_size = cap - cap // 2
+        self._tail = bytearray()
+        self.truncated = False
+
+    def add(self, data: bytes) -> None:
+        if head := data[: self._head_room]:
+            self._head_room -= len(head)
+            self._sink.output(self._name, head)
+        self._tail += data[len(head) :]
+        if (excess := len(self._tail) - self._tail_size) > 0:
+            del self._tail[:excess]
+            self.truncated = True
+
+    def finish(self) -> None:
+        for at in range(0, len(self._tail), _PIECE):
+            self._sink.output(self._name, bytes(self._tail[at : at + _PIECE]))
+
+
+class Watch:
+    """Goes by the host's clock alone."""
+
+    def __init__(self, sandbox: Sandbox, channel: Channel, task: Task, sink: Sink) -> None:
+        self._sandbox = sandbox
+        self._channel = channel
+        self._deadline = time.monotonic() + task.timeout
+        self._streams = {
+            protocol.STDOUT: _Kept("stdout", task.max_output, sink),
+            protocol.STDERR: _Kept("stderr", task.max_output, sink),
+        }
+        self._egress = egress_end.EgressEnd(channel, task.egress) if task.egress else None
+        self._stopped = False
+        self._out_of_memory = False
+        self.fault: str | None = None
+        self.exit_code: int | None = None
+
+    @property
+    def truncated(self) -> bool:
+        return any(stream.truncated for stream in self._streams.values())
+
+    def until_end(self) -> None:
+        try:
+            self._channel.send(frame(protocol.START), self._deadline)
+            while self.exit_code is None:
+                self._step()
+        except Broken as error:
+            self.fault = str(error)
+            self._sandbox.kill()
+        finally:
+            if self._egress:
+                self._egress.close()
+        for stream in self._streams.values():
+            stream.finish()
+
+    def verdict(self) -> tuple[Status, str | None]:
+        if self.exit_code == 0 and not self._stopped:
+            return Status.SUCCEEDED, None
+        if self._out_of_memory or self._sandbox.out_of_memory():
+            return Status.OUT_OF_MEMORY, None
+        if self._stopped:
+            return Status.TIMED_OUT, None
+        if self.exit_code is None:
+            return Status.LOST, self.fault
+        return Status.FAILED, None
+
+    def _step(self, poll: float = _MEMORY_POLL) -> None:
+        now = time.monotonic()
+        if now >= self._deadline:
+            return self._at_deadline()
+        try:
+            received = self._channel.receive(min(self._deadline, now + poll))
+        except Stalled:
+            # The kernel may kill one part of a runtime and leave the rest waiting for it.
+            if self._sandbox.out_of_memory():
+                raise
+            return None
+        return self._hear(*received)
+
+    def _at_deadline(self) -> None:
+        # If it was this process that stalled, the news of a punctual exit is already here.
+        self._channel.gather()
+        with suppress(Stalled):
+            while self.exit_code is None:
+                self._hear(*self._channel.receive(deadline=0))
+        if self.exit_code is not None:
+            return
+        if self._stopped:
+            raise Broken("the sandbox did not stop")
+        self._stop()
+
+    def _stop(self, grace: float | None = None) -> None:
+        self._stopped = True
+        self._deadline = time.monotonic() + (grace or STOP_GRACE)
+        self._channel.outbox += frame(protocol.STOP)
+
+    def _hear(self, kind: int, payload: bytes) -> None:
+        if kind in self._streams and payload:
+            self._streams[kind].add(payload)
+        elif kind == protocol.EXIT and len(payload) == 2:
+            self.exit_code, self._out_of_memory = payload[0], bool(payload[1])
+        elif kind in egress_end.KINDS and self._egress:
+            self._egress.accept_frame(kind, payload)
+        elif kind == protocol.FAULT:
+            raise Broken("the sandbox's agent failed")
+        else:
+            raise Broken("the sandbox broke the protocol")

@@ -1,0 +1,65 @@
+"""What an attempt leaves in the audit log."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from goldcage_core.audit import AuditEntry, AuditLog
+from goldcage_core.contract.result import EgressDecision
+from goldcage_core.contract.status import Status
+from goldcage_core.ledger.records import Record
+from goldcage_workers.agent_link.task import Outcome
+from goldcage_workers.attempts.plan import Plan
+
+
+class AttemptAudit:
+    """Gathers the facts as they become known. Each entry raises if it cannot be written."""
+
+    def __init__(self, audit: AuditLog, job: Record) -> None:
+        self._audit, self._job = audit, job
+        self._facts: dict[str, Any] = {
+            "job_id": job.id,
+            "attempt": len(job.attempts),
+            "tenant": job.tenant,
+            "digest": job.digest,
+            "kind": job.kind,
+            "risk": job.risk,
+            "trace_id": job.trace_id,
+        }
+        if job.session:
+            self._facts |= {"session": job.session, "op": job.op}
+
+    def judged(self, policy_digest: str, profile: str | None) -> None:
+        self._facts |= {"policy": policy_digest, "profile": profile}
+
+    def planned(self, plan: Plan) -> None:
+        self._facts |= {
+            "reasons": plan.decision.reasons,
+            "tools": plan.decision.tools,
+            "image": plan.image.name if plan.image.digest else None,
+            "image_digest": plan.image.digest or None,
+            "runtime": self._job.attempts[-1].runtime,
+            "shared_kernel": plan.share is not None,
+        }
+
+    def began(self) -> None:
+        self._audit.record(AuditEntry(event="began", **self._facts))
+
+    def sent_up(self, risk: str, reason: str) -> None:
+        facts = self._facts | {"risk": risk, "reasons": [reason]}
+        self._audit.record(AuditEntry(event="sent_up", **facts))
+
+    def ended(self, outcome: Outcome, egress: Sequence[EgressDecision]) -> None:
+        ending: dict[str, Any] = {
+            "status": outcome.status,
+            "exit_code": outcome.exit_code,
+            "denial": outcome.error if outcome.status == Status.DENIED else None,
+            "egress": egress,
+        }
+        self._audit.record(AuditEntry(event="ended", **self._facts, **ending))
+
+    def session_ended(
+        self, state: str, reason: str | None, egress: Sequence[EgressDecision]
+    ) -> None:
+        """For the job that opened it. `egress` is what no step has reported."""
+        ending: dict[str, Any] = {"session_state": state, "reason": reason, "egress": egress}
+        self._audit.record(AuditEntry(event="session_ended", **self._facts, **ending))

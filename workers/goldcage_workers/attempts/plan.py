@@ -1,0 +1,107 @@
+"""What this worker's own policy makes of a job, whatever the producer's said."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from goldcage_core.contract.options import MAX_FILE_BYTES, MIB
+from goldcage_core.contract.status import Risk
+from goldcage_core.errors import GoldcageError, InvalidAction
+from goldcage_core.ledger.content.overflow import required
+from goldcage_core.ledger.jobs.claims import Claim
+from goldcage_core.ledger.jobs.queues import BASE, queue_for
+from goldcage_core.ledger.records import Spec
+from goldcage_core.policy import Decision, Policy
+from goldcage_workers.agent_link.sandbox import Shape
+from goldcage_workers.agent_link.task import Task
+from goldcage_workers.images import tool_lists
+from goldcage_workers.images.store import Image
+from goldcage_workers.pools.runtime_pool import RuntimePool
+from goldcage_workers.runtimes.base import Runtime
+
+
+class Misplaced(InvalidAction):
+    """The policy allows the job, but in another queue."""
+
+    def __init__(self, reason: str, risk: Risk, queue: str) -> None:
+        super().__init__(reason)
+        self.destination = risk, queue
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    decision: Decision
+    image: Image
+    """As it was built, before any tool list narrowed it."""
+    shape: Shape
+    task: Task
+    share: str | None
+    """Jobs with the same value may take turns in one sandbox."""
+
+
+def read_spec(claim: Claim) -> Spec:
+    try:
+        return claim.spec()
+    except ValueError:
+        raise GoldcageError("the job is from a newer Goldcage; upgrade the workers") from None
+
+
+def judge(
+    claim: Claim, spec: Spec, policy: Policy, runtime: Runtime
+) -> tuple[Decision, Spec, bytes]:
+    """The decision, the spec within its limits, and the script. Raises `InvalidAction`."""
+    job = claim.job
+    if job.stored_inputs:
+        required(claim.connection, job.id)
+    source = b"".join(claim.inputs.read(spec.source))
+    decision = policy.decide(spec, tenant=job.tenant, text=source)
+    if runtime.risk.below(decision.risk):
+        why = decision.reasons[-1].removeprefix("raised: ")
+        reason = f"raised to {decision.risk} by the worker's policy: {why}"
+        raise Misplaced(reason, decision.risk, queue_for(spec, decision))
+    if runtime.runs_wasm != (spec.kind == "wasm"):
+        raise InvalidAction(f"{runtime.name} does not run {spec.kind} actions")
+    return decision, spec.model_copy(update=decision.limits) if decision.limits else spec, source
+
+
+def make_task(claim: Claim, spec: Spec, source: bytes) -> Task:
+    read = claim.inputs.read
+    return Task(
+        kind=spec.kind,
+        source=source,
+        args=(*spec.argv, *spec.args),
+        env=spec.env,
+        stdin=partial(read, spec.stdin) if spec.stdin else None,
+        files={name: partial(read, part) for name, part in spec.files.items()},
+        outputs=spec.outputs,
+        timeout=spec.timeout,
+        max_output=spec.max_output,
+        # Bounded by the disk, or sparse files would fill the store at no cost.
+        max_file_bytes=max(MAX_FILE_BYTES, spec.disk_mb * MIB if claim.connection.objects else 0),
+    )
+
+
+def make_plan(claim: Claim, spec: Spec, policy: Policy, runtime_pool: RuntimePool) -> Plan:
+    """Raises `InvalidAction` if the job may not run here."""
+    job, runtime = claim.job, runtime_pool.runtime
+    decision, spec, source = judge(claim, spec, policy, runtime)
+    images = runtime_pool.images
+    whole = runtime.usual_image(images) if decision.image == BASE else images.get(decision.image)
+    if runtime.runs_wasm != (whole.kind == "wasm"):
+        raise InvalidAction(
+            f"{whole.name!r} is a {whole.kind} image, which {runtime.name} cannot run"
+        )
+    tools = decision.tools
+    shares = job.share and policy.share_kernel and runtime.shares_kernel
+    return Plan(
+        decision=decision,
+        image=whole,
+        shape=Shape(
+            image=whole if tools is None else tool_lists.narrow(images, whole, tools),
+            memory_mb=spec.memory_mb,
+            cpus=spec.cpus,
+            disk_mb=spec.disk_mb,
+        ),
+        task=make_task(claim, spec, source),
+        # By profile too: an action must not inherit a kernel from one that had other grants.
+        share=f"{job.tenant}:{job.share}:{spec.profile}" if shares else None,
+    )

@@ -1,0 +1,263 @@
+"""One attempt at a job, from its claim to its finish."""
+
+import logging
+import math
+import random
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import tenacity
+
+from goldcage_core import objectstore
+from goldcage_core.audit import AuditLog
+from goldcage_core.contract.result import EgressDecision, Stream, Usage
+from goldcage_core.contract.status import Risk, Status
+from goldcage_core.errors import GoldcageError, InvalidAction
+from goldcage_core.ledger.jobs.claims import Superseded
+from goldcage_core.ledger.records import Part, Report, Spec
+from goldcage_core.policy import Policy, PolicyFile
+from goldcage_workers.agent_link import exchange
+from goldcage_workers.agent_link.sandbox import SandboxStartError
+from goldcage_workers.agent_link.task import Outcome, Task
+from goldcage_workers.attempts.audit import AttemptAudit
+from goldcage_workers.attempts.lease import UNRENEWED, Lease, Stopped
+from goldcage_workers.attempts.live_log import LiveLog, LogSender
+from goldcage_workers.attempts.plan import Misplaced, Plan, make_plan, read_spec
+from goldcage_workers.attempts.stages import stages_of
+from goldcage_workers.pools.runtime_pool import RuntimePool
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+START_TRIES = 3
+START_PAUSE = 0.1
+FILES_LOST = "its sandbox died while its files were collected"
+DEADLINE_SLACK = 5.0
+"""The exchange stops an action on time. This much later the warden does, if the worker has not."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class AttemptContext:
+    """What a worker's attempts share."""
+
+    policy: PolicyFile
+    audit: AuditLog
+    logs: LogSender
+
+
+class AttemptRunner:
+    """Also the `Sink` of its own exchange. A session's opening and steps are kinds of it."""
+
+    def __init__(self, context: AttemptContext, runtime_pool: RuntimePool, lease: Lease) -> None:
+        self._runtime_pool = runtime_pool
+        self._context, self._lease, self._claim = context, lease, lease.claim
+        self._lease_holder = lease
+        """The lease that the sandbox lives by."""
+        self.state: Status | None = None
+        """The job's, once the ledger has this attempt's ending."""
+        self.stages = stages_of(self._claim.job)
+        self._log = LiveLog(self._claim, context.logs)
+        self._files: dict[str, Part] = {}
+        self._figures: list[Part] = []
+        self._usage = Usage()
+        self._began = False
+        self.attempt_audit = AttemptAudit(context.audit, self._claim.job)
+        self._plan: Plan | None = None
+        self._move: tuple[Risk, str] | None = None
+        self._egress: list[EgressDecision] = []
+
+    def run(self) -> Status:
+        """Runs the action, records how that ended, and gives the ending."""
+        outcome = self._outcome()
+        self.stages.stop_clock()
+        self._record(outcome)
+        try:
+            state = self.state = self._finish(outcome)
+            fields = {"ending": outcome.status, "state": state, "exit_code": outcome.exit_code}
+            log.info("attempt ended", extra=fields)
+        except Superseded:
+            outcome = Outcome(status=Status.LOST)
+            log.warning("attempt superseded; its result is dropped")
+        finally:
+            self.stages.end(outcome.status, outcome.exit_code)
+        return outcome.status
+
+    def beginning(self) -> None:
+        assert self._plan
+        plan = self._plan
+        self._begin(repeatable=plan.decision.repeatable, limit=plan.task.timeout + DEADLINE_SLACK)
+
+    def _begin(self, *, repeatable: bool, limit: float) -> None:
+        self._lease.check()
+        verdict = self._claim.begin(repeatable=repeatable)
+        if verdict == "cancelled":
+            self._lease.stop(Status.CANCELLED)
+        elif verdict == "stale":
+            self._lease.stop(Status.LOST, UNRENEWED)
+        self._lease.check()
+        try:
+            self.attempt_audit.began()
+        except GoldcageError:  # What cannot be put on record does not run, nor does the next.
+            self._runtime_pool.health.doubt()
+            raise
+        self._lease_holder.limit(limit)
+        self._began = True
+        self.stages.running()
+
+    def output(self, stream: Stream, data: bytes) -> None:
+        self._log.write(stream, data)
+
+    def ended(self) -> None:
+        if not self._lease_holder.overran:
+            self._lease_holder.limit(math.inf)
+        self.stages.collecting()
+
+    def file(self, name: str, content: Iterable[bytes]) -> None:
+        self._files[name] = self._claim.file(len(self._files), content)
+
+    def _outcome(self) -> Outcome:
+        try:
+            # A store that is away is waited for, as long as the job is this attempt's to run.
+            with objectstore.patience(math.inf, self._lease.check):
+                outcome = self._run_in_a_sandbox()
+        except InvalidAction as error:
+            self._move = error.destination if isinstance(error, Misplaced) else None
+            return Outcome(status=Status.DENIED, error=str(error))
+        except Stopped:
+            outcome = Outcome(status=Status.LOST)
+        except GoldcageError as error:
+            if isinstance(error, SandboxStartError) and not self._lease.stopped:
+                log.error("no sandbox could be started", extra={"cause": str(error)})
+                self._runtime_pool.health.doubt()
+            outcome = self._our_fault(str(error))
+        except Exception as error:
+            log.exception("attempt failed")
+            outcome = self._our_fault(f"the worker failed with {type(error).__name__}; see its log")
+
+        if outcome.files_lost:
+            # We cost it its files, so its own ending must not stand as the job's result.
+            outcome = replace(outcome, status=Status.LOST, exit_code=None, error=FILES_LOST)
+        if outcome.status not in (Status.LOST, Status.ERROR, Status.CANCELLED):
+            return outcome
+        # A killed sandbox looks alike whoever killed it. The lease knows who did.
+        if self._lease.stopped:
+            status, reason = self._lease.stopped
+            return replace(outcome, status=status, error=reason)
+        if self._lease_holder.overran:
+            return replace(outcome, status=Status.TIMED_OUT, error=None)
+        return replace(outcome, error=UNRENEWED) if self._lease.lapsed else outcome
+
+    def _our_fault(self, reason: str) -> Outcome:
+        return Outcome(status=Status.LOST if self._began else Status.ERROR, error=reason)
+
+    def _read(self) -> tuple[Spec, Policy]:
+        spec, policy = read_spec(self._claim), self._context.policy.current()
+        self.attempt_audit.judged(policy.digest, spec.profile)
+        return spec, policy
+
+    def _planned(self, plan: Plan) -> Plan:
+        self._plan = plan
+        self.attempt_audit.planned(plan)
+        return plan
+
+    def _retrying(self, start: Callable[..., T], *args: object) -> T:
+        """The first try is made outside tenacity, which would cost every job its set-up."""
+        try:
+            return start(*args)
+        except SandboxStartError:
+            if self._began:
+                raise
+        time.sleep(random.uniform(0, START_PAUSE))
+        return tenacity.Retrying(
+            retry=tenacity.retry_if_exception(
+                lambda error: isinstance(error, SandboxStartError) and not self._began
+            ),
+            stop=tenacity.stop_after_attempt(START_TRIES - 1),
+            wait=tenacity.wait_random_exponential(2 * START_PAUSE, 1),
+            reraise=True,
+        )(start, *args)
+
+    def _run_in_a_sandbox(self) -> Outcome:
+        spec, policy = self._read()
+        plan = self._planned(make_plan(self._claim, spec, policy, self._runtime_pool))
+        profile = plan.decision.profile
+        if not (profile and profile.hosts):
+            return self._retrying(self._use_a_sandbox, plan, plan.task)
+
+        from goldcage_workers.egress import (
+            EgressProxy,  # Slow to load, and most workers never need it.
+        )
+
+        proxy = EgressProxy(profile)
+        try:
+            with proxy:
+                env = {**plan.task.env, **proxy.env}
+                task = replace(plan.task, env=env, egress=proxy.serve, trust=proxy.trust)
+                return self._retrying(self._use_a_sandbox, plan, task)
+        finally:
+            self._egress = proxy.decisions
+            self.stages.reached(self._egress)
+
+    def _use_a_sandbox(self, plan: Plan, task: Task) -> Outcome:
+        self._lease.check()
+        sandbox, reusable = self._runtime_pool.pool.take(plan.shape, plan.share), False
+        try:
+            self._lease.guard(sandbox)
+            self._lease.check()
+            trace = self.stages.sandbox_ready(sandbox.warm)
+            outcome = exchange.run(sandbox, replace(task, env={**trace, **task.env}), self)
+            self._usage = Usage(**vars(sandbox.consumed()))
+            reusable = outcome.status in (Status.SUCCEEDED, Status.FAILED)
+            return outcome
+        finally:
+            self._lease.guard(None)
+            self._runtime_pool.pool.give_back(
+                sandbox, reusable=reusable and not self._lease.stopped
+            )
+
+    def _record(self, outcome: Outcome) -> None:
+        """What has happened cannot be undone, so a log that fails here costs the job nothing."""
+        try:
+            if self._move:
+                self.attempt_audit.sent_up(self._move[0], outcome.error or "")
+            else:
+                self.attempt_audit.ended(outcome, self._egress)
+        except GoldcageError as error:
+            log.error("the ending is not in the audit log", extra={"cause": str(error)})
+
+    def _terms(self) -> dict[str, Any]:
+        """What else the ledger is told with the ending."""
+        return {}
+
+    def _finish(self, outcome: Outcome) -> Status:
+        seconds, plan = self.stages.seconds, self._plan
+        report = Report(
+            truncated=outcome.truncated,
+            files=self._files,
+            file_errors=dict(outcome.file_errors),
+            image=(plan and plan.image.digest) or None,
+            egress=self._egress,
+            shared_kernel=bool(self._began and plan and plan.share),
+            usage=self._usage,
+            value=outcome.value,
+            figures=self._figures,
+            variables_lost=outcome.variables_lost,
+            start=seconds.get("start", 0),
+            run=seconds.get("run", 0),
+            collect=seconds.get("collect", 0),
+        )
+        return self._claim.finish(
+            outcome.status,
+            report,
+            began=self._began,
+            exit_code=outcome.exit_code,
+            error=outcome.error,
+            log=self._log.rest(),
+            move=self._move,
+            # The result is worth more than the slot, which is of no use without Redis anyway.
+            patience=math.inf,
+            **self._terms(),
+        )

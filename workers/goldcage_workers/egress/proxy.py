@@ -1,0 +1,122 @@
+"""The proxy of one attempt, or of one session."""
+
+import contextvars
+import socket
+import threading
+import time
+from contextlib import suppress
+from typing import Self
+
+from goldcage_core.contract.result import EgressDecision
+from goldcage_core.policy import Profile
+from goldcage_workers.agent_link.task import PROXY_PORT, TRUST_PATH
+from goldcage_workers.egress import addresses, tls
+from goldcage_workers.egress.conversation import Conversation
+from goldcage_workers.egress.downstream import notice
+from goldcage_workers.egress.keyring import Keyring
+from goldcage_workers.egress.refusals import Hangup, Refusal
+from goldcage_workers.egress.settings import EgressSettings
+from goldcage_workers.egress.sockets import Sockets
+from goldcage_workers.egress.tally import UNKNOWN, Tally
+from goldcage_workers.egress.upstream import Shared
+
+MAX_AT_ONCE = 128
+_CLOSE_SECONDS = 2.0
+_PROXY_VARIABLES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
+_TRUST_VARIABLES = (
+    *("SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO"),
+    *("NODE_EXTRA_CA_CERTS", "AWS_CA_BUNDLE", "NIX_SSL_CERT_FILE"),
+)
+
+
+class EgressProxy:
+    """Raises `ConfigError` if a secret or a setting cannot be read."""
+
+    def __init__(
+        self, profile: Profile, *, resolver: addresses.Resolver = addresses.resolve
+    ) -> None:
+        options = EgressSettings.load()
+        self._shared = Shared(
+            hosts=profile.hosts,
+            keyring=Keyring(profile.secrets),
+            tally=Tally(profile),
+            sockets=Sockets(),
+            resolver=resolver,
+            verifying=tls.verifying(options.ca_file),
+            idle=options.idle_timeout,
+        )
+        self._authority = tls.Authority()
+        self._threads: list[threading.Thread] = []
+        self._lock = threading.Lock()
+        self.trust = self._authority.pem
+        self.env = _variables(profile) | self._shared.keyring.env
+        tls.keep_names_off_stderr()
+
+    @property
+    def decisions(self) -> list[EgressDecision]:
+        return self._shared.tally.decisions
+
+    def take_decisions(self) -> list[EgressDecision]:
+        return self._shared.tally.take()
+
+    def serve(self, sock: socket.socket) -> None:
+        """Takes over one of the action's connections. Never blocks, never raises."""
+        shared = self._shared
+        try:
+            shared.sockets.add(sock)
+            self._start(sock)
+        except Hangup:
+            pass
+        except Refusal as refusal:
+            shared.tally.decide(UNKNOWN, False, refusal.reason)
+            with suppress(OSError):
+                sock.send(notice(refusal), socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
+            shared.sockets.close(sock)
+
+    def close(self) -> None:
+        """Ends every connection. A thread that is still resolving a name can reach nothing."""
+        self._shared.sockets.end()
+        deadline = time.monotonic() + _CLOSE_SECONDS
+        with self._lock:
+            for thread in self._threads:
+                thread.join(max(deadline - time.monotonic(), 0))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _start(self, sock: socket.socket) -> None:
+        with self._lock:
+            self._threads = [thread for thread in self._threads if thread.is_alive()]
+            if len(self._threads) >= MAX_AT_ONCE:
+                raise Refusal(f"the action has {MAX_AT_ONCE} connections open already", 429)
+            self._shared.tally.connect()
+            thread = threading.Thread(
+                target=contextvars.copy_context().run,  # Its log lines name the job.
+                args=[Conversation(self._shared, self._authority, sock).run],
+                name=tls.THREAD_NAME,
+                daemon=True,
+            )
+            try:
+                thread.start()
+            except RuntimeError:
+                raise Refusal("the worker cannot take another connection now", 503) from None
+            self._threads.append(thread)
+
+
+def _variables(profile: Profile) -> dict[str, str]:
+    # The sandbox's loopback stays its own, unless the profile means the worker's by that name.
+    local = {"localhost": "localhost", "127.0.0.1": "127.0.0.1", "::1": "[::1]"}
+    direct = ",".join(
+        name
+        for name, pattern in local.items()
+        if not any(each == pattern or each.startswith(f"{pattern}:") for each in profile.hosts)
+    )
+    return {
+        **dict.fromkeys(_PROXY_VARIABLES, f"http://127.0.0.1:{PROXY_PORT}"),
+        **dict.fromkeys(("no_proxy", "NO_PROXY"), direct),
+        **dict.fromkeys(_TRUST_VARIABLES, TRUST_PATH),
+        "NODE_USE_ENV_PROXY": "1",
+    }

@@ -1,0 +1,189 @@
+"""Images in the store: pushing them, and pulling them on demand into a bounded cache."""
+
+import fcntl
+import gzip
+import hashlib
+import logging
+import os
+import stat
+import tarfile
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field, ValidationError
+
+from goldcage_core.config.settings import Settings
+from goldcage_core.errors import GoldcageError, HostError, Unavailable
+from goldcage_core.explain import nearest, quote
+from goldcage_core.objectstore import Missing, ObjectStore, open_store, patience
+from goldcage_core.objectstore.base import CHUNK
+from goldcage_workers.images.store import BASE, Image, ImageStore, Kind, check_name
+from goldcage_workers.images.unpack import unpack
+
+log = logging.getLogger(__name__)
+
+REFRESH = 10.0
+"""Seconds between a worker's looks at what has been pushed."""
+_NAMES = "images/names/"
+_Digest = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
+
+
+class Pushed(BaseModel):
+    version: Literal[1]
+    digest: _Digest
+    archive: _Digest
+    size: int = Field(ge=0)
+    """Of its files, unpacked."""
+    kind: Kind
+    env: dict[str, str]
+
+
+def push(objects: ObjectStore, image: Image) -> None:
+    """The name is written last, so a worker sees a whole image or none."""
+    size = 0
+
+    def counted(entry: tarfile.TarInfo) -> tarfile.TarInfo:
+        nonlocal size
+        if entry.isdev() or (entry.isreg() and entry.mode & (stat.S_ISUID | stat.S_ISGID)):
+            raise HostError(f"{quote(entry.name)} is setuid or a device; build the image without")
+        size += entry.size
+        return entry
+
+    with tempfile.TemporaryFile(dir=image.rootfs.parent) as file:
+        with (
+            gzip.GzipFile("", "wb", 1, file, mtime=0) as packed,
+            tarfile.open(fileobj=packed, mode="w|") as archive,
+        ):
+            archive.add(image.rootfs, ".", filter=counted)
+        file.seek(0)
+        sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+        file.seek(0)
+        content = iter(partial(file.read, CHUNK), b"")
+        objects.put(_archive(image.name, sha256), content, replace=True)
+    env = dict(image.env)
+    pushed = Pushed(
+        version=1, digest=image.digest, archive=sha256, size=size, kind=image.kind, env=env
+    )
+    manifest = pushed.model_dump_json().encode()
+    objects.put(f"{_NAMES}{image.name}/manifest.json", [manifest], replace=True)
+
+
+def withdraw(objects: ObjectStore, name: str) -> None:
+    if name not in (names := [key.split("/")[2] for key, _ in objects.list(_NAMES)]):
+        raise HostError(f"no image {quote(name)} was pushed; {nearest(name, names)}")
+    objects.remove(f"{_NAMES}{name}/")
+    objects.remove(f"images/archives/{name}/")
+
+
+def images_for(settings: Settings, cache_mb: int) -> ImageStore:
+    objects = open_store(settings)
+    return PullingStore(settings.home, objects, cache_mb) if objects else ImageStore(settings.home)
+
+
+class PullingStore(ImageStore):
+    """This host's images and the pushed ones, which win where both have a name.
+
+    A pulled image is kept by the link `pulled/DIGEST-SIZE`, whose time is its last use.
+    Raises on construction if the store is away: a worker that could not say which images
+    it serves would have their jobs refused.
+    """
+
+    def __init__(self, home: Path, objects: ObjectStore, cache_mb: int) -> None:
+        super().__init__(home)
+        self._objects, self._room = objects, cache_mb << 20
+        self._pushed: dict[str, tuple[str, Pushed]] = {}
+        self._untidy = False
+        self._refresh()
+
+    def names(self, kind: Kind | None = None) -> list[str]:
+        """Asked for a kind, as by a worker that chooses its queues, it counts the pushed ones."""
+        local = super().names(kind)
+        if kind is None:
+            return local
+        if time.monotonic() >= self._refresh_at:
+            with suppress(GoldcageError), patience(0):  # What was known stays good.
+                self._refresh()
+            if self._untidy:
+                self._untidy = bool(self.prune()[1])
+        pushed = self._pushed
+        alike = {name for name, (_, each) in pushed.items() if each.kind == kind}
+        return sorted(alike | (set(local) - pushed.keys()))
+
+    def get(self, name: str) -> Image:
+        if not (known := self._pushed.get(name)):
+            return super().get(name)
+        pushed = known[1]
+        if (local := self._sound(name)) and local.digest == pushed.digest:
+            return local
+        link = f"pulled/{pushed.digest}-{pushed.size}"
+        image = self._follow(link, name) or self._objects.patiently(
+            partial(self._pull_alone, link, name, pushed)
+        )
+        with suppress(FileNotFoundError):
+            now = time.time_ns()  # The file system's own clock is too coarse to order uses.
+            os.utime(self.root / link, ns=(now, now), follow_symlinks=False)
+        return image
+
+    def _refresh(self) -> None:
+        self._refresh_at = time.monotonic() + REFRESH
+        self._pushed = dict(self._catalogue())
+
+    def _catalogue(self) -> Iterator[tuple[str, tuple[str, Pushed]]]:
+        for key, stamp in self._objects.list(_NAMES):
+            name = key.split("/")[2]
+            known = self._pushed.get(name)
+            try:
+                check_name(name)
+                if not known or known[0] != stamp:
+                    known = stamp, Pushed.model_validate_json(b"".join(self._objects.get(key)))
+            except (Missing, HostError, ValidationError):
+                log.warning("a pushed image is damaged or too new", extra={"image": name})
+                continue
+            if name != BASE:
+                yield name, known
+
+    def _pull_alone(self, link: str, name: str, pushed: Pushed) -> Image:
+        self.root.mkdir(parents=True, exist_ok=True)
+        with (self.root / "pulling").open("a") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise Unavailable("this host is pulling an image; try again later") from None
+            return self._follow(link, name) or self._pull(link, name, pushed)
+
+    def _pull(self, link: str, name: str, pushed: Pushed) -> Image:
+        if pushed.size > self._room:
+            raise HostError(f"image {quote(name)} does not fit; raise [worker] image_cache_mb")
+        self._make_room(pushed.size)
+        with self.staging() as folder, (folder / "archive").open("w+b") as file:
+            file.writelines(self._objects.get(_archive(name, pushed.archive)))
+            file.seek(0)
+            if hashlib.file_digest(file, "sha256").hexdigest() != pushed.archive:
+                raise HostError(f"image {quote(name)} is damaged in the store; push it again")
+            file.seek(0)
+            with gzip.GzipFile(fileobj=file, mode="rb") as stream:
+                unpack(stream, folder / "rootfs", as_built=True)  # type: ignore[arg-type]
+            image = self._install(
+                link, name, folder / "rootfs", pushed.env, pushed.kind, {}, pushed.digest
+            )
+        log.info("image pulled", extra={"image": name, "digest": image.digest})
+        return image
+
+    def _make_room(self, size: int) -> None:
+        """Drops the longest unused. One that a sandbox is using goes once that has ended."""
+        links = sorted(self.root.glob("pulled/*"), key=lambda link: -link.lstat().st_mtime_ns)
+        for link in links:
+            size += int(link.name.rpartition("-")[2])
+            if size > self._room:
+                link.unlink()
+        if size > self._room:
+            self._untidy = bool(self.prune()[1])
+
+
+def _archive(name: str, sha256: str) -> str:
+    return f"images/archives/{name}/{sha256}.tar.gz"

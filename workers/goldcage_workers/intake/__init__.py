@@ -1,0 +1,1 @@
+"""Takes jobs off the queues, as far as this host has room for them."""

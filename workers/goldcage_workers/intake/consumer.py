@@ -1,0 +1,206 @@
+"""Dramatiq's broker, with a consumer that wakes on a push and holds only what it can run."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterable
+
+from dramatiq import Actor, Consumer, DecodeError, Message, MessageProxy
+from dramatiq.brokers.redis import RedisBroker
+
+from goldcage_core.errors import GoldcageError
+from goldcage_core.ledger import Ledger
+from goldcage_core.ledger.jobs.claims import ACTOR, MESSAGE_NAMESPACE
+
+log = logging.getLogger(__name__)
+
+BLOCK = 2.0
+"""Seconds of one wait on Redis; under its socket timeout, so that a dead link is noticed."""
+PAUSE = 0.5
+MAKING_ROOM = 0.02
+GATHER = 0.003
+"""Seconds that a free slot waits for others under a backlog, so that they share a fetch."""
+
+Admit = Callable[[str, list[str]], list[str]]
+"""From a queue and the job ids fetched from it, the actor's argument for each that is to run."""
+
+
+class Slots:
+    """Counts the messages that this process holds, across all of its queues."""
+
+    def __init__(self, size: int, admitting: Callable[[], bool]) -> None:
+        self.size = size
+        self.held = 0
+        self._admitting = admitting
+        self._rest_until = self._released = 0.0
+        self._pace = 0.0
+        """The usual seconds between releases, of late."""
+        lock = threading.RLock()
+        # Two conditions, so that whoever waits for most is not woken for each.
+        self._changed, self._most_free = threading.Condition(lock), threading.Condition(lock)
+
+    def wait_for_free(self, seconds: float) -> bool:
+        with self._changed:
+            return bool(self._changed.wait_for(self._free, seconds))
+
+    def wait_for_most(self, seconds: float) -> None:
+        """Unless slots have been coming free too seldom for that to be likely."""
+        with self._changed:
+            if self.held > self.size // 4 and self._pace < 2 * seconds:
+                self._most_free.wait(seconds)
+
+    def take(self) -> int:
+        """Takes every free slot."""
+        with self._changed:
+            count = self._free()
+            self.held += count
+            return count
+
+    def release(self, count: int = 1) -> None:
+        with self._changed:
+            now = time.monotonic()
+            self._pace += (min(now - self._released, 4 * GATHER) - self._pace) / 8
+            self._released = now
+            self.held -= count
+            self._changed.notify_all()
+            if self.held <= self.size // 4:
+                self._most_free.notify_all()
+
+    def rest(self, seconds: float) -> None:
+        """Offers no slot for a while, as after a job was turned away. Zero ends the rest."""
+        if not (seconds or self._rest_until):
+            return
+        with self._changed:
+            self._rest_until = time.monotonic() + seconds if seconds else 0
+            self._changed.notify_all()
+
+    def wait_until_empty(self, seconds: float) -> bool:
+        with self._changed:
+            return self._changed.wait_for(lambda: not self.held, seconds)
+
+    def _free(self) -> int:
+        if self.held >= self.size or time.monotonic() < self._rest_until or not self._admitting():
+            return 0
+        return self.size - self.held
+
+
+class Broker(RedisBroker):
+    def __init__(
+        self,
+        ledger: Ledger,
+        slots: Slots,
+        worker_id: str,
+        serves: Callable[[str], bool] = bool,
+        admit: Admit = lambda _, job_ids: job_ids,
+        instead: Callable[[str], list[str] | None] = lambda _: None,
+    ) -> None:
+        """`serves` says whether a declared queue's jobs are wanted just now.
+
+        `instead` may name jobs to admit in place of a fetch from it, or none at all.
+        """
+        # No middleware: its errors are swallowed, and the ledger does retries and deadlines.
+        # No maintenance: it runs KEYS, and the reaper does its work.
+        super().__init__(  # type: ignore[no-untyped-call]
+            client=ledger.connection.redis,
+            namespace=MESSAGE_NAMESPACE,
+            middleware=[],
+            maintenance_chance=0,
+        )
+        self.scripts["dispatch"] = ledger.connection.adopt(self.scripts["dispatch"])
+        self.broker_id = worker_id
+        self.ledger = ledger
+        self.slots = slots
+        self.serves = serves
+        self.admit = admit
+        self.instead = instead
+
+    def listen(self, queue: str, take: Callable[[str, str], None]) -> None:
+        """`take` is given each admitted job, of this queue and of any other that is declared."""
+        # Not the decorator, which refuses a queue's name with a worker's id in it.
+        Actor(take, broker=self, actor_name=ACTOR, queue_name=queue, priority=0, options={})
+
+    def declare_queue(self, queue_name: str) -> None:
+        """Declares no delay queue beside it: delays are the ledger's."""
+        if queue_name not in self.queues:
+            self.queues.add(queue_name)
+            self.emit_after("declare_queue", queue_name)
+
+    def consume(self, queue_name: str, prefetch: int = 1, timeout: int = 5000) -> Consumer:
+        return _Consumer(self, queue_name)
+
+
+class _Consumer(Consumer):
+    """Acknowledging only frees a slot: the claim has already taken the message away.
+
+    A message that is dropped here, or whose fetch went unanswered, is sent again by the reaper.
+    """
+
+    def __init__(self, broker: Broker, queue: str) -> None:
+        self._broker, self._queue, self._slots = broker, queue, broker.slots
+        self._fetched: list[MessageProxy] = []
+        self._empty = False
+        self._failing = False
+
+    def __next__(self) -> MessageProxy | None:
+        if not (self._fetched or self._broker.serves(self._queue)):
+            time.sleep(PAUSE)
+        elif not self._fetched and self._slots.wait_for_free(PAUSE):
+            try:
+                self._look()
+                self._failing = False
+            except GoldcageError as error:
+                if not self._failing and self._slots.wait_for_free(0):  # Not when shutting down.
+                    log.warning("cannot fetch", extra={"cause": str(error)})
+                self._failing = True
+                time.sleep(PAUSE)
+        return self._fetched.pop(0) if self._fetched else None
+
+    def ack(self, message: MessageProxy) -> None:
+        self._slots.release()
+
+    nack = ack
+
+    def requeue(self, messages: Iterable[MessageProxy]) -> None:
+        self._slots.release(len(list(messages)))
+
+    def _look(self) -> None:
+        broker = self._broker
+        if (named := broker.instead(self._queue)) is not None:
+            self._fetch(named) if named else time.sleep(MAKING_ROOM)
+        elif not self._empty:
+            self._slots.wait_for_most(GATHER)
+            self._fetch()
+        elif broker.ledger.claims.wait_for_message(self._queue, BLOCK):
+            self._fetch()
+
+    def _fetch(self, named: list[str] | None = None) -> None:
+        self._empty = False  # So that a queue which loses the race for a slot is first next time.
+        if not (self._broker.serves(self._queue) and (wanted := self._slots.take())):
+            return
+        try:
+            job_ids = named or self._read(wanted)
+            # Only our own words go on, so that nothing in a damaged message can steer Dramatiq.
+            self._fetched = [
+                MessageProxy(Message(self._queue, ACTOR, (ticket, self._queue), {}, {}, ticket))
+                for ticket in (self._broker.admit(self._queue, job_ids) if job_ids else ())
+            ]
+        finally:
+            if unused := wanted - len(self._fetched):
+                self._slots.release(unused)
+
+    def _read(self, wanted: int) -> list[str]:
+        with self._broker.ledger.connection.explained():
+            bodies = self._broker.do_fetch(self._queue, wanted)
+        self._empty = len(bodies) < wanted
+        return [job_id for body in bodies if (job_id := self._decode(body))]
+
+    def _decode(self, body: bytes | None) -> str | None:
+        try:
+            message = Message.decode(body or b"")
+            (job_id,) = message.args
+            if not (isinstance(job_id, str) and message.actor_name == ACTOR):
+                raise ValueError
+        except (DecodeError, ValueError):
+            log.warning("dropped a message that is not a job's")
+            return None
+        return job_id

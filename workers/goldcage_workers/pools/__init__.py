@@ -1,0 +1,1 @@
+"""Each runtime's warm sandboxes, and its health."""

@@ -1,0 +1,42 @@
+"""Which shapes are worth keeping warm, and how many of each."""
+
+from collections import Counter, deque
+
+from goldcage_workers.agent_link.sandbox import Shape
+
+MEMORY_SECONDS = 300.0
+_HISTORY_PER_PLACE = 8
+
+
+class Demand:
+    """The pool mirrors the latest requests. Places that they leave go to the usual shape."""
+
+    def __init__(self, size: int) -> None:
+        self.usual: Shape | None = None
+        self._size = size
+        self._requests: deque[tuple[float, Shape]] = deque(maxlen=size * _HISTORY_PER_PLACE)
+        self._last: tuple[list[Shape], Shape | None, Counter[Shape]] = [], None, Counter()
+
+    def record(self, shape: Shape, now: float) -> None:
+        self._requests.append((now, shape))
+
+    def next_change(self) -> float | None:
+        return self._requests[0][0] + MEMORY_SECONDS if self._requests else None
+
+    def wanted(self, now: float) -> Counter[Shape]:
+        while self._requests and self._requests[0][0] + MEMORY_SECONDS <= now:
+            self._requests.popleft()
+        shapes = [shape for _, shape in reversed(self._requests)]
+        # The pool asks at its every change, and the answer is mostly the last one.
+        if (shapes, self.usual) != self._last[:2]:
+            self._last = shapes, self.usual, self._share_out(shapes)
+        return self._last[2].copy()
+
+    def _share_out(self, shapes: list[Shape]) -> Counter[Shape]:
+        seen = Counter(shapes)
+        # Warming a shape that was asked for only once would double the cost of odd jobs.
+        repeated = [shape for shape in shapes if seen[shape] > 1 or shape == self.usual]
+        wanted = Counter(repeated[: self._size])
+        if self.usual is not None:
+            wanted[self.usual] += self._size - wanted.total()
+        return +wanted

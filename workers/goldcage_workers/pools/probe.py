@@ -1,0 +1,46 @@
+"""Finds out whether a runtime works, by running an action on it."""
+
+import secrets
+from collections.abc import Iterable
+
+from goldcage_core.contract.status import Status
+from goldcage_core.errors import HostError
+from goldcage_workers.agent_link import exchange
+from goldcage_workers.agent_link.sandbox import SandboxStartError, Shape
+from goldcage_workers.images.store import Image
+from goldcage_workers.runtimes.base import Runtime
+
+
+class _Heard:
+    def __init__(self) -> None:
+        self.data = b""
+
+    def beginning(self) -> None:
+        pass
+
+    def output(self, stream: str, data: bytes) -> None:
+        self.data += data
+
+    def ended(self) -> None:
+        pass
+
+    def file(self, name: str, content: Iterable[bytes]) -> None:
+        pass
+
+
+def probe(runtime: Runtime, image: Image) -> None:
+    """Raises `HostError`, with the cause, unless the action comes back as it should."""
+    word, heard = secrets.token_hex(4), _Heard()
+    try:
+        sandbox = runtime.start(Shape(image=image))
+        try:
+            outcome = exchange.run(sandbox, runtime.echo(word), heard)
+        finally:
+            sandbox.destroy()
+    except SandboxStartError as error:
+        raise HostError(f"{runtime.name} cannot start a sandbox: {error}") from None
+    if outcome.status != Status.SUCCEEDED or heard.data != f"{word}\n".encode():
+        raise HostError(
+            f"a test action on {runtime.name} ended {outcome.status} "
+            f"({outcome.error or repr(heard.data[-200:])}); run `goldcage setup` again"
+        )

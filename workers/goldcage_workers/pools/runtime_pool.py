@@ -1,0 +1,50 @@
+"""One runtime in a worker: its warm pool, its health, and the queues that it can serve."""
+
+from collections.abc import Callable
+
+from goldcage_core.ledger.jobs.queues import BASE, queue_name
+from goldcage_workers.agent_link.sandbox import Shape
+from goldcage_workers.images.store import ImageStore
+from goldcage_workers.pools.health import Health
+from goldcage_workers.pools.warm_pool import WarmPool
+from goldcage_workers.runtimes.base import Runtime
+
+
+class RuntimePool:
+    """Raises on construction if the runtime does not work on this host."""
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        images: ImageStore,
+        *,
+        warm: int,
+        warm_mb: int,
+        fit: Callable[[], None],
+        on_change: Callable[[], None],
+    ) -> None:
+        self.runtime, self.images = runtime, images
+        self.health = Health(runtime, images, fit=fit, on_change=on_change)
+        try:
+            self.health.start()
+        except BaseException:
+            runtime.close()
+            raise
+        self.pool = WarmPool(runtime, size=warm, budget_mb=warm_mb)
+
+    @property
+    def problem(self) -> str | None:
+        return self.health.problem or self.health.unready
+
+    def queues(self) -> list[str]:
+        risk, wasm = self.runtime.risk, self.runtime.runs_wasm
+        names = sorted({BASE, *self.health.image_names})
+        return [queue_name(risk, wasm=wasm, image=name) for name in names]
+
+    def warm_up(self) -> None:
+        self.pool.warm(Shape(image=self.runtime.usual_image(self.images)))
+
+    def close(self) -> None:
+        self.health.close()
+        self.pool.close()
+        self.runtime.close()

@@ -1,0 +1,277 @@
+"""Sandboxes that wait ready, so that starting and destroying them is off the caller's path.
+
+A warm sandbox has never been used. A kept one has served a batch that shares a kernel, and
+waits briefly for that batch's next action, and for no other. Such a batch starts sandboxes of
+its own, made to be cheap rather than quick, and leaves the warm ones to callers who wait.
+"""
+
+import logging
+import os
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from goldcage_workers.agent_link.channel import is_quiet
+from goldcage_workers.agent_link.greeting import prepare
+from goldcage_workers.agent_link.sandbox import Sandbox, SandboxStartError, Shape
+from goldcage_workers.pools.demand import Demand
+from goldcage_workers.runtimes.base import Runtime
+
+log = logging.getLogger(__name__)
+
+KEPT_SECONDS = 3.0
+WARM_SECONDS = 900.0
+"""A paused sandbox cannot correct its clock, so none waits for longer."""
+MAX_TURNS = 1000
+MAX_GROWTH = 24 << 20
+"""Memory that a kept sandbox may gain. It comes out of the next action's allowance."""
+
+_PREPARE_PATIENCE = 120.0
+_CLEAR_PATIENCE = 5.0
+_REFILL_DELAY = 0.08
+_FAILURE_DELAY = 10.0
+_CLOSE_PATIENCE = 5.0
+
+_Kind = tuple[Shape, str | None]
+
+
+@dataclass(eq=False)
+class _Entry:
+    sandbox: Sandbox
+    shape: Shape
+    share: str | None = None
+    first_bytes: int = 0
+    held_bytes: int = 0
+    turns: int = 0
+    expires: float = 0
+
+    @property
+    def kind(self) -> _Kind:
+        return self.shape, self.share
+
+
+class WarmPool:
+    """Keeps up to `size` warm sandboxes, within `budget_mb` of memory. Safe for many threads."""
+
+    def __init__(self, runtime: Runtime, *, size: int, budget_mb: int) -> None:
+        self._runtime = runtime
+        self._budget = budget_mb << 20
+        self._most_starts = max(1, len(os.sched_getaffinity(0)))
+        self._demand = Demand(size)
+        self._changed = threading.Condition()
+        self._idle: list[_Entry] = []
+        self._lent: dict[str, _Entry] = {}
+        self._coming: Counter[_Kind] = Counter()
+        self._awaited: Counter[_Kind] = Counter()
+        self._typical_bytes: dict[Shape, int] = {}
+        self._destroying = 0
+        self._refill_at = 0.0
+        self._closed = False
+        _in_background(self._tend)
+
+    def take(self, shape: Shape, share: str | None = None) -> Sandbox:
+        """A ready sandbox, or else a new one. Raises `SandboxStartError`."""
+        share = share if self._runtime.shares_kernel else None
+        if share is not None:
+            shape = replace(shape, shared=True)
+        with self._changed:
+            entry = self._claim((shape, share))
+            if entry and share is None:
+                self._note_demand(shape)
+        if entry is None:
+            entry = _Entry(self._runtime.start(shape), shape)
+            if share is None:  # Only now, so that a shape that cannot start displaces none.
+                self._note_demand(shape)
+        else:
+            entry.sandbox.warm = True
+            entry.sandbox.resume()
+        entry.sandbox.reset_usage()
+        if share is not None:
+            entry.share, entry.turns = share, entry.turns + 1
+            entry.first_bytes = entry.first_bytes or entry.sandbox.resident_bytes()
+            with self._changed:
+                self._lent[entry.sandbox.id] = entry
+        return entry.sandbox
+
+    def give_back(self, sandbox: Sandbox, *, reusable: bool) -> None:
+        """Returns at once. Only a sandbox that was taken with `share` can be kept."""
+        with self._changed:
+            entry = self._lent.pop(sandbox.id, None)
+            if entry and reusable and not sandbox.spoiled and entry.turns < MAX_TURNS:
+                self._make_ready(entry.kind, lambda: self._cleared(entry))
+            else:
+                self._destroy(sandbox)
+
+    def warm(self, shape: Shape) -> None:
+        """Names the shape to keep ready while no other is in demand."""
+        with self._changed:
+            self._demand.usual = shape
+            self._changed.notify_all()
+
+    def idle(self) -> int:
+        with self._changed:
+            return len(self._idle)
+
+    def shapes(self) -> list[dict[str, Any]]:
+        """Each shape that is wanted or waiting warm, and how many are ready."""
+        with self._changed:
+            ready = Counter(entry.shape for entry in self._idle if entry.share is None)
+            shapes = self._demand.wanted(time.monotonic()) | ready
+        return [
+            {
+                "image": shape.image.name,
+                "memory_mb": shape.memory_mb,
+                "cpus": shape.cpus,
+                "disk_mb": shape.disk_mb,
+                "ready": ready[shape],
+            }
+            for shape in shapes
+        ]
+
+    def close(self) -> None:
+        """A start that is slow to finish is left for the runtime's own `close` to end."""
+        with self._changed:
+            self._closed = True
+            while self._idle:
+                self._destroy(self._idle.pop().sandbox)
+            self._changed.notify_all()
+            self._changed.wait_for(lambda: not self._coming.total(), _CLOSE_PATIENCE)
+            self._changed.wait_for(lambda: not self._destroying)
+
+    def _note_demand(self, shape: Shape) -> None:
+        with self._changed:
+            now = time.monotonic()
+            self._demand.record(shape, now)
+            if self._idle and now >= self._refill_at:
+                # A short action is over before the next start competes with it.
+                self._refill_at = now + _REFILL_DELAY
+            self._changed.notify_all()
+
+    def _claim(self, kind: _Kind) -> _Entry | None:
+        """Waits for one that is on its way, unless another caller already does."""
+        while not self._closed:
+            for entry in [entry for entry in self._idle if entry.kind == kind]:
+                self._idle.remove(entry)
+                if is_quiet(entry.sandbox.stream):
+                    return entry
+                self._destroy(entry.sandbox)
+            if self._coming[kind] <= self._awaited[kind]:
+                return None
+            self._awaited += Counter([kind])
+            self._changed.wait()
+            self._awaited -= Counter([kind])
+        raise SandboxStartError("the worker is stopping")
+
+    def _tend(self) -> None:
+        with self._changed:
+            while not self._closed:
+                now = time.monotonic()
+                wanted = self._demand.wanted(now)
+                self._retire(wanted, now)
+                if now >= self._refill_at:
+                    self._refill(wanted)
+                times = [self._refill_at, self._demand.next_change() or 0]
+                times = [at for at in times + [e.expires for e in self._idle] if at > now]
+                self._changed.wait(min(times) - now if times else None)
+
+    def _retire(self, wanted: Counter[Shape], now: float) -> None:
+        places, room = wanted.copy(), self._budget
+        # Kept sandboxes come first: they are sure to be wanted, and soon.
+        for entry in sorted(self._idle, key=lambda entry: entry.share is None):
+            if self._awaited[entry.kind]:
+                continue
+            has_place = entry.share is not None or places[entry.shape] > 0
+            if has_place and entry.held_bytes <= room and now < entry.expires:
+                places[entry.shape] -= entry.share is None
+                room -= entry.held_bytes
+            else:
+                self._idle.remove(entry)
+                self._destroy(entry.sandbox)
+
+    def _refill(self, wanted: Counter[Shape]) -> None:
+        held = sum(entry.held_bytes for entry in self._idle)
+        self._typical_bytes = {shape: self._typical_bytes.get(shape, 0) for shape in wanted}
+        for shape, count in wanted.items():
+            kind, typical = (shape, None), self._typical_bytes[shape]
+            count -= sum(entry.kind == kind for entry in self._idle) + self._coming[kind]
+            for _ in range(count):
+                starts = sum(n for (_, share), n in self._coming.items() if share is None)
+                # Until one has been measured, nobody knows how many will fit.
+                most = self._most_starts if typical else 1
+                if starts >= most or held + (starts + 1) * typical >= self._budget:
+                    break
+                self._make_ready(kind, partial(self._started, shape))
+
+    def _make_ready(self, kind: _Kind, work: Callable[[], _Entry | None]) -> None:
+        def run() -> None:
+            entry = None
+            try:
+                entry = work()
+            finally:
+                with self._changed:
+                    self._coming -= Counter([kind])
+                    if entry and self._closed:
+                        self._destroy(entry.sandbox)
+                    elif entry:
+                        self._idle.append(entry)
+                    self._changed.notify_all()
+
+        self._coming[kind] += 1
+        _in_background(run)
+
+    def _started(self, shape: Shape) -> _Entry | None:
+        sandbox = None
+        try:
+            sandbox = self._runtime.start(shape)
+            prepare(sandbox.stream, _PREPARE_PATIENCE)
+            sandbox.pause()
+            held = max(1, sandbox.resident_bytes())
+        except Exception as error:
+            with self._changed:
+                if not self._closed:
+                    log.warning("a sandbox could not be warmed", extra={"cause": str(error)})
+                self._refill_at = time.monotonic() + _FAILURE_DELAY
+                if sandbox:
+                    self._destroy(sandbox)
+            return None
+        # The largest, so that the pool never starts one only to find that it does not fit.
+        with self._changed:
+            self._typical_bytes[shape] = max(self._typical_bytes.get(shape, 0), held)
+        expires = time.monotonic() + WARM_SECONDS
+        return _Entry(sandbox, shape, first_bytes=held, held_bytes=held, expires=expires)
+
+    def _cleared(self, entry: _Entry) -> _Entry | None:
+        sandbox = entry.sandbox
+        with suppress(SandboxStartError, OSError):
+            sandbox.hold_until(time.monotonic() + 2 * (_CLEAR_PATIENCE + KEPT_SECONDS))
+            prepare(sandbox.stream, _CLEAR_PATIENCE)
+            entry.held_bytes = sandbox.resident_bytes()
+            if entry.held_bytes - entry.first_bytes <= MAX_GROWTH and not sandbox.out_of_memory():
+                entry.expires = time.monotonic() + KEPT_SECONDS
+                return entry
+        with self._changed:
+            self._destroy(sandbox)
+        return None
+
+    def _destroy(self, sandbox: Sandbox) -> None:
+        def run() -> None:
+            try:
+                sandbox.destroy()
+            except Exception:
+                log.exception("a sandbox could not be destroyed", extra={"sandbox": sandbox.id})
+            finally:
+                with self._changed:
+                    self._destroying -= 1
+                    self._changed.notify_all()
+
+        self._destroying += 1
+        _in_background(run)
+
+
+def _in_background(work: Callable[[], None]) -> None:
+    threading.Thread(target=work, name="goldcage-pool", daemon=True).start()

@@ -1,0 +1,1 @@
+"""The worker process: its assembly, life, signals, metrics and health checks."""

@@ -1,0 +1,41 @@
+"""The worker process's life: it serves until it is told to leave, and then drains."""
+
+import math
+import time
+from contextlib import ExitStack
+
+from goldcage_core.config.settings import Settings
+from goldcage_workers.aws.member import Member
+from goldcage_workers.aws.settings import AwsSettings
+from goldcage_workers.process.signals import StopRequests
+from goldcage_workers.process.worker import Worker
+from goldcage_workers.settings import WorkerSettings
+
+SHUT_DOWN = "its worker was shut down"
+SPOT = "its worker's Spot host was taken back"
+
+
+def serve(settings: Settings, options: WorkerSettings) -> None:
+    """Serves one risk until a signal, or a notice from AWS. A second signal ends the grace."""
+    requests = StopRequests()
+    with ExitStack() as stack:
+        aws = AwsSettings.load()
+        member = stack.enter_context(Member(aws, options.risk)) if aws.fleet else None
+        worker = Worker(settings, options, stack, member.instance_id if member else None)
+        # Either may have come while the host was being examined.
+        if requests.wait(0.001) or (member and member.leaving):
+            return
+        worker.start()
+        if member:
+            member.attend(busy=worker.busy, broken=worker.broken)
+        while not (signalled := requests.wait(0.25)) and not (member and member.leaving):
+            pass
+        worker.drain()
+        # A termination hook waits for as long as the jobs and sessions take.
+        ends = time.monotonic() + options.grace if signalled else math.inf
+        while not worker.wait_until_idle(0.05):
+            if requests.wait(0.001):
+                ends = time.monotonic() + options.grace if ends == math.inf else 0
+            if time.monotonic() >= min(ends, member.deadline if member else math.inf):
+                break
+        worker.stop_attempts(SPOT if member and member.deadline < math.inf else SHUT_DOWN)

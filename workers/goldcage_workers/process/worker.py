@@ -1,0 +1,253 @@
+"""Puts a worker's parts together, and hands each claimed job to its kind of attempt."""
+
+import logging
+import os
+import secrets
+import socket
+import threading
+import time
+from contextlib import ExitStack
+from functools import partial
+
+import dramatiq
+
+from goldcage_core.audit import AuditLog
+from goldcage_core.config.settings import Settings
+from goldcage_core.contract.status import Status
+from goldcage_core.errors import GoldcageError, HostError
+from goldcage_core.ledger import Ledger
+from goldcage_core.ledger.jobs.claims import WorkerInfo
+from goldcage_core.policy import PolicyFile
+from goldcage_core.telemetry import logs
+from goldcage_workers.attempts.lease import Lease, Leases
+from goldcage_workers.attempts.live_log import LogSender
+from goldcage_workers.attempts.runner import AttemptContext, AttemptRunner
+from goldcage_workers.intake.admission import Admission
+from goldcage_workers.intake.consumer import Broker, Slots
+from goldcage_workers.intake.headroom import Host
+from goldcage_workers.pools.runtime_pools import RuntimePools
+from goldcage_workers.process.metrics import WorkerMetrics
+from goldcage_workers.process.monitor import Monitor
+from goldcage_workers.sessions.intake import steps_broker
+from goldcage_workers.sessions.opening import Opening
+from goldcage_workers.sessions.registry import SessionRegistry
+from goldcage_workers.sessions.step import Step
+from goldcage_workers.settings import WorkerSettings
+
+log = logging.getLogger(__name__)
+
+LAST_WORDS = 10.0
+"""Seconds that stopped attempts get to record their endings."""
+MEASURE_EVERY = 0.25
+"""Seconds for which a reading of the host serves. What is promised to jobs is always current."""
+DRAINED = "its worker was shut down before it finished"
+
+
+class Worker:
+    """Raises on construction if it cannot serve. `stack` closes all that it opens."""
+
+    def __init__(
+        self, settings: Settings, options: WorkerSettings, stack: ExitStack, host: str | None = None
+    ) -> None:
+        self.id = f"{host or socket.gethostname()}-{os.getpid()}-{secrets.token_hex(2)}"
+        self.slots = Slots(options.slots, lambda: not self._draining)
+        self._settings, self._options, self._stack = settings, options, stack
+        self._draining = self._out_of_grace = False
+        self._audit: AuditLog | None = None
+        self._measured: tuple[float, Host] | None = None
+        self._runtime_pools = RuntimePools(settings, options)
+        self._routing = threading.Lock()
+
+        policy = PolicyFile(settings.policy)
+        # A connection for every thread, so that no upload keeps a heartbeat waiting.
+        connections = options.slots + options.sessions + 5
+        self._ledger = stack.enter_context(Ledger(settings, connections=connections))
+        for warning in self._ledger.admin.warnings():
+            log.warning("advice", extra={"advice": warning})
+        self._leases = Leases(self._ledger, self.id, options.lease, self._describe)
+        admission = self._admission = Admission(
+            self._ledger,
+            self._leases,
+            self.slots,
+            worker_id=self.id,
+            room=self._room,
+            runtime_of=self._runtime_pools.runtime_of,
+            session_room=self._session_room,
+        )
+        self._broker = Broker(
+            self._ledger, self.slots, self.id, self._serves, admission.admit, admission.instead
+        )
+        self._sessions = SessionRegistry(
+            self._ledger, policy, options.sessions, self._session_ended
+        )
+        self._runtime_pools.open(stack, fit=self._check_fit, on_change=self._changed)
+        audit = self._audit = stack.enter_context(AuditLog(settings, self.id))
+        self._context = AttemptContext(policy=policy, audit=audit, logs=LogSender())
+
+        monitor = Monitor(options, healthy=self._runtime_pools.unhealthy, ready=self._unready)
+        stack.callback(monitor.close)
+        self._metrics = WorkerMetrics(monitor, self._describe)
+
+    def start(self) -> None:
+        for runtime_pool in self._runtime_pools:
+            runtime_pool.warm_up()
+        self._broker.listen(self._options.risk, partial(self._take, self._admission))
+        self._changed()
+        self._stack.callback(self._leases.close)
+        self._leases.start()
+
+        stop_reaping = threading.Event()
+        self._stack.callback(stop_reaping.set)
+        threading.Thread(target=self._ledger.reaper.run, args=[stop_reaping], daemon=True).start()
+
+        if self._options.sessions and (holder := self._runtime_pools.for_sessions()):
+            parts = self._ledger, self._leases, self._sessions.turns
+            steps = steps_broker(*parts, worker_id=self.id, runtime=holder.runtime, take=self._take)
+            self._consume(steps)
+        self._consume(self._broker)
+        shown = self._describe().model_dump(include={"id", "queue", "runtime", "slots"})
+        log.info("worker ready", extra=shown)
+
+    def busy(self) -> bool:
+        return bool(self._leases.all())
+
+    def broken(self) -> bool:
+        """Whether no runtime works. Trouble with Redis is not this host's fault."""
+        return all(runtime_pool.health.problem for runtime_pool in self._runtime_pools)
+
+    def drain(self) -> None:
+        self._draining = True
+        self._changed()
+        held = {"running": len(self._leases.jobs()), "sessions": len(self._leases.sessions())}
+        log.info("draining", extra=held)
+
+    def wait_until_idle(self, seconds: float) -> bool:
+        """A session counts until its sandbox is destroyed and its end is on record."""
+        ends = time.monotonic() + seconds
+        while not (self.slots.wait_until_empty(ends - time.monotonic()) and not self.busy()):
+            if time.monotonic() >= ends:
+                return False
+            time.sleep(0.02)
+        return True
+
+    def stop_attempts(self, why_sessions_end: str) -> None:
+        """Ends what still runs. The ledger treats that as this worker's death."""
+        self._out_of_grace = True
+        for lease in self._leases.sessions():
+            lease.stop(Status.LOST, why_sessions_end)
+        for lease in self._leases.all():
+            lease.stop(Status.LOST, DRAINED)
+        self.wait_until_idle(LAST_WORDS)
+
+    def _consume(self, broker: Broker) -> None:
+        threads = dramatiq.Worker(broker, worker_threads=broker.slots.size, worker_timeout=5000)
+        with self._routing:
+            threads.start()
+        self._stack.callback(threads.stop, timeout=0)
+
+    def _room(self, queue: str, promised_mb: int, jobs: int) -> int | None:
+        if not self._serves(queue):
+            return 0
+        return self._host().room_mb(self._options, promised_mb, jobs, self._sessions_mb())
+
+    def _sessions_mb(self) -> int:
+        return sum(lease.claim.job.memory_mb for lease in self._leases.sessions())
+
+    def _session_room(self) -> int:
+        if self._draining or not self._runtime_pools.for_sessions():
+            return 0
+        held = len(self._leases.sessions())
+        try:
+            return self._host().session_room(self._options, held, self._sessions_mb())
+        except OSError:  # Heartbeats ask too, and must go on.
+            return 0
+
+    def _session_ended(self, state: str) -> None:
+        self._metrics.session_ended(state)
+        self._leases.hurry()
+
+    def _take(self, admission: Admission, token: str, queue: str) -> None:
+        """Dramatiq's actor. It can run only what has been claimed."""
+        lease, held = admission.take(token)
+        try:
+            with held:
+                self._attempt(lease, held)
+        except GoldcageError as error:  # The reaper recovers the job.
+            log.warning("job let go", extra={"job_id": lease.claim.job.id, "cause": str(error)})
+
+    def _attempt(self, lease: Lease, held: ExitStack) -> None:
+        if self._out_of_grace:
+            lease.stop(Status.LOST, DRAINED)
+        job = lease.claim.job
+        runtime_pool = self._runtime_pools.named(job.attempts[-1].runtime)
+        with logs.bound(job_id=job.id, trace_id=job.trace_id), ExitStack() as afterwards:
+            attempt: AttemptRunner
+            if job.op == "open":
+                attempt = Opening(self._context, runtime_pool, lease, self._sessions.expect)
+                afterwards.callback(self._sessions.keep, attempt, held)
+            elif job.session:
+                attempt = Step(self._context, runtime_pool, lease, self._sessions.get(job.session))
+            else:
+                attempt = AttemptRunner(self._context, runtime_pool, lease)
+            self._metrics.record(attempt.run(), attempt.stages.seconds)
+        self.slots.rest(0)  # There is room again for a job that was turned away.
+
+    def _host(self, within: float = MEASURE_EVERY) -> Host:
+        measured, now = self._measured, time.monotonic()
+        if measured is None or now - measured[0] >= within:
+            measured = self._measured = now, Host.measure(self._settings.home)
+        return measured[1]
+
+    def _check_fit(self) -> None:
+        if shortage := self._host(within=0).shortage(self._options):
+            raise HostError(shortage)
+        if self._audit:
+            self._audit.check()
+        # With too few replicas, every attempt would be refused its beginning.
+        self._ledger.connection.check_replicas()
+
+    def _serves(self, queue: str) -> bool:
+        return not self._draining and self._runtime_pools.serve(queue)
+
+    def _unready(self) -> str | None:
+        return (
+            "draining" if self._draining else self._runtime_pools.problem() or self._leases.problem
+        )
+
+    def _changed(self) -> None:
+        """Follows the host's images and health, and tells the ledger."""
+        with self._routing:
+            self._runtime_pools.reroute()
+            for queue in self._runtime_pools.routes:
+                self._broker.declare_queue(queue)
+        self._leases.hurry()
+
+    def _describe(self) -> WorkerInfo:
+        runtime_pools = self._runtime_pools
+        sound = [
+            queue
+            for queue, runtime_pool in runtime_pools.routes.items()
+            if not runtime_pool.problem
+        ]
+        broken = all(runtime_pool.problem for runtime_pool in runtime_pools)
+        return WorkerInfo(
+            id=self.id,
+            queue=self._options.risk,
+            queues=[] if self._draining else sound,
+            runtime=", ".join(runtime_pool.runtime.name for runtime_pool in runtime_pools),
+            state="draining" if self._draining else "broken" if broken else "ready",
+            problem=runtime_pools.problem() or "",
+            slots=self.slots.size,
+            busy=len(self._leases.jobs()),
+            sessions=len(self._leases.sessions()),
+            session_room=self._session_room(),
+            warm=sum(runtime_pool.pool.idle() for runtime_pool in runtime_pools),
+            pools=[
+                shape | {"runtime": runtime_pool.runtime.name}
+                for runtime_pool in runtime_pools
+                for shape in runtime_pool.pool.shapes()
+            ],
+            images=[
+                name for runtime_pool in runtime_pools for name in runtime_pool.health.image_names
+            ],
+        )

@@ -1,0 +1,1 @@
+"""The runtimes, a folder for each. `base` says what one must do."""

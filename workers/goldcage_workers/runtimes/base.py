@@ -1,0 +1,53 @@
+"""What a runtime must do: give the guest agent a home and a byte stream, then destroy it."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+from goldcage_core.config.settings import Settings
+from goldcage_core.contract.status import Risk
+from goldcage_workers.agent_link.sandbox import Sandbox, Shape
+from goldcage_workers.agent_link.task import Task
+from goldcage_workers.images.store import BASE, Image, ImageStore
+
+
+class Runtime(ABC):
+    """Makes sandboxes of one kind. Its methods are called from many threads."""
+
+    name: ClassVar[str]
+    risk: ClassVar[Risk]
+    shares_kernel: ClassVar[bool] = False
+    """Whether the actions of one batch may take turns in one of its sandboxes."""
+    holds_sessions: ClassVar[bool] = True
+    """Whether one of its sandboxes can run many steps."""
+    runs_wasm: ClassVar[bool] = False
+    """Whether it runs Wasm modules instead of Linux processes."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+
+    def usual_image(self, images: ImageStore) -> Image:
+        """The image of an action that names none."""
+        return images.get(BASE)
+
+    def echo(self, word: str) -> Task:
+        """A task that prints `word` and a newline, to show that the runtime works."""
+        return Task(kind="command", args=["echo", word])
+
+    @abstractmethod
+    def check(self) -> list[str]:
+        """Looks the host over, quickly and starting nothing, and returns advice for `doctor`.
+
+        Raises `HostError`, with the cause and the mend, if sandboxes cannot run here.
+        """
+
+    @abstractmethod
+    def start(self, shape: Shape) -> Sandbox:
+        """A new sandbox. Raises `SandboxStartError`, leaving nothing behind."""
+
+    @abstractmethod
+    def sweep(self) -> int:
+        """Removes what dead workers left, never a live one's, and returns how many sandboxes."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Destroys all that this runtime still holds."""

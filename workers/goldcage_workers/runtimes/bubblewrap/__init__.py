@@ -1,0 +1,5 @@
+"""Low risk: each action in namespaces of its own, on the host's kernel."""
+
+from goldcage_workers.runtimes.bubblewrap.runtime import Bubblewrap
+
+__all__ = ["Bubblewrap"]

@@ -1,0 +1,61 @@
+"""One action's jail, and its loan of a supervisor."""
+
+import math
+import threading
+import time
+
+from goldcage_workers.agent_link.sandbox import Shape
+from goldcage_workers.images.store import Image
+from goldcage_workers.runtimes.bubblewrap.supervisors import Supervisor, Supervisors
+from goldcage_workers.runtimes.host.enclosures import EnclosedSandbox
+
+_WATCHDOG_MARGIN = 1.0
+"""Nearer to its deadline than this, the warden may kill the cell before it hears of a change."""
+
+
+class BubblewrapSandbox(EnclosedSandbox):
+    """The cell goes on to another sandbox, so once this is destroyed it touches it no more."""
+
+    def __init__(
+        self, supervisors: Supervisors, supervisor: Supervisor, shape: Shape, base: Image
+    ) -> None:
+        super().__init__(supervisor.enclosure, supervisor.stream.dup())
+        self._supervisors = supervisors
+        # The images' files stay for as long as they are held.
+        self._loan: tuple[Supervisor, Shape, Image] | None = supervisor, shape, base
+        self._lent = threading.RLock()
+        self._deadline = math.inf
+        self._killed = False
+
+    def hold_until(self, deadline: float) -> None:
+        with self._lent:
+            if self._loan:
+                self._killed |= self._deadline < time.monotonic() + _WATCHDOG_MARGIN
+                self._deadline = deadline
+                super().hold_until(deadline)
+
+    def kill(self) -> None:
+        with self._lent:
+            if self._loan:
+                self._killed = True
+                super().kill()
+
+    def resident_bytes(self) -> int:
+        """With cached files, which are few here, as the kernel is slow to tell them apart."""
+        return self.enclosure.cgroup.memory_bytes()
+
+    def destroy(self) -> None:
+        with self._lent:
+            if self.spoiled:
+                self.kill()
+            else:
+                self.hold_until(math.inf)
+            loan, self._loan = self._loan, None
+            self.stream.close()
+        if loan is None:
+            return
+        supervisor, shape, _ = loan
+        if not self._killed and supervisor.clear(shape):
+            self._supervisors.keep(supervisor)
+        else:
+            self._supervisors.retire(supervisor)

@@ -1,0 +1,160 @@
+"""Starts gVisor sandboxes through Docker, then holds each in a cell like any other."""
+
+import socket
+import threading
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+from goldcage_core.config.settings import Settings
+from goldcage_core.contract.status import Risk
+from goldcage_core.errors import HostError
+from goldcage_workers.agent_link import bundle
+from goldcage_workers.agent_link.greeting import greet
+from goldcage_workers.agent_link.sandbox import Sandbox, SandboxStartError, Shape
+from goldcage_workers.guest.action import SCRIPT_PATHS
+from goldcage_workers.guest.boot import IMAGE_VARIABLE, OUT_VARIABLE
+from goldcage_workers.images.store import BASE, Image, ImageStore
+from goldcage_workers.runtimes.base import Runtime
+from goldcage_workers.runtimes.docker import processes
+from goldcage_workers.runtimes.docker.attachment import Attachment
+from goldcage_workers.runtimes.docker.daemon import Daemon
+from goldcage_workers.runtimes.gvisor.runtime import MAX_HOST_TASKS, OVERHEAD_MB, GvisorSandbox
+from goldcage_workers.runtimes.host.enclosures import Enclosure, Enclosures
+from goldcage_workers.runtimes.host.loop_disk import MOUNT_OPTIONS, LoopDisk
+
+_FOLDER = "gvisor-docker"
+_START_PATIENCE = 120
+# The agent's, inside gVisor's kernel. The action has none.
+_CAPABILITIES = [
+    *("CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "MKNOD"),
+    *("SETGID", "SETUID", "SYS_ADMIN", "SYS_CHROOT"),
+]
+_COMMAND = ["/usr/bin/python3", SCRIPT_PATHS["python"]]
+_VARIABLES = {"PYTHONPATH": "/agent/agent.zip", IMAGE_VARIABLE: "/image", OUT_VARIABLE: "1"}
+
+
+class DockerSandbox(GvisorSandbox):
+    def __init__(
+        self, enclosure: Enclosure, stream: socket.socket, rest: ExitStack, images: list[Image]
+    ) -> None:
+        super().__init__(enclosure, stream)
+        self._rest = rest
+        self._images = images  # Their files stay for as long as they are held.
+        self._destroying = threading.Lock()
+
+    def destroy(self) -> None:
+        with self._destroying, self._rest:
+            super().destroy()
+            self._images = []
+
+
+class GvisorDocker(Runtime):
+    name = "gvisor"
+    risk = Risk.MEDIUM
+    shares_kernel = True
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self._daemon = Daemon()
+        self._images = ImageStore(settings.home)
+        self._enclosures = Enclosures(settings.home, _FOLDER)
+        self._lock = threading.Lock()
+        self._live: set[Sandbox] = set()
+        self._agent: Path | None = None
+
+    def check(self) -> list[str]:
+        Enclosures.check()
+        LoopDisk.check()
+        return self._daemon.check()
+
+    def start(self, shape: Shape) -> Sandbox:
+        try:
+            return self._start(shape)
+        except (OSError, HostError) as error:
+            raise SandboxStartError(f"gVisor did not start through Docker: {error}") from None
+
+    def sweep(self) -> int:
+        # A container removes itself when it stops, so those that are left mostly never started.
+        removed = self._enclosures.sweep()
+        with suppress(HostError):  # `check` reports a daemon that does not answer.
+            orphans = self._daemon.orphans(self.settings.home.absolute() / "run" / _FOLDER)
+            for container in orphans:
+                self._daemon.remove(container)
+            return max(removed, len(orphans))
+        return removed
+
+    def close(self) -> None:
+        self._enclosures.close()
+        for sandbox in self._live.copy():
+            sandbox.destroy()
+        self._daemon.close()
+
+    def _start(self, shape: Shape) -> Sandbox:
+        daemon, base = self._daemon, self._images.get(BASE)
+        with ExitStack() as stack:
+            enclosure = self._enclosures.create()
+            stack.callback(enclosure.destroy)
+            disk = LoopDisk(enclosure.folder, shape.disk_mb)
+            stack.callback(disk.close)
+            files = {
+                "/usr": base.rootfs / "usr",
+                "/image": shape.image.rootfs,
+                "/agent": self._agent_folder(),
+            }
+            container = daemon.create(
+                enclosure.folder, _COMMAND, _VARIABLES, _host_config(files, disk)
+            )
+            stack.callback(daemon.remove, container)
+            attachment = Attachment(daemon.attach(container))
+            stack.callback(attachment.close)
+            daemon.start(container)
+            # Only our own agent has run so far, and it has been told nothing of an action.
+            gvisor_seen = processes.verify(container, daemon.runtime)
+            try:
+                greet(attachment.stream, shape, _START_PATIENCE)
+            except SandboxStartError as error:
+                raise HostError(attachment.complaint or str(error)) from None
+            if not gvisor_seen:
+                raise HostError(
+                    "the container's processes are not in sight; run the worker on Docker's own "
+                    "host, outside any container, and do not give runsc --ignore-cgroups"
+                )
+            processes.adopt(container, enclosure.cgroup)
+            memory_bytes = (shape.memory_mb + OVERHEAD_MB) << 20
+            enclosure.cgroup.limit(memory_bytes=memory_bytes, cpus=shape.cpus, pids=MAX_HOST_TASKS)
+            rest = stack.pop_all()
+        sandbox = DockerSandbox(enclosure, attachment.stream, rest, [shape.image, base])
+        self._live.add(sandbox)
+        rest.callback(self._live.discard, sandbox)
+        return sandbox
+
+    def _agent_folder(self) -> Path:
+        with self._lock:
+            if self._agent is None:
+                folder = self._enclosures.folder / "agent"
+                folder.mkdir(exist_ok=True)
+                bundle.write_archive(folder / "agent.zip")
+                self._agent = folder
+            return self._agent
+
+
+def _host_config(files: dict[str, Path], disk: LoopDisk) -> dict[str, Any]:
+    device = {"type": "ext4", "device": disk.device, "o": MOUNT_OPTIONS}
+    volume = {"NoCopy": True, "DriverConfig": {"Name": "local", "Options": device}}
+    mounts = [
+        {"Type": "bind", "Source": str(source), "Target": target, "ReadOnly": True}
+        for target, source in files.items()
+    ]
+    return {
+        "Mounts": [*mounts, {"Type": "volume", "Target": "/tmp", "VolumeOptions": volume}],
+        "NetworkMode": "none",
+        "ReadonlyRootfs": True,
+        "AutoRemove": True,
+        "Init": False,
+        "CapDrop": ["ALL"],
+        "CapAdd": _CAPABILITIES,
+        "SecurityOpt": ["no-new-privileges"],
+        # The stream holds the tenant's data, which no log driver may keep.
+        "LogConfig": {"Type": "none"},
+    }

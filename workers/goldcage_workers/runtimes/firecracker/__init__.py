@@ -1,0 +1,5 @@
+"""High risk: a Firecracker microVM for each action, always under the jailer."""
+
+from goldcage_workers.runtimes.firecracker.runtime import Firecracker
+
+__all__ = ["Firecracker"]

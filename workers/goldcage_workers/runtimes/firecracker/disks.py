@@ -1,0 +1,81 @@
+"""A VM's disks. The host makes and copies them, and never mounts or parses one."""
+
+import errno
+import os
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+from goldcage_core.explain import quote
+from goldcage_workers.agent_link.sandbox import SandboxStartError
+from goldcage_workers.images.store import Image
+from goldcage_workers.runtimes.firecracker.locks import locked
+
+TOOLS = {"mksquashfs": "squashfs-tools", "mke2fs": "e2fsprogs", "unshare": "util-linux"}
+"""The programs that the runtime needs, and their packages."""
+PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+BLOCK = 64 << 10
+_ZEROS = bytes(BLOCK)
+
+
+def root_disk(image: Image) -> Path:
+    """The image as a read-only disk. It is made on first use, and goes when the image does."""
+    path = image.rootfs.with_name("rootfs-v1.squashfs")
+    if path.exists():
+        return path
+    with locked(path.with_name("squashfs.lock")):
+        if not path.exists():
+            partial = path.with_name("squashfs.part")
+            partial.unlink(missing_ok=True)
+            _run("mksquashfs", image.rootfs, partial, "-comp", "lz4", "-no-xattrs", "-quiet")
+            partial.chmod(0o444)
+            with partial.open("rb") as file:
+                os.fsync(file.fileno())
+            partial.rename(path)
+    return path
+
+
+def make_scratch(path: Path, megabytes: int) -> None:
+    """An empty, sparse file system. It has no journal, as it never outlives its VM."""
+    with path.open("xb") as file:
+        file.truncate(megabytes << 20)
+    features = "^has_journal,^resize_inode,sparse_super2"
+    extended = "lazy_itable_init=1,num_backup_sb=0"
+    sizes = ("-b", "4096", "-i", "8192", "-I", "256", "-m", "0")
+    _run("mke2fs", "-q", "-F", "-t", "ext4", *sizes, "-O", features, "-E", extended, path)
+
+
+def filled_blocks(path: Path) -> Iterator[tuple[int, bytes]]:
+    """Each block of the file that is not all zeros, with its offset. Holes are not read."""
+    # A VMM may have chosen what is at this path.
+    fd = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    try:
+        offset = 0
+        while True:
+            try:
+                offset = os.lseek(fd, offset, os.SEEK_DATA) // BLOCK * BLOCK
+            except OSError as error:
+                if error.errno == errno.ENXIO:
+                    return
+                raise
+            block = os.pread(fd, BLOCK, offset)
+            if block != _ZEROS[: len(block)]:
+                yield offset, block
+            offset += BLOCK
+    finally:
+        os.close(fd)
+
+
+def copy_sparsely(source: Path, target: Path) -> None:
+    with target.open("xb", buffering=0) as file:
+        file.truncate(source.lstat().st_size)
+        for offset, block in filled_blocks(source):
+            if os.pwrite(file.fileno(), block, offset) < len(block):
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
+def _run(*argv: str | Path) -> None:
+    done = subprocess.run(argv, capture_output=True, env={"PATH": PATH}, stdin=subprocess.DEVNULL)
+    if done.returncode:
+        said = done.stderr.decode(errors="replace").strip()
+        raise SandboxStartError(f"{argv[0]} failed: {quote(said, 300)}")

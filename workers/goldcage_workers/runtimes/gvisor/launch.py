@@ -1,0 +1,109 @@
+"""The OCI bundle and the command line that start one gVisor sandbox."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from goldcage_workers.agent_link.greeting import environment
+from goldcage_workers.agent_link.sandbox import Shape
+from goldcage_workers.guest.action import SCRIPT_PATHS
+from goldcage_workers.guest.boot import IMAGE_VARIABLE, ONE_PROCESSOR_VARIABLE
+from goldcage_workers.images.store import Image
+from goldcage_workers.runtimes.gvisor.runsc import Runsc
+
+LOOP_TOOLS = ("unshare", "mke2fs", "mount")
+
+# The agent's, inside gVisor's kernel. The action has none.
+_CAPABILITIES = [
+    f"CAP_{name}"
+    for name in (
+        *("CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "MKNOD"),
+        *("SETGID", "SETUID", "SYS_ADMIN", "SYS_CHROOT", "SYS_RESOURCE"),
+    )
+]
+_IMAGE_MOUNT = "/mnt"
+# The mount is private to the sandbox's processes, so it and its loop device go when they do.
+_ON_LOOP_DEVICE = """
+mke2fs -q -t ext4 -b 4096 -i 8192 -m 0 -O ^has_journal,^resize_inode -E nodiscard disk &&
+mount -o loop,nosuid,nodev,noinit_itable disk scratch && exec "$@"
+"""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Launch:
+    runsc: Runsc
+    shape: Shape
+    folder: Path
+    agent: Path
+    """The agent's archive, alone in its folder."""
+    base: Image
+    """The agent's own root. An action's image that is another is mounted inside it."""
+    packed: Path | None
+    """The base as an EROFS file. Without one, a gofer serves its folder."""
+    processors: int
+    """How many gVisor's kernel will count."""
+
+    def lay_out(self, agent_fd: int) -> list[str]:
+        """Fills the folder, and returns the command to run in it."""
+        folder = self.folder
+        (folder / "scratch").mkdir()
+        (folder / "config.json").write_text(json.dumps(self._spec()))
+        runsc = [str(self.runsc.path), f"--root={folder}/state", "--network=none"]
+        runsc += ["--ignore-cgroups", "--file-access-mounts=exclusive"]
+        run = ["run", f"--bundle={folder}"]
+        if not self.runsc.modern:
+            with open(folder / "disk", "wb") as disk:
+                disk.truncate(self.shape.disk_mb << 20)
+            on_loop_device = ["unshare", "--mount", "sh", "-c", _ON_LOOP_DEVICE, "sh"]
+            return [*on_loop_device, *runsc, *run, folder.name]
+        if self.packed:
+            run.append(f"--pass-fd={agent_fd}:3")
+        # With directfs, gVisor's kernel would keep the agent's capabilities on the host.
+        return [*runsc, "--directfs=false", *run, folder.name]
+
+    def _spec(self) -> dict[str, Any]:
+        scratch = f"{self.folder}/scratch"
+        mounts = [{"destination": "/tmp", "type": "bind", "source": scratch, "options": ["rw"]}]
+        hints = {}
+        if self.runsc.modern:
+            # These turn the mount into a tmpfs whose pages are kept in one file in that folder.
+            hints["mount.scratch.source"] = scratch
+            hints["mount.scratch.type"] = "tmpfs"
+            hints["mount.scratch.share"] = "container"
+            hints["mount.scratch.options"] = f"rw,size={self.shape.disk_mb << 20}"
+        if self.packed:
+            hints |= {"rootfs.type": "erofs", "rootfs.source": str(self.packed)}
+            archive = "/proc/self/fd/3"
+        else:
+            agent = {"destination": "/run", "source": str(self.agent.parent)}
+            mounts.append({**agent, "type": "bind", "options": ["ro"]})
+            archive = f"/run/{self.agent.name}"
+        env = environment(self.base)
+        if self.shape.image.digest != self.base.digest:
+            image = {"destination": _IMAGE_MOUNT, "source": str(self.shape.image.rootfs)}
+            mounts.append({**image, "type": "bind", "options": ["ro"]})
+            env[IMAGE_VARIABLE] = _IMAGE_MOUNT
+        if self.shape.cpus <= 1 < self.processors:
+            env[ONE_PROCESSOR_VARIABLE] = "1"
+        env["PYTHONPATH"] = ":".join(filter(None, (archive, env.get("PYTHONPATH"))))
+        return {
+            "ociVersion": "1.0.0",
+            "hostname": "sandbox",
+            "root": {"path": str(self.base.rootfs), "readonly": True},
+            "process": {
+                "user": {"uid": 0, "gid": 0},
+                "cwd": "/",
+                "args": ["/usr/bin/python3", SCRIPT_PATHS["python"]],
+                "env": [f"{name}={value}" for name, value in env.items()],
+                "capabilities": dict.fromkeys(
+                    ("bounding", "effective", "permitted"), _CAPABILITIES
+                ),
+                "noNewPrivileges": True,
+            },
+            "mounts": mounts,
+            "annotations": {f"dev.gvisor.spec.{name}": value for name, value in hints.items()},
+            "linux": {
+                "namespaces": [{"type": kind} for kind in ("pid", "network", "ipc", "uts", "mount")]
+            },
+        }

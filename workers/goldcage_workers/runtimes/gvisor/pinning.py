@@ -1,0 +1,72 @@
+"""Keeps a sandbox on one processor: as it starts on a busy host, or while its turns are short.
+
+An action and gVisor's kernel wake each other at every system call and page fault. Across
+processors, that is a sixth of a short action's cost. A long action is let go again, as it
+could otherwise wait for its processor while another is idle.
+"""
+
+import math
+import os
+import random
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from goldcage_workers.agent_link.sandbox import Shape
+from goldcage_workers.runtimes.gvisor import processors
+from goldcage_workers.runtimes.host.cgroups import Cgroup
+
+SHORT_SECONDS = 0.25
+FEWEST = 2
+"""With one processor, gVisor's kernel costs less, but answers markedly slower."""
+
+
+class Pins:
+    """Spreads one worker's pinned sandboxes evenly."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._used: Counter[int] = Counter()
+        self._starts = 0
+
+    @contextmanager
+    def starting(self, shape: Shape) -> Iterator[set[int]]:
+        """The processors for a sandbox to start on, and so to count."""
+        available = sorted(os.sched_getaffinity(0))
+        with self._lock:
+            busy = self._starts >= len(available)
+            self._starts += 1
+        wanted = max(1 if busy or shape.shared else FEWEST, math.ceil(shape.cpus))
+        pinned = self._exchange(set(), wanted=wanted == 1)
+        try:
+            yield pinned or set(random.sample(available, min(wanted, len(available))))
+        finally:
+            self._exchange(pinned, wanted=False)
+            with self._lock:
+                self._starts -= 1
+
+    def follow(self, cgroup: Cgroup, turns: Callable[[], int], gone: threading.Event) -> None:
+        """Returns at once. `turns` counts the sandbox's actions."""
+        work = threading.Thread(target=self._follow, args=(cgroup, turns, gone), daemon=True)
+        work.name = "goldcage-pin"
+        work.start()
+
+    def _follow(self, cgroup: Cgroup, turns: Callable[[], int], gone: threading.Event) -> None:
+        pinned, seen = set[int](), turns()
+        while not gone.wait(SHORT_SECONDS):
+            before, seen = seen, turns()
+            if (seen != before) != bool(pinned):
+                pinned = self._exchange(pinned, wanted=not pinned)
+                with suppress(OSError):
+                    processors.allow(cgroup, pinned)
+        self._exchange(pinned, wanted=False)
+
+    def _exchange(self, old: set[int], *, wanted: bool) -> set[int]:
+        available = list(os.sched_getaffinity(0))
+        random.shuffle(available)  # Other workers on this host choose too.
+        with self._lock:
+            new = {min(available, key=self._used.__getitem__)} if wanted else set()
+            self._used.subtract(old)
+            self._used.update(new)
+        return new

@@ -1,0 +1,176 @@
+"""Starts gVisor sandboxes, each in a cell of its own."""
+
+import os
+import shutil
+import signal
+import socket
+import threading
+from contextlib import ExitStack, suppress
+from functools import cached_property
+from pathlib import Path
+
+from goldcage_core.config.settings import Settings
+from goldcage_core.contract.status import Risk
+from goldcage_core.errors import HostError
+from goldcage_workers.agent_link import bundle
+from goldcage_workers.agent_link.channel import printable
+from goldcage_workers.agent_link.greeting import greet
+from goldcage_workers.agent_link.sandbox import Sandbox, SandboxStartError, Shape
+from goldcage_workers.images.store import BASE, ImageStore
+from goldcage_workers.runtimes.base import Runtime
+from goldcage_workers.runtimes.gvisor import erofs, launch, processors, runsc, statx
+from goldcage_workers.runtimes.gvisor.pinning import Pins
+from goldcage_workers.runtimes.host.enclosures import EnclosedSandbox, Enclosure, Enclosures
+
+OVERHEAD_MB = 64
+"""For gVisor's own processes and the agent, on top of the action's memory."""
+MAX_HOST_TASKS = 4096
+"""A backstop: gVisor crashes at this limit, so the action meets its own much sooner."""
+
+_START_PATIENCE = 120
+_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+class GvisorSandbox(EnclosedSandbox):
+    _paused: int | None = None
+
+    def pause(self) -> None:
+        # An idle gVisor kernel wakes every 400 microseconds, which costs some 4% of a core.
+        for pid in self.enclosure.cgroup.pids():
+            with suppress(OSError):
+                if Path(f"/proc/{pid}/cmdline").read_bytes().startswith(b"runsc-sandbox\0"):
+                    os.kill(pid, signal.SIGSTOP)
+                    self._paused = pid
+                    return
+
+    def resume(self) -> None:
+        pid, self._paused = self._paused, None
+        if pid is not None and pid in self.enclosure.cgroup.pids():
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGCONT)
+
+
+class PinnedSandbox(GvisorSandbox):
+    def __init__(self, enclosure: Enclosure, stream: socket.socket, pins: Pins) -> None:
+        super().__init__(enclosure, stream)
+        self._turns = 0
+        self._gone = threading.Event()
+        pins.follow(enclosure.cgroup, lambda: self._turns, self._gone)
+
+    def reset_usage(self) -> None:
+        super().reset_usage()
+        self._turns += 1
+
+    def kill(self) -> None:
+        self._gone.set()
+        super().kill()
+
+
+class Gvisor(Runtime):
+    name = "gvisor"
+    risk = Risk.MEDIUM
+    shares_kernel = True
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self._enclosures = Enclosures(settings.home, self.name)
+        self._lock = threading.Lock()
+        self._agent: Path | None = None
+        self._pins = Pins()
+
+    @cached_property
+    def _runsc(self) -> runsc.Runsc:
+        return runsc.find(self.settings.home)
+
+    def check(self) -> list[str]:
+        found = self._runsc = runsc.find(self.settings.home)
+        Enclosures.check()
+        if found.modern:
+            slower = "sandboxes start faster with mkfs.erofs; install erofs-utils"
+            return [] if erofs.tool() else [slower]
+        tools = all(shutil.which(tool, path=_PATH) for tool in launch.LOOP_TOOLS)
+        if not tools or not os.path.exists("/dev/loop-control"):
+            raise HostError(
+                f"runsc {found.release} needs loop devices, e2fsprogs and util-linux to limit "
+                f"disk space; install those, or runsc {runsc.MODERN} or later"
+            )
+        return [
+            f"runsc {found.release} is old: it is slower and lacks later security fixes; "
+            f"install {runsc.MODERN} or later"
+        ]
+
+    def start(self, shape: Shape) -> Sandbox:
+        try:
+            return self._start(shape)
+        except (OSError, HostError) as error:
+            raise SandboxStartError(f"gVisor did not start: {error}") from None
+
+    def sweep(self) -> int:
+        return self._enclosures.sweep()
+
+    def close(self) -> None:
+        self._enclosures.close()
+
+    def _start(self, shape: Shape) -> Sandbox:
+        with ExitStack() as always, ExitStack() as on_failure:
+            enclosure = self._enclosures.create()
+            on_failure.callback(enclosure.destroy)
+            memory_bytes = (shape.memory_mb + OVERHEAD_MB) << 20
+            enclosure.cgroup.limit(memory_bytes=memory_bytes, pids=MAX_HOST_TASKS)
+            base = ImageStore(self.settings.home).get(BASE)
+            counted = always.enter_context(self._pins.starting(shape))
+            plan = launch.Launch(
+                runsc=self._runsc,
+                shape=shape,
+                folder=enclosure.folder,
+                agent=self._agent_archive(),
+                base=base,
+                packed=erofs.packed(base) if self._runsc.modern else None,
+                processors=len(counted),
+            )
+            ours, theirs = socket.socketpair()
+            on_failure.enter_context(ours)
+            # runsc's messages are read only if it fails to start, so they can fill nothing.
+            messages, their_messages = socket.socketpair()
+            always.enter_context(messages)
+            with theirs, their_messages, plan.agent.open("rb") as agent:
+                command = processors.confine(counted) + plan.lay_out(agent.fileno())
+                with processors.bequeath(counted, batch=plan.runsc.modern):
+                    enclosure.spawn(
+                        command,
+                        pass_fds=[agent.fileno()] if plan.packed else [],
+                        stdin=theirs,
+                        stdout=their_messages,
+                        stderr=their_messages,
+                        cwd=enclosure.folder,
+                        env={"PATH": _PATH},
+                    )
+            try:
+                greet(ours, shape, _START_PATIENCE, None if plan.runsc.modern else statx.extras())
+            except SandboxStartError as error:
+                why = _first_line(messages) or error
+                raise SandboxStartError(f"gVisor did not start: {why}") from None
+            if len(counted) == 1 or counted != os.sched_getaffinity(0):
+                processors.allow(enclosure.cgroup)
+            # Only now, so that a small share of a CPU does not slow the start.
+            enclosure.cgroup.limit(cpus=shape.cpus)
+            on_failure.pop_all()
+        if shape.shared and shape.cpus <= 1:
+            return PinnedSandbox(enclosure, ours, self._pins)
+        return GvisorSandbox(enclosure, ours)
+
+    def _agent_archive(self) -> Path:
+        with self._lock:
+            if self._agent is None:
+                archive = self._enclosures.folder / "agent" / "agent.zip"
+                archive.parent.mkdir(exist_ok=True)
+                bundle.write_archive(archive)
+                self._agent = archive
+            return self._agent
+
+
+def _first_line(messages: socket.socket) -> str:
+    messages.settimeout(1)
+    with suppress(OSError):
+        return printable(messages.recv(300).strip().partition(b"\n")[0])
+    return ""

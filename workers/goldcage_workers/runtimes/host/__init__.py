@@ -1,0 +1,1 @@
+"""What every runtime needs of the host: cgroups, the watchdog and disks."""

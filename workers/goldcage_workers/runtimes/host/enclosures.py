@@ -1,0 +1,244 @@
+"""A cell is a sandbox's place on the host: a cgroup and a folder, watched by the warden."""
+
+import fcntl
+import math
+import os
+import secrets
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import goldcage_workers
+from goldcage_core.errors import HostError
+from goldcage_workers.agent_link.sandbox import Consumed, Sandbox, SandboxStartError
+from goldcage_workers.runtimes.host import cgroups, watchdog
+from goldcage_workers.runtimes.host.cgroups import Cgroup
+
+
+def bare_environment() -> dict[str, str]:
+    """For a helper process. The worker's own environment may hold secrets."""
+    return {name: os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH") if name in os.environ}
+
+
+class Enclosure:
+    def __init__(self, enclosures: "Enclosures", folder: Path) -> None:
+        self.id = folder.name
+        self.folder = folder
+        self.cgroup = Cgroup(self.id)
+        self._enclosures = enclosures
+        self._processes: list[subprocess.Popen[bytes]] = []
+        self._destroying = threading.Lock()
+
+    def spawn(self, argv: list[str], **options: Any) -> subprocess.Popen[bytes]:
+        """Starts a process inside the cgroup, beyond the reach of the terminal's signals."""
+        process = subprocess.Popen(self.cgroup.wrap(argv), start_new_session=True, **options)
+        self._processes.append(process)
+        return process
+
+    def hold_until(self, deadline: float) -> None:
+        self._enclosures.hold(self.id, deadline)
+
+    def destroy(self) -> None:
+        with self._destroying:
+            for process in self._processes:
+                process.kill()  # It may not have joined the cgroup yet.
+            self.cgroup.kill()
+            for process in self._processes:
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(30)
+            watchdog.remove_enclosure(self.folder)
+            self._enclosures.forget(self.id)
+
+
+class Enclosures:
+    """All the cells of one runtime in this process. It makes nothing until one is wanted."""
+
+    def __init__(self, home: Path, runtime: str) -> None:
+        self._root = home.absolute() / "run" / runtime
+        self._lock = threading.RLock()
+        self._enclosures: dict[str, Enclosure] = {}
+        self._deadlines: dict[str, float] = {}
+        self._owner: tuple[Path, int] | None = None
+        self._watchdog: subprocess.Popen[bytes] | None = None
+        self._closed = False
+
+    @staticmethod
+    def check() -> None:
+        if os.geteuid() != 0:
+            raise HostError("sandboxes can be started only by root; run this with sudo")
+        try:
+            cgroups.make_parent()
+        except OSError as error:
+            raise HostError(
+                f"cannot make cgroups ({error.strerror}); "
+                "run on a host where root may write to /sys/fs/cgroup"
+            ) from None
+
+    @property
+    def folder(self) -> Path:
+        """This process's own folder, which goes when the process does."""
+        with self._lock:
+            if self._closed:
+                raise SandboxStartError("the runtime is closed")
+            if self._owner is None:
+                cgroups.make_parent()
+                with self._alone():
+                    folder = self._root / secrets.token_hex(4)
+                    folder.mkdir(mode=0o700)
+                    lock = os.open(folder / watchdog.LOCK, os.O_CREAT | os.O_RDWR, 0o600)
+                    fcntl.flock(lock, fcntl.LOCK_EX)
+                self._owner = folder, lock
+            self._revive_watchdog()
+            return self._owner[0]
+
+    def create(self) -> Enclosure:
+        try:
+            with self._lock:
+                enclosure = Enclosure(self, self.folder / secrets.token_hex(6))
+                enclosure.folder.mkdir(mode=0o700)
+                self._enclosures[enclosure.id] = enclosure
+                try:
+                    enclosure.cgroup.create()
+                except OSError:
+                    enclosure.destroy()
+                    raise
+        except OSError as error:
+            raise SandboxStartError(f"cannot make room for a sandbox: {error}") from None
+        return enclosure
+
+    def hold(self, enclosure: str, deadline: float) -> None:
+        with self._lock:
+            if (
+                enclosure in self._enclosures
+                and self._deadlines.get(enclosure, math.inf) != deadline
+            ):
+                self._deadlines[enclosure] = deadline
+                self._revive_watchdog()
+                self._tell(enclosure, deadline)
+
+    def forget(self, enclosure: str) -> None:
+        with self._lock:
+            self._enclosures.pop(enclosure, None)
+            if self._deadlines.pop(enclosure, math.inf) != math.inf:
+                self._tell(enclosure, math.inf)
+
+    def sweep(self) -> int:
+        removed = 0
+        if not self._root.is_dir():
+            return removed
+        with self._alone():
+            owners = list(self._root.iterdir())
+        for owner in owners:
+            with suppress(OSError), open(owner / watchdog.LOCK, "ab") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                removed += watchdog.remove_all(owner)
+        return removed
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            enclosures = list(self._enclosures.values())
+        for enclosure in enclosures:
+            enclosure.cgroup.kill()
+        for enclosure in enclosures:
+            with suppress(OSError):
+                enclosure.destroy()
+        with self._lock:
+            self._enclosures.clear()
+            if self._watchdog is not None:
+                self._watchdog.communicate()
+                self._watchdog = None
+            if self._owner is not None:
+                watchdog.remove_all(self._owner[0])
+                os.close(self._owner[1])
+                self._owner = None
+
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        """Keeps a sweep from seeing a folder that is made but not yet locked."""
+        self._root.mkdir(parents=True, exist_ok=True)
+        fd = os.open(self._root, os.O_RDONLY)
+        try:
+            fcntl.flock(fd, fcntl.LOCK_EX)
+            yield
+        finally:
+            fcntl.flock(fd, fcntl.LOCK_UN)
+            os.close(fd)
+
+    def _revive_watchdog(self) -> None:
+        if self._watchdog is not None:
+            if self._watchdog.poll() is None:
+                return
+            self._watchdog.communicate()
+        assert self._owner is not None
+        folder, lock = self._owner
+        self._watchdog = subprocess.Popen(
+            [sys.executable, "-S", "-P", "-m", watchdog.__name__, folder],
+            env=bare_environment()
+            | {"PYTHONPATH": str(Path(goldcage_workers.__file__).parents[1])},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            bufsize=0,
+            cwd="/",
+            pass_fds=[lock],
+            start_new_session=True,
+        )
+        for enclosure, deadline in self._deadlines.items():
+            self._tell(enclosure, deadline)
+
+    def _tell(self, enclosure: str, deadline: float) -> None:
+        if self._watchdog is not None and self._watchdog.stdin is not None:
+            with suppress(BrokenPipeError):  # Its successor will be told everything.
+                self._watchdog.stdin.write(f"{enclosure} {deadline!r}\n".encode())
+
+
+class EnclosedSandbox(Sandbox):
+    """A sandbox that is wholly inside a cell."""
+
+    def __init__(self, enclosure: Enclosure, stream: socket.socket) -> None:
+        self.id = enclosure.id
+        self.enclosure = enclosure
+        self.stream = stream
+        self._closing = threading.Lock()
+        self._cpu_before = 0.0
+        self._peak_before = 0
+
+    def hold_until(self, deadline: float) -> None:
+        self.enclosure.hold_until(deadline)
+
+    def kill(self) -> None:
+        self.enclosure.cgroup.kill()
+        # The reader gets what has already arrived, then the end, however slow the dying is.
+        with self._closing, suppress(OSError):
+            self.stream.shutdown(socket.SHUT_RDWR)
+
+    def out_of_memory(self) -> bool:
+        return self.enclosure.cgroup.oom_kills() > 0
+
+    def consumed(self) -> Consumed:
+        cgroup = self.enclosure.cgroup
+        peak = cgroup.peak_bytes()
+        return Consumed(
+            cpu_seconds=max(0, cgroup.cpu_seconds() - self._cpu_before),
+            # A peak that could not be reset, and has not risen, is an earlier action's.
+            peak_memory_bytes=peak if peak > self._peak_before else cgroup.memory_bytes(),
+        )
+
+    def reset_usage(self) -> None:
+        cgroup = self.enclosure.cgroup
+        self._cpu_before = cgroup.cpu_seconds()
+        self._peak_before = 0 if cgroup.reset_peak() else cgroup.peak_bytes()
+
+    def resident_bytes(self) -> int:
+        return self.enclosure.cgroup.resident_bytes()
+
+    def destroy(self) -> None:
+        self.kill()
+        self.enclosure.destroy()
+        with self._closing:
+            self.stream.close()

@@ -1,5 +1,0 @@
-"""Low risk: each action in namespaces of its own, on the host's kernel."""
-
-from goldcage_workers.sandboxes.bubblewrap.runtime import Bubblewrap
-
-__all__ = ["Bubblewrap"]

@@ -1,5 +1,0 @@
-"""Medium risk on a host that already runs Docker: each action in a container under gVisor."""
-
-from goldcage_workers.sandboxes.docker.runtime import GvisorDocker
-
-__all__ = ["GvisorDocker"]

@@ -1,5 +1,0 @@
-"""Medium risk: each action under its own gVisor kernel, with `runsc` driven directly."""
-
-from goldcage_workers.sandboxes.gvisor.runtime import Gvisor
-
-__all__ = ["Gvisor"]

@@ -1,0 +1,80 @@
+"""One session's sandbox, with all that lives as long as it does."""
+
+import threading
+from contextlib import ExitStack
+from typing import TYPE_CHECKING
+
+from goldcage_core.contract.result import EgressDecision
+from goldcage_workers.agent_link.stepper import Stepper
+from goldcage_workers.attempts.lease import UNRENEWED, Lease
+from goldcage_workers.attempts.plan import Plan
+from goldcage_workers.pools.runtime_pool import RuntimePool
+from goldcage_workers.sessions.grant import Grant
+
+if TYPE_CHECKING:
+    from goldcage_workers.egress import EgressProxy
+
+
+class LiveSession:
+    """Raises `SandboxStartError` or `Stopped` on construction, leaving nothing behind."""
+
+    def __init__(self, runtime_pool: RuntimePool, lease: Lease, plan: Plan, grant: Grant) -> None:
+        self.id = lease.claim.job.id
+        self.lease, self.plan, self.grant = lease, plan, grant
+        self.over = threading.Event()
+        self.turn = threading.Lock()
+        """Held by a step until its result is in, so that the session's end comes after it."""
+        self._why: str | None = None
+        self._proxy: EgressProxy | None = None
+        with ExitStack() as stack:
+            profile = plan.decision.profile
+            if profile and profile.hosts:
+                from goldcage_workers import egress  # Slow to load, and seldom needed.
+
+                self._proxy = stack.enter_context(egress.EgressProxy(profile))
+            proxy = self._proxy
+            self.fixed_env = proxy.env if proxy else {}
+            self.sandbox = runtime_pool.pool.take(plan.shape)
+            stack.callback(self.sandbox.destroy)
+            stack.callback(lease.guard, None)
+            lease.guard(self)
+            lease.check()
+            self.stepper = Stepper(
+                self.sandbox,
+                env={**plan.task.env, **self.fixed_env},
+                egress=proxy.serve if proxy else None,
+                trust=proxy.trust if proxy else b"",
+                on_end=lambda *_: self.over.set(),
+            )
+            stack.callback(self.stepper.close)
+            self._stack = stack.pop_all()
+
+    @property
+    def why_over(self) -> str | None:
+        """A killed sandbox looks alike whoever killed it, so its own word comes last."""
+        if self._why:
+            return self._why
+        if self.lease.stopped:
+            return self.lease.stopped[1] or "it was cancelled"
+        if self.lease.overran:
+            return "a step could not be stopped at its timeout"
+        return UNRENEWED if self.lease.lapsed else self.stepper.ended
+
+    def end(self, why: str) -> None:
+        self._why = self.why_over or why
+        self.kill()
+
+    def hold_until(self, deadline: float) -> None:
+        self.sandbox.hold_until(deadline)
+
+    def kill(self) -> None:
+        self.sandbox.kill()
+        self.over.set()
+
+    def reached(self) -> list[EgressDecision]:
+        """What the proxy has decided since this was last asked."""
+        return self._proxy.take_decisions() if self._proxy else []
+
+    def destroy(self) -> None:
+        self.sandbox.kill()
+        self._stack.close()
