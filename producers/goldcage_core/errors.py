@@ -2,6 +2,7 @@
 
 import errno
 import os
+from typing import Self
 
 
 class GoldcageError(Exception):
@@ -9,10 +10,28 @@ class GoldcageError(Exception):
 
     retryable = False
     """Whether the same call may succeed later, unchanged."""
+    public_message: str | None = None
+    """What a gateway's tenant is told instead, if the message has one of the fleet's addresses."""
+
+    def publicly(self, message: str) -> Self:
+        """Sets `public_message`, and returns this error."""
+        self.public_message = message
+        return self
 
 
 class InvalidAction(GoldcageError, ValueError):
     """The action or call was refused as written. Nothing was queued."""
+
+    def __init__(
+        self, problem: str, *, field: str | None = None, ceiling: float | None = None
+    ) -> None:
+        super().__init__(f"{field}: {problem}" if field else problem)
+        self.field = field or None
+        """The option or argument at fault, if it is a single one."""
+        self.problem = problem
+        """The message without the field's name."""
+        self.ceiling = ceiling
+        """The most that the profile allows for the field, if more was asked for."""
 
 
 class ConfigError(GoldcageError):
@@ -55,16 +74,30 @@ class KeyConflict(GoldcageError):
         self.job_id = job_id
 
 
+class BatchChanged(KeyConflict):
+    """A named batch was resumed with other actions."""
+
+
 class JobNotFound(GoldcageError, LookupError):
     """No such job: it never existed, was deleted, or is past its `keep`."""
+
+    def __init__(self, message: str, job_id: str = "") -> None:
+        super().__init__(message)
+        self.job_id = job_id
 
 
 class WaitTimeout(GoldcageError, TimeoutError):
     """The caller's `wait` ran out. The job goes on, so do not submit it again."""
 
-    def __init__(self, message: str, job_id: str = "") -> None:
+    def __init__(
+        self, message: str, job_id: str = "", *, waited: float | None = None, reason: str = ""
+    ) -> None:
         super().__init__(message)
         self.job_id = job_id
+        self.waited = waited
+        """The seconds that the caller allowed."""
+        self.reason = reason
+        """What the job was still waiting for."""
 
 
 class SessionNotFound(GoldcageError, LookupError):
@@ -74,11 +107,15 @@ class SessionNotFound(GoldcageError, LookupError):
 class SessionEnded(GoldcageError):
     """The session's sandbox is gone, with its files and variables. The step was not accepted."""
 
-    def __init__(self, message: str, reason: str = "lost", session_id: str = "") -> None:
+    def __init__(
+        self, message: str, reason: str = "lost", session_id: str = "", *, summary: str = ""
+    ) -> None:
         super().__init__(message)
         self.reason = reason
         """`closed`, `expired` or `lost`."""
         self.session_id = session_id
+        self.summary = summary or message
+        """What ended the session, without the message's advice."""
 
 
 class FileError(GoldcageError, OSError):
@@ -118,7 +155,3 @@ def file_error(number: int, path: str, message: str | None = None) -> FileError:
 
 class NoPoolWarning(UserWarning):
     """A caller waits for good on a fleet that has no worker for its job, or no room."""
-
-
-class BatchChanged(KeyConflict):
-    """A named batch was resumed with other actions."""

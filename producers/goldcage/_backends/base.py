@@ -243,4 +243,5 @@ def named(what: str, name: str) -> str:
 
 
 def timed_out(job_id: str, deadline: Deadline, reason: str) -> WaitTimeout:
-    return WaitTimeout(f"job {job_id} has no result after {deadline.wait:g} s: {reason}", job_id)
+    message = f"job {job_id} has no result after {deadline.wait:g} s: {reason}"
+    return WaitTimeout(message, job_id, waited=deadline.wait, reason=reason)

@@ -79,7 +79,7 @@ class Action(Options):
             super().__init__(**fields)
         except ValidationError as error:
             where, fault = explain(error, OPTIONS)
-            raise InvalidAction(f"{where}: {fault}" if where else fault) from None
+            raise InvalidAction(fault, field=where) from None
 
     __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]  # Not for validation.
 
@@ -119,7 +119,7 @@ class Action(Options):
             if folded not in (*KINDS, *OPTIONS):
                 raise InvalidAction(_unknown(name, (*KINDS, *OPTIONS)))
             if folded in options:
-                raise InvalidAction(f"{folded}: given twice, in different letter case")
+                raise InvalidAction("given twice, in different letter case", field=folded)
             options[folded] = option
         kinds = [kind for kind in KINDS if options.get(kind) is not None]
         if len(kinds) != 1:
@@ -161,7 +161,7 @@ class Action(Options):
             where, fault = explain(error, OPTIONS)
             if where.partition(".")[0] == field:
                 where = kind + where.removeprefix(field)
-            raise InvalidAction(f"{where}: {fault}" if where else fault) from None
+            raise InvalidAction(fault, field=where) from None
 
     @field_validator("files", mode="wrap")
     @classmethod

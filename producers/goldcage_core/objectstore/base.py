@@ -68,6 +68,10 @@ class ObjectStore(ABC):
     def remove(self, folder: str) -> None:
         """Removes everything under the folder, unfinished uploads included."""
 
+    def _missing(self) -> Missing:
+        lacks = "lacks a file"
+        return Missing(f"the store {self.address} {lacks}").publicly(f"the store {lacks}")
+
     def patiently(self, work: Callable[[], T]) -> T:
         """Repeats `work` while it raises `Unavailable`."""
         seconds, check = _patience.get((self._seconds, lambda: None))

@@ -112,7 +112,7 @@ class FolderStore(ObjectStore):
                 ) from None
             except OSError as error:
                 if isinstance(error, FileNotFoundError) and os.path.isdir(self._top):
-                    raise Missing(f"the store {self.address} lacks a file") from None
+                    raise self._missing() from None
                 raise Unavailable(
                     f"cannot use the store {self.address} ({error.strerror}); "
                     "make or mount that folder, or correct GOLDCAGE_STORE"

@@ -167,7 +167,7 @@ class S3Store(ObjectStore):
         code = error.response.get("Error", {}).get("Code", "")
         status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
         if code in ("NoSuchKey", "NoSuchUpload"):
-            return Missing(f"the store {self.address} lacks a file")
+            return self._missing()
         if status == 412:
             return _Taken()
         if code in _EXPIRED:

@@ -19,19 +19,21 @@ _LOADS_CODE = ("LD_", "GCONV_PATH", "GLIBC_TUNABLES")
 def check_tenant(name: str, profile: Profile, tenant: str) -> None:
     if profile.tenants is not None and tenant not in profile.tenants:
         raise InvalidAction(
-            f"profile: tenant {quote(tenant)} may not use {name!r}; "
-            "ask the operator to add it to that profile's tenants"
+            f"tenant {quote(tenant)} may not use {name!r}; "
+            "ask the operator to add it to that profile's tenants",
+            field="profile",
         )
 
 
 def check_wasm(action: Options, profile: Profile) -> None:
     if action.image != BASE:
-        raise InvalidAction("image: Wasm has no root file system; leave image out")
+        raise InvalidAction("Wasm has no root file system; leave image out", field="image")
     for grant in ("secrets", "hosts", "tools", "image"):
         if getattr(profile, grant):
             raise InvalidAction(
-                f"profile: {action.profile!r} has {grant}, which Wasm cannot take, as it has "
-                "no network, programs or root file system; use another profile, or none"
+                f"{action.profile!r} has {grant}, which Wasm cannot take, as it has "
+                "no network, programs or root file system; use another profile, or none",
+                field="profile",
             )
 
 
@@ -39,17 +41,20 @@ def check_tools(action: Options, kind: str, argv: tuple[str, ...], tools: tuple[
     whose = f"the tools of profile {action.profile!r}"
     if kind in INTERPRETERS and INTERPRETERS[kind] not in map(basename, tools):
         raise InvalidAction(
-            f"{kind}: {INTERPRETERS[kind]} is not among {whose}; "
-            f"send a command that runs one of {quote(', '.join(tools), 200)}"
+            f"{INTERPRETERS[kind]} is not among {whose}; "
+            f"send a command that runs one of {quote(', '.join(tools), 200)}",
+            field=kind,
         )
     # The dynamic loader has to be present, and would run any file that the action brought.
     if argv and argv[0] not in tools and LOADER.fullmatch(basename(argv[0])[:255]):
-        raise InvalidAction(f"command: the dynamic loader is not among {whose}; run a tool itself")
+        raise InvalidAction(
+            f"the dynamic loader is not among {whose}; run a tool itself", field="command"
+        )
     for prefix in _LOADS_CODE:
         if any(name.startswith(prefix) for name in action.env):
             raise InvalidAction(
-                f"env: {prefix.replace('LD_', 'LD_*')} could load other code into {whose}; "
-                "leave it out"
+                f"{prefix.replace('LD_', 'LD_*')} could load other code into {whose}; leave it out",
+                field="env",
             )
 
 
@@ -59,12 +64,14 @@ def check_image(action: Options, profile: Profile, risk: Risk) -> None:
         return
     if profile.image:
         raise InvalidAction(
-            f"image: profile {action.profile!r} runs {profile.image!r} only; leave image out"
+            f"profile {action.profile!r} runs {profile.image!r} only; leave image out",
+            field="image",
         )
     if risk == Risk.LOW:
         raise InvalidAction(
-            f"image: profile {action.profile!r} grants low risk for the base image only; "
-            "ask for a higher risk, or for a profile that names the image"
+            f"profile {action.profile!r} grants low risk for the base image only; "
+            "ask for a higher risk, or for a profile that names the image",
+            field="image",
         )
 
 
@@ -76,9 +83,12 @@ def lowered_limits(action: Options, profile: Profile) -> dict[str, float]:
         if asked <= most:
             continue
         if asked != Options.model_fields[name].default:
-            raise InvalidAction(
-                f"{name}: profile {action.profile!r} allows {most:.10g} at most, "
-                f"not {asked:.10g}; ask for less"
-            )
+            raise above_ceiling(name, asked, most, action.profile)
         lowered[name] = most
     return lowered
+
+
+def above_ceiling(name: str, asked: float, most: float, profile: str | None) -> InvalidAction:
+    """The refusal of a limit above its ceiling. Released clients go by its exact words."""
+    problem = f"profile {profile!r} allows {most:.10g} at most, not {asked:.10g}; ask for less"
+    return InvalidAction(problem, field=name, ceiling=most)

@@ -31,6 +31,8 @@ class Decision:
     risk: Risk
     reasons: list[str]
     """Any limit that was lowered, then why that risk. The last one settled it."""
+    risk_cause: str
+    """What settled the risk, as a clause: "profile 'net' needs high"."""
     repeatable: bool
     """Whether the action can touch nothing outside its sandbox, and so is safe to run again."""
     image: str = grants.BASE
@@ -87,24 +89,30 @@ class Policy(Table):
         limits = grants.lowered_limits(action, profile) if named else {}
         image = action.module or profile.image or action.image
 
-        risk, reasons = self._least_risk(action, action.kind, named)
+        risk, cause = self._least_risk(action, action.kind, named)
+        reasons = [cause]
+        if action.risk:
+            asked = f"the action asked for {action.risk}"
+            if action.risk.below(risk):
+                reasons = [asked, f"raised: {cause}"]
+            else:
+                risk, cause, reasons = action.risk, asked, [asked]
         held = action.model_copy(update=limits) if limits else action
         for title, rule in self._matching(held, tenant, image, profile, text):
             if rule.min_risk is None:
                 raise InvalidAction(f"denied by {title} of the policy")
             if risk.below(rule.min_risk):
-                risk = rule.min_risk
-                reasons.append(f"raised: {title} needs {risk}")
+                risk, cause = rule.min_risk, f"{title} needs {rule.min_risk}"
+                reasons.append(f"raised: {cause}")
 
         if action.kind == "wasm" and risk != Risk.LOW:
-            raise InvalidAction(
-                f"risk: no runtime above low runs Wasm, but {reasons[-1].removeprefix('raised: ')}"
-            )
+            raise InvalidAction(f"no runtime above low runs Wasm, but {cause}", field="risk")
         grants.check_image(action, profile, risk)
         lowered = [f"the profile lowers {name} to {most:.10g}" for name, most in limits.items()]
         return Decision(
             risk=risk,
             reasons=lowered + reasons,
+            risk_cause=cause,
             repeatable=not profile.hosts,
             image=image,
             tools=profile.tools,
@@ -125,12 +133,13 @@ class Policy(Table):
         try:
             host, port = destination(url)
         except ValueError as error:
-            raise InvalidAction(f"webhook: {error}") from None
+            raise InvalidAction(str(error), field="webhook") from None
         if not hosts.allows(self.webhook_hosts(tenant), host, port):
             place = hosts.pattern_for(host, None if port in hosts.WEB_PORTS else port)
             raise InvalidAction(
-                f"webhook: the policy does not allow {quote(place)}; "
-                f"ask the operator to add it to the webhooks of tenant {quote(tenant)}"
+                f"the policy does not allow {quote(place)}; "
+                f"ask the operator to add it to the webhooks of tenant {quote(tenant)}",
+                field="webhook",
             )
 
     def titled_rules(self) -> list[tuple[str, Rule]]:
@@ -149,25 +158,16 @@ class Policy(Table):
                 if profile.tenants is None or tenant in profile.tenants
             ]
             hint = nearest(name, open_to_it)
-            raise InvalidAction(f"profile: the policy has no profile {quote(name)}; {hint}")
+            raise InvalidAction(f"the policy has no profile {quote(name)}; {hint}", field="profile")
         grants.check_tenant(name, self.profiles[name], tenant)
         return self.profiles[name]
 
-    def _least_risk(
-        self, action: Options, kind: str, profile: Profile | None
-    ) -> tuple[Risk, list[str]]:
+    def _least_risk(self, action: Options, kind: str, profile: Profile | None) -> tuple[Risk, str]:
         if profile:
-            least, why = profile.min_risk, f"profile {action.profile!r} needs {profile.min_risk}"
-        elif kind == "wasm":
-            least, why = Risk.LOW, "Wasm runs at low risk"
-        else:
-            least, why = self.default_risk, f"the policy's default risk is {self.default_risk}"
-        if action.risk is None:
-            return least, [why]
-        asked = f"the action asked for {action.risk}"
-        if action.risk.below(least):
-            return least, [asked, f"raised: {why}"]
-        return action.risk, [asked]
+            return profile.min_risk, f"profile {action.profile!r} needs {profile.min_risk}"
+        if kind == "wasm":
+            return Risk.LOW, "Wasm runs at low risk"
+        return self.default_risk, f"the policy's default risk is {self.default_risk}"
 
     def _matching(
         self, action: "Action | Spec", tenant: str, image: str, profile: Profile, text: bytes

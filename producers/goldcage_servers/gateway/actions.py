@@ -76,11 +76,13 @@ def to_action(gateway: Gateway, caller: Caller, value: object) -> Action:
         found = _uploaded(gateway, caller, where, given)
         # Or one upload, named a thousand times, would be a thousand copies.
         if (total := total + len(found)) > gateway.options.upload_quota_mb << 20:
-            raise InvalidAction(f"{where}: the action's uploads together exceed the upload quota")
+            raise InvalidAction(
+                "the action's uploads together exceed the upload quota", field=where
+            )
         if where not in _SCRIPTS:
             return found
         if len(found) > MAX_FILE_BYTES:
-            raise InvalidAction(f"{where}: is too large; a script or module may hold 64 MiB")
+            raise InvalidAction("is too large; a script or module may hold 64 MiB", field=where)
         return bytes(found)
 
     resolved, seen = dict(value), set()
@@ -103,7 +105,9 @@ def with_key(action: Action, header: str | None) -> Action:
         return action
     key = _key(header)
     if action.key not in (None, key):
-        raise InvalidAction("key: differs from the Idempotency-Key header; give one of them")
+        raise InvalidAction(
+            "differs from the Idempotency-Key header; give one of them", field="key"
+        )
     return action.model_copy(update={"key": key})
 
 
@@ -130,6 +134,6 @@ def _uploaded(gateway: Gateway, caller: Caller, where: str, given: dict[str, Any
     upload = gateway.uploads.find(given["upload"])
     if not (upload and caller.sees(upload.tenant)):
         raise InvalidAction(
-            f"{where}: no upload {quote(given['upload'])}; the id is wrong, or it has expired"
+            f"no upload {quote(given['upload'])}; the id is wrong, or it has expired", field=where
         )
     return gateway.uploads.content(upload)

@@ -154,7 +154,7 @@ TOOLS: dict[str, type[Tool]] = {
 async def _step(call: ToolCall, make: Callable[..., Action], asked: float | None) -> Reply:
     limit = call.settings.timeout
     if asked and asked > limit:
-        raise InvalidAction(f"timeout: the operator allows at most {limit:g} seconds")
+        raise InvalidAction(f"the operator allows at most {limit:g} seconds", field="timeout")
 
     async def run(timeout: float) -> Reply:
         action = make(timeout=timeout)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from goldcage_core import errors as errors
+from goldcage_core import errors
 from goldcage_core.errors import GoldcageError
 
 PREFIX = "urn:goldcage:"
@@ -37,7 +37,11 @@ TYPES: dict[str, tuple[int, str, type[GoldcageError]]] = {
     "rate-limited": (429, "Too many requests", errors.Overloaded),
     "internal": (500, "The gateway failed", GoldcageError),
 }
-_DETAILS = ("job_id", "session_id", "reason", "retry_after", "errno", "filename")
+# The exceptions' fields that travel as members of the document.
+_DETAILS = (
+    *("job_id", "session_id", "reason", "summary", "waited", "retry_after"),
+    *("field", "problem", "ceiling", "errno", "filename"),
+)
 
 
 def document(kind: str, detail: str, **details: object) -> dict[str, Any]:
@@ -47,9 +51,11 @@ def document(kind: str, detail: str, **details: object) -> dict[str, Any]:
 
 def from_error(error: GoldcageError) -> dict[str, Any]:
     kind = next(kind for kind, (_, _, of) in TYPES.items() if isinstance(error, of))
-    details = {name: value for name in _DETAILS if (value := getattr(error, name, None))}
-    detail = error.strerror if isinstance(error, errors.FileError) else None
-    return document(kind, detail or str(error), **details)
+    said = error.strerror if isinstance(error, errors.FileError) else error.public_message
+    detail = said or str(error)
+    facts = {name: getattr(error, name, None) for name in _DETAILS}
+    news = {name: fact for name, fact in facts.items() if fact not in (None, "", detail)}
+    return document(kind, detail, **news)
 
 
 def to_error(problem: Mapping[str, Any]) -> GoldcageError:

@@ -42,7 +42,7 @@ def refusal(answer: dict[str, Any], entry: "Entry", settings: Settings) -> Goldc
         case "no_image":
             field, name = "wasm" if action.module else "image", image_for(action, decision)
             hint = nearest(name, {"base", *answer["detail"].split()})
-            return InvalidAction(f"{field}: no worker has {name!r}; {hint}")
+            return InvalidAction(f"no worker has {name!r}; {hint}", field=field)
         case "queue_full":
             return Overloaded(
                 f"the {decision.risk} queue is full, at {settings.max_queued:,} jobs; "

@@ -251,7 +251,8 @@ class RedisConnection:
                 "add ?ssl_ca_certs=FILE to the URL"
             )
         if isinstance(error, exceptions.OutOfMemoryError):
-            return Overloaded(f"{where} is out of memory; raise its maxmemory, or delete jobs")
+            full = "is out of memory; raise its maxmemory, or delete jobs"
+            return Overloaded(f"{where} {full}").publicly(f"Redis {full}")
         passing = (redis.ConnectionError, redis.TimeoutError, redis.ReadOnlyError)
         if isinstance(error, (*passing, exceptions.MasterDownError)) or text.startswith(_PASSING):
             return Unavailable(
@@ -263,4 +264,5 @@ class RedisConnection:
         if isinstance(error, exceptions.InvalidResponse):
             return ConfigError(f"what answers at {self.address} is not Redis; correct the URL")
         # An unknown command's error goes on to quote its arguments.
-        return GoldcageError(f"{where} refused a command: {text.partition(', with args')[0][:200]}")
+        refused = f"refused a command: {text.partition(', with args')[0][:200]}"
+        return GoldcageError(f"{where} {refused}").publicly(f"Redis {refused}")
