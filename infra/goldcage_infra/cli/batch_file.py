@@ -1,7 +1,5 @@
 """Reads a JSON Lines file of actions: all of it is checked before any of it is used."""
 
-import codecs
-import io
 import itertools
 import json
 import re
@@ -9,8 +7,9 @@ import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import IO, Any
+from typing import IO
 
+from goldcage_core.config.text_files import open_text
 from goldcage_core.contract.action import Action
 from goldcage_core.contract.status import Risk
 from goldcage_core.errors import InvalidAction
@@ -24,6 +23,7 @@ MAX_LINE = 128 << 20
 # Byte order marks turn up mid-file when files are joined, and DOS tools end one with Ctrl-Z.
 _PADDING = " \t\r\n\f\v\xa0\ufeff\x1a"
 _REMARKS = ("#", "//", "```")
+_GZIP = "\x1f\udc8b"
 _UNDECODED = re.compile("[\ud800-\udfff]")
 
 
@@ -53,14 +53,20 @@ class BatchFile:
 def read_batch(
     source: IO[bytes], name: str, policy: Policy | None, tenant: str = "default"
 ) -> Iterator[BatchFile]:
-    """Raises `InvalidAction`, naming the first bad line. With no `policy`, only form is checked."""
+    """Checks a batch file, and keeps a copy of its rows.
+
+    Raises `InvalidAction`, naming the first bad line. With no `policy`, only form is checked.
+    """
     with tempfile.TemporaryFile("w+", encoding="utf-8") as copy:
         batch = BatchFile(name, copy)
-        text = _decoded(source, name)
+        # Bad bytes are let through here so that the line they are on can be named.
+        text = open_text(source, "surrogateescape")
         for number in itertools.count(1):
             try:
                 if not (line := text.readline(MAX_LINE + 1)):
                     break
+                if number == 1 and line.startswith(_GZIP):
+                    raise InvalidAction("it is compressed; use `zcat FILE | goldcage batch -`")
                 if len(line) > MAX_LINE:
                     raise InvalidAction(f"longer than {MAX_LINE >> 20} MiB")
                 if not (line := line.strip(_PADDING)) or line.startswith(_REMARKS):
@@ -77,31 +83,6 @@ def read_batch(
             batch.count += 1
             copy.write(line + "\n")
         yield batch
-
-
-class _Rejoined(io.RawIOBase):
-    """A stream with the bytes that were read off its front put back."""
-
-    def __init__(self, head: bytes, rest: IO[bytes]) -> None:
-        self._head, self._rest = io.BytesIO(head), rest
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        data = self._head.read(len(buffer)) or self._rest.read(len(buffer))
-        buffer[: len(data)] = data
-        return len(data)
-
-
-def _decoded(source: IO[bytes], name: str) -> IO[str]:
-    head = source.read(4)
-    if head.startswith(b"\x1f\x8b"):
-        raise InvalidAction(f"{name} is compressed; use `zcat FILE | goldcage batch -`")
-    encoding = codecs.lookup(json.detect_encoding(head)).name
-    # Bad bytes are let through here so that the line they are on can be named.
-    errors = "surrogateescape" if encoding.startswith("utf-8") else "surrogatepass"
-    return io.TextIOWrapper(io.BufferedReader(_Rejoined(head, source)), encoding, errors)
 
 
 def _parse(line: str) -> object:

@@ -29,7 +29,6 @@ TABLES = (
     "gateway",
     "webhooks",
     "mcp",
-    "sessions",
 )
 
 

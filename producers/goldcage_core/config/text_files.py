@@ -1,14 +1,18 @@
-"""Reads text files however an editor saved them."""
+"""Reads text as people save it. This is the one place where saved bytes become text."""
 
-import codecs
+import io
+import json
 from pathlib import Path
+from typing import IO, Any
 
 from goldcage_core.errors import ConfigError
 
 MAX_BYTES = 1 << 20
+_TELLING_BYTES = 4
 
 
 def read_bytes(path: Path) -> bytes:
+    """Reads a small file that a person wrote, such as a policy."""
     try:
         with path.open("rb") as file:
             raw = file.read(MAX_BYTES + 1)
@@ -19,12 +23,37 @@ def read_bytes(path: Path) -> bytes:
     return raw
 
 
+def encoding_of(raw: bytes) -> str:
+    """Names the codec for text that starts so: UTF-8, 16 or 32, with or without a BOM."""
+    return json.detect_encoding(raw)
+
+
 def decode(raw: bytes, errors: str = "strict") -> str:
-    """UTF-8, with or without a BOM, or UTF-16 with one."""
-    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return raw.decode("utf-16" if wide else "utf-8-sig", errors)
+    """Turns saved bytes into text, without any BOM."""
+    return raw.decode(encoding_of(raw), errors)
 
 
 def as_text(raw: bytes) -> str:
-    """Decoded, with one kind of line ending."""
-    return decode(raw).replace("\r\n", "\n").replace("\r", "\n")
+    """Turns saved bytes into text whose lines all end in a line feed."""
+    return io.StringIO(decode(raw), newline=None).read()
+
+
+def open_text(source: IO[bytes], errors: str = "strict") -> IO[str]:
+    """Does what `as_text` does to a stream of any length, which may be a pipe."""
+    head = source.read(_TELLING_BYTES)
+    return io.TextIOWrapper(io.BufferedReader(_Rejoined(head, source)), encoding_of(head), errors)
+
+
+class _Rejoined(io.RawIOBase):
+    """A stream with the bytes that were read off its front put back."""
+
+    def __init__(self, head: bytes, rest: IO[bytes]) -> None:
+        self._head, self._rest = io.BytesIO(head), rest
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._head.read(len(buffer)) or self._rest.read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)

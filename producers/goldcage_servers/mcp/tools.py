@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from goldcage import AsyncSession
 from goldcage.adapter_tools import run_step, within_ceiling
-from goldcage_core.config.text_files import decode
+from goldcage_core.config.text_files import decode, encoding_of
 from goldcage_core.contract.action import Action
 from goldcage_core.contract.options import MIB
 from goldcage_core.contract.result import Result
@@ -29,6 +29,8 @@ _Timeout = Annotated[
 
 @dataclass(frozen=True)
 class ToolCall:
+    """What a tool needs to serve one call."""
+
     session: AsyncSession
     settings: McpSettings
     accepted: Callable[[str], Awaitable[None]]
@@ -36,6 +38,8 @@ class ToolCall:
 
 @dataclass
 class Reply:
+    """What a tool tells the model: paragraphs of text, and images."""
+
     paragraphs: list[str]
     failed: bool = False
     images: list[tuple[str, bytes]] = field(default_factory=list)
@@ -103,7 +107,8 @@ class ReadFile(Tool):
             reply.show("It", data)
             return reply
         text = decode(data, errors="replace")
-        if "\0" in text[:1024]:
+        # A byte order is guessed only from zeros, which here mean a binary file.
+        if "\0" in text[:1024] or encoding_of(data).endswith(("-le", "-be")):
             what = f"This is a binary file of {len(data):,} bytes. Examine it with run_python."
             return Reply([what], failed=True)
         if self.offset >= len(text):

@@ -42,3 +42,9 @@ def test_a_number_too_long_to_read_is_a_mistake_in_the_file(write, monkeypatch):
     monkeypatch.setenv("GOLDCAGE_CONFIG", str(write("max_queued = " + "9" * 5000)))
     with pytest.raises(ConfigError, match="not valid TOML"):
         Settings.load()
+
+
+def test_a_table_that_nothing_reads_is_refused(write, monkeypatch):
+    monkeypatch.setenv("GOLDCAGE_CONFIG", str(write("[sessions]\nidle = 5")))
+    with pytest.raises(ConfigError, match="unknown table 'sessions'"):
+        Settings.load()

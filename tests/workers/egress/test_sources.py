@@ -93,3 +93,11 @@ def test_secrets_manager(manager, monkeypatch):
     later = sources.monotonic() + sources.AWS_KEPT_SECONDS
     monkeypatch.setattr(sources, "monotonic", lambda: later)
     assert read_secret("TOKEN", "aws:text") == b"rotated"
+
+
+def test_bytes_that_are_not_text_go_as_they_are_but_half_a_character_is_refused(tmp_path):
+    (path := tmp_path / "secret").write_bytes(b"caf\xe9\n")
+    assert read_secret("TOKEN", f"file:{path}") == b"caf\xe9"
+    path.write_bytes("token".encode("utf-16")[:-1])
+    with pytest.raises(ConfigError, match="cut short"):
+        read_secret("TOKEN", f"file:{path}")

@@ -1,6 +1,5 @@
 """Reads a secret's value. No message here may hold any part of one."""
 
-import codecs
 import json
 import os
 import stat
@@ -8,6 +7,7 @@ import threading
 from contextlib import closing
 from time import monotonic
 
+from goldcage_core.config.text_files import decode
 from goldcage_core.errors import ConfigError
 
 MAX_BYTES = 8192
@@ -48,11 +48,12 @@ def _from_file(path: str) -> bytes:
             if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
                 raise _Unreadable("it is not a regular file")
             raw = file.read(4 * MAX_BYTES)
+        # A header may carry bytes that are not UTF-8, and they go as they are.
+        return decode(raw, "surrogateescape").encode(errors="surrogateescape")
     except OSError as error:
         raise _Unreadable(f"{error.strerror} on the worker") from None
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return raw.decode("utf-16", "replace").encode()
-    return raw.removeprefix(codecs.BOM_UTF8)
+    except UnicodeError:
+        raise _Unreadable("it is damaged or cut short; save it as UTF-8") from None
 
 
 def _from_aws(place: str) -> bytes:

@@ -16,6 +16,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
+from goldcage_core.config.text_files import decode
 from goldcage_core.errors import ConfigError
 
 THREAD_NAME = "egress"
@@ -35,7 +36,10 @@ _SIGNS_CERTIFICATES = x509.KeyUsage(
 
 
 class Authority:
-    """Trusted by one attempt's sandbox and by nothing else. Its key is never serialised."""
+    """A certificate authority of one attempt's own.
+
+    Trusted by one attempt's sandbox and by nothing else. Its key is never serialised.
+    """
 
     def __init__(self) -> None:
         self._key = ec.generate_private_key(ec.SECP256R1())
@@ -117,7 +121,7 @@ def keep_names_off_stderr() -> None:
 
 
 def verifying(ca_file: Path | None, table: str = "egress") -> ssl.SSLContext:
-    """For connections to servers. A changed file is read again."""
+    """The TLS context for connections to servers. A changed file is read again."""
     try:
         return _verifying(ca_file, ca_file.stat().st_mtime_ns if ca_file else 0)
     except (ssl.SSLError, ValueError):
@@ -133,8 +137,7 @@ def _verifying(ca_file: Path | None, _version: int) -> ssl.SSLContext:
     context.load_default_certs()
     context.set_alpn_protocols(["http/1.1"])
     if ca_file:
-        raw = ca_file.read_bytes()
-        # Only ASCII is PEM. This drops a BOM, and the zeros of UTF-16.
-        text = raw.replace(b"\0", b"").decode("ascii", "ignore")
+        # The library takes only ASCII, and a bundle's remarks may have other letters.
+        text = decode(ca_file.read_bytes(), "ignore").encode("ascii", "ignore").decode()
         context.load_verify_locations(cadata=text or "\n")
     return context
