@@ -1,6 +1,5 @@
-"""What the adapters for MCP and Inspect both need of a session."""
+"""What adapters, such as the MCP server and Inspect's provider, all need of a session."""
 
-import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import TypeVar
@@ -20,7 +19,7 @@ async def run_step(
     action: Action,
     accepted: Callable[[str], Awaitable[None]] | None = None,
 ) -> Result:
-    """A caller that is cancelled cancels its step, which would hold up every later one."""
+    """Runs a step, and cancels it if its caller is cancelled, or it would hold up later ones."""
     # Or a cancellation could fall between the job's acceptance and our learning its id.
     with anyio.CancelScope(shield=True):
         job = await session.submit(action)
@@ -42,7 +41,7 @@ async def within_ceiling(name: str, wanted: float, work: Callable[[float], Await
     try:
         return await work(wanted)
     except InvalidAction as refusal:
-        ceiling = re.match(rf"{name}: profile \S+ allows ([\d.]+) at most", str(refusal))
-        if not ceiling or not float(ceiling[1]):
+        if refusal.field != name or not refusal.ceiling:
             raise
-    return await work(float(ceiling[1]))
+        ceiling = refusal.ceiling
+    return await work(ceiling)

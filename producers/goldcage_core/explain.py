@@ -37,10 +37,11 @@ def explain(error: ValidationError, fields: Iterable[str]) -> tuple[str, str]:
     fault = error.errors(include_url=False)[0]
     parts = (str(part) for part in fault["loc"] if part != "[key]")
     field = ".".join(part if part.isidentifier() else quote(part) for part in parts)
-    return field, _describe(fault, fields)
+    return field, describe(fault, fields)
 
 
-def _describe(fault: ErrorDetails, fields: Iterable[str]) -> str:
+def describe(fault: ErrorDetails, fields: Iterable[str] = ()) -> str:
+    """One of pydantic's faults in our words. `fields` are the valid names."""
     context = fault.get("ctx", {})
     if fault["type"] == "extra_forbidden":
         return f"unknown name; {nearest(fault['loc'][-1], fields)}"

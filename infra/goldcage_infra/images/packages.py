@@ -106,7 +106,10 @@ def _install_wheels(rootfs: Path, packages: list[str], say: Say, failure: str) -
 
 
 def _compile(rootfs: Path, say: Say) -> None:
-    """An image is read-only, so whatever is not compiled now is compiled by every action."""
+    """Compiles the image's Python modules.
+
+    An image is read-only, so whatever is not compiled now is compiled by every action.
+    """
     # With -S, no installed package's start-up file runs. A file that does not compile, such as
     # a template, is no fault of the image's.
     program = (

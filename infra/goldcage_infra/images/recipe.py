@@ -52,6 +52,8 @@ _Text = Annotated[str, Field(max_length=MAX_LENGTH)]
 
 
 class Recipe(BaseModel):
+    """An image file: the apt and pip packages to add to the base image."""
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     version: int = VERSION

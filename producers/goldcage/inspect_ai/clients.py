@@ -9,20 +9,22 @@ from goldcage import AsyncClient, AsyncSession
 
 
 @dataclass
-class Held:
+class Run:
+    """The clients and open sessions of one run of Inspect."""
+
     clients: dict[str, AsyncClient] = field(default_factory=dict)
     sessions: dict[str, AsyncSession] = field(default_factory=dict)
 
 
-_runs: dict[asyncio.AbstractEventLoop, Held] = {}
+_runs: dict[asyncio.AbstractEventLoop, Run] = {}
 
 
-def held() -> Held:
-    return _runs.setdefault(asyncio.get_running_loop(), Held())
+def this_run() -> Run:
+    return _runs.setdefault(asyncio.get_running_loop(), Run())
 
 
 def shared(tenant: str) -> AsyncClient:
-    clients = held().clients
+    clients = this_run().clients
     if tenant not in clients:
         clients[tenant] = AsyncClient(tenant=tenant)
     return clients[tenant]
@@ -30,5 +32,5 @@ def shared(tenant: str) -> AsyncClient:
 
 async def release() -> None:
     with anyio.CancelScope(shield=True):
-        for client in _runs.pop(asyncio.get_running_loop(), Held()).clients.values():
+        for client in _runs.pop(asyncio.get_running_loop(), Run()).clients.values():
             await client.close()

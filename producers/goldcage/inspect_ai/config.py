@@ -16,7 +16,10 @@ FILE = "goldcage.toml"
 
 
 def _as_typed(value: object) -> object:
-    """Unquoted, the version 3.10 arrives as the number 3.1."""
+    """Refuses a value that lost its spelling.
+
+    Unquoted, the version 3.10 arrives as the number 3.1.
+    """
     if isinstance(value, bool | float):
         raise ValueError("must be text; put it in quotes")
     return value
@@ -26,7 +29,10 @@ _AsTyped = BeforeValidator(_as_typed)
 
 
 class Config(BaseModel):
-    """Inspect writes it into the evaluation's log, so it holds no URL and no key."""
+    """The sandbox that an evaluation asks for.
+
+    Inspect writes it into the evaluation's log, so it holds no URL and no key.
+    """
 
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True
@@ -46,7 +52,7 @@ class Config(BaseModel):
     tenant: Annotated[Name, _AsTyped] = "default"
 
     def __hash__(self) -> int:
-        """Inspect keys its set-ups by their configuration."""
+        """Hashes the configuration, as Inspect keys its set-ups by it."""
         return hash((self.risk, self.image, self.profile, self.memory_mb))
 
     def session(self) -> dict[str, Any]:

@@ -49,6 +49,8 @@ _USERS = (None, "sandbox", "1000", "1000:1000")
 
 @sandboxenv(name="goldcage")
 class GoldcageSandbox(SandboxEnvironment):
+    """One sample's sandbox, which is a session."""
+
     def __init__(self, session: AsyncSession, config: Config) -> None:
         super().__init__()
         self.session, self._config = session, config
@@ -63,14 +65,17 @@ class GoldcageSandbox(SandboxEnvironment):
 
     @classmethod
     async def task_init(cls, task_name: str, config: Given) -> None:
-        """A wrong configuration or a missing fleet fails the task once, not every sample."""
+        """Checks the set-up.
+
+        A wrong configuration or a missing fleet fails the task once, not every sample.
+        """
         clients.shared(Config.of(config).tenant)
 
     @classmethod
     async def sample_init(
         cls, task_name: str, config: Given, metadata: dict[str, str]
     ) -> dict[str, SandboxEnvironment]:
-        """Waits its turn in the fleet's queue, which is all the limit on concurrency it needs."""
+        """Opens a session. The fleet's queue is all the limit on concurrency that it needs."""
         chosen = Config.of(config)
         labels = {"via": "inspect", "task": task_name, "sample": metadata.get("__sample_id__", "")}
         labels = {name: str(text).replace("\0", "")[:256] for name, text in labels.items()}
@@ -78,7 +83,7 @@ class GoldcageSandbox(SandboxEnvironment):
         session = await _when_there_is_room(
             lambda: within_ceiling("lifetime", chosen.lifetime, lambda most: opening(lifetime=most))
         )
-        clients.held().sessions[session.id] = session
+        clients.this_run().sessions[session.id] = session
         return {"default": cls(session, chosen)}
 
     @classmethod
@@ -94,9 +99,9 @@ class GoldcageSandbox(SandboxEnvironment):
 
     @classmethod
     async def task_cleanup(cls, task_name: str, config: Given, cleanup: bool) -> None:
-        """Inspect calls this once all of a run's tasks have ended."""
-        held = clients.held()
-        for session in list(held.sessions.values()):
+        """Closes what is left. Inspect calls this once all of a run's tasks have ended."""
+        run = clients.this_run()
+        for session in list(run.sessions.values()):
             if cleanup:
                 await _close(session)
             else:
@@ -126,7 +131,10 @@ class GoldcageSandbox(SandboxEnvironment):
         timeout_retry: bool = True,
         concurrency: bool = True,
     ) -> ExecResult[str]:
-        """Never repeats a command that timed out, as that would repeat its effects."""
+        """Runs a command as a step.
+
+        Never repeats a command that timed out, as that would repeat its effects.
+        """
         if refused := too_long(cmd):
             return refused
 
@@ -186,7 +194,10 @@ async def _step(user: str | None, work: Callable[[], Awaitable[T]]) -> T:
 
 
 async def _when_there_is_room(work: Callable[[], Awaitable[T]]) -> T:
-    """What a full queue or a quota refused was not accepted, so it is safe to send again."""
+    """Repeats `work` while the fleet is full.
+
+    What a full queue or a quota refused was not accepted, so it is safe to send again.
+    """
 
     def warn(state: tenacity.RetryCallState) -> None:
         if state.attempt_number == 10 and state.outcome:
@@ -208,4 +219,4 @@ async def _close(session: AsyncSession) -> None:
             await session.close()
         except GoldcageError as error:  # The sample's score must not be lost for this.
             logger.warning("Session %s is left to expire: %s", session.id, error)
-    clients.held().sessions.pop(session.id, None)
+    clients.this_run().sessions.pop(session.id, None)

@@ -21,7 +21,10 @@ def segment_name(first: int) -> str:
 
 
 class Archive(Protocol):
-    """Each call raises `OSError` if the store cannot be used."""
+    """A place that keeps the log's segments.
+
+    Each call raises `OSError` if the archive cannot be used.
+    """
 
     def chains(self) -> list[str]: ...
 
@@ -34,6 +37,8 @@ class Archive(Protocol):
 
 
 class Folder:
+    """An archive in a folder of this host."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
 

@@ -13,6 +13,8 @@ MAX_BYTES = 256 << 20
 
 
 class Mark(BaseModel):
+    """Where one chain ended."""
+
     model_config = ConfigDict(frozen=True, defer_build=True)
 
     seq: int = Field(ge=1)
@@ -20,6 +22,8 @@ class Mark(BaseModel):
 
 
 class Checkpoint(BaseModel):
+    """Where every chain ended at one moment."""
+
     model_config = ConfigDict(frozen=True, defer_build=True)
 
     version: Literal[1]

@@ -10,6 +10,8 @@ from goldcage_core.contract.status import Risk, Status
 
 
 class AuditEntry(BaseModel):
+    """One event of the audit log."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     event: Literal["began", "ended", "sent_up", "session_ended"]

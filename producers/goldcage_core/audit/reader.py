@@ -12,18 +12,20 @@ from goldcage_core.audit.archive import Archive
 
 @dataclass(frozen=True)
 class Line:
+    """One line of the log, with where it was found."""
+
     place: str
     data: bytes
     torn: bool = False
     """The unfinished end of a chain, as a killed writer leaves it. It is no entry."""
 
 
-def from_stores(stores: Sequence[Archive]) -> Iterator[Line]:
-    """Chain by chain. Give the spool first, so that a segment on the move is not missed."""
-    for name in sorted({name for store in stores for name in store.chains()}):
-        segments = sorted({each for store in stores for each in store.segments(name)})
+def from_archives(archives: Sequence[Archive]) -> Iterator[Line]:
+    """Reads the log chain by chain. Give the spool first, so that no moving segment is missed."""
+    for name in sorted({name for archive in archives for name in archive.chains()}):
+        segments = sorted({each for archive in archives for each in archive.segments(name)})
         for segment in segments:
-            with _open(stores, name, segment) as file:
+            with _open(archives, name, segment) as file:
                 yield from _lines(file, f"{name}/{segment}", may_be_torn=segment == segments[-1])
 
 
@@ -32,13 +34,13 @@ def from_export(path: Path) -> Iterator[Line]:
         yield from _lines(file, str(path), may_be_torn=False)
 
 
-def _open(stores: Sequence[Archive], name: str, segment: str) -> BinaryIO:
-    for store in stores[:-1]:
+def _open(archives: Sequence[Archive], name: str, segment: str) -> BinaryIO:
+    for archive in archives[:-1]:
         try:
-            return store.open(name, segment)
+            return archive.open(name, segment)
         except FileNotFoundError:
             continue
-    return stores[-1].open(name, segment)
+    return archives[-1].open(name, segment)
 
 
 def _lines(file: BinaryIO, title: str, *, may_be_torn: bool) -> Iterator[Line]:

@@ -13,6 +13,8 @@ from goldcage_core.objectstore import open_store
 
 
 class AuditSettings(Section):
+    """Where the audit log is written and archived."""
+
     table: ClassVar[str] = "audit"
 
     spool: Path | None = None

@@ -18,6 +18,8 @@ _FOLDER = "audit/"
 
 
 class StoredArchive:
+    """An archive in the fleet's store."""
+
     def __init__(self, store: ObjectStore) -> None:
         self._store = store
         self.path = store.address

@@ -23,6 +23,8 @@ class Head:
 
 @dataclass
 class Verdict:
+    """What verifying the log found."""
+
     entries: int = 0
     heads: dict[str, Head] = field(default_factory=dict)
     torn: list[str] = field(default_factory=list)
@@ -43,7 +45,10 @@ def verify(
     checkpoint: Checkpoint | None = None,
     each: Callable[[dict[str, Any]], None] = lambda entry: None,
 ) -> Verdict:
-    """`each` is given every entry whose own hash is right."""
+    """Checks every chain's hashes and order.
+
+    `each` is given every entry whose own hash is right.
+    """
     verdict, marks = Verdict(), checkpoint.chains if checkpoint else {}
     for line in lines:
         if line.torn:

@@ -30,7 +30,10 @@ SWEEP_SECONDS = 60.0
 
 
 class AuditLog:
-    """An entry survives its process's death once `record` returns, and a power cut 1 s later."""
+    """One process's chain of the audit log.
+
+    An entry survives its process's death once `record` returns, and a power cut 1 s later.
+    """
 
     def __init__(self, settings: Settings, writer_id: str) -> None:
         self._options = AuditSettings.load()
@@ -55,11 +58,14 @@ class AuditLog:
         except GoldcageError:
             os.close(self._holding)
             raise
-        self._keeper = threading.Thread(target=self._keep, name="audit", daemon=True)
-        self._keeper.start()
+        self._upkeep = threading.Thread(target=self._keep, name="audit", daemon=True)
+        self._upkeep.start()
 
     def record(self, entry: AuditEntry) -> None:
-        """Raises `GoldcageError` if the entry was not written. The chain stays whole."""
+        """Appends an entry.
+
+        Raises `GoldcageError` if the entry was not written. The chain stays whole.
+        """
         self._append(entry.model_dump_json(exclude_defaults=True).encode())
 
     def check(self) -> None:
@@ -72,7 +78,7 @@ class AuditLog:
         if self._closing.is_set():
             return
         self._closing.set()
-        self._keeper.join()
+        self._upkeep.join()
         try:
             self._append(b'{"event":"closed"}', last=True)
         except GoldcageError as error:

@@ -84,7 +84,7 @@ class Action(Options):
     __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]  # Not for validation.
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
-        """Unlike pydantic's own, it checks what it changes."""
+        """Copies the action. Unlike pydantic's own method, it checks what it changes."""
         given = {name: getattr(self, name) for name in self.model_fields_set}
         return type(self)(**{**given, **(update or {})})
 

@@ -23,6 +23,8 @@ _READ_AT_ONCE = MAX_FILE_BYTES // MAX_FILES
 
 
 class Streamed(ABC):
+    """Content that is too large to hold, and so is read in pieces."""
+
     @abstractmethod
     def __len__(self) -> int: ...
 
@@ -36,6 +38,8 @@ class Streamed(ABC):
 
 @dataclass(frozen=True)
 class OnDisk(Streamed):
+    """A file of this host that is read only when its action is sent."""
+
     path: str
     size: int
 
@@ -65,7 +69,7 @@ def has_store() -> bool:
 
 
 def whole(value: object) -> bytes:
-    """Raises ValueError, as does `whole_or_streamed`."""
+    """Reads text, bytes or a file into memory. Raises ValueError for anything else."""
     if isinstance(value, os.PathLike):
         with _opened(os.fspath(value)) as file:
             value = file.read(MAX_FILE_BYTES + 1)

@@ -12,7 +12,10 @@ def to_content(data: bytes, *, text: bool = True) -> str | dict[str, str]:
 
 
 def from_content(value: object) -> bytes:
-    """Raises ValueError for anything but bytes, text or the base64 form."""
+    """Reads bytes from their JSON form.
+
+    Raises ValueError for anything but bytes, text or the base64 form.
+    """
     if isinstance(value, bytes | bytearray | memoryview):
         return bytes(value)
     if isinstance(value, str):

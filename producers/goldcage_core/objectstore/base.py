@@ -27,6 +27,8 @@ class Missing(GoldcageError):
 
 
 class Listed(NamedTuple):
+    """One key of a listing."""
+
     key: str
     stamp: str
     """Changes when the content does."""
@@ -34,7 +36,10 @@ class Listed(NamedTuple):
 
 @contextmanager
 def patience(seconds: float, check: Callable[[], object] = lambda: None) -> Iterator[None]:
-    """Within it, each request outlasts `seconds` of outage, unless `check` raises meanwhile."""
+    """Sets how long the store's requests wait.
+
+    Within it, each request outlasts `seconds` of outage, unless `check` raises meanwhile.
+    """
     token = _patience.set((seconds, check))
     try:
         yield
@@ -43,7 +48,7 @@ def patience(seconds: float, check: Callable[[], object] = lambda: None) -> Iter
 
 
 class ObjectStore(ABC):
-    """A `folder` is the start of a key, up to and including a slash."""
+    """A store of files by key. A `folder` is the start of a key, up to and including a slash."""
 
     def __init__(self, address: str, seconds: float) -> None:
         self.address = address

@@ -13,7 +13,9 @@ from goldcage_core.objectstore.base import CHUNK, LAYOUT, Listed, Missing, Objec
 
 
 class FolderStore(ObjectStore):
-    """What it makes takes after the top folder's owner and mode, so root and users can share it.
+    """A store in a shared folder.
+
+    What it makes takes after the top folder's owner and mode, so root and users can share it.
 
     It never makes the top folder: one that is absent is a mount that is away.
     """

@@ -45,6 +45,8 @@ class _Taken(GoldcageError):
 
 
 class S3Store(ObjectStore):
+    """A store in an S3 bucket."""
+
     def __init__(self, url: str, seconds: float) -> None:
         super().__init__(url, seconds)
         self._bucket, _, prefix = url.removeprefix("s3://").partition("/")
@@ -68,7 +70,7 @@ class S3Store(ObjectStore):
         body: Any = None
 
         def read() -> bytes:
-            """After a fault, it goes on from where it was."""
+            """Reads the object, and goes on from where it was after a fault."""
             nonlocal body, left
             if body is None:
                 rest = {"Range": f"bytes={offset}-"} if offset else {}

@@ -59,7 +59,10 @@ def check_tools(action: Options, kind: str, argv: tuple[str, ...], tools: tuple[
 
 
 def check_image(action: Options, profile: Profile, risk: Risk) -> None:
-    """`base` is what an action says when it says nothing, so it always passes."""
+    """Refuses an image that the profile does not grant.
+
+    `base` is what an action says when it says nothing, so it always passes.
+    """
     if action.image in (BASE, profile.image):
         return
     if profile.image:

@@ -28,6 +28,8 @@ FORMAT = 1
 
 @dataclass(frozen=True, kw_only=True)
 class Decision:
+    """Where and how an action may run, as a policy decided it."""
+
     risk: Risk
     reasons: list[str]
     """Any limit that was lowered, then why that risk. The last one settled it."""
@@ -46,6 +48,8 @@ class Decision:
 
 
 class Policy(Table):
+    """The operator's profiles, rules and tenants, which decide each action's risk and grants."""
+
     version: Whole = FORMAT
     default_risk: AnyCaseRisk = Risk.MEDIUM
     share_kernel: bool = True
@@ -69,7 +73,9 @@ class Policy(Table):
     def decide(
         self, action: "Action | Spec", *, tenant: str = "default", text: bytes | None = None
     ) -> Decision:
-        """Raises `InvalidAction` for an action that may not run at all.
+        """Decides where and how an action may run.
+
+        Raises `InvalidAction` for an action that may not run at all.
 
         `text` is the script. An `Action` holds its own; a `Spec` needs it given.
         """

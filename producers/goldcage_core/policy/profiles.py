@@ -84,6 +84,8 @@ class Secret(Table):
 
 
 class Profile(Table):
+    """A named grant: an image, tools, hosts, secrets, ceilings and a least risk."""
+
     min_risk: AnyCaseRisk = Risk.MEDIUM
     tenants: Annotated[tuple[Name, ...], Several] | None = None
     """None is every tenant."""

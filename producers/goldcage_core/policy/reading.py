@@ -12,7 +12,7 @@ from pydantic_core import ErrorDetails
 
 from goldcage_core.config.text_files import as_text, read_bytes
 from goldcage_core.errors import ConfigError
-from goldcage_core.explain import nearest, quote, toml_fault
+from goldcage_core.explain import describe, nearest, quote, toml_fault
 from goldcage_core.policy.lines import Lines, Place
 from goldcage_core.policy.policy import Policy
 from goldcage_core.policy.profiles import Profile, Secret
@@ -39,6 +39,8 @@ _WANTED = {
 
 @dataclass(frozen=True)
 class Finding:
+    """A mistake or a warning, with its place in the policy file."""
+
     line: int
     field: str
     message: str
@@ -49,6 +51,8 @@ class Finding:
 
 @dataclass(frozen=True)
 class Reading:
+    """What came of reading a policy file: the policy, or its mistakes."""
+
     policy: Policy | None
     """None if there is any mistake."""
     mistakes: list[Finding]
@@ -145,7 +149,10 @@ def _fold(value: Any, place: Place, faults: list[tuple[Place, str]]) -> Any:
 
 
 def _unknown_profiles(table: dict[str, Any]) -> Iterator[tuple[Place, str]]:
-    """A rule about a misspelt profile would silently never apply."""
+    """Finds rules that name no known profile.
+
+    A rule about a misspelt profile would silently never apply.
+    """
     profiles, rules = table.get("profiles", {}), table.get("rules")
     if not (isinstance(profiles, dict) and isinstance(rules, list)):
         return
@@ -158,28 +165,26 @@ def _unknown_profiles(table: dict[str, Any]) -> Iterator[tuple[Place, str]]:
 
 
 def _describe(fault: ErrorDetails, place: Place) -> str:
-    context, kind = fault.get("ctx", {}), fault["type"]
+    kind = fault["type"]
     if kind == "extra_forbidden" and (model := _model_at(place[:-1])):
         known = [field.alias or name for name, field in model.model_fields.items()]
         if place[-1] in Policy.model_fields:
             return "belongs at the top of the file, before any table"
-        return f"unknown name; {nearest(place[-1], known)}"
-    if kind == "value_error":
-        return str(context["error"])
-    if kind in ("enum", "literal_error"):
-        choices = context["expected"].split("'")[1::2]
-        return f"{quote(fault['input'])} is not valid; {nearest(fault['input'], choices)}"
+        return describe(fault, known)
     if kind == "model_type" and _model_at(place) is Secret:
         return 'never holds the value; write { from = "env:NAME", hosts = ["api.example.com"] }'
     if kind == "model_type" and _model_at(place) is Allowance:
         return 'must be a table; put settings under [tenants."*"], or under [tenants.NAME]'
     if place == ("rules",) and kind == "tuple_type":
         return "begin each rule with [[rules]], in double brackets"
-    return _WANTED.get(kind) or fault["msg"].replace("Input should", "must")
+    return _WANTED.get(kind) or describe(fault)
 
 
 def _field(place: Place) -> str:
-    """Rules are counted from 1, as in a decision's reasons. Other lists need no count."""
+    """Names a place in the file.
+
+    Rules are counted from 1, as in a decision's reasons. Other lists need no count.
+    """
     parts = [
         str(part + 1) if isinstance(part, int) else _key(part)
         for depth, part in enumerate(place)

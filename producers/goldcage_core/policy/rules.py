@@ -64,6 +64,8 @@ class Request:
 
 
 class Above(Table):
+    """A rule's condition that an action asks for more than one of these limits."""
+
     timeout: Number | None = None
     memory_mb: Number | None = None
     cpus: Number | None = None
@@ -75,7 +77,10 @@ class Above(Table):
 
 
 class Rule(Table):
-    """Matches when all of its conditions hold. A list holds when any of its items does."""
+    """A rule of the policy, which denies the actions that it matches or raises their risk.
+
+    Matches when all of its conditions hold. A list holds when any of its items does.
+    """
 
     name: _Words | None = None
     min_risk: AnyCaseRisk | None = None

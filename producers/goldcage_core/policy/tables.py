@@ -17,4 +17,6 @@ Number = Annotated[float, Field(strict=True)]
 
 
 class Table(BaseModel):
+    """The base of each table in a policy file."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)

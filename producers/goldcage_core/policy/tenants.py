@@ -16,7 +16,10 @@ TenantName = Annotated[
 
 
 class Allowance(Table):
-    """What a tenant's table leaves out comes from the table `*`."""
+    """A tenant's quotas, and the hosts that its webhooks may go to.
+
+    What a tenant's table leaves out comes from the table `*`.
+    """
 
     max_jobs: Whole | None = Field(default=None, ge=1, le=10**9)
     """Unfinished at once, steps included."""

@@ -16,7 +16,10 @@ SETTLE = 0.05
 
 
 class PolicyFile:
-    """Raises `ConfigError` if the file is bad at the start. Later, a bad edit changes nothing."""
+    """A policy that follows the edits to its file.
+
+    Raises `ConfigError` if the file is bad at the start. Later, a bad edit changes nothing.
+    """
 
     def __init__(self, path: Path | None, *, interval: float = 0.5) -> None:
         self._path = path and path.absolute()

@@ -25,6 +25,8 @@ def bound(**fields: str) -> Iterator[None]:
 
 
 class JsonLines(logging.Formatter):
+    """Formats each record as one line of JSON."""
+
     def format(self, record: logging.LogRecord) -> str:
         line = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),

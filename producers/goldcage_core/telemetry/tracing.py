@@ -82,7 +82,7 @@ def _own_tracer() -> trace.Tracer | None:
 
 
 def _tracer() -> trace.Tracer | None:
-    """None if nobody records."""
+    """The tracer, or None if nobody records."""
     unset = isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider)
     return _own_tracer() if unset else _host_tracer
 
@@ -117,7 +117,7 @@ def start_span(
 
 
 def end_span(span: Span, error: str | None = None, end_time: int | None = None) -> None:
-    """`error` is a kind of failure, never a message: messages can quote a payload."""
+    """Ends a span. `error` is a kind of failure, never a message: messages can quote a payload."""
     if error:
         span.set_attribute("error.type", error)
         span.set_status(trace.StatusCode.ERROR)

@@ -28,7 +28,7 @@ def json_body(schema: str) -> dict[str, Any]:
 
 
 async def read_json(request: Request) -> Any:
-    """Whatever its Content-Type says, as `curl -d` calls everything a form."""
+    """Reads the body as JSON whatever its Content-Type, as `curl -d` calls everything a form."""
     if request.headers.get("content-encoding", "identity").lower() != "identity":
         raise Problem(400, "the body must not be compressed")
     try:
@@ -43,7 +43,7 @@ async def read_json(request: Request) -> Any:
 
 
 def folded(body: dict[str, Any]) -> dict[str, Any]:
-    """A body's names are read in any letter case, as an action's are."""
+    """The body with its names in lower case, as they are read in any letter case."""
     found: dict[str, Any] = {}
     for name, value in body.items():
         if (name := name.strip().lower()) in found:
@@ -64,7 +64,7 @@ def names_uploads(value: object) -> bool:
 
 
 def to_action(gateway: Gateway, caller: Caller, value: object) -> Action:
-    """It blocks, if the action names uploads."""
+    """Builds the action that a body describes. It blocks, if the action names uploads."""
     if not isinstance(value, dict):
         return Action.from_json(value)
     total = 0
@@ -121,7 +121,7 @@ def key_prefix(request: Request) -> str | None:
 
 
 def _key(header: str) -> str:
-    """The draft standard puts it in quotes."""
+    """Reads an Idempotency-Key, which the draft standard puts in quotes."""
     key = header.encode("latin-1").decode(errors="backslashreplace")
     if len(key) > 1 and key[0] == key[-1] == '"':
         return key[1:-1].replace('\\"', '"').replace("\\\\", "\\")

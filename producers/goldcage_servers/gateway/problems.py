@@ -13,9 +13,9 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
+from goldcage_core import explain
 from goldcage_core.contract.http import problems
 from goldcage_core.errors import AuthenticationError, ConfigError, GoldcageError, Unavailable
-from goldcage_core.explain import nearest, quote
 
 log = logging.getLogger(__name__)
 
@@ -81,7 +81,7 @@ def describe(error: BaseException) -> dict[str, Any]:
 
 
 async def handle(request: Request, error: Exception) -> Response:
-    """For the exceptions that FastAPI would answer in its own way."""
+    """Answers the exceptions that FastAPI would answer in its own way."""
     headers = getattr(error, "headers", None)
     if type(error) is HTTPException and error.status_code == 404:
         error = Problem(404, "no such route; /openapi.json lists them")
@@ -92,7 +92,7 @@ async def handle(request: Request, error: Exception) -> Response:
 
 
 def _methods(request: Request) -> str:
-    """Of all the routes at this path. The router names only the first one's."""
+    """Lists the methods of all the routes at this path. The router names only the first one's."""
     path = request.scope["path"]
     routes = (each for each in iter_route_contexts(request.app.routes) if each.methods)
     here = (each.methods or () for each in routes if each.path_regex.match(path))
@@ -106,7 +106,4 @@ def _placeless(found: re.Match[str]) -> str:
 def _first_fault(error: RequestValidationError) -> str:
     fault = error.errors()[0]
     where = ".".join(map(str, fault["loc"][1:] or fault["loc"]))[:200]
-    if fault["type"] == "enum":
-        choices = fault["ctx"]["expected"].split("'")[1::2]
-        return f"{where}: {quote(fault['input'])} is not valid; {nearest(fault['input'], choices)}"
-    return f"{where}: {fault['msg'].replace('Input should', 'must').removeprefix('Value error, ')}"
+    return f"{where}: {explain.describe(fault)}"

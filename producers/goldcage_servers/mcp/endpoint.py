@@ -14,6 +14,8 @@ from goldcage_servers.mcp.settings import McpSettings
 
 
 class Mcp:
+    """The ASGI app at /mcp, which loads the real one when it is first asked for."""
+
     def __init__(self, gateway: Gateway) -> None:
         McpSettings.load()  # A wrong setting stops the gateway now, not an agent later.
         self._gateway = gateway

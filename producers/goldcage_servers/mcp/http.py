@@ -113,7 +113,10 @@ def _peek(body: bytes) -> tuple[object, dict[str, Any]]:
 
 
 def _needs_handshake(asked: str) -> Response:
-    """Later revisions have no connections over HTTP. On this answer, their clients fall back."""
+    """Builds the answer that asks for a handshake.
+
+    Later revisions have no connections over HTTP. On this answer, their clients fall back.
+    """
     return _refusal(
         400,
         "a sandbox belongs to a connection, so use a revision that has `initialize`",

@@ -63,5 +63,5 @@ def page(text: str, offset: int, size: int) -> tuple[str, int]:
 
 
 def image_type(data: bytes) -> str | None:
-    """Only raster formats that models read. An SVG is text."""
+    """The media type of a raster image that models read, or None. An SVG is text."""
     return next((name for start, name in _IMAGES.items() if re.match(start, data)), None)

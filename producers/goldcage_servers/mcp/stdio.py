@@ -34,7 +34,7 @@ class Local:
         return self._held
 
     async def running(self, call: str, job_id: str) -> None:
-        """Here the SDK cancels the call's own task."""
+        """Notes nothing, as here the SDK cancels the call's own task."""
 
     def detail(self, error: GoldcageError) -> str:
         return str(error)

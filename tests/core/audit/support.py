@@ -8,7 +8,7 @@ def entry(number=0, **fields):
 
 
 def lines(home):
-    return list(reader.from_stores(AuditSettings.load().places(home)))
+    return list(reader.from_archives(AuditSettings.load().places(home)))
 
 
 def verdict(home, checkpoint=None):

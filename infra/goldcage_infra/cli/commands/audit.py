@@ -92,7 +92,7 @@ def report(source: Source = None, against: Against = None, as_json: AsJson = Fal
 
 
 def _lines(source: Path | None, *, may_be_empty: bool = False) -> Iterator["Line"]:
-    """An empty log is refused, or a wrong path would verify as intact."""
+    """Reads the log. An empty log is refused, or a wrong path would verify as intact."""
     from goldcage_core.audit import reader
     from goldcage_core.audit.archive import Folder
     from goldcage_core.audit.settings import AuditSettings
@@ -107,7 +107,7 @@ def _lines(source: Path | None, *, may_be_empty: bool = False) -> Iterator["Line
             settings, options = Settings.load(), AuditSettings.load()
             folders += [*options.places(settings.home), *filter(None, [options.stored(settings)])]
         where = " or ".join(str(each.path) for each in folders)
-        lines = reader.from_stores(folders)
+        lines = reader.from_archives(folders)
     try:
         if first := next(lines, None):
             yield from chain([first], lines)

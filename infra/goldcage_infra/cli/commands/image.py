@@ -198,7 +198,7 @@ def _report(deleted: list[str], in_use: list[str], as_json: bool) -> None:
 
 
 def _announce(name: str) -> None:
-    """So that an action may name the image at once, before any worker has noticed it."""
+    """Tells the fleet of an image, so that an action may name it before a worker notices it."""
     from goldcage_core.config.discovery import find_url
     from goldcage_core.config.settings import Settings
 

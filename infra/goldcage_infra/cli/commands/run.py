@@ -172,7 +172,10 @@ def _conclude(result: "Result", action: "Action") -> int:
 
 
 def _stdin(asked: bool) -> bytes | None:
-    """A pipe may never close, as under many CI systems and agents, so it is read only if asked."""
+    """Reads the action's input.
+
+    A pipe may never close, as under many CI systems and agents, so it is read only if asked.
+    """
     from goldcage_core.contract.options import MAX_FILE_BYTES
 
     if sys.stdin is None:
@@ -196,7 +199,10 @@ def _variable(text: str) -> tuple[str, str]:
 
 
 def _files(given: list[str]) -> dict[str, Path]:
-    """A relative path keeps its place in the sandbox. Any other goes by its last part."""
+    """Gathers the input files.
+
+    A relative path keeps its place in the sandbox. Any other goes by its last part.
+    """
     files: dict[str, Path] = {}
     for text in given:
         name, equals, source = text.partition("=")

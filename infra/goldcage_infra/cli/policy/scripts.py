@@ -32,7 +32,10 @@ def programs(script: bytes) -> set[str]:
 
 
 def _blank(quoted: re.Match[str]) -> str:
-    """Quoted text is no command, except what is substituted inside double quotes."""
+    """Blanks out quoted text.
+
+    Quoted text is no command, except what is substituted inside double quotes.
+    """
     if quoted[0].startswith(("#", "\\\n")):
         return " "
     inner = _SUBSTITUTED.findall(quoted[0]) if quoted[0].startswith('"') else []

@@ -16,7 +16,7 @@ from goldcage_core.contract.result import Result
 from goldcage_core.contract.status import Risk, Status
 from goldcage_core.errors import GoldcageError, HostError, JobNotFound
 from goldcage_core.ledger import Ledger
-from goldcage_core.ledger.jobs.results import Finished
+from goldcage_core.ledger.jobs.results import Recorded
 from goldcage_core.ledger.records import Record
 from goldcage_core.policy import Policy, hosts
 from goldcage_core.policy.grants import INTERPRETERS
@@ -31,7 +31,10 @@ HEADROOM = 2
 
 @dataclass
 class Draft:
-    """Each setting with its basis, which begins `observed`, `inferred` or `copied`."""
+    """A suggested profile.
+
+    Each setting with its basis, which begins `observed`, `inferred` or `copied`.
+    """
 
     profile: dict[str, Any] = field(default_factory=dict)
     basis: dict[str, str] = field(default_factory=dict)
@@ -120,7 +123,7 @@ def suggest(ledger: Ledger, jobs: Iterable[Record], policy: Policy, store: Image
             left_out[job.state] += 1
             continue
         with suppress(JobNotFound):
-            if isinstance(found := ledger.results.read(job.id), Finished):
+            if isinstance(found := ledger.results.read(job.id), Recorded):
                 use = wasm if job.kind == "wasm" else linux
                 use.add(job.tenant, ledger.intake.action(job.id), found.result)
     if not (linux.jobs or wasm.jobs):

@@ -136,7 +136,7 @@ def gather(
 
 
 def as_text(report: dict[str, Any]) -> Iterator[str]:
-    """Plain text, not markup, so that a name from a policy or a log stays a name."""
+    """Writes the report as plain text, so that a name from a policy or a log stays a name."""
     policy = report["policy"]
     yield from (f"Goldcage: controls in force at {report['time']}", "", report["disclaimer"])
     yield from _section("Built in", report["built_in"])

@@ -6,7 +6,10 @@ HEADER = "Goldcage-Submission"
 
 
 def job_id(key: str, nonce: str) -> str:
-    """A repeated request names the same job. Without the key, nobody can name another's."""
+    """Works out the id of the job that a request makes.
+
+    A repeated request names the same job. Without the key, nobody can name another's.
+    """
     return hashlib.sha256(f"goldcage job 1\n{key}\n{nonce}".encode()).hexdigest()[:24]
 
 

@@ -59,7 +59,10 @@ def from_error(error: GoldcageError) -> dict[str, Any]:
 
 
 def to_error(problem: Mapping[str, Any]) -> GoldcageError:
-    """A type from a later release is known by its status."""
+    """Turns a problem document into its exception.
+
+    A type from a later release is known by its status.
+    """
     kind = str(problem.get("type")).removeprefix(PREFIX)
     if kind not in TYPES:
         by_status = {422: "invalid", 429: "overloaded", 503: "unavailable"}

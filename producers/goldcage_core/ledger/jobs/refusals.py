@@ -24,7 +24,10 @@ UPLOAD_LOST = "the job's files were lost on their way in; send it again"
 
 
 def refusal(answer: dict[str, Any], entry: "Entry", settings: Settings) -> GoldcageError | None:
-    """Raises `Unavailable` for a lost upload, as for any other trouble on the way to Redis."""
+    """Turns the script's answer into an exception, if it is a refusal.
+
+    Raises `Unavailable` for a lost upload, as for any other trouble on the way to Redis.
+    """
     action, decision, submission, _ = entry
     match answer["outcome"]:
         case "conflict":

@@ -94,7 +94,7 @@ def milliseconds(seconds: float) -> int:
 
 
 class RedisConnection:
-    """One Redis. Any number of threads share a few connections."""
+    """The ledger's link to one Redis. Any number of threads share its few connections."""
 
     def __init__(self, url: str, settings: Settings, connections: int = CONNECTIONS) -> None:
         self.settings = settings
