@@ -10,8 +10,8 @@ from goldcage_core.contract.session import SessionOptions
 from goldcage_core.contract.status import Status
 from goldcage_core.ledger.content.log import entry
 from goldcage_core.ledger.jobs.claims import Claim, WorkerInfo
-from goldcage_core.ledger.jobs.intake import Submission
 from goldcage_core.ledger.jobs.queues import steps_queue
+from goldcage_core.ledger.jobs.submissions import Submission
 from goldcage_core.ledger.records import Report
 from goldcage_core.ledger.redis import connection
 from goldcage_core.policy import Policy, Profile

@@ -46,13 +46,14 @@ class SessionBackend(Protocol):
 
 @contextmanager
 def closed_unless_opened(backend: SessionBackend, session_id: str) -> Iterator[None]:
-    """A caller who gives up never learns the id, so nobody else could close the session."""
+    """Closes the session if its caller gives up, as then nobody would know its id."""
     try:
         yield
     except BaseException as error:
         with suppress(GoldcageError):
             backend.close(session_id)
         if isinstance(error, WaitTimeout):
-            why = str(error).partition(" has no result ")[2]
-            raise WaitTimeout(f"no session was opened {why}", session_id) from None
+            waited, reason = error.waited, error.reason
+            message = f"no session was opened after {waited or 0:g} s: {reason}"
+            raise WaitTimeout(message, session_id, waited=waited, reason=reason) from None
         raise

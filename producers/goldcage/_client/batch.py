@@ -82,7 +82,7 @@ class Batch:
     ) -> None:
         """`in_memory` says that asking for the next action can never block."""
         if window < 1:
-            raise InvalidAction(f"window: must be 1 or more, not {window}")
+            raise InvalidAction(f"must be 1 or more, not {window}", field="window")
         self._backend, self._name = backend, None if name is None else named("name", name)
         self._group = Group(self._name, share_kernel)
         backend.check_group(self._group)
@@ -293,7 +293,10 @@ class Batch:
             return
         first = next(iter(self._slots), None)
         if first is None or first in self._unsent:
-            raise WaitTimeout(f"no job was accepted in time: {reason or self._blocked_by}")
+            reason = reason or self._blocked_by
+            raise WaitTimeout(
+                f"no job was accepted in time: {reason}", waited=self._deadline.wait, reason=reason
+            )
         job_id = self._slots[first].id
         if not reason:
             found = self._backend.look(job_id)

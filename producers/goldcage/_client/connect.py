@@ -1,10 +1,8 @@
-"""Chooses a client's core from its arguments and the settings."""
+"""Chooses a client's backend from its arguments and the settings."""
 
 from typing import Any
 
 from goldcage._backends.base import Backend
-from goldcage._backends.redis.backend import RedisBackend
-from goldcage._backends.redis.sessions import RedisSessions
 from goldcage._backends.sessions import SessionBackend
 from goldcage_core.config.discovery import find_gateway
 from goldcage_core.config.settings import Settings
@@ -12,9 +10,9 @@ from goldcage_core.errors import ConfigError
 
 
 def connect(url: str | None, tenant: str, key: str | None) -> tuple[Backend[Any], SessionBackend]:
+    """Makes the backends for jobs and for sessions. Only the chosen transport is loaded."""
     settings = Settings.load(redis_url=url)
     if gateway := find_gateway(settings, url):
-        # The HTTP library is slow to load.
         from goldcage._backends.http.backend import HttpBackend
         from goldcage._backends.http.sessions import HttpSessions
 
@@ -23,5 +21,9 @@ def connect(url: str | None, tenant: str, key: str | None) -> tuple[Backend[Any]
         return remote, HttpSessions(remote)
     if key is not None:
         raise ConfigError("a key is for a gateway; give its https:// URL too, or set GOLDCAGE_URL")
+
+    from goldcage._backends.redis.backend import RedisBackend
+    from goldcage._backends.redis.sessions import RedisSessions
+
     backend = RedisBackend.connect(settings, tenant)
     return backend, RedisSessions(backend)

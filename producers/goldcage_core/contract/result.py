@@ -159,6 +159,8 @@ class Result:
     """Why the fleet, not the action, ended the job."""
     risk: Risk
     reasons: list[str] = field(default_factory=list)
+    lowered_limits: Mapping[str, float] = field(default_factory=dict)
+    """The options whose defaults its profile lowered, each with the value that it ran with."""
     runtime: str | None = None
     image: str | None = None
     """The digest of the image that it ran on."""

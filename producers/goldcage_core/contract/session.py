@@ -47,7 +47,8 @@ class SessionOptions(BaseModel):
                 {name: each for name, each in given.items() if each is not None}
             )
         except ValidationError as error:
-            raise InvalidAction(": ".join(filter(None, explain(error, cls.model_fields)))) from None
+            field, problem = explain(error, cls.model_fields)
+            raise InvalidAction(problem, field=field) from None
         made.opener()
         return made
 
@@ -68,11 +69,13 @@ def file_action(
     """The action that the policy judges: the command `OP PATH [LIMIT]`, with content as input."""
     name = os.fspath(path) if isinstance(path, os.PathLike) else path
     if not isinstance(name, str) or not name or "\0" in name:
-        raise InvalidAction(f"path: {quote(name)} is not a path; give text, such as 'data/in.csv'")
+        raise InvalidAction(
+            f"{quote(name)} is not a path; give text, such as 'data/in.csv'", field="path"
+        )
     if len(name.encode(errors="replace")) > MAX_PATH_BYTES:
-        raise InvalidAction(f"path: is too long; the limit is {MAX_PATH_BYTES} bytes")
+        raise InvalidAction(f"is too long; the limit is {MAX_PATH_BYTES} bytes", field="path")
     if limit is not None and (type(limit) is not int or not 0 <= limit < 1 << 63):
-        raise InvalidAction(f"limit: must be a whole number of bytes, not {quote(limit)}")
+        raise InvalidAction(f"must be a whole number of bytes, not {quote(limit)}", field="limit")
     argv = [op, name] if limit is None else [op, name, str(limit)]
     try:
         return Action.command(argv, stdin=content, **{"keep": FILES_KEPT, **options})

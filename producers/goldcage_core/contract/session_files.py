@@ -18,23 +18,25 @@ CONTENT = "content"
 def a_path(path: object) -> str:
     text = os.fspath(path) if isinstance(path, os.PathLike) else path
     if not isinstance(text, str):
-        raise InvalidAction(f"path: must be text, not {type(path).__name__}")
+        raise InvalidAction(f"must be text, not {type(path).__name__}", field="path")
     return text
 
 
 def a_limit(limit: object) -> int | None:
     if limit is None or (isinstance(limit, int) and not isinstance(limit, bool) and limit >= 0):
         return limit
-    raise InvalidAction(f"limit: must be 0 or more bytes, or None; not {quote(limit)}")
+    raise InvalidAction(f"must be 0 or more bytes, or None; not {quote(limit)}", field="limit")
 
 
 def as_bytes(content: object) -> bytes:
     try:
         data = whole_or_streamed(content)
     except ValueError as error:
-        raise InvalidAction(f"content: {error}") from None
+        raise InvalidAction(str(error), field="content") from None
     if len(data) > MAX_FILE_BYTES:
-        raise InvalidAction("content: is over 64 MiB; send it as one of a step's `files` instead")
+        raise InvalidAction(
+            "is over 64 MiB; send it as one of a step's `files` instead", field="content"
+        )
     return bytes(data)
 
 
@@ -50,4 +52,4 @@ def file_outcome(op: str, path: str, result: Result) -> Any:
     content = result.files[CONTENT]
     if op == "read":
         return content
-    return [FileInfo(name=name, kind=kind, size=size) for name, kind, size in json.loads(content)]
+    return [FileInfo(name, kind, size) for name, kind, size, *_ in json.loads(content)]

@@ -1,26 +1,27 @@
 """A session as callers and operators see it, the same over HTTP and on the command line."""
 
 from datetime import datetime
-from typing import Literal, Self
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from goldcage_core.contract.status import Risk
-from goldcage_core.contract.times import moment
-from goldcage_core.ledger.sessions.records import SessionRecord
+from goldcage_core.contract.tolerance import OrUnknown, ReportedRisk
+from goldcage_core.errors import SessionEnded
 
 SessionState = Literal["opening", "open", "closed", "expired", "lost"]
 
 
 class SessionInfo(BaseModel):
+    """A session's options, state and times. It has ended if it has an `ended_at`."""
+
     model_config = ConfigDict(frozen=True, defer_build=True)
 
     id: str
-    state: SessionState
+    state: Annotated[SessionState, OrUnknown]
     reason: str | None
     """Why it ended."""
     tenant: str
-    risk: Risk
+    risk: ReportedRisk
     image: str
     profile: str | None
     memory_mb: int
@@ -40,11 +41,19 @@ class SessionInfo(BaseModel):
     ended_at: datetime | None
 
     @classmethod
-    def of(cls, record: SessionRecord) -> Self:
-        same = {name: getattr(record, name) for name in cls.model_fields if hasattr(record, name)}
-        times = {
-            f"{name}_at": moment(at) if (at := getattr(record, name)) else None
-            for name in ("created", "opened", "active", "ended")
-        }
-        seconds = {"idle": record.idle / 1000, "lifetime": record.lifetime / 1000}
-        return cls.model_validate(same | times | seconds | {"reason": record.why})
+    def of(cls, record: Any) -> "SessionInfo":
+        info: SessionInfo = record.info()
+        return info
+
+    def ending(self) -> SessionEnded:
+        """Makes the error for a call that came after the session's end."""
+        what = "expired" if self.state == "expired" else f"was {self.state}"
+        why = f": {self.reason}" if self.reason else ""
+        mend = "; its files and variables are gone, so open a new one" if self.opened_at else ""
+        summary = f"session {self.id} {what}{why}"
+        return SessionEnded(summary + mend, self.state, self.id, summary=summary)
+
+    def check(self) -> None:
+        """Raises `SessionEnded` if the session has ended."""
+        if self.ended_at:
+            raise self.ending()

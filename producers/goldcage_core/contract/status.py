@@ -1,9 +1,31 @@
-"""The closed vocabularies of the contract. Each member equals its string."""
+"""The contract's risks and statuses. Each member equals its string."""
 
 from enum import StrEnum
+from typing import Any, Self
 
 
-class Risk(StrEnum):
+class _Vocabulary(StrEnum):
+    """A fixed list of words. Calling it refuses any other, so input stays strict."""
+
+    @classmethod
+    def unlisted(cls, text: str, final: bool = False) -> Self:
+        """Makes a value for a later release's word. tolerance.py decides when."""
+        word = str.__new__(cls, text)
+        vars(word).update(_name_=text.upper(), _value_=text, _final=final)
+        return word
+
+    @property
+    def known(self) -> bool:
+        """Whether this release lists it."""
+        return "_final" not in vars(self)
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        if self.known:
+            return type(self), (self.value,)
+        return self.unlisted, (self.value, vars(self)["_final"])
+
+
+class Risk(_Vocabulary):
     """How strong a sandbox an action needs. Members are listed weakest first."""
 
     LOW = "low"
@@ -16,7 +38,7 @@ class Risk(StrEnum):
         return order.index(self) < order.index(other)
 
 
-class Status(StrEnum):
+class Status(_Vocabulary):
     """Where a job stands. All but the first two are final."""
 
     QUEUED = "queued"
@@ -33,4 +55,5 @@ class Status(StrEnum):
 
     @property
     def final(self) -> bool:
-        return self not in (Status.QUEUED, Status.RUNNING)
+        """Whether the job has finished."""
+        return bool(vars(self).get("_final", self not in (Status.QUEUED, Status.RUNNING)))

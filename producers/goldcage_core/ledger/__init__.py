@@ -19,10 +19,11 @@ from goldcage_core.ledger.content.overflow import Sweeper
 from goldcage_core.ledger.jobs.admin import Admin
 from goldcage_core.ledger.jobs.batches import Batches
 from goldcage_core.ledger.jobs.claims import Claims
-from goldcage_core.ledger.jobs.intake import Entry, Intake, Receipt, Submission
+from goldcage_core.ledger.jobs.intake import Intake, Receipt
 from goldcage_core.ledger.jobs.queues import queue_for
 from goldcage_core.ledger.jobs.reaper import Reaper
 from goldcage_core.ledger.jobs.results import Results
+from goldcage_core.ledger.jobs.submissions import Entry, Submission
 from goldcage_core.ledger.redis.connection import CONNECTIONS, RedisConnection
 from goldcage_core.ledger.sessions import steps
 from goldcage_core.ledger.sessions.records import SessionRecord, Sessions

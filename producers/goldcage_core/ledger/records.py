@@ -1,7 +1,7 @@
 """The stored forms of a job: its record, its spec and its worker's report.
 
-A later release may add fields, which are ignored here. It changes `FORMAT` only when
-ignoring them would be wrong.
+A later release may add fields and words, which are read as contract/tolerance.py says. It changes
+`FORMAT` only when that would be wrong.
 """
 
 from typing import Annotated, Literal
@@ -11,16 +11,18 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from goldcage_core.contract.action import Kind
 from goldcage_core.contract.options import Options
 from goldcage_core.contract.result import Attempt, EgressDecision, Usage
-from goldcage_core.contract.status import Risk, Status
+from goldcage_core.contract.status import Status
 from goldcage_core.contract.times import moment
+from goldcage_core.contract.tolerance import OrUnknown, ReportedRisk, final_if
 
 FORMAT = 2
 ALL_IN_REDIS = 1
 """The version of a job that has nothing in the store."""
 
 FileOp = Literal["read", "write", "list"]
-Op = Literal["open", FileOp]
+Op = Annotated[Literal["open", FileOp], OrUnknown]
 """What a session's job does in place of running its command."""
+OPS = ("open", "read", "write", "list")
 
 # Lua cannot tell an empty list from an empty object.
 EmptyIsList = BeforeValidator(lambda value: value or [])
@@ -87,7 +89,7 @@ class Report(Stored):
 class Delivery(Stored):
     """How a job's webhook stands."""
 
-    state: Literal["pending", "delivered", "failed"]
+    state: Annotated[Literal["pending", "delivered", "failed"], OrUnknown]
     tries: int = 0
     at: int | None = None
     error: str | None = None
@@ -96,11 +98,11 @@ class Delivery(Stored):
 class StoredAttempt(Stored):
     worker: str
     runtime: str
-    ending: Status
     ready: int
     claimed: int
     began: int | None = None
     ended: int | None = None
+    ending: Annotated[Status, final_if("ended")]
     exit_code: int | None = None
     error: str | None = None
 
@@ -110,22 +112,23 @@ class Record(Stored):
 
     version: int
     id: str
-    state: Status
+    finished: int | None = None
+    state: Annotated[Status, final_if("finished")]
     tenant: str
-    risk: Risk
+    risk: ReportedRisk
     queue: str
-    kind: Kind
+    kind: Annotated[Kind, OrUnknown]
     digest: str
     """Of the action: its options, and the digests of its content."""
     memory_mb: int
     reasons: list[str]
+    lowered_limits: dict[str, float] = Field(default_factory=dict)
     labels: dict[str, str]
     trace: dict[str, str]
     attempts: Annotated[list[StoredAttempt], EmptyIsList]
     created: int
     ready: int
     deadline: int | None = None
-    finished: int | None = None
     expires: int | None = None
     key: str | None = None
     error: str | None = None

@@ -66,7 +66,7 @@ def test_a_refused_opening_ends_it_with_the_cause(holder, ledger):
         "its session was lost: it could not be opened: denied by rule 1",
     )
     with pytest.raises(SessionEnded, match="denied by rule 1"):
-        ledger.sessions.get(session).check()
+        ledger.sessions.get(session).info().check()
 
 
 def test_closed_while_it_opens_it_is_never_held(holder, ledger):

@@ -7,7 +7,7 @@ import pytest
 from goldcage import Action, Client, InvalidAction, Overloaded
 from goldcage_core.contract.ids import new_id
 from goldcage_core.ledger import paging
-from goldcage_core.ledger.jobs.intake import Submission
+from goldcage_core.ledger.jobs.submissions import Submission
 from goldcage_core.policy import Policy
 from tests.support.by_hand import LEASE, Holder
 from tests.support.waiting import until

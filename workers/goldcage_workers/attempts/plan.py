@@ -55,8 +55,7 @@ def judge(
     source = b"".join(claim.inputs.read(spec.source))
     decision = policy.decide(spec, tenant=job.tenant, text=source)
     if runtime.risk.below(decision.risk):
-        why = decision.reasons[-1].removeprefix("raised: ")
-        reason = f"raised to {decision.risk} by the worker's policy: {why}"
+        reason = f"raised to {decision.risk} by the worker's policy: {decision.risk_cause}"
         raise Misplaced(reason, decision.risk, queue_for(spec, decision))
     if runtime.runs_wasm != (spec.kind == "wasm"):
         raise InvalidAction(f"{runtime.name} does not run {spec.kind} actions")

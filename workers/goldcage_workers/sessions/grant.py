@@ -31,7 +31,7 @@ class Grant:
         if decision.allowance.max_sessions == 0:
             raise InvalidAction(f"the policy allows tenant {self._tenant!r} no sessions")
         if decision.profile and decision.profile.max_lifetime == 0:
-            raise InvalidAction(f"profile: {self._spec.profile!r} allows no sessions")
+            raise InvalidAction(f"{self._spec.profile!r} allows no sessions", field="profile")
         return decision
 
     def _fault(self, policy: Policy) -> str | None:

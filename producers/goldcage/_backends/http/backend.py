@@ -29,7 +29,7 @@ from goldcage._backends.http.link import Link
 from goldcage._backends.http.logs import LogStream
 from goldcage._backends.http.pages import Pages
 from goldcage._backends.http.request_body import RequestBody
-from goldcage._backends.http.results import finished, standing
+from goldcage._backends.http.results import finished, standing, status_of
 from goldcage._backends.http.watcher import PAGE, Watcher
 from goldcage_core.contract.action import Action, an_action
 from goldcage_core.contract.batches import Batch, Delivery
@@ -134,7 +134,10 @@ class HttpBackend(Backend[Watcher]):
                 yield from self._await(view["id"], deadline, inbox)
 
     def state(self, job_id: str) -> Status:
-        return Status(self.link.call("GET", f"/v1/jobs/{checked(job_id)}/state")["status"])
+        path = f"/v1/jobs/{checked(job_id)}"
+        status = status_of(self.link.call("GET", f"{path}/state"))
+        # Only the whole view says whether a job in an unknown status has finished.
+        return status if status.known else status_of(self.link.call("GET", path))
 
     def look(self, job_id: str) -> Ended | Waiting:
         listener = self.listener

@@ -12,7 +12,7 @@ from httpx2 import EventSource, ServerSentEvent
 
 from goldcage._backends.calls import OUTAGE_PAUSE
 from goldcage._backends.http.link import Link, hang_up
-from goldcage_core.contract.json_bytes import from_content
+from goldcage_core.contract import tolerance
 from goldcage_core.contract.result import STREAMS, LogChunk
 from goldcage_core.errors import Unavailable
 
@@ -75,7 +75,7 @@ class LogStream:
     def _accept(self, event: ServerSentEvent) -> None:
         if stream := next((each for each in STREAMS if each == event.event), None):
             said = json.loads(event.data)
-            data = from_content(said["data"])
+            data = tolerance.content(said["data"])
             self._put(LogChunk(stream=stream, data=data, attempt=said["attempt"]))
         elif event.event == "waiting":
             self._put(json.loads(event.data)["waiting_for"])

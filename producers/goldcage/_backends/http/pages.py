@@ -7,9 +7,9 @@ from typing import Any
 from goldcage._backends.base import Group, Item, Placed
 from goldcage._backends.http.link import Link, encode
 from goldcage._backends.http.request_body import RequestBody
+from goldcage_core.contract import tolerance
 from goldcage_core.contract.http.problems import to_error
 from goldcage_core.contract.options import MIB
-from goldcage_core.contract.status import Risk
 from goldcage_core.errors import BatchChanged, GoldcageError, InvalidAction, KeyConflict, Overloaded
 
 SHARED = MIB // 2
@@ -76,4 +76,4 @@ class Pages:
 def _placed(entry: Mapping[str, Any]) -> Answer:
     if problem := entry.get("problem"):
         return to_error(problem)
-    return Placed(entry["id"], entry["created"], Risk(entry["risk"]), entry["no_pool"])
+    return Placed(entry["id"], entry["created"], tolerance.risk(entry["risk"]), entry["no_pool"])

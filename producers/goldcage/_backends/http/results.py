@@ -1,69 +1,71 @@
-"""A gateway's view of a job, as the client's own types. Fields from a later release are ignored."""
+"""Turns a gateway's view of a job into the client's own types."""
 
 import hashlib
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import fields, replace
 from datetime import datetime
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 from goldcage._backends.base import Ended, Waiting
 from goldcage._backends.calls import LOOK_AGAIN, OUTAGE_PAUSE
 from goldcage._backends.http.link import Link
-from goldcage_core.contract.json_bytes import from_content
+from goldcage_core.contract import tolerance
+from goldcage_core.contract.ids import files_gone
 from goldcage_core.contract.result import Attempt, EgressDecision, Files, Result, Timings, Usage
-from goldcage_core.contract.status import Risk, Status
+from goldcage_core.contract.status import Status
+from goldcage_core.contract.tolerance import known_fields
 from goldcage_core.errors import GoldcageError, JobNotFound, Unavailable
 
 View = Mapping[str, Any]
 
 
+def status_of(view: View) -> Status:
+    """Reads a job's status. Only an unfinished job says what it is waiting for."""
+    return tolerance.status(view["status"], finished=view.get("waiting_for") is None)
+
+
 def standing(link: Link, view: View) -> Ended | Waiting:
-    if Status(view["status"]).final:
+    """Reads a job's result, or else why it has none yet."""
+    if status_of(view).final:
         return finished(link, view)
     left = view["expires_in"]
     return Waiting(view["waiting_for"], view["no_pool"], LOOK_AGAIN if left is None else left)
 
 
 def finished(link: Link, view: View) -> Ended:
+    """Reads a finished job's result. Files that it only links to are fetched when they are read."""
     sources = {name: _source(link, view["id"], file) for name, file in view["files"].items()}
     decoded: dict[str, Any] = {
-        "status": Status(view["status"]),
-        "risk": Risk(view["risk"]),
-        "stdout": from_content(view["stdout"]),
-        "stderr": from_content(view["stderr"]),
+        "status": status_of(view),
+        "risk": tolerance.risk(view["risk"]),
+        "stdout": tolerance.content(view["stdout"]),
+        "stderr": tolerance.content(view["stderr"]),
         "files": Files(sources),
         "figures": tuple(b"".join(_source(link, view["id"], each)()) for each in view["figures"]),
         "attempts": [_attempt(each) for each in view["attempts"]],
         "egress": [_decision(each) for each in view["egress"]],
-        "timings": Timings(**_known(Timings, view["timings"])),
-        "usage": Usage(**_known(Usage, view["usage"])),
+        "timings": Timings(**known_fields(Timings, view["timings"])),
+        "usage": Usage(**known_fields(Usage, view["usage"])),
     }
     return Ended(
-        Result(**_known(Result, view) | decoded),
+        Result(**known_fields(Result, view) | decoded),
         complete=not any(map(_apart, view["files"].values())),
     )
 
 
-@cache
-def _names(kind: Any) -> frozenset[str]:
-    return frozenset(each.name for each in fields(kind))
-
-
-def _known(kind: Any, view: View) -> dict[str, Any]:
-    return {name: view[name] for name in _names(kind).intersection(view)}
-
-
 def _attempt(view: View) -> Attempt:
-    given: dict[str, Any] = _known(Attempt, view) | {"ending": Status(view["ending"])}
+    given = known_fields(Attempt, view)
+    given["ending"] = tolerance.status(view["ending"], finished=bool(view["ended_at"]))
     for name in ("claimed_at", "began_at", "ended_at"):
         given[name] = view[name] and datetime.fromisoformat(view[name])
     return Attempt(**given)
 
 
 def _decision(view: View) -> EgressDecision:
-    return replace(EgressDecision(**_known(EgressDecision, view)), secrets=tuple(view["secrets"]))
+    given = known_fields(EgressDecision, view)
+    given["secrets"] = tuple(view["secrets"])
+    return EgressDecision(**given)
 
 
 def _apart(file: object) -> bool:
@@ -73,7 +75,7 @@ def _apart(file: object) -> bool:
 def _source(link: Link, job_id: str, file: Any) -> Callable[[], Iterable[bytes]]:
     if _apart(file):
         return partial(_download, link, job_id, file)
-    data = from_content(file)
+    data = tolerance.content(file)
     return partial(tuple, [data])
 
 
@@ -93,9 +95,7 @@ def _download(link: Link, job_id: str, file: View) -> Iterator[bytes]:
             if had < file["size"]:
                 raise Unavailable(f"a file of job {job_id} keeps arriving cut short")
         except JobNotFound:
-            raise JobNotFound(
-                f"the files of job {job_id} are gone; read them sooner, or raise its `keep`"
-            ) from None
+            raise files_gone(job_id) from None
         except Unavailable:
             if time.monotonic() - heard >= link.patience:
                 raise

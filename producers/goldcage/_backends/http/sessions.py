@@ -5,14 +5,14 @@ import json
 import math
 from collections.abc import Generator
 from contextlib import closing
-from typing import Any
+from typing import Any, Literal
 
 from goldcage._backends.calls import Call, Deadline
 from goldcage._backends.http.backend import HttpBackend
 from goldcage._backends.sessions import closed_unless_opened
 from goldcage_core.contract.action import Action
 from goldcage_core.contract.content import pieces
-from goldcage_core.contract.ids import ID, no_session
+from goldcage_core.contract.ids import is_id, no_session
 from goldcage_core.contract.inbox import Inbox
 from goldcage_core.contract.result import FileInfo, Result
 from goldcage_core.contract.session import SessionOptions, file_action
@@ -20,8 +20,6 @@ from goldcage_core.contract.session_files import file_outcome
 from goldcage_core.contract.session_info import SessionInfo
 from goldcage_core.contract.status import Status
 from goldcage_core.errors import InvalidAction
-from goldcage_core.ledger.records import FileOp
-from goldcage_core.ledger.sessions.records import SessionRecord
 
 BRIEF_HOLD = 0.1
 """Seconds in which most steps end, and so need only one request."""
@@ -45,7 +43,7 @@ class HttpSessions:
                 result = yield from self._result(view["id"], deadline, inbox)
                 if result.status == Status.DENIED:
                     raise InvalidAction(f"the worker refused the session: {result.error}")
-                self._check(view["id"])
+                self.info(view["id"]).check()
             yield view["id"]
 
     def info(self, session_id: str) -> SessionInfo:
@@ -74,7 +72,7 @@ class HttpSessions:
     def _file(
         self,
         session_id: str,
-        op: FileOp,
+        op: Literal["read", "write", "list"],
         path: str,
         inbox: Inbox,
         content: bytes | None = None,
@@ -113,7 +111,7 @@ class HttpSessions:
             )
         if result:
             if result.status not in (Status.SUCCEEDED, Status.FAILED):
-                self._check(session_id)
+                self.info(session_id).check()
             yield file_outcome(op, path, result)
         elif answer and op == "list":
             entries = json.loads(answer)["entries"]
@@ -127,16 +125,8 @@ class HttpSessions:
                 yield step
         return step
 
-    def _check(self, session_id: str) -> None:
-        """Raises `SessionEnded` if it has, in the ledger's own words."""
-        info = self.info(session_id)
-        if info.ended_at:
-            opened = 1 if info.opened_at else None
-            known: dict[str, Any] = {"id": info.id, "state": info.state, "why": info.reason}
-            raise SessionRecord.model_construct(**known, opened=opened).ending()
-
 
 def _path(session_id: str) -> str:
-    if not (isinstance(session_id, str) and ID.fullmatch(session_id)):
+    if not is_id(session_id):
         raise no_session(session_id)
     return f"/v1/sessions/{session_id}"

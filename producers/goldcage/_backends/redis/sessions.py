@@ -14,7 +14,8 @@ from goldcage_core.contract.session_files import file_outcome
 from goldcage_core.contract.session_info import SessionInfo
 from goldcage_core.contract.status import Status
 from goldcage_core.errors import InvalidAction
-from goldcage_core.ledger.jobs.intake import Receipt, Submission
+from goldcage_core.ledger.jobs.intake import Receipt
+from goldcage_core.ledger.jobs.submissions import Submission
 from goldcage_core.ledger.records import FileOp
 from goldcage_core.ledger.sessions.records import LOOK_AT_STEP, SessionRecord
 
@@ -56,11 +57,11 @@ class RedisSessions:
             elif step.status == Status.DENIED:
                 raise InvalidAction(f"the worker refused the session: {step.error}")
             else:
-                self._record(session_id).check()
+                self.info(session_id).check()
                 yield session_id
 
     def info(self, session_id: str) -> SessionInfo:
-        return SessionInfo.of(self._record(session_id))
+        return self._record(session_id).info()
 
     def submit(self, session_id: str, action: Action, id: str | None = None) -> str:
         id = id or new_id()
@@ -131,12 +132,12 @@ class RedisSessions:
     def outcome(self, session_id: str, op: str, path: str, result: Result) -> Any:
         """What a file job's result means. If the session ended under it, that is the error."""
         if result.status not in (Status.SUCCEEDED, Status.FAILED):
-            self._record(session_id).check()
+            self.info(session_id).check()
         return file_outcome(op, path, result)
 
     def _record(self, session_id: str) -> SessionRecord:
         record = self._ledger.sessions.get(session_id, self._sees)
-        if record.state == "open":  # Until then, a worker may still raise its risk.
+        if record.opened and record.live:  # Until then, a worker may still raise its risk.
             if len(self._known) >= REMEMBERED:
                 self._known.clear()
             self._known[session_id] = record

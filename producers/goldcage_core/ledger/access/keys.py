@@ -61,9 +61,9 @@ class Keys:
         try:
             check_name(tenant)
         except ValueError as error:
-            raise InvalidAction(f"tenant: {error}") from None
+            raise InvalidAction(str(error), field="tenant") from None
         if len(note) > MAX_NOTE or not note.isprintable():
-            raise InvalidAction(f"note: write one line of up to {MAX_NOTE} characters")
+            raise InvalidAction(f"write one line of up to {MAX_NOTE} characters", field="note")
         key_id = secrets.token_hex(6)
         secret = f"gck_{key_id}_{secrets.token_hex(24)}"
         new = {"version": VERSION, "id": key_id, "tenant": tenant, "operator": operator}

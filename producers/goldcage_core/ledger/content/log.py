@@ -39,7 +39,7 @@ class LogReader:
                 return
             content = bytes(self._buffer[_HEADER.size : end])
             del self._buffer[:end]
-            if content:
+            if content and 1 <= number <= len(STREAMS):  # A later release may add a stream.
                 yield STREAMS[number - 1], content
 
 

@@ -55,12 +55,16 @@ def fetch(connection: RedisConnection, job_id: str, key: str, sha256: str) -> It
                 yield last
             digest.update(last := data)
     except Missing:
-        raise JobNotFound(
-            f"the files of job {job_id} are not in the store {objects.address}; read them sooner, "
-            "raise its `keep`, or set GOLDCAGE_STORE as the rest of the fleet has it"
-        ) from None
+        cause = f"the files of job {job_id} are not in the store"
+        mend = (
+            "read them sooner, raise its `keep`, "
+            "or set GOLDCAGE_STORE as the rest of the fleet has it"
+        )
+        error = JobNotFound(f"{cause} {objects.address}; {mend}", job_id)
+        raise error.publicly(f"{cause}; {mend}") from None
     if digest.hexdigest() != sha256:
-        raise GoldcageError(f"a file of job {job_id} is damaged in the store {objects.address}")
+        cause = f"a file of job {job_id} is damaged in the store"
+        raise GoldcageError(f"{cause} {objects.address}").publicly(cause)
     if last:
         yield last
 

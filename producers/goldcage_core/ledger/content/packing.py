@@ -40,7 +40,9 @@ class Packed:
 
         laid = sum(map(len, action.files.values()))
         if laid > max(action.disk_mb * MIB, MAX_FILE_BYTES):
-            raise InvalidAction(f"files: {laid:,} bytes do not fit the sandbox; raise disk_mb")
+            raise InvalidAction(
+                f"{laid:,} bytes do not fit the sandbox; raise disk_mb", field="files"
+            )
         # Defaults are left out and names sorted, so that equal actions have equal digests,
         # also after a release adds an option.
         described = {*Options.model_fields, "kind", "argv", "module"}
@@ -60,7 +62,7 @@ class Packed:
         tally = Tally(pieces(content))
         yield from tally
         if tally.part(slot) != part:
-            raise InvalidAction("files: one changed while it was being sent; send it again")
+            raise InvalidAction("one changed while it was being sent; send it again", field="files")
 
     def _part(self, slot: int, content: bytes | Streamed) -> dict[str, Any]:
         size = len(content)
@@ -76,7 +78,7 @@ class Packed:
             return part.model_dump()
         self._in_redis += size
         if self._in_redis > MAX_FILE_BYTES:
-            raise InvalidAction(f"files: too large; {TOO_LARGE}")
+            raise InvalidAction(f"too large; {TOO_LARGE}", field="files")
         return split(slot, pieces(content), self.fields.__setitem__).model_dump()
 
 

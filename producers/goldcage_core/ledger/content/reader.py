@@ -4,7 +4,8 @@ import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from goldcage_core.errors import GoldcageError, JobNotFound
+from goldcage_core.contract.ids import files_gone
+from goldcage_core.errors import GoldcageError
 from goldcage_core.ledger.content.overflow import fetch
 from goldcage_core.ledger.records import Part, StoredFiles
 from goldcage_core.ledger.redis.connection import RedisConnection, key
@@ -74,7 +75,5 @@ class ContentReader:
             lambda redis: redis.hget(name, field)
         )
         if not isinstance(piece, bytes):
-            raise JobNotFound(
-                f"the files of job {self.job_id} are gone; read them sooner, or raise its `keep`"
-            )
+            raise files_gone(self.job_id)
         return piece

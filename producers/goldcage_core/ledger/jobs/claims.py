@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 from goldcage_core.contract.status import Risk, Status
+from goldcage_core.contract.tolerance import OrUnknown
 from goldcage_core.ledger.content.reader import ContentReader
 from goldcage_core.ledger.content.writer import Superseded as Superseded
 from goldcage_core.ledger.content.writer import Writer, superseded
 from goldcage_core.ledger.records import (
     FORMAT,
+    OPS,
     EmptyIsList,
     Part,
     Record,
@@ -48,7 +50,7 @@ class WorkerInfo(Stored):
     queues: Annotated[list[str], EmptyIsList] = []
     """Those that it takes jobs from now."""
     runtime: str
-    state: Literal["ready", "draining", "broken"]
+    state: Annotated[Literal["ready", "draining", "broken"], OrUnknown]
     problem: str = ""
     slots: int
     busy: int = 0
@@ -74,8 +76,8 @@ class Claim:
         self._writer = Writer(self.connection, self.job.id, self.token)
 
     def spec(self) -> Spec:
-        """Raises ValueError if this release cannot tell all that the job asks for."""
-        if self.job.version > FORMAT:
+        """Reads what the job asks for. Raises ValueError if this release cannot tell all of it."""
+        if self.job.version > FORMAT or self.job.op not in (None, *OPS):
             raise ValueError("unknown format")
         return Spec.model_validate_json(self.inputs.at_hand.get("spec") or b"")
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from redis import Redis
 
@@ -16,32 +16,12 @@ from goldcage_core.ledger.content.packing import UPLOAD_SECONDS, Packed, StoredC
 from goldcage_core.ledger.content.reader import PIECE, ContentReader
 from goldcage_core.ledger.jobs.queues import image_for, queue_for
 from goldcage_core.ledger.jobs.refusals import UPLOAD_LOST, refusal
-from goldcage_core.ledger.records import ALL_IN_REDIS, FORMAT, Op, Part, Record, Spec
+from goldcage_core.ledger.jobs.submissions import Entry
+from goldcage_core.ledger.jobs.submissions import Submission as Submission
+from goldcage_core.ledger.records import ALL_IN_REDIS, FORMAT, Part, Record, Spec
 from goldcage_core.ledger.redis.connection import RedisConnection, ScriptCall, key, milliseconds
 from goldcage_core.ledger.sessions.records import MAX_STEPS
 from goldcage_core.policy import Decision
-
-
-@dataclass(frozen=True, kw_only=True)
-class Submission:
-    """How a job enters the queue, besides what its action says."""
-
-    id: str
-    tenant: str
-    lane: str
-    """Jobs of one lane run in order; a tenant's lanes take turns."""
-    channel: str | None = None
-    share: str | None = None
-    batch: str | None = None
-    index: int | None = None
-    """Its place in a `map`."""
-    patience: float | None = None
-    parent: str | None = None
-    replay: bool = False
-    session: str | None = None
-    op: Op | None = None
-    opens: dict[str, Any] | None = None
-    """The start of the record of the session that it opens."""
 
 
 @dataclass(frozen=True)
@@ -52,13 +32,6 @@ class Receipt:
     queue: str
     pool: int
     """How many workers serve its queue."""
-
-
-class Entry(NamedTuple):
-    action: Action
-    decision: Decision
-    submission: Submission
-    trace: dict[str, str]
 
 
 class Intake:
@@ -202,6 +175,7 @@ def _record(action: Action, decision: Decision, submission: Submission) -> dict[
         "risk": decision.risk,
         "queue": queue_for(action, decision),
         "reasons": decision.reasons,
+        "lowered_limits": decision.limits or None,
         "repeatable": decision.repeatable,
         "kind": action.kind,
         "key": action.key,

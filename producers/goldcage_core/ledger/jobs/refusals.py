@@ -1,6 +1,6 @@
 """Puts the submit script's refusals into words."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from goldcage_core.config.settings import Settings
 from goldcage_core.contract.ids import no_session
@@ -15,15 +15,13 @@ from goldcage_core.errors import (
 )
 from goldcage_core.explain import nearest, quote
 from goldcage_core.ledger.jobs.queues import image_for
+from goldcage_core.ledger.jobs.submissions import Entry
 from goldcage_core.ledger.sessions.records import MAX_STEPS, SessionRecord
-
-if TYPE_CHECKING:
-    from goldcage_core.ledger.jobs.intake import Entry
 
 UPLOAD_LOST = "the job's files were lost on their way in; send it again"
 
 
-def refusal(answer: dict[str, Any], entry: "Entry", settings: Settings) -> GoldcageError | None:
+def refusal(answer: dict[str, Any], entry: Entry, settings: Settings) -> GoldcageError | None:
     """Turns the script's answer into an exception, if it is a refusal.
 
     Raises `Unavailable` for a lost upload, as for any other trouble on the way to Redis.

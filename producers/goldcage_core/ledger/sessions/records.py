@@ -1,11 +1,11 @@
 """Sessions: their record, and looking at, listing and ending them (scripts/_sessions.lua)."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from goldcage_core.contract.ids import ID, no_session
-from goldcage_core.contract.session import SessionOptions as SessionOptions
-from goldcage_core.contract.session import file_action as file_action
-from goldcage_core.contract.status import Risk
+from goldcage_core.contract.ids import is_id, no_session
+from goldcage_core.contract.session_info import SessionInfo, SessionState
+from goldcage_core.contract.times import moment
+from goldcage_core.contract.tolerance import OrUnknown, ReportedRisk
 from goldcage_core.errors import GoldcageError, SessionEnded
 from goldcage_core.ledger.paging import Page, page
 from goldcage_core.ledger.records import Stored
@@ -18,8 +18,6 @@ MAX_STEPS = 256
 LOOK_AT_STEP = 5.0
 """Seconds between a waiter's looks. The only reaper may have died with the step's worker."""
 
-State = Literal["opening", "open", "closed", "expired", "lost"]
-
 
 class SessionRecord(Stored):
     """The truth about a session. Times and spans are milliseconds, on Redis's clock."""
@@ -27,10 +25,10 @@ class SessionRecord(Stored):
     version: int
     id: str
     tenant: str
-    state: State
+    state: Annotated[SessionState, OrUnknown]
     why: str | None = None
     """What ended it, unless it was simply closed."""
-    risk: Risk
+    risk: ReportedRisk
     image: str
     profile: str | None = None
     memory_mb: int
@@ -53,16 +51,18 @@ class SessionRecord(Stored):
     def live(self) -> bool:
         return self.ended is None
 
-    def check(self) -> None:
-        """Raises `SessionEnded` if it has."""
-        if not self.live:
-            raise self.ending()
+    def info(self) -> SessionInfo:
+        """Gives the session as callers see it."""
+        times = {
+            f"{name}_at": moment(at) if (at := getattr(self, name)) else None
+            for name in ("created", "opened", "active", "ended")
+        }
+        seconds = {"idle": self.idle / 1000, "lifetime": self.lifetime / 1000}
+        return SessionInfo.model_validate(vars(self) | times | seconds | {"reason": self.why})
 
     def ending(self) -> SessionEnded:
-        what = "expired" if self.state == "expired" else f"was {self.state}"
-        why = f": {self.why}" if self.why else ""
-        mend = "; its files and variables are gone, so open a new one" if self.opened else ""
-        return SessionEnded(f"session {self.id} {what}{why}{mend}", self.state, self.id)
+        """Makes the error for a call that came after the session's end."""
+        return self.info().ending()
 
 
 class Sessions:
@@ -88,7 +88,7 @@ class Sessions:
         self,
         *,
         tenant: str | None = None,
-        state: State | Literal["live"] | None = None,
+        state: SessionState | Literal["live"] | None = None,
         before: str | None = None,
         limit: int = 50,
     ) -> Page[SessionRecord]:
@@ -98,7 +98,7 @@ class Sessions:
         return page(self._connection, SessionRecord, indexes, before, limit, sessions=True)
 
     def _look(self, session_id: str, **args: Any) -> SessionRecord:
-        if not (isinstance(session_id, str) and ID.fullmatch(session_id)):
+        if not is_id(session_id):
             raise no_session(session_id)
         (answer,) = self._connection.script("session", id=session_id, **args)
         if not answer:

@@ -6,10 +6,11 @@ from typing import Any
 from goldcage_core.contract.action import Action, an_action
 from goldcage_core.contract.options import Options
 from goldcage_core.contract.session import SessionOptions
-from goldcage_core.errors import InvalidAction
+from goldcage_core.errors import GoldcageError, InvalidAction
 from goldcage_core.ledger.redis.connection import milliseconds
 from goldcage_core.ledger.sessions.records import FORMAT, SessionRecord
 from goldcage_core.policy import Decision, Policy
+from goldcage_core.policy.grants import above_ceiling
 
 SHAPE = ("memory_mb", "cpus", "disk_mb")
 FIXED = ("image", "profile", *SHAPE)
@@ -21,13 +22,10 @@ def opening(options: SessionOptions, decision: Decision, tenant: str) -> dict[st
         raise InvalidAction(f"the policy allows tenant {tenant!r} no sessions")
     lifetime, most = options.lifetime, decision.profile and decision.profile.max_lifetime
     if most == 0:
-        raise InvalidAction(f"profile: {options.profile!r} allows no sessions")
+        raise InvalidAction(f"{options.profile!r} allows no sessions", field="profile")
     if most and lifetime > most:
         if lifetime != SessionOptions.model_fields["lifetime"].default:
-            raise InvalidAction(
-                f"lifetime: profile {options.profile!r} allows {most:.10g} at most, "
-                f"not {lifetime:.10g}; ask for less"
-            )
+            raise above_ceiling("lifetime", lifetime, most, options.profile)
         lifetime = most
     return {
         "version": FORMAT,
@@ -43,7 +41,13 @@ def bound(session: SessionRecord, action: Action, policy: Policy) -> tuple[Actio
     """The action with its session's risk, image, profile, shape and labels, and its decision."""
     an_action(action)
     if action.kind == "wasm":
-        raise InvalidAction("wasm: a session runs Python, shell and commands; run it outside one")
+        raise InvalidAction(
+            "a session runs Python, shell and commands; run it outside one", field="wasm"
+        )
+    if not session.risk.known:  # It cannot be ranked, so the step cannot be judged.
+        raise GoldcageError(
+            f"session {session.id} runs at a risk that only a newer Goldcage knows; upgrade"
+        )
     if action.risk and session.risk.below(action.risk):
         raise _fixed("risk", session.risk.value)
     fixed = {name: getattr(session, name) for name in FIXED}
@@ -56,10 +60,10 @@ def bound(session: SessionRecord, action: Action, policy: Policy) -> tuple[Actio
     step = action.model_copy(update={**fixed, "risk": session.risk, "labels": labels})
     decision = policy.decide(step, tenant=session.tenant)
     if decision.risk != session.risk:
-        why = decision.reasons[-1].removeprefix("raised: ")
         raise InvalidAction(
-            f"risk: {why}, but the session runs at {session.risk}; "
-            f"open a session at {decision.risk} risk for this step"
+            f"{decision.risk_cause}, but the session runs at {session.risk}; "
+            f"open a session at {decision.risk} risk for this step",
+            field="risk",
         )
     reasons = [*decision.reasons[:-1], f"its session runs at {session.risk}"]
     return step, replace(decision, reasons=reasons, repeatable=False)
@@ -67,6 +71,7 @@ def bound(session: SessionRecord, action: Action, policy: Policy) -> tuple[Actio
 
 def _fixed(name: str, value: object) -> InvalidAction:
     return InvalidAction(
-        f"{name}: a step cannot change its session's, which is {value!r}; "
-        "leave it out, or open another session"
+        f"a step cannot change its session's, which is {value!r}; "
+        "leave it out, or open another session",
+        field=name,
     )

@@ -110,7 +110,7 @@ async def list_sessions(
         before=cursor or None,
         limit=limit,
     )
-    return SessionPage(sessions=[SessionInfo.of(each) for each in page.items], next=page.next)
+    return SessionPage(sessions=[each.info() for each in page.items], next=page.next)
 
 
 @router.get("/{id}")
@@ -122,7 +122,7 @@ async def get_session(id: str, caller: Who, gateway: Fleet) -> SessionInfo:
 @router.delete("/{id}")
 async def close_session(id: str, caller: Who, gateway: Fleet) -> SessionInfo:
     """Has the sandbox destroyed, and cancels unfinished steps. Safe to repeat."""
-    return SessionInfo.of(await gateway.call(gateway.ledger.sessions.close, id, seen_by(caller)))
+    return (await gateway.call(gateway.ledger.sessions.close, id, seen_by(caller))).info()
 
 
 @router.post(
@@ -267,7 +267,7 @@ async def _file_job(
             return response
         # A repeated Goldcage-Submission may name a job of another kind.
         if (found.job.session, found.job.op) != (session_id, op):
-            raise InvalidAction(f"{ids.HEADER}: an earlier request used it; send a new one")
+            raise InvalidAction("an earlier request used it; send a new one", field=ids.HEADER)
         if found.result.status != Status.SUCCEEDED:
             sessions.outcome(session_id, op, path, found.result)
         return success(found)

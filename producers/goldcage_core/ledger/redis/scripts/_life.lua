@@ -153,9 +153,10 @@ local function cancel(job)
   if job.state == "queued" then
     dequeue(job)
     conclude(job, "cancelled")
-  elseif job.state == "running" then
+  elseif not job.finished then -- Running, or in a state that only a later release knows.
     job.cancel = true
     save(job)
-    publish(key("wake", job.attempts[#job.attempts].worker), job.id)
+    local attempt = job.attempts[#job.attempts]
+    if attempt then publish(key("wake", attempt.worker), job.id) end
   end
 end

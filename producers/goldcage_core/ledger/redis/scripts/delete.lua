@@ -2,4 +2,4 @@
 
 local job = current(args.id)
 if job and job.finished then purge(job) end
-return reply({ state = job and job.state })
+return reply({ state = job and job.state, finished = job and job.finished ~= nil })

@@ -24,6 +24,7 @@ return reply({
   attempt = attempt,
   stored = piece,
   more = offset + (piece and args.limit or #data) < call("STRLEN", log) + away,
+  state = job.state,
   finished = job.finished ~= nil,
   risk = job.risk,
   queue = job.queue,

@@ -1,0 +1,39 @@
+"""What the ledger is given to make a job from."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from goldcage_core.contract.action import Action
+from goldcage_core.ledger.records import Op
+from goldcage_core.policy import Decision
+
+
+@dataclass(frozen=True, kw_only=True)
+class Submission:
+    """How a job enters the queue, besides what its action says."""
+
+    id: str
+    tenant: str
+    lane: str
+    """Jobs of one lane run in order; a tenant's lanes take turns."""
+    channel: str | None = None
+    share: str | None = None
+    batch: str | None = None
+    index: int | None = None
+    """Its place in a `map`."""
+    patience: float | None = None
+    parent: str | None = None
+    replay: bool = False
+    session: str | None = None
+    op: Op | None = None
+    opens: dict[str, Any] | None = None
+    """The start of the record of the session that it opens."""
+
+
+class Entry(NamedTuple):
+    """One action on its way in, with all that its job is made from."""
+
+    action: Action
+    decision: Decision
+    submission: Submission
+    trace: dict[str, str]
