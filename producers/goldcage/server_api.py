@@ -1,29 +1,61 @@
-"""What Goldcage's own servers may use of the client, besides its public names.
+"""What Goldcage's own servers and command line may use of the client, besides its public names.
 
 The gateway drives the clients' own calls, for many tenants, on connections that it shares among
 them. This module is the whole of that interface. It is not for other programs, and may change in
 any release.
 """
 
+from collections.abc import Callable
+from typing import Any, NoReturn, Protocol, TypeVar
+
 from goldcage._backends.base import Backend, Group, Item, Placed
-from goldcage._backends.calls import END, OUTAGE_PAUSE, Call, Deadline, Sleep
-from goldcage._backends.redis.backend import RedisBackend, time_to_look, unserved
+from goldcage._backends.calls import Call, Deadline, Sleep
+from goldcage._backends.redis.backend import BRIEFLY, LogUpdate, RedisBackend
 from goldcage._backends.redis.sessions import RedisSessions
-from goldcage._client.asynchronous import Actions
+from goldcage._client.asynchronous import Actions, AsyncClient
+from goldcage._client.sync import Client
+from goldcage_core.contract.batches import Batch
+from goldcage_core.contract.inbox import Inbox
 
 __all__ = [
-    "END",
-    "OUTAGE_PAUSE",
-    "Actions",
-    "Backend",
+    "BRIEFLY",
     "Call",
     "Deadline",
     "Group",
     "Item",
+    "LogUpdate",
     "Placed",
     "RedisBackend",
     "RedisSessions",
     "Sleep",
-    "time_to_look",
-    "unserved",
+    "borrowed_client",
+    "named_batches",
 ]
+
+T = TypeVar("T")
+
+
+class Runner(Protocol):
+    """A server's own threads, on which a borrowed client works."""
+
+    async def call(self, work: Callable[..., T], *args: Any) -> T: ...
+
+    async def one(self, call: Callable[[Inbox], Call[T]]) -> T: ...
+
+
+class _Borrowed:
+    def __init__(self, backend: Backend[Any], runner: Runner) -> None:
+        self.backend, self.call, self.one = backend, runner.call, runner.one
+
+    def drive(self, call: Callable[[Inbox], Call[T]], actions: Actions = ()) -> NoReturn:
+        raise NotImplementedError("a borrowed client follows no log and runs no batch")
+
+
+def borrowed_client(backend: RedisBackend, runner: Runner) -> AsyncClient:
+    """Makes a client that runs jobs and sessions on a server's threads. It is not to be closed."""
+    return AsyncClient._borrowed(_Borrowed(backend, runner), RedisSessions(backend))
+
+
+def named_batches(client: Client, *, everyones: bool = False) -> list[Batch]:
+    """Lists the named batches of the client's tenant, or all that it may see."""
+    return client._backend.batches(everyones)

@@ -1,4 +1,4 @@
-"""What the clients need of a fleet, whether they reach its Redis or its gateway."""
+"""The interface between the clients and a fleet, whether they reach its Redis or its gateway."""
 
 import hashlib
 import os
@@ -6,13 +6,13 @@ import secrets
 import warnings
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
-from goldcage._backends.calls import LOOK_AGAIN, OUTAGE_PAUSE, Call, Deadline
+from goldcage._backends.calls import LOOK_AGAIN, OUTAGE_PAUSE, Call, Deadline, Sleep, Waits
 from goldcage_core.contract.action import Action
 from goldcage_core.contract.batches import Batch, Delivery
 from goldcage_core.contract.inbox import Inbox
@@ -48,6 +48,8 @@ class Group:
 
 
 class Placed(NamedTuple):
+    """The job that an action of a `map` became."""
+
     id: str | None
     """None if a named batch has delivered this action already."""
     created: bool
@@ -56,6 +58,8 @@ class Placed(NamedTuple):
 
 
 class Ended(NamedTuple):
+    """A finished job."""
+
     result: Result
     complete: bool = True
     """Whether the result holds its files itself, and no longer needs the job."""
@@ -81,6 +85,7 @@ class Wakes(Protocol):
     def close(self) -> None: ...
 
 
+T = TypeVar("T")
 W = TypeVar("W", bound=Wakes, covariant=True)
 
 
@@ -102,7 +107,10 @@ class PoolNotice:
 
 
 class Backend(ABC, Generic[W]):
-    """Plain methods block briefly. Those that give `Call` leave the waiting to their driver."""
+    """A client's way to a fleet.
+
+    Plain methods block briefly. Those that give a `Call` leave the waiting to their driver.
+    """
 
     threads: int
     """How many calls an async client should let block at once."""
@@ -142,7 +150,7 @@ class Backend(ABC, Generic[W]):
 
     @abstractmethod
     def look(self, job_id: str) -> Ended | Waiting:
-        """Tries once. An unfinished job's inboxes are rung when it ends."""
+        """Reads a job, in one try. An unfinished job's inboxes are rung when it ends."""
 
     @abstractmethod
     def logs(self, job_id: str, follow: bool, inbox: Inbox) -> Call[LogChunk]: ...
@@ -159,11 +167,14 @@ class Backend(ABC, Generic[W]):
 
     @abstractmethod
     def submit_page(self, group: Group, page: Sequence[Item]) -> list[Placed | GoldcageError]:
-        """Tries once. A refusal is returned, and a new job's inboxes are rung when it ends."""
+        """Submits some of a `map`'s actions, in one try.
+
+        A refusal is returned, and a new job's inboxes are rung when it ends.
+        """
 
     @abstractmethod
     def read_ahead(self, job_ids: Sequence[str]) -> dict[str, Callable[[], Ended]]:
-        """Some of those that are finished, in one round trip."""
+        """Fetches some of those that are finished, in one round trip."""
 
     @abstractmethod
     def deliver(
@@ -175,14 +186,14 @@ class Backend(ABC, Generic[W]):
 
     @abstractmethod
     def batches(self, everyones: bool = False) -> list[Batch]:
-        """The tenant's named batches, or all that the caller may see."""
+        """Lists the tenant's named batches, or all that the caller may see."""
 
     @abstractmethod
     def delete_batch(self, name: str) -> bool: ...
 
     @property
     def default_risk(self) -> Risk:
-        """For the result of an action that was refused before its risk was decided."""
+        """The risk in the result of an action that was refused before its own was decided."""
         return Risk.MEDIUM
 
     @abstractmethod
@@ -193,27 +204,53 @@ class Backend(ABC, Generic[W]):
         weakref.finalize(self, listener.abandon)  # A client that nobody closed.
         return listener
 
-    def _await(self, job_id: str, deadline: Deadline, inbox: Inbox) -> Call[Result]:
-        notice = PoolNotice(deadline.wait is None)
-        with self._listening(job_id, inbox):
+    def _wait(
+        self,
+        job_ids: Collection[str],
+        look: Callable[[], tuple[T, Sleep | None]],
+        deadline: Deadline,
+        inbox: Inbox,
+    ) -> Waits[T]:
+        """The one waiting loop. It returns what `look` last found, by the deadline at the latest.
+
+        `look` also says how long to sleep, or None if the wait is over. An outage is waited
+        out, and is raised if it outlasts the deadline.
+        """
+        with self.listening(job_ids, inbox):
             while True:
                 try:
-                    found = self.look(job_id)
-                except Unavailable as error:
-                    if not self.reached:
+                    found, sleep = look()
+                except Unavailable:
+                    if deadline.passed or not self.reached:
                         raise
-                    found = Waiting(str(error), None, OUTAGE_PAUSE)
-                if isinstance(found, Ended):
-                    yield found.result
-                    return
-                notice.give(found.no_pool)
-                if deadline.passed:
-                    raise timed_out(job_id, deadline, found.reason)
-                yield deadline.sleep(found.look_in)
+                    sleep = Sleep(OUTAGE_PAUSE)
+                else:
+                    if sleep is None or deadline.passed:
+                        return found
+                yield deadline.sleep(sleep.seconds, sleep.gather)
+
+    def _await(self, job_id: str, deadline: Deadline, inbox: Inbox) -> Call[Result]:
+        notice = PoolNotice(deadline.wait is None)
+
+        def look() -> tuple[Ended | Waiting, Sleep | None]:
+            if isinstance(found := self.look(job_id), Ended):
+                return found, None
+            notice.give(found.no_pool)
+            return found, Sleep(found.look_in)
+
+        try:
+            found = yield from self._wait([job_id], look, deadline, inbox)
+        except Unavailable as error:
+            if not self.reached:
+                raise
+            found = Waiting(str(error), None)
+        if isinstance(found, Waiting):
+            raise timed_out(job_id, deadline, found.reason)
+        yield found.result
 
     @contextmanager
     def cancelled_if_left(self, job_id: str, keyed: bool = False) -> Iterator[None]:
-        """Without a key, nobody could ever ask for its result."""
+        """Cancels a job whose caller leaves. Without a key, nobody could ask for its result."""
         try:
             yield
         except (GeneratorExit, KeyboardInterrupt):
@@ -226,16 +263,23 @@ class Backend(ABC, Generic[W]):
         self.cancel_all([job_id], patience=2)
 
     @contextmanager
-    def _listening(self, job_id: str, inbox: Inbox) -> Iterator[None]:
+    def listening(self, job_ids: Collection[str], inbox: Inbox) -> Iterator[None]:
+        """Has `inbox` rung whenever one of these jobs may have changed."""
         listener = self.listener
-        listener.add(job_id, inbox)
+        for job_id in job_ids:
+            listener.add(job_id, inbox)
         try:
             yield
         finally:
-            listener.remove(job_id, inbox)
+            for job_id in job_ids:
+                listener.remove(job_id, inbox)
+
+    def _listening(self, job_id: str, inbox: Inbox) -> AbstractContextManager[None]:
+        return self.listening([job_id], inbox)
 
 
 def named(what: str, name: str) -> str:
+    """Checks a tenant's or a batch's name, and gives it back."""
     try:
         return check_name(name)
     except ValueError as error:

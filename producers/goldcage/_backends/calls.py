@@ -1,6 +1,6 @@
-"""What a call may ask of whoever drives it.
+"""Calls, and what one may ask of whoever drives it.
 
-A call is a generator that does short, blocking Redis work. It never waits: it yields
+A call is a generator that does short, blocking work. It never waits: it yields
 `Sleep`, and the driver waits, on a thread's event or on asyncio's.
 """
 
@@ -22,7 +22,7 @@ OUTAGE_PAUSE = 0.5
 
 @dataclass(frozen=True)
 class Sleep:
-    """Resume me when my inbox rings, or after this long."""
+    """Asks the driver to resume the call when its inbox rings, or after this long."""
 
     seconds: float
     gather: float = 0
@@ -31,9 +31,9 @@ class Sleep:
 
 @dataclass(frozen=True)
 class Pull:
-    """Send me the caller's next action, or `END`, or the exception that its iterable raised.
+    """Asks the driver for the caller's next action, or `END`, or what its iterable raised.
 
-    A driver that can stop waiting sends `NOT_YET` when my inbox rings, or after `seconds`.
+    A driver that can stop waiting sends `NOT_YET` when the inbox rings, or after `seconds`.
     """
 
     seconds: Callable[[], float]
@@ -45,8 +45,13 @@ NOT_YET = object()
 Call = Generator[T | Sleep | Pull, Any, None]
 """Anything else that is yielded is for the caller."""
 
+Waits = Generator[Sleep, Any, T]
+"""A part of a call that only sleeps, and returns what it waited for to its `yield from`."""
+
 
 class Deadline:
+    """The end of a caller's `wait`, which is in seconds. With None it never comes."""
+
     def __init__(self, wait: float | None) -> None:
         if wait is not None and not (isinstance(wait, int | float) and wait >= 0):
             raise InvalidAction(f"wait: must be 0 or more seconds, or None; not {quote(wait)}")
@@ -54,7 +59,12 @@ class Deadline:
         self.restart()
 
     def restart(self) -> None:
+        """Allows the whole of `wait` again."""
         self._at = math.inf if self.wait is None else time.monotonic() + self.wait
+
+    def expire(self) -> None:
+        """Ends the wait now."""
+        self._at = -math.inf
 
     @property
     def passed(self) -> bool:
@@ -64,5 +74,7 @@ class Deadline:
     def left(self) -> float:
         return max(0, self._at - time.monotonic())
 
-    def sleep(self, at_most: float = LOOK_AGAIN) -> Sleep:
-        return Sleep(max(0, min(at_most, LOOK_AGAIN, self.left)))
+    def sleep(self, at_most: float = LOOK_AGAIN, gather: float = 0) -> Sleep:
+        """Makes a sleep that ends by the deadline."""
+        left = self.left
+        return Sleep(max(0, min(at_most, LOOK_AGAIN, left)), min(gather, left))

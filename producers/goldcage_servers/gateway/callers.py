@@ -10,6 +10,7 @@ from typing import NamedTuple
 from starlette.datastructures import Headers
 from starlette.requests import cookie_parser
 
+from goldcage.server_api import BRIEFLY
 from goldcage_core.contract.http import ids
 from goldcage_core.contract.ids import new_id
 from goldcage_core.errors import GoldcageError
@@ -90,7 +91,10 @@ class Callers:
     async def find(self, credential: Credential) -> Caller | None:
         # With next to no patience, so that in an outage requests are refused, not heaped up.
         key = await self._gateway.call(
-            self._gateway.keys.find, credential.secret, sign_in=credential.by_cookie, patience=0.03
+            self._gateway.keys.find,
+            credential.secret,
+            sign_in=credential.by_cookie,
+            patience=BRIEFLY,
         )
         return Caller(key.tenant, key.operator, key.id, credential) if key else None
 

@@ -2,12 +2,10 @@
 
 import json
 import re
-from collections.abc import Iterator
 
 from goldcage_core.contract.json_bytes import to_content
-from goldcage_core.contract.result import STREAMS
-from goldcage_core.ledger.content.log import LogReader, WholeCharacters
-from goldcage_core.ledger.content.reader import PIECE
+from goldcage_core.contract.result import LogChunk
+from goldcage_core.ledger.content.log_cursor import START, LogPosition
 from goldcage_servers.gateway.problems import Problem
 
 _HELD = r"((?:[0-9a-f]{2}){0,3})"
@@ -15,56 +13,28 @@ _ID = re.compile(rf"([0-9]{{1,4}})-([0-9]{{1,10}})-{_HELD}-{_HELD}")
 
 
 def event(name: str, data: object, event_id: str | None = None) -> str:
-    """The JSON is one line of ASCII, so no output can end an event or forge one."""
+    """Writes an event. Its JSON is one line of ASCII, so no output can end it or forge another."""
     return (
         f"id: {event_id}\n" if event_id else ""
     ) + f"event: {name}\ndata: {json.dumps(data)}\n\n"
 
 
-def _not_ours() -> Problem:
+def output_event(chunk: LogChunk, after: LogPosition) -> str:
+    """Writes a chunk of output as an event, whose id is the position after it."""
+    event_id = "-".join((str(after.attempt), str(after.offset), *map(bytes.hex, after.held)))
+    return event(chunk.stream, {"attempt": chunk.attempt, "data": to_content(chunk.data)}, event_id)
+
+
+def position_after(event_id: str) -> LogPosition:
+    """Reads an event's id. An empty one means the start of the log."""
+    if not event_id:
+        return START
+    if not (found := _ID.fullmatch(event_id)):
+        raise unknown_event()
+    attempt, offset, *held = found.groups()
+    return LogPosition(int(attempt), int(offset), tuple(map(bytes.fromhex, held)))
+
+
+def unknown_event() -> Problem:
+    """Makes the refusal of a Last-Event-ID that no gateway gave for this job."""
     return Problem(422, "Last-Event-ID: is not the id of one of this job's events")
-
-
-class Cursor:
-    """A place in the log: the attempt, the offset, and each stream's unfinished character."""
-
-    def __init__(self, last_id: str = "") -> None:
-        if not (found := _ID.fullmatch(last_id or "0-0--")):
-            raise _not_ours()
-        self.attempt, self._reader = int(found[1]), LogReader()
-        self._reader.offset = int(found[2])
-        # The store gives whole pieces, so the first read starts at the start of one.
-        self._skip = self._reader.offset % PIECE
-        self._streams = {stream: WholeCharacters() for stream in STREAMS}
-        for characters, held in zip(self._streams.values(), found.groups()[2:], strict=True):
-            characters.held = bytes.fromhex(held)
-
-    @property
-    def offset(self) -> int:
-        """Where to read next."""
-        return self._reader.offset - self._skip
-
-    def feed(self, attempt: int, data: bytes) -> Iterator[str]:
-        """`data` is the log from `offset`, or from its start if `attempt` is a new one."""
-        if attempt != self.attempt:
-            yield from self.flush()
-            self.attempt, self._reader, self._skip = attempt, LogReader(), 0
-        data, self._skip = data[self._skip :], max(0, self._skip - len(data))
-        try:
-            for stream, content in self._reader.feed(data):
-                if whole := self._streams[stream].feed(content):
-                    yield self._event(stream, whole)
-        except IndexError:  # The offset was not an entry's.
-            raise _not_ours() from None
-
-    def flush(self) -> Iterator[str]:
-        """The characters that were never finished."""
-        for stream, characters in self._streams.items():
-            if data := characters.held:
-                characters.held = b""
-                yield self._event(stream, data)
-
-    def _event(self, stream: str, data: bytes) -> str:
-        held = "-".join(characters.held.hex() for characters in self._streams.values())
-        place = f"{self.attempt}-{self._reader.consumed}-{held}"
-        return event(stream, {"attempt": self.attempt, "data": to_content(data)}, place)

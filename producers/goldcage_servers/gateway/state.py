@@ -6,15 +6,17 @@ import threading
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import aclosing, contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import partial
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar, cast
 
 from starlette.requests import ClientDisconnect, Request
 
-from goldcage.server_api import END, Call, RedisBackend, Sleep
+from goldcage import AsyncClient
+from goldcage.server_api import Call, Deadline, RedisBackend, Sleep, borrowed_client
 from goldcage_core.config.settings import Settings
 from goldcage_core.contract.inbox import Inbox
+from goldcage_core.errors import Unavailable
 from goldcage_core.ledger import Ledger
 from goldcage_core.ledger.access.keys import Keys, gateway_listener
 from goldcage_core.ledger.content.uploads import Uploads
@@ -32,6 +34,12 @@ UPLOADS = 16
 PATIENCE = 2.0
 """Seconds that a request outlasts an outage. Its client can try again; a thread is scarce."""
 
+_END = object()
+
+
+class Stopping(Unavailable):
+    """The gateway is stopping, so it ended a call that would have slept."""
+
 
 class Waiter:
     """Wakes one waiting request: for its jobs, when its client goes, or when the gateway stops."""
@@ -47,7 +55,10 @@ class Waiter:
             self._loop.call_soon_threadsafe(self._rung.set)
 
     async def wait(self, seconds: float) -> None:
-        """Raises `ClientDisconnect`. The request's body must have been read, if it is wanted."""
+        """Sleeps until it is rung, or raises `ClientDisconnect` if the client goes.
+
+        The request's body must have been read, if it is wanted.
+        """
         if self._request and not self._gone:
             self._gone = asyncio.create_task(self._until_gone(self._request))
         timer = self._loop.call_later(seconds, self._rung.set)
@@ -71,7 +82,7 @@ class Waiter:
 
 
 class Gateway:
-    """Nothing connects until it is used."""
+    """Holds what requests share, and drives their calls. Nothing connects until it is used."""
 
     def __init__(self, settings: Settings, options: GatewaySettings) -> None:
         patience = min(settings.redis_patience, PATIENCE)
@@ -84,7 +95,7 @@ class Gateway:
         self.uploads = Uploads(self.ledger.connection, options.upload_quota_mb << 20)
         self.uploading = defaultdict[str, asyncio.Semaphore](partial(asyncio.Semaphore, UPLOADS))
         self.closing = False
-        self._bells: set[Waiter] = set()
+        self._waiters: set[Waiter] = set()
         self._threads = ThreadPoolExecutor(THREADS, "gateway")
         self._transfers = ThreadPoolExecutor(TRANSFERS, "transfer")
 
@@ -93,8 +104,12 @@ class Gateway:
         return self.policy_file.current()
 
     def backend(self, tenant: str) -> RedisBackend:
-        """A client's insides, on the shared connections. It is not to be closed."""
+        """Makes a tenant's backend, on the shared connections. It is not to be closed."""
         return RedisBackend.borrowed(self.ledger, self.listener, self.policy_file, tenant)
+
+    def client(self, tenant: str) -> AsyncClient:
+        """Makes a tenant's client, on the shared threads too. It is not to be closed."""
+        return borrowed_client(self.backend(tenant), self)
 
     async def call(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Does short, blocking work."""
@@ -106,59 +121,85 @@ class Gateway:
 
     @contextmanager
     def waiter(self, request: Request | None = None) -> Iterator[Waiter]:
-        self._bells.add(waiter := Waiter(request))
+        """Makes a waiter that is rung when the gateway stops."""
+        self._waiters.add(waiter := Waiter(request))
         try:
             yield waiter
         finally:
-            self._bells.discard(waiter)
+            self._waiters.discard(waiter)
             waiter.close()
 
-    @contextmanager
-    def listening(self, job_id: str, waiter: Waiter) -> Iterator[None]:
-        self.listener.add(job_id, waiter.inbox)
-        try:
-            yield
-        finally:
-            self.listener.remove(job_id, waiter.inbox)
+    async def one(
+        self,
+        call: Callable[[Inbox], Call[T]],
+        request: Request | None = None,
+        deadline: Deadline | None = None,
+        *,
+        large: bool = False,
+    ) -> T:
+        """Drives a call that yields one value, and gives that value."""
+        values: list[T] = []
 
-    async def one(self, call: Callable[[Inbox], Call[T]], request: Request | None = None) -> T:
-        async with aclosing(self.drive(call, request)) as values:
-            (value,) = [value async for value in values]
+        # Set aside on the call's thread, the value costs no turn of its own.
+        def sleeps(inbox: Inbox) -> Call[Any]:
+            with closing(call(inbox)) as running:
+                for each in running:
+                    if isinstance(each, Sleep):
+                        yield each
+                    else:
+                        values.append(cast(T, each))
+
+        await anext(self.drive(sleeps, request, deadline, large=large), None)
+        (value,) = values
         return value
 
     async def drive(
-        self, call: Callable[[Inbox], Call[T]], request: Request | None = None
+        self,
+        call: Callable[[Inbox], Call[T]],
+        request: Request | None = None,
+        deadline: Deadline | None = None,
+        *,
+        large: bool = False,
     ) -> AsyncGenerator[T, None]:
-        """Runs one of the clients' calls. While it sleeps, it holds no thread."""
+        """Runs one of the clients' calls, and yields its values. Asleep, it holds no thread.
+
+        The call ends if `request`'s client hangs up. When the gateway stops, the call's
+        `deadline` expires; with none, `Stopping` is raised. A `large` call begins by moving files.
+        """
         with self.waiter(request) as waiter:
-            steps, turn, step = call(waiter.inbox), threading.Lock(), None
+            running, turn, found = call(waiter.inbox), threading.Lock(), None
+            threads = self._transfers if large else self._threads
 
             def advance() -> Any:
                 with turn:
-                    return next(steps, END)
+                    return next(running, _END)
 
             def close() -> None:
-                with turn:  # A cancelled request may have left a step under way.
-                    steps.close()
+                with turn:  # A cancelled request may have left the call at work.
+                    running.close()
 
             try:
-                while (step := await self.call(advance)) is not END:
-                    if not isinstance(step, Sleep):
-                        yield step
+                while (found := await _on(threads, advance)) is not _END:
+                    threads = self._threads
+                    if not isinstance(found, Sleep):
+                        yield found
                         continue
-                    if self.closing:
-                        raise Problem(503, "this gateway is stopping; send the request again")
-                    await waiter.wait(step.seconds)
-                    if step.gather:
-                        await asyncio.sleep(step.gather)
+                    if not self.closing:
+                        await waiter.wait(found.seconds)
+                        if found.gather:
+                            await asyncio.sleep(found.gather)
+                    elif not deadline:
+                        raise Stopping("this gateway is stopping; send the request again")
+                    if self.closing and deadline:
+                        deadline.expire()
             finally:
-                if step is not END:
-                    self._threads.submit(close)
+                if found is not _END:
+                    threads.submit(close)
 
     def begin_closing(self) -> None:
         """Ends every wait and stream. Their clients go on at another gateway."""
         self.closing = True
-        for waiter in self._bells:
+        for waiter in self._waiters:
             waiter.ring()
 
     def close(self) -> None:

@@ -4,9 +4,7 @@ from dataclasses import replace
 from typing import Any
 from urllib.parse import quote
 
-from goldcage.server_api import unserved
 from goldcage_core.contract.result import STREAMS, Files
-from goldcage_core.contract.status import Status
 from goldcage_core.contract.times import moment
 from goldcage_core.ledger.jobs.results import Recorded, Standing
 from goldcage_core.ledger.records import Record
@@ -36,15 +34,15 @@ def finished_view(found: Recorded) -> dict[str, Any]:
 
 
 def unfinished_view(standing: Standing) -> dict[str, Any]:
-    job, queued = standing.job, standing.job.state == Status.QUEUED
+    job = standing.job
     return {
         "id": job.id,
         "status": job.state,
         "risk": job.risk,
         "trace_id": job.trace_id,
         "waiting_for": standing.waiting_for(),
-        "no_pool": unserved(job.risk, job.queue, standing.pool) if queued else None,
-        "expires_in": (job.deadline - standing.now) / 1000 if queued and job.deadline else None,
+        "no_pool": standing.no_pool,
+        "expires_in": standing.expires_in,
     }
 
 

@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 from goldcage_core.contract.result import STREAMS
 from goldcage_core.contract.status import Status
 from goldcage_core.ledger.content.log import entry
+from goldcage_core.ledger.content.log_cursor import BadPosition, LogCursor
 from goldcage_core.ledger.content.reader import PIECE
 from goldcage_core.ledger.records import Report
-from goldcage_servers.gateway.events import Cursor
+from goldcage_servers.gateway.events import output_event, position_after
 from goldcage_servers.gateway.problems import Problem
 from tests.servers.gateway.support import events, problem, submit, write
 
@@ -82,10 +83,11 @@ def test_an_id_that_is_not_ours_is_refused(acme, hand, last):
 
 
 def played(log, last, step):
-    cursor, text = Cursor(last), ""
+    cursor, chunks = LogCursor(position_after(last)), []
     while data := log[cursor.offset : cursor.offset + min(step, PIECE)]:
-        text += "".join(cursor.feed(1, data))
-    return list(events((text + "".join(cursor.flush())).split("\n")))
+        chunks += cursor.feed(1, data)
+    chunks += cursor.flush()
+    return list(events("".join(output_event(*each) for each in chunks).split("\n")))
 
 
 _BYTES = st.lists(st.sampled_from([*(bytes([b]) for b in EMOJI), b"a", b"\n", b"\xff", EMOJI]))
@@ -108,6 +110,8 @@ def test_any_id_gives_events_or_a_refusal(last, data):
         found = played(entry("stdout", data), last, 7)
     except Problem as refusal:
         status = refusal.status_code
+    except BadPosition:
+        status = 422
     else:
         status = 200 if all(each.name in STREAMS for each in found) else None
     assert status in (200, 422)

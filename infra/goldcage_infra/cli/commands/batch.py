@@ -61,6 +61,7 @@ def batch(
             reach(settings, rows.risks, durable=name is not None)
         )
         from goldcage import Client
+        from goldcage.server_api import named_batches
         from goldcage_core.ledger import Ledger
         from goldcage_infra.cli.views.batch_progress import tally
 
@@ -68,7 +69,7 @@ def batch(
             with Ledger(Settings.load(redis_url=url)) as ledger:
                 rows.check_images(ledger.admin.images())
         cage = stack.enter_context(Client(url, tenant=tenant))
-        known = cage._backend.batches() if name else ()
+        known = named_batches(cage) if name else ()
         earlier = next((each.delivered for each in known if each.name == name), {})
         results = cage.map(rows, ordered=not unordered, name=name, share_kernel=share_kernel)
         with tally(rows.count, earlier) as count, closing(results):
@@ -85,8 +86,10 @@ def list_batches(context: typer.Context, as_json: AsJson = False) -> None:
     """List the named batches."""
     if context.invoked_subcommand:
         return
+    from goldcage.server_api import named_batches
+
     with _client() as cage:
-        found = cage._backend.batches(everyones=True)
+        found = named_batches(cage, everyones=True)
     if as_json:
         print_json([asdict(each) | {"created_at": stamp(each.created_at)} for each in found])
         return
@@ -108,10 +111,11 @@ def list_batches(context: typer.Context, as_json: AsJson = False) -> None:
 @batches.command()
 def delete(name: str, tenant: Tenant = "default") -> None:
     """Forget a named batch, and cancel its unfinished jobs."""
+    from goldcage.server_api import named_batches
     from goldcage_core.explain import nearest, quote
 
     with _client(tenant) as cage:
-        names = [each.name for each in cage._backend.batches()]
+        names = [each.name for each in named_batches(cage)]
         if name not in names:
             raise GoldcageError(f"no batch is named {quote(name)}; {nearest(name, names)}")
         cage.delete_batch(name)
@@ -119,7 +123,7 @@ def delete(name: str, tenant: Tenant = "default") -> None:
 
 @contextmanager
 def _client(tenant: str = "default") -> Iterator["Client"]:
-    """With no fleet running, this finds the batches that private fleets left."""
+    """Connects to the fleet. With none running, it finds the batches that private fleets left."""
     from goldcage import Client
     from goldcage_core.config.settings import Settings
     from goldcage_infra.embedded import reach

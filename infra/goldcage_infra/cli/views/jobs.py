@@ -8,7 +8,7 @@ from typing import Any
 
 from goldcage_core.contract.times import moment
 from goldcage_core.ledger import Ledger
-from goldcage_core.ledger.jobs.results import Finished
+from goldcage_core.ledger.jobs.results import Recorded
 from goldcage_core.ledger.records import Record
 from goldcage_infra.terminal import clock, duration, print_table, stamp
 
@@ -45,7 +45,7 @@ def describe(ledger: Ledger, job_id: str) -> dict[str, Any]:
         "waiting_for": None if job.finished else standing.waiting_for(),
         "timeline": [{"at": stamp(moment(at)), "event": event} for at, event in _timeline(job)],
     }
-    if job.finished and isinstance(found := ledger.results.read(job_id), Finished):
+    if job.finished and isinstance(found := ledger.results.read(job_id), Recorded):
         result = found.result
         described |= {
             "runtime": result.runtime,

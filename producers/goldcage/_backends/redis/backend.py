@@ -1,50 +1,64 @@
-"""The clients' core for whoever may reach Redis: it decides policy and writes the ledger."""
+"""The backend for whoever may reach Redis: it decides policy and writes the ledger."""
 
 import secrets
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from functools import partial
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from goldcage._backends.base import Backend, Ended, Group, Item, Placed, PoolNotice, Waiting, named
-from goldcage._backends.calls import LOOK_AGAIN, OUTAGE_PAUSE, Call, Deadline, Sleep
+from goldcage._backends.calls import LOOK_AGAIN, OUTAGE_PAUSE, Call, Deadline, Sleep, Waits
 from goldcage_core.config.settings import Settings
 from goldcage_core.contract.action import Action, an_action
 from goldcage_core.contract.batches import Batch, Delivery
-from goldcage_core.contract.ids import new_id
+from goldcage_core.contract.ids import new_id, not_found
 from goldcage_core.contract.inbox import Inbox
-from goldcage_core.contract.result import STREAMS, LogChunk, Result
+from goldcage_core.contract.result import LogChunk, Result
 from goldcage_core.contract.status import Risk, Status
 from goldcage_core.errors import ConfigError, GoldcageError, InvalidAction, Unavailable
 from goldcage_core.ledger import Ledger
-from goldcage_core.ledger.content.log import LogReader, WholeCharacters
+from goldcage_core.ledger.content.log_cursor import START, LogCursor, LogPosition
 from goldcage_core.ledger.jobs.intake import Receipt, Submission
-from goldcage_core.ledger.jobs.queues import no_pool
-from goldcage_core.ledger.jobs.results import Finished, Standing
+from goldcage_core.ledger.jobs.results import Recorded, Standing, unserved
+from goldcage_core.ledger.jobs.states import read_states
 from goldcage_core.ledger.redis.connection import CONNECTIONS
 from goldcage_core.ledger.redis.listener import Listener
 from goldcage_core.ledger.sessions.records import LOOK_AT_STEP
 from goldcage_core.policy import Decision, Policy, PolicyFile
 
+BRIEFLY = 0.03
+"""Seconds of patience with an outage that only allow for replacing a stale connection."""
+MANY = 64
+GATHER = 0.0002
+"""Seconds for each of many jobs that an ending waits for others, as each look costs as much."""
+LONGEST_GATHER = 0.05
 
-def time_to_look(standing: Standing) -> float:
+
+class LogUpdate(NamedTuple):
+    """What one read of a job's log brought, which may be nothing."""
+
+    chunks: Sequence[tuple[LogChunk, LogPosition]] = ()
+    no_pool: str | None = None
+    end: Status | None = None
+    """The job's status, if this is the last update."""
+    outage: Unavailable | None = None
+    """Why the read failed. It will be tried again."""
+
+
+def _look_in(standing: Standing) -> float:
     """With no reaper, a queue deadline or a session's lease passes silently until it is seen."""
-    job = standing.job
-    longest = LOOK_AT_STEP if job.session else LOOK_AGAIN
-    if job.deadline and job.state == Status.QUEUED:
-        return min(longest, (job.deadline - standing.now + 1) / 1000)
-    return longest
+    longest, left = LOOK_AT_STEP if standing.job.session else LOOK_AGAIN, standing.expires_in
+    return longest if left is None else min(longest, left + 0.001)
 
 
-def unserved(risk: Risk, queue: str, pool: int) -> str | None:
-    return None if pool else no_pool(risk, queue)
-
-
-def _ended(read: Callable[[], Finished]) -> Ended:
+def _ended(read: Callable[[], Recorded]) -> Ended:
     found = read()
     return Ended(found.result, found.complete)
 
 
 class RedisBackend(Backend[Listener]):
+    """One tenant's way to the ledger, for a client or for a gateway."""
+
     threads = CONNECTIONS
 
     def __init__(
@@ -62,7 +76,7 @@ class RedisBackend(Backend[Listener]):
 
     @classmethod
     def borrowed(cls, ledger: Ledger, listener: Listener, policy: PolicyFile, tenant: str) -> Self:
-        """A tenant's core on a gateway's own connections. It is cheap, and must not be closed."""
+        """Makes a backend on a gateway's own connections. It is cheap, and must not be closed."""
         return cls(ledger, policy, tenant, listener)
 
     @property
@@ -101,7 +115,7 @@ class RedisBackend(Backend[Listener]):
         submission = self.submission("waiting", channel=self.listener.channel, patience=patience)
         with (
             self.cancelled_if_left(submission.id, bool(action.key)),
-            self._listening(submission.id, inbox),
+            self.listening([submission.id], inbox),
         ):
             receipt = self.ledger.submit(action, decision, submission)
             if receipt.created and receipt.pool and not action.queue_timeout:
@@ -114,54 +128,115 @@ class RedisBackend(Backend[Listener]):
 
     def look(self, job_id: str) -> Ended | Waiting:
         found = self.ledger.results.read(job_id, self.listener.channel, patience=0)
-        if isinstance(found, Finished):
+        if isinstance(found, Recorded):
             return Ended(found.result, found.complete)
-        job = found.job
-        lacking = unserved(job.risk, job.queue, found.pool) if job.state == Status.QUEUED else None
-        return Waiting(found.waiting_for(), lacking, time_to_look(found))
+        return Waiting(found.waiting_for(), found.no_pool, _look_in(found))
+
+    def wait_for_job(
+        self, job_id: str, deadline: Deadline, inbox: Inbox, *, tenant: str | None
+    ) -> Waits[Recorded | Standing]:
+        """Waits for a job, and returns its result, or where it stands at the deadline.
+
+        Given a `tenant`, another's job is not found. Long output is left in the log.
+        """
+        channel = self.listener.channel if deadline.wait != 0 else None
+
+        def look() -> tuple[Recorded | Standing, Sleep | None]:
+            found = self.ledger.results.read(job_id, channel, BRIEFLY, whole=False)
+            if tenant not in (None, found.job.tenant):
+                raise not_found(job_id)
+            return found, None if isinstance(found, Recorded) else Sleep(_look_in(found))
+
+        return self._wait([job_id], look, deadline, inbox)
+
+    def wait_for_states(
+        self,
+        job_ids: Sequence[str],
+        deadline: Deadline,
+        inbox: Inbox,
+        *,
+        tenant: str | None,
+        any_one: bool = False,
+    ) -> Waits[dict[str, Status]]:
+        """Waits for all of many jobs, or for any one, and returns their states.
+
+        A job that is gone, or is not `tenant`'s, counts as finished and is left out.
+        """
+        channel = self.listener.channel if deadline.left else None
+        states: dict[str, Status] = {}
+        unfinished, due = set(job_ids), set[str]()
+        wanted, look_at_all = len(unfinished), Deadline(0)
+
+        def look() -> tuple[dict[str, Status], Sleep | None]:
+            nonlocal look_at_all
+            everyone = look_at_all.passed or deadline.passed
+            due.update(unfinished if everyone else unfinished.intersection(inbox.take()))
+            found = read_states(self.ledger.connection, list(due), tenant, channel)
+            if everyone:
+                look_at_all = Deadline(found.look_in)
+            states.update(found.of)
+            for job_id in due.difference(found.of):
+                states.pop(job_id, None)
+            unfinished.difference_update(
+                each for each in due if each not in states or states[each].final
+            )
+            due.clear()
+            if not unfinished or (any_one and len(unfinished) < wanted):
+                return states, None
+            gather = min(GATHER * len(unfinished), LONGEST_GATHER) if len(unfinished) >= MANY else 0
+            return states, Sleep(look_at_all.left, gather)
+
+        return self._wait(job_ids if channel else (), look, deadline, inbox)
 
     def cancel(self, job_id: str) -> None:
         self.ledger.admin.cancel(job_id)
 
     def logs(self, job_id: str, follow: bool, inbox: Inbox) -> Call[LogChunk]:
-        notice, attempt = PoolNotice(follow), 0
-        reader, streams = LogReader(), {stream: WholeCharacters() for stream in STREAMS}
+        notice = PoolNotice(follow)
+        with closing(self.log_updates(job_id, follow, inbox)) as updates:
+            for update in updates:
+                if isinstance(update, LogUpdate):
+                    yield from (chunk for chunk, _ in update.chunks)
+                    notice.give(update.no_pool)
+                else:
+                    yield update
 
-        def unfinished_characters() -> Iterator[LogChunk]:
-            for stream, characters in streams.items():
-                if characters.held:
-                    yield LogChunk(stream=stream, data=characters.held, attempt=attempt)
-                    characters.held = b""
-
-        with self._listening(job_id, inbox):
+    def log_updates(
+        self,
+        job_id: str,
+        follow: bool,
+        inbox: Inbox,
+        start: LogPosition = START,
+        every: float = LOOK_AGAIN,
+    ) -> Call[LogUpdate]:
+        """The one loop that follows a log. It sleeps at most `every` seconds between updates."""
+        cursor = LogCursor(start)
+        with self.listening([job_id], inbox):
             while True:
-                channel, patience = (self.listener.channel, 0) if follow else (None, None)
+                channel, patience = (self.listener.channel, BRIEFLY) if follow else (None, None)
                 try:
                     page = self.ledger.results.log(
-                        job_id, attempt, reader.offset, channel, patience
+                        job_id, cursor.attempt, cursor.offset, channel, patience
                     )
-                except Unavailable:
-                    if not (follow and self.ledger.connection.reached):
+                except Unavailable as error:
+                    if not (follow and self.reached):
                         raise
+                    yield LogUpdate(outage=error)
                     yield Sleep(OUTAGE_PAUSE)
                     continue
-                if page.attempt != attempt:
-                    yield from unfinished_characters()
-                    attempt, reader = page.attempt, LogReader()
-                for stream, data in reader.feed(page.data):
-                    if whole := streams[stream].feed(data):
-                        yield LogChunk(stream=stream, data=whole, attempt=attempt)
-                if page.more:
-                    continue
-                if page.finished:
-                    yield from unfinished_characters()
-                if page.finished or not follow:
+                chunks = list(cursor.feed(page.attempt, page.data))
+                if not page.more and (page.finished or not follow):
+                    chunks += cursor.flush() if page.finished else ()
+                    yield LogUpdate(chunks, end=page.state)
                     return
-                pause = LOOK_AGAIN
-                if page.queued:
-                    notice.give(unserved(page.risk, page.queue, page.pool))
-                    pause = min(pause, (page.deadline_in or pause * 1000) / 1000)
-                yield Sleep(pause)
+                queued = page.state == Status.QUEUED
+                yield LogUpdate(
+                    chunks, unserved(page.risk, page.queue, page.pool) if queued else None
+                )
+                if not page.more:
+                    # A queue deadline passes silently when no reaper runs.
+                    due = page.deadline_in if queued else None
+                    yield Sleep(min(every, (due + 1) / 1000) if due else every)
 
     def new_id(self, group: Group, index: int) -> str:
         return new_id()

@@ -17,6 +17,11 @@ from goldcage_core.ledger.records import FORMAT, Record, Report, Stored
 from goldcage_core.ledger.redis.connection import RedisConnection, key, pairs
 
 
+def unserved(risk: Risk, queue: str, pool: int) -> str | None:
+    """Says why a queue's jobs wait, if its pool has no worker."""
+    return None if pool else no_pool(risk, queue)
+
+
 class Standing(Stored):
     """A job's record, and what surrounds it while it is unfinished."""
 
@@ -27,7 +32,20 @@ class Standing(Stored):
     depth: int = 0
     log_size: int = 0
 
+    @property
+    def no_pool(self) -> str | None:
+        """Why it waits, if it is queued and no worker serves its queue."""
+        job = self.job
+        return unserved(job.risk, job.queue, self.pool) if job.state == Status.QUEUED else None
+
+    @property
+    def expires_in(self) -> float | None:
+        """Seconds until its queue deadline, if it is queued and has one."""
+        job = self.job
+        return (job.deadline - self.now) / 1000 if job.deadline and job.state == "queued" else None
+
     def waiting_for(self) -> str:
+        """Says why the job has no result yet."""
         job = self.job
         if job.state == Status.RUNNING:
             return f"it is running on worker {job.attempts[-1].worker}"
@@ -51,27 +69,28 @@ class Standing(Stored):
 
 
 @dataclass(frozen=True)
-class Finished:
+class Recorded:
+    """A finished job's result, with the record and the report that it was made from."""
+
     result: Result
     complete: bool
     """Whether the result holds its files itself, and no longer needs the job."""
-
-
-@dataclass(frozen=True)
-class Recorded(Finished):
-    """A result as the ledger gives it, with what it was made from."""
-
     job: Record
     report: Report
     unread: int = 0
     """The size of its log, if `stdout` and `stderr` were left there for being long."""
 
 
+Finished = Recorded
+
+
 class LogPage(Stored):
+    """One read of a job's log, and how the job stood at that moment."""
+
+    state: Status
     attempt: int
     more: bool
     finished: bool
-    queued: bool
     risk: Risk
     queue: str
     pool: int
@@ -80,10 +99,13 @@ class LogPage(Stored):
 
 
 class Results:
+    """Reads jobs' records, logs and results."""
+
     def __init__(self, connection: RedisConnection) -> None:
         self._connection = connection
 
     def standing(self, job_id: str) -> Standing:
+        """Reads a job's record, without its content."""
         (answer,) = self._connection.script("read", id=checked(job_id))
         return _standing(job_id, answer)
 
@@ -95,7 +117,7 @@ class Results:
         *,
         whole: bool = True,
     ) -> Recorded | Standing:
-        """The result, or else where the job stands; `channel` is then woken when that changes.
+        """Reads the result, or else where the job stands; `channel` is woken when that changes.
 
         Unless `whole`, output of more than a piece is left `unread`.
         """
@@ -142,6 +164,7 @@ class Results:
     def log(
         self, job_id: str, attempt: int, offset: int, channel: str | None, patience: float | None
     ) -> LogPage:
+        """Reads a piece of the log from `offset`, or from its start if `attempt` is over."""
         answer, *data = self._connection.script(
             "read_log",
             id=checked(job_id),
@@ -158,7 +181,7 @@ class Results:
         return LogPage(**answer, data=data[0])
 
     def log_pages(self, job_id: str) -> Iterator[list[tuple[Stream, bytes]]]:
-        """The entries of a finished job's log, a read at a time."""
+        """Gives the entries of a finished job's log, a read at a time."""
         reader, attempt, more = LogReader(), 0, True
         while more:
             page = self.log(job_id, attempt, reader.offset, None, None)

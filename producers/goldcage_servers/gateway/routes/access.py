@@ -5,6 +5,7 @@ from typing import Any, Literal
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel
 
+from goldcage.server_api import BRIEFLY
 from goldcage_core.ledger.access.keys import SIGN_IN_SECONDS
 from goldcage_servers.gateway.callers import COOKIE, Caller
 from goldcage_servers.gateway.deps import Fleet, Who
@@ -35,7 +36,7 @@ async def alive() -> Health:
 @router.get("/readyz")
 async def ready(gateway: Fleet) -> Health:
     """Redis answers too."""
-    await gateway.call(gateway.ledger.connection.call, lambda redis: redis.ping(), patience=0.03)
+    await gateway.call(gateway.ledger.connection.call, lambda redis: redis.ping(), patience=BRIEFLY)
     return Health(status="ok")
 
 

@@ -1,18 +1,17 @@
 """Submitting jobs, waiting for them, listing and steering them."""
 
-from contextlib import suppress
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
 
-from goldcage.server_api import OUTAGE_PAUSE, Deadline, time_to_look, unserved
+from goldcage.server_api import Call, Deadline
 from goldcage_core.contract.http import ids
-from goldcage_core.contract.ids import not_found
+from goldcage_core.contract.inbox import Inbox
 from goldcage_core.contract.status import Risk, Status
 from goldcage_core.errors import Unavailable
 from goldcage_core.explain import AnyCase
 from goldcage_core.ledger.jobs.intake import Receipt, Submission
-from goldcage_core.ledger.jobs.results import Recorded
+from goldcage_core.ledger.jobs.results import unserved
 from goldcage_servers.gateway.actions import (
     json_body,
     key_prefix,
@@ -27,9 +26,9 @@ from goldcage_servers.gateway.deps import Fleet, Who, caller_of, gateway_of, own
 from goldcage_servers.gateway.problems import Problem
 from goldcage_servers.gateway.schemas import JobPage, JobState, JobSummary, ref
 from goldcage_servers.gateway.settings import MAX_WAIT
-from goldcage_servers.gateway.state import Gateway, Waiter
+from goldcage_servers.gateway.state import Gateway
 from goldcage_servers.gateway.views import job_view, summary
-from goldcage_servers.gateway.waiting import ONCE
+from goldcage_servers.gateway.waiting import ONCE, seen_by
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 
@@ -73,25 +72,34 @@ async def submit_job(request: Request, wait: Wait = 0) -> Response:
         channel=gateway.listener.channel if wait else None,
     )
 
+    backend = gateway.backend(caller.tenant)
+
     def submit() -> tuple[Receipt, Risk]:
+        nonlocal value
         action = with_key(to_action(gateway, caller, value), headers.get("idempotency-key"))
-        decision = gateway.policy.decide(action, tenant=caller.tenant)
+        decision = backend.decide(action)
+        value = request._body = b""  # A long wait must not keep the body.
         return gateway.ledger.submit(action, decision, submission), decision.risk
 
+    def outcome(inbox: Inbox) -> Call[Response]:
+        with backend.listening([submission.id], inbox):
+            receipt, risk = submit()
+            job_id = receipt.id or submission.id
+            if wait and receipt.created:
+                yield deadline.sleep(FIRST_LOOK)
+            try:
+                found = yield from backend.wait_for_job(
+                    job_id, deadline, inbox, tenant=seen_by(caller)
+                )
+                view = job_view(found)
+            except Unavailable:  # The job is accepted, so its id must get back all the same.
+                view = _accepted(job_id, risk, receipt)
+        response = as_json(view, 201 if receipt.created else 200)
+        response.headers["Location"] = f"/v1/jobs/{job_id}"
+        yield response
+
     large = len(await request.body()) > LARGE_BODY or names_uploads(value)
-    with gateway.waiter(request) as waiter, gateway.listening(submission.id, waiter):
-        receipt, risk = await (gateway.transfer if large else gateway.call)(submit)
-        value = request._body = b""  # A long wait must not keep the body.
-        job_id, status = receipt.id or submission.id, 201 if receipt.created else 200
-        if wait and receipt.created and not gateway.closing:
-            await waiter.wait(min(FIRST_LOOK, deadline.left))
-        response = None
-        # The job is accepted, so from here its id must get back, whatever becomes of Redis.
-        with suppress(Unavailable):
-            response = await _outcome(gateway, caller, job_id, deadline, waiter)
-    response = response or as_json(_accepted(job_id, risk, receipt))
-    response.status_code, response.headers["Location"] = status, f"/v1/jobs/{job_id}"
-    return response
+    return await gateway.one(outcome, request, deadline, large=large)
 
 
 @router.get("")
@@ -127,9 +135,14 @@ async def list_jobs(
 @router.get("/{id}", responses={200: _job("The job, with its result if it has finished.")})
 async def get_job(request: Request, id: str, wait: Wait = 0) -> Response:
     """A wait that runs out is no error: the job's status is then `queued` or `running`."""
-    gateway = gateway_of(request.scope)
-    with gateway.waiter(request) as waiter:
-        return await _outcome(gateway, caller_of(request.scope), id, Deadline(wait), waiter)
+    gateway, caller, deadline = gateway_of(request.scope), caller_of(request.scope), Deadline(wait)
+    backend = gateway.backend(caller.tenant)
+
+    def outcome(inbox: Inbox) -> Call[Response]:
+        found = yield from backend.wait_for_job(id, deadline, inbox, tenant=seen_by(caller))
+        yield as_json(job_view(found))
+
+    return await gateway.one(outcome, request, deadline)
 
 
 @router.get("/{id}/state")
@@ -172,33 +185,6 @@ async def delete_job(id: str, caller: Who, gateway: Fleet) -> None:
 async def _finished_job(gateway: Gateway, caller: Caller, job_id: str) -> None:
     if not (state := (await own_job(gateway, caller, job_id)).job.state).final:
         raise Problem(409, f"job {job_id} is {state}; cancel it or let it finish first")
-
-
-async def _outcome(
-    gateway: Gateway, caller: Caller, job_id: str, deadline: Deadline, waiter: Waiter
-) -> Response:
-    """The result, or where the job stands when the deadline passes or the gateway stops."""
-    channel = gateway.listener.channel if deadline.wait else None
-
-    def look() -> Response | float:
-        found = gateway.ledger.results.read(job_id, channel, patience=0.03, whole=False)
-        if not caller.sees(found.job.tenant):
-            raise not_found(job_id)
-        if isinstance(found, Recorded) or deadline.passed or gateway.closing:
-            return as_json(job_view(found))
-        return time_to_look(found)
-
-    with gateway.listening(job_id, waiter):
-        while True:
-            try:
-                found = await gateway.call(look)
-            except Unavailable:
-                if deadline.passed or gateway.closing:
-                    raise
-                found = OUTAGE_PAUSE
-            if isinstance(found, Response):
-                return found
-            await waiter.wait(deadline.sleep(found).seconds)
 
 
 def _accepted(job_id: str, risk: Risk, receipt: Receipt) -> dict[str, Any]:

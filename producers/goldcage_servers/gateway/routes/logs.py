@@ -1,22 +1,25 @@
-"""A job's output as it is written."""
+"""The route that streams a job's output as it is written."""
 
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing, closing, suppress
+from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Header, Query, Response
 
-from goldcage.server_api import OUTAGE_PAUSE, unserved
-from goldcage_core.errors import Unavailable
-from goldcage_core.ledger.jobs.results import LogPage
+from goldcage.server_api import Call, LogUpdate, RedisBackend
+from goldcage_core.contract.inbox import Inbox
+from goldcage_core.ledger.content.log_cursor import BadPosition, LogPosition
 from goldcage_servers.gateway.deps import Fleet, Who, own_job
-from goldcage_servers.gateway.events import Cursor, event
-from goldcage_servers.gateway.state import Gateway
+from goldcage_servers.gateway.events import event, output_event, position_after, unknown_event
+from goldcage_servers.gateway.state import Gateway, Stopping
 from goldcage_servers.gateway.streaming import stream
 
 router = APIRouter(tags=["jobs"])
 
 HEARTBEAT = 15.0
+"""Seconds between the comments that keep an idle stream open."""
 
 _EVENTS = (
     'Events `stdout` and `stderr` hold `{"attempt", "data"}`, where `data` is text or '
@@ -37,51 +40,45 @@ async def get_job_logs(
     follow: Annotated[bool, Query(description="Go on until the job ends.")] = True,
     last_event_id: Annotated[str, Header(alias="Last-Event-ID", description="Resume here.")] = "",
 ) -> Response:
-    """Server-sent events."""
+    """Streams a job's output as server-sent events."""
     await own_job(gateway, caller, id)
-    events = _events(gateway, id, Cursor(last_event_id), follow)
+    backend, start = gateway.backend(caller.tenant), position_after(last_event_id)
+    events = _until_stopped(gateway, partial(_events, backend, id, start, follow))
     return await stream(events, "text/event-stream", {"X-Accel-Buffering": "no"})
 
 
-async def _events(
-    gateway: Gateway, job_id: str, cursor: Cursor, follow: bool
+async def _until_stopped(
+    gateway: Gateway, call: Callable[[Inbox], Call[bytes]]
 ) -> AsyncGenerator[bytes, None]:
-    results, channel = gateway.ledger.results, gateway.listener.channel if follow else None
+    """A stopping gateway leaves the stream without `end`, so that its client resumes it."""
+    with suppress(Stopping):
+        async with aclosing(gateway.drive(call)) as pieces:
+            async for piece in pieces:
+                yield piece
+                if gateway.closing:
+                    return
 
-    def read() -> tuple[LogPage, str]:
-        page = results.log(job_id, cursor.attempt, cursor.offset, channel, 0.03)
-        last = not page.more and (page.finished or not follow)
-        # Whatever can fail comes before the cursor moves.
-        status = results.standing(job_id).job.state if last else None
-        events = list(cursor.feed(page.attempt, page.data))
-        if status:
-            events += cursor.flush() if page.finished else ()
-            if status.final and not page.finished:  # It ended just now, and may have written more.
-                return page.model_copy(update={"more": True}), "".join(events)
-            events.append(event("end", {"status": status}))
-        return page, "".join(events)
 
-    with gateway.waiter() as waiter, gateway.listening(job_id, waiter):
-        page, text = await gateway.call(read)
-        text, told, sent = "retry: 1000\n\n" + text, False, 0.0
-        while True:
-            done = not page.more and (page.finished or not follow)
-            lacking = unserved(page.risk, page.queue, page.pool) if page.queued else None
-            if lacking and not (told or done):
-                text, told = text + event("waiting", {"waiting_for": lacking}), True
-            if text or time.monotonic() - sent >= HEARTBEAT - 1:
-                yield (text or ":\n\n").encode()
-                sent = time.monotonic()
-            if done or gateway.closing:
-                return
-            if not page.more:
-                # A queue deadline passes silently when no reaper runs.
-                due = page.deadline_in if page.queued and page.deadline_in else None
-                await waiter.wait(min(HEARTBEAT, (due + 1) / 1000) if due else HEARTBEAT)
-            try:
-                page, text = await gateway.call(read)
-            except Unavailable:
-                if not follow:
-                    raise
-                page, text = page.model_copy(update={"more": True}), ""
-                await waiter.wait(OUTAGE_PAUSE)
+def _events(
+    backend: RedisBackend, job_id: str, start: LogPosition, follow: bool, inbox: Inbox
+) -> Call[bytes]:
+    """Puts the log's updates into words, on the thread that reads them."""
+    opening, told, sent = "retry: 1000\n\n", False, 0.0
+    try:
+        with closing(backend.log_updates(job_id, follow, inbox, start, HEARTBEAT)) as updates:
+            for update in updates:
+                if not isinstance(update, LogUpdate):
+                    yield update
+                    continue
+                if update.outage and opening:  # No header has gone, so it can still be refused.
+                    raise update.outage
+                text, opening = opening + "".join(output_event(*each) for each in update.chunks), ""
+                if update.no_pool and not told:
+                    text, told = text + event("waiting", {"waiting_for": update.no_pool}), True
+                if update.end:
+                    text += event("end", {"status": update.end})
+                if text or time.monotonic() - sent >= HEARTBEAT - 1:
+                    yield (text or ":\n\n").encode()
+                    sent = time.monotonic()
+    except BadPosition:
+        raise unknown_event() from None
