@@ -3,10 +3,15 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 
-# The tests also cover Debian's own runsc, beside the newer one that `goldcage setup` fetches.
-PACKAGES := git runsc
+CHECK_PACKAGES := openssl redis-server
 LAB_PACKAGES := e2fsprogs lz4 qemu-system-x86 squashfs-tools
-TEST_PACKAGES := chromium curl nix-bin openssl patchelf
+TEST_PACKAGES := chromium curl git nix-bin patchelf
+
+# One process more than there are cores, as tests spend much of their time waiting.
+JOBS ?= $(shell n=$$(nproc); echo $$((n < 8 ? n + 1 : 8)))
+PYTEST := "$(BIN)/python" -m pytest --numprocesses=$(JOBS) --dist=worksteal
+# Tests start Goldcage hundreds of times, and it would be compiled again for each.
+COMPILE := "$(BIN)/python" -m compileall -q producers workers infra
 
 ifneq ($(shell id -u),0)
 comma := ,
@@ -15,6 +20,10 @@ KEPT := $(filter GOLDCAGE_% OTEL_% PIP_% %_proxy %_PROXY,$(.VARIABLES))
 ROOT := sudo $(if $(KEPT),--preserve-env=$(subst $() ,$(comma),$(KEPT))) env \
 	PYTHONDONTWRITEBYTECODE=1 PYTEST_ADDOPTS='-o cache_dir=/var/cache/goldcage/pytest' \
 	HYPOTHESIS_STORAGE_DIRECTORY=/var/cache/goldcage/hypothesis
+else
+# Root runs `make check` as nobody where it can, so that a test which needs root fails for all.
+AS_NOBODY := unshare --map-user=65534 --map-group=65534
+NOT_ROOT = $(shell $(AS_NOBODY) test -w . 2>/dev/null && echo $(AS_NOBODY))
 endif
 
 # One broken source makes `apt-get update` fail, though the others may have all that we need.
@@ -24,68 +33,87 @@ install = [ "$$(dpkg-query -W -f '$${db:Status-Status}\n' $(1) 2>/dev/null | gre
 	$(APT) install --no-install-recommends $(1) >/dev/null; }
 
 .NOTPARALLEL:
-.PHONY: help setup demo test lint pytest lab test-firecracker demo-firecracker bench-firecracker \
-	drill-firecracker docker chaos bench constraints
+.PHONY: help setup demo check test test-full lint pytest test-tools lab docker test-firecracker \
+	demo-firecracker bench-firecracker drill-firecracker chaos bench constraints
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-18s %s\n", $$1, $$2}' Makefile
 
-setup: .venv/installed ## Install the system packages, .venv, runsc and the base image
-	@$(call install,$(PACKAGES))
+setup: .venv/extras-all ## Install Goldcage with all its extras, runsc and the base image
 	@$(ROOT) "$(BIN)/goldcage" setup
 
-demo: setup ## Run a handful of actions on the embedded fleet
+demo: .venv/extras-demo ## Run a handful of actions on the embedded fleet
+	@$(ROOT) "$(BIN)/goldcage" setup
 	@$(ROOT) "$(BIN)/python" examples/demo.py
 
-test: setup lint pytest test-firecracker ## Run every check and test
+check: lint ## Lint, then run every test that needs only Redis; needs no root
+	@$(call install,$(CHECK_PACKAGES))
+	@$(COMPILE)
+	$(NOT_ROOT) $(PYTEST) --tier=check
 
-lint: .venv/installed ## Check style, types, the layers' imports and the AWS template
+test: check test-tools ## Check, then test every feature on real sandboxes, Firecracker included
+	$(ROOT) $(PYTEST) --tier=setup
+
+test-full: lint test-tools ## Run every test, the slow ones and the whole lab included
+	$(ROOT) $(PYTEST) --tier=full
+	$(MAKE) test-firecracker drill-firecracker
+
+lint: .venv/extras-test ## Check style, types, the layers' imports and the AWS template
 	"$(BIN)/ruff" check
 	"$(BIN)/ruff" format --check
 	"$(BIN)/mypy"
 	"$(BIN)/lint-imports"
 	"$(BIN)/cfn-lint" infra/fleet.yaml
 
-pytest: setup lab docker ## Run the tests that need no virtual machine; ARGS go to pytest
-	@$(call install,$(TEST_PACKAGES))
+pytest: test-tools ## Run the tests that ARGS name, as root and one at a time
 	$(ROOT) "$(BIN)/python" -m pytest $(ARGS)
 
-lab:
+test-tools: .venv/extras-test setup lab docker
+	@$(call install,$(CHECK_PACKAGES) $(TEST_PACKAGES))
+	@$(COMPILE)
+
+lab: .venv/extras-test
 	@$(call install,$(LAB_PACKAGES))
 
 # Installing Debian's Docker would remove Docker's own packages, on a host that has those.
 docker:
 	@command -v dockerd >/dev/null || [ -x /usr/sbin/dockerd ] || $(call install,docker.io)
 
-test-firecracker: setup lab ## Run the tests on real Firecracker
+test-firecracker: lab setup ## Run the whole high-risk suite on real Firecracker
 	$(ROOT) "$(BIN)/python" -m tests.lab test
 
-demo-firecracker: setup lab ## Watch a high-risk job run, with or without KVM
+demo-firecracker: lab setup ## Watch a high-risk job run, with or without KVM
 	@$(ROOT) "$(BIN)/python" -m tests.lab demo
 
-drill-firecracker: setup lab ## Run `goldcage drill` on real Firecracker
+drill-firecracker: lab setup ## Run `goldcage drill` on real Firecracker
 	$(ROOT) "$(BIN)/python" -m tests.lab run "$(BIN)/python" -m goldcage_infra drill --risk high
 
-bench-firecracker: setup lab ## Measure Firecracker's boot, restore and memory
+bench-firecracker: lab setup ## Measure Firecracker's boot, restore and memory
 	$(ROOT) "$(BIN)/python" -m tests.lab bench
 
-chaos: setup ## Send 5,000 jobs through a fleet while breaking it, and check that none is lost
+chaos: .venv/extras-test setup ## Send 5,000 jobs through a fleet while breaking it, and check that none is lost
 	$(ROOT) "$(BIN)/python" -m tests.system.chaos $(ARGS)
 
-bench: setup docker ## Measure speed and memory beside the baselines
+bench: .venv/extras-test setup docker ## Measure speed and memory beside the baselines
 	$(ROOT) "$(BIN)/python" -m benchmarks $(ARGS)
 
-constraints: .venv/installed ## Pin the versions that are now in .venv
+constraints: .venv/extras-test ## Pin the versions that are now in .venv
 	{ head -n 1 constraints.txt; "$(BIN)/pip" freeze --exclude-editable; } > constraints.new
 	mv constraints.new constraints.txt
 
-.venv/installed: pyproject.toml constraints.txt
+# Each of these holds the ones before it, and so marks them installed too.
+.venv/extras-demo: EXTRAS := worker,gateway
+.venv/extras-all: EXTRAS := all
+.venv/extras-all: HOLDS := .venv/extras-demo
+.venv/extras-test: EXTRAS := all,test
+.venv/extras-test: HOLDS := .venv/extras-demo .venv/extras-all
+.venv/extras-demo .venv/extras-all .venv/extras-test: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || $(call install,python3-venv)
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Goldcage needs Python \
 	3.11 or later; name one with PYTHON=")'
 	@[ -x .venv/bin/pip ] || $(PYTHON) -m venv .venv
 	@echo "Installing the Python packages into .venv"
 	@"$(BIN)/python" -m pip install --quiet --disable-pip-version-check \
-		--constraint constraints.txt --editable '.[all,test]'
-	@"$(BIN)/python" -m compileall -q producers workers infra
-	@touch $@
+		--constraint constraints.txt --editable '.[$(EXTRAS)]'
+	@$(COMPILE)
+	@touch $@ $(HOLDS)

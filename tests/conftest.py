@@ -1,16 +1,18 @@
 import signal
 
 import pytest
-from hypothesis import HealthCheck, settings
 
 from goldcage import Client
 from goldcage_core.config.settings import Settings
 from goldcage_core.ledger import Ledger
+from goldcage_workers.images.store import ImageStore
 from tests.support.by_hand import Clock, Hand
 from tests.support.environment import forget_the_users_fleet
 from tests.support.fleet import Fleet
 from tests.support.gateway import gateway as gateway
 from tests.support.redis_server import RedisServer
+
+pytest_plugins = ["tests.tiers"]
 
 # Here, because any folder's tests may be the first to import one.
 pytest.register_assert_rewrite(
@@ -21,21 +23,18 @@ pytest.register_assert_rewrite(
     "tests.workers.sessions.support",
 )
 
-settings.register_profile(
-    "seeded",
-    derandomize=True,
-    deadline=None,
-    database=None,
-    suppress_health_check=list(HealthCheck),
-)
-settings.load_profile("seeded")
-
 forget_the_users_fleet()
 
 # A run in the background starts with these ignored, which every child would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 for number in (signal.SIGQUIT, signal.SIGHUP):
     signal.signal(number, signal.SIG_DFL)
+
+
+@pytest.fixture(scope="session")
+def base_image():
+    """A fixture that starts sandboxes asks for this, which marks its tests `needs_setup`."""
+    return ImageStore(Settings.load().home).get("base")
 
 
 @pytest.fixture

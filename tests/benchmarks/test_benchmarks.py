@@ -22,6 +22,7 @@ def bench(tmp_path):
         yield Bench(tmp_path, stack, quick=True)
 
 
+@pytest.mark.slow
 def test_the_parts_without_sandboxes_run(tmp_path, monkeypatch):
     for name in ("STORE", "AUDIT_SPOOL", "AUDIT_ARCHIVE"):
         (tmp_path / name).mkdir()
@@ -35,6 +36,7 @@ def test_the_parts_without_sandboxes_run(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["unsandboxed", "bare_runsc"])
+@pytest.mark.slow
 def test_a_baseline_runs_a_program_and_notices_a_failure(bench, name):
     baseline = getattr(bench, name)
     assert baseline.run(bench.programs(1)[0] + "print('passed')").stdout == b"passed\n"
@@ -42,6 +44,7 @@ def test_a_baseline_runs_a_program_and_notices_a_failure(bench, name):
         baseline.run("raise SystemExit(3)")
 
 
+@pytest.mark.needs_setup
 def test_a_failed_job_is_never_measured(bench):
     with bench.serving() as rig:
         succeeded(rig.cage.run(Action.python(bench.programs(1)[0]), WAIT))
@@ -51,6 +54,7 @@ def test_a_failed_job_is_never_measured(bench):
 
 
 @pytest.mark.parametrize("driver", ["bubblewrap", "wasm"])
+@pytest.mark.slow
 def test_the_low_risk_rows_run_on_their_own_runtimes(bench, driver):
     with bench.serving(driver) as rig:
         (action,) = speed._actions(bench, 1, 1, driver)

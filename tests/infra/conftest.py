@@ -10,7 +10,7 @@ def alone(tmp_path):
 
 
 @pytest.fixture(scope="module")
-def cli(tmp_path_factory):
+def cli(base_image, tmp_path_factory):
     """The command line, beside a running `goldcage dev`."""
     cli = Cli(tmp_path_factory.mktemp("cli"), GOLDCAGE_MAX_TRIES="1", GOLDCAGE_WORKER_GRACE="0")
     with cli.dev() as cli.dev_process:

@@ -21,6 +21,8 @@ from tests.support.gateway import Gateway
 from tests.support.redis_server import RedisServer
 from tests.support.waiting import WAIT, until
 
+pytestmark = pytest.mark.needs_setup
+
 PROGRAM = Path(__file__).with_name("user_program.py")
 MORE_POLICY = """
 [profiles.light]

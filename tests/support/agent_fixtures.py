@@ -37,7 +37,7 @@ def anyio_backend():
 
 
 @pytest.fixture(scope="package")
-def shared(tmp_path_factory):
+def shared(base_image, tmp_path_factory):
     folder = tmp_path_factory.mktemp("agents")
     (folder / "policy.toml").write_text(POLICY)
     with RedisServer(folder / "redis") as redis, Fleet(redis.url, folder / "fleet") as fleet:

@@ -14,7 +14,9 @@ from redis.retry import Retry
 from tests.support.waiting import until
 
 # Below the kernel's own range, so that no other socket is given one while its server is down.
-_PORTS = range(20_000, 32_768)
+# Each of the processes that run tests side by side has ports of its own.
+_PROCESS = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+_PORTS = range(20_000 + _PROCESS, 32_768, int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1")))
 _turns = itertools.count(os.getpid() * 997)  # Runs on one host start far apart.
 
 

@@ -3,6 +3,8 @@
 import json
 import shutil
 
+import pytest
+
 from goldcage import Action, Client, EgressDecision
 from goldcage_core.policy import Policy
 from tests.core.audit.support import entries, entry
@@ -35,6 +37,7 @@ def in_redis(client):
     return repr({key: readers[client.type(key)](key) for key in client.scan_iter()})
 
 
+@pytest.mark.needs_setup
 def test_a_job_is_recorded_and_deleting_it_leaves_only_the_record(
     cli, home, fleet, ledger, redis_server
 ):
@@ -89,6 +92,7 @@ def test_a_job_is_recorded_and_deleting_it_leaves_only_the_record(
     }
 
 
+@pytest.mark.needs_setup
 def test_what_cannot_be_recorded_does_not_run(cage, home, fleet):
     fleet.start_worker(warm=0, env={"GOLDCAGE_HOME": home, "GOLDCAGE_MAX_TRIES": 1})
     shutil.rmtree(home / "audit/spool")

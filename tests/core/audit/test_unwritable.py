@@ -3,9 +3,13 @@
 import os
 import shutil
 
+import pytest
+
 from goldcage import Action
 from goldcage_core.config.settings import Settings
 from tests.support.waiting import WAIT, until
+
+pytestmark = pytest.mark.needs_setup
 
 
 def test_a_worker_that_cannot_write_stops_taking_jobs_until_it_can(cage, fleet, ledger, tmp_path):

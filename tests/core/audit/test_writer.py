@@ -17,9 +17,9 @@ from tests.support.waiting import until
 
 ENDLESS = """
 import itertools
-from goldcage._audit import AuditLog
-from goldcage._settings import Settings
-from tests.audit.support import entry
+from goldcage_core.audit import AuditLog
+from goldcage_core.config.settings import Settings
+from tests.core.audit.support import entry
 
 log = AuditLog(Settings.load(), "doomed")
 for number in itertools.count():

@@ -11,6 +11,7 @@ from werkzeug.serving import make_server
 
 from goldcage_core.config.settings import Settings
 from goldcage_core.objectstore import open_store
+from tests.support.environment import DUMMY_AWS_KEYS, keep_aws_on_loopback
 
 
 class Moto:
@@ -31,12 +32,8 @@ class Moto:
         return [f"<Error><Code>{fault[1]}</Code></Error>".encode()]
 
 
-def use_bucket(monkeypatch, endpoint, keys):
-    variables = {"ENDPOINT_URL": endpoint, "EC2_METADATA_DISABLED": "true", **keys}
-    for name in [name for name in os.environ if name.startswith("AWS_") and keys]:
-        monkeypatch.delenv(name)
-    for name, value in variables.items():
-        monkeypatch.setenv(f"AWS_{name}", value)
+def use_bucket(monkeypatch, endpoint):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", endpoint)
     bucket = f"goldcage-test-{secrets.token_hex(6)}"
     boto3.Session().client("s3").create_bucket(Bucket=bucket)
     monkeypatch.setenv("GOLDCAGE_STORE", f"s3://{bucket}/fleet")
@@ -46,9 +43,8 @@ def use_bucket(monkeypatch, endpoint, keys):
 @pytest.fixture
 def moto(monkeypatch):
     server = Moto()
-    keys = dict.fromkeys(("ACCESS_KEY_ID", "SECRET_ACCESS_KEY"), "test")
-    keys |= dict.fromkeys(("CONFIG_FILE", "SHARED_CREDENTIALS_FILE"), os.devnull)
-    server.store = use_bucket(monkeypatch, f"http://127.0.0.1:{server.server.port}", keys)
+    keep_aws_on_loopback(monkeypatch, **DUMMY_AWS_KEYS)
+    server.store = use_bucket(monkeypatch, f"http://127.0.0.1:{server.server.port}")
     yield server
     server.server.shutdown()
 
@@ -61,5 +57,6 @@ def store(request, monkeypatch, tmp_path):
         monkeypatch.setenv("GOLDCAGE_STORE", str(tmp_path / "store"))
         return open_store(Settings.load())
     if endpoint := os.environ.get("GOLDCAGE_TEST_S3"):
-        return use_bucket(monkeypatch, endpoint, {})
+        monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        return use_bucket(monkeypatch, endpoint)
     return request.getfixturevalue("moto").store

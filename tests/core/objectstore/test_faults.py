@@ -13,6 +13,7 @@ from tests.support.waiting import WAIT, until
 DATA = bytes(range(256)) * (9 << 12)
 
 
+@pytest.mark.needs_setup
 def test_throttling_and_an_outage_cost_a_job_nothing(moto, fleet, cage):
     turns = itertools.cycle([(503, "SlowDown"), None])
     moto.fault = lambda request: next(turns)

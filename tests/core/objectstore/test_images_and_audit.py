@@ -10,14 +10,11 @@ from goldcage_workers.images.pushed import PullingStore, push
 from goldcage_workers.images.store import ImageStore
 from tests.support.cli import Cli
 from tests.support.waiting import WAIT
+from tests.workers.images.built import install
 
 
 def build(home, name):
-    images = ImageStore(home)
-    with images.staging() as folder:
-        (folder / "rootfs").mkdir()
-        (folder / "rootfs" / name).write_bytes(bytes(400_000))
-        return images.install(name, folder / "rootfs", {})
+    return install(ImageStore(home), name, name * 400_000)
 
 
 def test_the_cache_drops_the_longest_unused_and_refuses_damage(store, tmp_path):
@@ -51,6 +48,7 @@ def test_a_withdrawn_image_leaves_the_store_and_the_workers(store, tmp_path, mon
     assert "charts" in cli.refusal("image", "withdraw", "chart")
 
 
+@pytest.mark.needs_setup
 def test_a_worker_pulls_an_image_and_archives_its_audit_log(store, fleet, cage, tmp_path):
     shared = {name: text for name, text in os.environ.items() if name == "GOLDCAGE_STORE"}
     (tmp_path / "builder").mkdir()

@@ -28,6 +28,7 @@ def test_a_key_is_written_once(store):
         assert b"".join(store.get(key)) == content
 
 
+@pytest.mark.needs_setup
 def test_a_real_job_goes_through_the_store_and_leaves_nothing(
     store, fleet, cage, ledger, redis_server, tmp_path
 ):
@@ -103,6 +104,7 @@ def test_a_dead_letter_is_replayed_with_its_own_copy_of_the_inputs(store, cage, 
 
 
 @pytest.mark.parametrize("store", ["folder"], indirect=True)
+@pytest.mark.needs_setup
 def test_a_worker_with_no_store_says_so_and_serves_other_jobs(store, fleet, cage):
     fleet.start_worker(slots=1, warm=0, env={"GOLDCAGE_STORE": "", "GOLDCAGE_MAX_TRIES": 1})
     result = cage.run(Action.shell("true", files={"in": DATA}), wait=WAIT)
@@ -155,6 +157,7 @@ def test_an_output_over_the_limit_is_named_and_the_others_are_kept(monkeypatch):
 
 
 @pytest.mark.parametrize("store", ["folder"], indirect=True)
+@pytest.mark.needs_setup
 def test_outputs_may_hold_what_the_disk_does_and_no_more(store, fleet, cage):
     fleet.start_worker(slots=1, warm=0)
     script = "truncate -s 65M a b"

@@ -1,20 +1,15 @@
-import os
 from contextlib import ExitStack
 
 import pytest
 
 from tests.infra.aws.cloud import Cloud, Metadata
 from tests.infra.aws.template import FLEET
+from tests.support.environment import keep_aws_on_loopback
 
 
 @pytest.fixture(autouse=True)
 def nowhere_but_loopback(monkeypatch):
-    for name in list(os.environ):
-        if name.startswith("AWS_") or name.lower().endswith("_proxy"):
-            monkeypatch.delenv(name)
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG"):
-        monkeypatch.setenv(name, os.devnull)
+    keep_aws_on_loopback(monkeypatch)
 
 
 @pytest.fixture

@@ -9,6 +9,8 @@ from goldcage_workers.aws.member import SPOT_MARGIN
 from tests.infra.aws import template
 from tests.support.waiting import WAIT, until
 
+pytestmark = pytest.mark.needs_setup
+
 DATA = random.Random(1).randbytes(9 << 20)
 AUDIT_IN_STORE = {"GOLDCAGE_AUDIT_ARCHIVE": ""}
 

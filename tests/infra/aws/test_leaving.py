@@ -37,6 +37,7 @@ class Held:
         answers(self._processes, psutil.Process.resume)
 
 
+@pytest.mark.needs_setup
 def test_a_host_joins_and_is_protected_only_while_busy(aws, cloud, cage):
     host = aws.host(*cloud.make_groups(medium=1))
     worker = aws.worker(host)
@@ -50,6 +51,7 @@ def test_a_host_joins_and_is_protected_only_while_busy(aws, cloud, cage):
     until(lambda: not cloud.protected(), "the end of protection")
 
 
+@pytest.mark.needs_setup
 def test_a_job_claimed_with_no_protection_survives_scale_in(aws, cloud, cage):
     """The worst case: protection is throttled, and then the keys and the token expire."""
     host = aws.host(*cloud.make_groups(medium=1))
@@ -83,6 +85,7 @@ def test_a_job_claimed_with_no_protection_survives_scale_in(aws, cloud, cage):
     assert later.state() == "queued"
 
 
+@pytest.mark.needs_setup
 def test_a_spot_notice_lets_short_jobs_end_and_hands_on_the_rest(aws, cloud, cage, fleet, tmp_path):
     from goldcage import Client
 
@@ -109,6 +112,7 @@ def test_a_spot_notice_lets_short_jobs_end_and_hands_on_the_rest(aws, cloud, cag
     until(lambda: safe.state() == "running", "the job to run again")
 
 
+@pytest.mark.needs_setup
 def test_a_signal_during_a_hook_begins_the_grace(aws, cloud, cage):
     host = aws.host(*cloud.make_groups(medium=1))
     worker = aws.worker(host, grace=0)
@@ -121,6 +125,7 @@ def test_a_signal_during_a_hook_begins_the_grace(aws, cloud, cage):
     assert (host.id, "leaving") not in cloud.hooks
 
 
+@pytest.mark.needs_setup
 def test_a_worker_that_starts_on_a_leaving_host_claims_nothing(aws, cloud, cage, fleet):
     host = aws.host(*cloud.make_groups(medium=1))
     aws.terminate(host)
@@ -132,6 +137,7 @@ def test_a_worker_that_starts_on_a_leaving_host_claims_nothing(aws, cloud, cage,
     assert (host.id, "leaving") not in cloud.hooks
 
 
+@pytest.mark.needs_setup
 def test_a_broken_runtime_is_reported_but_a_redis_outage_is_not(
     aws, cloud, fleet, redis_server, tmp_path
 ):
@@ -153,6 +159,7 @@ def test_a_broken_runtime_is_reported_but_a_redis_outage_is_not(
     assert [host["HealthStatus"].lower() for host in cloud.hosts()] == ["unhealthy"] * 2
 
 
+@pytest.mark.needs_setup
 def test_nothing_is_asked_without_a_fleet(aws, cloud, cage, fleet):
     host = aws.host("i-0")
     off = {"GOLDCAGE_AWS_FLEET": ""}

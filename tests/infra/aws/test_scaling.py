@@ -57,6 +57,7 @@ def test_every_alarm_and_policy_names_a_published_series(aws, cloud):
     assert set(published(cloud).values()) == {0}
 
 
+@pytest.mark.needs_setup
 def test_from_zero_and_back_to_zero(aws, cloud, cage, fleet):
     cloud.make_groups()
     aws.control()

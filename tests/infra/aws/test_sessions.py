@@ -6,6 +6,8 @@ from goldcage import Action, SessionEnded
 from goldcage_workers.aws.member import SPOT_MARGIN
 from tests.support.waiting import WAIT, until
 
+pytestmark = pytest.mark.needs_setup
+
 
 def test_an_idle_session_protects_its_host_and_holds_the_hook(aws, cloud, cage):
     host = aws.host(*cloud.make_groups(medium=1))

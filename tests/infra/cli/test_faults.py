@@ -69,6 +69,7 @@ def test_no_fleet(alone):
     assert "goldcage dev" in alone.refusal("queues")
 
 
+@pytest.mark.needs_setup
 def test_a_user_is_given_a_sudo_line_that_works(monkeypatch):
     monkeypatch.setattr(os, "geteuid", lambda: 1000)
     monkeypatch.setattr(os, "environ", {"GOLDCAGE_HOME": "/srv/cage"})
@@ -78,6 +79,7 @@ def test_a_user_is_given_a_sudo_line_that_works(monkeypatch):
     assert f"sudo --preserve-env=GOLDCAGE_HOME {program} " in str(refusal.value)
 
 
+@pytest.mark.needs_setup
 def test_doctor_tries_each_risk(cli):
     report = cli.json("doctor")
     risks = {finding["risk"]: finding for finding in report["risks"]}
@@ -93,6 +95,7 @@ def test_a_misspelt_runtime(cli, command):
     assert "did you mean 'gvisor'" in cli.refusal(command, "--runtime", "gviser")
 
 
+@pytest.mark.needs_setup
 def test_doctor_is_not_fooled_by_a_runsc_that_only_answers_version(alone):
     fake = alone.folder / "runsc"
     fake.write_text('#!/bin/sh\n[ "$1" = --version ] && echo runsc version release-20240729.0\n')
@@ -103,6 +106,7 @@ def test_doctor_is_not_fooled_by_a_runsc_that_only_answers_version(alone):
     assert [finding["ok"] for finding in report["risks"]] == [False]
 
 
+@pytest.mark.needs_setup
 def test_doctor_warns_of_an_old_runsc_and_a_redis_that_could_lose_jobs(alone):
     with (alone.folder / "log").open("w+b") as log:
         redis = RedisServer(f"test-{os.getpid()}", data=None, memory_mb=16, output=log)
@@ -119,6 +123,7 @@ def test_doctor_warns_of_an_old_runsc_and_a_redis_that_could_lose_jobs(alone):
     assert "runsc" in advice
 
 
+@pytest.mark.needs_setup
 def test_doctor_fails_without_the_default_risk_whatever_else_works(alone):
     done = alone("doctor", code=1, env={"GOLDCAGE_GVISOR_RUNSC": "/absent/runsc"})
     assert b"/absent/runsc" in done.stdout

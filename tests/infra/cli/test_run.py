@@ -127,6 +127,7 @@ def test_our_own_failures_give_125(cli, options, fault):
     assert b"Traceback" not in done.stderr
 
 
+@pytest.mark.needs_setup
 def test_with_no_fleet_a_private_one_runs_it(alone):
     (alone.folder / "redis.py").write_text("raise SystemExit('imported from the folder')")
     done = alone("run", "python3", "-c", "print(6 * 7)")
@@ -135,6 +136,7 @@ def test_with_no_fleet_a_private_one_runs_it(alone):
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.needs_setup
 def test_a_private_fleet_ends_with_its_command(alone, ending):
     with alone.start("run", *HANG) as run:
         assert run.stdout.readline() == b"began\n"
@@ -147,6 +149,7 @@ def test_a_private_fleet_ends_with_its_command(alone, ending):
     assert not os.path.exists(socket)
 
 
+@pytest.mark.needs_setup
 def test_a_private_fleet_never_runs_an_action_on_something_weaker(alone):
     line = alone.refusal("run", "--risk", "high", "true", code=125)
     assert "cannot serve high risk" in line

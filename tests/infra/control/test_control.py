@@ -17,6 +17,7 @@ def cli(tmp_path, redis_server):
     return Cli(tmp_path, GOLDCAGE_REDIS_URL=redis_server.url)
 
 
+@pytest.mark.needs_setup
 def test_a_webhook_survives_its_senders_death_and_no_log_holds_a_secret(
     office, fleet, cli, monkeypatch
 ):

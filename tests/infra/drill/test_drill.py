@@ -30,11 +30,13 @@ def assert_every_drill_holds(driver, env=None):
 
 
 @pytest.mark.parametrize("driver", ["gvisor", "bubblewrap", "wasm"])
+@pytest.mark.needs_setup
 def test_every_drill_holds(driver):
     assert_every_drill_holds(driver)
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.needs_setup
 def test_every_drill_holds_through_docker():
     with Dockerd() as daemon:
         assert_every_drill_holds("gvisor-docker", daemon.env)
@@ -43,6 +45,7 @@ def test_every_drill_holds_through_docker():
 @pytest.mark.parametrize(
     "drill", [*processes.DRILLS, *modules.DRILLS], ids=lambda each: f"{each.kind} {each.name}"
 )
+@pytest.mark.needs_setup
 def test_each_drill_fails_on_a_weakened_set_up(drill, tmp_path):
     with Canaries() as canaries, closing(Weak(tmp_path, canaries)) as weak:
         (verdict,) = run_drills([drill], weak.run, Risk.LOW, canaries)
@@ -75,6 +78,7 @@ def test_the_canaries_pass_over_a_port_that_is_taken_for_udp(monkeypatch):
         assert until(canaries.disturbance) == "the listener was reached"
 
 
+@pytest.mark.needs_setup
 def test_with_nothing_to_drill_it_exits_1_and_says_why(tmp_path, monkeypatch):
     monkeypatch.setenv("GOLDCAGE_HOME", str(tmp_path))
     argv = [sys.executable, "-m", "goldcage_infra", "drill", "--risk", "medium", "--json"]

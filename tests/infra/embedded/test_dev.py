@@ -8,6 +8,7 @@ from pathlib import Path
 
 import httpx2
 import psutil
+import pytest
 import redis
 
 from goldcage import Action
@@ -27,6 +28,8 @@ from tests.support.processes import (
 )
 from tests.support.redis_server import free_port
 from tests.support.waiting import WAIT, until
+
+pytestmark = pytest.mark.needs_setup
 
 OWNER, STRANGER = 61001, 61002
 

@@ -42,6 +42,7 @@ def install(folder, requirement):
     return [folder / "bin/goldcage"]
 
 
+@pytest.mark.needs_setup
 def test_the_wheel_is_a_light_client_until_the_worker_extra_is_added(cli, alone, source, tmp_path):
     # By way of the source distribution, so that a file left out of either is missed.
     subprocess.run([sys.executable, "-m", "build", "-o", tmp_path / "dist", source], check=True)
@@ -64,6 +65,7 @@ def test_the_wheel_is_a_light_client_until_the_worker_extra_is_added(cli, alone,
     assert alone("run", "python3", "-c", "print(6 * 7)").stdout == b"42\n"
 
 
+@pytest.mark.needs_setup
 def test_an_install_from_a_git_url_runs_an_action(alone, source, tmp_path):
     git = ["git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@localhost"]
     for step in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Copy"]):

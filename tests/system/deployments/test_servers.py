@@ -1,28 +1,19 @@
 """One server, set up as people do."""
 
 import re
-import subprocess
 
 import pytest
 
 from goldcage import Action, Client, ConfigError
 from goldcage_core.config.settings import Settings
 from goldcage_core.ledger import Ledger
+from tests.support.certificates import certificate
 from tests.support.paths import CHECKOUT
 from tests.support.redis_server import free_port
 from tests.system.deployments.tour import tour
 from tests.system.deployments.valkey import valkey_server
 
 MANUAL = CHECKOUT / "docs" / "reliability.md"
-
-
-def certificate(folder, name):
-    key, public = folder / f"{name}.key", folder / f"{name}.crt"
-    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2"
-    subject = ["-subj", f"/CN={name}", "-addext", "subjectAltName=IP:127.0.0.1"]
-    files = ["-keyout", key, "-out", public]
-    subprocess.run([*command.split(), *subject, *files], check=True, capture_output=True)
-    return public, key
 
 
 def warnings_of(url):

@@ -6,14 +6,16 @@ import tempfile
 from pathlib import Path
 
 from goldcage_infra.setup.apt import private_apt
+from tests.support import cache
 
-CACHE = Path("/var/cache/goldcage/valkey")
+CACHE = cache.CACHE / "valkey"
 
 
 def valkey_server():
     program = CACHE / "valkey-server"
-    if not program.exists():
-        CACHE.mkdir(parents=True, exist_ok=True)
+    with cache.filling(CACHE):
+        if program.exists():
+            return str(program)
         with private_apt() as apt, tempfile.TemporaryDirectory(dir=CACHE) as work:
             package = apt.download("valkey-tools", Path(work))
             subprocess.run(["dpkg-deb", "--extract", package, work], check=True)

@@ -42,11 +42,11 @@ def test_a_killed_workers_sandbox_goes_at_once_and_no_other_does(fleet, cage, wi
     assert endings(job.result(WAIT)) == ["succeeded"]
 
 
-def test_a_sandbox_dies_even_with_its_warden_and_the_next_worker_sweeps(fleet, cage, witness):
+def test_a_sandbox_dies_even_with_its_watchdog_and_the_next_worker_sweeps(fleet, cage, witness):
     worker = fleet.start_worker(lease=LONG_LEASE)
     cage.submit(held("orphan"))
     orphan = witness.next_run("orphan")
-    watchdog = child(worker, "sandboxes.warden")
+    watchdog = child(worker, "host.watchdog")
 
     worker.signal(signal.SIGSTOP)
     watchdog.kill()
@@ -136,7 +136,7 @@ def test_a_frozen_workers_sandboxes_die_and_its_late_results_are_rejected(
     frozen.signal(signal.SIGSTOP)
     witness.tell(finishes)  # So that the frozen worker has a success to report.
 
-    until(lambda: not runs_on.alive, "the warden to kill the sandbox")
+    until(lambda: not runs_on.alive, "the watchdog to kill the sandbox")
     second = witness.next_run("again", finishes)
     frozen.signal(signal.SIGCONT)
     until(lambda: len(frozen.events("attempt superseded; its result is dropped")) == 2)

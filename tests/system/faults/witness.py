@@ -18,6 +18,7 @@ from goldcage_core.config.settings import Settings
 from goldcage_workers.runtimes.gvisor import runsc
 from goldcage_workers.runtimes.host.cgroups import Cgroup
 from tests.support.processes import mentioning, on_host
+from tests.support.remains import remains
 from tests.support.waiting import WAIT, until
 
 POLICY = '[profiles.outside]\nhosts = ["api.example.com"]\n'
@@ -137,12 +138,10 @@ class Witness:
 
     def remains(self):
         """All that sandboxes of this home have on the host now."""
-        home = str(self.home)
-        cgroups = {path for name in self.sandboxes() for path in Cgroup(name).paths.values()}
-        mounts = Path("/proc/self/mounts").read_text().splitlines()
+        # A sandbox that never started has a folder, though the witness has not seen it.
+        names = {*self.sandboxes(), *(path.name for path in self.home.glob("run/*/*/*/"))}
         return [
-            *(f"cgroup {path}" for path in cgroups if path.exists()),
+            *(left for name in names for left in remains(name, self.home)),
             *(f"folder {path}" for path in self.home.glob("run/*/*")),
-            *(f"mount {line}" for line in mounts if home in line),
-            *(f"process {each.pid}" for each in mentioning(on_host(), f"{home}/run")),
+            *(f"process {each.pid}" for each in mentioning(on_host(), f"{self.home}/run")),
         ]

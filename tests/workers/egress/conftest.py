@@ -32,7 +32,7 @@ def plain():
 
 @pytest.fixture
 def open_proxy(authority, monkeypatch, caplog):
-    """Opens a gate to `servers`, as api.test. Every name leads to loopback, with no look-up."""
+    """Opens a proxy to `servers`, as api.test. Every name leads to loopback, with no look-up."""
     monkeypatch.setenv("GOLDCAGE_EGRESS_CA_FILE", str(authority.file))
     monkeypatch.setenv("REAL_TOKEN", VALUE)
     with ExitStack() as stack:

@@ -167,16 +167,16 @@ def refusals(proxy):
     return [each.reason for each in proxy.decisions if not each.allowed]
 
 
-class Doorway:
-    """Stands for the sandbox's port, so that real clients can use a gate from this host."""
+class HostListener:
+    """Stands for the sandbox's port, so that real clients can use a proxy from this host."""
 
     def __init__(self, proxy, folder):
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
-        (folder / "gate.pem").write_bytes(proxy.trust)
+        (folder / "proxy.pem").write_bytes(proxy.trust)
         moved = {
             proxy.env["https_proxy"]: self.url,
-            proxy.env["SSL_CERT_FILE"]: f"{folder}/gate.pem",
+            proxy.env["SSL_CERT_FILE"]: f"{folder}/proxy.pem",
         }
         self.env = {name: moved.get(value, value) for name, value in proxy.env.items()}
         self.env |= {"PATH": os.environ["PATH"], "HOME": str(folder), "PIP_CONFIG_FILE": os.devnull}

@@ -1,4 +1,4 @@
-"""Real clients, given only the gate's variables."""
+"""Real clients, given only the proxy's variables."""
 
 import base64
 import io
@@ -10,18 +10,18 @@ from contextlib import closing
 import pytest
 
 from tests.support.waiting import WAIT
-from tests.workers.egress.support import VALUE, Doorway, leaks, reply
+from tests.workers.egress.support import VALUE, HostListener, leaks, reply
 
 
 @pytest.fixture
 def run(open_proxy, server, plain, tmp_path):
-    with closing(Doorway(open_proxy(server, plain, secret={}), tmp_path)) as doorway:
+    with closing(HostListener(open_proxy(server, plain, secret={}), tmp_path)) as listener:
 
         def run(script):
             urls = {"S": f"https://api.test:{server.port}", "P": f"http://api.test:{plain.port}"}
             done = subprocess.run(
                 ["bash", "-ec", script],
-                env=doorway.env | urls | {"PYTHON": sys.executable},
+                env=listener.env | urls | {"PYTHON": sys.executable},
                 cwd=tmp_path,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
@@ -33,6 +33,7 @@ def run(open_proxy, server, plain, tmp_path):
         yield run
 
 
+@pytest.mark.needs_setup
 def test_curl(run, server, plain):
     said = run("""
         head -c 3000000 /dev/zero >big

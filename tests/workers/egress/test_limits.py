@@ -1,4 +1,4 @@
-"""Caps on bytes, connections and time, and the closing of a gate."""
+"""Caps on bytes, connections and time, and the closing of a proxy."""
 
 import gzip
 import http.client

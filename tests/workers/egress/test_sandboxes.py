@@ -4,6 +4,8 @@ from goldcage import Action, Client
 from tests.support.waiting import WAIT
 from tests.workers.egress import whole_way
 
+pytestmark = pytest.mark.needs_setup
+
 
 @pytest.mark.parametrize(("risk", "runtime"), [("medium", "gvisor"), ("low", "bubblewrap")])
 def test_the_server_gets_the_secret_and_nothing_else_does(

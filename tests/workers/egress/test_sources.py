@@ -10,6 +10,7 @@ import pytest
 from goldcage_core.errors import ConfigError
 from goldcage_workers.egress import sources
 from goldcage_workers.egress.sources import read_secret
+from tests.support.environment import DUMMY_AWS_KEYS, keep_aws_on_loopback
 from tests.workers.egress.support import VALUE, leaks
 
 RAW = VALUE.encode()
@@ -53,17 +54,7 @@ def manager(monkeypatch):
     import boto3
     from moto.server import ThreadedMotoServer
 
-    for name in list(os.environ):
-        if name.startswith("AWS_") or name.lower().endswith("_proxy"):
-            monkeypatch.delenv(name)
-    for name, value in {
-        "AWS_ACCESS_KEY_ID": "dummy",
-        "AWS_SECRET_ACCESS_KEY": "dummy",
-        "AWS_EC2_METADATA_DISABLED": "true",
-        "AWS_CONFIG_FILE": os.devnull,
-        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
-    }.items():
-        monkeypatch.setenv(name, value)
+    keep_aws_on_loopback(monkeypatch, **DUMMY_AWS_KEYS)
     monkeypatch.setattr(boto3, "DEFAULT_SESSION", None)
     monkeypatch.setattr(sources, "_aws_kept", {})
     server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)

@@ -3,16 +3,24 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 from goldcage_core.config.settings import Settings
 from goldcage_workers.images.files import discard
 from goldcage_workers.images.store import ImageStore
 from goldcage_workers.images.tool_lists import narrow
+from tests.support import cache
 from tests.support.paths import CHECKOUT
 
-CACHE = Path("/var/cache/goldcage/images")
+CACHE = cache.CACHE / "images"
 EXAMPLES = CHECKOUT / "examples/images"
+
+
+def install(store, name="base", content="one", env=None, **options):
+    """Installs an image of one file, which holds `content`."""
+    with store.staging() as folder:
+        (folder / "root").mkdir()
+        (folder / "root/file").write_text(content)
+        return store.install(name, folder / "root", env or {}, **options)
 
 
 def adopt(home, image, name=None):
@@ -27,8 +35,9 @@ def adopt(home, image, name=None):
         partial.rename(folder)
     link = store / "names" / (name or image.name)
     link.parent.mkdir(exist_ok=True)
-    link.unlink(missing_ok=True)
-    link.symlink_to(f"../sha256/{image.digest}")
+    # In one step, as another test may be reading the name.
+    (new := store / "link").symlink_to(f"../sha256/{image.digest}")
+    new.replace(link)
     return ImageStore(home).get(link.name)
 
 
@@ -38,14 +47,17 @@ def base():
 
 def charts():
     """Built by the example's one command, which returns at once if nothing has changed."""
-    adopt(CACHE, base())
     command = ["image", "build", "charts", EXAMPLES / "charts.toml"]
     env = os.environ | {"GOLDCAGE_HOME": str(CACHE), "GOLDCAGE_REDIS_URL": ""}
-    subprocess.run([sys.executable, "-m", "goldcage_infra", *command], env=env, check=True)
+    with cache.filling(CACHE):
+        adopt(CACHE, base())
+        subprocess.run([sys.executable, "-m", "goldcage_infra", *command], env=env, check=True)
     return ImageStore(CACHE).get("charts")
 
 
 def for_lab():
     """Made on the host, as building and hashing are slow under emulation."""
     image, store = charts(), ImageStore(CACHE)
-    return [image, adopt(CACHE, narrow(store, store.get("base"), ["cut", "sort"]), "cut-and-sort")]
+    with cache.filling(CACHE):
+        small = narrow(store, store.get("base"), ["cut", "sort"])
+        return [image, adopt(CACHE, small, "cut-and-sort")]

@@ -14,12 +14,12 @@ def store(tmp_path):
 
 
 @pytest.fixture(scope="module")
-def cli(tmp_path_factory):
+def cli(base_image, tmp_path_factory):
     """The command line, with images of its own, and no Docker unless a test gives it one."""
     folder = tmp_path_factory.mktemp("images")
     cli = Cli(folder, DOCKER_HOST=f"unix://{folder}/no-docker")
     (cli.home / "images").unlink()
-    built.adopt(cli.home, built.base())
+    built.adopt(cli.home, base_image)
     cli.store = ImageStore(cli.home)
     yield cli
     built.discard(cli.home / "images")

@@ -6,13 +6,7 @@ import pytest
 
 from goldcage_core.errors import HostError
 from goldcage_workers.images.store import ImageStore
-
-
-def install(store, name, content="one", **options):
-    with store.staging() as folder:
-        (folder / "root").mkdir()
-        (folder / "root/file").write_text(content)
-        return store.install(name, folder / "root", {}, **options)
+from tests.workers.images.built import install
 
 
 def derive(store, parent):
@@ -135,3 +129,45 @@ def test_a_name_may_leave_its_image_and_return_while_it_is_read(store, monkeypat
     builder.remove("a")
     assert builder.prune()[1] == [digest]
     assert (image.rootfs / "file").read_text() == "one"
+
+
+def test_the_digest_follows_content_and_environment_only(store):
+    first = install(store, "a")
+    assert install(store, "b").rootfs == first.rootfs
+    assert install(store, "c", content="two").digest != first.digest
+    assert install(store, "d", env={"A": "1"}).env == (("A", "1"),)
+    assert store.get("d").digest != first.digest
+    assert store.names() == ["a", "b", "c", "d"]
+
+
+def test_a_replaced_image_stays_for_the_sandboxes_that_use_it(store):
+    old, new = install(store), install(store, content="two")
+    assert store.get("base") == new
+    assert (old.rootfs / "file").read_text() == "one"
+
+
+def test_a_missing_image_gives_the_mend_or_the_nearest_name(store):
+    with pytest.raises(HostError, match="goldcage setup"):
+        store.get("base")
+    install(store, "pandas")
+    with pytest.raises(HostError, match="did you mean 'pandas'"):
+        store.get("pandsa")
+    with pytest.raises(HostError, match="unknown image"):
+        store.get("../names/pandas")
+
+
+@pytest.mark.parametrize(
+    ("manifest", "fault"), [("{", "damaged"), ("[]", "damaged"), ('{"version": 2}', "version")]
+)
+def test_an_unreadable_manifest_is_named_and_a_rebuild_mends_it(store, manifest, fault):
+    image = install(store)
+    (image.rootfs.parent / "manifest.json").write_text(manifest)
+    with pytest.raises(HostError, match=fault):
+        store.get("base")
+    assert install(store) == image
+
+
+def test_what_a_dead_builder_left_is_cleared(store):
+    (store.root / "staging" / "old").mkdir(parents=True)
+    with store.staging() as folder:
+        assert os.listdir(folder.parent) == [folder.name]

@@ -23,6 +23,7 @@ def test_room_is_the_less_of_what_is_unpromised_and_what_is_free(host, promised,
     assert host.room_mb(WorkerSettings(overcommit=2, reserve_mb=256), promised) == room
 
 
+@pytest.mark.needs_setup
 def test_jobs_fetched_together_share_the_room(cage, fleet, tmp_path):
     most = Host.measure(tmp_path).total_mb * 2 // 3
     jobs = [cage.submit(Action.shell("sleep 1", memory_mb=most)) for _ in range(2)]
@@ -32,6 +33,7 @@ def test_jobs_fetched_together_share_the_room(cage, fleet, tmp_path):
     assert earlier.ended_at <= later.claimed_at
 
 
+@pytest.mark.needs_setup
 def test_jobs_that_do_not_fit_together_take_turns_despite_free_slots(cage, fleet, tmp_path):
     fleet.start_worker(slots=4, overcommit=1)
     most = Host.measure(tmp_path).total_mb * 2 // 3
@@ -41,6 +43,7 @@ def test_jobs_that_do_not_fit_together_take_turns_despite_free_slots(cage, fleet
     assert earlier.ended_at <= later.claimed_at
 
 
+@pytest.mark.needs_setup
 def test_a_host_with_no_headroom_takes_nothing_and_says_why(cage, fleet, ledger):
     fleet.start_worker(reserve_mb=10**9)
     with pytest.raises(WaitTimeout):
@@ -49,6 +52,7 @@ def test_a_host_with_no_headroom_takes_nothing_and_says_why(cage, fleet, ledger)
     assert [record.attempts for record in ledger.admin.jobs(status=Status.QUEUED)] == [[]]
 
 
+@pytest.mark.needs_setup
 def test_a_high_risk_job_waits_beside_a_medium_worker(cage, fleet):
     fleet.start_worker()
     high = cage.submit(Action.shell("true", risk="high"))
@@ -57,6 +61,7 @@ def test_a_high_risk_job_waits_beside_a_medium_worker(cage, fleet):
         high.result(wait=0)
 
 
+@pytest.mark.needs_setup
 def test_an_action_is_repeated_as_its_retries_say(cage, fleet):
     fleet.start_worker()
     result = cage.run(Action.shell("echo once; exit 3", retries=1), WAIT)
@@ -64,6 +69,7 @@ def test_an_action_is_repeated_as_its_retries_say(cage, fleet):
     assert [(each.ending, each.exit_code) for each in result.attempts] == [("failed", 3)] * 2
 
 
+@pytest.mark.needs_setup
 def test_cancel_stops_a_running_action_at_once_and_keeps_its_output(cage, fleet):
     fleet.start_worker(lease=3600)  # So that no heartbeat can be what brings the news.
     job = cage.submit(Action.shell("echo begun; sleep 600", timeout=600, retries=2))
@@ -73,6 +79,7 @@ def test_cancel_stops_a_running_action_at_once_and_keeps_its_output(cage, fleet)
     assert (result.status, result.stdout, len(result.attempts)) == ("cancelled", b"begun\n", 1)
 
 
+@pytest.mark.needs_setup
 def test_jobs_that_do_not_fit_do_not_block_those_that_do(cage, fleet, tmp_path):
     fleet.start_worker(slots=4, overcommit=1)
     long = cage.submit(Action.shell("echo begun; sleep 600", timeout=600))
@@ -85,6 +92,7 @@ def test_jobs_that_do_not_fit_do_not_block_those_that_do(cage, fleet, tmp_path):
     assert {job.result(WAIT).status for job in waiting} == {"succeeded"}
 
 
+@pytest.mark.needs_setup
 def test_a_large_job_is_not_starved_by_a_stream_of_small_ones(cage, fleet, tmp_path):
     # Of unequal lengths, so that the worker is never idle by chance.
     small = [cage.submit(Action.shell(f"sleep 0.{2 + n % 5}")) for n in range(200)]

@@ -58,6 +58,7 @@ def test_workers_that_disagree_cannot_pass_a_job_round_for_ever(hand):
     assert (states, hand.state(job)) == (["queued"] * 3 + ["denied"], "denied")
 
 
+@pytest.mark.needs_setup
 def test_the_workers_policy_wins_and_follows_edits(cage, fleet, ledger, tmp_path):
     policy = tmp_path / "policy.toml"
     policy.write_text('[[rules]]\ntext = ["payroll"]\nmin_risk = "high"\n')

@@ -55,6 +55,7 @@ def run_application(code, url, env):
     return subprocess.check_output(argv, env=os.environ | env, text=True, timeout=2 * WAIT)
 
 
+@pytest.mark.needs_setup
 def test_one_job_is_one_tree_across_two_processes(collector, fleet):
     worker = fleet.start_worker(env=collector.env)
     trace_id, traceparent = run_application(HOST_APPLICATION, fleet.url, collector.env).split()
@@ -125,6 +126,7 @@ def scrape(port):
 LABELS = ("risk", "status", "ending", "stage")
 
 
+@pytest.mark.needs_setup
 def test_with_no_collector_there_are_still_trace_ids_timings_and_metrics(cage, fleet, redis_server):
     worker_port, control_port = free_port(), free_port()
     worker = fleet.start_worker(port=worker_port)

@@ -5,6 +5,19 @@ from pathlib import Path
 from tests.support.waiting import WAIT
 from tests.workers.support import Recorder, run
 
+FIND_MARKERS = """
+    import re
+    with open("/proc/self/maps") as maps, open("/proc/self/mem", "rb", buffering=0) as memory:
+        found = set()
+        for span, mode, *_ in map(str.split, maps.readlines()):
+            if mode.startswith("rw"):
+                start, end = (int(edge, 16) for edge in span.split("-"))
+                memory.seek(start)
+                found.update(re.findall(rb"marker-(\\d{4})", memory.read(end - start)))
+    print(*map(bytes.decode, found))
+"""
+"""A script that prints the digits of each `marker-NNNN` in its own memory."""
+
 
 def loop_devices(home):
     """Those whose files are in this home."""

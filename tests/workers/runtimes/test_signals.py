@@ -2,8 +2,12 @@
 
 import signal
 
+import pytest
+
 from goldcage import Action, Client
 from tests.support.waiting import WAIT
+
+pytestmark = pytest.mark.needs_setup
 
 
 def test_an_action_ignores_no_signal_that_its_worker_does(fleet, tmp_path, monkeypatch):

@@ -10,6 +10,8 @@ from tests.support.waiting import SLOWNESS, WAIT, until
 from tests.workers.runtimes.support import loop_devices
 from tests.workers.support import Footprint
 
+pytestmark = pytest.mark.needs_setup
+
 BOTH = pytest.mark.parametrize("driver", ["bubblewrap", "gvisor-docker"])
 
 

@@ -48,7 +48,7 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(scope="package", params=SETUPS, ids="-".join)
-def run(request, tmp_path_factory):
+def run(request, base_image, tmp_path_factory):
     driver, mode = request.param
     risk = registry.DRIVERS[driver].risk
     folder = tmp_path_factory.mktemp("conformance")

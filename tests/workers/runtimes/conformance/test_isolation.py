@@ -6,6 +6,7 @@ import time
 
 from tests.workers.runtimes.conformance.features import Feature, shows
 from tests.workers.runtimes.conformance.support import printed
+from tests.workers.runtimes.support import FIND_MARKERS
 
 LEAVE_TRACES = """
     import ctypes, os, socket
@@ -43,22 +44,11 @@ def test_the_next_action_finds_no_trace_and_draws_its_own_numbers(run):
 
 @shows(Feature.FRESH, Feature.SCRIPTS)
 def test_the_next_action_has_nothing_of_the_last_in_its_memory(run):
-    search = """
-        import re
-        with open("/proc/self/maps") as maps, open("/proc/self/mem", "rb", buffering=0) as memory:
-            found = set()
-            for span, mode, *_ in map(str.split, maps.readlines()):
-                if mode.startswith("rw"):
-                    start, end = (int(edge, 16) for edge in span.split("-"))
-                    memory.seek(start)
-                    found.update(re.findall(rb"marker-(\\d{4})", memory.read(end - start)))
-        print(*map(bytes.decode, found))
-    """
     marker = "marker-1111"
     inputs = {"args": [marker], "env": {"A": marker}, "stdin": marker, "files": {marker: marker}}
     _, second = run.in_turn(
         run.action("python", f"print('{marker}')", outputs=[marker], **inputs),
-        run.action("python", search, args=["marker-2222"]),
+        run.action("python", FIND_MARKERS, args=["marker-2222"]),
     )
     assert printed(second) == "2222\n"
 

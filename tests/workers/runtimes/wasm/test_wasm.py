@@ -1,7 +1,6 @@
 """What is particular to Wasm. The conformance suite covers what it shares with the others."""
 
 import os
-from pathlib import Path
 
 import pytest
 from wasmtime import wat2wasm
@@ -10,6 +9,7 @@ from goldcage import Action, Client, GoldcageError, InvalidAction
 from goldcage_infra.images.wasm_modules import register
 from goldcage_workers.images.store import ImageStore
 from goldcage_workers.runtimes.wasm import cache
+from tests.support.cache import CACHE, filling
 from tests.support.fleet import Fleet
 from tests.support.processes import alive, descendants, those, wait_until_gone
 from tests.support.redis_server import RedisServer
@@ -18,10 +18,10 @@ from tests.workers.runtimes.wasm.cpython import register_python
 from tests.workers.runtimes.wasm.programs import module
 
 # Kept between runs, because compiling CPython takes a while.
-HOME = Path("/var/cache/goldcage/wasm-tests")
+HOME = CACHE / "wasm-tests"
 
 # On a new host, the first test also downloads and compiles it.
-pytestmark = pytest.mark.timeout(900)
+pytestmark = [pytest.mark.needs_setup, pytest.mark.timeout(900)]
 
 
 def start_worker(fleet, home=HOME):
@@ -31,13 +31,13 @@ def start_worker(fleet, home=HOME):
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     folder, store = tmp_path_factory.mktemp("wasm"), ImageStore(HOME)
-    register_python(store)
     (folder / "files" / "data").mkdir(parents=True)
     (folder / "files" / "data" / "given.txt").write_text("given")
     (folder / "files" / "data" / "link").symlink_to("/etc/passwd")
-    python = store.get("python").rootfs / cache.MODULE
-    if "python-with-data" not in store.names():
-        _register_beside(store, python, folder / "files")
+    with filling(HOME):
+        register_python(store)
+        if "python-with-data" not in store.names():
+            _register_beside(store, store.get("python").rootfs / cache.MODULE, folder / "files")
     with (
         RedisServer(folder / "redis") as redis,
         Fleet(redis.url, folder / "fleet") as fleet,

@@ -10,7 +10,7 @@ from goldcage_workers.agent_link.sandbox import Shape
 from goldcage_workers.images.store import ImageStore
 from goldcage_workers.runtimes.firecracker import Firecracker
 from goldcage_workers.runtimes.host.enclosures import Enclosures
-from tests.workers.runtimes.firecracker.vm.support import remains
+from tests.support.remains import remains
 
 
 @pytest.fixture(scope="package")
@@ -34,7 +34,7 @@ def runtime(settings, shape):
 
 @pytest.fixture
 def enclosures(settings, monkeypatch):
-    """The ids of the cells that this test makes. Nothing of them may outlive it."""
+    """The ids of the enclosures that this test makes. Nothing of them may outlive it."""
     made, create = [], Enclosures.create
 
     def recording(self):
@@ -44,7 +44,7 @@ def enclosures(settings, monkeypatch):
 
     monkeypatch.setattr(Enclosures, "create", recording)
     yield made
-    assert [left for enclosure in made for left in remains(settings.home, enclosure)] == []
+    assert [left for enclosure in made for left in remains(enclosure)] == []
 
 
 @pytest.fixture

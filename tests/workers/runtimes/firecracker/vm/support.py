@@ -1,11 +1,8 @@
-"""Running an action in a VM without a fleet, and looking for what a VM left on the host."""
-
-from pathlib import Path
+"""Running an action in a VM without a fleet, and finding its process on the host."""
 
 from goldcage_workers.agent_link import exchange
 from goldcage_workers.agent_link.task import Task
-from goldcage_workers.runtimes.host.cgroups import Cgroup
-from tests.support.processes import named, on_host, those, with_pids
+from tests.support.processes import named, with_pids
 from tests.support.waiting import WAIT
 
 
@@ -37,12 +34,3 @@ def vmm_of(vm):
     """The jailed Firecracker process. Some kernels put a thread of KVM's in the cgroup too."""
     (process,) = named(with_pids(vm.enclosure.cgroup.pids()), "firecracker")
     return process
-
-
-def remains(home, enclosure):
-    """All that is left on the host of the cell with this id. Its sockets are in its folder."""
-    found = [path for path in Cgroup(enclosure).paths.values() if path.exists()]
-    found += (home / "run/firecracker").glob(f"*/{enclosure}")
-    found += those(on_host(), lambda each: enclosure in each.cmdline())
-    found += [line for line in Path("/proc/mounts").read_text().splitlines() if enclosure in line]
-    return found

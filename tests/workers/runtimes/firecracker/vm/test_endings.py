@@ -1,4 +1,4 @@
-"""However a VM ends, nothing of it is left: the `cells` fixture looks after each test."""
+"""However a VM ends, nothing of it is left: the `enclosures` fixture looks after each test."""
 
 import os
 import signal
@@ -12,8 +12,9 @@ from goldcage_workers.agent_link.sandbox import SandboxStartError
 from goldcage_workers.runtimes.firecracker import Firecracker, machine
 from goldcage_workers.runtimes.firecracker.jail import Jail
 from goldcage_workers.runtimes.host.cgroups import Cgroup
+from tests.support.remains import remains
 from tests.support.waiting import SLOWNESS, until
-from tests.workers.runtimes.firecracker.vm.support import Run, remains, vmm_of
+from tests.workers.runtimes.firecracker.vm.support import Run, vmm_of
 
 FOREVER = "echo began; while :; do read -t 1 <>/dev/ptmx; done"
 
@@ -36,11 +37,11 @@ def configured(settings, monkeypatch):
 
 def test_success(start, settings):
     vm = start()
-    assert len(remains(settings.home, vm.id)) >= 3, "a live VM has a cgroup, a jail and a process"
+    assert len(remains(vm.id)) >= 3, "a live VM has a cgroup, a jail and a process"
     run = Run(vm, "tr a-z A-Z <in >out", files={"in": lambda: [b"up"]}, outputs=["out"])
     assert (run.status, run.files) == ("succeeded", {"out": b"UP"})
     vm.destroy()
-    assert remains(settings.home, vm.id) == []
+    assert remains(vm.id) == []
 
 
 def test_no_descriptor_is_left_in_the_worker(start):
@@ -113,7 +114,7 @@ STEPS = {
 
 
 def kill_a_worker(settings, shape, step, enclosures, folder, with_watchdog=False):
-    """Runs a worker's part in a process that is killed right after `step`. Returns its cell."""
+    """Runs a worker's part in a process that is killed right after `step`. Returns the VM's id."""
     owner, name = STEPS[step]
     real = getattr(owner, name)
     if (worker := os.fork()) == 0:
@@ -122,7 +123,7 @@ def kill_a_worker(settings, shape, step, enclosures, folder, with_watchdog=False
 
             def then_die(*arguments, **options):
                 real(*arguments, **options)
-                (folder / "cell").write_text(enclosures[-1])
+                (folder / "enclosure").write_text(enclosures[-1])
                 if with_watchdog:
                     runtime._enclosures._watchdog.kill()
                     runtime._enclosures._watchdog.wait()
@@ -133,7 +134,7 @@ def kill_a_worker(settings, shape, step, enclosures, folder, with_watchdog=False
         finally:
             os._exit(1)
     assert os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1]) == -signal.SIGKILL
-    return (folder / "cell").read_text()
+    return (folder / "enclosure").read_text()
 
 
 @pytest.mark.parametrize("step", STEPS)
@@ -142,18 +143,18 @@ def test_a_worker_killed_after(step, private, shape, enclosures, tmp_path):
         shape = replace(shape, memory_mb=16, disk_mb=7)
     snapshots = set(private.home.glob("firecracker/snapshots/*/"))
     enclosure = kill_a_worker(private, shape, step, enclosures, tmp_path)
-    until(lambda: not remains(private.home, enclosure))
+    until(lambda: not remains(enclosure, private.home))
     with closing(Firecracker(private)) as successor:
         successor.sweep()
     assert set(private.home.glob("firecracker/snapshots/*/")) == snapshots
 
 
-def test_a_worker_killed_with_its_warden_leaves_a_vm_that_ends_and_is_swept(
+def test_a_worker_killed_with_its_watchdog_leaves_a_vm_that_ends_and_is_swept(
     start, runtime, settings, shape, enclosures, tmp_path
 ):
     bystander = start()
     enclosure = kill_a_worker(settings, shape, "running", enclosures, tmp_path, with_watchdog=True)
     until(lambda: not Cgroup(enclosure).pids(), "the VM to end by itself", 120)
     assert runtime.sweep() >= 1
-    assert remains(settings.home, enclosure) == []
+    assert remains(enclosure) == []
     assert Run(bystander, "echo alive").text == "alive\n"

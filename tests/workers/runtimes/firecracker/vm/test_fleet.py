@@ -7,8 +7,8 @@ import sys
 
 from goldcage import Action
 from goldcage_workers.runtimes.firecracker import host
+from tests.support.remains import remains
 from tests.support.waiting import WAIT, until
-from tests.workers.runtimes.firecracker.vm.support import remains
 
 
 def test_a_high_risk_job_runs_in_a_restored_vm(runtime, settings, fleet, cage):
@@ -34,7 +34,7 @@ def test_a_high_risk_job_runs_in_a_restored_vm(runtime, settings, fleet, cage):
     until(lambda: len(restored()) == 2, "a spare VM to wait beside the busy one")
     vms = restored()
     worker.kill()
-    until(lambda: not any(remains(settings.home, vm) for vm in vms), "the dead worker's VMs to go")
+    until(lambda: not any(remains(vm) for vm in vms), "the dead worker's VMs to go")
 
 
 def test_doctor_proves_the_host_by_running_a_vm(runtime):
