@@ -22,6 +22,7 @@ FOLDERS = (
     "tests/workers/runtimes/bubblewrap",
     "tests/workers/runtimes/docker",
     "tests/workers/runtimes/firecracker/vm",
+    "tests/workers/runtimes/gvisor",
     "tests/workers/runtimes/host",
     "tests/workers/sessions",
 )
@@ -73,7 +74,7 @@ def pytest_collection_modifyitems(items):
     if _tier in ("check", "setup"):
         items[:] = [item for item in items if _tier_of(item) == _tier]
     # The lab is the longest test by far, and would otherwise be left running alone at the end.
-    items.sort(key=lambda item: not item.nodeid.startswith("tests/lab/"))
+    items.sort(key=lambda item: not item.nodeid.endswith("_on_real_firecracker"))
 
 
 def pytest_terminal_summary(terminalreporter, exitstatus):

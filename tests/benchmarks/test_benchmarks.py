@@ -61,6 +61,7 @@ def test_the_low_risk_rows_run_on_their_own_runtimes(bench, driver):
         assert succeeded(rig.cage.run(action, WAIT)).runtime == driver
 
 
+@pytest.mark.needs_setup
 def test_only_a_broken_part_fails_the_run(monkeypatch, capsys):
     def broken(_):
         yield Row("half done", "1")

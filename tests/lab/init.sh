@@ -1,5 +1,6 @@
 #!/bin/busybox sh
-# The lab's first process. /dev/vda is its system, and /dev/vdb a tar of the checkout and /job.
+# The lab's first process. /dev/vda is its system, and /dev/vdb a tar of the checkout and the
+# jobs. The kernel's command line sets $job.
 set -e
 /bin/busybox --install -s /bin
 for module in /modules/*.ko; do insmod "$module"; done
@@ -24,7 +25,7 @@ cp /bin/busybox /new/busybox
 mount --move /dev /new/dev
 # The shell stays as process 1, and so reaps orphans.
 exec switch_root /new /bin/bash -c '
-    { /bin/bash /job </dev/null 2>&1; echo $? >/run/status; } > >(cat >/dev/vport2p1; touch /run/sent)
+    { /bin/bash /job$job </dev/null 2>&1; echo $? >/run/status; } > >(cat >/dev/vport2p1; touch /run/sent)
     for _ in {1..50}; do [ -e /run/sent ] || sleep 0.1; done
     sync
     cat /run/status >/dev/vport2p2

@@ -15,8 +15,8 @@ from pathlib import Path
 from goldcage_core.errors import HostError
 from goldcage_workers.intake.headroom import Host
 from goldcage_workers.runtimes.firecracker.disks import PATH
+from tests.support.paths import CHECKOUT
 
-CHECKOUT = Path(__file__).resolve().parents[2]
 SOURCES = ("producers", "workers", "infra", "tests", "benchmarks", "examples", "docs")
 MEMORY_MB = 4096
 # AMD-V with nested paging, less the features that QEMU would warn it cannot emulate.
@@ -56,33 +56,33 @@ def run(system, commands, *, limit, keep=None):
         subprocess.run(["cp", "--sparse=always", system / "disk", keep], check=True)
     cores = sorted(os.sched_getaffinity(0), reverse=True)
     with ExitStack() as stack:
+        work = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="goldcage-lab-")))
+        _pack(work / "jobs.tar", commands)
         labs = [
-            stack.enter_context(_started(system, command, cores[at], limit, keep, live=at == 0))
-            for at, command in enumerate(commands)
+            stack.enter_context(_started(system, work, job, cores[job], limit, keep))
+            for job in range(len(commands))
         ]
         return max(_finish(qemu, folder, limit) for qemu, folder in labs)
 
 
 @contextmanager
-def _started(system, command, core, limit, keep, *, live):
-    with tempfile.TemporaryDirectory(prefix="goldcage-lab-") as temporary:
-        folder = Path(temporary)
-        _pack(folder / "job.tar", command)
-        (folder / "disk").symlink_to(keep.absolute() if keep else system / "disk")
-        # With setpriv, QEMU dies with us; with timeout, at the limit.
-        guard = ["setpriv", "--pdeathsig=TERM", "timeout", "--foreground", str(limit)]
-        argv = [*guard, *_only_on(core), *_qemu(system, throwaway=not keep)]
-        # A pipe that nobody reads yet would fill, and stall its lab.
-        with (
-            (folder / "held").open("wb") as held,
-            subprocess.Popen(
-                argv, cwd=folder, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE if live else held
-            ) as qemu,
-        ):
-            try:
-                yield qemu, folder
-            finally:
-                qemu.terminate()
+def _started(system, work, job, core, limit, keep):
+    (folder := work / str(job)).mkdir()
+    (folder / "disk").symlink_to(keep.absolute() if keep else system / "disk")
+    # With setpriv, QEMU dies with us; with timeout, at the limit.
+    guard = ["setpriv", "--pdeathsig=TERM", "timeout", "--foreground", str(limit)]
+    argv = [*guard, *_only_on(core), *_qemu(system, job, throwaway=not keep)]
+    # A pipe that nobody reads yet would fill, and stall its lab.
+    with (
+        (folder / "held").open("wb") as held,
+        subprocess.Popen(
+            argv, cwd=folder, stdin=subprocess.DEVNULL, stdout=held if job else subprocess.PIPE
+        ) as qemu,
+    ):
+        try:
+            yield qemu, folder
+        finally:
+            qemu.terminate()
 
 
 def _finish(qemu, folder, limit):
@@ -113,7 +113,8 @@ def _only_on(core):
     return ["taskset", "--cpu-list", str(core)]
 
 
-def _qemu(system, throwaway):
+def _qemu(system, job, throwaway):
+    kernel_args = "console=ttyS0 quiet panic=-1 mitigations=off init_on_alloc=0 tsc=reliable"
     disk = f"file=disk,format=raw,if=none,id=a,cache=unsafe,snapshot={'on' if throwaway else 'off'}"
     options = [
         ("-accel", "tcg,tb-size=512"),
@@ -125,10 +126,10 @@ def _qemu(system, throwaway):
         ("-sandbox", "on,spawn=deny,elevateprivileges=deny"),
         ("-kernel", system / "vmlinuz"),
         ("-initrd", system / "initramfs"),
-        ("-append", "console=ttyS0 quiet panic=-1 mitigations=off init_on_alloc=0 tsc=reliable"),
+        ("-append", f"{kernel_args} job={job}"),
         ("-serial", "file:console"),
         ("-drive", disk),
-        ("-drive", "file=job.tar,format=raw,if=none,id=b,readonly=on"),
+        ("-drive", "file=../jobs.tar,format=raw,if=none,id=b,readonly=on"),
         ("-device", "virtio-blk-pci,drive=a"),
         ("-device", "virtio-blk-pci,drive=b"),
         ("-device", "virtio-serial-pci"),
@@ -141,9 +142,9 @@ def _qemu(system, throwaway):
     return ["qemu-system-x86_64", "-nodefaults", "-no-reboot", *words]
 
 
-def _pack(path, command):
+def _pack(path, commands):
+    """Writes the checkout, and a script for each command, to the archive that all labs read."""
     variables = [f"{name}={value}" for name, value in ENVIRONMENT.items()]
-    job = f"cd {shlex.quote(str(CHECKOUT))} && exec {shlex.join(['env', *variables, *command])}\n"
     with tarfile.open(path, "w", format=tarfile.GNU_FORMAT) as tar:
         tar.add(CHECKOUT / "pyproject.toml")
         for name in SOURCES:
@@ -152,6 +153,9 @@ def _pack(path, command):
             # Compiling is far quicker out here, and the checkout gets no files of root's.
             compileall.compile_dir(copy, ddir=CHECKOUT / name, quiet=2)
             tar.add(copy, CHECKOUT / name)
-        member = tarfile.TarInfo("job")
-        member.size = len(job.encode())
-        tar.addfile(member, io.BytesIO(job.encode()))
+        for job, command in enumerate(commands):
+            line = shlex.join(["env", *variables, *command])
+            script = f"cd {shlex.quote(str(CHECKOUT))} && exec {line}\n".encode()
+            member = tarfile.TarInfo(f"job{job}")
+            member.size = len(script)
+            tar.addfile(member, io.BytesIO(script))

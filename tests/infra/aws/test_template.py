@@ -14,10 +14,10 @@ from goldcage import Action, Client
 from goldcage_servers.gateway.settings import MAX_WAIT, GatewaySettings
 from tests.infra.aws import template
 from tests.infra.aws.template import INFRA
+from tests.support.certificates import certificate
 from tests.support.fleet import Fleet
 from tests.support.redis_server import RedisServer, free_port
 from tests.support.waiting import WAIT
-from tests.system.deployments.test_servers import certificate
 
 RESOURCES = template.load()
 BIN = Path(sys.executable).parent
@@ -31,7 +31,7 @@ def called_in(folder):
 
 @pytest.mark.parametrize("pool", ["Low", "Medium", "High", "Control"])
 def test_a_role_allows_the_calls_that_the_code_makes_and_no_more(pool):
-    package = "infra/goldcage_infra" if pool == "Control" else "workers/goldcage_workers"
+    package = "infra/goldcage_infra/control" if pool == "Control" else "workers/goldcage_workers"
     granted = template.grants(RESOURCES, f"{pool}Role")
     others = {action.split(":")[1] for action, _ in granted if not action.startswith("s3:")}
     assert others == called_in(INFRA.parent / package / "aws") | {"GetSecretValue"}
@@ -99,6 +99,7 @@ def test_a_gateway_is_not_root_is_not_scaled_and_has_a_producers_rights():
 
 
 @pytest.mark.parametrize("pool", ["Medium", "Gateway"])
+@pytest.mark.needs_setup
 def test_the_user_data_makes_a_host_that_serves(aws, cloud, tmp_path, pool):
     """apt-get, venv, pip and systemctl are stand-ins. The rest runs, under a folder."""
     root, port, (public, key) = tmp_path / "root", free_port(), certificate(tmp_path, "redis")

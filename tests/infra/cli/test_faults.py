@@ -40,6 +40,7 @@ def test_a_wrong_password(cli, command, code):
 
 
 @pytest.mark.parametrize(("command", "code"), NEEDS_HOST)
+@pytest.mark.needs_setup
 def test_a_missing_runsc(alone, command, code):
     (alone.home / "bin").unlink()
     tools = alone.folder / "tools"
@@ -52,6 +53,7 @@ def test_a_missing_runsc(alone, command, code):
 
 
 @pytest.mark.parametrize(("command", "code"), NEEDS_HOST)
+@pytest.mark.needs_setup
 def test_a_missing_image(alone, command, code):
     (alone.home / "images").unlink()
     line = alone.refusal(*command, code=code)

@@ -43,6 +43,7 @@ async def test_a_task_of_three_steps(shared, tenant, sessions, mode):
     ]
 
 
+@pytest.mark.needs_setup
 async def test_with_no_fleet_it_starts_one_and_takes_it_away(tmp_path):
     before = set(psutil.Process().children())
     async with over_stdio(Cli(tmp_path).env) as client:

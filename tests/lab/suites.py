@@ -1,0 +1,42 @@
+"""The arguments with which the lab runs pytest."""
+
+VM = "tests/workers/runtimes/firecracker/vm"
+CONFORMANCE = "tests/workers/runtimes/conformance"
+SESSIONS = "tests/workers/sessions"
+HOST = "tests/workers/runtimes/host"
+GVISOR = "tests/workers/runtimes/gvisor/test_gvisor.py"
+
+# One snapshot serves all of these. Each further shape or image would cost a boot.
+QUICK = (
+    f"{VM}/test_jail.py",
+    f"{VM}/test_clones.py::test_clones_differ_in_their_random_numbers_share_no_file_and_know_the_time",
+    f"{VM}/test_endings.py::test_success",
+    f"{VM}/test_endings.py::test_a_timeout",
+    f"{VM}/test_endings.py::test_a_vmm_that_dies_under_an_action",
+    f"{VM}/test_fleet.py::test_a_high_risk_job_runs_in_a_restored_vm",
+    f"{VM}/test_egress.py",
+    f"{SESSIONS}/test_files.py::test_what_is_written_is_what_steps_see_and_what_is_read",
+    f"{HOST}/test_cgroups.py",
+)
+
+# They take about as long as each other, and two labs can run them side by side.
+HALVES = (
+    (
+        VM,
+        # The rest of the sessions' tests are alike on every runtime, and too slow here.
+        f"{SESSIONS}/test_endings.py::test_a_killed_worker_takes_its_sessions_with_it",
+        f"{SESSIONS}/test_endings.py::test_an_idle_session_expires_but_not_while_a_step_runs",
+        f"{SESSIONS}/test_endings.py::test_closing_waits_for_no_step_and_is_audited",
+        f"{SESSIONS}/test_steps.py::test_a_timeout_stops_the_step_and_keeps_the_session",
+        f"{SESSIONS}/test_files.py::test_what_is_written_is_what_steps_see_and_what_is_read",
+        f"{SESSIONS}/test_policy.py::test_the_network_is_accounted_by_step_and_goes_with_its_grant",
+        # The lab has cgroup v2, which the host may not.
+        f"{HOST}/test_cgroups.py",
+        f"{HOST}/test_watchdog.py",
+        f"{GVISOR}::test_an_action_runs_under_gvisor_and_leaves_nothing",
+        f"{GVISOR}::test_a_limit_keeps_the_output_and_leaves_nothing",
+        *("-k", "not test_gvisor or usual"),
+    ),
+    (CONFORMANCE,),
+)
+WHOLE = (*HALVES[1], *HALVES[0])
