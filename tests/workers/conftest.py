@@ -3,9 +3,7 @@ import pytest
 from goldcage_core.config.settings import Settings
 from goldcage_workers.agent_link.sandbox import Shape
 from goldcage_workers.images.store import ImageStore
-from goldcage_workers.runtimes.gvisor import Gvisor, erofs
-
-DEBIANS_RUNSC = "/usr/bin/runsc"
+from goldcage_workers.runtimes.gvisor import Gvisor, erofs, runsc
 
 
 @pytest.fixture(scope="session")
@@ -23,10 +21,14 @@ def home(tmp_path):
 
 @pytest.fixture
 def gvisor(request, home, monkeypatch):
-    """As set-up leaves it, unless the test asks for "gofer" or "debian"."""
+    """The gVisor runtime, laid out as its runsc's release needs unless the test names a variant.
+
+    Under "gofer" a gofer serves the root. "later" is the layout of releases from 20241217, an
+    EROFS root beside a gofer, which 20240729 can run too.
+    """
     variant = getattr(request, "param", "usual")
-    if variant == "debian":
-        monkeypatch.setenv("GOLDCAGE_GVISOR_RUNSC", DEBIANS_RUNSC)
+    if variant == "later":
+        monkeypatch.setattr(runsc.Runsc, "needs_gofer", True)
     if variant == "gofer":
         monkeypatch.setattr(erofs, "packed", lambda image: None)
     runtime = Gvisor(Settings(home=home))

@@ -28,7 +28,7 @@ _PACKAGE_FOR = {
 
 @contextmanager
 def alone(home: Path) -> Iterator[None]:
-    """Waits for any other set-up of `home` to end."""
+    """Holds the set-up lock of `home`, after waiting for any other set-up to end."""
     # The sandbox's user must be able to read what is built, whatever the operator's umask.
     umask = os.umask(0o022)
     try:

@@ -1,4 +1,4 @@
-"""apt with package lists of its own, so that the host's sources are read and never changed."""
+"""Runs apt with package lists of its own, so that the host's sources are never changed."""
 
 import os
 import shlex
@@ -16,6 +16,8 @@ from goldcage_infra.terminal import notice
 
 
 class Source(NamedTuple):
+    """One suite of a package archive."""
+
     uri: str
     suite: str
     codename: str
@@ -33,7 +35,7 @@ def install_missing(packages: Iterable[str]) -> None:
 
 @contextmanager
 def private_apt() -> Iterator["Apt"]:
-    """An up-to-date view of the host's sources and of their backports."""
+    """Gives an up-to-date view of the host's sources and of their backports."""
     if not shutil.which("apt-get"):
         raise HostError("set-up needs apt; see docs/setup.md for other kinds of Linux")
     with tempfile.TemporaryDirectory(prefix="goldcage-apt-") as folder:
@@ -44,6 +46,8 @@ def private_apt() -> Iterator["Apt"]:
 
 
 class Apt:
+    """The host's apt, with its lists and cache in a folder of ours."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._sources = folder / "sources"
@@ -82,7 +86,7 @@ class Apt:
                 return
 
     def debian_sources(self) -> list[Source]:
-        """Those of the sources that are Debian's own, signed, and could be reached."""
+        """Lists the sources that are Debian's own, signed, and could be reached."""
         listing = self._ask(
             "apt-get",
             "indextargets",
@@ -118,7 +122,7 @@ class Apt:
                 run([*argv, "--no-install-recommends", *missing], say, f"cannot install {names}")
 
     def _drop_if_broken(self, path: Path) -> str | None:
-        """One source that is malformed, or contradicts another, would stop apt altogether."""
+        """Removes a source that would stop apt altogether, and returns what is wrong with it."""
         check = self._ask("apt-get", "indextargets", "--no-release-info")
         if not check.returncode:
             return None
@@ -142,7 +146,7 @@ class Apt:
 
 
 def network_configuration() -> str:
-    """How the host's apt reaches its sources: proxies, certificates and passwords."""
+    """Returns how the host's apt reaches its sources: proxies, certificates and passwords."""
     lines = _capture(["apt-config", "dump", "Acquire"]).stdout.splitlines()
     wanted = ("acquire::http", "acquire::check-", "acquire::force", "acquire::retries")
     kept = [line for line in lines if line.lower().startswith(wanted)]

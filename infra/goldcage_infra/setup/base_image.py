@@ -12,6 +12,7 @@ from goldcage_core.errors import HostError
 from goldcage_infra.host import tethered
 from goldcage_infra.setup.apt import Apt, network_configuration
 from goldcage_infra.setup.progress import Say, run, step
+from goldcage_workers.images.files import DEFAULT_PATH
 from goldcage_workers.images.store import BASE, Image, ImageStore
 
 # On top of Debian's essential set, which has bash, coreutils, findutils, grep, sed and tar.
@@ -21,7 +22,7 @@ PACKAGES = (
     "python-is-python3 python3 tzdata unzip xz-utils zip"
 )
 ENVIRONMENT = {
-    "PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+    "PATH": DEFAULT_PATH,
     "LANG": "C.UTF-8",
 }
 _DEFAULT_RELEASE = "bookworm"
@@ -73,7 +74,7 @@ def bootstrap(folder: Path, apt: Apt, say: Say, failure: str, extra: Sequence[st
 
 
 def _sources(apt: Apt, path: Path) -> tuple[str, list[str]]:
-    """The host's own Debian release and mirrors. Other systems get mmdebstrap's default."""
+    """Returns the host's Debian release and mirrors. Other systems get mmdebstrap's default."""
     host = platform.freedesktop_os_release()
     release = host.get("VERSION_CODENAME", "")
     suites = (release, f"{release}-updates", f"{release}-security")
@@ -90,7 +91,7 @@ def _sources(apt: Apt, path: Path) -> tuple[str, list[str]]:
 
 
 def _contained() -> list[str]:
-    """A prefix under which a build's mounts and processes end with it, however it ends."""
+    """Returns a prefix under which a build's mounts and processes end with it, however it ends."""
     prefix = ["unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
     # Where this is not allowed, as in most containers, mmdebstrap cannot mount anything either.
     return [] if subprocess.run([*prefix, "true"], capture_output=True).returncode else prefix

@@ -17,6 +17,8 @@ from goldcage_workers.runtimes.registry import DRIVERS, drivers_asked, runtime_n
 
 @dataclass
 class RiskFinding:
+    """What trying one runtime showed."""
+
     risk: Risk
     runtime: str
     ok: bool = False
@@ -27,6 +29,8 @@ class RiskFinding:
 
 @dataclass
 class RedisFinding:
+    """What asking the fleet's Redis showed."""
+
     address: str | None = None
     """None if no fleet is configured or running, which is no fault."""
     ok: bool = True

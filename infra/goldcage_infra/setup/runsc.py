@@ -2,28 +2,36 @@
 
 import re
 import shutil
-import subprocess
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 from goldcage_core.errors import HostError
 from goldcage_infra.setup.apt import Apt
 from goldcage_infra.setup.progress import Say, run, step
 from goldcage_infra.terminal import notice
+from goldcage_workers.runtimes.gvisor.runsc import OLDEST, identify
 
 
 def installed(home: Path) -> bool:
-    return _release_of(home / "bin" / "runsc") is not None
+    """Whether the link leads to a runsc that workers will accept."""
+    with suppress(HostError):
+        return bool(_release_of(home / "bin" / "runsc"))
+    return False
 
 
 def install(home: Path, apt: Apt) -> None:
     link = home.absolute() / "bin" / "runsc"
-    present = [link, *map(Path, filter(None, [shutil.which("runsc")]))]
-    working = {path.resolve(): date for path in present if (date := _release_of(path)) is not None}
-    best = max(working, key=working.__getitem__, default=None)
+    usable: dict[Path, int] = {}
+    for program in filter(None, map(shutil.which, (str(link), "runsc"))):
+        try:
+            usable[Path(program).resolve()] = _release_of(Path(program))
+        except HostError as error:
+            notice(f"passing over a runsc: {error}")
+    best = max(usable, key=usable.__getitem__, default=None)
     with step("Finding the newest runsc") as say:
         for version in sorted(apt.versions("runsc"), key=_date, reverse=True):
-            if best and working[best] >= _date(version):
+            if _date(version) < OLDEST or (best and usable[best] >= _date(version)):
                 break
             try:
                 best = _unpack(home.absolute() / "runsc", apt, version, say)
@@ -32,8 +40,9 @@ def install(home: Path, apt: Apt) -> None:
                 notice(f"passing over runsc {version}: {error}")
         if best is None:
             raise HostError(
-                "no package source offers a runsc that works here; check that `apt-get update` "
-                "works, or put gVisor's runsc on PATH, and run set-up again"
+                f"no package source offers a runsc of {OLDEST} or later that works here; check "
+                "that `apt-get update` works and reaches Debian's backports or gVisor's own "
+                "packages, or put such a runsc on PATH, and run set-up again"
             )
     if best != link.resolve():
         link.parent.mkdir(exist_ok=True)
@@ -44,31 +53,31 @@ def install(home: Path, apt: Apt) -> None:
 
 
 def _unpack(store: Path, apt: Apt, version: str, say: Say) -> Path:
-    """Keeps the whole package, since newer releases look for helpers beside the program."""
+    """Unpacks a package and returns its runsc. Newer releases need the helpers beside it."""
     store.mkdir(exist_ok=True)
     final = store / version.replace(":", "_")
     with tempfile.TemporaryDirectory(dir=store) as scratch:
         say(version)
+        Path(scratch).chmod(0o755)  # As open as its final place, since it is checked here.
         package, tree = apt.download(f"runsc={version}", Path(scratch)), Path(scratch, "tree")
         run(["dpkg-deb", "--extract", str(package), str(tree)], say, "cannot unpack it")
         program = next(tree.glob("**/bin/runsc"), None)
-        if program is None or _release_of(program) is None:
-            raise HostError("it does not run on this host")
+        if program is None:
+            raise HostError("the package holds no runsc")
+        _release_of(program)
         shutil.rmtree(final, ignore_errors=True)
         tree.rename(final)
     return final / program.relative_to(tree)
 
 
-def _release_of(program: Path) -> int | None:
-    """The date of the release, or None if the program does not run."""
-    try:
-        done = subprocess.run([program, "--version"], capture_output=True, timeout=30, check=True)
-    except (OSError, subprocess.SubprocessError):
-        return None
-    return _date(done.stdout.decode(errors="replace"))
+def _release_of(program: Path) -> int:
+    """Returns the date of a program's release, or raises `HostError` if workers would refuse it."""
+    runsc = identify(program)
+    runsc.check_reachable()
+    return runsc.release
 
 
 def _date(version: str) -> int:
-    """Debian writes 0.0~20240729.0 and gVisor release-20240729.0: only the date compares."""
+    """Returns the date in a package's version, which is all that compares between sources."""
     found = re.search(r"20\d{6}", version)
     return int(found[0]) if found else 0

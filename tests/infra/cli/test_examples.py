@@ -1,6 +1,8 @@
+import os
 import re
 import sys
 import time
+from pathlib import Path
 
 import httpx2
 import pytest
@@ -26,11 +28,14 @@ def test_the_demo_starts_a_fleet_shows_each_ending_and_stops_it(alone):
 
 @pytest.mark.timeout(900)
 def test_all_of_humaneval_succeeds_and_broken_solutions_fail_with_tracebacks(cli):
+    assert cli.env.get("GOLDCAGE_GVISOR_RUNSC") == os.environ.get("GOLDCAGE_GVISOR_RUNSC")
     reference, *broken = example(cli, "humaneval.py").split("\nHumanEval/")
     assert reference == "164 of 164 reference solutions: succeeded\n"
     for text, error in zip(broken, ["Assertion", "ZeroDivision", "Name"], strict=True):
         assert "broken: failed\nTraceback (most recent call last):" in text
         assert f"{error}Error" in text
+    assert str(cli.home) not in Path("/proc/self/mounts").read_text()
+    until(lambda: not list(cli.home.glob("run/gvisor/*/*/state")), "the sandboxes' folders to go")
 
 
 def test_only_right_answers_earn_a_reward(cli):

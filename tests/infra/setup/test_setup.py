@@ -9,6 +9,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 from pathlib import Path
 
@@ -16,15 +17,17 @@ import pytest
 
 from goldcage_core.config.settings import Settings
 from goldcage_core.errors import HostError
-from goldcage_infra.setup import runsc
+from goldcage_infra.setup import alone, runsc
 from goldcage_infra.setup.apt import network_configuration, private_apt
 from goldcage_infra.setup.progress import complaint
 from goldcage_workers.images.store import ImageStore
 from tests.support.processes import descendants, named, wait_until_gone
+from tests.workers.runtimes.gvisor.fakes import fake_runsc
 
 RELEASE = platform.freedesktop_os_release()["VERSION_CODENAME"]
-# Far in the future, so that the runsc on this host's PATH is never the newest.
+# Far in the future, so that the runsc on PATH is never the newest.
 OLD, NEW, NEWEST = "0.0~20900101.0", "0.0~20910101.0", "20920101.0"
+TOO_OLD = "0.0~20221219.0"
 SETUP = [sys.executable, "-m", "goldcage_infra", "setup"]
 
 
@@ -59,7 +62,7 @@ class Archive:
             config.write('Acquire::AllowInsecureRepositories "true";\n')
             config.write('APT::Get::AllowUnauthenticated "true";\n')
 
-    def publish(self, suite, version, *, origin="Debian", listed=True, works=True):
+    def publish(self, suite, version, *, origin="Debian", listed=True, works=True, helpers=False):
         tree = self.folder / f"tree-{suite}"
         control = (
             f"Package: runsc\nVersion: {version}\nArchitecture: all\n"
@@ -70,6 +73,8 @@ class Archive:
             (tree / name).parent.mkdir(parents=True, mode=0o755)
             (tree / name).write_text(text)
             (tree / name).chmod(0o755)
+        if helpers:
+            (tree / "usr/bin/gvisor-bin").mkdir(mode=0o755)
         deb = self.folder / f"{suite}.deb"
         subprocess.run(["dpkg-deb", "--build", tree, deb], check=True, capture_output=True)
         arch = subprocess.check_output(["dpkg", "--print-architecture"], text=True).strip()
@@ -92,10 +97,16 @@ def sha256(path):
     return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
+def put_on_path(folder, version, monkeypatch):
+    monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
+    fake_runsc(folder, version)
+
+
 @pytest.fixture
 def archive(tmp_path, monkeypatch):
     archive = Archive(tmp_path)
     monkeypatch.setenv("APT_CONFIG", str(archive.config))
+    put_on_path(tmp_path / "path", "release-20240729.0", monkeypatch)
     archive.publish(RELEASE, OLD)
     threading.Thread(target=archive.server.serve_forever, args=(0.01,), daemon=True).start()
     yield archive
@@ -163,6 +174,35 @@ def test_with_no_runsc_anywhere_the_mend_is_given(archive, tmp_path, monkeypatch
         monkeypatch.setattr(shutil, "which", lambda _: None)
         with pytest.raises(HostError, match="apt-get update"):
             runsc.install(tmp_path, apt)
+
+
+def test_setup_replaces_a_runsc_that_is_too_old(archive, tmp_path):
+    (tmp_path / "images").symlink_to(Settings.load().home / "images")
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/runsc").symlink_to(fake_runsc(tmp_path / "old", TOO_OLD))
+    env = os.environ | {"GOLDCAGE_HOME": str(tmp_path)}
+    done = subprocess.run(SETUP, env=env, capture_output=True, text=True, check=True)
+    assert "20221219, which is too old" in done.stderr
+    assert OLD in subprocess.check_output([tmp_path / "bin/runsc"], text=True)
+
+
+def test_with_only_runscs_that_are_too_old_the_mend_is_given(archive, tmp_path, monkeypatch):
+    (archive.sources / f"{RELEASE}.list").unlink()
+    archive.publish("other", TOO_OLD, origin="Other")
+    put_on_path(tmp_path / "path", TOO_OLD, monkeypatch)
+    with pytest.raises(HostError, match=r"20240729 or later.*backports.*on PATH"):
+        chosen(tmp_path)
+    assert not (tmp_path / "bin/runsc").exists()
+    assert "/other.deb" not in archive.requests
+
+
+@pytest.mark.parametrize(("mode", "version"), [(0o755, NEWEST), (0o700, OLD)])
+def test_a_runsc_with_helpers_is_taken_only_into_a_home_that_all_may_enter(archive, mode, version):
+    archive.publish("other", NEWEST, origin="Other", helpers=True)
+    with tempfile.TemporaryDirectory() as home:  # pytest's own folders are closed.
+        Path(home).chmod(mode)
+        with alone(Path(home)):
+            assert chosen(Path(home)) == version
 
 
 def test_the_hosts_proxy_reaches_the_image_build(archive):

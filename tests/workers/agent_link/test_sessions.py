@@ -23,11 +23,11 @@ def is_paused(session):
 @pytest.fixture
 def session(gvisor, monkeypatch):
     monkeypatch.setattr(session_channel, "IDLE_SECONDS", 0.02)
-    with Stepping(gvisor, {"memory_mb": 128}) as held:
-        yield held
+    with Stepping(gvisor, {"memory_mb": 128}) as stepping:
+        yield stepping
 
 
-@pytest.mark.parametrize("gvisor", ["gofer", "debian"], indirect=True)
+@pytest.mark.parametrize("gvisor", ["gofer", "later"], indirect=True)
 def test_a_session_works_on_each_variant(session):
     session.shell("sleep 9001 &")
     session.value("import os; x = 6")
@@ -123,5 +123,5 @@ def test_the_notebook_which_stands_alone_agrees_with_the_agent():
 def test_other_sandboxes_are_given_none_of_a_sessions_code(tmp_path):
     bundle.write_archive(tmp_path / "agent.zip")
     archive = (tmp_path / "agent.zip").read_bytes()
-    assert b"class Keeper" in archive
+    assert b"class Init" in archive
     assert not any(source in archive for *_, source in bundle.session_code()[1])

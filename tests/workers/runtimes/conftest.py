@@ -6,6 +6,7 @@ from goldcage_core.config.settings import Settings
 from goldcage_workers.runtimes.gvisor import runsc
 from goldcage_workers.runtimes.registry import runtime_named
 from tests.support.dockerd import Dockerd
+from tests.workers.runtimes.gvisor.fakes import fake_runsc
 
 ADVISED = ["--network=none", "--directfs=false", "--file-access-mounts=exclusive"]
 
@@ -23,7 +24,8 @@ def odd_home(tmp_path):
 def daemon(tmp_path_factory):
     gvisor = str(runsc.find(Settings.load().home).path)
     runc = shutil.which("runc", path="/usr/sbin:/usr/bin")
-    disguised = tmp_path_factory.mktemp("runtimes") / "runsc"
+    folder = tmp_path_factory.mktemp("runtimes")
+    disguised = folder / "disguised"
     disguised.write_text(
         f'#!/bin/sh\n[ "$1" = --version ] && exec {gvisor} --version\nexec {runc} "$@"\n'
     )
@@ -35,6 +37,7 @@ def daemon(tmp_path_factory):
         "no-cgroups": {"path": gvisor, "runtimeArgs": [*ADVISED, "--ignore-cgroups"]},
         "plain": {"path": runc},
         "disguised": {"path": str(disguised)},
+        "old": {"path": str(fake_runsc(folder, "0.0~20221219.0"))},
     }
     with Dockerd(runtimes) as started:
         yield started

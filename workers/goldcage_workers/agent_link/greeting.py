@@ -1,11 +1,9 @@
-"""What the host says to a sandbox before any tenant's data enters it."""
+"""The messages that the host sends a sandbox before any tenant's data enters it."""
 
 import marshal
 import os
 import socket
 import time
-from collections.abc import Mapping
-from dataclasses import dataclass, field
 
 from goldcage_workers.agent_link.channel import Broken, Channel
 from goldcage_workers.agent_link.sandbox import SandboxStartError, Shape
@@ -13,32 +11,21 @@ from goldcage_workers.guest import protocol
 from goldcage_workers.images.store import Image
 
 
-@dataclass(frozen=True, kw_only=True)
-class Extras:
-    """What a runtime adds for every action: variables, and read-only files directly in /run."""
-
-    env: Mapping[str, str] = field(default_factory=dict)
-    files: Mapping[str, bytes] = field(default_factory=dict)
-
-
 def environment(image: Image) -> dict[str, str]:
-    """What every action on this image finds, under its own variables."""
+    """Returns the variables that every action on this image has, unless it sets its own."""
     defaults = {"PATH": "/usr/local/bin:/usr/bin:/bin", "LANG": "C.UTF-8"}
     ours = {"HOME": "/home/sandbox", "USER": "sandbox", "PYTHONUNBUFFERED": "1"}
     return defaults | dict(image.env) | ours
 
 
-def greet(
-    stream: socket.socket, shape: Shape, timeout: float, extras: Extras | None = None
-) -> None:
-    """Returns once an agent of our version answers. It may be repeated on a new stream."""
+def greet(stream: socket.socket, shape: Shape, timeout: float) -> None:
+    """Sends the settings, and waits for an agent of our version to answer.
+
+    It may be repeated on a new stream.
+    """
     deadline = time.monotonic() + timeout
-    extras = extras or Extras()
-    variables = {**environment(shape.image), **extras.env}
-    env = {name.encode(): value.encode() for name, value in variables.items()}
-    settings = marshal.dumps(
-        (env, dict(extras.files), shape.memory_mb, shape.disk_mb), protocol.MARSHAL_VERSION
-    )
+    env = {name.encode(): value.encode() for name, value in environment(shape.image).items()}
+    settings = marshal.dumps((env, {}, shape.memory_mb, shape.disk_mb), protocol.MARSHAL_VERSION)
     hello = protocol.MAGIC + bytes([protocol.VERSION]) + os.urandom(protocol.NONCE_BYTES)
     try:
         channel = Channel(stream)

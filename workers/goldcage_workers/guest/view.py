@@ -38,7 +38,7 @@ _MAX_DEPTH = 32
 
 
 class View:
-    """Built under the scratch folder, for the keeper to take as its root."""
+    """The file tree that actions see. It is built under the scratch folder, to be init's root."""
 
     def __init__(self, image: str, scratch: str) -> None:
         self.root = f"{scratch}/root"
@@ -59,7 +59,7 @@ class View:
         self._empty = os.statvfs(scratch)
 
     def cover(self, path: str, content: bytes) -> None:
-        """Has one of the view's files read otherwise, for good."""
+        """Mounts `content` over one of the view's files, for the rest of the sandbox's life."""
         source = f"{self._scratch}/{os.path.basename(path)}"
         with open(source, "wb", buffering=0) as file:
             file.write(content)
@@ -67,7 +67,7 @@ class View:
         self._covered.append(self.root + path)
 
     def stop_access_times(self) -> None:
-        """What `clear` leaves in place would tell one action when another had read it."""
+        """Turns off access times, which would tell one action when another had read a file."""
         for folder in ("/dev", "/dev/pts"):
             linux.remount(self.root + folder, linux.NO_SUID | linux.NO_ACCESS_TIMES)
         # A user namespace may not change that flag on a disk that was mounted outside it.
@@ -109,7 +109,7 @@ class View:
 
 
 def _make_devices(folder: str) -> bool:
-    """Returns whether the kernel is the sandbox's own, as one that lets devices be made is."""
+    """Fills /dev. Returns whether the kernel is the sandbox's own: only such a one allows mknod."""
     linux.mount("dev", folder, "tmpfs", linux.NO_SUID, "mode=755")
     own_kernel = True
     os.umask(0)
@@ -127,18 +127,15 @@ def _make_devices(folder: str) -> bool:
     os.mkdir(f"{folder}/pts")
     # The host's terminals are one pool for all.
     options = "ptmxmode=0666" if own_kernel else "ptmxmode=0666,max=64"
-    try:
-        linux.mount("devpts", f"{folder}/pts", "devpts", linux.NO_SUID, options)
-    except OSError:
-        if not own_kernel:
-            raise
-        # An old gVisor has only the one that it mounted itself.
-        linux.bind("/dev/pts", f"{folder}/pts")
+    linux.mount("devpts", f"{folder}/pts", "devpts", linux.NO_SUID, options)
     return own_kernel
 
 
 def _remove(folder: str, allowance: int, depth: int) -> int:
-    """Gives up on a large tree, as a new sandbox is then cheaper. Returns the allowance left."""
+    """Removes a tree and returns the allowance left.
+
+    It gives up on a large tree, as a new sandbox is then cheaper.
+    """
     try:
         os.rmdir(folder)  # Most are empty, and listing one takes five system calls.
         return allowance

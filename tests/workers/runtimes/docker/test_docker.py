@@ -51,9 +51,13 @@ def test_closing_removes_the_containers(driver, dockerd, shape):
 
 @pytest.mark.parametrize(
     ("name", "why"),
-    [("plain", "is not gVisor"), ("absent", "no runtime 'absent'.*runsc install")],
+    [
+        ("plain", "is not gVisor"),
+        ("absent", "no runtime 'absent'.*runsc install"),
+        ("old", "20221219, which is too old.*20240729 or later.*goldcage setup.*daemon.json"),
+    ],
 )
-def test_a_runtime_that_is_not_runsc_fails_the_check(driver, name, why):
+def test_a_runtime_that_is_not_a_supported_runsc_fails_the_check(driver, name, why):
     with pytest.raises(HostError, match=why):
         driver(name).check()
 

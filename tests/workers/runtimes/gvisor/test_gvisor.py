@@ -18,13 +18,12 @@ from goldcage_workers.agent_link.sandbox import SandboxStartError
 from goldcage_workers.runtimes.gvisor import Gvisor, erofs, launch, pinning
 from goldcage_workers.runtimes.gvisor.processors import USUAL_SLACK
 from goldcage_workers.runtimes.gvisor.runtime import OVERHEAD_MB
-from goldcage_workers.runtimes.registry import runtime_named
 from tests.support.processes import alive, those
 from tests.support.waiting import SLOWNESS, until
 from tests.workers.runtimes.host.owners import Owner
 from tests.workers.support import Footprint, Recorder, run, say, slacks
 
-each_variant = pytest.mark.parametrize("gvisor", ["usual", "gofer", "debian"], indirect=True)
+each_variant = pytest.mark.parametrize("gvisor", ["usual", "gofer", "later"], indirect=True)
 
 
 @each_variant
@@ -73,7 +72,7 @@ def test_a_limit_keeps_the_output_and_leaves_nothing(gvisor, shape, script, time
     until(lambda: not footprint.remains())
 
 
-@pytest.mark.parametrize("gvisor", ["usual", "gofer"], indirect=True)
+@each_variant
 def test_gvisors_kernel_has_no_privilege_on_the_host(gvisor, shape):
     footprint = Footprint(gvisor.start(shape).enclosure.folder)
     [kernel] = those(footprint.processes, lambda each: each.cmdline()[:1] == ["runsc-sandbox"])
@@ -84,8 +83,7 @@ def test_gvisors_kernel_has_no_privilege_on_the_host(gvisor, shape):
     assert os.readlink(f"/proc/{kernel.pid}/ns/net") != os.readlink("/proc/self/ns/net")
 
 
-@pytest.mark.parametrize("gvisor", ["usual", "debian"], indirect=True)
-def test_a_killed_owner_leaves_nothing(gvisor, home):
+def test_a_killed_owner_leaves_nothing(home):
     with Owner("gvisor", home) as owner:
         owner.kill()
         until(lambda: not owner.footprint.remains())
@@ -98,7 +96,7 @@ def test_a_frozen_owners_sandbox_dies_at_its_deadline(home):
         until(lambda: not alive(owner.footprint.processes))
 
 
-def test_a_sandbox_ends_by_itself_when_owner_and_warden_are_both_killed(home):
+def test_a_sandbox_ends_by_itself_when_owner_and_watchdog_are_both_killed(home):
     with Owner("gvisor", home) as owner:
         owner.kill_watchdog()
         owner.kill()
@@ -135,11 +133,7 @@ def test_the_cpu_limit_holds(gvisor, shape):
     assert 0 < sandbox.consumed().cpu_seconds < 0.2 * (time.monotonic() - began) + 0.1
 
 
-@pytest.mark.parametrize(
-    ("gvisor", "kernels_count"),
-    [("usual", 1), ("usual", 2), ("debian", 1), ("debian", 2)],
-    indirect=["gvisor"],
-)
+@pytest.mark.parametrize("kernels_count", [1, 2])
 def test_it_counts_the_processors_that_it_may_use_and_runs_on_any(
     gvisor, shape, monkeypatch, kernels_count
 ):
@@ -197,48 +191,17 @@ def test_a_failed_start_says_why_and_leaves_nothing(gvisor, shape, home):
     assert sorted(os.listdir(owner)) == ["agent", "lock-v1"]
 
 
+@pytest.mark.parametrize("gvisor", ["later"], indirect=True)
+def test_the_gofer_has_no_network_and_mounts_nothing_on_the_host(gvisor, shape, home):
+    footprint = Footprint(gvisor.start(shape).enclosure.folder)
+    [gofer] = those(footprint.processes, lambda each: each.cmdline()[:1] == ["runsc-gofer"])
+    assert os.readlink(f"/proc/{gofer.pid}/ns/net") != os.readlink("/proc/self/ns/net")
+    assert str(home) not in Path("/proc/self/mounts").read_text()
+
+
 def test_an_image_that_cannot_be_packed_is_served_by_a_gofer(shape, tmp_path):
     assert erofs.packed(replace(shape.image, rootfs=tmp_path / "missing")) is None
     assert list(tmp_path.iterdir()) == []
-
-
-def fake_runsc(home, version):
-    path = home / "runsc"
-    path.write_text(f"#!/bin/sh\necho '{version}'\n")
-    path.chmod(0o755)
-    return str(path)
-
-
-@pytest.mark.parametrize(
-    ("version", "old"),
-    [
-        ("runsc version 0.0~20221219.0", True),
-        ("runsc version 0.0~20240729.0", False),
-        ("runsc version release-20260817.0", False),
-    ],
-)
-def test_an_old_runsc_gets_advice(home, monkeypatch, version, old):
-    monkeypatch.setenv("GOLDCAGE_GVISOR_RUNSC", fake_runsc(home, version))
-    assert any("is old" in line for line in Gvisor(Settings(home=home)).check()) == old
-
-
-@pytest.mark.parametrize(
-    ("version", "message"),
-    [("runc version 1.1.5", "not a release of runsc"), ("runsc version release-20200101.0", "old")],
-)
-def test_another_program_is_not_taken_for_runsc(home, monkeypatch, version, message):
-    monkeypatch.setenv("GOLDCAGE_GVISOR_RUNSC", fake_runsc(home, version))
-    with pytest.raises(HostError, match=message):
-        Gvisor(Settings(home=home)).check()
-
-
-def test_a_missing_runsc_names_the_mend(tmp_path, monkeypatch):
-    monkeypatch.setenv("PATH", str(tmp_path))
-    with pytest.raises(HostError, match="not installed; run `sudo goldcage setup`"):
-        runtime_named("gvisor", Settings(home=tmp_path)).check()
-    monkeypatch.setenv("GOLDCAGE_GVISOR_RUNSC", str(tmp_path / "absent"))
-    with pytest.raises(HostError, match="unset GOLDCAGE_GVISOR_RUNSC"):
-        runtime_named("gvisor", Settings(home=tmp_path)).check()
 
 
 def test_a_user_who_is_not_root_is_told_to_use_sudo(home, monkeypatch):

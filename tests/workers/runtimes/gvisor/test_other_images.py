@@ -26,7 +26,7 @@ def warm(gvisor, shape):
     return sandbox
 
 
-@pytest.mark.parametrize("gvisor", ["usual", "gofer", "debian"], indirect=True)
+@pytest.mark.parametrize("gvisor", ["usual", "gofer"], indirect=True)
 def test_an_image_without_python_or_a_shell_runs_commands(gvisor, only):
     sandbox = warm(gvisor, only("env", "sort"))
     assert say(sandbox, "", "command", args=["sort"], stdin=lambda: [b"b\na\n"]) == "a\nb\n"

@@ -1,4 +1,4 @@
-"""Medium risk on a host that already runs Docker: each action in a container under gVisor."""
+"""The Docker driver, which runs each medium-risk action in a container under gVisor."""
 
 from goldcage_workers.runtimes.docker.runtime import GvisorDocker
 

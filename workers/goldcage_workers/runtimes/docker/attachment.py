@@ -12,7 +12,7 @@ _STDOUT = 1
 
 
 class Attachment:
-    """Docker takes raw input, and frames its output to tell stdout from stderr."""
+    """A container's standard streams. Docker takes raw input, but frames stdout and stderr."""
 
     def __init__(self, daemon: socket.socket) -> None:
         self._daemon = daemon

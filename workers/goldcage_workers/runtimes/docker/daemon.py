@@ -1,10 +1,9 @@
-"""All that is asked of Docker. Whatever goes wrong comes out as a `HostError`."""
+"""Makes every call to the Docker daemon. Whatever goes wrong comes out as a `HostError`."""
 
 import io
 import os
-import re
+import shutil
 import socket
-import subprocess
 import tarfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -16,13 +15,13 @@ from goldcage_core.config.settings import Section
 from goldcage_core.errors import HostError
 from goldcage_core.explain import quote
 from goldcage_workers.agent_link.channel import printable
-from goldcage_workers.runtimes.gvisor.runsc import MODERN
+from goldcage_workers.runtimes.gvisor import runsc
 from goldcage_workers.runtimes.host.loop_disk import PATH
 
 LABEL = "goldcage.cell.v1"
-"""On each container; its value is the folder of the cell that owns it."""
+"""The label on each container, whose value is its enclosure's folder. Docker stores the name."""
 SHELL_IMAGE = "goldcage-empty:1"
-"""Links into /usr and nothing else. Our own images are mounted, never copied into Docker."""
+"""The containers' image, which has only links into /usr. Our images are mounted, not copied."""
 
 _PATIENCE = 120
 _ADVISED = {
@@ -32,6 +31,8 @@ _ADVISED = {
 
 
 class DockerSettings(Section):
+    """The `[docker]` settings."""
+
     table = "docker"
 
     host: str | None = None
@@ -41,6 +42,8 @@ class DockerSettings(Section):
 
 
 class Daemon:
+    """A client of this host's Docker daemon."""
+
     def __init__(self) -> None:
         chosen = DockerSettings.load()
         self.runtime = chosen.runtime
@@ -73,8 +76,10 @@ class Daemon:
         # A runtime that is a containerd shim has no path. Each container is verified anyway.
         if not (path := runtimes[self.runtime].get("path")):
             return []
-        _check_release(self.runtime, path)
         given = runtimes[self.runtime].get("runtimeArgs") or []
+        # A bare name may be on the daemon's PATH only.
+        if program := shutil.which(path, path=PATH):
+            _check_runsc(self.runtime, Path(program), given)
         return [
             f"without {flag}, {why}; add it to the runtimeArgs of {self.runtime!r} in daemon.json"
             for flag, why in _ADVISED.items()
@@ -112,7 +117,7 @@ class Daemon:
             api.start(container)
 
     def remove(self, container: str) -> None:
-        """Tries once. What is left has a label, for a later sweep."""
+        """Tries once to remove a container. One that stays has a label, for a later sweep."""
         with suppress(HostError), self._asking() as api:
             try:
                 api.remove_container(container, v=True, force=True)
@@ -121,7 +126,7 @@ class Daemon:
                     api.wait(container, timeout=_PATIENCE, condition="removed")
 
     def orphans(self, under: Path) -> list[str]:
-        """Containers whose cells were in this folder, and are gone."""
+        """Lists the containers whose enclosures were in this folder, and are gone."""
         with self._asking() as api:
             listed = api.containers(all=True, filters={"label": LABEL})
         enclosures = {one["Id"]: Path(one["Labels"][LABEL]) for one in listed}
@@ -149,24 +154,17 @@ class Daemon:
         return HostError(f"Docker does not answer at {self.url}; start it, or set {variable}")
 
 
-def _check_release(runtime: str, path: str) -> None:
+def _check_runsc(runtime: str, program: Path, flags: list[str]) -> None:
     try:
-        said = subprocess.run(
-            [path, "--version"],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            env={"PATH": PATH},
-            timeout=60,
-        ).stdout
-    except (OSError, subprocess.TimeoutExpired):
-        return  # It may be on the daemon's PATH only.
-    if not said.startswith(b"runsc version"):
+        found = runsc.identify(program)
+    except HostError as error:
         raise HostError(
-            f"Docker's runtime {runtime!r} is {path}, which is not gVisor; "
-            f"set {DockerSettings.variable('runtime')} to one that is runsc"
-        )
-    if (release := re.search(rb"20\d{6}", said)) and int(release[0]) < MODERN:
-        raise HostError(f"Docker's runsc {int(release[0])} is too old; install {MODERN} or later")
+            f"Docker's runtime {runtime!r} cannot be used, as {error}; run `sudo goldcage setup` "
+            "and give that runtime the path $GOLDCAGE_HOME/bin/runsc in daemon.json, "
+            f"or set {DockerSettings.variable('runtime')} to another"
+        ) from None
+    if "--directfs=false" in flags:  # Only then does gVisor's kernel start as nobody.
+        found.check_reachable()
 
 
 def _links() -> bytes:

@@ -1,4 +1,4 @@
-"""A container's processes, as the host sees them. Nothing inside it is asked."""
+"""Finds, checks and moves a container's processes on the host. Nothing inside it is asked."""
 
 import os
 from contextlib import suppress
@@ -9,7 +9,7 @@ from goldcage_workers.runtimes.host.cgroups import Cgroup
 
 
 def _find(container: str) -> list[int]:
-    """Every cgroup driver puts the container's id in its cgroup's name."""
+    """Lists a container's processes. Every cgroup driver puts its id in its cgroup's name."""
     found = []
     for name in filter(str.isdigit, os.listdir("/proc")):
         with suppress(OSError), open(f"/proc/{name}/cgroup", "rb", buffering=0) as file:
@@ -19,7 +19,10 @@ def _find(container: str) -> list[int]:
 
 
 def verify(container: str, runtime: str) -> bool:
-    """False if none is found. Raises `HostError` unless it is gVisor, on its own network."""
+    """Checks that a container runs under gVisor with its own network, or raises `HostError`.
+
+    Returns False if none of its processes is found.
+    """
     commands = []
     for pid in _find(container):
         with suppress(OSError):
@@ -41,7 +44,7 @@ def verify(container: str, runtime: str) -> bool:
 
 
 def adopt(container: str, cgroup: Cgroup) -> None:
-    """Moves them into a cell's cgroup, where the warden can reach them without the daemon."""
+    """Moves a container into an enclosure's cgroup, where the watchdog can end it by itself."""
     moved: set[int] = set()
     # One may fork before its turn comes.
     while new := set(_find(container)) - moved:

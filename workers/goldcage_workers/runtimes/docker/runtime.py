@@ -1,4 +1,4 @@
-"""Starts gVisor sandboxes through Docker, then holds each in a cell like any other."""
+"""Starts gVisor sandboxes through Docker, then holds each in an enclosure like any other."""
 
 import socket
 import threading
@@ -9,7 +9,6 @@ from typing import Any
 from goldcage_core.config.settings import Settings
 from goldcage_core.contract.status import Risk
 from goldcage_core.errors import HostError
-from goldcage_workers.agent_link import bundle
 from goldcage_workers.agent_link.greeting import greet
 from goldcage_workers.agent_link.sandbox import Sandbox, SandboxStartError, Shape
 from goldcage_workers.guest.action import SCRIPT_PATHS
@@ -19,6 +18,7 @@ from goldcage_workers.runtimes.base import Runtime
 from goldcage_workers.runtimes.docker import processes
 from goldcage_workers.runtimes.docker.attachment import Attachment
 from goldcage_workers.runtimes.docker.daemon import Daemon
+from goldcage_workers.runtimes.gvisor import agent_archive
 from goldcage_workers.runtimes.gvisor.runtime import MAX_HOST_TASKS, OVERHEAD_MB, GvisorSandbox
 from goldcage_workers.runtimes.host.enclosures import Enclosure, Enclosures
 from goldcage_workers.runtimes.host.loop_disk import MOUNT_OPTIONS, LoopDisk
@@ -31,10 +31,16 @@ _CAPABILITIES = [
     *("SETGID", "SETUID", "SYS_ADMIN", "SYS_CHROOT"),
 ]
 _COMMAND = ["/usr/bin/python3", SCRIPT_PATHS["python"]]
-_VARIABLES = {"PYTHONPATH": "/agent/agent.zip", IMAGE_VARIABLE: "/image", OUT_VARIABLE: "1"}
+_VARIABLES = {
+    "PYTHONPATH": f"/agent/{agent_archive.NAME}",
+    IMAGE_VARIABLE: "/image",
+    OUT_VARIABLE: "1",
+}
 
 
 class DockerSandbox(GvisorSandbox):
+    """A gVisor sandbox that also owns a container and its scratch disk."""
+
     def __init__(
         self, enclosure: Enclosure, stream: socket.socket, rest: ExitStack, images: list[Image]
     ) -> None:
@@ -50,6 +56,8 @@ class DockerSandbox(GvisorSandbox):
 
 
 class GvisorDocker(Runtime):
+    """The medium-risk runtime that has Docker start runsc."""
+
     name = "gvisor"
     risk = Risk.MEDIUM
     shares_kernel = True
@@ -59,9 +67,8 @@ class GvisorDocker(Runtime):
         self._daemon = Daemon()
         self._images = ImageStore(settings.home)
         self._enclosures = Enclosures(settings.home, _FOLDER)
-        self._lock = threading.Lock()
         self._live: set[Sandbox] = set()
-        self._agent: Path | None = None
+        self._agent = agent_archive.AgentArchive(self._enclosures)
 
     def check(self) -> list[str]:
         Enclosures.check()
@@ -100,7 +107,7 @@ class GvisorDocker(Runtime):
             files = {
                 "/usr": base.rootfs / "usr",
                 "/image": shape.image.rootfs,
-                "/agent": self._agent_folder(),
+                "/agent": self._agent.path.parent,
             }
             container = daemon.create(
                 enclosure.folder, _COMMAND, _VARIABLES, _host_config(files, disk)
@@ -128,15 +135,6 @@ class GvisorDocker(Runtime):
         self._live.add(sandbox)
         rest.callback(self._live.discard, sandbox)
         return sandbox
-
-    def _agent_folder(self) -> Path:
-        with self._lock:
-            if self._agent is None:
-                folder = self._enclosures.folder / "agent"
-                folder.mkdir(exist_ok=True)
-                bundle.write_archive(folder / "agent.zip")
-                self._agent = folder
-            return self._agent
 
 
 def _host_config(files: dict[str, Path], disk: LoopDisk) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Medium risk: each action under its own gVisor kernel, with `runsc` driven directly."""
+"""The gVisor runtime, which gives each medium-risk action a kernel of its own, through `runsc`."""
 
 from goldcage_workers.runtimes.gvisor.runtime import Gvisor
 

@@ -1,6 +1,6 @@
-"""An image as one EROFS file, which gVisor reads by itself.
+"""Packs an image into one EROFS file, which gVisor reads by itself.
 
-A sandbox then needs no gofer: two processes fewer to start, and no way to the host's files.
+That is faster than having a gofer serve the image's folder from the host.
 """
 
 import fcntl
@@ -20,7 +20,7 @@ def tool() -> str | None:
 
 
 def packed(image: Image) -> Path | None:
-    """Made on first use and kept beside the image. None if it cannot be made here."""
+    """Returns the image's EROFS file, made on first use, or None if it cannot be made here."""
     path = image.rootfs.with_name("rootfs-v1.erofs")
     if path.exists():
         return path

@@ -12,8 +12,6 @@ from goldcage_workers.guest.boot import IMAGE_VARIABLE, ONE_PROCESSOR_VARIABLE
 from goldcage_workers.images.store import Image
 from goldcage_workers.runtimes.gvisor.runsc import Runsc
 
-LOOP_TOOLS = ("unshare", "mke2fs", "mount")
-
 # The agent's, inside gVisor's kernel. The action has none.
 _CAPABILITIES = [
     f"CAP_{name}"
@@ -23,26 +21,31 @@ _CAPABILITIES = [
     )
 ]
 _IMAGE_MOUNT = "/mnt"
-# The mount is private to the sandbox's processes, so it and its loop device go when they do.
-_ON_LOOP_DEVICE = """
-mke2fs -q -t ext4 -b 4096 -i 8192 -m 0 -O ^has_journal,^resize_inode -E nodiscard disk &&
-mount -o loop,nosuid,nodev,noinit_itable disk scratch && exec "$@"
-"""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Launch:
+    """All that decides how one sandbox is started."""
+
     runsc: Runsc
     shape: Shape
     folder: Path
     agent: Path
     """The agent's archive, alone in its folder."""
     base: Image
-    """The agent's own root. An action's image that is another is mounted inside it."""
+    """The agent's own root. If the action has another image, that is mounted inside it."""
     packed: Path | None
     """The base as an EROFS file. Without one, a gofer serves its folder."""
     processors: int
-    """How many gVisor's kernel will count."""
+    """How many processors gVisor's kernel will count."""
+
+    @property
+    def passes_agent(self) -> bool:
+        """Whether the agent's archive goes in as a descriptor, in place of a read-only mount.
+
+        The mount starts a gofer, which adds a fifth to a short action's CPU time.
+        """
+        return self.packed is not None and not self.runsc.needs_gofer
 
     def lay_out(self, agent_fd: int) -> list[str]:
         """Fills the folder, and returns the command to run in it."""
@@ -50,14 +53,9 @@ class Launch:
         (folder / "scratch").mkdir()
         (folder / "config.json").write_text(json.dumps(self._spec()))
         runsc = [str(self.runsc.path), f"--root={folder}/state", "--network=none"]
-        runsc += ["--ignore-cgroups", "--file-access-mounts=exclusive"]
+        runsc += ["--ignore-cgroups", "--file-access-mounts=exclusive", *self.runsc.flags]
         run = ["run", f"--bundle={folder}"]
-        if not self.runsc.modern:
-            with open(folder / "disk", "wb") as disk:
-                disk.truncate(self.shape.disk_mb << 20)
-            on_loop_device = ["unshare", "--mount", "sh", "-c", _ON_LOOP_DEVICE, "sh"]
-            return [*on_loop_device, *runsc, *run, folder.name]
-        if self.packed:
+        if self.passes_agent:
             run.append(f"--pass-fd={agent_fd}:3")
         # With directfs, gVisor's kernel would keep the agent's capabilities on the host.
         return [*runsc, "--directfs=false", *run, folder.name]
@@ -65,15 +63,16 @@ class Launch:
     def _spec(self) -> dict[str, Any]:
         scratch = f"{self.folder}/scratch"
         mounts = [{"destination": "/tmp", "type": "bind", "source": scratch, "options": ["rw"]}]
-        hints = {}
-        if self.runsc.modern:
-            # These turn the mount into a tmpfs whose pages are kept in one file in that folder.
-            hints["mount.scratch.source"] = scratch
-            hints["mount.scratch.type"] = "tmpfs"
-            hints["mount.scratch.share"] = "container"
-            hints["mount.scratch.options"] = f"rw,size={self.shape.disk_mb << 20}"
+        # These turn the mount into a tmpfs whose pages are kept in one file in that folder.
+        hints = {
+            "mount.scratch.source": scratch,
+            "mount.scratch.type": "tmpfs",
+            "mount.scratch.share": "container",
+            "mount.scratch.options": f"rw,size={self.shape.disk_mb << 20}",
+        }
         if self.packed:
             hints |= {"rootfs.type": "erofs", "rootfs.source": str(self.packed)}
+        if self.passes_agent:
             archive = "/proc/self/fd/3"
         else:
             agent = {"destination": "/run", "source": str(self.agent.parent)}

@@ -19,7 +19,7 @@ from goldcage_workers.runtimes.host.cgroups import Cgroup
 
 SHORT_SECONDS = 0.25
 FEWEST = 2
-"""With one processor, gVisor's kernel costs less, but answers markedly slower."""
+"""The processors that gVisor's kernel usually gets. With one it costs less, but answers slower."""
 
 
 class Pins:
@@ -32,7 +32,7 @@ class Pins:
 
     @contextmanager
     def starting(self, shape: Shape) -> Iterator[set[int]]:
-        """The processors for a sandbox to start on, and so to count."""
+        """Chooses the processors that a sandbox starts on, which are those that gVisor counts."""
         available = sorted(os.sched_getaffinity(0))
         with self._lock:
             busy = self._starts >= len(available)
@@ -47,7 +47,7 @@ class Pins:
                 self._starts -= 1
 
     def follow(self, cgroup: Cgroup, turns: Callable[[], int], gone: threading.Event) -> None:
-        """Returns at once. `turns` counts the sandbox's actions."""
+        """Starts a thread that pins a sandbox while `turns`, its count of actions, keeps rising."""
         work = threading.Thread(target=self._follow, args=(cgroup, turns, gone), daemon=True)
         work.name = "goldcage-pin"
         work.start()

@@ -1,4 +1,4 @@
-"""Where and how the host runs a sandbox's threads.
+"""Sets where and how the host runs a sandbox's threads.
 
 gVisor counts the processors that it may run on as it starts. On a large host that number
 would size its own threads, and every process pool and BLAS library inside it.
@@ -17,7 +17,7 @@ from goldcage_workers.runtimes.host.cgroups import Cgroup
 USUAL_SLACK = 50_000
 """Nanoseconds by which Linux may put off a thread's timer, to ring several at once."""
 PINNED_SLACK = 2_000_000
-"""gVisor's housekeeping otherwise interrupts its one processor some 10,000 times a second."""
+"""The same for a pinned sandbox, which gVisor's timers would interrupt 10,000 times a second."""
 PINNED_SLICE = 20_000_000
 """Nanoseconds for which a thread may keep its processor, from Linux 6.12.
 
@@ -31,8 +31,8 @@ _libc = ctypes.CDLL(None)
 
 
 @contextmanager
-def bequeath(processors: set[int], *, batch: bool) -> Iterator[None]:
-    """A process that this thread starts meanwhile inherits these settings."""
+def bequeath(processors: set[int]) -> Iterator[None]:
+    """Sets this thread's processors and scheduling, for a process that it starts to inherit."""
     with ExitStack() as undo:
         undo.callback(os.sched_setaffinity, 0, os.sched_getaffinity(0))
         os.sched_setaffinity(0, processors)
@@ -40,7 +40,7 @@ def bequeath(processors: set[int], *, batch: bool) -> Iterator[None]:
             thread = int(os.readlink("/proc/thread-self").rpartition("/")[2])
             undo.callback(_set_slack, thread, USUAL_SLACK)
             _set_slack(thread, PINNED_SLACK)
-        if batch and os.sched_getscheduler(0) == os.SCHED_OTHER:
+        if os.sched_getscheduler(0) == os.SCHED_OTHER:
             # Systrap's helpers spin until gVisor's kernel sleeps. As batch tasks they let it.
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
             undo.callback(os.sched_setscheduler, 0, os.SCHED_OTHER, os.sched_param(0))
@@ -48,7 +48,7 @@ def bequeath(processors: set[int], *, batch: bool) -> Iterator[None]:
 
 
 def confine(processors: set[int]) -> list[str]:
-    """The start of a command that goes back to `processors` once it has joined its cgroup.
+    """Returns a command prefix that goes back to `processors` once it has joined its cgroup.
 
     Before Linux 6.2, a move between cpusets undoes the affinity that was bequeathed.
     """
@@ -59,7 +59,7 @@ def confine(processors: set[int]) -> list[str]:
 
 
 def allow(cgroup: Cgroup, pinned: set[int] | None = None) -> None:
-    """Once it has counted, the host may run it on these processors, or else anywhere."""
+    """Moves a started sandbox's threads to the `pinned` processors, or else lets them use any."""
     processors, moved = pinned or os.sched_getaffinity(0), set[int]()
     while threads := set(cgroup.threads()) - moved:
         for thread in threads:
@@ -76,7 +76,7 @@ def _set_slack(thread: int, nanoseconds: int) -> None:
 
 
 def _set_slice(thread: int, nanoseconds: int) -> None:
-    """0 is the host's own. Only speed depends on it, so a refusal is ignored."""
+    """Sets a thread's time slice; 0 is the default. A refusal costs only speed, and is ignored."""
     if _SCHED_SETATTR:
         nice = os.getpriority(os.PRIO_PROCESS, thread)
         attributes = struct.pack("=IIQiIQQQ", 48, 0, _KEEP_POLICY, nice, 0, nanoseconds, 0, 0)

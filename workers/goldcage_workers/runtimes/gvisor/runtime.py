@@ -1,7 +1,6 @@
-"""Starts gVisor sandboxes, each in a cell of its own."""
+"""Starts gVisor sandboxes, each in an enclosure of its own."""
 
 import os
-import shutil
 import signal
 import socket
 import threading
@@ -12,26 +11,28 @@ from pathlib import Path
 from goldcage_core.config.settings import Settings
 from goldcage_core.contract.status import Risk
 from goldcage_core.errors import HostError
-from goldcage_workers.agent_link import bundle
 from goldcage_workers.agent_link.channel import printable
 from goldcage_workers.agent_link.greeting import greet
 from goldcage_workers.agent_link.sandbox import Sandbox, SandboxStartError, Shape
 from goldcage_workers.images.store import BASE, ImageStore
 from goldcage_workers.runtimes.base import Runtime
-from goldcage_workers.runtimes.gvisor import erofs, launch, processors, runsc, statx
+from goldcage_workers.runtimes.gvisor import erofs, launch, processors, runsc
+from goldcage_workers.runtimes.gvisor.agent_archive import AgentArchive
 from goldcage_workers.runtimes.gvisor.pinning import Pins
 from goldcage_workers.runtimes.host.enclosures import EnclosedSandbox, Enclosure, Enclosures
 
 OVERHEAD_MB = 64
-"""For gVisor's own processes and the agent, on top of the action's memory."""
+"""The memory for gVisor's own processes and the agent, on top of the action's memory."""
 MAX_HOST_TASKS = 4096
-"""A backstop: gVisor crashes at this limit, so the action meets its own much sooner."""
+"""The cgroup's limit on tasks. gVisor crashes at it, so the action meets its own much sooner."""
 
 _START_PATIENCE = 120
 _PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 class GvisorSandbox(EnclosedSandbox):
+    """A sandbox whose gVisor kernel can be stopped while it waits."""
+
     _paused: int | None = None
 
     def pause(self) -> None:
@@ -51,6 +52,8 @@ class GvisorSandbox(EnclosedSandbox):
 
 
 class PinnedSandbox(GvisorSandbox):
+    """A shared sandbox that stays on one processor while its actions are short."""
+
     def __init__(self, enclosure: Enclosure, stream: socket.socket, pins: Pins) -> None:
         super().__init__(enclosure, stream)
         self._turns = 0
@@ -67,6 +70,8 @@ class PinnedSandbox(GvisorSandbox):
 
 
 class Gvisor(Runtime):
+    """The medium-risk runtime that drives runsc directly."""
+
     name = "gvisor"
     risk = Risk.MEDIUM
     shares_kernel = True
@@ -74,8 +79,8 @@ class Gvisor(Runtime):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self._enclosures = Enclosures(settings.home, self.name)
-        self._lock = threading.Lock()
-        self._agent: Path | None = None
+        self._agent = AgentArchive(self._enclosures)
+        self._images = ImageStore(settings.home)
         self._pins = Pins()
 
     @cached_property
@@ -83,21 +88,13 @@ class Gvisor(Runtime):
         return runsc.find(self.settings.home)
 
     def check(self) -> list[str]:
-        found = self._runsc = runsc.find(self.settings.home)
+        self._runsc = runsc.find(self.settings.home)
         Enclosures.check()
-        if found.modern:
-            slower = "sandboxes start faster with mkfs.erofs; install erofs-utils"
-            return [] if erofs.tool() else [slower]
-        tools = all(shutil.which(tool, path=_PATH) for tool in launch.LOOP_TOOLS)
-        if not tools or not os.path.exists("/dev/loop-control"):
-            raise HostError(
-                f"runsc {found.release} needs loop devices, e2fsprogs and util-linux to limit "
-                f"disk space; install those, or runsc {runsc.MODERN} or later"
-            )
-        return [
-            f"runsc {found.release} is old: it is slower and lacks later security fixes; "
-            f"install {runsc.MODERN} or later"
-        ]
+        if not self._runsc.takes_erofs:
+            return ["this runsc may abort on an EROFS root, so sandboxes start slower; upgrade it"]
+        if not erofs.tool():
+            return ["sandboxes start faster with mkfs.erofs; install erofs-utils"]
+        return []
 
     def start(self, shape: Shape) -> Sandbox:
         try:
@@ -117,15 +114,16 @@ class Gvisor(Runtime):
             on_failure.callback(enclosure.destroy)
             memory_bytes = (shape.memory_mb + OVERHEAD_MB) << 20
             enclosure.cgroup.limit(memory_bytes=memory_bytes, pids=MAX_HOST_TASKS)
-            base = ImageStore(self.settings.home).get(BASE)
+            base = self._images.get(BASE)
             counted = always.enter_context(self._pins.starting(shape))
+            program = self._runsc
             plan = launch.Launch(
-                runsc=self._runsc,
+                runsc=program,
                 shape=shape,
                 folder=enclosure.folder,
-                agent=self._agent_archive(),
+                agent=self._agent.path,
                 base=base,
-                packed=erofs.packed(base) if self._runsc.modern else None,
+                packed=erofs.packed(base) if program.takes_erofs else None,
                 processors=len(counted),
             )
             ours, theirs = socket.socketpair()
@@ -135,10 +133,10 @@ class Gvisor(Runtime):
             always.enter_context(messages)
             with theirs, their_messages, plan.agent.open("rb") as agent:
                 command = processors.confine(counted) + plan.lay_out(agent.fileno())
-                with processors.bequeath(counted, batch=plan.runsc.modern):
+                with processors.bequeath(counted):
                     enclosure.spawn(
                         command,
-                        pass_fds=[agent.fileno()] if plan.packed else [],
+                        pass_fds=[agent.fileno()] if plan.passes_agent else [],
                         stdin=theirs,
                         stdout=their_messages,
                         stderr=their_messages,
@@ -146,7 +144,7 @@ class Gvisor(Runtime):
                         env={"PATH": _PATH},
                     )
             try:
-                greet(ours, shape, _START_PATIENCE, None if plan.runsc.modern else statx.extras())
+                greet(ours, shape, _START_PATIENCE)
             except SandboxStartError as error:
                 why = _first_line(messages) or error
                 raise SandboxStartError(f"gVisor did not start: {why}") from None
@@ -158,15 +156,6 @@ class Gvisor(Runtime):
         if shape.shared and shape.cpus <= 1:
             return PinnedSandbox(enclosure, ours, self._pins)
         return GvisorSandbox(enclosure, ours)
-
-    def _agent_archive(self) -> Path:
-        with self._lock:
-            if self._agent is None:
-                archive = self._enclosures.folder / "agent" / "agent.zip"
-                archive.parent.mkdir(exist_ok=True)
-                bundle.write_archive(archive)
-                self._agent = archive
-            return self._agent
 
 
 def _first_line(messages: socket.socket) -> str:

@@ -29,8 +29,10 @@ _FORMAT += " -E nodiscard,lazy_itable_init"
 
 
 class LoopDisk:
+    """A scratch disk, attached and formatted until it is closed."""
+
     def __init__(self, folder: Path, size_mb: int) -> None:
-        """Raises `OSError`. The file takes room in `folder`'s file system as it is written."""
+        """Makes the disk, or raises `OSError`. It takes room in `folder` as it is written."""
         with ExitStack() as stack:
             self._file = stack.enter_context(tempfile.TemporaryFile(dir=folder))
             self._file.truncate(size_mb << 20)
