@@ -67,20 +67,22 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from goldcage._client.asynchronous import AsyncClient, AsyncJob
+    from goldcage._client.asynchronous import AsyncClient
+    from goldcage._client.job import Job
+    from goldcage._client.job_async import AsyncJob
     from goldcage._client.session import Session
     from goldcage._client.session_async import AsyncSession
-    from goldcage._client.sync import Client, Job
+    from goldcage._client.sync import Client
     from goldcage_core.contract.action import Action
 else:
     # Loaded on first use, so that the command line starts without pydantic and redis.
     _HEAVY = {
         "Action": "goldcage_core.contract.action",
         "AsyncClient": "goldcage._client.asynchronous",
-        "AsyncJob": "goldcage._client.asynchronous",
+        "AsyncJob": "goldcage._client.job_async",
         "AsyncSession": "goldcage._client.session_async",
         "Client": "goldcage._client.sync",
-        "Job": "goldcage._client.sync",
+        "Job": "goldcage._client.job",
         "Session": "goldcage._client.session",
     }
 

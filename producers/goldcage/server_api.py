@@ -12,7 +12,8 @@ from goldcage._backends.base import Backend, Group, Item, Placed
 from goldcage._backends.calls import Call, Deadline, Sleep
 from goldcage._backends.redis.backend import BRIEFLY, LogUpdate, RedisBackend
 from goldcage._backends.redis.sessions import RedisSessions
-from goldcage._client.asynchronous import Actions, AsyncClient
+from goldcage._client.asynchronous import AsyncClient
+from goldcage._client.driver_async import Actions
 from goldcage._client.sync import Client
 from goldcage_core.contract.batches import Batch
 from goldcage_core.contract.inbox import Inbox

@@ -6,7 +6,7 @@ import hashlib
 from dramatiq import Message
 
 from goldcage_core.contract.ids import new_id
-from goldcage_core.contract.session import SessionOptions
+from goldcage_core.contract.operations import Open
 from goldcage_core.contract.status import Status
 from goldcage_core.ledger.content.log import entry
 from goldcage_core.ledger.jobs.claims import Claim, WorkerInfo
@@ -95,7 +95,7 @@ class Holder(Hand):
 
     def ask(self, tenant="default", id=None, **options):
         submission = Submission(id=id or new_id(), tenant=tenant, lane="lane")
-        return self.ledger.open_session(SessionOptions.of(**options), self.policy, submission).id
+        return self.ledger.open_session(Open.of(**options), self.policy, submission).id
 
     def open(self, tenant="default", **options):
         """The claim that holds a new session. Its job's id is the session's."""

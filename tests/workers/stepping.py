@@ -5,6 +5,8 @@ from dataclasses import replace
 from textwrap import dedent
 from types import SimpleNamespace
 
+from goldcage_core.contract.operations import List, Read, Write
+from goldcage_core.contract.options import MAX_FILE_BYTES
 from goldcage_workers.agent_link import greeting
 from goldcage_workers.agent_link.sandbox import Shape
 from goldcage_workers.agent_link.stepper import Stepper
@@ -33,6 +35,8 @@ class Stepping:
     def run(self, kind, source="", sink=None, cancel=None, stdin=None, files=(), **options):
         """The outcome's fields, with `stdout` and `stderr` as text, and `files`."""
         sink = sink or Recorder()
+        if kind in ("read", "write", "list"):
+            return _seen(self._perform(kind, sink, stdin, **options), sink)
         task = Task(
             kind=kind,
             source=dedent(source).lstrip("\n").encode(),
@@ -40,9 +44,11 @@ class Stepping:
             files={name: _content(data) for name, data in dict(files).items()},
             **{"timeout": WAIT, **options},
         )
-        outcome = self.stepper.run(task, sink, cancel)
-        texts = {name: data.decode() for name, data in sink.streams.items()}
-        return SimpleNamespace(**vars(outcome), **texts, files=sink.files)
+        return _seen(self.stepper.run(task, sink, cancel), sink)
+
+    def _perform(self, kind, sink, content, path, max_file_bytes=MAX_FILE_BYTES):
+        operation = {"read": Read(path), "write": Write(path, content), "list": List(path)}[kind]
+        return self.stepper.perform(operation, sink, max_file_bytes)
 
     def until(self, word, kind, source, **options):
         """Cancels the step once it has printed `word`."""
@@ -71,6 +77,11 @@ class Stepping:
             for words in map(str.split, lines)
             if words[1] == "sleep" and words[0][0] != "Z"
         }
+
+
+def _seen(outcome, sink):
+    texts = {name: data.decode() for name, data in sink.streams.items()}
+    return SimpleNamespace(**vars(outcome), **texts, files=sink.files)
 
 
 def _content(data):

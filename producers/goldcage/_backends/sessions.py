@@ -1,30 +1,35 @@
 """What a session needs of a fleet, whether it reaches its Redis or its gateway."""
 
-import builtins
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import Protocol
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager, suppress
+from typing import Any, Protocol, TypeVar
 
-from goldcage._backends.calls import Call
+from goldcage._backends.calls import Call, Pull, Sleep
+from goldcage_core.contract import operation_jobs
 from goldcage_core.contract.action import Action
 from goldcage_core.contract.inbox import Inbox
-from goldcage_core.contract.result import FileInfo, Result
-from goldcage_core.contract.session import SessionOptions
+from goldcage_core.contract.operations import FileOperation, Open
+from goldcage_core.contract.result import Result
 from goldcage_core.contract.session_info import SessionInfo
-from goldcage_core.errors import GoldcageError, WaitTimeout
+from goldcage_core.contract.status import Status
+from goldcage_core.errors import GoldcageError, InvalidAction, WaitTimeout
 
 AnyPath = str | os.PathLike[str]
+T = TypeVar("T")
 
 
 class SessionBackend(Protocol):
-    """Plain methods block briefly. Those that give `Call` leave the waiting to their driver."""
+    """A way to reach sessions.
+
+    Plain methods block briefly. Those that give a `Call` leave the waiting to their driver.
+    """
 
     def prompt(self) -> "SessionBackend":
-        """The same, with `Call` that first yield soon after their job is accepted."""
+        """Gives a backend whose calls first yield soon after their job is accepted."""
 
-    def open(self, options: SessionOptions, wait: float | None, inbox: Inbox) -> Call[str]:
-        """Yields the id once a worker holds the sandbox."""
+    def open(self, opening: Open, wait: float | None, inbox: Inbox) -> Call[str]:
+        """Opens a session, and yields its id once a worker holds the sandbox."""
 
     def info(self, session_id: str) -> SessionInfo: ...
 
@@ -34,14 +39,39 @@ class SessionBackend(Protocol):
         self, session_id: str, action: Action, wait: float | None, inbox: Inbox
     ) -> Call[Result]: ...
 
-    def read(self, session_id: str, path: str, limit: int | None, inbox: Inbox) -> Call[bytes]: ...
-
-    def write(self, session_id: str, path: str, content: bytes, inbox: Inbox) -> Call[None]: ...
-
-    def list(self, session_id: str, path: str, inbox: Inbox) -> Call[builtins.list[FileInfo]]: ...
+    def perform(self, session_id: str, operation: FileOperation[T], inbox: Inbox) -> Call[T]:
+        """Performs the operation after the earlier steps, and yields what it gives."""
 
     def close(self, session_id: str) -> None:
-        """Safe to repeat."""
+        """Ends the session. It is safe to repeat."""
+
+
+def result_of(call: Call[Result]) -> Generator[Sleep | Pull, Any, Result]:
+    """Runs a call inside another, and returns its result instead of yielding it."""
+    with closing(call):
+        results = []
+        for step in call:
+            if isinstance(step, Result):
+                results.append(step)
+            else:
+                yield step
+    return results[0]
+
+
+def check_opened(backend: SessionBackend, result: Result) -> None:
+    """Raises unless the job that opens a session, which has this result, left it open."""
+    if result.status == Status.DENIED:
+        raise InvalidAction(f"the worker refused the session: {result.error}")
+    backend.info(result.job_id).check()
+
+
+def answer_of(
+    backend: SessionBackend, session_id: str, operation: FileOperation[T], result: Result
+) -> T:
+    """Reads what a file operation gave. If its session ended under it, that is the error."""
+    if result.status not in (Status.SUCCEEDED, Status.FAILED):
+        backend.info(session_id).check()
+    return operation_jobs.answer(operation, result)
 
 
 @contextmanager

@@ -1,80 +1,18 @@
 """The client for ordinary code. One may be shared by many threads."""
 
-import threading
-import time
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Self
 
-from goldcage._backends.base import Backend, named
-from goldcage._backends.calls import END, Call, Pull, Sleep
+from goldcage._backends.base import named
 from goldcage._client.batch import WINDOW, Batch
 from goldcage._client.connect import connect
+from goldcage._client.driver import drive, one
+from goldcage._client.job import Job
 from goldcage._client.session import Session
 from goldcage_core.contract.action import Action
-from goldcage_core.contract.inbox import Inbox
-from goldcage_core.contract.result import LogChunk, Result
-from goldcage_core.contract.session import SessionOptions
-from goldcage_core.contract.status import Status
-
-T = TypeVar("T")
-
-
-def _drive(
-    call: Callable[[Inbox], Call[T]], actions: Iterable[Action] = ()
-) -> Generator[T, None, None]:
-    rung, source = threading.Event(), iter(actions)
-    answer: object = None
-    with closing(call(Inbox(rung.set))) as steps:
-        while True:
-            try:
-                step, answer = steps.send(answer), None
-            except StopIteration:
-                return
-            if isinstance(step, Sleep):
-                if rung.wait(step.seconds) and step.gather:
-                    time.sleep(step.gather)
-                rung.clear()
-            elif isinstance(step, Pull):
-                try:
-                    answer = next(source, END)
-                except Exception as error:
-                    answer = error
-            else:
-                yield step
-
-
-def _one(call: Callable[[Inbox], Call[T]]) -> T:
-    (value,) = _drive(call)
-    return value
-
-
-class Job:
-    """A submitted action. Get one from `Client.submit` or `Client.job`."""
-
-    def __init__(self, backend: Backend[Any], job_id: str) -> None:
-        self.id = job_id
-        self._backend = backend
-
-    def __repr__(self) -> str:
-        return f"Job({self.id!r})"
-
-    def state(self) -> Status:
-        """`queued`, `running`, or the final status."""
-        return self._backend.state(self.id)
-
-    def result(self, wait: float | None = None) -> Result:
-        """Waits for the result. Past `wait` seconds raises `WaitTimeout`, and the job goes on."""
-        return _one(partial(self._backend.result, self.id, wait))
-
-    def cancel(self) -> None:
-        """Stops the job, queued or running. One that has finished keeps its result."""
-        self._backend.cancel(self.id)
-
-    def logs(self, follow: bool = False) -> Generator[LogChunk, None, None]:
-        """The output so far; with `follow`, also the rest as it is written."""
-        return _drive(partial(self._backend.logs, self.id, follow))
+from goldcage_core.contract.operations import Open
+from goldcage_core.contract.result import Result
 
 
 class Client:
@@ -90,14 +28,14 @@ class Client:
 
     def run(self, action: Action, wait: float | None = None) -> Result:
         """Submits the action and waits for its result."""
-        return _one(partial(self._backend.run, action, wait))
+        return one(partial(self._backend.run, action, wait))
 
     def submit(self, action: Action) -> Job:
         """Queues the action. Once this returns, the job gets exactly one final result."""
         return Job(self._backend, self._backend.submit(action))
 
     def job(self, job_id: str) -> Job:
-        """A job by its id, whichever process submitted it. Raises `JobNotFound`."""
+        """Finds a job by its id, whichever process submitted it. Raises `JobNotFound`."""
         job = Job(self._backend, job_id)
         job.state()
         return job
@@ -126,7 +64,7 @@ class Client:
             window=window,
             in_memory=isinstance(actions, list | tuple),
         )
-        return _drive(batch.steps, actions)
+        return drive(batch.steps, actions)
 
     def delete_batch(self, name: str) -> bool:
         """Forgets a named batch and cancels its unfinished jobs. False if there was none."""
@@ -147,8 +85,8 @@ class Client:
         lifetime: float = 3600,
         wait: float | None = None,
     ) -> Session:
-        """Holds one sandbox across actions, until it is closed, `idle` or past its `lifetime`."""
-        options = SessionOptions.of(
+        """Opens a sandbox that lasts until it is closed, `idle` or past its `lifetime`."""
+        opening = Open.of(
             risk=risk,
             image=image,
             profile=profile,
@@ -160,11 +98,14 @@ class Client:
             idle=idle,
             lifetime=lifetime,
         )
-        return Session._open(self._sessions, _one, partial(Job, self._backend), options, wait)
+        session_id = one(partial(self._sessions.open, opening, wait))
+        return Session(self._backend, self._sessions, session_id, owned=True)
 
     def attach(self, session_id: str) -> Session:
-        """A session by its id, whichever process opened it. Raises `SessionNotFound`."""
-        return Session._attach(self._sessions, _one, partial(Job, self._backend), session_id)
+        """Finds a session by its id, whichever process opened it. Raises `SessionNotFound`."""
+        return Session(
+            self._backend, self._sessions, self._sessions.info(session_id).id, owned=False
+        )
 
     def close(self) -> None:
         """Lets the connections go. Submitted jobs run on."""

@@ -1,7 +1,7 @@
 """A session as callers and operators see it, the same over HTTP and on the command line."""
 
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict
 
@@ -39,11 +39,6 @@ class SessionInfo(BaseModel):
     opened_at: datetime | None
     active_at: datetime | None
     ended_at: datetime | None
-
-    @classmethod
-    def of(cls, record: Any) -> "SessionInfo":
-        info: SessionInfo = record.info()
-        return info
 
     def ending(self) -> SessionEnded:
         """Makes the error for a call that came after the session's end."""

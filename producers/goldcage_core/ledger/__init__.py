@@ -13,7 +13,8 @@ from goldcage_core.config.discovery import require_url
 from goldcage_core.config.settings import Settings
 from goldcage_core.contract.action import Action
 from goldcage_core.contract.ids import new_id, no_session
-from goldcage_core.contract.session import SessionOptions
+from goldcage_core.contract.operation_jobs import as_action
+from goldcage_core.contract.operations import FileOperation, Open, Step
 from goldcage_core.errors import GoldcageError, InvalidAction
 from goldcage_core.ledger.content.overflow import Sweeper
 from goldcage_core.ledger.jobs.admin import Admin
@@ -78,25 +79,25 @@ class Ledger:
             tracing.end_span(span, None if isinstance(answer, Receipt) else type(answer).__name__)
         return answers
 
-    def open_session(
-        self, options: SessionOptions, policy: Policy, submission: Submission
-    ) -> Receipt:
+    def open_session(self, opening: Open, policy: Policy, submission: Submission) -> Receipt:
         """Queues the job that opens a session. The two have one id."""
-        action = options.opener()
+        action = as_action(opening)
         decision = policy.decide(action, tenant=submission.tenant)
-        opens = steps.opening(options, decision, submission.tenant)
-        return self.submit(
-            action, decision, replace(submission, session=submission.id, op="open", opens=opens)
-        )
+        opens = steps.opening(opening.options, decision, submission.tenant)
+        submission = replace(submission, session=submission.id, op=opening.name, opens=opens)
+        return self.submit(action, decision, submission)
 
     def submit_step(
-        self, session: SessionRecord, action: Action, policy: Policy, submission: Submission
+        self, session: SessionRecord, step: Step, policy: Policy, submission: Submission
     ) -> Receipt:
         """Queues a step behind the session's others. `session` may have been read long ago."""
         if submission.tenant != session.tenant:
             raise no_session(session.id)
-        step, decision = steps.bound(session, action, policy)
-        return self.submit(step, decision, replace(submission, session=session.id))
+        op = None
+        if isinstance(step, FileOperation):
+            op, step = step.name, as_action(step)
+        action, decision = steps.bound(session, step, policy)
+        return self.submit(action, decision, replace(submission, session=session.id, op=op))
 
     def retry(
         self,
@@ -114,7 +115,7 @@ class Ledger:
         `id` are the new job's.
         """
         old = self.results.standing(job_id).job
-        if old.op == "open":
+        if old.opens_session:
             raise InvalidAction(f"job {job_id} opens a session; open a new one instead")
         if old.session:
             raise InvalidAction(

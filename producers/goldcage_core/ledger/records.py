@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from goldcage_core.contract.action import Kind
+from goldcage_core.contract.operations import Open
 from goldcage_core.contract.options import Options
 from goldcage_core.contract.result import Attempt, EgressDecision, Usage
 from goldcage_core.contract.status import Status
@@ -19,10 +20,8 @@ FORMAT = 2
 ALL_IN_REDIS = 1
 """The version of a job that has nothing in the store."""
 
-FileOp = Literal["read", "write", "list"]
-Op = Annotated[Literal["open", FileOp], OrUnknown]
-"""What a session's job does in place of running its command."""
-OPS = ("open", "read", "write", "list")
+Op = Annotated[Literal["open", "read", "write", "list"], OrUnknown]
+"""The name of the operation that a session's job stands for (contract/operation_jobs.py)."""
 
 # Lua cannot tell an empty list from an empty object.
 EmptyIsList = BeforeValidator(lambda value: value or [])
@@ -149,6 +148,10 @@ class Record(Stored):
     """What the last worker to see it had no room for: `memory` or `sessions`."""
     webhook: str | None = Field(default=None, repr=False)
     delivery: Delivery | None = None
+
+    @property
+    def opens_session(self) -> bool:
+        return self.op == Open.name
 
     @property
     def trace_id(self) -> str:

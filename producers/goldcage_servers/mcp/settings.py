@@ -5,8 +5,9 @@ from typing import Any
 from pydantic import Field
 
 from goldcage_core.config.settings import Section
+from goldcage_core.contract.operation_jobs import as_action
+from goldcage_core.contract.operations import Open
 from goldcage_core.contract.options import DAY, AnyCaseRisk, Name
-from goldcage_core.contract.session import SessionOptions
 from goldcage_core.contract.status import Risk
 from goldcage_core.policy import Policy
 
@@ -35,4 +36,4 @@ class McpSettings(Section):
 
     def risk_under(self, policy: Policy, tenant: str) -> Risk:
         """Raises if the policy would refuse the sandbox, as for an unknown profile."""
-        return policy.decide(SessionOptions.of(**self.session()).opener(), tenant=tenant).risk
+        return policy.decide(as_action(Open.of(**self.session())), tenant=tenant).risk

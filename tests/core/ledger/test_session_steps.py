@@ -3,7 +3,8 @@
 import pytest
 
 from goldcage import Action, InvalidAction, KeyConflict, Overloaded, Risk, Status
-from goldcage_core.contract.session import SessionOptions, file_action
+from goldcage_core.contract.operations import Read
+from goldcage_core.contract.session import SessionOptions
 from goldcage_core.ledger.records import Report
 from goldcage_core.ledger.sessions.records import MAX_STEPS
 from goldcage_core.policy import Policy
@@ -101,7 +102,7 @@ def test_a_step_has_its_sessions_terms_and_gives_back_a_value_and_figures(holder
         (Action.shell("true", disk_mb=5), "disk_mb: a step cannot change"),
         (Action.wasm(b"\0asm"), "wasm: a session runs"),
         (Action.shell("ptrace"), "rule 1 needs high, but the session runs at medium"),
-        (file_action("read", "/etc/shadow"), "denied by rule 2"),
+        (Read("/etc/shadow"), "denied by rule 2"),
         (Action.python("1"), "denied by rule 3"),
         ("print(1)", "expected an Action"),
     ],
@@ -175,4 +176,4 @@ def test_bad_options_are_named(given, cause):
 @pytest.mark.parametrize("path", ["", "a\0b", "x" * 5000, 7, b"bytes", "\udc80"])
 def test_a_bad_path_is_named(path):
     with pytest.raises(InvalidAction, match=r"^path: "):
-        file_action("read", path)
+        Read.of(path)

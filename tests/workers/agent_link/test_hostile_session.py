@@ -10,8 +10,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from goldcage_core.contract.operations import List, Read, Write
 from goldcage_core.errors import InvalidAction
-from goldcage_workers.agent_link import file_calls, step_watch
+from goldcage_workers.agent_link import step_watch
 from goldcage_workers.agent_link.sandbox import SandboxStartError
 from goldcage_workers.agent_link.session_channel import Idler
 from goldcage_workers.agent_link.stepper import Stepper
@@ -55,12 +56,19 @@ PIECES = st.one_of(
 
 
 @settings(max_examples=300)
-@given(st.sampled_from(["python", *file_calls.KINDS]), st.booleans(), st.lists(PIECES, max_size=8))
-def test_any_stream_ends_cleanly_within_the_limits(kind, ready, pieces):
+@given(
+    st.sampled_from([None, Read("a"), Write("a", b""), List("a")]),
+    st.booleans(),
+    st.lists(PIECES, max_size=8),
+)
+def test_any_stream_ends_cleanly_within_the_limits(operation, ready, pieces):
     sink = Recorder()
     with stepping([READY * ready + b"".join(pieces)]) as stepper:
         try:
-            outcome = stepper.run(Task(kind=kind, max_file_bytes=20), sink)
+            if operation:
+                outcome = stepper.perform(operation, sink, 20)
+            else:
+                outcome = stepper.run(Task(kind="python", max_file_bytes=20), sink)
         except (InvalidAction, SandboxStartError):
             assert sink.events == []
             return
@@ -72,7 +80,7 @@ def test_any_stream_ends_cleanly_within_the_limits(kind, ready, pieces):
 @pytest.mark.parametrize("name", [b"a", b"", b"..", b"a/b", b"a\0", b"a" * 256], ids=range(6))
 def test_a_listing_holds_only_names_that_a_folder_could(name):
     with stepping([entry(name), frame(p.DONE, b"\0")]) as stepper:
-        outcome = stepper.run(Task(kind="list"), Recorder())
+        outcome = stepper.perform(List("."), Recorder(), 0)
     wanted = ("succeeded", (("a", "file", 0),)) if name == b"a" else ("lost", ())
     assert (outcome.status, outcome.entries) == wanted
 
@@ -90,14 +98,14 @@ def test_figures_past_the_limits_or_not_png_are_dropped():
 
 
 @pytest.mark.parametrize(
-    ("kind", "piece"),
-    [("list", entry(b"a")), ("read", frame(p.DATA, bytes(1000)))],
+    ("operation", "piece"),
+    [(List("."), entry(b"a")), (Read("a"), frame(p.DATA, bytes(1000)))],
     ids=["entries", "content"],
 )
-def test_an_answer_without_end_costs_the_session(kind, piece):
+def test_an_answer_without_end_costs_the_session(operation, piece):
     sink = Recorder()
     with stepping(repeat(piece)) as stepper:
-        outcome = stepper.run(Task(kind=kind, max_file_bytes=1 << 20), sink)
+        outcome = stepper.perform(operation, sink, 1 << 20)
         assert (outcome.status, outcome.entries, sink.files) == ("lost", (), {})
         assert stepper.ended
 

@@ -1,15 +1,18 @@
-"""The answers to a session's read, write and list, with every size and count checked again."""
+"""Asks a session's agent for a file operation, and checks every size and count of its answer."""
 
 import time
 from collections.abc import Iterator
+from typing import Any
 
-from goldcage_core.contract.session_files import CONTENT
+from goldcage_core.contract import operation_jobs
+from goldcage_core.contract.content import pieces
+from goldcage_core.contract.operations import FileOperation, List, Read, Write
 from goldcage_core.contract.status import Status
+from goldcage_workers.agent_link import exchange
 from goldcage_workers.agent_link.channel import Broken, Channel
-from goldcage_workers.agent_link.task import Outcome, Sink, Task
+from goldcage_workers.agent_link.task import Outcome, Sink
 from goldcage_workers.guest import protocol
 
-KINDS = ("read", "write", "list")
 PATIENCE = 120.0
 """Seconds that the sandbox may keep the host waiting in all."""
 
@@ -19,23 +22,38 @@ class _Failed(Exception):
         self.number = number
 
 
-class Answer:
-    def __init__(self, channel: Channel, task: Task) -> None:
-        self._channel = channel
-        self._task = task
+class FileCall:
+    """One operation's exchange with the agent. No read gives more than `max_bytes`."""
+
+    def __init__(self, channel: Channel, operation: FileOperation[Any], max_bytes: int) -> None:
+        self._channel, self._operation, self._max_bytes = channel, operation, max_bytes
+        if isinstance(operation, Read) and operation.limit is not None:
+            self._max_bytes = min(max_bytes, operation.limit)
         self._patience = PATIENCE
 
+    @property
+    def request(self) -> tuple[str, bytes, int]:
+        """The values of the `CALL` frame that begins it."""
+        return self._operation.name, exchange.encode(self._operation.path), self._max_bytes
+
+    def input_frames(self) -> Iterator[bytes]:
+        """Yields the frames that follow the request."""
+        if isinstance(self._operation, Write):
+            yield from exchange.data_frames(pieces(self._operation.content))
+            yield protocol.frame(protocol.LOADED)
+
     def receive(self, sink: Sink) -> Outcome:
+        """Reads the answer. What a `Read` gives goes to the sink as it comes."""
         entries: list[tuple[str, str, int]] = []
         try:
-            if self._task.kind == "read":
+            if isinstance(self._operation, Read):
                 content = self._content()
-                sink.file(CONTENT, content)
+                sink.file(operation_jobs.CONTENT, content)
                 for _ in content:
                     pass
             else:
                 for payload in self._frames(protocol.ENTRY):
-                    if self._task.kind != "list" or len(entries) == protocol.MAX_FILES:
+                    if not isinstance(self._operation, List) or len(entries) == protocol.MAX_FILES:
                         raise Broken("the sandbox broke the protocol")
                     entries.append(_entry(payload))
         except _Failed as failure:
@@ -44,7 +62,7 @@ class Answer:
 
     def _content(self) -> Iterator[bytes]:
         """Gathers small frames, so that a sandbox cannot choose how often the sink is called."""
-        room, piece = self._task.max_file_bytes, bytearray()
+        room, piece = self._max_bytes, bytearray()
         for data in self._frames(protocol.DATA):
             if not data or (room := room - len(data)) < 0:
                 raise Broken("the sandbox sent a file of the wrong size")

@@ -5,14 +5,19 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
+from itertools import chain
+from typing import Any
 
+from goldcage_core.contract.operations import FileOperation
 from goldcage_core.contract.status import Status
 from goldcage_core.errors import InvalidAction
-from goldcage_workers.agent_link import bundle, exchange, file_calls
+from goldcage_workers.agent_link import bundle, exchange
 from goldcage_workers.agent_link.channel import Broken, Refused
 from goldcage_workers.agent_link.collection import Collection
 from goldcage_workers.agent_link.exchange import LOAD_PATIENCE, PIECE, encode
+from goldcage_workers.agent_link.file_calls import FileCall
 from goldcage_workers.agent_link.sandbox import Sandbox, SandboxStartError
 from goldcage_workers.agent_link.session_channel import Idler, SessionChannel
 from goldcage_workers.agent_link.step_watch import STOP_SECONDS, StepWatch
@@ -65,27 +70,35 @@ class Stepper:
 
         If it never began, raises `SandboxStartError`, or `InvalidAction` if it never could.
         """
-        try:
-            with self._idler.aside():
-                if self.ended:
-                    raise SandboxStartError(f"the session has ended: {self.ended}")
-                self._sandbox.reset_usage()
-                try:
-                    if task.kind in file_calls.KINDS:
-                        return self._call(task, sink)
-                    task = replace(task, egress=None, trust=b"")
-                    return self._step(task, sink, cancel or threading.Event())
-                finally:
-                    if self._in_step or self._sandbox.out_of_memory():
-                        self._note_end("a step was broken off")
-        finally:
-            self._tell_end()
+        with self._turn():
+            task = replace(task, egress=None, trust=b"")
+            return self._step(task, sink, cancel or threading.Event())
+
+    def perform(self, operation: FileOperation[Any], sink: Sink, max_bytes: int) -> Outcome:
+        """Performs a file operation as the next step. No read gives more than `max_bytes`."""
+        with self._turn():
+            return self._call(FileCall(self._line, operation, max_bytes), sink)
 
     def close(self) -> None:
         """Kills the sandbox, and waits for a step that was running to return."""
         self._on_end = None
         self._note_end("it was closed")
         self._idler.close()
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        try:
+            with self._idler.aside():
+                if self.ended:
+                    raise SandboxStartError(f"the session has ended: {self.ended}")
+                self._sandbox.reset_usage()
+                try:
+                    yield
+                finally:
+                    if self._in_step or self._sandbox.out_of_memory():
+                        self._note_end("a step was broken off")
+        finally:
+            self._tell_end()
 
     def _step(self, task: Task, sink: Sink, cancel: threading.Event) -> Outcome:
         try:
@@ -134,13 +147,13 @@ class Stepper:
             variables_lost=bool(ending or watch.loss),
         )
 
-    def _call(self, task: Task, sink: Sink) -> Outcome:
+    def _call(self, call: FileCall, sink: Sink) -> Outcome:
         sink.beginning()
         try:
-            self._send(_call_frames(task))
+            self._send(chain([_marshalled(protocol.CALL, *call.request)], call.input_frames()))
             self._in_step = True
             sink.ended()
-            outcome = file_calls.Answer(self._line, task).receive(sink)
+            outcome = call.receive(sink)
         except Broken as error:
             self._note_end(str(error))
             status = Status.OUT_OF_MEMORY if self.ended == OUT_OF_MEMORY else Status.LOST
@@ -189,10 +202,3 @@ class Stepper:
 
 def _marshalled(kind: int, *values: object) -> bytes:
     return frame(kind, marshal.dumps(values, protocol.MARSHAL_VERSION))  # type: ignore[arg-type]
-
-
-def _call_frames(task: Task) -> Iterator[bytes]:
-    yield _marshalled(protocol.CALL, task.kind, encode(task.path), task.max_file_bytes)
-    if task.kind == "write":
-        yield from exchange.data_frames(task.stdin() if task.stdin else ())
-        yield frame(protocol.LOADED)

@@ -18,9 +18,7 @@ Content = Callable[[], Iterable[bytes]]
 class Task:
     """One action, as a sandbox sees it."""
 
-    kind: Literal["python", "shell", "command", "wasm", "read", "write", "list"]
-    """The last three are a session's calls on `path`. What is written is `stdin`."""
-    path: str = ""
+    kind: Literal["python", "shell", "command", "wasm"]
     source: bytes = b""
     """The script or module; empty for a command, and for a module that is the image's."""
     args: Sequence[str] = ()
@@ -77,6 +75,6 @@ class Outcome:
     """They begin as PNG files do. Nothing more is known of them."""
     variables_lost: bool = False
     errno: int | None = None
-    """Why a call on a path failed."""
+    """Why a file operation failed."""
     entries: tuple[tuple[str, str, int], ...] = ()
     """A listing's names, kinds and sizes."""

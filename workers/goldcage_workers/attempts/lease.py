@@ -138,7 +138,7 @@ class Leases:
 
     def sessions(self) -> list[Lease]:
         """Those of sessions, open or opening."""
-        return [lease for lease in self.all() if lease.claim.job.op == "open"]
+        return [lease for lease in self.all() if lease.claim.job.opens_session]
 
     def beat(self) -> None:
         leases, sent = self.all(), time.monotonic()

@@ -1,5 +1,7 @@
 """What this worker's own policy makes of a job, whatever the producer's said."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
@@ -29,18 +31,24 @@ class Misplaced(InvalidAction):
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
+    """How a job is to run on this worker."""
+
     decision: Decision
+    spec: Spec
+    """Within the limits that the decision lowered."""
+    source: bytes
     image: Image
     """As it was built, before any tool list narrowed it."""
     shape: Shape
-    task: Task
     share: str | None
     """Jobs with the same value may take turns in one sandbox."""
 
 
-def read_spec(claim: Claim) -> Spec:
+@contextmanager
+def understood() -> Iterator[None]:
+    """Ends the attempt with a clear error if what it reads of its job is beyond this release."""
     try:
-        return claim.spec()
+        yield
     except ValueError:
         raise GoldcageError("the job is from a newer Goldcage; upgrade the workers") from None
 
@@ -48,7 +56,7 @@ def read_spec(claim: Claim) -> Spec:
 def judge(
     claim: Claim, spec: Spec, policy: Policy, runtime: Runtime
 ) -> tuple[Decision, Spec, bytes]:
-    """The decision, the spec within its limits, and the script. Raises `InvalidAction`."""
+    """Gives the decision, the spec within its limits, and the script. Raises `InvalidAction`."""
     job = claim.job
     if job.stored_inputs:
         required(claim.connection, job.id)
@@ -62,11 +70,17 @@ def judge(
     return decision, spec.model_copy(update=decision.limits) if decision.limits else spec, source
 
 
-def make_task(claim: Claim, spec: Spec, source: bytes) -> Task:
-    read = claim.inputs.read
+def max_file_bytes(claim: Claim, spec: Spec) -> int:
+    """Says how much the job may return. Its disk bounds it, or sparse files fill the store."""
+    return max(MAX_FILE_BYTES, spec.disk_mb * MIB if claim.connection.objects else 0)
+
+
+def make_task(claim: Claim, plan: Plan) -> Task:
+    """Describes the job's action to its sandbox."""
+    spec, read = plan.spec, claim.inputs.read
     return Task(
         kind=spec.kind,
-        source=source,
+        source=plan.source,
         args=(*spec.argv, *spec.args),
         env=spec.env,
         stdin=partial(read, spec.stdin) if spec.stdin else None,
@@ -74,13 +88,12 @@ def make_task(claim: Claim, spec: Spec, source: bytes) -> Task:
         outputs=spec.outputs,
         timeout=spec.timeout,
         max_output=spec.max_output,
-        # Bounded by the disk, or sparse files would fill the store at no cost.
-        max_file_bytes=max(MAX_FILE_BYTES, spec.disk_mb * MIB if claim.connection.objects else 0),
+        max_file_bytes=max_file_bytes(claim, spec),
     )
 
 
 def make_plan(claim: Claim, spec: Spec, policy: Policy, runtime_pool: RuntimePool) -> Plan:
-    """Raises `InvalidAction` if the job may not run here."""
+    """Plans the job, or raises `InvalidAction` if it may not run here."""
     job, runtime = claim.job, runtime_pool.runtime
     decision, spec, source = judge(claim, spec, policy, runtime)
     images = runtime_pool.images
@@ -93,6 +106,8 @@ def make_plan(claim: Claim, spec: Spec, policy: Policy, runtime_pool: RuntimePoo
     shares = job.share and policy.share_kernel and runtime.shares_kernel
     return Plan(
         decision=decision,
+        spec=spec,
+        source=source,
         image=whole,
         shape=Shape(
             image=whole if tools is None else tool_lists.narrow(images, whole, tools),
@@ -100,7 +115,6 @@ def make_plan(claim: Claim, spec: Spec, policy: Policy, runtime_pool: RuntimePoo
             cpus=spec.cpus,
             disk_mb=spec.disk_mb,
         ),
-        task=make_task(claim, spec, source),
         # By profile too: an action must not inherit a kernel from one that had other grants.
         share=f"{job.tenant}:{job.share}:{spec.profile}" if shares else None,
     )

@@ -24,7 +24,7 @@ from goldcage_workers.agent_link.task import Outcome, Task
 from goldcage_workers.attempts.audit import AttemptAudit
 from goldcage_workers.attempts.lease import UNRENEWED, Lease, Stopped
 from goldcage_workers.attempts.live_log import LiveLog, LogSender
-from goldcage_workers.attempts.plan import Misplaced, Plan, make_plan, read_spec
+from goldcage_workers.attempts.plan import Misplaced, Plan, make_plan, make_task, understood
 from goldcage_workers.attempts.stages import stages_of
 from goldcage_workers.pools.runtime_pool import RuntimePool
 
@@ -88,7 +88,7 @@ class AttemptRunner:
     def beginning(self) -> None:
         assert self._plan
         plan = self._plan
-        self._begin(repeatable=plan.decision.repeatable, limit=plan.task.timeout + DEADLINE_SLACK)
+        self._begin(repeatable=plan.decision.repeatable, limit=plan.spec.timeout + DEADLINE_SLACK)
 
     def _begin(self, *, repeatable: bool, limit: float) -> None:
         self._lease.check()
@@ -154,7 +154,9 @@ class AttemptRunner:
         return Outcome(status=Status.LOST if self._began else Status.ERROR, error=reason)
 
     def _read(self) -> tuple[Spec, Policy]:
-        spec, policy = read_spec(self._claim), self._context.policy.current()
+        with understood():
+            spec = self._claim.spec()
+        policy = self._context.policy.current()
         self.attempt_audit.judged(policy.digest, spec.profile)
         return spec, policy
 
@@ -183,9 +185,9 @@ class AttemptRunner:
     def _run_in_a_sandbox(self) -> Outcome:
         spec, policy = self._read()
         plan = self._planned(make_plan(self._claim, spec, policy, self._runtime_pool))
-        profile = plan.decision.profile
+        task, profile = make_task(self._claim, plan), plan.decision.profile
         if not (profile and profile.hosts):
-            return self._retrying(self._use_a_sandbox, plan, plan.task)
+            return self._retrying(self._use_a_sandbox, plan, task)
 
         from goldcage_workers.egress import (
             EgressProxy,  # Slow to load, and most workers never need it.
@@ -194,8 +196,8 @@ class AttemptRunner:
         proxy = EgressProxy(profile)
         try:
             with proxy:
-                env = {**plan.task.env, **proxy.env}
-                task = replace(plan.task, env=env, egress=proxy.serve, trust=proxy.trust)
+                env = {**task.env, **proxy.env}
+                task = replace(task, env=env, egress=proxy.serve, trust=proxy.trust)
                 return self._retrying(self._use_a_sandbox, plan, task)
         finally:
             self._egress = proxy.decisions

@@ -182,7 +182,7 @@ class Worker:
         runtime_pool = self._runtime_pools.named(job.attempts[-1].runtime)
         with logs.bound(job_id=job.id, trace_id=job.trace_id), ExitStack() as afterwards:
             attempt: AttemptRunner
-            if job.op == "open":
+            if job.opens_session:
                 attempt = Opening(self._context, runtime_pool, lease, self._sessions.expect)
                 afterwards.callback(self._sessions.keep, attempt, held)
             elif job.session:

@@ -41,7 +41,7 @@ class LiveSession:
             lease.check()
             self.stepper = Stepper(
                 self.sandbox,
-                env={**plan.task.env, **self.fixed_env},
+                env={**plan.spec.env, **self.fixed_env},
                 egress=proxy.serve if proxy else None,
                 trust=proxy.trust if proxy else b"",
                 on_end=lambda *_: self.over.set(),

@@ -1,21 +1,22 @@
 """An attempt at one step of a session."""
 
-import json
 import math
 import threading
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
+from goldcage_core.contract import operation_jobs
+from goldcage_core.contract.operations import FileOperation, List
 from goldcage_core.contract.result import Usage
-from goldcage_core.contract.session_files import CONTENT
 from goldcage_core.contract.status import Status
 from goldcage_core.errors import GoldcageError, InvalidAction
+from goldcage_core.ledger.records import Spec
 from goldcage_workers.agent_link.sandbox import SandboxStartError
 from goldcage_workers.agent_link.stepper import STOP_SECONDS
-from goldcage_workers.agent_link.task import Outcome, Task
+from goldcage_workers.agent_link.task import Outcome
 from goldcage_workers.attempts.lease import Lease
-from goldcage_workers.attempts.plan import Misplaced, judge, make_task
+from goldcage_workers.attempts.plan import Misplaced, judge, make_task, max_file_bytes, understood
 from goldcage_workers.attempts.runner import DEADLINE_SLACK, AttemptContext, AttemptRunner
 from goldcage_workers.pools.runtime_pool import RuntimePool
 from goldcage_workers.sessions.live_session import LiveSession
@@ -54,7 +55,7 @@ class Step(AttemptRunner):
 
     def beginning(self) -> None:
         assert self._plan
-        self._begin(repeatable=False, limit=self._plan.task.timeout + STOP_SECONDS + DEADLINE_SLACK)
+        self._begin(repeatable=False, limit=self._plan.spec.timeout + STOP_SECONDS + DEADLINE_SLACK)
 
     def _outcome(self) -> Outcome:
         outcome = super()._outcome()
@@ -78,16 +79,22 @@ class Step(AttemptRunner):
             decision, spec, source = judge(self._claim, spec, policy, self._runtime_pool.runtime)
         except Misplaced as error:
             raise InvalidAction(f"{error}; a step cannot leave its session's sandbox") from None
-        task = self._as_asked(make_task(self._claim, spec, source))
-        self._planned(replace(session.plan, decision=decision, task=task))
+        with understood():
+            operation = self._claim.file_operation(spec)
+        plan = self._planned(replace(session.plan, decision=decision, spec=spec, source=source))
 
         cancel = _Cancel()
         self._lease.guard(cancel)
         try:
             self._lease.check()
-            env = {**self.stages.sandbox_ready(True), **task.env}
-            env = {name: value for name, value in env.items() if name not in session.fixed_env}
-            outcome = session.stepper.run(replace(task, env=env), self, cancel)
+            trace = self.stages.sandbox_ready(True)
+            if operation:
+                outcome = self._perform(session, operation, spec)
+            else:
+                env = {**trace, **spec.env}
+                env = {name: value for name, value in env.items() if name not in session.fixed_env}
+                task = replace(make_task(self._claim, plan), env=env)
+                outcome = session.stepper.run(task, self, cancel)
             self._usage = Usage(**vars(session.sandbox.consumed()))
         except SandboxStartError as error:  # The runtime is not in doubt: this sandbox was used.
             session.end(str(error))
@@ -97,22 +104,14 @@ class Step(AttemptRunner):
                 self._lease_holder.limit(math.inf)
             self._egress = session.reached()
             self.stages.reached(self._egress)
-        return self._stored(outcome)
-
-    def _as_asked(self, task: Task) -> Task:
-        """The policy judges a file's job as the command `OP PATH [LIMIT]`."""
-        op = self._claim.job.op
-        if op is None or op == "open":
-            return task
-        _, path, *limit = task.args
-        most = min([task.max_file_bytes, *map(int, limit)])
-        return replace(task, kind=op, path=path, args=(), max_file_bytes=most)
-
-    def _stored(self, outcome: Outcome) -> Outcome:
-        if self._claim.job.op == "list" and outcome.status == Status.SUCCEEDED:
-            self.file(CONTENT, [json.dumps(outcome.entries).encode()])
         slots = enumerate(outcome.figures, len(self._files))
         self._figures = [self._claim.file(slot, [figure]) for slot, figure in slots]
+        return outcome
+
+    def _perform(self, session: LiveSession, operation: FileOperation[Any], spec: Spec) -> Outcome:
+        outcome = session.stepper.perform(operation, self, max_file_bytes(self._claim, spec))
+        if outcome.status == Status.SUCCEEDED and isinstance(operation, List):
+            self.file(operation_jobs.CONTENT, [operation_jobs.listing(outcome.entries)])
         return replace(outcome, exit_code=outcome.errno) if outcome.errno else outcome
 
     def _terms(self) -> dict[str, Any]:

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
 
-from goldcage_core.contract.session_info import SessionInfo
 from goldcage_core.ledger import Ledger
 from goldcage_core.ledger.sessions.records import SessionRecord
 from goldcage_infra.cli.views import jobs as job_views
@@ -15,7 +14,7 @@ LATEST = 20
 
 
 def summary(session: SessionRecord) -> dict[str, Any]:
-    return SessionInfo.of(session).model_dump(mode="json")
+    return session.info().model_dump(mode="json")
 
 
 def describe(ledger: Ledger, session_id: str) -> dict[str, Any]:

@@ -1,49 +1,48 @@
 """Sessions through a gateway."""
 
-import builtins
 import json
 import math
-from collections.abc import Generator
-from contextlib import closing
-from typing import Any, Literal
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 from goldcage._backends.calls import Call, Deadline
 from goldcage._backends.http.backend import HttpBackend
-from goldcage._backends.sessions import closed_unless_opened
+from goldcage._backends.sessions import answer_of, check_opened, closed_unless_opened, result_of
 from goldcage_core.contract.action import Action
-from goldcage_core.contract.content import pieces
+from goldcage_core.contract.content import Streamed, pieces
 from goldcage_core.contract.ids import is_id, no_session
 from goldcage_core.contract.inbox import Inbox
+from goldcage_core.contract.operations import FileOperation, List, Open, Read, Write
 from goldcage_core.contract.result import FileInfo, Result
-from goldcage_core.contract.session import SessionOptions, file_action
-from goldcage_core.contract.session_files import file_outcome
 from goldcage_core.contract.session_info import SessionInfo
-from goldcage_core.contract.status import Status
-from goldcage_core.errors import InvalidAction
+from goldcage_core.contract.tolerance import known_fields
+
+T = TypeVar("T")
 
 BRIEF_HOLD = 0.1
 """Seconds in which most steps end, and so need only one request."""
 
 
 class HttpSessions:
+    """A `SessionBackend` on a gateway. A request waits up to `hold` seconds for its own job."""
+
     def __init__(self, backend: HttpBackend, hold: float = math.inf) -> None:
         self._backend, self._link, self._hold = backend, backend.link, hold
 
     def prompt(self) -> "HttpSessions":
         return HttpSessions(self._backend, BRIEF_HOLD)
 
-    def open(self, options: SessionOptions, wait: float | None, inbox: Inbox) -> Call[str]:
+    def open(self, opening: Open, wait: float | None, inbox: Inbox) -> Call[str]:
         deadline = Deadline(wait)
         session_id, headers = self._backend.mint()
-        body = options.model_dump(mode="json", exclude_defaults=True)
+        body = opening.options.model_dump(mode="json", exclude_defaults=True)
         with closed_unless_opened(self, session_id):
             with self._backend.holding(deadline) as hold:
                 view = self._link.call("POST", f"/v1/sessions?wait={hold}", body, headers=headers)
             if view["state"] != "open":
-                result = yield from self._result(view["id"], deadline, inbox)
-                if result.status == Status.DENIED:
-                    raise InvalidAction(f"the worker refused the session: {result.error}")
-                self.info(view["id"]).check()
+                waiting = self._backend._await(view["id"], deadline, inbox)
+                check_opened(self, (yield from result_of(waiting)))
             yield view["id"]
 
     def info(self, session_id: str) -> SessionInfo:
@@ -57,73 +56,66 @@ class HttpSessions:
     ) -> Call[Result]:
         return self._backend.run(action, wait, inbox, f"{_path(session_id)}/steps", self._hold)
 
-    def read(self, session_id: str, path: str, limit: int | None, inbox: Inbox) -> Call[bytes]:
-        return self._file(session_id, "read", path, inbox, limit=limit)
-
-    def write(self, session_id: str, path: str, content: bytes, inbox: Inbox) -> Call[None]:
-        return self._file(session_id, "write", path, inbox, content=content)
-
-    def list(self, session_id: str, path: str, inbox: Inbox) -> Call[builtins.list[FileInfo]]:
-        return self._file(session_id, "list", path, inbox)
-
-    def close(self, session_id: str) -> None:
-        self._link.call("DELETE", _path(session_id))
-
-    def _file(
-        self,
-        session_id: str,
-        op: Literal["read", "write", "list"],
-        path: str,
-        inbox: Inbox,
-        content: bytes | None = None,
-        limit: int | None = None,
-    ) -> Call[Any]:
-        file_action(op, path, limit=limit)  # Refuses what could not be put in a URL.
-        forever = Deadline(None)
+    def perform(self, session_id: str, operation: FileOperation[T], inbox: Inbox) -> Call[T]:
+        request, forever = _request(operation), Deadline(None)
         job_id, headers = self._backend.mint()
-        route = f"{_path(session_id)}/{'entries' if op == 'list' else 'file'}"
-        query = {"path": path} | ({} if limit is None else {"limit": str(limit)})
-        if content is not None:
+        if (body := request.body) is not None:
             headers |= {
                 "Content-Type": "application/octet-stream",
-                "Content-Length": str(len(content)),
+                "Content-Length": str(len(body)),
             }
 
         def send() -> bytes | None:
-            """None if the job is still under way."""
+            """Gives the answer's body, or None if the job is still under way."""
             with (
                 self._backend.holding(forever, self._hold) as hold,
                 self._link.stream(
-                    "GET" if content is None else "PUT",
-                    route,
-                    params=query | {"wait": hold},
+                    request.method,
+                    f"{_path(session_id)}/{request.route}",
+                    params={"path": operation.path, **request.query, "wait": hold},
                     headers=headers,
-                    content=None if content is None else pieces(content),
+                    content=None if body is None else pieces(body),
                 ) as response,
             ):
                 answer = response.read()
                 return None if response.status_code == 202 else answer
 
         with self._backend.cancelled_if_left(job_id):
-            answer = self._link.patiently(send)
-            result = (
-                None if answer is not None else (yield from self._result(job_id, forever, inbox))
-            )
-        if result:
-            if result.status not in (Status.SUCCEEDED, Status.FAILED):
-                self.info(session_id).check()
-            yield file_outcome(op, path, result)
-        elif answer and op == "list":
-            entries = json.loads(answer)["entries"]
-            yield [FileInfo(each["name"], each["kind"], each["size"]) for each in entries]
+            if (answer := self._link.patiently(send)) is None:
+                result = yield from result_of(self._backend._await(job_id, forever, inbox))
+        if answer is None:
+            yield answer_of(self, session_id, operation, result)
         else:
-            yield answer if op == "read" else None
+            yield request.decode(answer)
 
-    def _result(self, job_id: str, deadline: Deadline, inbox: Inbox) -> Generator[Any, Any, Result]:
-        with closing(self._backend._await(job_id, deadline, inbox)) as steps:
-            while not isinstance(step := next(steps), Result):
-                yield step
-        return step
+    def close(self, session_id: str) -> None:
+        self._link.call("DELETE", _path(session_id))
+
+
+@dataclass(frozen=True)
+class _Request:
+    """How a file operation is asked of a gateway, and how its answer is read."""
+
+    method: str
+    route: str
+    decode: Callable[[bytes], Any]
+    query: dict[str, int] = field(default_factory=dict)
+    body: bytes | Streamed | None = None
+
+
+def _request(operation: FileOperation[Any]) -> _Request:
+    match operation:
+        case Read(limit=limit):
+            return _Request("GET", "file", bytes, {} if limit is None else {"limit": limit})
+        case Write(content=content):
+            return _Request("PUT", "file", lambda _: None, body=content)
+        case List():
+            return _Request("GET", "entries", _entries)
+    raise TypeError(f"no route performs {operation.name}")
+
+
+def _entries(answer: bytes) -> list[FileInfo]:
+    return [FileInfo(**known_fields(FileInfo, each)) for each in json.loads(answer)["entries"]]
 
 
 def _path(session_id: str) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import TypedDict, Unpack
 
+from goldcage_core.contract import tolerance
 from goldcage_core.contract.ids import checked, not_found
 from goldcage_core.contract.status import Risk, Status
 from goldcage_core.errors import ConfigError, GoldcageError
@@ -74,10 +75,10 @@ class Admin:
 
     def cancel(self, job_id: str) -> Status:
         """Asks the job to stop, and gives its state: still `running` until its worker has."""
-        states = self._connection.script("cancel", ids=[checked(job_id)])[0]
+        states, finished = self._connection.script("cancel", ids=[checked(job_id)])
         if not states:
             raise not_found(job_id)
-        return Status(states[job_id])
+        return tolerance.status(states[job_id], finished=bool(finished))
 
     def cancel_all(self, job_ids: Sequence[str], patience: float | None = None) -> None:
         rest = iter(job_ids)
@@ -86,10 +87,10 @@ class Admin:
 
     def delete(self, job_id: str) -> None:
         """Removes a finished job, its content and its key."""
-        state = self._connection.script("delete", id=checked(job_id))[0].get("state")
-        if state is None:
+        (answer,) = self._connection.script("delete", id=checked(job_id))
+        if (state := answer.get("state")) is None:
             raise not_found(job_id)
-        if not Status(state).final:
+        if not answer["finished"]:
             raise GoldcageError(f"job {job_id} is {state}; cancel it first")
 
     def overview(self, patience: float | None = None) -> Overview:

@@ -6,14 +6,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
+from goldcage_core.contract.operation_jobs import OPS, file_operation
+from goldcage_core.contract.operations import FileOperation
 from goldcage_core.contract.status import Risk, Status
 from goldcage_core.contract.tolerance import OrUnknown
+from goldcage_core.ledger.content.packing import StoredContent
 from goldcage_core.ledger.content.reader import ContentReader
 from goldcage_core.ledger.content.writer import Superseded as Superseded
 from goldcage_core.ledger.content.writer import Writer, superseded
 from goldcage_core.ledger.records import (
     FORMAT,
-    OPS,
     EmptyIsList,
     Part,
     Record,
@@ -80,6 +82,13 @@ class Claim:
         if self.job.version > FORMAT or self.job.op not in (None, *OPS):
             raise ValueError("unknown format")
         return Spec.model_validate_json(self.inputs.at_hand.get("spec") or b"")
+
+    def file_operation(self, spec: Spec) -> FileOperation[Any] | None:
+        """Reads the file operation that the job stands for, if any. Raises ValueError."""
+        if self.job.op is None:
+            return None
+        stdin = StoredContent(self.inputs, spec.stdin) if spec.stdin else None
+        return file_operation(self.job.op, (*spec.argv, *spec.args), stdin)
 
     def begin(self, *, repeatable: bool) -> Verdict:
         (answer,) = self.connection.script(

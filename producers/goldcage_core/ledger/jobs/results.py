@@ -242,6 +242,7 @@ def _result(
         error=job.error,
         risk=job.risk,
         reasons=job.reasons,
+        lowered_limits=job.lowered_limits,
         runtime=last.runtime if last else None,
         image=report.image,
         egress=report.egress,

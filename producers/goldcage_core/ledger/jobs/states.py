@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from goldcage_core.contract import tolerance
 from goldcage_core.contract.status import Status
 from goldcage_core.ledger.redis.connection import RedisConnection, key, milliseconds
 from goldcage_core.ledger.sessions.records import LOOK_AT_STEP
@@ -38,7 +39,8 @@ def read_states(
             longest=milliseconds(LONGEST),
             look_at_step=milliseconds(LOOK_AT_STEP),
         )
-        found |= {job_id: Status(state) for job_id, state in dict(answer["states"]).items()}
+        for job_id, state in dict(answer["states"]).items():
+            found[job_id] = tolerance.status(state, finished=job_id in answer["finished"])
         soonest = min(soonest, answer["look_in"] / 1000)
     return States(found, soonest)
 

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from goldcage_core.contract.action import Action
-from goldcage_core.ledger.records import Op
 from goldcage_core.policy import Decision
 
 
@@ -25,7 +24,8 @@ class Submission:
     parent: str | None = None
     replay: bool = False
     session: str | None = None
-    op: Op | None = None
+    op: str | None = None
+    """The name of the session's operation that it stands for."""
     opens: dict[str, Any] | None = None
     """The start of the record of the session that it opens."""
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import Annotated, Any, Literal, TypeVar
 
 from fastapi import APIRouter, Query, Request, Response
@@ -9,10 +10,11 @@ from fastapi import APIRouter, Query, Request, Response
 from goldcage.server_api import Deadline, RedisSessions
 from goldcage_core.contract.http import ids
 from goldcage_core.contract.ids import not_found
+from goldcage_core.contract.operation_jobs import CONTENT, as_action
+from goldcage_core.contract.operations import FileOperation, List, Open, Read, Write
 from goldcage_core.contract.options import MAX_FILE_BYTES, MIB
 from goldcage_core.contract.result import FileInfo
 from goldcage_core.contract.session import SessionOptions
-from goldcage_core.contract.session_files import CONTENT
 from goldcage_core.contract.session_info import SessionInfo
 from goldcage_core.contract.status import Status
 from goldcage_core.errors import InvalidAction, Unavailable
@@ -82,9 +84,9 @@ async def open_session(
         raise InvalidAction('the body must be a JSON object of options, such as {"idle": 60}')
     given = folded(given)
     if key := request.headers.get("idempotency-key"):
-        given["key"] = with_key(_options(given).opener(), key).key
+        given["key"] = with_key(as_action(_opening(given)), key).key
     sessions = _sessions(gateway, caller)
-    session_id = await gateway.call(sessions.begin, _options(given), _new_id(request))
+    session_id = await gateway.call(sessions.begin, _opening(given), _new_id(request))
     if wait:
         await until_finished(gateway, caller, request, [session_id], Deadline(wait))
     response.headers["Location"] = f"/v1/sessions/{session_id}"
@@ -165,11 +167,9 @@ async def read_session_file(
     wait: FileWait = 60,
 ) -> Response:
     """Reads as a step would. What the sandbox refuses is a `file-error` problem, with `errno`."""
-    sessions = _sessions(gateway, caller)
-    job_id = await gateway.call(
-        sessions.submit_file, id, "read", path, limit=limit, id=_new_id(request)
-    )
-    if later := await _file_job(request, id, job_id, wait, "read", path, lambda _: None):
+    read = Read.of(path, limit)
+    job_id = await gateway.call(_sessions(gateway, caller).submit, id, read, _new_id(request))
+    if later := await _file_job(request, id, job_id, wait, read, lambda _: None):
         return later
     content = await gateway.call(returned_file, gateway.ledger.connection, job_id, CONTENT)
     if content is None:
@@ -189,14 +189,15 @@ async def write_session_file(
     """Writes the body, of up to 64 MiB, and makes any missing folders."""
     sessions = _sessions(gateway, caller)
     await gateway.call(sessions.info, id)
+    write = Write.of(path, b"")  # It never holds the body, which a long wait must not keep.
 
     def submit(pieces: Iterator[bytes]) -> str:
-        return sessions.submit_file(id, "write", path, b"".join(pieces), id=_new_id(request))
+        return sessions.submit(id, replace(write, content=b"".join(pieces)), _new_id(request))
 
     allow_body(request, MAX_FILE_BYTES)
     async with gateway.uploading[caller.tenant]:
         job_id = await consume(request, submit)
-    later = await _file_job(request, id, job_id, wait, "write", path, lambda _: None)
+    later = await _file_job(request, id, job_id, wait, write, lambda _: None)
     return later or Response(status_code=204)
 
 
@@ -212,26 +213,26 @@ async def list_session_folder(
     wait: FileWait = 60,
 ) -> Response | None:
     """What a folder holds, by name. Links in it are not followed."""
-    sessions = _sessions(gateway, caller)
-    job_id = await gateway.call(sessions.submit_file, id, "list", path, id=_new_id(request))
+    sessions, operation = _sessions(gateway, caller), List.of(path)
+    job_id = await gateway.call(sessions.submit, id, operation, _new_id(request))
 
     def listing(found: Recorded) -> Response:
-        entries = sessions.outcome(id, "list", path, found.result)
+        entries = sessions.answer(id, operation, found.result)
         return as_json({"entries": [vars(each) for each in entries]})
 
-    return await _file_job(request, id, job_id, wait, "list", path, listing)
+    return await _file_job(request, id, job_id, wait, operation, listing)
 
 
 def _sessions(gateway: Gateway, caller: Caller) -> RedisSessions:
     return RedisSessions(gateway.backend(caller.tenant), operator=caller.operator)
 
 
-def _options(given: dict[str, Any]) -> SessionOptions:
+def _opening(given: dict[str, Any]) -> Open:
     for name in given.keys() - SessionOptions.model_fields.keys():
         raise InvalidAction(
             f"{quote(name)} is not an option; {nearest(name, SessionOptions.model_fields)}"
         )
-    return SessionOptions.of(**given)
+    return Open.of(**given)
 
 
 def _new_id(request: Request) -> str:
@@ -254,8 +255,7 @@ async def _file_job(
     session_id: str,
     job_id: str,
     wait: float,
-    op: str,
-    path: str,
+    operation: FileOperation[Any],
     success: Callable[[Recorded], Response | None],
 ) -> Response | None:
     sessions = _sessions(gateway_of(request.scope), caller_of(request.scope))
@@ -266,10 +266,10 @@ async def _file_job(
             response.headers["Location"] = f"/v1/jobs/{job_id}"
             return response
         # A repeated Goldcage-Submission may name a job of another kind.
-        if (found.job.session, found.job.op) != (session_id, op):
+        if (found.job.session, found.job.op) != (session_id, operation.name):
             raise InvalidAction("an earlier request used it; send a new one", field=ids.HEADER)
         if found.result.status != Status.SUCCEEDED:
-            sessions.outcome(session_id, op, path, found.result)
+            sessions.answer(session_id, operation, found.result)  # Raises why.
         return success(found)
 
     return await _then(request, job_id, Deadline(wait), respond)

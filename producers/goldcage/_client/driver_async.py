@@ -1,0 +1,122 @@
+"""Runs a backend's calls for asyncio. Waiting costs no thread; short calls share a few."""
+
+import asyncio
+import contextvars
+import threading
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from typing import Any, Protocol, TypeVar
+
+from goldcage._backends.base import Backend
+from goldcage._backends.calls import END, NOT_YET, Call, Pull, Sleep
+from goldcage_core.contract.action import Action
+from goldcage_core.contract.inbox import Inbox
+
+T = TypeVar("T")
+Actions = Iterable[Action] | AsyncIterable[Action]
+
+
+class _Source:
+    """A caller's actions. One that is slow to come holds back no result."""
+
+    def __init__(self, actions: Actions) -> None:
+        self._actions = aiter(actions) if isinstance(actions, AsyncIterable) else iter(actions)
+        self._coming: asyncio.Future[object] | None = None
+
+    async def next(self, pull: Pull, woken: asyncio.Event) -> object:
+        try:
+            if isinstance(self._actions, Iterator):
+                return next(self._actions, END)
+            self._coming = self._coming or asyncio.ensure_future(anext(self._actions, END))
+            waking = asyncio.ensure_future(woken.wait())
+            try:
+                either: list[asyncio.Future[Any]] = [self._coming, waking]
+                await asyncio.wait(either, timeout=pull.seconds(), return_when="FIRST_COMPLETED")
+            finally:
+                waking.cancel()
+            woken.clear()
+            if not self._coming.done():
+                return NOT_YET
+            come, self._coming = self._coming, None
+            return come.result()
+        except Exception as error:
+            return error
+
+    def close(self) -> None:
+        if self._coming:
+            self._coming.cancel()
+
+
+class Driver(Protocol):
+    """Runs a backend's calls off the event loop, and does their waiting on it."""
+
+    backend: Backend[Any]
+
+    async def call(self, work: Callable[..., T], *args: object) -> T: ...
+
+    async def one(self, call: Callable[[Inbox], Call[T]]) -> T: ...
+
+    def drive(
+        self, call: Callable[[Inbox], Call[T]], actions: Actions = ()
+    ) -> AsyncGenerator[T, None]: ...
+
+
+class ThreadPoolDriver:
+    """A `Driver` with a few threads of its own."""
+
+    def __init__(self, backend: Backend[Any]) -> None:
+        self.backend = backend
+        # Its threads end when the client is collected, so a call may still clean up after `close`.
+        self._threads = ThreadPoolExecutor(backend.threads, "goldcage")
+
+    async def call(self, work: Callable[..., T], *args: object) -> T:
+        # The copied context carries the caller's span.
+        in_context = partial(contextvars.copy_context().run, work, *args)
+        return await asyncio.get_running_loop().run_in_executor(self._threads, in_context)
+
+    async def one(self, call: Callable[[Inbox], Call[T]]) -> T:
+        (value,) = [value async for value in self.drive(call)]
+        return value
+
+    async def drive(
+        self, call: Callable[[Inbox], Call[T]], actions: Actions = ()
+    ) -> AsyncGenerator[T, None]:
+        loop, woken, turn = asyncio.get_running_loop(), asyncio.Event(), threading.Lock()
+
+        def wake() -> None:
+            with suppress(RuntimeError):  # The loop has closed.
+                loop.call_soon_threadsafe(woken.set)
+
+        steps = call(Inbox(wake))
+
+        def advance(answer: object) -> Any:
+            with turn, suppress(StopIteration):
+                return steps.send(answer)
+            return END
+
+        def close() -> None:
+            with turn:  # A cancelled caller may have left a step under way.
+                steps.close()
+
+        step = answer = None
+        source = _Source(actions)
+        try:
+            while (step := await self.call(advance, answer)) is not END:
+                answer = None
+                if isinstance(step, Sleep):
+                    with suppress(TimeoutError):
+                        async with asyncio.timeout(step.seconds):
+                            await woken.wait()
+                    if step.gather:
+                        await asyncio.sleep(step.gather)
+                    woken.clear()
+                elif isinstance(step, Pull):
+                    answer = await source.next(step, woken)
+                else:
+                    yield step
+        finally:
+            source.close()
+            if step is not END:
+                await asyncio.shield(loop.run_in_executor(self._threads, close))

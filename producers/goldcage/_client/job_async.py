@@ -1,0 +1,37 @@
+"""A submitted job, for asyncio."""
+
+from collections.abc import AsyncGenerator, Generator
+from functools import partial
+from typing import Any, Self
+
+from goldcage._client.driver_async import Driver
+from goldcage_core.contract.result import LogChunk, Result
+from goldcage_core.contract.status import Status
+
+
+class AsyncJob:
+    """A submitted action, as `Job` is, whose calls are awaited."""
+
+    def __init__(self, driver: Driver, job_id: str) -> None:
+        self.id = job_id
+        self._driver, self._backend = driver, driver.backend
+
+    def __repr__(self) -> str:
+        return f"AsyncJob({self.id!r})"
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        """Checks that the job exists, for `await cage.job(id)`."""
+        yield from self.state().__await__()
+        return self
+
+    async def state(self) -> Status:
+        return await self._driver.call(self._backend.state, self.id)
+
+    async def result(self, wait: float | None = None) -> Result:
+        return await self._driver.one(partial(self._backend.result, self.id, wait))
+
+    async def cancel(self) -> None:
+        await self._driver.call(self._backend.cancel, self.id)
+
+    def logs(self, follow: bool = False) -> AsyncGenerator[LogChunk, None]:
+        return self._driver.drive(partial(self._backend.logs, self.id, follow))

@@ -1,0 +1,86 @@
+"""The stored form of a session's operation: a job, and that job's result. Only this knows it.
+
+    Operation   The job's command                   Its result
+    Open        session --idle=N --lifetime=N
+    Read        read PATH [LIMIT]                   the file `content`
+    Write       write PATH, with the bytes as stdin
+    List        list PATH                           the file `content`: [[name, kind, size], ...]
+
+The record's `op` marks such a job, whose command is never run. A failed one's exit code is the
+errno. None of this may change: a policy's rules match the command, idempotency keys hold its
+digest, and clients and workers of other releases write and read it.
+"""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeVar, cast
+
+from goldcage_core.contract.action import Action
+from goldcage_core.contract.content import Streamed
+from goldcage_core.contract.operations import FileOperation, List, Open, Read, Write
+from goldcage_core.contract.result import FileInfo, Result
+from goldcage_core.contract.status import Status
+from goldcage_core.errors import GoldcageError, InvalidAction, file_error
+from goldcage_core.explain import quote
+
+T = TypeVar("T")
+
+OPS = frozenset(each.name for each in (Open, Read, Write, List))
+"""Every `op` that this release can perform."""
+CONTENT = "content"
+"""The name of the one file that a job returns."""
+KEPT = 3600
+"""Seconds that a file operation's job stays in the ledger. Its content is seldom wanted twice."""
+
+
+def as_action(operation: Open | FileOperation[Any]) -> Action:
+    """Makes the action that the policy judges and the ledger stores."""
+    match operation:
+        case Open(options):
+            spans = f"--idle={options.idle:.10g}", f"--lifetime={options.lifetime:.10g}"
+            return Action.command(["session", *spans], **options.action_options())
+        case Read(path, limit) if limit is not None:
+            return Action.command([operation.name, path, str(limit)], keep=KEPT)
+        case Write(path, content):
+            return Action.command([operation.name, path], stdin=bytes(content), keep=KEPT)
+    return Action.command([operation.name, operation.path], keep=KEPT)
+
+
+def file_operation(
+    op: str, argv: Sequence[str], stdin: bytes | Streamed | None
+) -> FileOperation[Any]:
+    """Reads a file operation back from its job. Raises ValueError if the job is no such thing.
+
+    `Open` is never read back, as the session's record and the job's options say all of it.
+    """
+    match op, *argv:
+        case Read.name, Read.name, path:
+            return Read(path)
+        case Read.name, Read.name, path, limit if limit.isdecimal():
+            return Read(path, int(limit))
+        case Write.name, Write.name, path:
+            return Write(path, stdin or b"")
+        case List.name, List.name, path:
+            return List(path)
+    raise ValueError("not a file operation")
+
+
+def listing(entries: Iterable[tuple[str, str, int]]) -> bytes:
+    """Encodes a folder's names, kinds and sizes, as the file that a `List` returns."""
+    return json.dumps(list(entries)).encode()
+
+
+def answer(operation: FileOperation[T], result: Result) -> T:
+    """Reads what the operation gives from its job's result, or raises why it gave nothing."""
+    if result.status == Status.FAILED and result.exit_code:
+        raise file_error(result.exit_code, operation.path)
+    if result.status != Status.SUCCEEDED:
+        kind = InvalidAction if result.status == Status.DENIED else GoldcageError
+        why = result.error or f"its job ended {result.status}"
+        raise kind(f"cannot {operation.name} {quote(operation.path)}: {why}")
+    value: object = None
+    if isinstance(operation, Read):
+        value = result.files[CONTENT]
+    elif isinstance(operation, List):
+        value = [FileInfo(*entry[:3]) for entry in json.loads(result.files[CONTENT])]
+    return cast(T, value)
