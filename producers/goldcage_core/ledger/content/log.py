@@ -11,6 +11,8 @@ from collections.abc import Iterator
 from goldcage_core.contract.result import STREAMS, Stream
 
 _HEADER = struct.Struct(">BI")
+_NUMBERS = range(1, 9)
+"""Those past `STREAMS` are kept for later releases' streams, whose entries are passed over."""
 
 
 def entry(stream: Stream, data: bytes) -> bytes:
@@ -39,7 +41,9 @@ class LogReader:
                 return
             content = bytes(self._buffer[_HEADER.size : end])
             del self._buffer[:end]
-            if content and 1 <= number <= len(STREAMS):  # A later release may add a stream.
+            if number not in _NUMBERS:
+                raise IndexError("the entry names no stream")
+            if content and number <= len(STREAMS):
                 yield STREAMS[number - 1], content
 
 
