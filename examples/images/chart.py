@@ -19,6 +19,7 @@ with Client() as cage:
             image="charts",
             files={"sales.csv": HERE / "sales.csv"},
             outputs=["sales.png"],
+            timeout=120,  # In a new sandbox, matplotlib first builds its font cache.
         )
     )
     if result.status != "succeeded":

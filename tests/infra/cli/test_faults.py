@@ -11,7 +11,11 @@ from goldcage_core.errors import HostError
 from goldcage_infra.embedded.redis_server import RedisServer
 from goldcage_infra.host import need_root
 
-NEEDS_REDIS = [(("run", "true"), 125), (("jobs",), 1), (("worker", "--risk", "medium"), 1)]
+NEEDS_REDIS = [
+    (("run", "true"), 125),
+    (("jobs",), 1),
+    pytest.param(("worker", "--risk", "medium"), 1, marks=pytest.mark.needs_setup),
+]
 NEEDS_HOST = [(("run", "true"), 125), (("dev",), 1)]
 
 
