@@ -14,7 +14,7 @@ from tests.workers.images.built import install
 
 
 def build(home, name):
-    return install(ImageStore(home), name, name * 400_000)
+    return install(ImageStore(home), name, name.ljust(400_000))
 
 
 def test_the_cache_drops_the_longest_unused_and_refuses_damage(store, tmp_path):
@@ -27,7 +27,7 @@ def test_the_cache_drops_the_longest_unused_and_refuses_damage(store, tmp_path):
             earlier = link.lstat().st_mtime - 60
             os.utime(link, (earlier, earlier), follow_symlinks=False)
         images.get(name)
-    assert sorted(each.name for each in images.root.glob("sha256/*/rootfs/*")) == ["a", "c"]
+    assert sorted(each.read_text()[0] for each in images.root.glob("sha256/*/rootfs/*")) == [*"ac"]
     store.put(next(store.list("images/archives/d/")).key, [b"other"], replace=True)
     with pytest.raises(HostError, match="damaged"):
         images.get("d")

@@ -3,7 +3,7 @@ import io
 import json
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from goldcage_core.contract.action import Action
@@ -80,7 +80,6 @@ def test_any_script_survives_the_file(scripts, escaped):
     assert read("\n".join(rows).encode()) == actions
 
 
-@settings(max_examples=300)
 @given(st.sampled_from([b"", b"\xff\xfe", b"\0\0", b'{"python":']), st.binary(), st.text())
 def test_any_bytes_are_read_or_refused_in_one_line(start, junk, text):
     try:

@@ -90,6 +90,7 @@ def test_what_cannot_stay_inside_is_refused_by_name(root, outside, entry, fault)
         unpack(archive(*links, (*entry[:2], entry[2].format(outside))), root)
 
 
+@pytest.mark.needs_setup
 def test_nothing_is_a_device_setuid_or_another_users(root):
     special = [(kind.decode(), kind, "") for kind in (CHRTYPE, BLKTYPE, FIFOTYPE)]
     unpack(archive(*special, ("su", REGTYPE, "a"), ("open", DIRTYPE, ""), mode=0o7777), root)

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from goldcage_core.errors import HostError
 from goldcage_infra.setup.firecracker import installer, kernel
+from tests.tiers import scaled
 
 ELF = b"\x7fELF" + bytes(range(256)) * 8
 SIZE = struct.pack("<I", len(ELF))
@@ -39,7 +40,7 @@ def test_a_bzimage_gives_its_vmlinux(payload):
     assert kernel.vmlinux(bz_image(payload)) == ELF
 
 
-@settings(derandomize=True, deadline=None, max_examples=50)
+@settings(max_examples=scaled(50))
 @given(st.sampled_from([b"\x1f\x8b", b"\xfd7zXZ", b"\x02\x21\x4c\x18", b""]), st.binary())
 def test_anything_else_is_refused(magic, rest):
     for content in (bz_image(magic + b"\xff" + rest), b"text" + rest):

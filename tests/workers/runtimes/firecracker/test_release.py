@@ -71,6 +71,7 @@ def server(monkeypatch):
         thread.join()
 
 
+@pytest.mark.needs_setup
 def test_setup_installs_the_release_and_debians_kernel(server, tmp_path):
     install(Settings(home=tmp_path), say=print)
     installed = Installation.load(tmp_path)

@@ -17,6 +17,7 @@ from goldcage_workers.runtimes.firecracker.installation import Installation
 from goldcage_workers.runtimes.firecracker.locks import UIDS, locked, reserve_uid
 from goldcage_workers.runtimes.firecracker.settings import FirecrackerSettings
 from goldcage_workers.runtimes.firecracker.snapshots import FILES, Snapshots
+from tests.tiers import scaled
 
 CONTENT = b"a" * 100 + bytes(2 * BLOCK) + b"b" * 100
 
@@ -131,7 +132,7 @@ def test_the_key_follows_all_that_can_invalidate_a_snapshot(tmp_path, monkeypatc
     assert len(set(keys)) == len(keys)
 
 
-@settings(derandomize=True, deadline=None, max_examples=50)
+@settings(max_examples=scaled(50))
 @given(st.lists(st.tuples(st.integers(0, 8 * BLOCK), st.binary(max_size=9))), st.integers(0, BLOCK))
 def test_a_sparse_copy_is_exact(tmp_path_factory, writes, tail):
     folder = tmp_path_factory.mktemp("copy")
