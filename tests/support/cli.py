@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 
 from goldcage import Client
 from goldcage_core.config.settings import Settings
+from tests.support.environment import CHOSEN_RUNSC
 
 PIPE = subprocess.PIPE
 
@@ -20,6 +21,7 @@ class Cli:
             (self.home / part).symlink_to(Settings.load().home / part)
         foreign = ("GOLDCAGE_", "SUDO_", "OTEL_")
         self.env = {name: text for name, text in os.environ.items() if not name.startswith(foreign)}
+        self.env |= {name: os.environ[name] for name in os.environ.keys() & {CHOSEN_RUNSC}}
         self.env |= {
             "GOLDCAGE_HOME": str(self.home),
             "GOLDCAGE_CONFIG": os.devnull,

@@ -11,6 +11,8 @@ THEIRS = (
     "GOLDCAGE_AUDIT_SPOOL",
     "GOLDCAGE_AUDIT_ARCHIVE",
 )
+CHOSEN_RUNSC = "GOLDCAGE_GVISOR_RUNSC"
+"""Passed on everywhere, so that the tests can be run on another release of gVisor."""
 DUMMY_AWS_KEYS = {"ACCESS_KEY_ID": "test", "SECRET_ACCESS_KEY": "test"}
 
 

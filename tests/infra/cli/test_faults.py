@@ -10,6 +10,7 @@ import pytest
 from goldcage_core.errors import HostError
 from goldcage_infra.embedded.redis_server import RedisServer
 from goldcage_infra.host import need_root
+from tests.support.environment import CHOSEN_RUNSC
 
 NEEDS_REDIS = [
     (("run", "true"), 125),
@@ -47,6 +48,7 @@ def test_a_wrong_password(cli, command, code):
 @pytest.mark.needs_setup
 def test_a_missing_runsc(alone, command, code):
     (alone.home / "bin").unlink()
+    alone.env.pop(CHOSEN_RUNSC, None)
     tools = alone.folder / "tools"
     tools.mkdir()
     for tool in ("redis-server", "setpriv"):
@@ -113,20 +115,19 @@ def test_doctor_is_not_fooled_by_a_runsc_that_only_answers_version(alone):
 
 
 @pytest.mark.needs_setup
-def test_doctor_warns_of_an_old_runsc_and_a_redis_that_could_lose_jobs(alone):
+def test_doctor_warns_of_a_redis_that_could_lose_jobs(alone):
     with (alone.folder / "log").open("w+b") as log:
         redis = RedisServer(f"test-{os.getpid()}", data=None, memory_mb=16, output=log)
         redis.start()
         try:
             redis.wait_until_ready()
-            env = {"GOLDCAGE_REDIS_URL": redis.url, "GOLDCAGE_GVISOR_RUNSC": "/usr/bin/runsc"}
+            env = {"GOLDCAGE_REDIS_URL": redis.url}
             lines = alone("doctor", "--risk", "medium", env=env).stdout.decode().splitlines()
         finally:
             redis.stop()
             redis.join()
     advice = " ".join(line for line in lines if line.split()[1] == "advice")
     assert "appendonly" in advice
-    assert "runsc" in advice
 
 
 @pytest.mark.needs_setup

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from goldcage import Action
 from goldcage_core.contract.ids import new_id
-from goldcage_core.ledger.jobs.intake import Submission
+from goldcage_core.ledger.jobs.submissions import Submission
 from goldcage_core.ledger.webhooks.outbox import Outbox
 from goldcage_core.policy import Policy, PolicyFile
 from goldcage_infra.control.webhooks.sender import Sender, WebhookSettings

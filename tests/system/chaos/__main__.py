@@ -7,6 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from tests.support.environment import CHOSEN_RUNSC
 from tests.system.chaos.evidence import report, violations
 from tests.system.chaos.run import run
 
@@ -22,7 +23,7 @@ def main():
         parser.error("sandboxes need root; run `make chaos`")
     # A developer's own fleet or collector must never be what this talks to.
     for name in list(os.environ):
-        if name.startswith(("OTEL_", "GOLDCAGE_")) and name != "GOLDCAGE_HOME":
+        if name.startswith(("OTEL_", "GOLDCAGE_")) and name not in ("GOLDCAGE_HOME", CHOSEN_RUNSC):
             del os.environ[name]
     os.environ["GOLDCAGE_CONFIG"] = os.devnull
 

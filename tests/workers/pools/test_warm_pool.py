@@ -163,7 +163,6 @@ def test_giving_back_does_not_wait_for_the_destruction(new_pool, shape, monkeypa
     assert gone(sandbox)
 
 
-@pytest.mark.parametrize("gvisor", ["usual", "debian"], indirect=True)
 def test_a_kept_sandbox_serves_only_its_own_batch_and_shape(new_pool, shape):
     pool = new_pool()
     kept = pool.take(shape, "tenant:a")

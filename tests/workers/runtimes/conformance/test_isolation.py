@@ -75,7 +75,7 @@ def test_it_has_no_privilege_and_nothing_of_the_host(run, tmp_path):
                 if not refused(open, f"{folder}/new", "w")
             ],
             "planted": os.path.exists(sys.argv[1]),
-            "variables": sorted(set(os.environ) - {"TRACEPARENT", "TRACESTATE", "LD_PRELOAD"}),
+            "variables": sorted(set(os.environ) - {"TRACEPARENT", "TRACESTATE"}),
             "interfaces": [name for _, name in socket.if_nameindex()],
             "own name": socket.gethostbyname(socket.gethostname()),
             "host's listener": refused(socket.create_connection, ("127.0.0.1", int(sys.argv[2]))),
@@ -115,7 +115,7 @@ def test_the_agent_is_out_of_reach(run):
             os.kill(-1, signal.SIGKILL)
         except OSError:
             pass
-        print(sorted(set(os.listdir("/run")) - {"statx.so"}), os.path.samefile("/..", "/"))
+        print(os.listdir("/run"), os.path.samefile("/..", "/"))
     """
     assert printed(run.python(script)) == "[0, 1, 2]\n[1]\nrefused\nrefused\n['action'] True\n"
 
