@@ -27,7 +27,7 @@ MIB = 1 << 20
 EMULATED = bool(os.environ.get("GOLDCAGE_LAB"))
 
 
-class Deaf:
+class NullSink:
     def beginning(self) -> None: ...
     def output(self, stream: str, data: bytes) -> None: ...
     def ended(self) -> None: ...
@@ -81,7 +81,7 @@ def measure(settings: Settings, boots: int, vms: int) -> Samples:
             weigh(vm, samples)
         for vm in waiting:
             with samples.timing("a first Python action in it"):
-                outcome = exchange.run(vm, Task(kind="python", source=b"print(6 * 7)"), Deaf())
+                outcome = exchange.run(vm, Task(kind="python", source=b"print(6 * 7)"), NullSink())
             if outcome.status != "succeeded":
                 raise HostError(f"the action ended {outcome.status}")
             with samples.timing("destruction"):

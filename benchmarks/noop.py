@@ -81,7 +81,7 @@ def serve(url: str, bare: bool) -> None:
     logs.configure()
     with (
         patch.object(runtime_pools, "runtime_named", lambda _, settings: _NoRuntime(settings)),
-        patch.object(runtime_pool, "Pool", return_value=pool),
+        patch.object(runtime_pool, "WarmPool", return_value=pool),
         patch.object(health, "probe", _nothing),
         patch.object(exchange, "run", _exchange),
         patch.object(worker.Worker, "_attempt", _bare_attempt) if bare else nullcontext(),

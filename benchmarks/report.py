@@ -15,7 +15,7 @@ from rich.text import Text
 
 from benchmarks import chart
 from benchmarks.bench import CORES, FSYNC, SLOTS, Bench
-from benchmarks.rows import Broken, Row
+from benchmarks.rows import MET, MISSED, Broken, Row
 from goldcage_workers.runtimes.host.cgroups import hierarchies
 
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
@@ -29,8 +29,8 @@ def show(rows: Sequence[Row]) -> None:
     for row in rows:
         cells = [Text(cell.replace("`", "")) for cell in row.cells()]
         for cell in cells[-2:]:
-            cell.highlight_words(["met"], "green")
-            cell.highlight_words(["MISSED"], "bold red")
+            cell.highlight_words([MET], "green")
+            cell.highlight_words([MISSED], "bold red")
         table.add_row(*cells)
     console = Console()
     (console if console.is_terminal else Console(width=200)).print(table)

@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+MET, MISSED = "met", "MISSED"
+
 
 class Broken(Exception):
     """A measured job failed, or something that the run needs is missing. Not a missed target."""
@@ -57,7 +59,7 @@ class Row:
     def _judge(self, target: Target | None) -> str:
         if target is None or self.score is None:
             return ""
-        verdict = "met" if target.met_by(self.score) else "MISSED"
+        verdict = MET if target.met_by(self.score) else MISSED
         return f"{'≤' if target.at_most else '≥'} {target.bound:g}{self.unit}: {verdict}"
 
 

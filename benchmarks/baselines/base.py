@@ -6,7 +6,6 @@ from typing import Protocol
 from benchmarks.rows import Broken
 
 PYTHON = "/usr/bin/python3"
-USER = 1000
 PATIENCE = 120
 
 

@@ -2,8 +2,9 @@
 
 import time
 
-from benchmarks.baselines.base import PATIENCE, PYTHON, USER, Ran, check
+from benchmarks.baselines.base import PATIENCE, PYTHON, Ran, check
 from benchmarks.rows import Broken
+from goldcage_workers.guest.user import USER
 from goldcage_workers.images.store import Image
 from tests.support.dockerd import Dockerd
 

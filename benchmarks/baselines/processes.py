@@ -7,7 +7,8 @@ import subprocess
 import time
 from pathlib import Path
 
-from benchmarks.baselines.base import PATIENCE, PYTHON, USER, Ran, check
+from benchmarks.baselines.base import PATIENCE, PYTHON, Ran, check
+from goldcage_workers.guest.user import USER
 from goldcage_workers.images.store import Image
 
 

@@ -1,21 +1,18 @@
 """What the sandbox costs: a busy action, an idle host, and the neighbour of a greedy action."""
 
-import re
 import statistics
 import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
-import psutil
-
-from benchmarks.bench import WAIT, Bench, succeeded
-from benchmarks.parts.speed import PAUSE, SETTLE, one_at_a_time
+from benchmarks.bench import WAIT, Bench, Rig, succeeded
+from benchmarks.measures import PAUSE, SETTLE, survey
+from benchmarks.parts.speed import one_at_a_time
 from benchmarks.rows import Broken, Row, at_most, mib, ms, number, percentile
 from goldcage import Action, Client, WaitTimeout
-from goldcage_workers.runtimes.host.cgroups import PARENT, Cgroup
+from goldcage_workers.runtimes.host.cgroups import Cgroup
 
 BUSY = """
 import time
@@ -65,10 +62,9 @@ def idle(bench: Bench) -> Iterator[Row]:
         rig.fleet.start_control(env=bench.env)
         succeeded(rig.cage.run(Action.python(""), WAIT))
         time.sleep(SETTLE)
-        roots = [rig.redis.process.pid, *(process.pid for process in rig.fleet.processes)]
-        before, _ = _survey(roots)
+        before, _ = _cpu_seconds(rig)
         time.sleep(seconds)
-        after, sandboxes = _survey(roots)
+        after, sandboxes = _cpu_seconds(rig)
         if not sandboxes:
             raise Broken("no sandbox was waiting warm")
         size = statistics.median(sandbox.memory_bytes() for sandbox in sandboxes)
@@ -114,18 +110,9 @@ def _loop_seconds(cage: Client, program: str) -> float:
     return float(succeeded(cage.run(Action.python(program), WAIT)).stdout)
 
 
-def _survey(roots: list[int]) -> tuple[float, list[Cgroup]]:
-    """The CPU seconds that these processes and all under them have used, and their sandboxes."""
-    seconds, names = 0.0, set()
-    for root in map(psutil.Process, roots):
-        for process in (root, *root.children(recursive=True)):
-            with suppress(psutil.NoSuchProcess, FileNotFoundError):
-                cgroups = Path(f"/proc/{process.pid}/cgroup").read_text()
-                if found := re.search(rf":/{PARENT}/(\w+)$", cgroups, re.MULTILINE):
-                    names.add(found[1])
-                else:
-                    seconds += sum(process.cpu_times()[:4])
-    sandboxes = [Cgroup(name) for name in names]
+def _cpu_seconds(rig: Rig) -> tuple[float, list[Cgroup]]:
+    """Returns the CPU seconds that the rig has used, sandboxes included, and those sandboxes."""
+    seconds, sandboxes = survey(rig, lambda process: sum(process.cpu_times()[:4]))
     return seconds + sum(sandbox.cpu_seconds() for sandbox in sandboxes), sandboxes
 
 

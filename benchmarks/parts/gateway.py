@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 import psutil
 
-from benchmarks.bench import SLOTS, WAIT, Bench, succeeded
-from benchmarks.parts.speed import PAUSE, SETTLE
+from benchmarks.bench import SLOTS, Bench
+from benchmarks.measures import SETTLE, latencies, queued
 from benchmarks.rows import Broken, Row, at_least, at_most, mib, ms, percentile
 from goldcage import Action, Client
 from tests.support.gateway import Gateway
@@ -24,15 +24,9 @@ def overhead(bench: Bench) -> Iterator[Row]:
         Client(gateway.url, key=gateway.key()) as remote,
     ):
         time.sleep(SETTLE)
-        times: dict[Client, list[float]] = {rig.cage: [], remote: []}
-        for number, program in enumerate(("pass", *bench.programs(bench.size(60, 2)))):
-            for cage, seen in list(times.items())[:: 1 if number % 2 else -1]:
-                action, began = Action.python(program), time.perf_counter()
-                result = cage.run(action, WAIT)
-                seen.append(time.perf_counter() - began)
-                succeeded(result)
-                time.sleep(PAUSE)
-    direct, through = (percentile(seen[1:], 50) for seen in times.values())
+        actions = [Action.python(program) for program in bench.programs(bench.size(60, 2))]
+        times = latencies([rig.cage, remote], actions, alternate=True)
+    direct, through = (percentile(seconds, 50) for seconds in times)
     yield Row(
         "Submit to result through the gateway, p50",
         f"{ms(through)}, and {ms(direct)} directly",
@@ -51,10 +45,7 @@ def crowd(bench: Bench) -> Iterator[Row]:
         key, process = gateway.key(), psutil.Process(gateway.process.pid)
 
         def start_when_all_wait() -> str:
-            def queued() -> int:
-                return sum(queue.queued for queue in gateway.ledger.admin.overview().queues)
-
-            until(lambda: queued() == clients, "every client's job")
+            until(lambda: queued(gateway.ledger) == clients, "every client's job")
             held = f"{mib(process.memory_info().rss)}, {process.num_threads()} threads"
             rig.fleet.start_worker(slots=SLOTS, warm=SLOTS, env=bench.env)
             return held

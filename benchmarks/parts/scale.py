@@ -11,6 +11,7 @@ from itertools import islice
 from typing import TypeVar
 
 from benchmarks.bench import WAIT, Bench, succeeded
+from benchmarks.measures import queued
 from benchmarks.noop import start_noop_worker
 from benchmarks.rows import Broken, Row, at_most, ms
 from goldcage import Action
@@ -103,16 +104,12 @@ def waiters(bench: Bench) -> Iterator[Row]:
         rig.redis.client.close()  # It would be counted.
         results = [threads.submit(rig.cage.run, NOOP, WAIT) for _ in range(callers)]
         with Ledger(Settings.load(redis_url=f"{rig.redis.url}?client_name=watcher")) as ledger:
-            until(lambda: _queued(ledger) == callers, "every caller to wait")
+            until(lambda: queued(ledger) == callers, "every caller to wait")
             connections = sum(not each["name"] for each in ledger.connection.redis.client_list())
         start_noop_worker(rig.fleet, bench.env)
         for result in results:
             succeeded(result.result())
     yield Row(f"Connections for {callers:,} callers waiting in one process", str(connections))
-
-
-def _queued(ledger: Ledger) -> int:
-    return sum(queue.queued for queue in ledger.admin.overview().queues)
 
 
 def _blocked(when: str, seconds: float) -> Row:

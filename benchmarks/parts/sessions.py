@@ -4,16 +4,14 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import ExitStack, suppress
-from pathlib import Path
+from contextlib import ExitStack
 
 import psutil
 
 from benchmarks.bench import WAIT, Bench, Rig, succeeded
-from benchmarks.parts.speed import PAUSE, SETTLE
+from benchmarks.measures import SETTLE, latencies, survey
 from benchmarks.rows import Broken, Row, at_most, ms, number, percentile
 from goldcage import Action, Client, Session
-from goldcage_workers.runtimes.host.cgroups import PARENT, Cgroup
 
 AT_ONCE = 10
 
@@ -47,16 +45,7 @@ def sessions(bench: Bench) -> Iterator[Row]:
 
 
 def _medians(runners: Sequence[Session | Client], actions: Sequence[Action]) -> list[float]:
-    """They take turns, so that the host's drift falls on both. A first round warms up."""
-    times: list[list[float]] = [[] for _ in runners]
-    for action in (actions[0], *actions):
-        for runner, seconds in zip(runners, times, strict=True):
-            began = time.perf_counter()
-            result = runner.run(action, WAIT)
-            seconds.append(time.perf_counter() - began)
-            succeeded(result)
-            time.sleep(PAUSE)
-    return [percentile(seconds[1:], 50) for seconds in times]
+    return [percentile(seconds, 50) for seconds in latencies(runners, actions)]
 
 
 def _together(rig: Rig, programs: Sequence[str]) -> tuple[float, int]:
@@ -86,15 +75,8 @@ def _together(rig: Rig, programs: Sequence[str]) -> tuple[float, int]:
 
 def _memory(rig: Rig) -> int:
     """Of this client, Redis, the worker and its warden, and every sandbox, warm ones included."""
-    size, sandboxes = psutil.Process().memory_info().rss, set()
-    for root in map(psutil.Process, (rig.redis.process.pid, *(p.pid for p in rig.fleet.processes))):
-        for process in (root, *root.children(recursive=True)):
-            with suppress(psutil.NoSuchProcess, FileNotFoundError):
-                cgroups = Path(f"/proc/{process.pid}/cgroup").read_text()
-                if f":/{PARENT}/" in cgroups:
-                    sandboxes.add(cgroups.partition(f":/{PARENT}/")[2].split()[0])
-                else:
-                    size += process.memory_info().rss
+    size, sandboxes = survey(rig, lambda process: process.memory_info().rss)
+    size += psutil.Process().memory_info().rss
     if len(sandboxes) < AT_ONCE:
         raise Broken(f"only {len(sandboxes)} sandboxes were found to measure")
-    return size + sum(Cgroup(name).memory_bytes() for name in sandboxes)
+    return int(size) + sum(sandbox.memory_bytes() for sandbox in sandboxes)

@@ -11,16 +11,13 @@ from wasmtime import wat2wasm
 
 from benchmarks.baselines.base import Baseline
 from benchmarks.bench import LOW, SLOTS, WAIT, Bench, succeeded
+from benchmarks.measures import SETTLE, latencies
 from benchmarks.rows import Bar, Broken, Row, at_least, ms, number, percentile
 from goldcage import Action, Client
 
 LATENCY = "Submit to result, median (ms)"
 RATE = "Sustained jobs a second"
-SETTLE = 3.0
-"""Seconds for a new worker to fill its pool."""
 ROUNDS = 3
-PAUSE = 0.4
-"""Seconds between jobs, in which the fleet falls idle again."""
 HELLO = """(module
   (import "wasi_snapshot_preview1" "fd_write" (func $write (param i32 i32 i32 i32) (result i32)))
   (memory (export "memory") 1)
@@ -143,15 +140,8 @@ def throughput(bench: Bench) -> Iterator[Row]:
 
 
 def one_at_a_time(cage: Client, actions: Sequence[Action]) -> list[float]:
-    """Each action's seconds from submit to result. A first one warms up, as for the baselines."""
-    times = []
-    for action in (actions[0], *actions):
-        began = time.perf_counter()
-        result = cage.run(action, WAIT)
-        times.append(time.perf_counter() - began)
-        succeeded(result)
-        time.sleep(PAUSE)
-    return times[1:]
+    """Returns each action's seconds from submit to result."""
+    return latencies([cage], actions)[0]
 
 
 def sustained(cage: Client, actions: Sequence[Action], *, share_kernel: bool = False) -> float:
