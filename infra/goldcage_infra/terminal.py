@@ -6,6 +6,9 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 
+PREFIX = "goldcage: "
+"""Begins each line that a command writes about itself."""
+
 # Control characters other than tab and newline, marks that reorder text, and lone surrogates.
 _ACTIVE = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
@@ -23,7 +26,7 @@ def one_line(value: object) -> str:
 
 def notice(message: object) -> None:
     """One line of our own, on standard error."""
-    print(f"goldcage: {one_line(message)}", file=sys.stderr, flush=True)
+    print(f"{PREFIX}{one_line(message)}", file=sys.stderr, flush=True)
 
 
 def print_json(value: object) -> None:

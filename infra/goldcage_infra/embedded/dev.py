@@ -42,13 +42,13 @@ def serve(settings: Settings, options: GatewaySettings) -> None:
         _require(problems, usual)
         for risk, problem in problems.items():
             log.info("a risk is not served", extra={"risk": risk, "why": problem})
-        ways_in = gateway.ways_in(front) if front else []
+        access_lines = gateway.access_lines(front) if front else []
         try:
             _publish(address, fleet.url)
             served = " and ".join(risk for risk in Risk if risk not in problems)
             ready = f"Ready: serving {served} risk at {fleet.url}. Ctrl-C stops."
             # In one write, as a program that waits for us may read only the first line.
-            print("\n".join([ready, *ways_in, ""]), end="", flush=True)
+            print("\n".join([ready, *access_lines, ""]), end="", flush=True)
             threading.Event().wait()
         finally:
             address.unlink(missing_ok=True)

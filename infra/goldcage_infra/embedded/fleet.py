@@ -114,7 +114,7 @@ class Fleet:
             said = {each.queue: each for each in self._workers() if each.id not in earlier}
             for risk, child in list(starting.items()):
                 if child.ended.is_set():
-                    problems[risk] = child.last_words()
+                    problems[risk] = child.last_output()
                 elif risk in said and said[risk].state == "broken":
                     problems[risk] = said[risk].problem
                 elif time.monotonic() > deadline:

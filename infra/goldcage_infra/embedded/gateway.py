@@ -16,6 +16,7 @@ from goldcage_servers.gateway.settings import GatewaySettings
 
 HOST = "127.0.0.1"
 NOTE = "the sign-in link of goldcage dev"
+"""A stored label, by which the next run finds this run's key to revoke it. Never reword it."""
 
 
 class Started(NamedTuple):
@@ -50,7 +51,7 @@ def listen(options: GatewaySettings) -> socket.socket:
     return socket.create_server((HOST, 0), backlog=socket.SOMAXCONN)
 
 
-def ways_in(started: Started) -> list[str]:
+def access_lines(started: Started) -> list[str]:
     """Waits until it answers, and gives the lines that tell a person how to get in."""
     port = started.listener.getsockname()[1]
     _wait(started.child, port)
@@ -67,7 +68,7 @@ def _wait(child: Restarter, port: int) -> None:
             web.getresponse().read()
             child.settled = True
             return
-    raise HostError(f"the gateway did not start: {child.last_words()}")
+    raise HostError(f"the gateway did not start: {child.last_output()}")
 
 
 def _new_key(keys: Keys) -> str:

@@ -56,7 +56,7 @@ class RedisServer(Restarter):
         """Has no deadline, since a large log takes long to load; but Redis must stay alive."""
         while not self._answered.wait(0.02):
             if self.ended.is_set():
-                raise HostError(f"the embedded Redis did not start: {self.last_words()}")
+                raise HostError(f"the embedded Redis did not start: {self.last_output()}")
         self.settled = True
 
     def started(self, process: subprocess.Popen[bytes]) -> None:

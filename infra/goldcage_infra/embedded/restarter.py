@@ -19,6 +19,7 @@ from tenacity import (
 )
 
 from goldcage_infra.host import tethered
+from goldcage_infra.terminal import PREFIX
 
 log = logging.getLogger("goldcage.dev")
 
@@ -66,13 +67,13 @@ class Restarter:
             self._thread.join(timeout)
         return not self._thread.is_alive()
 
-    def last_words(self) -> str:
+    def last_output(self) -> str:
         """The last line that the child wrote, if that was kept."""
         if self._output is None:
             return "see its log above"
         start = max(0, os.fstat(self._output.fileno()).st_size - 4096)
         tail = os.pread(self._output.fileno(), 4096, start).decode(errors="replace").strip()
-        return tail.rpartition("\n")[2].removeprefix("goldcage: ") or "it gave no reason"
+        return tail.rpartition("\n")[2].removeprefix(PREFIX) or "it gave no reason"
 
     def started(self, process: subprocess.Popen[bytes]) -> None:
         """Called on the keeper's thread after each start."""

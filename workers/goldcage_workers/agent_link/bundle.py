@@ -48,10 +48,10 @@ def write(folder: Path, *parts: str) -> None:
 
 def write_jail_entry(folder: Path) -> None:
     """An interpreter that starts with this folder on its path waits to become an action."""
-    modules = [_module(f"{PACKAGE}.{name}", _sources()[f"{name}.py"]) for name in _FOR_A_JAIL]
-    modules.append(_module(f"{PACKAGE}.jails.entry", _sources("jails")["entry.py"]))
-    first = _sources("jails")["first.py"].decode().replace("= []", f"= {modules!r}", 1)
-    (folder / "sitecustomize.py").write_text(first)
+    modules = [*(_module("", name) for name in _FOR_A_JAIL), _module("jails", "entry")]
+    # All in one file, as importing each would cost twice as much.
+    call = f"\nexecute({modules!r})['enter']()\n"
+    (folder / "sitecustomize.py").write_bytes(_sources()["loader.py"] + call.encode())
     _compile_all(folder)
 
 
@@ -80,15 +80,16 @@ def write_archive(path: Path) -> None:
         archive.writestr(f"{sys.implementation.cache_tag}.code", marshal.dumps(code))
 
 
-def _module(name: str, source: bytes) -> Module:
+def _module(part: str, name: str) -> Module:
+    source = _sources(part)[f"{name}.py"]
     code = compile(source, f"{name}.py", "exec", dont_inherit=True, optimize=0)
-    return name, sys.implementation.cache_tag, marshal.dumps(code), source
+    full_name = ".".join(filter(None, (PACKAGE, part, name)))
+    return full_name, sys.implementation.cache_tag, marshal.dumps(code), source
 
 
 @cache
 def session_code() -> tuple[list[Module], list[Module], bytes]:
     """What only a session is sent: the keeper's modules, the agent's, and the notebook's source."""
-    sources = _sources("session")
-    modules = {name: _module(name, sources[f"{name}.py"]) for name in _FOR_THE_AGENT}
-    notebook = sources["notebook.py"]
+    modules = {name: _module("session", name) for name in _FOR_THE_AGENT}
+    notebook = _sources("session")["notebook.py"]
     return [modules[name] for name in _FOR_INIT], list(modules.values()), notebook

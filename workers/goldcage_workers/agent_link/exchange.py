@@ -18,6 +18,7 @@ LOAD_PATIENCE = 120.0
 """Seconds that a sandbox may take over each piece of its inputs."""
 
 PIECE = 1 << 18
+_EXITED = (Status.SUCCEEDED, Status.FAILED)
 
 
 def run(sandbox: Sandbox, task: Task, sink: Sink) -> Outcome:
@@ -37,37 +38,55 @@ def run(sandbox: Sandbox, task: Task, sink: Sink) -> Outcome:
     sink.beginning()
 
     watch = Watch(sandbox, channel, task, sink)
+    outcome, collected = follow(watch, channel, task, sink)
+    if collected:
+        sandbox.spoiled = outcome.status not in _EXITED or not channel.drained
+    elif watch.exit_code is not None:
+        sandbox.kill()
+    return outcome
+
+
+def follow(watch: Watch, channel: Channel, task: Task, sink: Sink) -> tuple[Outcome, bool]:
+    """Starts a loaded action, watches it to its end, and collects its files.
+
+    Returns the outcome, and whether the agent kept to the protocol until the last file.
+    """
     watch.until_end()
     status, fault = watch.verdict()
     sink.ended()
+
     collection = Collection(channel, task, sink)
-    files_lost = False
+    collected = files_lost = False
     if watch.exit_code is None:
         collection.abandon()
-    elif not collection.receive():
+    elif not (collected := collection.receive()):
         files_lost = bool(task.outputs)
-        sandbox.kill()
-    else:
-        sandbox.spoiled = status not in (Status.SUCCEEDED, Status.FAILED) or not channel.drained
-    return Outcome(
+    outcome = Outcome(
         status=status,
-        exit_code=watch.exit_code if status in (Status.SUCCEEDED, Status.FAILED) else None,
+        exit_code=watch.exit_code if status in _EXITED else None,
         truncated=watch.truncated,
         file_errors=collection.errors,
         files_lost=files_lost,
         error=fault,
     )
+    return outcome, collected
 
 
 def _load(channel: Channel, task: Task) -> None:
+    for batch in batches(frames(task)):
+        channel.send(batch, time.monotonic() + LOAD_PATIENCE)
+    channel.expect(protocol.READY, time.monotonic() + LOAD_PATIENCE)
+
+
+def batches(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    """Joins frames into runs of about `PIECE` bytes, so that a small task takes one write."""
     batch = bytearray()
-    for piece in frames(task):
+    for piece in pieces:
         batch += piece
         if len(batch) >= PIECE:
-            channel.send(bytes(batch), time.monotonic() + LOAD_PATIENCE)
+            yield bytes(batch)
             batch.clear()
-    channel.send(bytes(batch), time.monotonic() + LOAD_PATIENCE)
-    channel.expect(protocol.READY, time.monotonic() + LOAD_PATIENCE)
+    yield bytes(batch)
 
 
 def frames(task: Task) -> Iterator[bytes]:

@@ -35,29 +35,29 @@ class SessionChannel(Channel):
             if self._has_frame():  # It answered before it was asked, which can only be bad news.
                 self.expect(-1, deadline)
             self._fill(deadline, select.POLLOUT)
-            self._take_asides()
+            self._take_background_frames()
 
     def receive(self, deadline: float) -> tuple[int, bytes]:
-        self._take_asides()
+        self._take_background_frames()
         while not self._has_frame():
             self._fill(deadline)
-            self._take_asides()
+            self._take_background_frames()
         self.quiet = False
         return super().receive(deadline)
 
     def tend(self, deadline: float, wake: int) -> None:
         """Waits once, or until `wake` is readable. Raises `Stalled` at the deadline."""
-        self._take_asides()
+        self._take_background_frames()
         if self._has_frame():
             raise Broken("the sandbox broke the protocol")
         self._fill(deadline, wake=wake)
-        self._take_asides()
+        self._take_background_frames()
 
     def close(self) -> None:
         if self._egress:
             self._egress.close()
 
-    def _take_asides(self) -> None:
+    def _take_background_frames(self) -> None:
         while self._has_frame():
             if self._unread[0] == protocol.QUIET:
                 self.quiet = super().receive(0)[1] == b"\1"
@@ -68,13 +68,13 @@ class SessionChannel(Channel):
 
 
 class Idler:
-    """Has the line between steps: serves background connections, and pauses a quiet sandbox."""
+    """Has the channel between steps: serves background connections, and pauses a quiet sandbox."""
 
     def __init__(
-        self, sandbox: Sandbox, line: SessionChannel, on_fault: Callable[[str], None]
+        self, sandbox: Sandbox, channel: SessionChannel, on_fault: Callable[[str], None]
     ) -> None:
         self._sandbox = sandbox
-        self._line = line
+        self._channel = channel
         self._on_fault = on_fault
         self._turn = threading.Lock()
         self._wanted = threading.Lock()
@@ -85,8 +85,8 @@ class Idler:
         self._thread.start()
 
     @contextmanager
-    def aside(self) -> Iterator[None]:
-        """Gives the line to the caller, with the sandbox running."""
+    def borrow(self) -> Iterator[None]:
+        """Gives the channel to the caller, with the sandbox running."""
         with self._wanted:
             if not self._closed:
                 os.eventfd_write(self._wake, 1)
@@ -103,16 +103,16 @@ class Idler:
 
     def close(self) -> None:
         """Waits for a step that is running."""
-        with self.aside():
+        with self.borrow():
             if not self._closed:
                 self._closed = True
-                self._line.close()
+                self._channel.close()
                 os.close(self._wake)
 
     def _run(self) -> None:
         try:
             while not self._closed:
-                # Whoever wants the line holds `_wanted`, so this thread cannot take it back first.
+                # A borrower holds `_wanted`, so this thread cannot take the channel back first.
                 with self._wanted:
                     self._turn.acquire()
                 try:
@@ -125,8 +125,8 @@ class Idler:
 
     def _tend(self) -> None:
         with suppress(Stalled):
-            self._line.tend(self._next_look, self._wake)
-        if self._line.quiet and not self._paused and not self._line.tunnels:
+            self._channel.tend(self._next_look, self._wake)
+        if self._channel.quiet and not self._paused and not self._channel.tunnels:
             self._paused = True
             self._sandbox.pause()
         if time.monotonic() < self._next_look:
@@ -135,5 +135,5 @@ class Idler:
         # The kernel may kill one part of a runtime and leave the rest waiting for it.
         if self._sandbox.out_of_memory():
             raise Broken("the sandbox died")
-        if not self._paused and not self._line.outbox:
-            self._line.outbox += protocol.frame(protocol.QUIET)
+        if not self._paused and not self._channel.outbox:
+            self._channel.outbox += protocol.frame(protocol.QUIET)

@@ -15,8 +15,7 @@ from goldcage_core.contract.status import Status
 from goldcage_core.errors import InvalidAction
 from goldcage_workers.agent_link import bundle, exchange
 from goldcage_workers.agent_link.channel import Broken, Refused
-from goldcage_workers.agent_link.collection import Collection
-from goldcage_workers.agent_link.exchange import LOAD_PATIENCE, PIECE, encode
+from goldcage_workers.agent_link.exchange import LOAD_PATIENCE, encode
 from goldcage_workers.agent_link.file_calls import FileCall
 from goldcage_workers.agent_link.sandbox import Sandbox, SandboxStartError
 from goldcage_workers.agent_link.session_channel import Idler, SessionChannel
@@ -51,19 +50,19 @@ class Stepper:
         self._sandbox = sandbox
         self._on_end = on_end
         self._ending = threading.Lock()
-        self._in_step = False
+        self._in_step = self._ran_out_of_memory = False
         sandbox.spoiled = True
         for_init, for_agent, notebook = bundle.session_code()
         variables = {encode(name): encode(value) for name, value in (env or {}).items()}
         files = {TRUST_PATH: trust} if trust else {}
         settings = variables, PROXY_PORT if egress else 0, files, notebook
         try:
-            self._line = SessionChannel(sandbox.stream, egress)
+            self._channel = SessionChannel(sandbox.stream, egress)
             self._send([_marshalled(protocol.SESSION, for_init, for_agent, settings)])
-            self._line.expect(protocol.READY, time.monotonic() + LOAD_PATIENCE)
+            self._channel.expect(protocol.READY, time.monotonic() + LOAD_PATIENCE)
         except (Broken, OSError) as error:
             raise SandboxStartError(f"the session could not be started: {error}") from None
-        self._idler = Idler(sandbox, self._line, self._end)
+        self._idler = Idler(sandbox, self._channel, self._end)
 
     def run(self, task: Task, sink: Sink, cancel: threading.Event | None = None) -> Outcome:
         """One step, which `cancel` stops. Afterwards, `ended` says whether there can be more.
@@ -77,7 +76,7 @@ class Stepper:
     def perform(self, operation: FileOperation[Any], sink: Sink, max_bytes: int) -> Outcome:
         """Performs a file operation as the next step. No read gives more than `max_bytes`."""
         with self._turn():
-            return self._call(FileCall(self._line, operation, max_bytes), sink)
+            return self._call(FileCall(self._channel, operation, max_bytes), sink)
 
     def close(self) -> None:
         """Kills the sandbox, and waits for a step that was running to return."""
@@ -88,7 +87,7 @@ class Stepper:
     @contextmanager
     def _turn(self) -> Iterator[None]:
         try:
-            with self._idler.aside():
+            with self._idler.borrow():
                 if self.ended:
                     raise SandboxStartError(f"the session has ended: {self.ended}")
                 self._sandbox.reset_usage()
@@ -103,7 +102,7 @@ class Stepper:
     def _step(self, task: Task, sink: Sink, cancel: threading.Event) -> Outcome:
         try:
             self._send(exchange.frames(task))
-            self._line.expect(protocol.READY, time.monotonic() + LOAD_PATIENCE)
+            self._channel.expect(protocol.READY, time.monotonic() + LOAD_PATIENCE)
         except Refused as error:
             raise InvalidAction(str(error)) from None
         except Broken as error:
@@ -119,28 +118,19 @@ class Stepper:
             raise
 
         self._in_step = True
-        watch = StepWatch(self._sandbox, self._line, task, sink, cancel)
-        watch.until_end()
-        status, _ = watch.verdict()
-        sink.ended()
-        collection = Collection(self._line, task, sink)
-        files_lost = False
+        watch = StepWatch(self._sandbox, self._channel, task, sink, cancel)
+        outcome, collected = exchange.follow(watch, self._channel, task, sink)
         if watch.exit_code is None:
-            collection.abandon()
             self._note_end(watch.fault or "the sandbox died")
-        elif not collection.receive():
-            files_lost = bool(task.outputs)
+        elif not collected:
             self._note_end("the sandbox failed while a step's files were collected")
         elif self._sandbox.out_of_memory():
             self._note_end(OUT_OF_MEMORY)
         self._in_step = False
+
         ending = self.ended and f"the session has ended, with its files and variables: {self.ended}"
-        return Outcome(
-            status=status,
-            exit_code=watch.exit_code if status in (Status.SUCCEEDED, Status.FAILED) else None,
-            truncated=watch.truncated,
-            file_errors=collection.errors,
-            files_lost=files_lost,
+        return replace(
+            outcome,
             error=ending or watch.loss,
             value=watch.value,
             figures=watch.figures,
@@ -156,35 +146,32 @@ class Stepper:
             outcome = call.receive(sink)
         except Broken as error:
             self._note_end(str(error))
-            status = Status.OUT_OF_MEMORY if self.ended == OUT_OF_MEMORY else Status.LOST
+            status = Status.OUT_OF_MEMORY if self._ran_out_of_memory else Status.LOST
             return Outcome(status=status, error=self.ended, variables_lost=True)
         self._in_step = False
         return outcome
 
     def _send(self, frames: Iterable[bytes]) -> None:
-        batch, sent = bytearray(), False
+        sent = False
         try:
-            for piece in frames:
-                batch += piece
-                if len(batch) >= PIECE:
-                    sent = True
-                    self._line.send(bytes(batch), time.monotonic() + LOAD_PATIENCE)
-                    batch.clear()
+            for batch in exchange.batches(frames):
+                sent = True
+                self._channel.send(batch, time.monotonic() + LOAD_PATIENCE)
         except Broken:
             raise
         except BaseException:  # An input could not be read.
             if sent:
                 self._withdraw()
             raise
-        self._line.send(bytes(batch), time.monotonic() + LOAD_PATIENCE)
 
     def _withdraw(self) -> None:
-        self._line.outbox += frame(protocol.STOP)
+        self._channel.outbox += frame(protocol.STOP)
 
     def _note_end(self, why: str) -> None:
         with self._ending:
             if not self.ended:
-                self.ended = OUT_OF_MEMORY if self._sandbox.out_of_memory() else why
+                self._ran_out_of_memory = self._sandbox.out_of_memory()
+                self.ended = OUT_OF_MEMORY if self._ran_out_of_memory else why
                 self._sandbox.kill()
 
     def _tell_end(self) -> None:

@@ -19,7 +19,7 @@ _PIECE = 1 << 18
 _MEMORY_POLL = 0.25
 
 
-class _Kept:
+class _CappedStream:
     """Passes on a stream's head at once, and holds its tail until the end."""
 
     def __init__(self, name: Literal["stdout", "stderr"], cap: int, sink: Sink) -> None:
@@ -52,8 +52,8 @@ class Watch:
         self._channel = channel
         self._deadline = time.monotonic() + task.timeout
         self._streams = {
-            protocol.STDOUT: _Kept("stdout", task.max_output, sink),
-            protocol.STDERR: _Kept("stderr", task.max_output, sink),
+            protocol.STDOUT: _CappedStream("stdout", task.max_output, sink),
+            protocol.STDERR: _CappedStream("stderr", task.max_output, sink),
         }
         self._egress = egress_end.EgressEnd(channel, task.egress) if task.egress else None
         self._stopped = False

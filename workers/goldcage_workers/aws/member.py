@@ -49,7 +49,7 @@ class Member:
         self._sound_at = time.monotonic()
         self._resting: dict[str, float] = {}
         self._closed = threading.Event()
-        self._steward: threading.Thread | None = None
+        self._group_thread: threading.Thread | None = None
 
     @property
     def leaving(self) -> bool:
@@ -61,17 +61,17 @@ class Member:
         threading.Thread(target=self._watch, name="notices", daemon=True).start()
         return self
 
-    def attend(self, *, busy: Callable[[], bool], broken: Callable[[], bool]) -> None:
+    def start(self, *, busy: Callable[[], bool], broken: Callable[[], bool]) -> None:
         """Begins to speak for a worker that takes jobs."""
-        self._steward = threading.Thread(
+        self._group_thread = threading.Thread(
             target=self._serve, args=[busy, broken], name="group", daemon=True
         )
-        self._steward.start()
+        self._group_thread.start()
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         self._closed.set()
-        if self._steward:
-            self._steward.join()
+        if self._group_thread:
+            self._group_thread.join()
         if self._terminating:
             self._insist(lambda: self._complete(LEAVING_HOOK))
         elif isinstance(error, HostError):

@@ -16,7 +16,7 @@ MAX_PLACES = 50
 UNKNOWN = Place("(unknown)", 0)
 OTHERS = Place("(others)", 0)
 
-Line = tuple[Place, bool, str]
+Key = tuple[Place, bool, str]
 
 
 class Tally:
@@ -24,19 +24,19 @@ class Tally:
         self._profile = profile
         self._lock = threading.Lock()
         self._bytes = self._connections = 0
-        self._lines: dict[Line, EgressDecision] = {}
+        self._decisions: dict[Key, EgressDecision] = {}
         self._counts = Counter[bool]()
 
     @property
     def decisions(self) -> list[EgressDecision]:
         with self._lock:
-            return list(self._lines.values())
+            return list(self._decisions.values())
 
     def take(self) -> list[EgressDecision]:
         """The decisions since the last call. The allowance is not renewed."""
         with self._lock:
-            lines, self._lines, self._counts = self._lines, {}, Counter()
-        return list(lines.values())
+            decisions, self._decisions, self._counts = self._decisions, {}, Counter()
+        return list(decisions.values())
 
     def spend(self, size: int) -> None:
         with self._lock:
@@ -50,30 +50,30 @@ class Tally:
             if self._connections > (most := self._profile.max_connections):
                 raise Refusal(f"the action has used up its profile's max_connections ({most})")
 
-    def decide(self, place: Place, allowed: bool, reason: str) -> Line:
-        """Counts one connection. Reasons are few, so the lines are bounded."""
+    def decide(self, place: Place, allowed: bool, reason: str) -> Key:
+        """Counts one connection. Reasons are few, so the decisions are bounded."""
         with self._lock:
-            if (place, allowed, reason) not in self._lines:
+            if (place, allowed, reason) not in self._decisions:
                 self._counts[allowed] += 1
                 if self._counts[allowed] > MAX_PLACES:
                     place = OTHERS
-            line = place, allowed, reason
-            if old := self._lines.get(line):
-                self._lines[line] = replace(old, connections=old.connections + 1)
+            key = place, allowed, reason
+            if old := self._decisions.get(key):
+                self._decisions[key] = replace(old, connections=old.connections + 1)
             else:
-                self._lines[line] = EgressDecision(
+                self._decisions[key] = EgressDecision(
                     host=place.host, port=place.port, allowed=allowed, reason=reason
                 )
-            return line
+            return key
 
-    def add(self, line: Line, sent: int = 0, received: int = 0, used: Iterable[str] = ()) -> None:
+    def add(self, key: Key, sent: int = 0, received: int = 0, used: Iterable[str] = ()) -> None:
         with self._lock:
             # A connection may outlast the step that made it, and was counted there.
-            place, allowed, reason = line
-            old = self._lines.get(line) or EgressDecision(
+            place, allowed, reason = key
+            old = self._decisions.get(key) or EgressDecision(
                 host=place.host, port=place.port, allowed=allowed, reason=reason, connections=0
             )
-            self._lines[line] = replace(
+            self._decisions[key] = replace(
                 old,
                 bytes_sent=old.bytes_sent + sent,
                 bytes_received=old.bytes_received + received,

@@ -48,7 +48,7 @@ class Upstream:
         except BaseException:
             self.close()
             raise
-        self._line = shared.tally.decide(place, True, "listed in the profile")
+        self._tally_key = shared.tally.decide(place, True, "listed in the profile")
 
     def take_again(self, place: Place, secure: bool) -> bool:
         """Readies it for another request, unless it leads elsewhere or is not quiet."""
@@ -68,7 +68,7 @@ class Upstream:
         data = self._http.send(event) or b""
         self._shared.sockets.check()
         # On record first: a send that fails may still have arrived.
-        self._shared.tally.add(self._line, sent=len(data), used=secrets)
+        self._shared.tally.add(self._tally_key, sent=len(data), used=secrets)
         try:
             self._socket.sendall(data)
         except TimeoutError:
@@ -148,7 +148,7 @@ class Upstream:
             raise Failure("the connection to the server broke")
         self._reused = False
         self._shared.tally.spend(len(data))
-        self._shared.tally.add(self._line, received=len(data))
+        self._shared.tally.add(self._tally_key, received=len(data))
         return data
 
     def _stalled(self) -> Failure:

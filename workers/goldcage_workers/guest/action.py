@@ -34,6 +34,7 @@ class Action:
         again: bool,
     ) -> None:
         """With `resumable` it is the image's interpreter; with `again`, not the first action."""
+        self._init = init
         self._view = view
         self._env = env
         self._resumable = resumable
@@ -51,7 +52,7 @@ class Action:
             answer = b""
         if answer != orders.YES:
             try:
-                why = answer.decode(errors="replace") or self._last_words(init)
+                why = answer.decode(errors="replace") or self._why_it_exited()
             finally:
                 os.close(self.stdin)
                 self.close()
@@ -110,8 +111,14 @@ class Action:
         os.close(self.stdout)
         os.close(self.stderr)
 
-    def _last_words(self, init: Init) -> str:
-        code = init.exit_code()
+    def dismiss(self) -> None:
+        """Drops an action that was never started, and waits until its process has exited."""
+        os.close(self.stdin)
+        self.close()
+        self._init.exit_code()
+
+    def _why_it_exited(self) -> str:
+        code = self._init.exit_code()
         os.set_blocking(self.stderr, False)
         try:
             said = os.read(self.stderr, 512).decode(errors="replace").strip()

@@ -97,14 +97,9 @@ class Agent:
         if self._python_waits and not action.warm_up(env):
             # This image's Python ignores the hook, so it is started only with its script.
             self._python_waits = False
-            self._dismiss(action)
+            action.dismiss()
             action = self._action = self._new_action()
         return action
-
-    def _dismiss(self, action: Action) -> None:
-        os.close(action.stdin)
-        action.close()
-        self.set_stage()[1].exit_code()
 
     def _new_action(self) -> Action:
         view, init = self.set_stage()
@@ -144,7 +139,7 @@ class Agent:
             raise OSError("a session needs a sandbox that has run nothing")
         view, init = self.set_stage()
         if self._action:
-            self._dismiss(self._action)
+            self._action.dismiss()
         else:
             view.furnish(self._extras, self._memory_mb, self._disk_mb)
         for_init, for_agent, settings = marshal.loads(payload)

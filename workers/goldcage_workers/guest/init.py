@@ -30,7 +30,7 @@ class Init:
         self._pid = os.fork()
         if self._pid == 0:
             self._control.close()
-            _keep(theirs.detach(), root)
+            _run_as_init(theirs.detach(), root)
         theirs.close()
 
     def fileno(self) -> int:
@@ -53,7 +53,7 @@ class Init:
     def exit_code(self) -> int:
         report = self._control.recv(512)
         if len(report) != 1:
-            raise OSError(f"the keeper died: {report.decode(errors='replace')}")
+            raise OSError(f"the init process died: {report.decode(errors='replace')}")
         return report[0]
 
 
@@ -66,12 +66,12 @@ def unpack(packed: bytes) -> list[int]:
     return [int.from_bytes(packed[at : at + 4], "little") for at in range(0, len(packed), 4)]
 
 
-def as_a_shell_would(status: int) -> int:
+def shell_exit_code(status: int) -> int:
     code = os.waitstatus_to_exitcode(status)
     return code if code >= 0 else 128 - code
 
 
-def _keep(fd: int, root: str) -> None:
+def _run_as_init(fd: int, root: str) -> None:
     """Never returns: it exits, or raises `Resume` in an action's process."""
     try:
         os.dup2(fd, _CONTROL_FD)
@@ -125,7 +125,7 @@ def _outlive(action: int) -> int:
                 pass
         except ChildProcessError:
             break
-    return as_a_shell_would(status)
+    return shell_exit_code(status)
 
 
 def _kill_all(*_: object) -> bool:

@@ -71,7 +71,64 @@ class Input:
         self.pipe = self._spool = None
 
 
+class Streams:
+    """Carries a process's standard input, output and error, through its three `pipes`.
+
+    Its owner polls for `interest`, no longer than `patience`, and calls `serve`.
+    """
+
+    def __init__(self, link: Link, pipes: list[int], spool: str | None, cap: int) -> None:
+        self._stdin = Input(pipes[0], spool)
+        self._outputs = {
+            pipes[1]: Output(link, protocol.STDOUT, cap),
+            pipes[2]: Output(link, protocol.STDERR, cap),
+        }
+        self.open = set(self._outputs)
+        """The output pipes whose end has not been read."""
+        self._flushed = 0.0
+        for fd in self._outputs:
+            os.set_blocking(fd, False)
+
+    def interest(self) -> dict[int, int]:
+        wanted = dict.fromkeys(self.open, select.POLLIN)
+        if self._stdin.pipe is not None:
+            wanted[self._stdin.pipe] = select.POLLOUT
+        return wanted
+
+    def patience(self) -> float | None:
+        """Returns the seconds until held output is due, or None if none is held."""
+        return FLOOD_INTERVAL if any(output.held for output in self._outputs.values()) else None
+
+    def serve(self, ready: set[int]) -> None:
+        if self._stdin.pipe in ready and not self._stdin.feed():
+            self._stdin.close()
+        for fd in ready & self.open:
+            self._pass_on(fd)
+        if time.monotonic() - self._flushed >= FLOOD_INTERVAL:
+            for output in self._outputs.values():
+                output.flush()
+            self._flushed = time.monotonic()
+
+    def finish(self, most_reads: float = float("inf")) -> None:
+        """Closes the input, and sends what each output pipe still holds, up to `most_reads`."""
+        self._stdin.close()
+        for fd, output in self._outputs.items():
+            reads = 0
+            while reads < most_reads and fd in self.open and self._pass_on(fd):
+                reads += 1
+            output.flush()
+
+    def _pass_on(self, fd: int) -> bool:
+        if data := read_now(fd):
+            self._outputs[fd].add(data)
+        elif data is not None:
+            self.open.remove(fd)
+        return bool(data)
+
+
 class Relay:
+    """Serves a one-shot action while it runs: its streams, its tunnels and the host's STOP."""
+
     def __init__(
         self,
         link: Link,
@@ -84,15 +141,7 @@ class Relay:
         self._link = link
         self._init = init
         self._proxy_listener = proxy_listener
-        self._stdin = Input(action.stdin, spool)
-        self._outputs = {
-            action.stdout: Output(link, protocol.STDOUT, cap),
-            action.stderr: Output(link, protocol.STDERR, cap),
-        }
-        self._open = set(self._outputs)
-        self._flushed = 0.0
-        for fd in self._outputs:
-            os.set_blocking(fd, False)
+        self._streams = Streams(link, [action.stdin, action.stdout, action.stderr], spool, cap)
 
     def until_exit(self) -> int:
         """Returns the exit code, once no process of the action is left and its output is sent."""
@@ -101,34 +150,21 @@ class Relay:
             ready = self._wait()
             if self._link.unread or self._link.fd in ready:
                 self._obey(*self._link.receive())
-            if self._stdin.pipe in ready and not self._stdin.feed():
-                self._stdin.close()
-            self._pass_output(ready)
+            self._streams.serve(ready)
             if self._proxy_listener:
                 self._proxy_listener.serve(ready)
-
         code = self._init.exit_code()
-        self._stdin.close()
         if self._proxy_listener:
             self._proxy_listener.close()
-        for fd, output in self._outputs.items():
-            while fd in self._open and (data := read_now(fd)):
-                output.add(data)
-            output.flush()
+        self._streams.finish()
         return code
 
     def _wait(self) -> set[int]:
-        wanted = dict.fromkeys((*self._open, self._link.fd, self._init.fileno()), select.POLLIN)
-        if self._stdin.pipe is not None:
-            wanted[self._stdin.pipe] = select.POLLOUT
+        wanted = self._streams.interest()
+        wanted[self._link.fd] = wanted[self._init.fileno()] = select.POLLIN
         if self._proxy_listener:
             wanted |= self._proxy_listener.interest()
-        poller = select.poll()
-        for fd, events in wanted.items():
-            poller.register(fd, events)
-        holding = any(output.held for output in self._outputs.values())
-        wait = 0 if self._link.unread else FLOOD_INTERVAL * 1000 if holding else None
-        return {fd for fd, _ in poller.poll(wait)}
+        return poll(wanted, 0 if self._link.unread else self._streams.patience())
 
     def _obey(self, kind: int, payload: bytes) -> None:
         if kind == protocol.STOP:
@@ -136,16 +172,13 @@ class Relay:
         elif kind in tunnels.KINDS and self._proxy_listener:
             self._proxy_listener.tunnels.accept_frame(kind, payload)
 
-    def _pass_output(self, ready: set[int]) -> None:
-        for fd in ready & self._open:
-            if data := read_now(fd):
-                self._outputs[fd].add(data)
-            elif data is not None:
-                self._open.remove(fd)
-        if time.monotonic() - self._flushed >= FLOOD_INTERVAL:
-            for output in self._outputs.values():
-                output.flush()
-            self._flushed = time.monotonic()
+
+def poll(wanted: dict[int, int], seconds: float | None) -> set[int]:
+    """Waits for any of these descriptors' events, and returns the descriptors that are ready."""
+    poller = select.poll()
+    for fd, events in wanted.items():
+        poller.register(fd, events)
+    return {fd for fd, _ in poller.poll(None if seconds is None else max(0, seconds) * 1000)}
 
 
 def read_now(fd: int) -> bytes | None:

@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 USER = 1000
+"""As in `guest.user`, which only Linux can import. The command line imports this anywhere."""
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 _MAX_LINKS = 40

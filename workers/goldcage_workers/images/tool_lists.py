@@ -55,7 +55,9 @@ def narrow(store: ImageStore, image: Image, tools: Iterable[str]) -> Image:
     if image.kind != "linux":
         raise InvalidAction(f"{quote(image.name)} is a Wasm module, which has no tools to list")
     try:
-        return store.derive(image, _key(listed), lambda root: _Choice(image, listed).lay_out(root))
+        return store.derive(
+            image, _key(listed), lambda root: _Selection(image, listed).lay_out(root)
+        )
     except OSError as error:
         raise HostError(f"cannot apply a tool list to image {quote(image.name)}: {error}") from None
 
@@ -65,7 +67,7 @@ def _key(tools: tuple[str, ...]) -> str:
     return hashlib.sha256(repr((_RULES_VERSION, tools)).encode()).hexdigest()[:32]
 
 
-class _Choice:
+class _Selection:
     """The files to keep. Paths are as the image sees them."""
 
     def __init__(self, image: Image, tools: tuple[str, ...]) -> None:

@@ -11,7 +11,7 @@ from goldcage_workers.images.store import Image
 from goldcage_workers.runtimes.base import Runtime
 
 
-class _Heard:
+class _OutputSink:
     def __init__(self) -> None:
         self.data = b""
 
@@ -30,17 +30,17 @@ class _Heard:
 
 def probe(runtime: Runtime, image: Image) -> None:
     """Raises `HostError`, with the cause, unless the action comes back as it should."""
-    word, heard = secrets.token_hex(4), _Heard()
+    word, sink = secrets.token_hex(4), _OutputSink()
     try:
         sandbox = runtime.start(Shape(image=image))
         try:
-            outcome = exchange.run(sandbox, runtime.echo(word), heard)
+            outcome = exchange.run(sandbox, runtime.echo(word), sink)
         finally:
             sandbox.destroy()
     except SandboxStartError as error:
         raise HostError(f"{runtime.name} cannot start a sandbox: {error}") from None
-    if outcome.status != Status.SUCCEEDED or heard.data != f"{word}\n".encode():
+    if outcome.status != Status.SUCCEEDED or sink.data != f"{word}\n".encode():
         raise HostError(
             f"a test action on {runtime.name} ended {outcome.status} "
-            f"({outcome.error or repr(heard.data[-200:])}); run `goldcage setup` again"
+            f"({outcome.error or repr(sink.data[-200:])}); run `goldcage setup` again"
         )

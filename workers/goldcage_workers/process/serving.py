@@ -27,7 +27,7 @@ def serve(settings: Settings, options: WorkerSettings) -> None:
             return
         worker.start()
         if member:
-            member.attend(busy=worker.busy, broken=worker.broken)
+            member.start(busy=worker.busy, broken=worker.broken)
         while not (signalled := requests.wait(0.25)) and not (member and member.leaving):
             pass
         worker.drain()

@@ -1,6 +1,5 @@
 """Gathers Firecracker, the jailer and a guest kernel, and installs them together."""
 
-import platform
 import re
 import subprocess
 import tempfile
@@ -19,7 +18,7 @@ from goldcage_infra.setup.firecracker.kernel import (
     vmlinux,
 )
 from goldcage_workers.images.store import ImageStore
-from goldcage_workers.runtimes.firecracker import disks
+from goldcage_workers.runtimes.firecracker import disks, host
 from goldcage_workers.runtimes.firecracker.installation import Installation, state_folder
 
 PACKAGES = (*disks.TOOLS.values(), "lz4")
@@ -36,8 +35,7 @@ def install(
     say: Callable[[str], None],
 ) -> None:
     """Installs what is given, and the defaults for the rest. A failure changes nothing."""
-    if platform.machine() != "x86_64":
-        raise HostError(f"high risk needs an x86-64 host, and this is {platform.machine()}")
+    host.require_x86()
     state = state_folder(settings.home)
     try:
         state.mkdir(parents=True, exist_ok=True, mode=0o700)

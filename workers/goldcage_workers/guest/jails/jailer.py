@@ -5,7 +5,7 @@ import os
 
 from .. import linux, loader
 from ..action import SCRIPT_PATHS
-from ..init import Init, as_a_shell_would
+from ..init import Init, shell_exit_code
 from . import entry
 
 BWRAP_VARIABLE = "GOLDCAGE_BWRAP"
@@ -13,8 +13,15 @@ BWRAP_VARIABLE = "GOLDCAGE_BWRAP"
 ENTRY_FOLDER = "/run/entry"
 BASE = "/run/base"
 
+NAMESPACES = (
+    "--unshare-pid",
+    "--unshare-net",
+    "--unshare-ipc",
+    "--unshare-uts",
+    "--unshare-cgroup",
+)
 _CONFINED = [
-    *("--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup"),
+    *NAMESPACES,
     *("--cap-drop", "ALL", "--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID"),
 ]
 
@@ -69,7 +76,7 @@ class Jailer(Init):
         os.waitid(os.P_PID, self._pid, os.WEXITED | os.WNOWAIT)
         self.stop()
         os.close(self._ended)
-        code = as_a_shell_would(os.waitpid(self._pid, 0)[1])
+        code = shell_exit_code(os.waitpid(self._pid, 0)[1])
         try:
             # The jail's process 1 is now our child, and is reaped only when the jail is empty.
             while True:

@@ -26,7 +26,7 @@ class Supervisor(Agent):
         view, _ = self.set_stage()
         if self._action or self._turns:
             if self._action:
-                self._dismiss(self._action)
+                self._action.dismiss()
             view.clear()
             # One that is in flight on a socket outlives its process, until the kernel collects it.
             if os.listdir(f"{view.root}/dev/pts") != ["ptmx"]:

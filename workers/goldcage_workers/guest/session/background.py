@@ -8,7 +8,7 @@ from .. import tunnels
 from ..init import send_with
 from ..protocol import Link
 from ..proxy_listener import ProxyListener
-from ..relay import read_now
+from ..relay import poll, read_now
 from ..user import MAX_PROCESSES
 from .session_init import ANSWER
 
@@ -42,7 +42,7 @@ class SessionInit:
     def listen(self) -> None:
         news = self._control.recv(512)
         if len(news) != 2:
-            raise OSError(f"the keeper died: {news.decode(errors='replace')}")
+            raise OSError(f"the init process died: {news.decode(errors='replace')}")
         self.exits[news[:1]] = news[1]
 
 
@@ -92,12 +92,9 @@ class Background:
         listening = self._frame is None
         if listening:
             watched[self.link.fd] = select.POLLIN
-        poller = select.poll()
-        for fd, events in watched.items():
-            poller.register(fd, events)
         if listening and self.link.unread:
             seconds = 0
-        ready = {fd for fd, _ in poller.poll(None if seconds is None else max(0, seconds) * 1000)}
+        ready = poll(watched, seconds)
 
         if listening and (self.link.unread or self.link.fd in ready):
             self._hear(*self.link.receive())

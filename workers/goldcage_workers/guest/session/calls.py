@@ -18,7 +18,7 @@ class Failure(Exception):
         self.number = number or errno.EIO
 
 
-class _Blame:
+class _AsFailure:
     def __enter__(self) -> None:
         pass
 
@@ -29,7 +29,7 @@ class _Blame:
             raise Failure(errno.EINVAL)
 
 
-file_at_fault = _Blame()
+file_at_fault = _AsFailure()
 
 
 def read(link: Link, path: bytes, most: int) -> None:

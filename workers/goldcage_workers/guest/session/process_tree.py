@@ -24,7 +24,7 @@ def pids() -> set[int]:
     return {int(name) for name in os.listdir("/proc") if name.isdigit()}
 
 
-def census() -> dict[int, Process]:
+def scan() -> dict[int, Process]:
     found = {}
     for pid in pids():
         try:
@@ -46,7 +46,7 @@ def started_by(
     old_sessions.discard(leader)
 
     def belongs(process: Process) -> bool:
-        for _ in everyone:  # The census is not of one instant, so it could hold a circle.
+        for _ in everyone:  # The scan is not of one instant, so it could hold a circle.
             if process.parent == leader:
                 return True
             if process.parent == INIT or process.parent not in everyone:

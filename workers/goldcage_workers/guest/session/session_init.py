@@ -9,8 +9,8 @@ import os
 import select
 import time
 
-from ..init import as_a_shell_would, become_action, unpack
-from .process_tree import INIT, census, pids, started_by
+from ..init import become_action, shell_exit_code, unpack
+from .process_tree import INIT, pids, scan, started_by
 
 STEP, INTERPRETER = b"s", b"p"
 """As a request, forks that process. From the steward, its exit code follows."""
@@ -106,12 +106,12 @@ class _SessionInit:
                 return
             for role in [role for role, child in self._children.items() if child == pid]:
                 del self._children[role]
-                self._control.send(role + bytes([as_a_shell_would(status)]))
+                self._control.send(role + bytes([shell_exit_code(status)]))
 
     def _sweep(self) -> None:
         """Kills the last step's processes, but not the interpreter."""
         for _ in range(_MAX_ROUNDS):
-            everyone = census()
+            everyone = scan()
             doomed = started_by(self._leader, everyone, self._before, self._earlier)
             spared = {one.group for pid, one in everyone.items() if pid not in doomed}
             # A whole group dies at once, which no process that keeps forking can outrun.
@@ -125,7 +125,7 @@ class _SessionInit:
 
     def _is_quiet(self, interpreter: int) -> bool:
         waiting = {INIT, *self._children.values()}
-        if any(not one.dead for pid, one in census().items() if pid not in waiting):
+        if any(not one.dead for pid, one in scan().items() if pid not in waiting):
             return False
         try:
             return not interpreter or len(os.listdir(f"/proc/{interpreter}/task")) == 1

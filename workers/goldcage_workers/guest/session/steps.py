@@ -131,7 +131,7 @@ class _Session:
             self._session_init.ask(BEGIN + STEP)
             if self._spare.is_waiting():
                 return self._spare
-            self._dismiss(self._spare, STEP)  # A step has killed it.
+            self._spare.dismiss()  # A step has killed it.
             self._spare = None
         self._spare = self._fork(Action, STEP)
         self._session_init.ask(BEGIN + STEP)
@@ -155,7 +155,7 @@ class _Session:
     def _start_interpreter(self) -> Interpreter:
         action = self._fork(InterpreterAction, INTERPRETER)
         if not action.has(INTERPRETERS["python"]):
-            self._dismiss(action, INTERPRETER)
+            action.dismiss()
             raise lacking("python")
         action.start("python", [], self._extra)
         interpreter = Interpreter(self._background, action)
@@ -181,11 +181,6 @@ class _Session:
             )
         except OSError as error:
             raise Refusal(str(error)) from None
-
-    def _dismiss(self, action: Action, role: bytes) -> None:
-        os.close(action.stdin)
-        action.close()
-        self._session_init.wait_for(role)
 
     def _await_start(self) -> None:
         self._link.send(protocol.READY)

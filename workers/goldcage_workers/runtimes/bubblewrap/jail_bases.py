@@ -33,7 +33,7 @@ _MAX_HOST_BYTES = 16 << 20
 _BUILD = f"""
 set -e
 umask 022
-mount -nt tmpfs -o nosuid,mode=755 seat "$stage"
+mount -nt tmpfs -o nosuid,mode=755 jail-base "$stage"
 cd "$stage"
 mkdir image base agent dev disk empty
 ln -s "$image" image.files
@@ -160,9 +160,7 @@ class JailBases:
 
     def take(self, plan: Plan) -> JailBase:
         with self._lock:
-            jail_base = next(
-                (jail_base for jail_base in reversed(self._idle) if jail_base.plan == plan), None
-            )
+            jail_base = next((each for each in reversed(self._idle) if each.plan == plan), None)
             if jail_base:
                 self._idle.remove(jail_base)
         jail_base = jail_base or self._make(plan)
@@ -190,8 +188,8 @@ class JailBases:
     def drop_stale(self) -> None:
         """A seat's mounts keep a deleted image's files on the disk."""
         with self._lock:
-            stale = [jail_base for jail_base in self._idle if not jail_base.plan.image.exists()]
-            self._idle = [jail_base for jail_base in self._idle if jail_base not in stale]
+            stale = [each for each in self._idle if not each.plan.image.exists()]
+            self._idle = [each for each in self._idle if each not in stale]
         for jail_base in stale:
             jail_base.close()
 

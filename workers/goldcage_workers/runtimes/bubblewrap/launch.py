@@ -14,7 +14,7 @@ _CAPABILITIES = (
     *("SETGID", "SETPCAP", "SETUID", "SYS_ADMIN", "SYS_CHROOT"),
 )
 _CONFINED = [
-    *("--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup"),
+    *jailer.NAMESPACES,
     *("--hostname", "sandbox", "--as-pid-1", "--clearenv", "--cap-drop", "ALL"),
     *(word for name in _CAPABILITIES for word in ("--cap-add", f"CAP_{name}")),
     *("--ro-bind", jail_bases.BASE, "/"),

@@ -8,12 +8,13 @@ from pathlib import Path
 
 from goldcage_core.explain import quote
 from goldcage_workers.agent_link.sandbox import SandboxStartError
+from goldcage_workers.images.files import DEFAULT_PATH
 from goldcage_workers.images.store import Image
 from goldcage_workers.runtimes.firecracker.locks import locked
 
 TOOLS = {"mksquashfs": "squashfs-tools", "mke2fs": "e2fsprogs", "unshare": "util-linux"}
 """The programs that the runtime needs, and their packages."""
-PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+PATH = DEFAULT_PATH
 BLOCK = 64 << 10
 _ZEROS = bytes(BLOCK)
 

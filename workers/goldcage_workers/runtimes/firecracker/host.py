@@ -11,9 +11,13 @@ from goldcage_workers.runtimes.firecracker.disks import PATH, TOOLS
 from goldcage_workers.runtimes.firecracker.installation import MEND
 
 
-def require_kvm(root: Path = Path("/")) -> None:
+def require_x86() -> None:
     if platform.machine() != "x86_64":
         raise HostError(f"high risk needs an x86-64 host, and this is {platform.machine()}")
+
+
+def require_kvm(root: Path = Path("/")) -> None:
+    require_x86()
     if not (root / "dev/kvm").exists():
         raise HostError(
             "this host has no /dev/kvm; use bare metal or turn on nested virtualisation "

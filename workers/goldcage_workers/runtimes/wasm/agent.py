@@ -58,10 +58,10 @@ class Agent:
         self._link.send(protocol.HELLO, self._link.receive()[1][:length])
 
     def _run(self, task: bytes) -> None:
-        link, enclosure = self._link, self._jail
+        link, its_jail = self._link, self._jail
         _, args, env, outputs, max_output, max_file_bytes, *_ = marshal.loads(task)
         source, spool = self._load()
-        enclosure.hand_over_work()
+        its_jail.hand_over_work()
         link.send(protocol.READY)
         if link.receive()[0] != protocol.START:
             return
@@ -72,16 +72,16 @@ class Agent:
 
         def work() -> int:
             if self._order["compiled"]:
-                enclosure.lay(Path(self._order["compiled"]))
-            elif code := lay_compiled(self._engine, source, enclosure, self._order["cache"]):
+                its_jail.lay(Path(self._order["compiled"]))
+            elif code := lay_compiled(self._engine, source, its_jail, self._order["cache"]):
                 return code
-            enclosure.enter()
-            return self._engine.run(jail.COMPILED, argv, variables, jail.WORK, enclosure.read_only)
+            its_jail.enter()
+            return self._engine.run(jail.COMPILED, argv, variables, jail.WORK, its_jail.read_only)
 
         module = cast(Any, Module(work))
         code = Relay(link, module, module, None, spool, max_output).until_exit()
         link.send(protocol.EXIT, bytes([code, 0]))
-        collector = files.Collector(link, enclosure.work, max_file_bytes)
+        collector = files.Collector(link, its_jail.work, max_file_bytes)
         for pattern in outputs:
             collector.collect(os.fsdecode(pattern))
         link.send(protocol.DONE)

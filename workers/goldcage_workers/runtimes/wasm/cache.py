@@ -14,6 +14,7 @@ from pathlib import Path
 
 from goldcage_core.errors import HostError
 from goldcage_workers.agent_link.channel import printable
+from goldcage_workers.runtimes.host.enclosures import bare_environment
 
 FORMAT = 1
 MODULE = "module.wasm"
@@ -32,9 +33,10 @@ def build() -> str:
     return f"v{FORMAT}-{version}-{hashlib.sha256(features[0] if features else b'').hexdigest()[:8]}"
 
 
-def bare_environment() -> dict[str, str]:
-    """For a process that meets modules, and so must inherit none of the worker's secrets."""
-    return {"PYTHONPATH": os.pathsep.join(sys.path), "TOKIO_WORKER_THREADS": "1"}
+def environment() -> dict[str, str]:
+    """Returns the variables of a process that meets modules. It gets no secret of the worker's."""
+    ours = {"PYTHONPATH": os.pathsep.join(sys.path), "TOKIO_WORKER_THREADS": "1"}
+    return bare_environment() | ours
 
 
 def compile_file(module: Path, target: Path) -> None:
@@ -46,11 +48,11 @@ def compile_file(module: Path, target: Path) -> None:
             stdin=subprocess.DEVNULL,
             stdout=out,
             stderr=subprocess.PIPE,
-            env=bare_environment(),
+            env=environment(),
         )
         os.fsync(out.fileno())
     if done.returncode:
-        why = printable(b" ".join(done.stderr.removeprefix(b"wasm: ").split())[:300])
+        why = printable(b" ".join(done.stderr.split())[:300])
         raise HostError(f"{module.name} could not be compiled: {why or done.returncode}")
 
 

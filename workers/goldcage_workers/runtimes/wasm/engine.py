@@ -14,7 +14,9 @@ TRAPPED = 134  # As wasmtime's own command exits.
 class Engine:
     """Starts no thread until a module runs, so the process that holds it can fork."""
 
-    def __init__(self, parallel: bool = False) -> None:
+    def __init__(self, parallel: bool = False, prefix: str = "wasm: ") -> None:
+        """Sets up wasmtime. Each message that it writes to standard error begins with `prefix`."""
+        self._prefix = prefix
         config = wasmtime.Config()
         config.parallel_compilation = parallel
         self._engine = wasmtime.Engine(config)
@@ -36,7 +38,7 @@ class Engine:
                 raise wasmtime.WasmtimeError("it exports no _start")
             self._linker.instantiate_pre(module)
         except wasmtime.WasmtimeError as error:
-            return _fail(CANNOT_RUN, f"not a WASI preview 1 command: {error}")
+            return self._fail(CANNOT_RUN, f"not a WASI preview 1 command: {error}")
         with open(out, "wb", closefd=False) as file:
             file.write(module.serialize())
         return 0
@@ -64,22 +66,21 @@ class Engine:
             module = wasmtime.Module.deserialize_file(self._engine, compiled)
             start = self._linker.instantiate(store, module).exports(store)["_start"]
             if not isinstance(start, wasmtime.Func):
-                return _fail(CANNOT_RUN, "its _start is not a function")
+                return self._fail(CANNOT_RUN, "its _start is not a function")
             start(store)
         except (wasmtime.Trap, wasmtime.WasmtimeError) as error:
-            return _fail(TRAPPED, str(error))
+            return self._fail(TRAPPED, str(error))
         return 0
+
+    def _fail(self, code: int, why: str) -> int:
+        os.write(2, f"{self._prefix}{why.strip()}\n".encode(errors="replace"))
+        return code
 
 
 def _exit(code: int) -> None:
     os._exit(code & 255)
 
 
-def _fail(code: int, why: str) -> int:
-    os.write(2, f"wasm: {why.strip()}\n".encode(errors="replace"))
-    return code
-
-
 if __name__ == "__main__":
     with open(sys.argv[1], "rb") as given:
-        sys.exit(Engine(parallel=True).compile(given.read(), sys.stdout.fileno()))
+        sys.exit(Engine(parallel=True, prefix="").compile(given.read(), sys.stdout.fileno()))

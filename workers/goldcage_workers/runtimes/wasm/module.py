@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from goldcage_workers.guest.init import shell_exit_code
 from goldcage_workers.runtimes.wasm import jail
 from goldcage_workers.runtimes.wasm.engine import CANNOT_RUN, Engine
 
@@ -27,8 +28,7 @@ def fork(work: Callable[[], int]) -> int:
 
 
 def exit_code(pid: int) -> int:
-    code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-    return code if code >= 0 else 128 - code
+    return shell_exit_code(os.waitpid(pid, 0)[1])
 
 
 class Module:
@@ -66,7 +66,7 @@ class Module:
         return exit_code(self._pid)
 
 
-def lay_compiled(engine: Engine, source: bytes, enclosure: jail.Jail, prefix: str) -> int:
+def lay_compiled(engine: Engine, source: bytes, its_jail: jail.Jail, prefix: str) -> int:
     """Puts the module's code in the jail, from the cache at `prefix` if it is there.
 
     The compiler reads hostile bytes, so it is jailed too. It can spoil only its own digest.
@@ -74,13 +74,13 @@ def lay_compiled(engine: Engine, source: bytes, enclosure: jail.Jail, prefix: st
     cached = Path(f"{prefix}-{hashlib.sha256(source).hexdigest()}.cwasm")
     with suppress(FileNotFoundError):
         os.utime(cached)
-        enclosure.lay(cached)
+        its_jail.lay(cached)
         return 0
-    made = Path(f"{enclosure.root}{jail.COMPILED}")
+    made = Path(f"{its_jail.root}{jail.COMPILED}")
     out = os.open(made, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644)
 
     def compile_it() -> int:
-        enclosure.enter(MAX_COMPILED_BYTES)
+        its_jail.enter(MAX_COMPILED_BYTES)
         return engine.compile(source, out)
 
     if code := exit_code(fork(compile_it)):

@@ -133,7 +133,7 @@ class Wasm(Runtime):
                     stdin=theirs,
                     stdout=subprocess.DEVNULL,
                     stderr=subprocess.DEVNULL,
-                    env=cache.bare_environment(),
+                    env=cache.environment(),
                     cwd="/",
                 )
             self._parent = process, ours
