@@ -25,7 +25,7 @@ def greet(stream: socket.socket, shape: Shape, timeout: float) -> None:
     """
     deadline = time.monotonic() + timeout
     env = {name.encode(): value.encode() for name, value in environment(shape.image).items()}
-    settings = marshal.dumps((env, {}, shape.memory_mb, shape.disk_mb), protocol.MARSHAL_VERSION)
+    settings = marshal.dumps((env, shape.memory_mb, shape.disk_mb), protocol.MARSHAL_VERSION)
     hello = protocol.MAGIC + bytes([protocol.VERSION]) + os.urandom(protocol.NONCE_BYTES)
     try:
         channel = Channel(stream)

@@ -39,7 +39,6 @@ class Agent:
         self._turns = 0
         self._python_waits = True
         self._env: Environment = {}
-        self._extras: dict[str, bytes] = {}
         self._memory_mb = self._disk_mb = 0
 
     def serve(self, fd: int, out: int | None = None) -> bool:
@@ -71,9 +70,7 @@ class Agent:
         version = len(protocol.MAGIC)
         settings = version + 1 + protocol.NONCE_BYTES
         if payload[version] == protocol.VERSION:
-            self._env, self._extras, self._memory_mb, self._disk_mb = marshal.loads(
-                payload[settings:]
-            )
+            self._env, self._memory_mb, self._disk_mb = marshal.loads(payload[settings:])
         nonce = payload[version + 1 : settings]
         link.send(protocol.HELLO, protocol.MAGIC + bytes([protocol.VERSION]) + nonce)
 
@@ -88,7 +85,7 @@ class Agent:
             view, _ = self.set_stage()
             if self._turns:
                 view.clear()
-            view.furnish(self._extras, self._memory_mb, self._disk_mb)
+            view.furnish(self._memory_mb, self._disk_mb)
             self._action = self._new_action()
         return self._action
 
@@ -141,7 +138,7 @@ class Agent:
         if self._action:
             self._action.dismiss()
         else:
-            view.furnish(self._extras, self._memory_mb, self._disk_mb)
+            view.furnish(self._memory_mb, self._disk_mb)
         for_init, for_agent, settings = marshal.loads(payload)
         control = init.hand_over(for_init)
         serve = loader.load(for_agent)["serve"]

@@ -74,7 +74,7 @@ class View:
         for path in self._covered:
             linux.remount(path, linux.NO_SUID | linux.NO_DEV | linux.READ_ONLY)
 
-    def furnish(self, extras: dict[str, bytes], memory_mb: int, disk_mb: int) -> None:
+    def furnish(self, memory_mb: int, disk_mb: int) -> None:
         """Mounts new, empty folders wherever an action may write."""
         if self._empty.f_blocks * self._empty.f_frsize > (2 * disk_mb + 64) << 20:
             raise OSError("the runtime did not limit the scratch space")
@@ -91,9 +91,6 @@ class View:
             linux.bind(source, self.root + path)
             self._mounted.append(self.root + path)
         os.mkdir(self.root + SCRIPTS)
-        for path, content in extras.items():
-            with open(self.root + path, "wb") as file:
-                file.write(content)
         shared, options = f"{self.root}/dev/shm", f"mode=1777,size={memory_mb << 20}"
         linux.mount("shm", shared, "tmpfs", linux.NO_SUID | linux.NO_DEV, options)
         self._mounted.append(shared)
