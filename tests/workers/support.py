@@ -8,6 +8,7 @@ from goldcage_workers.agent_link import exchange
 from goldcage_workers.agent_link.task import Task
 from goldcage_workers.runtimes.host.cgroups import Cgroup
 from tests.support.processes import alive, with_pids
+from tests.support.remains import remains
 from tests.support.waiting import WAIT
 
 
@@ -56,17 +57,7 @@ class Footprint:
         assert self.folder.is_dir()
 
     def remains(self):
-        paths = [path for path in (self.folder, *self.cgroup.paths.values()) if path.exists()]
-        tables = [Path("/proc/self/mounts"), *Path("/sys/block").glob("loop*/loop/backing_file")]
-        mounts = [table for table in tables if self.folder.name in _read(table)]
-        return [*alive(self.processes), *paths, *mounts]
-
-
-def _read(path):
-    try:
-        return path.read_text()
-    except OSError:
-        return ""
+        return [*alive(self.processes), *remains(self.folder.name, self.folder.parents[3])]
 
 
 def slacks(sandbox):

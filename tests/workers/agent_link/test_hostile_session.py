@@ -145,6 +145,7 @@ def test_an_output_that_changes_while_it_is_read_does_not(tmp_path, size, kept):
     assert ("shrank" in outcome.file_errors.get("log", "")) != bool(kept)
 
 
+@pytest.mark.needs_setup
 def test_the_agent_imports_nothing_while_it_has_the_actions_view(tmp_path):
     (tmp_path / "work").mkdir()
     (tmp_path / "work/planted.py").touch()

@@ -39,7 +39,6 @@ def echo(connection):
         connection.sendall(data)
 
 
-@pytest.mark.parametrize("gvisor", ["usual", "debian"], indirect=True)
 def test_bytes_pass_both_ways_at_once_also_in_a_kept_sandbox(gvisor, shape):
     script = f"""{DIAL}
 stream = dial()

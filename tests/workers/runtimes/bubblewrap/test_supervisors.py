@@ -17,20 +17,9 @@ from goldcage_workers.runtimes.bubblewrap import supervisors
 from goldcage_workers.runtimes.host.cgroups import Cgroup
 from tests.support.processes import alive
 from tests.support.waiting import WAIT, until
+from tests.workers.runtimes.support import FIND_MARKERS
 from tests.workers.stepping import Stepping
 from tests.workers.support import Footprint, run, say
-
-MARKERS = """
-    import re
-    with open("/proc/self/maps") as maps, open("/proc/self/mem", "rb", buffering=0) as memory:
-        found = set()
-        for span, mode, *_ in map(str.split, maps.readlines()):
-            if mode.startswith("rw"):
-                start, end = (int(edge, 16) for edge in span.split("-"))
-                memory.seek(start)
-                found.update(re.findall(rb"marker-(\\d{4})", memory.read(end - start)))
-    print("marker-2222"[:0], *map(bytes.decode, found))
-"""
 
 
 @pytest.fixture
@@ -112,7 +101,7 @@ def test_a_session_has_nothing_of_an_earlier_sandbox_in_its_memory(after):
     after.first.destroy()
     with Stepping(after.runtime, {"memory_mb": 128}) as held:
         assert held.sandbox.id == after.first.id
-        assert held.run("python", MARKERS).stdout.split() == ["2222"]
+        assert held.run("python", FIND_MARKERS + '    "marker-2222"\n').stdout.split() == ["2222"]
     assert after.runtime.start(after.shape).id != after.first.id
 
 
