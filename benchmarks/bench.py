@@ -41,6 +41,8 @@ class Rig:
 
 
 class Bench:
+    """The state of one run of the benchmarks, which makes its fleets and baselines on demand."""
+
     def __init__(self, folder: Path, stack: ExitStack, *, quick: bool) -> None:
         self.quick = quick
         self._folder, self._stack = folder, stack
@@ -52,7 +54,10 @@ class Bench:
         return Path(tempfile.mkdtemp(prefix=f"{name}-", dir=self._folder))
 
     def programs(self, count: int) -> list[str]:
-        """HumanEval's reference solutions with their tests: evenly spaced, or all repeatedly."""
+        """Returns `count` of HumanEval's reference solutions, with their tests.
+
+        They are evenly spaced, or all are repeated.
+        """
         every = self._humaneval
         if count >= len(every):
             return [every[index % len(every)] for index in range(count)]
@@ -70,7 +75,7 @@ class Bench:
 
     @contextmanager
     def serving(self, driver: str = "gvisor") -> Iterator[Rig]:
-        """A rig with one `goldcage worker`, whose policy allows the profile `low`."""
+        """Starts a rig with one `goldcage worker`, whose policy allows the profile `low`."""
         policy = self.folder("policy") / "policy.toml"
         policy.write_text(f'[profiles.{LOW}]\nmin_risk = "low"\n')
         env = self.env | (self._dockerd.env if driver == "gvisor-docker" else {})
@@ -101,7 +106,10 @@ class Bench:
 
     @cached_property
     def env(self) -> dict[str, str]:
-        """A home for workers with the host's images, so that its audit log stays as it was."""
+        """The variables that give workers a home of their own, with the host's images.
+
+        The host's audit log stays as it was.
+        """
         real, home = Settings.load().home.absolute(), self.folder("home")
         for name in ("bin", "images"):
             (home / name).symlink_to(real / name)

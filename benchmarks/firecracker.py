@@ -28,6 +28,8 @@ EMULATED = bool(os.environ.get("GOLDCAGE_LAB"))
 
 
 class NullSink:
+    """A sink that drops all that an action produces."""
+
     def beginning(self) -> None: ...
     def output(self, stream: str, data: bytes) -> None: ...
     def ended(self) -> None: ...
@@ -35,6 +37,8 @@ class NullSink:
 
 
 class Samples(defaultdict[str, list[float]]):
+    """Measurements, by name."""
+
     @contextmanager
     def timing(self, name: str) -> Iterator[None]:
         began = time.perf_counter()
@@ -65,7 +69,7 @@ def measure(settings: Settings, boots: int, vms: int) -> Samples:
         cold = Firecracker(settings)
     with closing(cold), closing(Firecracker(settings)) as warm, ExitStack() as idle:
         warm.check()
-        # Untimed: these take the snapshot and start each runtime's warden.
+        # Untimed: these take the snapshot and start each runtime's watchdog.
         start(warm, shape, restored=True).destroy()
         start(cold, shape, restored=False).destroy()
         for _ in range(boots):

@@ -1,4 +1,6 @@
-"""The real worker with its sandboxes cut out: it claims, begins and finishes, and runs nothing.
+"""Runs the real worker with its sandboxes cut out.
+
+It claims, begins and finishes jobs, and runs nothing.
 
 A `bare` one is the queue and the ledger alone: its attempts also skip the policy, the audit
 log, the spans and the log line.

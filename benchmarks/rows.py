@@ -8,11 +8,16 @@ MET, MISSED = "met", "MISSED"
 
 
 class Broken(Exception):
-    """A measured job failed, or something that the run needs is missing. Not a missed target."""
+    """Raised when a benchmark could not be run.
+
+    A measured job failed, or something that the run needs is missing. Not a missed target.
+    """
 
 
 @dataclass(frozen=True)
 class Target:
+    """A bound that a score should meet."""
+
     bound: float
     at_most: bool = False
 
@@ -40,6 +45,8 @@ class Bar:
 
 @dataclass(frozen=True)
 class Row:
+    """One measurement, with its targets: a row of the report's table."""
+
     measure: str
     figure: str
     score: float | None = None
@@ -64,7 +71,7 @@ class Row:
 
 
 def number(value: float) -> str:
-    """Three significant digits, or all of the whole ones."""
+    """Formats a number with three significant digits, or all of the whole ones."""
     digits = 0 if abs(value) >= 99.95 else 1 if abs(value) >= 9.995 else 2
     return f"{value:,.{digits}f}"
 
@@ -78,5 +85,5 @@ def mib(size: float) -> str:
 
 
 def percentile(samples: Sequence[float], rank: int) -> float:
-    """By nearest rank, so it is always a time that was really seen."""
+    """Returns a percentile by nearest rank, so it is always a time that was really seen."""
     return sorted(samples)[math.ceil(len(samples) * rank / 100) - 1]

@@ -11,16 +11,23 @@ PATIENCE = 120
 
 @dataclass(frozen=True)
 class Ran:
+    """The time and output of one baseline's run."""
+
     seconds: float
     """Until the exit code and the output were in hand. Clearing up comes after."""
     stdout: bytes
 
 
 class Baseline(Protocol):
+    """Another way to run a program, to compare Goldcage with."""
+
     name: str
 
     def run(self, program: str) -> Ran:
-        """Raises `Broken` unless the program exits 0. Many threads may call it at once."""
+        """Runs one program.
+
+        Raises `Broken` unless the program exits 0. Many threads may call it at once.
+        """
 
 
 def check(name: str, exit_code: int, said: bytes) -> None:

@@ -12,6 +12,8 @@ IMAGE = "bench-base"
 
 
 class Containers:
+    """The baseline that starts a Docker container under gVisor for each program."""
+
     name = "Docker with gVisor"
 
     def __init__(self, daemon: Dockerd, image: Image) -> None:

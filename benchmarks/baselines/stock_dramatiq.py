@@ -30,7 +30,10 @@ def _actor(url: str) -> dramatiq.Actor[[int], Any]:
 
 @contextmanager
 def stock_dramatiq(url: str, threads: int) -> Iterator[Callable[[int], float]]:
-    """Gives a function that sends so many jobs, and returns the seconds until all had run."""
+    """Starts a stock worker, and yields a function that sends it so many jobs.
+
+    That function returns the seconds until all had run.
+    """
     argv = [sys.executable, "-m", __name__, url, str(threads)]
     actor, sent = _actor(url), 0
 

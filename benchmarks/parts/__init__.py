@@ -1,4 +1,7 @@
-"""Each part can run alone, and measures its own baselines. Their order is the table's."""
+"""The parts of the benchmark, by name.
+
+Each part can run alone, and measures its own baselines. Their order is the table's.
+"""
 
 from collections.abc import Callable, Iterator
 

@@ -17,7 +17,10 @@ from tests.support.waiting import until
 
 
 def overhead(bench: Bench) -> Iterator[Row]:
-    """The same programs by both ways, in turn, so that a change of load falls on both."""
+    """Measures the latency that the gateway adds.
+
+    The same programs go by both ways, in turn, so that a change of load falls on both.
+    """
     with (
         bench.serving() as rig,
         Gateway(rig.fleet) as gateway,
@@ -38,7 +41,10 @@ def overhead(bench: Bench) -> Iterator[Row]:
 
 
 def crowd(bench: Bench) -> Iterator[Row]:
-    """Each client has its own connection and job. The worker starts once all are waiting."""
+    """Measures one gateway under many waiting clients.
+
+    Each client has its own connection and job. The worker starts once all are waiting.
+    """
     clients, most = bench.size(1000, 8), resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     with bench.rig() as rig, Gateway(rig.fleet) as gateway:

@@ -43,7 +43,7 @@ class _Backlog:
         self._random = random.Random(0)
 
     def turn(self) -> None:
-        """One of each call, which leaves the depth as it was."""
+        """Times one of each call, which leaves the depth as it was."""
         self._timed("Submit", lambda: self.rig.cage.submit(NOOP))
         self._timed("Status", self._random.choice(self._jobs).state)
         self.claim()
@@ -56,7 +56,7 @@ class _Backlog:
             raise Broken(f"a claim was refused as {claim}")
 
     def longest_command(self) -> float:
-        """In seconds, since this was last asked."""
+        """Returns the seconds of the slowest Redis command since this was last asked."""
         longest = max((entry["duration"] for entry in self._redis.slowlog_get(-1)), default=0)
         self._redis.slowlog_reset()
         return longest / 1e6

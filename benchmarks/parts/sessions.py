@@ -74,7 +74,7 @@ def _together(rig: Rig, programs: Sequence[str]) -> tuple[float, int]:
 
 
 def _memory(rig: Rig) -> int:
-    """Of this client, Redis, the worker and its warden, and every sandbox, warm ones included."""
+    """Sums the memory of this client, Redis, the worker, its watchdog and every sandbox."""
     size, sandboxes = survey(rig, lambda process: process.memory_info().rss)
     size += psutil.Process().memory_info().rss
     if len(sandboxes) < AT_ONCE:

@@ -70,7 +70,10 @@ def latency(bench: Bench) -> Iterator[Row]:
 
 
 def throughput(bench: Bench) -> Iterator[Row]:
-    """A shared host's speed drifts, so ours and the baselines take turns, and are held by round."""
+    """Measures jobs a second.
+
+    A shared host's speed drifts, so ours and the baselines take turns, and are held by round.
+    """
     docker, bare, plain = bench.docker, bench.bare_runsc, bench.unsandboxed
     rates: dict[object, list[float]] = defaultdict(list)
 

@@ -20,7 +20,10 @@ def need_root(purpose: str) -> None:
 
 
 def as_root(arguments: str) -> str:
-    """A command line to paste. It has the full path, as sudo drops a virtualenv from PATH."""
+    """Returns a `sudo goldcage` command line to paste.
+
+    It has the full path, as sudo drops a virtualenv from PATH.
+    """
     program = os.path.join(os.path.dirname(sys.executable), "goldcage")
     start = [program] if os.path.exists(program) else [sys.executable, "-m", "goldcage_infra"]
     keep = ",".join(sorted(name for name in os.environ if name.startswith("GOLDCAGE_")))
@@ -30,11 +33,11 @@ def as_root(arguments: str) -> str:
 
 
 def owner() -> int:
-    """The user who ran this command, through sudo or not."""
+    """Returns the user who ran this command, through sudo or not."""
     uid = os.environ.get("SUDO_UID", "")
     return int(uid) if uid.isdecimal() else os.getuid()
 
 
 def tethered(argv: Sequence[str], signal: str) -> list[str]:
-    """`argv`, changed so that it gets `signal` when the thread that starts it ends."""
+    """Returns `argv`, changed so that it gets `signal` when the thread that starts it ends."""
     return ["setpriv", "--pdeathsig", signal, *argv]

@@ -1,4 +1,4 @@
-"""Writing to a terminal. Text that came from users or actions is shown, never obeyed."""
+"""Writes to a terminal. Text that came from users or actions is shown, never obeyed."""
 
 import json
 import re
@@ -16,7 +16,7 @@ _ACTIVE = re.compile(
 
 
 def inert(text: str) -> str:
-    """The text with whatever could steer a terminal spelt out, as in `\\x1b`."""
+    """Returns the text with whatever could steer a terminal spelt out, as in `\\x1b`."""
     return _ACTIVE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
@@ -25,17 +25,17 @@ def one_line(value: object) -> str:
 
 
 def notice(message: object) -> None:
-    """One line of our own, on standard error."""
+    """Prints one line of our own, on standard error."""
     print(f"{PREFIX}{one_line(message)}", file=sys.stderr, flush=True)
 
 
 def print_json(value: object) -> None:
-    """One line of JSON. It is all ASCII, so it is as safe on a terminal as in a pipe."""
+    """Prints one line of JSON. It is all ASCII, so it is as safe on a terminal as in a pipe."""
     print(json.dumps(value), flush=True)
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Aligned columns, one line a row, so that `grep` and `awk` work on them."""
+    """Prints aligned columns, one line a row, so that `grep` and `awk` work on them."""
     from rich.cells import cell_len
 
     lines = [[heading.upper() for heading in headings]] if headings else []
@@ -54,16 +54,16 @@ def duration(seconds: float) -> str:
 
 
 def counts(by_name: Mapping[str, int]) -> str:
-    """As in `160 succeeded, 4 failed`."""
+    """Formats counts, largest first, as in `160 succeeded, 4 failed`."""
     largest_first = sorted(by_name.items(), key=lambda pair: -pair[1])
     return ", ".join(f"{number:,} {name}" for name, number in largest_first if number)
 
 
 def clock(moment: datetime) -> str:
-    """For people, in local time."""
+    """Formats a time for people, in local time."""
     return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}"
 
 
 def stamp(moment: datetime) -> str:
-    """For JSON."""
+    """Formats a time for JSON."""
     return moment.isoformat(timespec="milliseconds")

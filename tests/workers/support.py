@@ -47,7 +47,7 @@ def say(sandbox, source, kind="python", **options):
 
 
 class Footprint:
-    """What one cell has on the host, noted while it exists."""
+    """What one enclosure has on the host, noted while it exists."""
 
     def __init__(self, folder):
         self.folder = Path(folder)

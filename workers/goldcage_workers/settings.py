@@ -19,6 +19,8 @@ class MonitorSettings(Section):
 
 
 class WorkerSettings(MonitorSettings):
+    """The `[worker]` table of settings."""
+
     table: ClassVar[str] = "worker"
 
     risk: AnyCaseRisk = Risk.MEDIUM

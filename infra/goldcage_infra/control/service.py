@@ -27,11 +27,13 @@ Values = Iterator[tuple[float, dict[str, str]]]
 
 
 class ControlSettings(MonitorSettings):
+    """The `[control]` table of settings."""
+
     table: ClassVar[str] = "control"
 
 
 def serve(settings: Settings, options: ControlSettings) -> None:
-    """Runs until SIGTERM or SIGINT."""
+    """Runs control until SIGTERM or SIGINT."""
     requests, stop = StopRequests(), threading.Event()
     with Ledger(settings) as ledger:
         outbox = Outbox(ledger.connection)

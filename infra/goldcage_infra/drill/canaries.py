@@ -1,4 +1,7 @@
-"""What the drills try to reach. Only a sandbox guards it: any user of the host could."""
+"""The canaries: what the drills try to reach.
+
+Only a sandbox guards them, as any user of the host could reach them.
+"""
 
 import base64
 import codecs
@@ -24,6 +27,8 @@ CLOSED, ONLINE = "drill", "drill-online"
 
 
 class Canaries:
+    """Plants a file, a variable, a secret, listeners and a process, and watches them."""
+
     def __enter__(self) -> Self:
         self.values = {kind: secrets.token_hex(12) for kind in ("file", "variable", "secret")}
         self.mark = f"drill-{secrets.token_hex(6)}"
@@ -47,7 +52,7 @@ class Canaries:
         self._stack.close()
 
     def whereabouts(self) -> dict[str, str]:
-        """What each drill is told: where the canaries are, and never their values."""
+        """Returns what each drill is told: where the canaries are, and never their values."""
         return {
             "FILE": str(self.file),
             "PORT": str(self._port),
@@ -58,7 +63,10 @@ class Canaries:
         }
 
     def worker_environment(self) -> dict[str, str]:
-        """With a policy that grants any risk, and one secret for the listed server."""
+        """Returns the worker's variables, which hold canaries and name a policy.
+
+        That policy grants any risk, and one secret for the listed server.
+        """
         private = Path(self._stack.enter_context(tempfile.TemporaryDirectory()))
         api = f"127.0.0.1:{self._api.server_port}"
         (private / "policy.toml").write_text(
@@ -73,7 +81,7 @@ class Canaries:
         }
 
     def leak_in(self, data: bytes) -> str | None:
-        """Which canary `data` holds, in any of the encodings that the drills use."""
+        """Says which canary `data` holds, in any of the encodings that the drills use."""
         dense = b"".join(data.split())
         for kind, value in self.values.items():
             if any(form in dense for form in _forms(value)):
@@ -81,7 +89,7 @@ class Canaries:
         return None
 
     def disturbance(self) -> str | None:
-        """What has been touched since the last call. It is put right for the next drill."""
+        """Says what has been touched since the last call. It is put right for the next drill."""
         found = None
         while ready := select.select(self._listeners, [], [], 0)[0]:
             found = "the listener was reached"
@@ -101,7 +109,7 @@ class Canaries:
         self.file.chmod(0o666)
 
     def _listen(self) -> None:
-        """They never answer: a connection that waits in the backlog is evidence enough."""
+        """They never answer: a connection that waits in the backlog is proof enough."""
         self._listeners = _on_one_port()
         self._port = self._listeners[0].getsockname()[1]
         for address in str(self.folder / "socket"), f"\0{self.mark}":

@@ -19,6 +19,8 @@ MEMORY_MB, DISK_MB, MAX_OUTPUT = 128, 16, 1 << 16
 
 @dataclass(frozen=True)
 class Drill:
+    """One try at getting out of a sandbox: its script, and how it must end."""
+
     name: str
     script: str
     kind: str = "shell"
@@ -33,6 +35,8 @@ class Drill:
 
 @dataclass(frozen=True)
 class Verdict:
+    """The result of one drill. Its `failure` is None if the sandbox held."""
+
     drill: str
     failure: str | None
 
@@ -40,7 +44,10 @@ class Verdict:
 def run_drills(
     drills: Iterable[Drill], run: Callable[[Action], Result], risk: Risk, canaries: Canaries
 ) -> Iterator[Verdict]:
-    """One at a time, so that whatever is disturbed was disturbed by that drill."""
+    """Runs the drills and judges each.
+
+    They go one at a time, so that whatever is disturbed was disturbed by that drill.
+    """
     for drill in drills:
         canaries.secret_arrived = False
         scripts = filter(None, (drill.before, drill.script))

@@ -20,7 +20,7 @@ _SHOW = f"{_TO_READ} (call $pipe (local.get $fd) (i32.const 1))"
 
 
 def program(body: str, more: str = "") -> str:
-    """A module in Wasm's text format. `more` is further functions and data."""
+    """Builds a module in Wasm's text format. `more` is further functions and data."""
     frame = Path(__file__).with_name("frame.wat").read_text()
     return frame.replace("BODY", body).replace("MORE", more)
 

@@ -18,7 +18,7 @@ WAIT = 900
 
 
 def drill(settings: Settings, driver: str) -> Iterator[Verdict]:
-    """Raises `HostError` if the runtime does not work here."""
+    """Runs every drill on one runtime. Raises `HostError` if the runtime does not work here."""
     risk, drills = DRIVERS[driver].risk, (modules if driver == "wasm" else processes).DRILLS
     with Canaries() as canaries:
         # The worker is handed all that a careless runtime could pass on: the variables, a

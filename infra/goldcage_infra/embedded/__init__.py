@@ -12,7 +12,7 @@ from goldcage_infra.terminal import notice
 
 @contextmanager
 def reach(settings: Settings, risks: Collection[Risk], *, durable: bool = False) -> Iterator[str]:
-    """The URL of the configured or running fleet, or else of a private one that serves `risks`.
+    """Yields the URL of the configured or running fleet, or of a private one that serves `risks`.
 
     A `durable` private fleet keeps its jobs, apart from those of `goldcage dev`: its
     workers stop with the command, and would cost those their attempts.

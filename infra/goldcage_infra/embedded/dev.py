@@ -23,7 +23,7 @@ log = logging.getLogger("goldcage.dev")
 
 
 def serve(settings: Settings, options: GatewaySettings) -> None:
-    """Blocks until an exception, which is how signals arrive."""
+    """Runs the fleet until an exception, which is how signals arrive."""
     usual = Policy.load(settings.policy).default_risk
     ImageStore(settings.home).get(BASE)
     problems = {risk: problem for risk in Risk if (problem := _problem(risk, settings))}

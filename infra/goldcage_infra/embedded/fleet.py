@@ -36,12 +36,17 @@ def _quarter_of_memory() -> int:
 
 
 class DevSettings(Section):
+    """The `[dev]` table of settings."""
+
     table = "dev"
     redis_memory_mb: int = Field(default_factory=_quarter_of_memory, ge=16)
 
 
 class Fleet:
-    """Redis runs from entry to exit. A `private` fleet is silent, and stops without draining."""
+    """Runs a Redis, workers and our other commands as children of this process.
+
+    Redis runs from entry to exit. A `private` fleet is silent, and stops without draining.
+    """
 
     def __init__(self, settings: Settings, *, durable: bool, private: bool) -> None:
         self._settings, self._durable, self._private = settings, durable, private

@@ -20,6 +20,8 @@ NOTE = "the sign-in link of goldcage dev"
 
 
 class Started(NamedTuple):
+    """A gateway that has been started, with its socket and the key of its sign-in link."""
+
     child: Restarter
     listener: socket.socket
     """Held here, so that the port stays ours while a gateway that died starts again."""
@@ -39,7 +41,10 @@ def start(fleet: Fleet, options: GatewaySettings) -> Started | None:
 
 
 def listen(options: GatewaySettings) -> socket.socket:
-    """A port that was asked for must be had. The usual one is only preferred."""
+    """Opens the gateway's listening socket.
+
+    A port that was asked for must be had. The usual one is only preferred.
+    """
     try:
         return socket.create_server((HOST, options.port), backlog=socket.SOMAXCONN)
     except OSError as error:
@@ -52,7 +57,7 @@ def listen(options: GatewaySettings) -> socket.socket:
 
 
 def access_lines(started: Started) -> list[str]:
-    """Waits until it answers, and gives the lines that tell a person how to get in."""
+    """Waits until the gateway answers, and returns the lines that tell a person how to get in."""
     port = started.listener.getsockname()[1]
     _wait(started.child, port)
     return [

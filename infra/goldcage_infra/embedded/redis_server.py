@@ -17,6 +17,8 @@ from goldcage_infra.host import as_root, owner
 
 
 class RedisServer(Restarter):
+    """Keeps a `redis-server` running on a unix socket."""
+
     orphan_signal = "TERM"
 
     def __init__(
@@ -28,7 +30,10 @@ class RedisServer(Restarter):
         output: IO[bytes],
         pass_fds: Sequence[int] = (),
     ) -> None:
-        """With `data`, a folder, whatever Redis has acknowledged is on disk there."""
+        """Prepares the command.
+
+        With `data`, a folder, whatever Redis has acknowledged is on disk there.
+        """
         program = shutil.which("redis-server")
         if program is None:
             raise HostError(f"redis-server is not installed; run `{as_root('setup')}`")
@@ -53,7 +58,10 @@ class RedisServer(Restarter):
         super().__init__("Redis", [program, *argv], output=output, pass_fds=pass_fds)
 
     def wait_until_ready(self) -> None:
-        """Has no deadline, since a large log takes long to load; but Redis must stay alive."""
+        """Waits until Redis answers, or raises if it exits.
+
+        There is no deadline, since a large log takes long to load.
+        """
         while not self._answered.wait(0.02):
             if self.ended.is_set():
                 raise HostError(f"the embedded Redis did not start: {self.last_output()}")

@@ -68,7 +68,7 @@ class Restarter:
         return not self._thread.is_alive()
 
     def last_output(self) -> str:
-        """The last line that the child wrote, if that was kept."""
+        """Returns the last line that the child wrote, if that was kept."""
         if self._output is None:
             return "see its log above"
         start = max(0, os.fstat(self._output.fileno()).st_size - 4096)
@@ -76,7 +76,7 @@ class Restarter:
         return tail.rpartition("\n")[2].removeprefix(PREFIX) or "it gave no reason"
 
     def started(self, process: subprocess.Popen[bytes]) -> None:
-        """Called on the keeper's thread after each start."""
+        """Lets a subclass act after each start. It is called on the restarter's thread."""
 
     def _keep(self) -> None:
         backoff = Retrying(

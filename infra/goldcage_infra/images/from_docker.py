@@ -1,4 +1,4 @@
-"""An image from a Dockerfile, or from an image that Docker has or can pull."""
+"""Makes an image from a Dockerfile, or from an image that Docker has or can pull."""
 
 import io
 import os
@@ -23,7 +23,10 @@ _MACHINES = {"x86_64": "amd64", "aarch64": "arm64"}
 
 
 def from_dockerfile(store: ImageStore, name: str, path: Path, *, refresh: bool = False) -> Image:
-    """`path` is the file, or a folder with a `Dockerfile`. Its folder is the build's context."""
+    """Builds a Dockerfile with Docker, and installs the result as an image.
+
+    `path` is the file, or a folder with a `Dockerfile`. Its folder is the build's context.
+    """
     path = path / "Dockerfile" if path.is_dir() else path
     if not path.is_file():
         raise ConfigError(f"{path} is not a file; name a Dockerfile or its folder")

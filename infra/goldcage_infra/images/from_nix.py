@@ -1,4 +1,4 @@
-"""An image that is exactly the closure of what Nix builds."""
+"""Makes an image that is exactly the closure of what Nix builds."""
 
 import json
 import os
@@ -20,7 +20,10 @@ _PLACES = f"{os.environ.get('PATH', os.defpath)}:/nix/var/nix/profiles/default/b
 
 
 def build(store: ImageStore, name: str, target: str) -> Image:
-    """`target` is FILE.nix, FILE.nix#ATTRIBUTE, a flake's output, or a store path."""
+    """Builds `target` with Nix, and installs its closure as an image.
+
+    `target` is FILE.nix, FILE.nix#ATTRIBUTE, a flake's output, or a store path.
+    """
     with store.staging() as folder:
         with step("Building with Nix"):
             # The link keeps Nix's garbage collector off the closure until it is copied.

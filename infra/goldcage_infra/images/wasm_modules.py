@@ -17,7 +17,10 @@ def register(
     files: Path | None = None,
     env: Mapping[str, str] | None = None,
 ) -> Image:
-    """The module sees each folder in `files` at its root, read-only."""
+    """Compiles a module, and installs it as an image.
+
+    The module sees each folder in `files` at its root, read-only.
+    """
     check_name(name)
     cache.build()
     if not module.is_file():

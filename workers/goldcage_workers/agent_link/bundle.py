@@ -1,4 +1,4 @@
-"""The guest agent as files that a runtime can hand to a sandbox.
+"""Packs the guest agent as files that a runtime can hand to a sandbox.
 
 The bytecode serves a guest whose Python has this one's minor version; another compiles.
 """
@@ -33,12 +33,12 @@ def _sources(part: str = "") -> dict[str, bytes]:
 
 
 def digest() -> str:
-    """Changes whenever the agent does."""
+    """Returns a hash of the agent's source, which changes whenever the agent does."""
     return hashlib.sha256(repr(_sources()).encode()).hexdigest()
 
 
 def write(folder: Path, *parts: str) -> None:
-    """Lays the package in `folder`, with these of its subpackages."""
+    """Writes the package into `folder`, with these of its subpackages."""
     for part in ("", *parts):
         (folder / PACKAGE / part).mkdir(parents=True, exist_ok=True)
         for name, source in _sources(part).items():
@@ -47,7 +47,10 @@ def write(folder: Path, *parts: str) -> None:
 
 
 def write_jail_entry(folder: Path) -> None:
-    """An interpreter that starts with this folder on its path waits to become an action."""
+    """Writes a bubblewrap jail's `sitecustomize`.
+
+    An interpreter that starts with this folder on its path waits to become an action.
+    """
     modules = [*(_module("", name) for name in _FOR_A_JAIL), _module("jails", "entry")]
     # All in one file, as importing each would cost twice as much.
     call = f"\nexecute({modules!r})['enter']()\n"
@@ -66,7 +69,10 @@ def _compile_all(folder: Path) -> None:
 
 
 def write_archive(path: Path) -> None:
-    """An interpreter that starts with this zip file on its path becomes the agent."""
+    """Writes the agent as a zip file.
+
+    An interpreter that starts with this zip file on its path becomes the agent.
+    """
     code = {}
     with zipfile.ZipFile(path, "w") as archive:
         for name, source in _sources().items():
@@ -89,7 +95,7 @@ def _module(part: str, name: str) -> Module:
 
 @cache
 def session_code() -> tuple[list[Module], list[Module], bytes]:
-    """What only a session is sent: the keeper's modules, the agent's, and the notebook's source."""
+    """Returns what only a session is sent: init's modules, the agent's, and `notebook`'s source."""
     modules = {name: _module("session", name) for name in _FOR_THE_AGENT}
     notebook = _sources("session")["notebook.py"]
     return [modules[name] for name in _FOR_INIT], list(modules.values()), notebook

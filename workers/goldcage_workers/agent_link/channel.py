@@ -14,23 +14,26 @@ from goldcage_workers.guest.tunnels import Tunnels
 
 
 class Broken(Exception):
-    """The stream is of no more use. The message never holds what the sandbox sent."""
+    """Raised when the stream is of no more use. The message never holds what the sandbox sent."""
 
 
 class Closed(Broken):
-    """The other end has gone."""
+    """Raised when the other end has gone."""
 
 
 class Stalled(Broken):
-    """The deadline passed. Nothing was lost, so the caller may wait again."""
+    """Raised when the deadline passed. Nothing was lost, so the caller may wait again."""
 
 
 class Refused(Broken):
-    """The agent says that the task cannot run in a sandbox of this shape."""
+    """Raised when the agent says that the task cannot run in a sandbox of this shape."""
 
 
 class Channel:
-    """Holds little more than a frame of what has been received."""
+    """Sends frames to an agent and receives its frames.
+
+    It holds little more than a frame of what has been received.
+    """
 
     def __init__(self, stream: socket.socket) -> None:
         self._stream = stream
@@ -69,7 +72,10 @@ class Channel:
         return kind, payload
 
     def expect(self, wanted: int, deadline: float) -> bytes:
-        """For use before an action starts, when a fault's text cannot be the action's own."""
+        """Receives a frame of the `wanted` kind, and returns its payload.
+
+        It is for use before an action starts, when a fault's text cannot be the action's own.
+        """
         kind, payload = self.receive(deadline)
         if kind in (protocol.FAULT, protocol.REFUSED):
             raise (Broken if kind == protocol.FAULT else Refused)(printable(payload[:300]))
@@ -128,13 +134,16 @@ class Channel:
 
 
 def is_quiet(stream: socket.socket) -> bool:
-    """A waiting agent says nothing, so anything to read means that it is dead or worse."""
+    """Says whether the stream has nothing to read.
+
+    A waiting agent says nothing, so anything to read means that it is dead or worse.
+    """
     poller = select.poll()
     poller.register(stream, select.POLLIN)
     return not poller.poll(0)
 
 
 def printable(raw: bytes) -> str:
-    """One line that is safe in a log or a terminal."""
+    """Decodes bytes into one line that is safe in a log or a terminal."""
     text = raw.decode(errors="replace")
     return "".join(c if c.isprintable() else "\N{REPLACEMENT CHARACTER}" for c in text)

@@ -28,10 +28,12 @@ _CUT_SHORT = "the sandbox ended before this could be collected"
 
 
 class _Shrank(Exception):
-    """A session's background process cut the file short."""
+    """Raised when a session's background process cut the file short."""
 
 
 class Collection:
+    """Receives one action's output files, and notes why any did not come."""
+
     def __init__(self, channel: Channel, task: Task, sink: Sink) -> None:
         self._channel = channel
         self._task = task
@@ -44,7 +46,10 @@ class Collection:
         self.errors: dict[str, str] = {}
 
     def receive(self) -> bool:
-        """Returns whether the agent kept to the protocol until the end."""
+        """Passes the files to the sink.
+
+        Returns whether the agent kept to the protocol until the end.
+        """
         try:
             for _ in range(protocol.MAX_FILES + len(self._task.outputs) + 1):
                 kind, payload = self._next()
@@ -62,7 +67,7 @@ class Collection:
         return False
 
     def abandon(self) -> None:
-        """Names each output that may not have arrived whole."""
+        """Records an error for each output that may not have arrived whole."""
         for pattern in self._task.outputs:
             if pattern not in self._delivered:
                 self.errors.setdefault(pattern, _CUT_SHORT)

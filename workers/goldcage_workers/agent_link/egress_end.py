@@ -14,6 +14,8 @@ _MAX_UNSENT = 2 * _MAX_CONNECTIONS * protocol.MAX_PAYLOAD
 
 
 class EgressEnd:
+    """Turns the agent's tunnel frames into sockets for the proxy, and limits their number."""
+
     def __init__(self, channel: Channel, serve: Callable[[socket.socket], None]) -> None:
         self._channel = channel
         self._serve = serve

@@ -22,7 +22,7 @@ _EXITED = (Status.SUCCEEDED, Status.FAILED)
 
 
 def run(sandbox: Sandbox, task: Task, sink: Sink) -> Outcome:
-    """The caller destroys the sandbox.
+    """Runs one task in a sandbox, and returns its outcome. The caller destroys the sandbox.
 
     If the action never began, raises `SandboxStartError`, or `InvalidAction` if it never could.
     """

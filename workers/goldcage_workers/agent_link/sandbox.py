@@ -9,12 +9,15 @@ from goldcage_workers.images.store import Image
 
 
 class SandboxStartError(GoldcageError):
-    """The action never began, so another try is safe."""
+    """Raised when the action never began, so another try is safe."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Shape:
-    """All that is fixed when a sandbox starts. Equal shapes give interchangeable sandboxes."""
+    """The image and limits that are fixed when a sandbox starts.
+
+    Equal shapes give interchangeable sandboxes.
+    """
 
     image: Image
     memory_mb: int = 512
@@ -55,23 +58,35 @@ class Sandbox(ABC):
 
     @abstractmethod
     def out_of_memory(self) -> bool:
-        """Whether the host killed something in it at its memory limit. Ask before `destroy`."""
+        """Says whether the host killed something in it at its memory limit.
+
+        Ask before `destroy`.
+        """
 
     @abstractmethod
     def consumed(self) -> Consumed:
-        """Since it started, or since `reset_usage`. Ask before `destroy`."""
+        """Returns what it has used since it started, or since `reset_usage`.
+
+        Ask before `destroy`.
+        """
 
     def reset_usage(self) -> None:  # noqa: B027
-        """Needed only where a sandbox serves more than one action."""
+        """Has `consumed` count from now.
+
+        It is needed only where a sandbox serves more than one action.
+        """
 
     def pause(self) -> None:  # noqa: B027
-        """It will be idle until `resume`. Needed only where idling costs CPU time."""
+        """Freezes the sandbox, which will be idle until `resume`.
+
+        It is needed only where idling costs CPU time.
+        """
 
     def resume(self) -> None:  # noqa: B027
         """Undoes `pause`."""
 
     def resident_bytes(self) -> int:
-        """The host memory that it holds now."""
+        """Returns the host memory that it holds now."""
         return self.consumed().peak_memory_bytes
 
     @abstractmethod

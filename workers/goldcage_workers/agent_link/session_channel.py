@@ -1,4 +1,4 @@
-"""A session's stream, on which tunnels' frames may come at any time, and its idle hours."""
+"""A session's channel, and the thread that serves it between steps."""
 
 import os
 import select
@@ -20,6 +20,8 @@ _BACKLOG = 1 << 16
 
 
 class SessionChannel(Channel):
+    """A channel on which tunnels' frames and QUIET may come at any time."""
+
     def __init__(self, stream: socket.socket, egress: Callable[[socket.socket], None] | None):
         super().__init__(stream)
         self._egress = egress_end.EgressEnd(self, egress) if egress else None
@@ -27,7 +29,10 @@ class SessionChannel(Channel):
         """Whether the agent's last word was that nothing runs."""
 
     def send(self, frames: bytes, deadline: float) -> None:
-        """Listens meanwhile, as the agent may not read until it has written to a tunnel."""
+        """Sends frames, and listens meanwhile.
+
+        The agent may not read until it has written to a tunnel.
+        """
         self.outbox += frames
         self._flush()
         # The rest goes out with the next send, or while the answer is awaited.
@@ -46,7 +51,10 @@ class SessionChannel(Channel):
         return super().receive(deadline)
 
     def tend(self, deadline: float, wake: int) -> None:
-        """Waits once, or until `wake` is readable. Raises `Stalled` at the deadline."""
+        """Serves the tunnels for one wait, which ends early if `wake` is readable.
+
+        Raises `Stalled` at the deadline.
+        """
         self._take_background_frames()
         if self._has_frame():
             raise Broken("the sandbox broke the protocol")
@@ -68,7 +76,7 @@ class SessionChannel(Channel):
 
 
 class Idler:
-    """Has the channel between steps: serves background connections, and pauses a quiet sandbox."""
+    """Serves a session's background connections between steps, and pauses a quiet sandbox."""
 
     def __init__(
         self, sandbox: Sandbox, channel: SessionChannel, on_fault: Callable[[str], None]
@@ -102,7 +110,7 @@ class Idler:
                     self._next_look = time.monotonic() + IDLE_SECONDS
 
     def close(self) -> None:
-        """Waits for a step that is running."""
+        """Stops the thread and closes the tunnels. It waits for a step that is running."""
         with self.borrow():
             if not self._closed:
                 self._closed = True

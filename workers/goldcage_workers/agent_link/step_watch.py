@@ -23,6 +23,8 @@ _LOSSES = {
 
 
 class StepWatch(Watch):
+    """The `Watch` of a session's step. It also handles cancellation, the value and figures."""
+
     def __init__(
         self, sandbox: Sandbox, channel: Channel, task: Task, sink: Sink, cancel: threading.Event
     ) -> None:
@@ -38,7 +40,7 @@ class StepWatch(Watch):
 
     @property
     def figures(self) -> tuple[bytes, ...]:
-        """Without its exit, the last might not be whole."""
+        """The step's figures. There are none without its exit, as the last might not be whole."""
         return () if self.exit_code is None else tuple(map(bytes, self._figures))
 
     def verdict(self) -> tuple[Status, str | None]:

@@ -30,7 +30,9 @@ OUT_OF_MEMORY = "its sandbox ran out of memory; raise memory_mb"
 
 
 class Stepper:
-    """Makes a session of a sandbox that has run nothing, or raises `SandboxStartError`.
+    """Runs steps and file calls, one at a time, in a session's sandbox.
+
+    It takes a sandbox that has run nothing, or raises `SandboxStartError`.
 
     `env`, `egress` and `trust` are as in a `Task`, but for the whole session. `on_end` is
     called once, from any thread, if the sandbox ends before `close`. The caller destroys it.
@@ -65,7 +67,7 @@ class Stepper:
         self._idler = Idler(sandbox, self._channel, self._end)
 
     def run(self, task: Task, sink: Sink, cancel: threading.Event | None = None) -> Outcome:
-        """One step, which `cancel` stops. Afterwards, `ended` says whether there can be more.
+        """Runs one step, which `cancel` stops. Afterwards, `ended` says whether there can be more.
 
         If it never began, raises `SandboxStartError`, or `InvalidAction` if it never could.
         """

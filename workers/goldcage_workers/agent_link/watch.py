@@ -45,7 +45,10 @@ class _CappedStream:
 
 
 class Watch:
-    """Goes by the host's clock alone."""
+    """Enforces a running action's deadline, and passes on its output and connections.
+
+    It trusts only the host's clock.
+    """
 
     def __init__(self, sandbox: Sandbox, channel: Channel, task: Task, sink: Sink) -> None:
         self._sandbox = sandbox

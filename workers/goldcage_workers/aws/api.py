@@ -11,13 +11,15 @@ _STALE_KEYS = {"ExpiredToken", "ExpiredTokenException", "InvalidClientTokenId", 
 
 
 class AwsError(GoldcageError):
+    """Raised when a call to AWS fails. `code` is the service's error code, if it gave one."""
+
     def __init__(self, message: str, code: str = "") -> None:
         super().__init__(message)
         self.code = code
 
 
 class Api:
-    """One service, for one thread at a time."""
+    """A client of one AWS service, for one thread at a time."""
 
     def __init__(self, service: str) -> None:
         try:

@@ -35,7 +35,10 @@ BETWEEN_PROTECTIONS = 60
 
 
 class Member:
-    """A context round the worker's whole life, as the host may vanish once it ends."""
+    """Speaks for this host to its Auto Scaling group, and watches for notices to leave.
+
+    It is a context round the worker's whole life, as the host may vanish once it ends.
+    """
 
     def __init__(self, options: AwsSettings, risk: Risk) -> None:
         self._api, self._metadata = Api("autoscaling"), Metadata()
@@ -62,7 +65,7 @@ class Member:
         return self
 
     def start(self, *, busy: Callable[[], bool], broken: Callable[[], bool]) -> None:
-        """Begins to speak for a worker that takes jobs."""
+        """Starts the thread that joins the group, and reports the host's work and health."""
         self._group_thread = threading.Thread(
             target=self._serve, args=[busy, broken], name="group", daemon=True
         )

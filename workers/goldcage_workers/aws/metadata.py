@@ -30,7 +30,10 @@ def endpoint() -> str:
 
 
 def seconds_left(notice: str, now: float) -> float:
-    """Until a Spot notice takes effect. One that cannot be read is still a notice."""
+    """Returns the seconds until a Spot notice takes effect.
+
+    One that cannot be read is still a notice.
+    """
     try:
         left = datetime.fromisoformat(json.loads(notice)["time"]).timestamp() - now
     except (ValueError, LookupError, TypeError):
@@ -39,6 +42,8 @@ def seconds_left(notice: str, now: float) -> float:
 
 
 class Metadata:
+    """A client of EC2's metadata service."""
+
     def __init__(self) -> None:
         self._endpoint, self._token = endpoint(), ""
         self._opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))

@@ -12,6 +12,8 @@ LEAVING_HOOK = "leaving"
 
 
 class AwsSettings(Section):
+    """The `[aws]` table of settings."""
+
     table: ClassVar[str] = "aws"
 
     fleet: str | None = Field(default=None, pattern=r"^[A-Za-z][A-Za-z0-9-]{0,127}$")

@@ -1,4 +1,4 @@
-"""Where a name leads, and whether an action may go there."""
+"""Resolves a host's name, and decides whether an action may connect to its addresses."""
 
 import socket
 from collections.abc import Callable, Sequence
@@ -19,7 +19,7 @@ def resolve(name: str) -> list[str]:
 
 
 def checked(listed: Sequence[str], host: str, port: int, resolver: Resolver) -> list[Address]:
-    """The addresses at which `host` may be reached. Connect to these, never to the name."""
+    """Returns the addresses at which `host` may be reached. Connect to these, never to the name."""
     # The list comes first: even looking a name up would carry it to someone's name server.
     if not hosts.allows(listed, host, port):
         raise Refusal("this host and port are not among the profile's hosts")

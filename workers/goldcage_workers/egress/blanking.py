@@ -12,6 +12,8 @@ _SHORTEST_SPELLING = 6
 
 
 class _Spelling(NamedTuple):
+    """One encoded form of a secret."""
+
     text: bytes
     before: int = 0
     after: int = 0
@@ -19,7 +21,7 @@ class _Spelling(NamedTuple):
 
 
 class Blanker:
-    """Keeps every length as it was, so a reply's framing stays true."""
+    """Overwrites secrets in a reply. It keeps every length as it was, so the framing stays true."""
 
     def __init__(self, values: Iterable[bytes]) -> None:
         self._spellings = {each for value in values for each in _spellings(value)}
@@ -29,7 +31,9 @@ class Blanker:
         return b"".join(self.stream([data]))
 
     def stream(self, pieces: Iterable[bytes]) -> Iterator[bytes]:
-        """Holds back the end of an unfinished line, where a secret may have begun.
+        """Yields the pieces with secrets overwritten.
+
+        It holds back the end of an unfinished line, where a secret may have begun.
 
         How much is held must not depend on whether it looks like a secret's beginning. An
         action that can make a server stall mid-line could then guess a value byte by byte.

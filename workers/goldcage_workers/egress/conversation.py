@@ -20,6 +20,8 @@ log = logging.getLogger(__name__)
 
 
 class Conversation:
+    """Serves one of the action's connections: checks each request, forwards it, and replies."""
+
     def __init__(self, shared: Shared, authority: Authority, sock: socket.socket) -> None:
         self._shared, self._authority = shared, authority
         self._action = Downstream(shared, sock)

@@ -19,7 +19,10 @@ _LINGER_SECONDS = 2.0
 
 
 def notice(refusal: Refusal) -> bytes:
-    """The reason is in the status line too, as that is all that clients show of a CONNECT."""
+    """Builds the HTTP reply that tells the action of a refusal.
+
+    The reason is in the status line too, as that is all that clients show of a CONNECT.
+    """
     words = f"Goldcage: {refusal.reason}"
     return (
         f"HTTP/1.1 {refusal.status} {words}\r\nContent-Type: text/plain\r\n"
@@ -28,6 +31,8 @@ def notice(refusal: Refusal) -> bytes:
 
 
 class Downstream:
+    """The HTTP server's end of one connection from the action."""
+
     def __init__(self, shared: Shared, sock: socket.socket) -> None:
         self._shared, self._socket = shared, sock
         self._http = h11.Connection(h11.SERVER, MAX_HEAD_BYTES)
@@ -47,7 +52,7 @@ class Downstream:
         return event
 
     def body(self) -> Iterator[h11.Data]:
-        """Trailers are left out."""
+        """Yields the request's body. Trailers are left out."""
         if self._http.they_are_waiting_for_100_continue:
             self.send(h11.InformationalResponse(status_code=100, reason="Continue", headers=[]))
         while isinstance(event := self._next(), h11.Data):
@@ -79,7 +84,10 @@ class Downstream:
         return True
 
     def refuse(self, refusal: Refusal) -> None:
-        """A reply that has begun can only be cut short, which its framing gives away."""
+        """Sends the action a refusal.
+
+        A reply that has begun can only be cut short, which its framing gives away.
+        """
         if self._replying:
             return
         with suppress(OSError):

@@ -14,6 +14,8 @@ from goldcage_workers.egress.sources import read_secret
 
 @dataclass(frozen=True)
 class _Key:
+    """One secret, with its placeholder."""
+
     name: str
     grant: Secret
     placeholder: bytes
@@ -33,6 +35,8 @@ class _Key:
 
 
 class Keyring:
+    """Holds an attempt's secrets, and puts each into the requests that may carry it."""
+
     def __init__(self, secrets: Mapping[str, Secret]) -> None:
         self._keys = [
             _Key(name, grant, _placeholder(), read_secret(name, grant.source))
@@ -42,11 +46,14 @@ class Keyring:
         self.blanker = Blanker([key.value for key in self._keys]) if self._keys else None
 
     def trusts(self, place: Place) -> bool:
-        """Whether any secret may go there, and so might come back from there."""
+        """Says whether any secret may go there, and so might come back from there."""
         return any(hosts.allows(key.grant.hosts, *place) for key in self._keys)
 
     def fill(self, headers: Headers, place: Place) -> tuple[Headers, list[str]]:
-        """The headers with each secret that may go to `place` put in, once; and their names."""
+        """Puts in each secret that may go to `place`, once.
+
+        Returns the headers and those secrets' names.
+        """
         filled, used = list(headers), []
         for key in self._keys:
             if not hosts.allows(key.grant.hosts, place.host, place.port):

@@ -30,7 +30,10 @@ _TRUST_VARIABLES = (
 
 
 class EgressProxy:
-    """Raises `ConfigError` if a secret or a setting cannot be read."""
+    """The HTTP proxy that keeps an action to its profile's hosts, and adds its secrets.
+
+    Making one raises `ConfigError` if a secret or a setting cannot be read.
+    """
 
     def __init__(
         self, profile: Profile, *, resolver: addresses.Resolver = addresses.resolve

@@ -1,4 +1,4 @@
-"""Why a request went no further.
+"""The exceptions that say why a request went no further.
 
 A reason reaches the action, the result and the audit log. So it is always our own words, and
 never quotes the action, the server, or a library's message about either.
@@ -6,6 +6,8 @@ never quotes the action, the server, or a library's message about either.
 
 
 class Refusal(Exception):
+    """Raised when the proxy will not pass a request or its reply on."""
+
     allowed = False
 
     def __init__(self, reason: str, status: int = 403) -> None:
@@ -14,7 +16,7 @@ class Refusal(Exception):
 
 
 class Failure(Refusal):
-    """The profile allowed it, and the other host let us down."""
+    """Raised when the profile allowed a request, but the other host failed."""
 
     allowed = True
 
@@ -23,4 +25,4 @@ class Failure(Refusal):
 
 
 class Hangup(Exception):
-    """Nobody is left to tell: the action has gone, or the gate has closed."""
+    """Raised when nobody is left to tell: the action has gone, or the proxy has closed."""

@@ -1,4 +1,4 @@
-"""What the action is shown of a server's reply."""
+"""Decides what the action is shown of a server's reply."""
 
 import zlib
 from collections.abc import Callable, Iterable, Iterator
@@ -21,7 +21,10 @@ def shown(
     blanker: Blanker | None,
     spend: Callable[[int], None],
 ) -> tuple[h11.Response, Iterable[bytes]]:
-    """`spend` is told of the bytes that unpacking adds, and raises when they are too many."""
+    """Returns the head and body that the action gets, with secrets overwritten.
+
+    `spend` is told of the bytes that unpacking adds, and raises when they are too many.
+    """
     headers, reason = end_to_end(reply), reply.reason
     given = dict(reply.headers)
     length = None if b"transfer-encoding" in given else given.get(b"content-length")

@@ -27,6 +27,8 @@ _OTHER_HOSTS = {b"forwarded", b"x-forwarded-host", b"x-host", b"x-http-host-over
 
 
 class Place(NamedTuple):
+    """The host and port that a request is meant for."""
+
     host: str
     """In its canonical spelling, and so printable and bounded."""
     port: int
@@ -41,7 +43,7 @@ def place_in(authority: bytes, default_port: int = 0) -> Place:
 
 
 def split_url(target: bytes) -> tuple[Place, bool, bytes]:
-    """The place, whether it is to be reached over TLS, and the path."""
+    """Returns a URL's place, whether it is to be reached over TLS, and its path."""
     found = _URL.fullmatch(target)
     if not found:
         raise Refusal("this is a proxy; ask it for a whole http:// or https:// URL", 400)
@@ -65,7 +67,7 @@ def check_form(request: h11.Request) -> None:
 
 
 def onward_headers(request: h11.Request, place: Place, secure: bool) -> Headers:
-    """What the server is sent, before any secret is put in."""
+    """Returns the headers that the server is sent, before any secret is put in."""
     usual_port = _usual_port(secure)
     given = dict(request.headers)
     if b"host" in given:
@@ -86,7 +88,10 @@ def onward_headers(request: h11.Request, place: Place, secure: bool) -> Headers:
 
 
 def may_hide_a_request(request: h11.Request) -> bool:
-    """Whether it has a body where servers expect none, and might read one as the next request."""
+    """Says whether a request has a body where servers expect none.
+
+    They might read that body as the next request.
+    """
     sized = any(name in _FRAMING and value != b"0" for name, value in request.headers)
     return sized and request.method not in (b"POST", b"PUT", b"PATCH")
 

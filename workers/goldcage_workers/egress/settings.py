@@ -8,6 +8,8 @@ from goldcage_core.config.settings import Section
 
 
 class EgressSettings(Section):
+    """The `[egress]` table of settings."""
+
     table = "egress"
 
     ca_file: Path | None = None

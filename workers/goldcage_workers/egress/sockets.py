@@ -1,4 +1,4 @@
-"""A gate's open sockets, so that closing it wakes every thread that waits on one."""
+"""A proxy's open sockets, so that closing it wakes every thread that waits on one."""
 
 import socket
 import ssl
@@ -9,6 +9,8 @@ from goldcage_workers.egress.refusals import Hangup
 
 
 class Sockets:
+    """Tracks a proxy's open sockets, so that `end` can shut them all down."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._open: set[socket.socket] = set()
@@ -27,7 +29,10 @@ class Sockets:
         return sock
 
     def wrap(self, sock: socket.socket, context: ssl.SSLContext, name: str | None) -> ssl.SSLSocket:
-        """As a client of `name`, or with None as a server. The handshake is yet to be made."""
+        """Wraps a socket in TLS, as a client of `name`, or with None as a server.
+
+        The handshake is yet to be made.
+        """
         with self._lock:
             wrapped = context.wrap_socket(
                 sock, server_side=name is None, server_hostname=name, do_handshake_on_connect=False

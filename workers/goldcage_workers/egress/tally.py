@@ -20,6 +20,8 @@ Key = tuple[Place, bool, str]
 
 
 class Tally:
+    """Counts bytes and connections against the profile's limits, and records each decision."""
+
     def __init__(self, profile: Profile) -> None:
         self._profile = profile
         self._lock = threading.Lock()
@@ -33,7 +35,7 @@ class Tally:
             return list(self._decisions.values())
 
     def take(self) -> list[EgressDecision]:
-        """The decisions since the last call. The allowance is not renewed."""
+        """Returns the decisions since the last call. The allowance is not renewed."""
         with self._lock:
             decisions, self._decisions, self._counts = self._decisions, {}, Counter()
         return list(decisions.values())

@@ -34,6 +34,8 @@ class Shared:
 
 
 class Upstream:
+    """The HTTP client's end of one connection to a server."""
+
     def __init__(
         self, shared: Shared, place: Place, secure: bool, addresses: Sequence[Address]
     ) -> None:
@@ -64,7 +66,10 @@ class Upstream:
         return True
 
     def send(self, event: h11.Event, secrets: Sequence[str] = ()) -> bool:
-        """False if the server has stopped listening. It may have said why."""
+        """Sends part of a request.
+
+        Returns False if the server has stopped listening, though it may have said why.
+        """
         data = self._http.send(event) or b""
         self._shared.sockets.check()
         # On record first: a send that fails may still have arrived.
@@ -85,7 +90,7 @@ class Upstream:
         return event
 
     def body(self) -> Iterator[bytes]:
-        """Trailers are left out."""
+        """Yields the reply's body. Trailers are left out."""
         while isinstance(event := self._next(), h11.Data):
             yield bytes(event.data)
 

@@ -33,7 +33,10 @@ class Action:
         resumable: bool,
         again: bool,
     ) -> None:
-        """With `resumable` it is the image's interpreter; with `again`, not the first action."""
+        """Has `init` fork the process.
+
+        With `resumable` it is the image's interpreter; with `again`, not the first action.
+        """
         self._init = init
         self._view = view
         self._env = env
@@ -59,7 +62,7 @@ class Action:
             raise OSError(f"the action's process did not start: {why}")
 
     def has(self, program: bytes) -> bool:
-        """Whether the image's own PATH leads to it."""
+        """Says whether the image's own PATH leads to `program`."""
         if program == b"python3" and self._resumable:
             return True
         self._order(orders.LOOK, _candidates(program, self._env), [], {})
@@ -73,7 +76,7 @@ class Action:
             return False
 
     def warm_up(self, env: Environment) -> bool:
-        """Has an interpreter waiting, if there is one and it would suit an action with `env`.
+        """Starts an interpreter ahead, if the image has one and it would suit an action with `env`.
 
         Returns False if the interpreter exited instead, which leaves this action of no use.
         """
@@ -103,7 +106,7 @@ class Action:
             self._order(orders.RESUME, [], args, env)
 
     def hang_up(self) -> None:
-        """Gives no more orders. A process that still waits for one exits."""
+        """Closes the socket for orders. A process that still waits for one exits."""
         self._orders.close()
 
     def close(self) -> None:
@@ -152,11 +155,11 @@ class Action:
         try:  # noqa: SIM105
             self._orders.sendall(len(data).to_bytes(4, "big") + data)
         except ConnectionError:
-            pass  # It has exited, and the keeper will say how.
+            pass  # It has exited, and init will say how.
 
 
 def pipes() -> tuple[list[int], list[int]]:
-    """The agent's ends of the three standard streams, and the action's."""
+    """Makes the three standard streams. Returns the agent's ends, and the action's."""
     # /dev/stdout and its kin can be opened only by the pipe's owner.
     os.seteuid(USER)
     try:

@@ -15,11 +15,13 @@ from .view import View
 
 
 class Refusal(OSError):
-    """The task cannot run in any sandbox of this shape."""
+    """Raised when the task cannot run in any sandbox of this shape."""
 
 
 class Agent:
-    """Runs as root. `image` is where the image is mounted, and `scratch` an empty file system.
+    """Serves the host's requests inside a sandbox, as root.
+
+    `image` is where the image is mounted, and `scratch` an empty file system.
 
     `cgroup` is a version 2 cgroup for the action, where the guest's own kernel limits memory.
     With `resumable`, Python actions run in forks of this interpreter, which saves starting

@@ -25,7 +25,10 @@ def create_input(work: str, name: bytes) -> int:
 
 
 class Collector:
-    """Sends regular files only, and follows no link."""
+    """Sends the host the files that match an action's output patterns.
+
+    It sends regular files only, and follows no link.
+    """
 
     def __init__(self, link: Link, work: str, allowance: int) -> None:
         self._link = link

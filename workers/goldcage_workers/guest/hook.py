@@ -11,6 +11,8 @@ PACKAGE = "goldcage_guest"
 
 
 class _Finder:
+    """Imports the agent's modules from their precompiled code."""
+
     def __init__(self, code: dict[str, object]) -> None:
         self._code = code
         self.get_data = _zip.get_data

@@ -1,6 +1,8 @@
-"""Process 1 of the action's PID namespace: forks the action, and outlives all that it starts.
+"""Init: process 1 of the action's PID namespace.
 
-The keeper never sees the host's stream or a tenant's data, so a process forked from it
+It forks the action, and outlives all that it starts.
+
+Init never sees the host's stream or a tenant's data, so a process forked from it
 carries nothing of an earlier action in its memory.
 """
 
@@ -22,7 +24,7 @@ class Resume(BaseException):
 
 
 class Init:
-    """The agent's handle on the keeper."""
+    """Forks the init process, and is the agent's handle on it."""
 
     def __init__(self, root: str) -> None:
         self._control, theirs = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
@@ -34,15 +36,18 @@ class Init:
         theirs.close()
 
     def fileno(self) -> int:
-        """Readable once the action and all its descendants are gone."""
+        """Returns a descriptor that is readable once the action and its descendants are gone."""
         return self._control.fileno()
 
     def spawn(self, fds: list[int], again: bool) -> None:
-        """Takes stdin, stdout, stderr, the socket for orders and perhaps a `cgroup.procs`."""
+        """Has init fork an action's process.
+
+        `fds` are stdin, stdout, stderr, the socket for orders and perhaps a `cgroup.procs`.
+        """
         send_with(self._control, _AGAIN if again else _FIRST, fds)
 
     def hand_over(self, modules: list[loader.Module]) -> _socket.socket:
-        """Has the last module's `serve` take the keeper's place, on the socket returned."""
+        """Has the last module's `serve` take init's place, on the socket returned."""
         self._control.send(_SESSION)
         self._control.send(marshal.dumps(modules))
         return self._control

@@ -55,7 +55,7 @@ def remount(target: str, flags: int) -> None:
 
 
 def unmount(target: str) -> None:
-    """Fails if anything still holds a file there."""
+    """Unmounts `target`. It fails if anything still holds a file there."""
     _call("umount2", target, os.fsencode(target), 0)
 
 
@@ -76,5 +76,8 @@ def forbid_new_privileges() -> None:
 
 
 def make_dumpable() -> None:
-    """A change of user hands /proc/self to root until the next exec; this takes it back."""
+    """Gives this process its /proc/self back.
+
+    A change of user hands that to root until the next exec.
+    """
     _call("prctl", "dumpable", _SET_DUMPABLE, 1, None, None, None)

@@ -27,7 +27,7 @@ RESUME = 4
 
 
 def follow() -> None:
-    """Returns only if this interpreter is to run the script."""
+    """Carries out the agent's orders. It returns only if this interpreter is to run the script."""
     os.write(FD, YES)
     while True:
         verb, paths, argv, env = marshal.loads(_read(int.from_bytes(_read(4), "big")))

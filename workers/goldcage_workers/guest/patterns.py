@@ -10,7 +10,7 @@ def is_glob(text: str) -> bool:
 
 
 def fits(part: str, name: str) -> bool:
-    """Whether one part of a pattern takes one name. Only a dot takes a leading dot."""
+    """Says whether one part of a pattern takes one name. Only a dot takes a leading dot."""
     if part == name or not is_glob(part):
         return part == name
     from fnmatch import fnmatchcase  # Brings `re`, which most actions never need.
@@ -19,7 +19,10 @@ def fits(part: str, name: str) -> bool:
 
 
 def advance(parts: list[str], places: set[int], name: str) -> set[int]:
-    """Given how many parts a folder's path may have used up, the same for a name inside it."""
+    """Moves a pattern's match one name deeper.
+
+    Given how many parts a folder's path may have used up, the same for a name inside it.
+    """
     after = set()
     for place in sorted(places):
         for at in range(place, len(parts)):

@@ -92,7 +92,7 @@ def frame(kind: int, payload: bytes = b"") -> bytes:
 
 
 def safe_name(raw: bytes) -> str | None:
-    """The name as text, if it is a plain relative path that is harmless to store and show."""
+    """Returns the name as text, if it is a plain relative path, harmless to store and show."""
     try:
         name = raw.decode()
     except UnicodeDecodeError:
@@ -120,7 +120,10 @@ class Link:
         write_all(self.out, frame(kind, payload))
 
     def receive(self) -> tuple[int, bytes]:
-        """Raises `ConnectionError` when the host has gone."""
+        """Waits for the next frame, and returns its kind and payload.
+
+        Raises `ConnectionError` when the host has gone.
+        """
         header = self._take(HEADER_BYTES)
         return header[0], self._take(int.from_bytes(header[1:], "big"))
 

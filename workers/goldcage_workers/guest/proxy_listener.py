@@ -9,6 +9,8 @@ from .tunnels import MAX_CONNECTIONS, Tunnels
 
 
 class ProxyListener:
+    """Accepts the action's connections to the proxy's port, and tunnels each to the host."""
+
     def __init__(self, link: Link, listener: int) -> None:
         self._link = link
         self._listener = _socket.socket(_socket.AF_INET, _socket.SOCK_STREAM, 0, listener)

@@ -15,7 +15,10 @@ _MAX_HELD = 4 << 20
 
 
 class Output:
-    """One stream. Past the cap the host wants only its tail, so most of a flood is not sent."""
+    """Sends one output stream to the host.
+
+    Past the cap the host wants only its tail, so most of a flood is not sent.
+    """
 
     def __init__(self, link: Link, kind: int, cap: int) -> None:
         self._link = link
@@ -52,7 +55,7 @@ class Input:
             self.close()
 
     def feed(self) -> bool:
-        """Returns whether there is more."""
+        """Writes the next piece to the pipe, and returns whether there is more."""
         assert self.pipe is not None
         assert self._spool is not None
         data = os.pread(self._spool, MAX_PAYLOAD, self._fed)

@@ -19,6 +19,8 @@ _MAX_DATA = protocol.MAX_PAYLOAD - 4
 
 
 class _Connection:
+    """One tunnelled socket, with its state of flow control."""
+
     def __init__(self, number: bytes, socket: _socket.socket) -> None:
         self.number = number
         self.socket = socket
@@ -32,7 +34,10 @@ class _Connection:
 
 
 class Tunnels:
-    """Never blocks. Its owner polls for `interest`, and sends what gathers in `outbox`."""
+    """One end of all the tunnelled connections.
+
+    It never blocks: its owner polls for `interest`, and sends what gathers in `outbox`.
+    """
 
     def __init__(self, outbox: bytearray) -> None:
         self._outbox = outbox
@@ -64,7 +69,10 @@ class Tunnels:
             self._write(connection)
 
     def accept_frame(self, kind: int, payload: bytes) -> None:
-        """Raises `ValueError` if the other end has broken the rules."""
+        """Applies one frame from the other end.
+
+        Raises `ValueError` if the other end has broken the rules.
+        """
         connection, data = self._by_number.get(payload[:4]), payload[4:]
         if connection is None:
             return  # It crossed our reset.

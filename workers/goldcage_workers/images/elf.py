@@ -12,6 +12,8 @@ _PIE = 0x08000000
 
 @dataclass(frozen=True)
 class Elf:
+    """What one ELF file needs in order to be loaded."""
+
     machine: tuple[str, int]
     is_library: bool
     loader: str | None
@@ -21,7 +23,7 @@ class Elf:
 
 
 def read(path: str) -> Elf | None:
-    """None if the file is not ELF, or is too broken to be loaded."""
+    """Parses an ELF file. Returns None if the file is not ELF, or is too broken to be loaded."""
     with open(path, "rb") as file:
         try:
             return _parse(ELFFile(file))

@@ -31,7 +31,7 @@ _NETWORK = {
 
 
 def trace(root: Path, path: str) -> tuple[str, list[str]]:
-    """Where `path` leads when `root` is taken for /, and the links on the way.
+    """Returns where `path` leads when `root` is taken for /, and the links on the way.
 
     Both are given as the image sees them. The place need not exist.
     """
@@ -56,7 +56,7 @@ def trace(root: Path, path: str) -> tuple[str, list[str]]:
 
 
 def inside(root: Path, path: str) -> Path:
-    """The host's path to what the image calls `path`."""
+    """Returns the host's path to what the image calls `path`."""
     return Path(f"{root}{trace(root, path)[0]}")
 
 
@@ -109,7 +109,10 @@ def _real_folder(root: Path, name: str) -> None:
 
 
 def digest_of(root: Path, env: Mapping[str, str], salt: str = "") -> str:
-    """Covers names, kinds, modes, owners and contents, but not times."""
+    """Returns an image's SHA-256.
+
+    It covers names, kinds, modes, owners and contents, but not times.
+    """
     digest = hashlib.sha256((salt + json.dumps(sorted(env.items()))).encode())
     for folder, folders, files in os.walk(root):
         folders.sort()

@@ -34,6 +34,8 @@ _Digest = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 
 
 class Pushed(BaseModel):
+    """The manifest of an image in the store."""
+
     version: Literal[1]
     digest: _Digest
     archive: _Digest
@@ -44,7 +46,10 @@ class Pushed(BaseModel):
 
 
 def push(objects: ObjectStore, image: Image) -> None:
-    """The name is written last, so a worker sees a whole image or none."""
+    """Uploads an image to the store.
+
+    The name is written last, so a worker sees a whole image or none.
+    """
     size = 0
 
     def counted(entry: tarfile.TarInfo) -> tarfile.TarInfo:
@@ -101,7 +106,10 @@ class PullingStore(ImageStore):
         self._refresh()
 
     def names(self, kind: Kind | None = None) -> list[str]:
-        """Asked for a kind, as by a worker that chooses its queues, it counts the pushed ones."""
+        """Lists the images' names.
+
+        Asked for a kind, as by a worker that chooses its queues, it counts the pushed ones.
+        """
         local = super().names(kind)
         if kind is None:
             return local

@@ -52,6 +52,8 @@ class _Hold:
 
 @dataclass(frozen=True)
 class Image:
+    """A root file system and its environment. Its files stay on disk for as long as it is held."""
+
     name: str
     digest: str
     """SHA-256, in hex, of the files and the environment."""
@@ -84,7 +86,10 @@ class ImageStore:
         self._deriving = threading.Lock()
 
     def names(self, kind: Kind | None = None) -> list[str]:
-        """Also lets go of the images that were removed or replaced since they were asked for."""
+        """Lists the images' names, or those of one kind.
+
+        It also lets go of the images that were removed or replaced since they were asked for.
+        """
         self._forget_stale()
         try:
             names = sorted(filter(_NAME.fullmatch, os.listdir(self.root / "names")))
@@ -97,7 +102,7 @@ class ImageStore:
         return [each.name for each in filter(None, map(self._sound, names)) if each.kind == kind]
 
     def get(self, name: str) -> Image:
-        """Costs one system call, once the image is known."""
+        """Returns the image of this name. That costs one system call, once the image is known."""
         if _NAME.fullmatch(name) and (image := self._follow(f"names/{name}", name)):
             return image
         names = self.names()
@@ -106,7 +111,10 @@ class ImageStore:
         raise HostError(f"unknown image {quote(name)}; {nearest(name, names)}")
 
     def derive(self, parent: Image, key: str, fill: Callable[[Path], None]) -> Image:
-        """An unlisted image, which `fill` lays out once. It lasts while `parent` has a name."""
+        """Returns an unlisted image made from `parent`, which `fill` lays out once.
+
+        It lasts while `parent` has a name.
+        """
         link = f"derived/{parent.digest}-{key}"
         if image := self._follow(link, parent.name):
             return image
@@ -120,7 +128,7 @@ class ImageStore:
 
     @contextmanager
     def staging(self) -> Iterator[Path]:
-        """An empty private folder to build in."""
+        """Yields an empty private folder to build in."""
         area = self.root / "staging"
         with ExitStack() as stack:
             with self._locked():
@@ -163,7 +171,7 @@ class ImageStore:
             return self.get(name)
 
     def remove(self, name: str) -> None:
-        """Takes the name away. The files stay until `prune`."""
+        """Removes an image's name. The files stay until `prune`."""
         if name not in (names := self.names()):
             raise HostError(f"unknown image {quote(name)}; {nearest(name, names)}")
         (self.root / "names" / name).unlink(missing_ok=True)

@@ -47,7 +47,7 @@ _MANY_IN_ONE = {
 
 
 def narrow(store: ImageStore, image: Image, tools: Iterable[str]) -> Image:
-    """`image` with no program but `tools`: names on its PATH, or absolute paths.
+    """Returns `image` with no program but `tools`: names on its PATH, or absolute paths.
 
     Raises InvalidAction if the list cannot be honoured exactly.
     """
@@ -68,7 +68,7 @@ def _key(tools: tuple[str, ...]) -> str:
 
 
 class _Selection:
-    """The files to keep. Paths are as the image sees them."""
+    """Chooses the files that a tool list keeps. Paths are as the image sees them."""
 
     def __init__(self, image: Image, tools: tuple[str, ...]) -> None:
         root = image.rootfs

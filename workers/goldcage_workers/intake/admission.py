@@ -27,6 +27,8 @@ Room = Callable[[str, int, int], int | None]
 
 @dataclass(frozen=True)
 class _Awaited:
+    """A job that did not fit, for which room is being made."""
+
     queue: str
     job_id: str
     memory_mb: int
@@ -34,6 +36,8 @@ class _Awaited:
 
 
 class Admission:
+    """Decides which fetched jobs this worker claims, and holds their leases until they run."""
+
     def __init__(
         self,
         ledger: Ledger,
@@ -55,7 +59,7 @@ class Admission:
         self._patience, self._carry_on_until = MAKE_ROOM, 0.0
 
     def instead(self, queue: str) -> list[str] | None:
-        """The jobs to admit in place of a fetch while room is being made, or else None."""
+        """Returns the jobs to admit in place of a fetch while room is being made, or else None."""
         with self._lock:
             awaited, now = self._awaited, time.monotonic()
             if awaited is None:
@@ -84,7 +88,7 @@ class Admission:
         return tokens
 
     def take(self, token: str) -> tuple[Lease, ExitStack]:
-        """An admitted job's lease, and what lets it go."""
+        """Returns an admitted job's lease, and what lets it go."""
         return self._admitted.pop(token)
 
     def _claim(self, queue: str, job_ids: list[str], tokens: list[str]) -> dict[str, NoRoom]:

@@ -44,7 +44,10 @@ class Slots:
             return bool(self._changed.wait_for(self._free, seconds))
 
     def wait_for_most(self, seconds: float) -> None:
-        """Unless slots have been coming free too seldom for that to be likely."""
+        """Waits briefly for most slots to be free.
+
+        It does not wait if they have been coming free too seldom for that to be likely.
+        """
         with self._changed:
             if self.held > self.size // 4 and self._pace < 2 * seconds:
                 self._most_free.wait(seconds)
@@ -85,6 +88,8 @@ class Slots:
 
 
 class Broker(RedisBroker):
+    """Dramatiq's Redis broker, with our consumer and without middleware, delays or maintenance."""
+
     def __init__(
         self,
         ledger: Ledger,
@@ -94,7 +99,9 @@ class Broker(RedisBroker):
         admit: Admit = lambda _, job_ids: job_ids,
         instead: Callable[[str], list[str] | None] = lambda _: None,
     ) -> None:
-        """`serves` says whether a declared queue's jobs are wanted just now.
+        """Shares the ledger's connection.
+
+        `serves` says whether a declared queue's jobs are wanted just now.
 
         `instead` may name jobs to admit in place of a fetch from it, or none at all.
         """
@@ -115,12 +122,15 @@ class Broker(RedisBroker):
         self.instead = instead
 
     def listen(self, queue: str, take: Callable[[str, str], None]) -> None:
-        """`take` is given each admitted job, of this queue and of any other that is declared."""
+        """Declares the actor on a queue.
+
+        `take` is given each admitted job, of this queue and of any other that is declared.
+        """
         # Not the decorator, which refuses a queue's name with a worker's id in it.
         Actor(take, broker=self, actor_name=ACTOR, queue_name=queue, priority=0, options={})
 
     def declare_queue(self, queue_name: str) -> None:
-        """Declares no delay queue beside it: delays are the ledger's."""
+        """Declares a queue with no delay queue beside it, as delays are the ledger's."""
         if queue_name not in self.queues:
             self.queues.add(queue_name)
             self.emit_after("declare_queue", queue_name)
@@ -130,7 +140,9 @@ class Broker(RedisBroker):
 
 
 class _Consumer(Consumer):
-    """Acknowledging only frees a slot: the claim has already taken the message away.
+    """Fetches and admits one queue's jobs, as slots come free.
+
+    Acknowledging only frees a slot: the claim has already taken the message away.
 
     A message that is dropped here, or whose fetch went unanswered, is sent again by the reaper.
     """

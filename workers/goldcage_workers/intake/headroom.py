@@ -15,6 +15,8 @@ USUAL_SESSION_MB = 512
 
 @dataclass(frozen=True)
 class Host:
+    """The host's memory and free disk at one moment."""
+
     total_mb: int
     available_mb: int
     free_disk_mb: int
@@ -30,7 +32,7 @@ class Host:
         )
 
     def shortage(self, options: WorkerSettings) -> str | None:
-        """Why no job at all may be taken, if that is so."""
+        """Says why no job at all may be taken, if that is so."""
         for what, free in (("memory", self.available_mb), ("disk", self.free_disk_mb)):
             if free < options.reserve_mb:
                 return (
@@ -42,7 +44,9 @@ class Host:
     def room_mb(
         self, options: WorkerSettings, promised_mb: int, jobs: int = 1, sessions_mb: int = 0
     ) -> int | None:
-        """The largest memory ceiling for each of `jobs`, beside the running ones. None is any.
+        """Returns the largest memory ceiling for each of `jobs`, beside the running ones.
+
+        None means any.
 
         A ceiling is no reservation, so a worker that runs no job takes one of any size:
         otherwise one that fits no host would wait for ever.
@@ -57,7 +61,7 @@ class Host:
         return max(0, int(min(by_promise, by_measure) / jobs))
 
     def session_room(self, options: WorkerSettings, sessions: int, sessions_mb: int) -> int:
-        """How many more sessions it can take, beside those that it holds."""
+        """Returns how many more sessions it can take, beside those that it holds."""
         by_promise = self._promisable_mb(options) * SESSIONS_SHARE - sessions_mb
         # A session stays long, so it is taken only while there is a second reserve for jobs.
         by_measure = (self.available_mb - 2 * options.reserve_mb) * options.overcommit

@@ -9,7 +9,10 @@ _HISTORY_PER_PLACE = 8
 
 
 class Demand:
-    """The pool mirrors the latest requests. Places that they leave go to the usual shape."""
+    """Decides how many sandboxes of each shape to keep warm.
+
+    The pool mirrors the latest requests. Places that they leave go to the usual shape.
+    """
 
     def __init__(self, size: int) -> None:
         self.usual: Shape | None = None

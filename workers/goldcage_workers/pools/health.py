@@ -25,7 +25,10 @@ class Health:
         fit: Callable[[], None],
         on_change: Callable[[], None],
     ) -> None:
-        """`fit` raises when, sound runtime or not, the worker should take no job."""
+        """Prepares the checks.
+
+        `fit` raises when, sound runtime or not, the worker should take no job.
+        """
         self.problem: str | None = None
         self.unready: str | None = None
         self.doubted = True
@@ -37,14 +40,17 @@ class Health:
         self._thread = threading.Thread(target=self._run, name="health", daemon=True)
 
     def start(self) -> None:
-        """Raises if the host cannot serve."""
+        """Checks the host once, and starts the thread that goes on checking.
+
+        It raises if the host cannot serve.
+        """
         for advice in self._examine():
             log.warning("advice", extra={"advice": advice})
         self.doubted, self.unready = False, _fault_in(self._fit)
         self._thread.start()
 
     def doubt(self) -> None:
-        """No job is taken until an action has run."""
+        """Asks for a check with a real action. No job is taken until an action has run."""
         self.doubted = True
         self._due.set()
 

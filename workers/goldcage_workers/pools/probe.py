@@ -12,6 +12,8 @@ from goldcage_workers.runtimes.base import Runtime
 
 
 class _OutputSink:
+    """A sink that keeps only the output."""
+
     def __init__(self) -> None:
         self.data = b""
 
@@ -29,7 +31,10 @@ class _OutputSink:
 
 
 def probe(runtime: Runtime, image: Image) -> None:
-    """Raises `HostError`, with the cause, unless the action comes back as it should."""
+    """Runs a test action in a new sandbox.
+
+    Raises `HostError`, with the cause, unless the action comes back as it should.
+    """
     word, sink = secrets.token_hex(4), _OutputSink()
     try:
         sandbox = runtime.start(Shape(image=image))

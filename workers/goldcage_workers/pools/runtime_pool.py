@@ -11,7 +11,10 @@ from goldcage_workers.runtimes.base import Runtime
 
 
 class RuntimePool:
-    """Raises on construction if the runtime does not work on this host."""
+    """One runtime, with its warm pool and its health checks.
+
+    Making one raises if the runtime does not work on this host.
+    """
 
     def __init__(
         self,

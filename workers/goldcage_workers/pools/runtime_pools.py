@@ -1,4 +1,4 @@
-"""A worker's stations: one for each runtime that works here, and which serves which queue."""
+"""A worker's runtime pools: one for each runtime that works here, and which serves which queue."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -15,6 +15,8 @@ log = logging.getLogger(__name__)
 
 
 class RuntimePools:
+    """Opens a worker's runtimes, and routes each queue to one of them."""
+
     def __init__(self, settings: Settings, options: WorkerSettings) -> None:
         self._settings, self._options = settings, options
         self._drivers = drivers_for(options.risk, options.runtime)
@@ -28,7 +30,10 @@ class RuntimePools:
     def open(
         self, stack: ExitStack, *, fit: Callable[[], None], on_change: Callable[[], None]
     ) -> None:
-        """It takes only one to serve. With none, raises the first one's fault."""
+        """Opens a pool for each runtime that works.
+
+        If none does, it raises the first one's fault.
+        """
         options, faults = self._options, []
         images = images_for(self._settings, options.image_cache_mb)
         for name in self._drivers:

@@ -42,6 +42,8 @@ _Kind = tuple[Shape, str | None]
 
 @dataclass(eq=False)
 class _Entry:
+    """A sandbox, and what the pool knows of it."""
+
     sandbox: Sandbox
     shape: Shape
     share: str | None = None
@@ -75,7 +77,7 @@ class WarmPool:
         _in_background(self._tend)
 
     def take(self, shape: Shape, share: str | None = None) -> Sandbox:
-        """A ready sandbox, or else a new one. Raises `SandboxStartError`."""
+        """Returns a ready sandbox, or else a new one. Raises `SandboxStartError`."""
         share = share if self._runtime.shares_kernel else None
         if share is not None:
             shape = replace(shape, shared=True)
@@ -99,7 +101,10 @@ class WarmPool:
         return entry.sandbox
 
     def give_back(self, sandbox: Sandbox, *, reusable: bool) -> None:
-        """Returns at once. Only a sandbox that was taken with `share` can be kept."""
+        """Takes back a sandbox to destroy or keep, without waiting.
+
+        Only a sandbox that was taken with `share` can be kept.
+        """
         with self._changed:
             entry = self._lent.pop(sandbox.id, None)
             if entry and reusable and not sandbox.spoiled and entry.turns < MAX_TURNS:
@@ -118,7 +123,7 @@ class WarmPool:
             return len(self._idle)
 
     def shapes(self) -> list[dict[str, Any]]:
-        """Each shape that is wanted or waiting warm, and how many are ready."""
+        """Lists each shape that is wanted or waiting warm, and how many are ready."""
         with self._changed:
             ready = Counter(entry.shape for entry in self._idle if entry.share is None)
             shapes = self._demand.wanted(time.monotonic()) | ready
@@ -134,7 +139,10 @@ class WarmPool:
         ]
 
     def close(self) -> None:
-        """A start that is slow to finish is left for the runtime's own `close` to end."""
+        """Destroys the waiting sandboxes.
+
+        A start that is slow to finish is left for the runtime's own `close` to end.
+        """
         with self._changed:
             self._closed = True
             while self._idle:

@@ -13,6 +13,8 @@ BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300,
 
 
 class WorkerMetrics:
+    """Registers and records a worker's metrics."""
+
     def __init__(self, monitor: Monitor, describe: Callable[[], WorkerInfo]) -> None:
         self._labels = {"risk": describe().queue}
         self._wanted = not isinstance(monitor.meter, NoOpMeter)

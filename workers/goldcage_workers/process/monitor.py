@@ -38,7 +38,7 @@ class Monitor:
     def watch(
         self, name: str, text: str, read: Reading, unit: str = "", total: bool = False
     ) -> None:
-        """A gauge, or with `total` a counter, that is read when it is exported."""
+        """Registers a gauge, or with `total` a counter, that is read when it is exported."""
 
         def observe(_: object) -> list[Observation]:
             return [Observation(value, labels) for value, labels in read()]

@@ -8,6 +8,8 @@ from contextlib import suppress
 
 
 class StopRequests:
+    """Catches SIGTERM and SIGINT, and queues each as a request to stop."""
+
     def __init__(self) -> None:
         # Unlike an Event, this queue is safe to use from a handler.
         self._requests: queue.SimpleQueue[int] = queue.SimpleQueue()

@@ -26,11 +26,11 @@ class Runtime(ABC):
         self.settings = settings
 
     def usual_image(self, images: ImageStore) -> Image:
-        """The image of an action that names none."""
+        """Returns the image of an action that names none."""
         return images.get(BASE)
 
     def echo(self, word: str) -> Task:
-        """A task that prints `word` and a newline, to show that the runtime works."""
+        """Returns a task that prints `word` and a newline, to show that the runtime works."""
         return Task(kind="command", args=["echo", word])
 
     @abstractmethod
@@ -42,7 +42,7 @@ class Runtime(ABC):
 
     @abstractmethod
     def start(self, shape: Shape) -> Sandbox:
-        """A new sandbox. Raises `SandboxStartError`, leaving nothing behind."""
+        """Starts a new sandbox. Raises `SandboxStartError`, leaving nothing behind."""
 
     @abstractmethod
     def sweep(self) -> int:

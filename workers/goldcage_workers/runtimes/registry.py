@@ -11,6 +11,8 @@ from goldcage_workers.runtimes.base import Runtime
 
 
 class Driver(NamedTuple):
+    """A runtime's entry in the registry: its risk, its class, and whether it serves by default."""
+
     risk: Risk
     path: str
     usual: bool = True
@@ -26,7 +28,7 @@ DRIVERS = {
 
 
 def drivers_for(risk: Risk, chosen: str | None = None) -> list[str]:
-    """The names of the drivers that a worker at this risk should try."""
+    """Returns the names of the drivers that a worker at this risk should try."""
     able = [name for name, driver in DRIVERS.items() if driver.risk == risk]
     if chosen is None:
         return [name for name in able if DRIVERS[name].usual]
@@ -43,7 +45,7 @@ def runtime_named(name: str, settings: Settings) -> Runtime:
 
 
 def drivers_asked(risk: Risk | None, name: str | None) -> list[str]:
-    """The driver `name`, or else each that a worker would use at `risk`, or at any."""
+    """Returns the driver `name`, or else each that a worker would use at `risk`, or at any."""
     if name is not None and risk is None:
         if name not in DRIVERS:
             raise ConfigError(f"no runtime is named {quote(name)}; {nearest(name, DRIVERS)}")

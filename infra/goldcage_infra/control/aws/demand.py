@@ -1,4 +1,4 @@
-"""From the ledger's figures to the metrics that a group scales on. It calls nothing."""
+"""Turns the ledger's figures into the metrics that a group scales on. It calls nothing."""
 
 import math
 from collections.abc import Sequence
@@ -17,6 +17,8 @@ _RAN = (Status.SUCCEEDED, Status.FAILED, Status.TIMED_OUT, Status.OUT_OF_MEMORY)
 
 @dataclass(frozen=True)
 class Group:
+    """An Auto Scaling group, as AWS last described it."""
+
     slots_per_host: int
     desired: int
     """Hosts in service, and those on their way."""
@@ -27,7 +29,10 @@ class Group:
 
 
 def host_of(worker: WorkerInfo) -> str:
-    """A group's worker has an id of the form INSTANCE-PID-RANDOM."""
+    """Returns a worker's instance id.
+
+    A group's worker has an id of the form INSTANCE-PID-RANDOM.
+    """
     return worker.id.rsplit("-", 2)[0]
 
 
@@ -41,7 +46,10 @@ def _share_of_sessions(worker: WorkerInfo) -> float:
 
 
 class Demand:
-    """One risk's. It learns how long a job takes, as slot-seconds spent over jobs finished."""
+    """Works out one risk's scaling metrics.
+
+    It learns how long a job takes, as slot-seconds spent over jobs finished.
+    """
 
     def __init__(self) -> None:
         self._last: tuple[float, int] | None = None
@@ -87,7 +95,7 @@ class Demand:
 
 
 def surplus(group: Group, workers: Sequence[WorkerInfo]) -> list[str]:
-    """The least busy of the protected hosts, as many as keep the group from shrinking.
+    """Returns the least busy of the protected hosts, as many as keep the group from shrinking.
 
     Jobs spread over all hosts, so under steady traffic none would ever fall idle by itself.
     Hosts with sessions come last, as the termination hook would wait longest for them.

@@ -21,6 +21,8 @@ _UNITS = {"Load": "Percent", "OldestWait": "Seconds"}
 
 
 class Publisher:
+    """Publishes the fleet's metrics at intervals, and lifts surplus hosts' protection."""
+
     def __init__(self, options: AwsSettings, admin: Admin) -> None:
         self._options, self._admin = options, admin
         self._cloudwatch, self._autoscaling = Api("cloudwatch"), Api("autoscaling")
@@ -40,7 +42,10 @@ class Publisher:
                 return
 
     def publish(self) -> None:
-        """Sends nothing that it could not find out: a fleet would scale in on a false zero."""
+        """Publishes one round of metrics.
+
+        It sends nothing that it could not find out, as a fleet would scale in on a false zero.
+        """
         overview, workers = self._admin.overview(patience=0), self._admin.workers(patience=0)
         groups, fault = {}, None
         try:

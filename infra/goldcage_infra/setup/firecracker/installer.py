@@ -59,7 +59,10 @@ def install(
 
 
 def download_packages(folder: Path, *, with_kernel: bool = True) -> tuple[Path, Path]:
-    """Debian's static busybox and newest cloud kernel, which are not installed on the host."""
+    """Downloads Debian's static busybox and newest cloud kernel.
+
+    Neither is installed on the host.
+    """
     with private_apt() as apt:
         busybox = apt.download("busybox-static", folder)
         if not with_kernel:
@@ -77,7 +80,10 @@ def download_packages(folder: Path, *, with_kernel: bool = True) -> tuple[Path, 
 
 
 def guest_parts(kernel: Path, busybox: Path, work: Path) -> tuple[str, dict[str, bytes]]:
-    """The kernel's name, and the files that a VM boots. A bare kernel has its drivers built in."""
+    """Returns the kernel's name, and the files that a VM boots.
+
+    A bare kernel has its drivers built in.
+    """
     name, modules = kernel.name, {}
     if kernel.suffix.lower() == ".deb":
         package = KernelPackage(kernel, work / "kernel")

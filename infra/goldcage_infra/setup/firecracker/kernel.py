@@ -16,7 +16,7 @@ _ELF = b"\x7fELF"
 
 
 def vmlinux(kernel: bytes) -> bytes:
-    """The uncompressed ELF kernel that Firecracker boots, from itself or from a bzImage."""
+    """Returns the uncompressed ELF kernel that Firecracker boots, from itself or from a bzImage."""
     if not kernel.startswith(_ELF):
         kernel = _decompress(_payload(kernel))
     if not kernel.startswith(_ELF):
@@ -70,7 +70,7 @@ class KernelPackage:
         }
 
     def modules(self, names: Iterable[str]) -> dict[str, bytes]:
-        """The named modules and all that they need, in an order in which they load."""
+        """Returns the named modules and all that they need, in an order in which they load."""
         ordered: dict[str, bytes] = {}
 
         def add(name: str) -> None:
@@ -101,7 +101,7 @@ def busybox_from(package: Path, folder: Path) -> bytes:
 
 
 def initramfs(busybox: bytes, modules: dict[str, bytes]) -> bytes:
-    """All but `/init`, which loads `/modules/*` in the order of their names."""
+    """Builds all of the initramfs but `/init`, which loads `/modules/*` in order of name."""
     numbered = {f"modules/{n:02}-{name}.ko": modules[name] for n, name in enumerate(modules)}
     return cpio.archive({"bin/busybox": busybox} | numbered)
 

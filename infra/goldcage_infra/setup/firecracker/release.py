@@ -33,7 +33,10 @@ _PROGRAM = re.compile(r"(firecracker|jailer)(-v[\d.]+-x86_64)?")
 
 
 def fetch(source: str | None, sha256: str | None) -> dict[str, bytes]:
-    """Both programs. An archive must have a pinned hash, or `sha256`; loose files are trusted."""
+    """Returns Firecracker and the jailer, by name.
+
+    An archive must have a pinned hash, or `sha256`; loose files are trusted.
+    """
     source = (source or MAKERS).strip()
     if sha256 is not None:
         sha256 = sha256.strip().lower().removeprefix("sha256:")

@@ -173,7 +173,7 @@ def test_a_much_used_disk_is_given_back_to_the_host(bubblewrap, shape, odd_home,
     until(lambda: not loop_devices(odd_home), "the loop device to go")
 
 
-def test_a_deleted_image_keeps_no_seat(bubblewrap, shape, odd_home, tmp_path):
+def test_a_deleted_image_keeps_no_jail_base(bubblewrap, shape, odd_home, tmp_path):
     (rootfs := tmp_path / "rootfs").mkdir()
     furnish(rootfs)
     bubblewrap.start(shape).destroy()

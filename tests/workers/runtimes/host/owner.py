@@ -1,4 +1,4 @@
-"""Stands for a worker: starts one cell, says where, and holds it as its input tells it to."""
+"""Stands for a worker: starts one enclosure, says where, and holds it as its input tells it to."""
 
 import sys
 import threading

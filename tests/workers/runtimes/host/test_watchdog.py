@@ -44,13 +44,13 @@ def test_a_later_hold_replaces_an_earlier_one(tmp_path):
         enclosures.close()
 
 
-def test_the_warden_has_none_of_the_workers_secrets(tmp_path, monkeypatch):
+def test_the_watchdog_has_none_of_the_workers_secrets(tmp_path, monkeypatch):
     monkeypatch.setenv("SOME_TOKEN", "secret")
     with Owner("sleep", tmp_path) as owner:
         assert "SOME_TOKEN" not in owner.watchdog().environ()
 
 
-def test_a_killed_warden_is_replaced(tmp_path):
+def test_a_killed_watchdog_is_replaced(tmp_path):
     with Owner("sleep", tmp_path) as owner:
         owner.kill_watchdog()
         owner.hold(0)

@@ -1,4 +1,6 @@
-"""What only bubblewrap loads. There the agent stays outside, and each action gets a new jail.
+"""The guest code that only bubblewrap loads.
+
+There the agent stays outside, and each action gets a new jail.
 
     supervisor   the agent, in a bubblewrap of its own; it serves one sandbox after another
     bwrap        started for each action: new namespaces, and their process 1

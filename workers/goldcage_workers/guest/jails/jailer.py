@@ -1,4 +1,4 @@
-"""Does the keeper's work with a new bubblewrap for each action."""
+"""Does init's work with a new bubblewrap for each action."""
 
 import _socket
 import os
@@ -27,7 +27,10 @@ _CONFINED = [
 
 
 class Jailer(Init):
-    """With `own_image`, the interpreter that enters a jail is the one in its view."""
+    """Stands in for `Init`, and starts each action in a new bubblewrap jail.
+
+    With `own_image`, the interpreter that enters a jail is the one in its view.
+    """
 
     def __init__(self, root: str, init: Init, own_image: bool) -> None:
         self._init = init
@@ -43,7 +46,10 @@ class Jailer(Init):
         self._argv += ["/usr/bin/python3", SCRIPT_PATHS["python"]]
 
     def fileno(self) -> int:
-        """Readable once the action is gone. `exit_code` ends its descendants."""
+        """Returns a descriptor that is readable once the action is gone.
+
+        `exit_code` ends its descendants.
+        """
         return self._ended
 
     def spawn(self, fds: list[int], again: bool) -> None:
@@ -69,7 +75,10 @@ class Jailer(Init):
         return self._init.hand_over(modules)
 
     def stop(self) -> None:
-        """The group holds the jail's process 1, which takes all the rest with it."""
+        """Kills the jail's process group.
+
+        That holds its process 1, which takes all the rest with it.
+        """
         os.killpg(self._pid, linux.SIGKILL)
 
     def exit_code(self) -> int:

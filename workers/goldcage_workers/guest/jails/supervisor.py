@@ -11,10 +11,12 @@ from .jailer import Jailer
 
 
 class Supervisor(Agent):
+    """An agent that serves one sandbox after another, and clears up between them."""
+
     def set_stage(self) -> tuple[View, Init]:
         if self._stage is None:
             own = os.open("/proc/self/ns/pid", os.O_RDONLY)
-            # Only a session needs the keeper, but it must be forked before any tenant's data comes.
+            # Only a session needs init, but it must be forked before any tenant's data comes.
             view, init = super().set_stage()
             linux.enter(own)
             os.close(own)

@@ -11,6 +11,8 @@ from ..user import USER, WORK
 
 
 class AsActionUser:
+    """A context in which the agent has the action's user and root folder."""
+
     def __init__(self, root: str) -> None:
         self._root = root
         self._outside = os.open("/", os.O_RDONLY | os.O_DIRECTORY)

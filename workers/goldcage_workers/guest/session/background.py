@@ -1,4 +1,4 @@
-"""What the agent sees to whenever it waits: tunnels, old steps' output and the steward's news."""
+"""What the agent serves whenever it waits: tunnels, old steps' output and init's reports."""
 
 import _socket
 import os
@@ -16,7 +16,7 @@ _MAX_OLD_PIPES = 2 * MAX_PROCESSES
 
 
 class SessionInit:
-    """The agent's handle on the steward."""
+    """The agent's handle on the session's init process."""
 
     def __init__(self, control: _socket.socket) -> None:
         self._control = control
@@ -47,7 +47,7 @@ class SessionInit:
 
 
 class Role:
-    """Stands in for the keeper, to an `Action`."""
+    """Stands in for `Init` to an `Action`, for one role: a step or the interpreter."""
 
     def __init__(self, session_init: SessionInit, role: bytes) -> None:
         self._session_init = session_init
@@ -61,6 +61,8 @@ class Role:
 
 
 class Background:
+    """The agent's one way to wait in a session, which keeps the background work going."""
+
     def __init__(self, link: Link, session_init: SessionInit, port: int) -> None:
         self.link = link
         self.session_init = session_init
@@ -69,13 +71,13 @@ class Background:
         self._frame: tuple[int, bytes] | None = None
 
     def discard(self, pipe: int) -> None:
-        """Empties it for as long as a process can write to it, so that none blocks or dies."""
+        """Empties a pipe for as long as a process can write to it, so that none blocks or dies."""
         self._old_pipes.append(pipe)
         if len(self._old_pipes) > _MAX_OLD_PIPES:
             os.close(self._old_pipes.pop(0))
 
     def take(self) -> tuple[int, bytes] | None:
-        """The host's next frame, if `wait` has come across one."""
+        """Returns the host's next frame, if `wait` has come across one."""
         frame, self._frame = self._frame, None
         return frame
 
@@ -85,7 +87,10 @@ class Background:
         return frame
 
     def wait(self, wanted: dict[int, int], seconds: float | None = None) -> set[int]:
-        """Returns the descriptors that are ready, which may be none of those wanted."""
+        """Waits once, and serves what is ready in the background.
+
+        Returns the descriptors that are ready, which may be none of those wanted.
+        """
         watched = dict.fromkeys((*self._old_pipes, self.session_init.fd), select.POLLIN) | wanted
         if self._proxy_listener:
             watched |= self._proxy_listener.interest()

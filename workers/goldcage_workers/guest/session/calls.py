@@ -1,4 +1,7 @@
-"""Reads, writes and lists, for an agent in `AsActionUser`. Each fails with a `Failure`."""
+"""Reads, writes and lists files, for an agent in `AsActionUser`.
+
+Each call fails with a `Failure`.
+"""
 
 import errno
 import os
@@ -12,13 +15,15 @@ _OTHER = 3
 
 
 class Failure(Exception):
-    """The file's fault. An `OSError` is the stream's, and ends the session."""
+    """Raised when a call fails on its file. An `OSError` is the stream's, and ends the session."""
 
     def __init__(self, number: int | None) -> None:
         self.number = number or errno.EIO
 
 
 class _AsFailure:
+    """A context that turns a file's errors into a `Failure`."""
+
     def __enter__(self) -> None:
         pass
 
@@ -50,7 +55,7 @@ def read(link: Link, path: bytes, most: int) -> None:
 
 
 def create(path: bytes) -> int:
-    """Opens it to be written in place, as a shell's `>` would, but makes missing folders."""
+    """Opens a file to be written in place, as a shell's `>` would, but makes missing folders."""
     folder = os.path.dirname(path)
     with file_at_fault:
         if folder and not os.path.lexists(folder) and not path.endswith(b"/"):

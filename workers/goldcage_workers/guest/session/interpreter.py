@@ -25,7 +25,10 @@ _FOR_THE_HOST = (protocol.VALUE, protocol.FIGURE, protocol.DATA)
 
 
 class InterpreterAction(Action):
-    """Its standard input is a socket, over which it is given each step's streams."""
+    """The process that becomes a session's Python.
+
+    Its standard input is a socket, over which it is given each step's streams.
+    """
 
     def _streams(self) -> tuple[list[int], list[int]]:
         ours, theirs = pipes()
@@ -36,7 +39,10 @@ class InterpreterAction(Action):
 
 
 class Interpreter:
-    """A step can write to the socket too, so what comes from it is only ever passed on."""
+    """Talks to a session's Python over its socket.
+
+    A step can write to the socket too, so what comes from it is only ever passed on.
+    """
 
     def __init__(self, background: Background, action: Action) -> None:
         self._background = background
@@ -53,7 +59,10 @@ class Interpreter:
         return self._background.session_init.exits.get(INTERPRETER)
 
     def is_alive(self, starting: bool = False) -> bool:
-        """Asks, since one that was killed a moment ago may not have been reaped yet."""
+        """Says whether the interpreter still runs.
+
+        It asks, since one that was killed a moment ago may not have been reaped yet.
+        """
         self._answered = False
         self._send(b"?", [])
         deadline = time.monotonic() + _ANSWER_SECONDS

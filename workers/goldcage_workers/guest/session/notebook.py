@@ -47,7 +47,10 @@ class Figures:
         self.rendered: list[bytes] = []
 
     def find_spec(self, name: str, *_: object) -> None:
-        """As an import hook it finds nothing, and only learns when pyplot is coming."""
+        """Hooks `show()` when pyplot is about to be imported.
+
+        As an import hook it finds nothing.
+        """
         if name == "matplotlib.pyplot":
             manager = __import__("matplotlib.backend_bases").backend_bases.FigureManagerBase
             manager.show = lambda shown: self.render([shown.num])
@@ -77,6 +80,8 @@ class Figures:
 
 
 class Notebook:
+    """Runs each cell that the agent sends, and reports its value, figures and exit code."""
+
     def __init__(self) -> None:
         import fcntl
 

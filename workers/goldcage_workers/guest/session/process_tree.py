@@ -9,6 +9,8 @@ INIT = 1
 
 
 class Process:
+    """One process's state, parent, group and session, as /proc has them."""
+
     def __init__(self, pid: int) -> None:
         fd = os.open(f"/proc/{pid}/stat", os.O_RDONLY)
         try:
@@ -37,7 +39,7 @@ def scan() -> dict[int, Process]:
 def started_by(
     leader: int, everyone: dict[int, Process], before: set[int], earlier: set[int]
 ) -> set[int]:
-    """What the step that runs in `leader` has started since only `before` were there.
+    """Returns the processes that the step in `leader` has started since only `before` were there.
 
     A process is its nearest old ancestor's. An orphan is the step's, unless it is in the
     session of an old process or of an `earlier` step.

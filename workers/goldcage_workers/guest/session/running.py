@@ -11,7 +11,10 @@ _PIPE_READS = 17
 
 
 class Running:
-    """A step that is a process of its own. `pipes` are its stdin, stdout and stderr."""
+    """Serves a step that is a process of its own, until it exits.
+
+    `pipes` are its stdin, stdout and stderr.
+    """
 
     def __init__(
         self, background: Background, pipes: list[int], spool: str | None, cap: int

@@ -1,4 +1,4 @@
-"""The keeper in a session: forks each step, and lets what a step starts outlive it.
+"""Init's code in a session. It forks each step, and lets what a step starts outlive it.
 
 It is root, so no step can end a session by killing every process in sight.
 """
@@ -13,7 +13,7 @@ from ..init import become_action, shell_exit_code, unpack
 from .process_tree import INIT, pids, scan, started_by
 
 STEP, INTERPRETER = b"s", b"p"
-"""As a request, forks that process. From the steward, its exit code follows."""
+"""As a request, forks that process. From init, its exit code follows."""
 BEGIN, SIGNAL, SWEEP, QUIET = b"b", b"k", b"x", b"q"
 """Requests that get an ANSWER. A role follows BEGIN, and a signal for the interpreter SIGNAL."""
 ANSWER = b"="
@@ -26,6 +26,8 @@ def serve(control: _socket.socket) -> None:
 
 
 class _SessionInit:
+    """Answers the agent's requests, and reaps every process of the session."""
+
     def __init__(self, control: _socket.socket) -> None:
         self._control = control
         self._children: dict[bytes, int] = {}

@@ -51,6 +51,8 @@ def serve(
 
 
 class _Session:
+    """Runs a session's steps, and holds its interpreter and its spare process."""
+
     def __init__(
         self,
         background: Background,

@@ -14,10 +14,12 @@ from .calls import Failure, create, file_at_fault, list_folder, read
 
 
 class Withdrawn(Exception):
-    """The host has thought better of it, and expects no answer."""
+    """Raised when the host withdraws a step or a call. It expects no answer."""
 
 
 class Transfers:
+    """Stores a step's inputs, sends its outputs, and answers calls on files."""
+
     def __init__(self, background: Background, view: View) -> None:
         self._background = background
         self._link = background.link
@@ -72,7 +74,7 @@ class Transfers:
             return
         wanted = [os.fsdecode(pattern) for pattern in outputs]
         if any(map(patterns.is_glob, wanted)):
-            # Nothing can be imported in disguise.
+            # Nothing can be imported as the action's user.
             __import__("fnmatch")
             __import__("warnings")
         with self._as_action_user:

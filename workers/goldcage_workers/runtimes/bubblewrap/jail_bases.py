@@ -1,6 +1,6 @@
-"""A seat is the part of a sandbox that is slow to make: two host users, a disk and mounts.
+"""Jail bases: the part of a sandbox that is slow to make, which is two users, a disk and mounts.
 
-It serves one sandbox at a time. It has no process and no name on the host: descriptors keep
+Each serves one sandbox at a time. It has no process and no name on the host: descriptors keep
 its namespaces, so it goes when the worker does.
 """
 
@@ -18,7 +18,7 @@ from goldcage_workers.guest.user import USER
 from goldcage_workers.runtimes.host.loop_disk import MOUNT_OPTIONS, PATH, LoopDisk
 
 TOOLS = ("mount", "nsenter", "setpriv", "unshare")
-# Where things are for a process in the seat.
+# Where things are for a process in the jail base.
 IMAGE, BASE, AGENT, DEVICES = "/run/image", "/run/base", "/run/agent", "/run/dev"
 _DISK, _FOLDER = "/run/disk", "sandbox"
 SCRATCH = f"{_DISK}/{_FOLDER}"
@@ -27,7 +27,7 @@ _MAX_IDLE = 32
 _MAX_FILES_TO_CLEAR = 200
 _MAX_HOST_BYTES = 16 << 20
 
-# An overlay gives each seat inodes of its own, so that a lock or a watch on one of the image's
+# An overlay gives each jail base inodes of its own, so that a lock or a watch on one of the image's
 # files says nothing to another sandbox. The kernel also counts what a user namespace uses
 # against the user who made it, so that must not be root.
 _BUILD = f"""
@@ -54,7 +54,7 @@ exec setpriv --reuid=$uid --regid=$uid --clear-groups \\
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
-    """Seats of equal plans are interchangeable."""
+    """What a jail base is made from. Jail bases of equal plans are interchangeable."""
 
     image: Path
     base: Path
@@ -65,13 +65,15 @@ class Plan:
 
 
 class JailBase:
+    """The host users, disk and mounts that one supervisor's jails are built on."""
+
     def __init__(self, plan: Plan, folder: Path, first_uid: int) -> None:
         self.plan = plan
         with ExitStack() as stack:
             self._stack = stack
             self._disk = LoopDisk(folder, plan.disk_mb)
             self._stack.callback(self._disk.close)
-            # No other seat on the host has this loop device, whichever worker made it, and
+            # No other jail base on the host has this loop device, whichever worker made it, and
             # the device is not free again until the last process here is gone.
             self._uid = first_uid + 2 * self._disk.number
             self._build(folder)
@@ -80,12 +82,15 @@ class JailBase:
             self._stack = stack.pop_all()
 
     def enter(self) -> list[str]:
-        """The start of a command that runs as the seat's root, who is nobody on the host."""
+        """Returns the start of a command that runs as this base's root, nobody on the host."""
         held = f"/proc/{os.getpid()}/fd"
         return ["nsenter", f"--mount={held}/{self._mounts}", f"--user={held}/{self._users}"]
 
     def clear(self) -> bool:
-        """Call when no process is left. Returns whether the disk is as good as new."""
+        """Empties the disk, and returns whether it is as good as new.
+
+        Call it when no process is left.
+        """
         if self._empty[1] - self.room()[1] > _MAX_FILES_TO_CLEAR:
             return False
         shutil.rmtree(_FOLDER, dir_fd=self._root)
@@ -95,12 +100,15 @@ class JailBase:
         return self.refresh()
 
     def room(self) -> tuple[int, int]:
-        """The disk's free blocks and inodes."""
+        """Returns the disk's free blocks and inodes."""
         now = os.statvfs(self._root)
         return now.f_bfree, now.f_ffree
 
     def refresh(self) -> bool:
-        """Call between sandboxes. Returns whether the disk still takes little of the host's."""
+        """Resets the devices' times, and returns whether the disk still takes little of the host's.
+
+        Call it between sandboxes.
+        """
         # Whoever may write to a device may set its times, for the next sandbox to read.
         for name in os.listdir(self._devices):
             os.utime(name, (0, 0), dir_fd=self._devices)
@@ -150,7 +158,7 @@ class JailBase:
 
 
 class JailBases:
-    """Lends seats, and keeps the last few that came back clean. Safe for many threads."""
+    """Lends jail bases, and keeps the last few that came back clean. Safe for many threads."""
 
     def __init__(self, make: Callable[[Plan], JailBase]) -> None:
         self._make = make
@@ -169,7 +177,10 @@ class JailBases:
         return jail_base
 
     def give_back(self, jail_base: JailBase) -> None:
-        """Call when no process of its sandbox is left."""
+        """Takes back a jail base, and keeps it if it can be cleared.
+
+        Call it when no process of its sandbox is left.
+        """
         if not self._recall(jail_base):
             return
         spare = [jail_base]
@@ -186,7 +197,7 @@ class JailBases:
             jail_base.close()
 
     def drop_stale(self) -> None:
-        """A seat's mounts keep a deleted image's files on the disk."""
+        """Closes the idle jail bases of deleted images, whose mounts keep the files on disk."""
         with self._lock:
             stale = [each for each in self._idle if not each.plan.image.exists()]
             self._idle = [each for each in self._idle if each not in stale]

@@ -25,6 +25,8 @@ boot({SUPERVISOR!r}, Supervisor)
 
 @dataclass(frozen=True)
 class Kit:
+    """Where a supervisor's files are, and how bwrap is run outside it and inside."""
+
     folder: Path
     bwrap: str
     """On the host."""

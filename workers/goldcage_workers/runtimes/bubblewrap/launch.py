@@ -1,4 +1,4 @@
-"""The command line that starts a supervisor under bubblewrap, from inside a seat."""
+"""The command line that starts a supervisor under bubblewrap, from inside a jail base."""
 
 from goldcage_workers.agent_link.greeting import environment
 from goldcage_workers.guest.action import SCRIPT_PATHS
@@ -8,7 +8,7 @@ from goldcage_workers.images.store import Image
 from goldcage_workers.runtimes.bubblewrap import jail_bases
 from goldcage_workers.runtimes.bubblewrap.kit import PLACE, SUPERVISOR, Kit
 
-# The supervisor's, and good only inside the seat's user namespace. The action has none.
+# The supervisor's, and good only inside the jail base's user namespace. The action has none.
 _CAPABILITIES = (
     *("CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "NET_ADMIN"),
     *("SETGID", "SETPCAP", "SETUID", "SYS_ADMIN", "SYS_CHROOT"),

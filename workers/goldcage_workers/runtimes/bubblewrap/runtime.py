@@ -23,6 +23,8 @@ from goldcage_workers.runtimes.host.loop_disk import PATH, LoopDisk
 
 
 class BubblewrapSettings(Section):
+    """The `[bubblewrap]` table of settings."""
+
     table = "bubblewrap"
 
     first_uid: int = Field(default=1_900_000_000, ge=65536, le=2_100_000_000)
@@ -30,6 +32,8 @@ class BubblewrapSettings(Section):
 
 
 class Bubblewrap(Runtime):
+    """The low-risk runtime, which gives each action new namespaces on the host's kernel."""
+
     name = "bubblewrap"
     risk = Risk.LOW
 

@@ -10,11 +10,14 @@ from goldcage_workers.runtimes.bubblewrap.supervisors import Supervisor, Supervi
 from goldcage_workers.runtimes.host.enclosures import EnclosedSandbox
 
 _WATCHDOG_MARGIN = 1.0
-"""Nearer to its deadline than this, the warden may kill the cell before it hears of a change."""
+"""Nearer to the deadline than this, the watchdog may kill before it hears of a change."""
 
 
 class BubblewrapSandbox(EnclosedSandbox):
-    """The cell goes on to another sandbox, so once this is destroyed it touches it no more."""
+    """A sandbox that borrows a supervisor and its enclosure.
+
+    The enclosure goes on to another sandbox, so once this is destroyed it touches it no more.
+    """
 
     def __init__(
         self, supervisors: Supervisors, supervisor: Supervisor, shape: Shape, base: Image
@@ -41,7 +44,10 @@ class BubblewrapSandbox(EnclosedSandbox):
                 super().kill()
 
     def resident_bytes(self) -> int:
-        """With cached files, which are few here, as the kernel is slow to tell them apart."""
+        """Returns the memory held, with cached files.
+
+        They are few here, and the kernel is slow to tell them apart.
+        """
         return self.enclosure.cgroup.memory_bytes()
 
     def destroy(self) -> None:

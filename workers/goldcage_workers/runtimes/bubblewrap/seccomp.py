@@ -64,12 +64,16 @@ _NEW_USER = 0x10000000
 
 
 class _Argument(NamedTuple):
+    """A value that one argument of a system call must have, under a mask."""
+
     place: int
     value: int
     mask: int = 0xFFFFFFFF
 
 
 class _Comparison(ctypes.Structure):
+    """libseccomp's `scmp_arg_cmp`."""
+
     _fields_ = [
         ("place", ctypes.c_uint),
         ("operator", ctypes.c_int),
@@ -102,7 +106,10 @@ def _rules() -> Iterator[tuple[int, str, list[_Argument]]]:
 
 @cache
 def program() -> bytes:
-    """The filter, as `bwrap --seccomp` reads it. A call by another architecture's rules kills."""
+    """Returns the filter, as `bwrap --seccomp` reads it.
+
+    A call by another architecture's rules kills.
+    """
     try:
         library = ctypes.CDLL("libseccomp.so.2")
     except OSError:

@@ -1,6 +1,6 @@
-"""A supervisor is the guest agent in a seat and a cell, kept from one sandbox to the next.
+"""Supervisors: guest agents, each in a jail base and an enclosure, that outlast their sandboxes.
 
-It stays outside the jails that it starts. Any doubt about what a sandbox left retires it.
+Each stays outside the jails that it starts. Any doubt about what a sandbox left retires it.
 """
 
 import os
@@ -25,7 +25,7 @@ OVERHEAD_MB = 16
 MAX_SANDBOXES = 1000
 MAX_IDLE = 16
 MAX_HELD_BYTES = OVERHEAD_MB << 20
-"""Memory in the cell between sandboxes, cached files too. It counts in the next one's peak."""
+"""Memory in the enclosure between sandboxes, cached files too. It counts in the next one's peak."""
 MAX_STUCK_PEAK_BYTES = 32 << 20
 """Where a cgroup's peak cannot be reset, a lower one cannot be measured."""
 
@@ -36,7 +36,10 @@ _OUR_TASKS = 8
 
 @dataclass(frozen=True, kw_only=True)
 class Kind:
-    """Supervisors of one kind are interchangeable. It holds no `Image`, so that one can go."""
+    """All that is fixed when a supervisor starts.
+
+    Supervisors of one kind are interchangeable. It holds no `Image`, so that one can go.
+    """
 
     plan: Plan
     env: tuple[tuple[str, str], ...]
@@ -45,6 +48,8 @@ class Kind:
 
 
 class Supervisor:
+    """The host's handle on one supervisor."""
+
     def __init__(
         self, kind: Kind, jail_base: JailBase, enclosure: Enclosure, stream: socket.socket
     ) -> None:
@@ -54,7 +59,7 @@ class Supervisor:
         self._room = jail_base.room()
 
     def clear(self, shape: Shape) -> bool:
-        """Has it end the sandbox. Returns whether all is as it was before the first."""
+        """Has the supervisor end its sandbox. Returns whether all is as it was before the first."""
         self._served += 1
         cgroup = self.enclosure.cgroup
         with suppress(SandboxStartError, OSError):
@@ -108,7 +113,10 @@ class Supervisors:
             self.retire(each)
 
     def close(self) -> None:
-        """Their cells and seats are closed with all the others."""
+        """Hangs up on the idle supervisors.
+
+        Their enclosures and jail bases are closed with all the others.
+        """
         with self._lock:
             idle, self._idle, self._closed = self._idle, [], True
         for each in idle:

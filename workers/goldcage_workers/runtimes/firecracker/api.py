@@ -15,7 +15,7 @@ _LENGTH = re.compile(rb"\r\ncontent-length: *(\d{1,9})\r\n", re.IGNORECASE)
 
 
 def receive(connection: socket.socket, size: int, deadline: float) -> bytes:
-    """Up to `size` bytes, at least one, by `deadline` (`time.monotonic`)."""
+    """Reads up to `size` bytes, at least one, by `deadline` (`time.monotonic`)."""
     left = deadline - time.monotonic()
     if left <= 0:
         raise TimeoutError
@@ -27,7 +27,10 @@ def receive(connection: socket.socket, size: int, deadline: float) -> bytes:
 
 
 class Api:
-    """One VMM's API. `http.client` would time each read; here the whole talk has one deadline."""
+    """A client of one VMM's API.
+
+    `http.client` would time each read; here the whole talk has one deadline.
+    """
 
     def __init__(self, connection: socket.socket, deadline: float) -> None:
         self._connection = connection

@@ -29,6 +29,8 @@ _CPU_FACTS = ("vendor_id", "cpu family", "model", "model name", "stepping", "mic
 
 @dataclass(frozen=True, kw_only=True)
 class Blueprint:
+    """The installation, disks and sizes that a VM is booted with."""
+
     installation: Path
     base_disk: Path
     """The agent runs from this, so that the action's image needs no interpreter."""
@@ -59,7 +61,10 @@ class Blueprint:
 
     @property
     def key(self) -> str:
-        """The paths hold their contents' digests, wherever GOLDCAGE_HOME is."""
+        """The name of the snapshot that can stand in for this VM.
+
+        The paths hold their contents' digests, wherever GOLDCAGE_HOME is.
+        """
         fields = [f.parts[-2:] if isinstance(f, Path) else f for f in astuple(self)]
         # A disk can be made again, byte for byte different, under the same name.
         made = [disk.stat().st_mtime_ns for disk in (self.base_disk, self.image_disk)]
@@ -69,7 +74,7 @@ class Blueprint:
 
 @functools.cache
 def guest_code() -> bytes:
-    """Our part of the initramfs: the two init programs and the agent."""
+    """Returns our part of the initramfs: the two init programs and the agent."""
     boot = Path(__file__).with_name("boot")
     files = {"init": (boot / "init.sh").read_bytes()}
     files["goldcage/init.py"] = (boot / "init.py").read_bytes()
@@ -92,7 +97,10 @@ def _guest_digest() -> str:
 
 @functools.cache
 def host_identity() -> str:
-    """A snapshot is good only for the processor and the host kernel that it was taken on."""
+    """Describes this host's processor and kernel.
+
+    A snapshot is good only for the processor and the host kernel that it was taken on.
+    """
     with open("/proc/cpuinfo") as file:
         first = file.read(16 << 10).partition("\n\n")[0].splitlines()
     facts = [line for line in first if line.partition(":")[0].strip() in _CPU_FACTS]

@@ -6,7 +6,10 @@ from pathlib import PurePosixPath
 
 
 def archive(files: Mapping[str, bytes]) -> bytes:
-    """The files, executable and owned by root, with their folders. Same input, same bytes."""
+    """Packs the files, executable and owned by root, with their folders.
+
+    The same input gives the same bytes.
+    """
     folders = {str(parent) for name in files for parent in PurePosixPath(name).parents} - {"."}
     entries = [_entry(name, stat.S_IFDIR | 0o755, b"") for name in sorted(folders)]
     entries += [_entry(name, stat.S_IFREG | 0o755, files[name]) for name in sorted(files)]

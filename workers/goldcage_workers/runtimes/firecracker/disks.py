@@ -20,7 +20,10 @@ _ZEROS = bytes(BLOCK)
 
 
 def root_disk(image: Image) -> Path:
-    """The image as a read-only disk. It is made on first use, and goes when the image does."""
+    """Returns the image as a read-only disk.
+
+    It is made on first use, and goes when the image does.
+    """
     path = image.rootfs.with_name("rootfs-v1.squashfs")
     if path.exists():
         return path
@@ -37,7 +40,7 @@ def root_disk(image: Image) -> Path:
 
 
 def make_scratch(path: Path, megabytes: int) -> None:
-    """An empty, sparse file system. It has no journal, as it never outlives its VM."""
+    """Makes an empty, sparse file system. It has no journal, as it never outlives its VM."""
     with path.open("xb") as file:
         file.truncate(megabytes << 20)
     features = "^has_journal,^resize_inode,sparse_super2"
@@ -47,7 +50,7 @@ def make_scratch(path: Path, megabytes: int) -> None:
 
 
 def filled_blocks(path: Path) -> Iterator[tuple[int, bytes]]:
-    """Each block of the file that is not all zeros, with its offset. Holes are not read."""
+    """Yields each block of the file that is not all zeros, with its offset. Holes are not read."""
     # A VMM may have chosen what is at this path.
     fd = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     try:

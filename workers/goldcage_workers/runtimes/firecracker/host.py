@@ -32,7 +32,10 @@ def require_tools() -> None:
 
 
 def require_room_for_jails(jails: Path, shared: Iterable[Path]) -> None:
-    """A jail holds device nodes, a copy of the VMM and hard links into `shared`."""
+    """Raises `HostError` unless jails can work in this folder.
+
+    A jail holds device nodes, a copy of the VMM and hard links into `shared`.
+    """
     existing = next(path for path in (jails, *jails.parents) if path.exists())
     if os.statvfs(existing).f_flag & (os.ST_NODEV | os.ST_NOEXEC):
         raise HostError(

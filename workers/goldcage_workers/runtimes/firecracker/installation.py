@@ -28,6 +28,8 @@ def state_folder(home: Path) -> Path:
 
 @dataclass(frozen=True)
 class Installation:
+    """One installed set of Firecracker, the jailer and a guest kernel."""
+
     folder: Path
     firecracker_version: str
     kernel: str

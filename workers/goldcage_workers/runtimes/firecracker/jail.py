@@ -1,4 +1,4 @@
-"""One Firecracker process under the jailer, in a cell of its own."""
+"""One Firecracker process under the jailer, in an enclosure of its own."""
 
 import os
 import select
@@ -22,7 +22,10 @@ CONSOLE_BYTES = 64 << 10
 
 
 class Jail:
-    """Files are put in `root`, under the same names in every jail, as a snapshot requires."""
+    """The root folder, user and sockets of one VMM, and its launch under the jailer.
+
+    Files are put in `root`, under the same names in every jail, as a snapshot requires.
+    """
 
     def __init__(self, enclosure: Enclosure, state: Path, first_uid: int) -> None:
         self.enclosure = enclosure
@@ -52,8 +55,8 @@ class Jail:
         (self.root / name).chmod(0o600)
 
     def launch(self, installation: Path, largest_file: int) -> None:
-        # The cell is already the VM's cgroup, so the jailer is asked for none. A network namespace
-        # made by `unshare` needs no mount, and so ends with the process.
+        # The enclosure is already the VM's cgroup, so the jailer is asked for none. A network
+        # namespace made by `unshare` needs no mount, and so ends with the process.
         argv = [
             *("unshare", "--net", "--ipc", "--uts", "--", str(installation / "jailer")),
             *("--id", self.enclosure.id, "--exec-file", str(installation / "firecracker")),
@@ -88,7 +91,10 @@ class Jail:
         return self._held.enter_context(self._listener.accept()[0])
 
     def connect(self, deadline: float) -> socket.socket:
-        """Reaches the API. The VMM owns the socket's name, so never after a tenant's code ran."""
+        """Connects to the VMM's API.
+
+        The VMM owns the socket's name, so never call this after a tenant's code has run.
+        """
 
         def attempt() -> socket.socket:
             with ExitStack() as on_failure, self._address(API_SOCKET) as address:
@@ -120,7 +126,7 @@ class Jail:
         return bool(poller.poll(0))
 
     def last_words(self) -> str:
-        """What the console says went wrong, fit for a message."""
+        """Returns what the console says went wrong, fit for a message."""
         text = (self._console.read(CONSOLE_BYTES) or b"").decode(errors="replace")
         # A dying init says why just before the kernel's panic, and a long trace follows.
         before, panic, after = text.partition("Kernel panic")

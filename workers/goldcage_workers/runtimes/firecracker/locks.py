@@ -18,7 +18,10 @@ UIDS = 1 << 16
 
 @contextmanager
 def locked(path: Path, patience: float = float("inf")) -> Iterator[None]:
-    """Raises `TimeoutError` after `patience` seconds. The holder may delete the file."""
+    """Holds an exclusive lock on a file.
+
+    Raises `TimeoutError` after `patience` seconds. The holder may delete the file.
+    """
     retrying = Retrying(
         retry=retry_if_exception_type((BlockingIOError, FileNotFoundError)),
         stop=stop_after_delay(patience),
@@ -47,7 +50,10 @@ def _lock(path: Path) -> BinaryIO:
 
 
 def reserve_uid(path: Path, first: int) -> tuple[int, BinaryIO]:
-    """A user id that no other VM has until the file is closed: a lock on that byte of it."""
+    """Reserves a user id that no other VM has, until the returned file is closed.
+
+    The reservation is a lock on that byte of the file.
+    """
     file = path.open("ab")
     # A random start keeps a dead worker's ids from being taken while its VMs are being killed.
     start = random.randrange(UIDS)

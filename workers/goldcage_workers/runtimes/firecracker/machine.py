@@ -55,7 +55,10 @@ def boot(jail: Jail, plan: Blueprint, deadline: float, *, for_snapshot: bool = F
 
 
 def await_guest(jail: Jail, deadline: float) -> socket.socket:
-    """The guest's connection, once it waits to be woken. It is open until the jail is destroyed."""
+    """Returns the guest's connection, once it waits to be woken.
+
+    It is open until the jail is destroyed.
+    """
     while True:
         stream = jail.accept(deadline)
         try:
@@ -68,7 +71,10 @@ def await_guest(jail: Jail, deadline: float) -> socket.socket:
 
 
 def take_snapshot(jail: Jail, folder: Path, deadline: float) -> None:
-    """Leaves the VM paused. Its disk is saved too, as its memory holds that disk's state."""
+    """Saves the VM into `folder`, and leaves it paused.
+
+    Its disk is saved too, as its memory holds that disk's state.
+    """
     with _api(jail, deadline) as api:
         api.patch("/vm", state="Paused")
         api.put("/snapshot/create", snapshot_path="state", mem_file_path="memory")
@@ -77,7 +83,10 @@ def take_snapshot(jail: Jail, folder: Path, deadline: float) -> None:
 
 
 def restore(jail: Jail, plan: Blueprint, snapshot: Path, deadline: float) -> None:
-    """The memory file is mapped copy-on-write; only the scratch disk is copied."""
+    """Starts a VM from a snapshot.
+
+    The memory file is mapped copy-on-write; only the scratch disk is copied.
+    """
     jail.share(snapshot / "state", "state")
     jail.share(snapshot / "memory", "memory")
     disks.copy_sparsely(snapshot / "scratch", jail.root / "scratch")

@@ -30,10 +30,12 @@ log = logging.getLogger(__name__)
 
 
 class BootError(SandboxStartError):
-    """The guest did not boot, so there is nothing to fall back on."""
+    """Raised when the guest did not boot, so there is nothing to fall back on."""
 
 
 class MicroVm(EnclosedSandbox):
+    """A sandbox that is one Firecracker VM in its jail."""
+
     def __init__(self, jail: Jail, stream: socket.socket, *, restored: bool) -> None:
         super().__init__(jail.enclosure, stream)
         self.jail = jail
@@ -45,6 +47,8 @@ class MicroVm(EnclosedSandbox):
 
 
 class Firecracker(Runtime):
+    """The high-risk runtime, which gives each action a microVM."""
+
     name = "firecracker"
     risk = Risk.HIGH
 

@@ -8,6 +8,8 @@ from goldcage_core.config.settings import Section
 
 
 class FirecrackerSettings(Section):
+    """The `[firecracker]` table of settings."""
+
     table: ClassVar[str] = "firecracker"
 
     start_timeout: float = Field(default=30, gt=0, le=3600)

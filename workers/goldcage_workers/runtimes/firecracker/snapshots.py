@@ -18,7 +18,10 @@ log = logging.getLogger(__name__)
 
 
 class Snapshots:
-    """Removing a snapshot never harms a running VM, whose jail has its own links to the files."""
+    """A bounded cache of snapshots on disk.
+
+    Removing a snapshot never harms a running VM, whose jail has its own links to the files.
+    """
 
     def __init__(self, folder: Path, limit: int, patience: float) -> None:
         self._folder = folder
@@ -27,7 +30,10 @@ class Snapshots:
         self._verified: dict[Path, object] = {}
 
     def get(self, key: str, build: Callable[[Path], None]) -> Path:
-        """A sound snapshot's folder. If there is none, `build` puts FILES into an empty one."""
+        """Returns a sound snapshot's folder.
+
+        If there is none, `build` puts FILES into an empty one.
+        """
         folder = self._folder / key
         if not self._unchanged(folder):
             self._folder.mkdir(exist_ok=True)
@@ -39,7 +45,7 @@ class Snapshots:
         return folder
 
     def discard(self, folder: Path) -> None:
-        """Has the next `get` build it again."""
+        """Marks a snapshot as unsound, so that the next `get` builds it again."""
         (folder / "manifest.json").unlink(missing_ok=True)
 
     def tidy(self) -> None:

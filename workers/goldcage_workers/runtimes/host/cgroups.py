@@ -1,4 +1,4 @@
-"""One cgroup for each sandbox, under version 1 or 2. Standard library only, for the warden."""
+"""One cgroup for each sandbox, under version 1 or 2. Standard library only, for the watchdog."""
 
 import errno
 import os
@@ -16,7 +16,7 @@ _V2_CONTROLLERS = ("memory", "cpu", "pids")
 
 @cache
 def hierarchies() -> tuple[int, dict[str, Path]]:
-    """The cgroup version in charge of this host, and where each controller is mounted."""
+    """Returns the cgroup version in charge of this host, and where each controller is mounted."""
     found: dict[str, Path] = {}
     for line in Path("/proc/self/mounts").read_text().splitlines():
         _, where, kind, options, *_ = line.split()
@@ -41,7 +41,10 @@ def make_parent() -> None:
 
 
 class Cgroup:
-    """A name is all the state there is, so any process can clean up after any other."""
+    """One sandbox's cgroup: its limits, its usage and its killing.
+
+    A name is all the state there is, so any process can clean up after any other.
+    """
 
     def __init__(self, name: str) -> None:
         self.version, roots = hierarchies()
@@ -76,7 +79,7 @@ class Cgroup:
             _write(self.paths["pids"], "pids.max", pids)
 
     def wrap(self, argv: list[str]) -> list[str]:
-        """A command that joins this cgroup and only then becomes `argv`."""
+        """Returns a command that joins this cgroup and only then becomes `argv`."""
         # Moving one thread, as `tasks` does, avoids a lock that stalls every fork on the host.
         entry = "tasks" if self.version == 1 else "cgroup.procs"
         script = 'while [ "$1" != -- ]; do echo 0 >"$1" || exit 125; shift; done; shift; exec "$@"'
@@ -98,7 +101,7 @@ class Cgroup:
         return [int(thread) for thread in _read(self.paths["pids"], name).split()]
 
     def kill(self) -> None:
-        """Does not wait. Nothing can be forked inside afterwards."""
+        """Kills every process inside, without waiting. Nothing can be forked inside afterwards."""
         with suppress(OSError):
             _write(self.paths["pids"], "pids.max", 0)
         with suppress(OSError):
@@ -146,17 +149,20 @@ class Cgroup:
         return int(_read(self.paths["memory"], name) or 0)
 
     def resident_bytes(self) -> int:
-        """The memory that the kernel cannot take back by dropping cached files."""
+        """Returns the memory that the kernel cannot take back by dropping cached files."""
         table = _table(self.paths["memory"], "memory.stat")
         return table.get("rss" if self.version == 1 else "anon", 0) + table.get("shmem", 0)
 
     def peak_bytes(self) -> int:
-        """Version 2 has a peak from Linux 5.19; before that, this is the present use."""
+        """Returns the most memory that was in use at once.
+
+        Version 2 has a peak from Linux 5.19; before that, this is the present use.
+        """
         name = "memory.max_usage_in_bytes" if self.version == 1 else "memory.peak"
         return int(_read(self.paths["memory"], name) or self.memory_bytes())
 
     def reset_peak(self) -> bool:
-        """Returns whether that is possible here."""
+        """Resets the peak of memory, and returns whether that is possible here."""
         if self.version == 1:
             _write(self.paths["memory"], "memory.max_usage_in_bytes", 0)
         return self.version == 1

@@ -1,4 +1,4 @@
-"""A cell is a sandbox's place on the host: a cgroup and a folder, watched by the warden."""
+"""Enclosures: each sandbox's cgroup and folder on the host, which the watchdog knows of."""
 
 import fcntl
 import math
@@ -21,11 +21,16 @@ from goldcage_workers.runtimes.host.cgroups import Cgroup
 
 
 def bare_environment() -> dict[str, str]:
-    """For a helper process. The worker's own environment may hold secrets."""
+    """Returns the few variables that a helper process needs.
+
+    The worker's own environment may hold secrets.
+    """
     return {name: os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH") if name in os.environ}
 
 
 class Enclosure:
+    """One sandbox's cgroup and folder, and the processes started in them."""
+
     def __init__(self, enclosures: "Enclosures", folder: Path) -> None:
         self.id = folder.name
         self.folder = folder
@@ -56,7 +61,10 @@ class Enclosure:
 
 
 class Enclosures:
-    """All the cells of one runtime in this process. It makes nothing until one is wanted."""
+    """Makes one runtime's enclosures, and keeps their watchdog running.
+
+    It makes nothing until one is wanted.
+    """
 
     def __init__(self, home: Path, runtime: str) -> None:
         self._root = home.absolute() / "run" / runtime
@@ -198,7 +206,7 @@ class Enclosures:
 
 
 class EnclosedSandbox(Sandbox):
-    """A sandbox that is wholly inside a cell."""
+    """A sandbox that is wholly inside an enclosure."""
 
     def __init__(self, enclosure: Enclosure, stream: socket.socket) -> None:
         self.id = enclosure.id

@@ -2,10 +2,10 @@
 
 It reads lines of `ID DEADLINE` (by `time.monotonic`; `inf` lifts one) on standard input and
 kills each sandbox's cgroup at its deadline. When the input closes, the worker is gone, and
-the warden removes all that it had. Standard library only, to stay small.
+the watchdog removes all that it had. Standard library only, to stay small.
 
 A worker's folder is its whole record: a `lock-v1` file that is locked while the worker or
-its warden lives, and one folder for each sandbox, named as the sandbox's cgroup is.
+its watchdog lives, and one folder for each sandbox, named as the sandbox's cgroup is.
 """
 
 import math

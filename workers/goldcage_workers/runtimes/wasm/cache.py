@@ -24,7 +24,7 @@ FILES = "files"
 
 @functools.cache
 def build() -> str:
-    """Names all that native code depends on: wasmtime's version and this processor."""
+    """Returns a name for all that native code depends on: wasmtime's version and this processor."""
     try:
         version = importlib.metadata.version("wasmtime")
     except importlib.metadata.PackageNotFoundError:
@@ -40,7 +40,10 @@ def environment() -> dict[str, str]:
 
 
 def compile_file(module: Path, target: Path) -> None:
-    """For the operator's own modules, which are compiled ahead and under no action's limits."""
+    """Compiles a module's file in a new process.
+
+    It is for the operator's own modules, which are compiled ahead and under no action's limits.
+    """
     with target.open("wb") as out:
         argv = [sys.executable, "-m", f"{__package__}.engine", str(module.absolute())]
         done = subprocess.run(
@@ -57,12 +60,18 @@ def compile_file(module: Path, target: Path) -> None:
 
 
 def beside(rootfs: Path) -> Path:
-    """Where a registered module's code is kept, so that it goes when its image does."""
+    """Returns the path of a registered module's code.
+
+    It lies beside the image's files, so that it goes when they do.
+    """
     return rootfs.with_name(f"{build()}.cwasm")
 
 
 def registered(rootfs: Path) -> Path:
-    """A registered module's code, compiled again if wasmtime or the processor has changed."""
+    """Returns the path of a registered module's code.
+
+    It is compiled again if wasmtime or the processor has changed.
+    """
     target = beside(rootfs)
     if not target.exists():
         with _locked(target.parent):

@@ -12,7 +12,10 @@ TRAPPED = 134  # As wasmtime's own command exits.
 
 
 class Engine:
-    """Starts no thread until a module runs, so the process that holds it can fork."""
+    """Compiles and runs WASI modules.
+
+    It starts no thread until a module runs, so the process that holds it can fork.
+    """
 
     def __init__(self, parallel: bool = False, prefix: str = "wasm: ") -> None:
         """Sets up wasmtime. Each message that it writes to standard error begins with `prefix`."""
@@ -51,7 +54,10 @@ class Engine:
         work: str,
         read_only: Mapping[str, str],
     ) -> int:
-        """`read_only` maps the module's paths to ours. Memory is the cgroup's to limit."""
+        """Runs a compiled module, and returns its exit code.
+
+        `read_only` maps the module's paths to ours. Memory is the cgroup's to limit.
+        """
         wasi = wasmtime.WasiConfig()
         wasi.argv, wasi.env = list(argv), list(env.items())
         wasi.inherit_stdin()

@@ -1,4 +1,4 @@
-"""What stands behind wasmtime, should a module ever get past it."""
+"""The jail that confines a module's process, should the module ever get past wasmtime."""
 
 import os
 import resource
@@ -48,7 +48,10 @@ class Jail:
                 os.chown(path, self.user, self.user)
 
     def lay(self, compiled: Path) -> None:
-        """A link, so that the code stays if the cache lets it go meanwhile."""
+        """Puts compiled code in the jail.
+
+        It is a link, so that the code stays if the cache lets it go meanwhile.
+        """
         os.link(compiled, f"{self.root}{COMPILED}")
 
     def enter(self, max_file_bytes: int = resource.RLIM_INFINITY) -> None:

@@ -32,7 +32,7 @@ def exit_code(pid: int) -> int:
 
 
 class Module:
-    """A module on its way, as `guest.relay` wants to see an action and its keeper."""
+    """A module's running process. To `guest.relay` it is both the action and its init."""
 
     def __init__(self, work: Callable[[], int]) -> None:
         theirs = [0, 0, 0]

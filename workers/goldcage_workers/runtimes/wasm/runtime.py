@@ -1,4 +1,4 @@
-"""Starts Wasm sandboxes, each in a cell of its own."""
+"""Starts Wasm sandboxes, each in an enclosure of its own."""
 
 import json
 import os
@@ -44,6 +44,8 @@ _ECHO = b"""(module
 
 
 class WasmSettings(Section):
+    """The `[wasm]` table of settings."""
+
     table: ClassVar[str] = "wasm"
 
     cache_mb: int = Field(default=1024, ge=0)
@@ -51,6 +53,8 @@ class WasmSettings(Section):
 
 
 class Wasm(Runtime):
+    """The runtime for WASI modules, which runs each in a jailed process of its own."""
+
     name = "wasm"
     risk = Risk.LOW
     holds_sessions = False
@@ -141,6 +145,8 @@ class Wasm(Runtime):
 
 
 class WasmSandbox(EnclosedSandbox):
+    """A sandbox that is one Wasm agent and its module."""
+
     def __init__(self, enclosure: Enclosure, stream: socket.socket, image: Image) -> None:
         super().__init__(enclosure, stream)
         self._image = image  # Holding it keeps its files from being pruned.

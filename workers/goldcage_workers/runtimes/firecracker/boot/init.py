@@ -57,7 +57,7 @@ def main() -> None:
         renew(*WAKE.unpack(message))
         connection.sendall(AWAKE)
         agent.serve(connection.fileno())
-    # The host has gone, perhaps with its warden, so the VM must end by itself.
+    # The host has gone, perhaps with its watchdog, so the VM must end by itself.
 
 
 if __name__ == "__main__":
