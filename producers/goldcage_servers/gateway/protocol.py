@@ -1,17 +1,25 @@
-"""uvicorn's HTTP/1.1, with bounds on what anybody may send before a key is looked at."""
+"""uvicorn's HTTP/1.1, with bounds on what anybody may send before a key is looked at.
+
+uvicorn has no setting for the size of a head or the time that it takes to arrive, and drops the
+body of a request that offers an upgrade. It does not document the class that this extends, so
+its version is pinned, and has a contract test.
+"""
 
 import asyncio
 import json
+from http import HTTPStatus
 from typing import Any
 
 import httptools
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from goldcage_core.contract.http import problems
 from goldcage_servers.gateway.settings import MAX_HEAD
 
 
 class Protocol(HttpToolsProtocol):
+    """One connection. It bounds each request's head, and ignores any offer of an upgrade."""
+
     read_timeout: float
     _in_body = False
     _overhead = 0
@@ -27,7 +35,8 @@ class Protocol(HttpToolsProtocol):
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
-        self._unset_keepalive_if_required()
+        if self.timeout_keep_alive_task:
+            self.timeout_keep_alive_task.cancel()
         while data and not self.transport.is_closing():
             if (room := MAX_HEAD - self._overhead) <= 0:
                 self._refuse("head-too-large", "a request's line and headers may hold 64 KiB")
@@ -47,7 +56,8 @@ class Protocol(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         self._in_body, self._overhead = True, 0
         self._stop_clock()
-        super().on_headers_complete()
+        if not self.parser.should_upgrade():  # Such a request is parsed again, without its offer.
+            super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
         self._overhead = 0
@@ -55,18 +65,15 @@ class Protocol(HttpToolsProtocol):
 
     def on_message_complete(self) -> None:
         self._in_body, self._overhead = False, 0
-        super().on_message_complete()
-
-    def _should_upgrade(self) -> bool:
-        """So uvicorn starts no request of which the parser would skip the body."""
-        return True
+        if not self.parser.should_upgrade():
+            super().on_message_complete()
 
     def _without_upgrade(self) -> bytes:
-        """The head again, for a new parser. Java's client offers HTTP/2 with every request."""
+        """Gives the head again, for a new parser. Java's client offers HTTP/2 with each request."""
         kept = [b"%s: %s" % header for header in self.headers if header[0] != b"upgrade"]
         if len(kept) == len(self.headers):
             self._refuse("malformed", "the gateway is not a proxy")
-        start = b"%s %s HTTP/1.1" % (self.scope["method"].encode(), self.url)
+        start = b"%s %s HTTP/1.1" % (self.parser.get_method(), self.url)
         self.parser = httptools.HttpRequestParser(self)
         self.parser.set_dangerous_leniencies(lenient_data_after_close=True)
         return b"\r\n".join([start, *kept, b"", b""])
@@ -86,6 +93,7 @@ class Protocol(HttpToolsProtocol):
             problem = problems.document(kind, detail)
             body = json.dumps(problem)
             head = f"content-type: {problems.MEDIA_TYPE}\r\ncontent-length: {len(body)}\r\n"
-            rest = f"{head}connection: close\r\n\r\n{body}"
-            self.transport.write(STATUS_LINE[problem["status"]] + rest.encode())
+            status = HTTPStatus(problem["status"])
+            start = f"HTTP/1.1 {status.value} {status.phrase}\r\n"
+            self.transport.write(f"{start}{head}connection: close\r\n\r\n{body}".encode())
         self.transport.close()
