@@ -26,6 +26,7 @@ PUBLIC = frozenset({"/openapi.json", *access.PUBLIC, *console.PUBLIC})
 
 
 def create_app(settings: Settings, options: GatewaySettings | None = None) -> FastAPI:
+    """Makes the ASGI app: the HTTP API, the console and the MCP endpoint."""
     gateway = Gateway(settings, options or GatewaySettings.load())
     callers, mcp = Callers(gateway), Mcp(gateway)
 
@@ -45,7 +46,7 @@ def create_app(settings: Settings, options: GatewaySettings | None = None) -> Fa
         docs_url=None,  # These pages load scripts from elsewhere.
         redoc_url=None,
         redirect_slashes=False,
-        strict_content_type=False,  # The gate refuses cross-site writes, whatever their type.
+        strict_content_type=False,  # Cross-site writes are refused, whatever their type.
         # FastAPI's own would record paths and exceptions' messages.
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
         exception_handlers=dict.fromkeys((HTTPException, RequestValidationError), problems.handle),

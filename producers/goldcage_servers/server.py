@@ -39,7 +39,7 @@ class _Server(uvicorn.Server):
 
 
 def serve(settings: Settings, options: GatewaySettings, descriptor: int | None = None) -> None:
-    """Returns after SIGTERM or SIGINT. `descriptor` is a socket that listens already."""
+    """Serves until SIGTERM or SIGINT. `descriptor` is a socket that listens already."""
     app = create_app(settings, options)
     listening = _listen(options) if descriptor is None else socket.socket(fileno=descriptor)
     with suppress(ValueError, OSError):  # Each waiting client holds a descriptor.

@@ -287,5 +287,6 @@ def named(what: str, name: str) -> str:
 
 
 def timed_out(job_id: str, deadline: Deadline, reason: str) -> WaitTimeout:
+    """Makes the error for a wait that ran out."""
     message = f"job {job_id} has no result after {deadline.wait:g} s: {reason}"
     return WaitTimeout(message, job_id, waited=deadline.wait, reason=reason)

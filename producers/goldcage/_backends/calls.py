@@ -54,7 +54,9 @@ class Deadline:
 
     def __init__(self, wait: float | None) -> None:
         if wait is not None and not (isinstance(wait, int | float) and wait >= 0):
-            raise InvalidAction(f"wait: must be 0 or more seconds, or None; not {quote(wait)}")
+            raise InvalidAction(
+                f"must be 0 or more seconds, or None; not {quote(wait)}", field="wait"
+            )
         self.wait = wait
         self.restart()
 

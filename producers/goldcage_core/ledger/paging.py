@@ -1,7 +1,7 @@
 """Lists jobs or sessions a page at a time, newest first."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -21,6 +21,8 @@ ROUNDS = 200
 
 @dataclass(frozen=True)
 class Page(Generic[T]):
+    """Some of a list's records, and the way to the rest."""
+
     items: list[T]
     next: str | None
     """The `before` of the next page. A page may be short, or empty, and still have one."""
@@ -35,11 +37,13 @@ def page(
     *,
     sessions: bool = False,
 ) -> Page[T]:
-    """What is in all of `indexes`. Newcomers never shift a later page."""
+    """Reads a page of what is in all of `indexes`. Newcomers never shift a later page."""
     if before is not None and not re.fullmatch(r"[0-9]{1,15}", before):
-        raise InvalidAction(f"cursor: {quote(before)} did not come from a page; leave it out")
+        raise InvalidAction(
+            f"{quote(before)} did not come from a page; leave it out", field="cursor"
+        )
     if not 1 <= limit <= MAX_PAGE:
-        raise InvalidAction(f"limit: must be from 1 to {MAX_PAGE}, not {limit}")
+        raise InvalidAction(f"must be from 1 to {MAX_PAGE}, not {limit}", field="limit")
     items: list[T] = []
     for _ in range(ROUNDS):
         answer, records = connection.script(
@@ -55,3 +59,13 @@ def page(
         if before is None or len(items) == limit:
             break
     return Page(items, before)
+
+
+def every(read: Callable[..., Page[T]], **filters: object) -> Iterator[T]:
+    """Gives the records of each page in turn. `read` takes `before`, `limit` and the filters."""
+    before = None
+    while True:
+        found = read(before=before, limit=RECORDS, **filters)
+        yield from found.items
+        if not (before := found.next):
+            return

@@ -18,6 +18,8 @@ router = APIRouter(prefix="/v1", tags=["fleet"])
 
 
 class Queue(BaseModel):
+    """How one risk's queue stands."""
+
     risk: Risk
     paused: bool
     queued: int = Field(description="Jobs that are due and not running.")
@@ -30,6 +32,8 @@ class Queue(BaseModel):
 
 
 class WarmPool(BaseModel):
+    """A worker's sandboxes of one shape that are started and waiting."""
+
     runtime: str
     image: str
     memory_mb: int
@@ -39,6 +43,8 @@ class WarmPool(BaseModel):
 
 
 class Worker(BaseModel):
+    """How one worker stands."""
+
     id: str
     risk: Risk
     runtime: str
@@ -53,6 +59,8 @@ class Worker(BaseModel):
 
 
 class FleetStanding(BaseModel):
+    """How the queues and the workers stand."""
+
     queues: list[Queue]
     workers: list[Worker]
     dead_letters: int
@@ -70,6 +78,8 @@ class Period(Reading):
 
 
 class FleetHistory(BaseModel):
+    """Each risk's periods over a span."""
+
     now: datetime
     seconds: int = Field(description="The length of the span.")
     step: int = Field(description="The usual length of a period.")
@@ -77,32 +87,34 @@ class FleetHistory(BaseModel):
 
 
 class Pause(BaseModel):
+    """Whether a queue is paused."""
+
     risk: Risk
     paused: bool
 
 
 @router.get("/fleet")
 async def get_fleet(_: Operator, gateway: Fleet) -> FleetStanding:
-    """Each risk's queue, and the workers. For operators."""
+    """Gives each risk's queue, and the workers. For operators."""
     return await gateway.call(_standing, gateway.ledger)
 
 
 @router.get("/fleet/history")
 async def get_fleet_history(_: Operator, gateway: Fleet, span: Span = "10m") -> FleetHistory:
-    """Depth, oldest wait, throughput and latency over time, oldest first. For operators."""
+    """Gives depth, oldest wait, throughput and latency over time, oldest first. For operators."""
     return await gateway.call(_history, History(gateway.ledger.connection), span)
 
 
 @router.post("/queues/{risk}/pause")
 async def pause_queue(risk: Risk, _: Operator, gateway: Fleet) -> Pause:
-    """Starts no more of its jobs. Running ones go on, and new ones are accepted. For operators."""
+    """Pauses a queue. Running jobs go on, and new ones are accepted. For operators."""
     await gateway.call(gateway.ledger.admin.pause, risk)
     return Pause(risk=risk, paused=True)
 
 
 @router.post("/queues/{risk}/resume")
 async def resume_queue(risk: Risk, _: Operator, gateway: Fleet) -> Pause:
-    """Starts its jobs again. For operators."""
+    """Lets a paused queue start its jobs again. For operators."""
     await gateway.call(gateway.ledger.admin.pause, risk, paused=False)
     return Pause(risk=risk, paused=False)
 

@@ -1,18 +1,18 @@
 """Routes for looking into one job, and for replaying a dead letter."""
 
 from collections.abc import AsyncGenerator, Callable
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import APIRouter, Path, Response
 from pydantic import BaseModel
 
 from goldcage_core.contract.result import Stream
-from goldcage_core.ledger.content.log import LogReader
 from goldcage_core.ledger.jobs.excerpts import Contents
 from goldcage_core.ledger.records import Part, Record, Report
 from goldcage_servers.console import raster, views
 from goldcage_servers.gateway import streaming
 from goldcage_servers.gateway.deps import Fleet, Who, own_job
+from goldcage_servers.gateway.fragments import ATTACHMENT, OCTETS, sends
 from goldcage_servers.gateway.problems import Problem
 from goldcage_servers.gateway.routes import files  # noqa: F401  # It defines `file_name` for paths.
 from goldcage_servers.gateway.state import Gateway
@@ -21,19 +21,18 @@ router = APIRouter(prefix="/v1/jobs/{id}", tags=["jobs"])
 
 JobId = Annotated[str, Path(alias="id")]
 
-
-def _binary(*media_types: str) -> dict[str, Any]:
-    content: dict[str, Any] = {each: {"schema": {}} for each in media_types}
-    return {"response_class": Response, "responses": {200: {"content": content}}}
+_IMAGE = sends("The image.", *raster.MEDIA_TYPES)
 
 
 class Replayed(BaseModel):
+    """The job that a dead letter was replayed as."""
+
     id: str
 
 
 @router.get("/detail")
 async def get_job_detail(job_id: JobId, caller: Who, gateway: Fleet) -> views.JobDetail:
-    """All about a job but its code, its output and its files' content."""
+    """Gives all about a job but its code, its output and its files' content."""
     standing = await own_job(gateway, caller, job_id)
     contents = Contents(gateway.ledger.connection, standing.job)
     return await gateway.transfer(views.detail, standing, contents)
@@ -41,30 +40,30 @@ async def get_job_detail(job_id: JobId, caller: Who, gateway: Fleet) -> views.Jo
 
 @router.get("/code")
 async def get_job_code(job_id: JobId, caller: Who, gateway: Fleet) -> views.JobCode:
-    """What a job runs, and within what limits."""
+    """Gives what a job runs, and within what limits."""
     job = (await own_job(gateway, caller, job_id)).job
     return await gateway.transfer(views.code, Contents(gateway.ledger.connection, job))
 
 
-@router.get("/output/{stream}", **_binary("application/octet-stream"))
+@router.get("/output/{stream}", **ATTACHMENT)
 async def get_job_output(job_id: JobId, stream: Stream, caller: Who, gateway: Fleet) -> Response:
-    """One stream's exact bytes so far, as a file."""
+    """Gives one stream's exact bytes so far, as a file."""
     await own_job(gateway, caller, job_id)
     headers = {"Content-Disposition": streaming.attachment(f"{job_id}-{stream}.txt")}
     content = _output(gateway, job_id, stream)
-    return await streaming.stream(content, "application/octet-stream", headers)
+    return await streaming.stream(content, OCTETS, headers)
 
 
-@router.get("/images/{name:file_name}", **_binary(*raster.MEDIA_TYPES))
+@router.get("/images/{name:file_name}", **_IMAGE)
 async def get_job_image(job_id: JobId, name: str, caller: Who, gateway: Fleet) -> Response:
-    """A returned file, if its bytes are a PNG, JPEG, GIF or WebP that is fit to be shown."""
+    """Gives a returned file, if its bytes are a PNG, JPEG, GIF or WebP that is fit to be shown."""
     job = (await own_job(gateway, caller, job_id)).job
     return await gateway.transfer(_image, gateway, job, lambda report: report.files.get(name))
 
 
-@router.get("/figures/{index}", **_binary(*raster.MEDIA_TYPES))
+@router.get("/figures/{index}", **_IMAGE)
 async def get_job_figure(job_id: JobId, index: int, caller: Who, gateway: Fleet) -> Response:
-    """One of a step's figures, counting from 0."""
+    """Gives one of a step's figures, counting from 0."""
     job = (await own_job(gateway, caller, job_id)).job
     return await gateway.transfer(
         _image, gateway, job, lambda report: dict(enumerate(report.figures)).get(index)
@@ -82,15 +81,9 @@ async def replay_job(job_id: JobId, caller: Who, gateway: Fleet) -> Replayed:
 
 
 async def _output(gateway: Gateway, job_id: str, wanted: Stream) -> AsyncGenerator[bytes, None]:
-    reader, attempt, more = LogReader(), 0, True
-    while more:
-        page = await gateway.transfer(
-            gateway.ledger.results.log, job_id, attempt, reader.offset, None, None
-        )
-        if attempt and page.attempt != attempt:
-            raise Problem(409, "the job began another attempt")
-        attempt, more = page.attempt, page.more
-        yield b"".join(data for stream, data in reader.feed(page.data) if stream == wanted)
+    pages = gateway.ledger.results.log_pages(job_id)
+    while (entries := await gateway.transfer(next, pages, None)) is not None:
+        yield b"".join(data for stream, data in entries if stream == wanted)
 
 
 def _image(gateway: Gateway, job: Record, pick: Callable[[Report], Part | None]) -> Response:

@@ -1,4 +1,4 @@
-"""The console's own files. Only those of the sign-in page are served without a key."""
+"""Serves the console's own files. Only those of the sign-in page are served without a key."""
 
 import functools
 import hashlib
@@ -60,16 +60,18 @@ def _serve(name: str, request: Request) -> Response:
 @router.get("/")
 @router.get("/console/")
 async def to_console(request: Request) -> Response:
+    """Redirects to the console."""
     # Relative, so that it holds behind a proxy that adds a prefix.
     return RedirectResponse("../console" if request.url.path.endswith("console/") else "console")
 
 
 @router.get("/console")
 async def console_page(request: Request) -> Response:
-    """The sign-in page, which loads the rest once the browser has a cookie."""
+    """Gives the sign-in page, which loads the rest once the browser has a cookie."""
     return _serve("index.html", request)
 
 
 @router.get("/console/{name:path}")
 async def console_file(name: str, request: Request) -> Response:
+    """Gives one of the console's scripts or styles."""
     return _serve(name, request)

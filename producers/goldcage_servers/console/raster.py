@@ -14,13 +14,15 @@ _JPEG_FRAMES = (0xC0, 0xC1, 0xC2)  # The kinds that browsers decode.
 
 
 class Raster(NamedTuple):
+    """An image's type and size."""
+
     media_type: str
     width: int
     height: int
 
 
 def sniff(data: bytes) -> Raster | None:
-    """What a file that starts with `data` is, if it is fit to be shown."""
+    """Tells what a file that starts with `data` is, if it is fit to be shown."""
     try:
         found = _read(data[:HEAD])
     except struct.error:

@@ -8,14 +8,16 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from goldcage_core.contract.action import Kind
+from goldcage_core.contract.job_summary import JobSummary
 from goldcage_core.contract.result import EgressDecision, Usage
-from goldcage_core.contract.status import Risk, Status
+from goldcage_core.contract.status import Status
 from goldcage_core.contract.times import moment
 from goldcage_core.errors import GoldcageError
 from goldcage_core.ledger.content.reader import ContentReader
 from goldcage_core.ledger.jobs.excerpts import Contents, start_of
 from goldcage_core.ledger.jobs.results import Standing
-from goldcage_core.ledger.records import Op, Part, Record, Report
+from goldcage_core.ledger.jobs.summaries import summarize
+from goldcage_core.ledger.records import Part, Record, Report
 from goldcage_servers.console import raster
 
 MAX_SOURCE = 256 << 10
@@ -24,20 +26,28 @@ _LIKELY_IMAGES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 
 
 class Picture(BaseModel):
+    """The size of an image that is fit to be shown."""
+
     width: int
     height: int
 
 
 class NamedFile(BaseModel):
+    """A file's name and size."""
+
     name: str
     size: int
 
 
 class ReturnedFile(NamedFile):
+    """A file that a job returned."""
+
     image: Picture | None = Field(description=f"At most {MAX_SNIFFED} files are looked into.")
 
 
 class JobCode(BaseModel):
+    """What a job runs, and within what limits."""
+
     kind: Kind
     source: str | None = Field(description="The start of a script.")
     size: int = Field(description="Of the whole script or module.")
@@ -57,6 +67,8 @@ class JobCode(BaseModel):
 
 
 class JobOutcome(BaseModel):
+    """What came of a finished job, without its output."""
+
     exit_code: int | None
     truncated: bool
     shared_kernel: bool
@@ -70,6 +82,8 @@ class JobOutcome(BaseModel):
 
 
 class JobAttempt(BaseModel):
+    """One worker's try at a job."""
+
     number: int
     worker: str
     runtime: str
@@ -81,38 +95,20 @@ class JobAttempt(BaseModel):
     error: str | None
 
 
-class WebhookStanding(BaseModel):
-    state: str
-    tries: int
-    error: str | None
+class JobDetail(JobSummary):
+    """A job's summary, with its attempts in full and all else but its content."""
 
-
-class JobDetail(BaseModel):
-    id: str
-    status: Status
-    risk: Risk
+    attempts: list[JobAttempt]  # type: ignore[assignment]
     reasons: list[str]
-    tenant: str
-    key: str | None
-    labels: dict[str, str]
-    session: str | None
-    op: Op | None
-    dead: bool
-    parent: str | None
-    child: str | None
-    error: str | None
     waiting_for: str | None
     trace_id: str
-    webhook: WebhookStanding | None
     now: datetime
-    created_at: datetime
-    finished_at: datetime | None
-    kept_until: datetime | None
-    attempts: list[JobAttempt]
+    kept_until: datetime | None = Field(description="The same as `expires_at`.")
     outcome: JobOutcome | None = Field(description="Null until the job has finished.")
 
 
 def code(contents: Contents) -> JobCode:
+    """Describes what a job runs."""
     spec, source = contents.spec(), None
     if spec.kind in ("python", "shell"):
         start = start_of(contents.inputs(), spec.source, MAX_SOURCE)
@@ -130,23 +126,21 @@ def code(contents: Contents) -> JobCode:
 
 
 def detail(standing: Standing, contents: Contents) -> JobDetail:
-    job = standing.job
+    """Describes a job for its own page."""
+    job, summary = standing.job, summarize(standing.job)
     own: dict[str, Any] = {
-        "status": job.state,
+        "reasons": job.reasons,
         "waiting_for": None if job.finished else standing.waiting_for(),
         "trace_id": job.trace_id,
-        "webhook": job.delivery and vars(job.delivery),  # Never its address, which may be secret.
         "now": moment(standing.now),
-        "created_at": moment(job.created),
-        "finished_at": job.finished and moment(job.finished),
-        "kept_until": job.expires and moment(job.expires),
+        "kept_until": summary.expires_at,
         "attempts": [
             vars(attempt) | {"runtime": stored.runtime}
             for attempt, stored in zip(job.history(), job.attempts, strict=True)
         ],
         "outcome": job.finished and _outcome(job, contents),
     }
-    return JobDetail.model_validate(vars(job) | own)
+    return JobDetail.model_validate(vars(summary) | own)
 
 
 def _outcome(job: Record, contents: Contents) -> JobOutcome:

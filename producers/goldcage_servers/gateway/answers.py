@@ -1,4 +1,4 @@
-"""JSON answers. Long output passes into one from the job's log, a piece at a time."""
+"""Makes JSON answers. Long output passes into one from the job's log, a piece at a time."""
 
 import base64
 import codecs
@@ -30,7 +30,7 @@ class Output:
 
 
 def as_json(view: object, status: int = 200) -> Response:
-    """All ASCII, so that it is as safe on a terminal as in a pipe."""
+    """Makes a JSON response. It is all ASCII, so it is as safe on a terminal as in a pipe."""
     outputs: list[Output] = []
     mark = ""
 
@@ -73,7 +73,7 @@ class _Long(StreamingResponse):
 
 
 async def _survey(gateway: Gateway, job_id: str) -> dict[Output, bool]:
-    """Whether each stream is valid UTF-8 to its end. An empty one is left out."""
+    """Finds whether each stream is valid UTF-8 to its end. An empty one is left out."""
     pages, is_text = gateway.ledger.results.log_pages(job_id), dict[Stream, bool]()
     decoders: dict[Stream, codecs.IncrementalDecoder] = {}
 

@@ -1,4 +1,4 @@
-"""What every request passes before it is routed, so that a route is shut unless named as open."""
+"""Checks every request before it is routed, so that a route is shut unless named as open."""
 
 import asyncio
 import logging
@@ -40,7 +40,7 @@ _SAFE_HEADERS = {
 
 
 class Reply:
-    """Stands between a route and its response."""
+    """Adds the safe headers to a route's response, or sends a refusal in its place."""
 
     def __init__(self, send: Send, body: Body) -> None:
         self._send, self._body = send, body
@@ -73,6 +73,8 @@ class Reply:
 
 
 class AuthMiddleware:
+    """Finds a request's caller, applies its limits, and ends the request if its key is revoked."""
+
     def __init__(
         self, app: ASGIApp, gateway: Gateway, callers: Callers, public: Collection[str]
     ) -> None:
@@ -125,7 +127,7 @@ class AuthMiddleware:
             raise
 
     async def _admit(self, credential: Credential, scope: Scope) -> Caller:
-        """One who is over a limit is refused before Redis is asked."""
+        """Finds the caller. One who is over a limit is refused before Redis is asked."""
         address, mark = (scope.get("client") or ("",))[0], hash(credential)
         for memory in (self._worked, self._refused):
             if len(memory) > REMEMBERED:
@@ -173,12 +175,12 @@ class AuthMiddleware:
 
 
 def _account(caller: Caller) -> str:
-    """Operators have limits of their own, so that a busy tenant never shuts them out."""
+    """Names whose limits apply. Operators have their own, so no busy tenant shuts them out."""
     return f"operator {caller.key_id}" if caller.operator else caller.tenant
 
 
 def _log(scope: Scope, status: int, began: float) -> None:
-    """Names the route, never the path or the query, which hold what users wrote."""
+    """Logs a request by its route, never by its path or query, which hold what users wrote."""
     routine = scope["method"] in READS and status < 400
     if log.isEnabledFor(level := logging.DEBUG if routine else logging.INFO):
         caller = scope.get("goldcage.caller")

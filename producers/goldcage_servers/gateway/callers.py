@@ -1,4 +1,4 @@
-"""Who is calling: by a bearer key, or by the console's cookie."""
+"""Finds who is calling: by a bearer key, or by the console's cookie."""
 
 import asyncio
 import logging
@@ -27,6 +27,8 @@ RECHECK = 5.0
 
 
 class Credential(NamedTuple):
+    """The key or the sign-in that a request offers."""
+
     key_id: str
     secret: str
     by_cookie: bool
@@ -37,6 +39,8 @@ class Credential(NamedTuple):
 
 @dataclass(frozen=True)
 class Caller:
+    """The holder of a key that is in force."""
+
     tenant: str
     """Whose jobs it makes. An operator's key has one too."""
     operator: bool
@@ -47,16 +51,17 @@ class Caller:
         return self.operator or tenant == self.tenant
 
     def job_id(self, nonce: str | None) -> str:
-        """The id of what a request makes: the same again if it repeats its `nonce`."""
+        """Gives the id of what a request makes: the same again if it repeats its `nonce`."""
         return ids.job_id(self.credential.secret, nonce) if nonce else new_id()
 
 
 def unknown_key() -> Problem:
+    """Makes the refusal of a key that is unknown or revoked."""
     return Problem(401, "the key is unknown or revoked; `goldcage keys create TENANT` makes one")
 
 
 def presented(method: str, headers: Headers) -> Credential:
-    """What the request offers, if that has the right form. A bad key never falls to a cookie."""
+    """Reads a request's credential, and checks its form. A bad key never falls to a cookie."""
     if header := headers.get("authorization"):
         scheme, _, secret = header.partition(" ")
         if scheme.lower() != "bearer":
@@ -81,7 +86,7 @@ def _same_origin(headers: Headers) -> bool:
 
 
 class Callers:
-    """Every request looks its key up afresh, and one that is open is cut when its key ends."""
+    """Looks up every request's key afresh, and cuts an open request when its key ends."""
 
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
@@ -100,7 +105,7 @@ class Callers:
 
     @contextmanager
     def watching(self, credential: Credential, cut: Callable[[], object]) -> Iterator[None]:
-        """Enter it before `find`, or a revocation could fall between the two."""
+        """Calls `cut` if the key ends. Enter it before `find`, or a revocation could be missed."""
         if not (requests := self._open.setdefault(credential.key_id, {})):
             self._watch(credential.key_id, True)
         requests[cut] = credential
@@ -113,7 +118,7 @@ class Callers:
                 self._watch(credential.key_id, False)
 
     async def watch(self) -> None:
-        """Runs for as long as the gateway does."""
+        """Listens for revocations, for as long as the gateway runs."""
         listener = self._gateway.listener
         with self._gateway.waiter() as waiter:
             self._watch = lambda key_id, on: (listener.add if on else listener.remove)(

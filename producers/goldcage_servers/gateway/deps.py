@@ -1,4 +1,4 @@
-"""What routes ask for. The gate has already found the caller; these only hand it over."""
+"""The routes' dependencies. `AuthMiddleware` has found the caller; these only hand it over."""
 
 from typing import Annotated
 
@@ -13,6 +13,7 @@ from goldcage_servers.gateway.state import Gateway
 
 
 def caller_of(scope: Scope) -> Caller:
+    """Gives a request's caller."""
     caller: Caller | None = scope.get("goldcage.caller")
     if not caller:
         raise Problem(401, "this route needs a key")
@@ -20,6 +21,7 @@ def caller_of(scope: Scope) -> Caller:
 
 
 def gateway_of(scope: Scope) -> Gateway:
+    """Gives the gateway that serves a request."""
     gateway: Gateway = scope["goldcage.gateway"]
     return gateway
 
@@ -50,7 +52,7 @@ Fleet = Annotated[Gateway, Depends(_gateway)]
 
 
 async def own_job(gateway: Gateway, caller: Caller, job_id: str) -> Standing:
-    """Another tenant's job is refused in the same words as one that never was."""
+    """Reads a job's record. Another tenant's is refused in the same words as one that never was."""
     standing = await gateway.call(gateway.ledger.results.standing, job_id)
     if not caller.sees(standing.job.tenant):
         raise not_found(job_id)

@@ -1,4 +1,4 @@
-"""How fast a tenant may ask, and how large and how nested a body may be."""
+"""Limits how fast a tenant may ask, and how large and how nested a body may be."""
 
 import asyncio
 import json
@@ -11,6 +11,7 @@ from itertools import accumulate
 from starlette.datastructures import Headers
 from starlette.types import Message, Receive
 
+from goldcage_core.contract.options import MIB
 from goldcage_servers.gateway.problems import Problem
 from goldcage_servers.gateway.settings import BURST, MAX_DEPTH, MAX_VALUES, GatewaySettings
 
@@ -29,7 +30,7 @@ class Buckets:
         self._full_at: OrderedDict[str, float] = OrderedDict()
 
     def delay(self, name: str) -> float:
-        """Seconds until it has a token."""
+        """Gives the seconds until `name` has a token."""
         return max(0, self._full_at.get(name, 0) + 1 / self._rate - BURST - self._clock())
 
     def take(self, name: str) -> None:
@@ -53,7 +54,7 @@ def check_shape(body: bytes) -> None:
 
 
 class Body:
-    """Stands between a route and its request's body, which is JSON unless the route says not."""
+    """Bounds a request's body as its route reads it. It is JSON unless the route says not."""
 
     def __init__(self, receive: Receive, headers: Headers, options: GatewaySettings) -> None:
         self._receive, self._timeout = receive, options.read_timeout
@@ -66,7 +67,7 @@ class Body:
         self.refusal: Problem | None = None
 
     def charge_to(self, owner: str, held: Counter[str]) -> None:
-        """`held` counts the bytes that each owner's requests have in memory."""
+        """Charges the body to `owner` in `held`, which counts each owner's bytes in memory."""
         self._owner, self._held = owner, held
 
     def release(self) -> None:
@@ -119,4 +120,4 @@ class Body:
     def _check(self, size: int) -> None:
         if size > self._limit:
             hint = self._advice and f"; {self._advice}"
-            raise Problem(413, f"the body may hold {self._limit / (1 << 20):,g} MiB{hint}")
+            raise Problem(413, f"the body may hold {self._limit / MIB:,g} MiB{hint}")

@@ -1,4 +1,4 @@
-"""The schema: FastAPI's, with what the gate adds to every route."""
+"""Builds the OpenAPI schema: FastAPI's, with what `AuthMiddleware` adds to every route."""
 
 from collections.abc import Collection
 from typing import Any
@@ -29,6 +29,7 @@ _RETRY_AFTER = {"Retry-After": {"required": True, "schema": {"type": "integer", 
 
 
 def describe(app: FastAPI, public: Collection[str]) -> dict[str, Any]:
+    """Gives the app's schema, which is built once. The `public` paths need no key."""
     if app.openapi_schema:
         return app.openapi_schema
     document = get_openapi(

@@ -7,6 +7,7 @@ from goldcage_servers.gateway.problems import Problem
 
 
 async def known_parameters(request: Request) -> None:
+    """Refuses a query parameter that the request's route does not have."""
     if not (request.scope["query_string"] and request.scope["path"].startswith("/v1/")):
         return
     known = [field.alias for field in request.scope["route"].dependant.query_params]

@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, create_model
 
-from goldcage_core.contract.action import KINDS, Kind
+from goldcage_core.contract.action import KINDS
+from goldcage_core.contract.job_summary import JobSummary
 from goldcage_core.contract.options import MAX_FILES, RETRIABLE, Options
 from goldcage_core.contract.result import Result
 from goldcage_core.contract.status import Risk, Status
@@ -15,10 +16,13 @@ TEMPLATE = "#/components/schemas/{model}"
 
 
 def ref(name: str) -> dict[str, str]:
+    """Refers to one of the schema's components."""
     return {"$ref": TEMPLATE.format(model=name)}
 
 
 class Shape(BaseModel):
+    """A JSON object of the API. Its fields' docstrings describe them in the schema."""
+
     model_config = ConfigDict(use_attribute_docstrings=True, defer_build=True)
 
 
@@ -45,6 +49,8 @@ class Download(Shape):
 
 
 class UnfinishedJob(Shape):
+    """A job that has no result yet."""
+
     id: str
     status: Literal["queued", "running"]
     risk: Risk
@@ -57,49 +63,24 @@ class UnfinishedJob(Shape):
     """Seconds until its queue deadline."""
 
 
-class Webhook(Shape):
-    state: Literal["pending", "delivered", "failed"]
-    tries: int
-    at: datetime | None
-    error: str | None
-
-
-class JobSummary(Shape):
-    id: str
-    status: Status
-    risk: Risk
-    kind: Kind
-    tenant: str
-    key: str | None
-    labels: dict[str, str]
-    session: str | None
-    op: str | None
-    """What a session's job does in place of running an action."""
-    created_at: datetime
-    finished_at: datetime | None
-    expires_at: datetime | None
-    attempts: int
-    exit_code: int | None
-    error: str | None
-    dead: bool
-    parent: str | None
-    """The job that was retried to make this one."""
-    child: str | None
-    webhook: Webhook | None
-
-
 class JobPage(Shape):
+    """One page of a list of jobs."""
+
     jobs: list[JobSummary]
     next: str | None
     """The next page's cursor. A page may be short, or empty, and still have one."""
 
 
 class JobState(Shape):
+    """A job's id and its status."""
+
     id: str
     status: Status
 
 
 class UploadReceipt(Shape):
+    """An upload that the gateway has accepted."""
+
     id: str
     size: int
     sha256: str
@@ -107,7 +88,11 @@ class UploadReceipt(Shape):
 
 
 class ProblemDocument(Shape):
-    """RFC 9457. Some types add `job_id`, `session_id`, `reason`, `retry_after` or `errno`."""
+    """An error, in the form of RFC 9457.
+
+    Some types add `field`, `problem`, `ceiling`, `job_id`, `session_id`, `reason`, `summary`,
+    `waited`, `retry_after`, `errno` or `filename`.
+    """
 
     type: str
     title: str
@@ -131,7 +116,7 @@ def _final() -> list[Any]:
 
 
 def components() -> dict[str, Any]:
-    """The schemas that routes name with `ref`."""
+    """Gives the schemas that routes name with `ref`."""
     models = (_finished_job(), UnfinishedJob, ProblemDocument, Uploaded)
     _, found = TypeAdapter.json_schemas(
         [(model, "validation", TypeAdapter(model)) for model in models], ref_template=TEMPLATE
@@ -143,14 +128,18 @@ def components() -> dict[str, Any]:
     }
 
 
+def with_bounds(schema: Any) -> Any:
+    """Spells `ge` and `le` as JSON Schema does. Pydantic leaves them beside a validator of ours."""
+    if isinstance(schema, list):
+        return list(map(with_bounds, schema))
+    if not isinstance(schema, dict):
+        return schema
+    bounds = {"ge": "minimum", "le": "maximum"}
+    return {bounds.get(name, name): with_bounds(value) for name, value in schema.items()}
+
+
 def _action() -> dict[str, Any]:
-    options = Options.model_json_schema(ref_template=TEMPLATE)["properties"]
-    for option in options.values():
-        # Pydantic leaves these untranslated on a field that has a validator of ours.
-        for ours, theirs in (("ge", "minimum"), ("le", "maximum")):
-            for each in (option, *option.get("anyOf", ())):
-                if ours in each:
-                    each[theirs] = each.pop(ours)
+    options = with_bounds(Options.model_json_schema(ref_template=TEMPLATE)["properties"])
     options["retry_on"]["items"] = {"enum": [status.value for status in RETRIABLE]}
     options["labels"] = {
         "anyOf": [options["labels"], {"type": "array", "items": {"type": "string"}}]

@@ -18,6 +18,8 @@ BURST = 5
 
 
 class GatewaySettings(Section):
+    """The settings of `goldcage serve`."""
+
     table = "gateway"
 
     host: str = "127.0.0.1"

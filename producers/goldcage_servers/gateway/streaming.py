@@ -13,11 +13,11 @@ from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from goldcage_core.contract.content import Streamed
+from goldcage_core.contract.options import MIB
+from goldcage_servers.gateway.fragments import OCTETS
 from goldcage_servers.gateway.state import Gateway
 
 T = TypeVar("T")
-
-PIECE = 1 << 20
 
 # Control characters, marks that reorder or hide text, and what a file system would obey.
 _UNSAFE = re.compile(
@@ -38,7 +38,10 @@ class _Stream(StreamingResponse):
 async def stream(
     source: AsyncGenerator[bytes, None], media_type: str, headers: Mapping[str, str]
 ) -> Response:
-    """The first piece is had before any header goes, so that its failure is still a problem."""
+    """Makes a response that sends `source` piece by piece.
+
+    The first piece is had before any header goes, so that its failure is still a problem.
+    """
     first = await anext(source, b"")
 
     async def pieces() -> AsyncIterator[bytes]:
@@ -52,7 +55,10 @@ async def stream(
 
 
 async def download(gateway: Gateway, content: Streamed, name: str) -> Response:
-    """Whatever it holds, a browser saves it and runs nothing. The gate adds nosniff and a CSP."""
+    """Makes a response that a browser saves and never runs, whatever it holds.
+
+    `AuthMiddleware` adds nosniff and a content security policy.
+    """
 
     async def pieces() -> AsyncGenerator[bytes, None]:
         # One piece behind: a file that fails its digest must not reach its full length.
@@ -64,11 +70,11 @@ async def download(gateway: Gateway, content: Streamed, name: str) -> Response:
         yield held
 
     headers = {"Content-Disposition": attachment(name), "Content-Length": str(len(content))}
-    return await stream(pieces(), "application/octet-stream", headers)
+    return await stream(pieces(), OCTETS, headers)
 
 
 def attachment(path: str) -> str:
-    """The Content-Disposition for a name that an action chose."""
+    """Makes the Content-Disposition for a name that an action chose."""
     name = _UNSAFE.sub("_", path.rpartition("/")[2]).strip(". ") or "file"
     plain = re.sub(r"[^A-Za-z0-9._-]", "_", name)
     return f"attachment; filename=\"{plain}\"; filename*=UTF-8''{quote(name, safe='')}"
@@ -82,7 +88,7 @@ async def consume(request: Request, work: Callable[[Iterator[bytes]], T]) -> T:
 
     async def gather() -> bytes:
         piece = bytearray()
-        while len(piece) < PIECE and (data := await anext(source, None)) is not None:
+        while len(piece) < MIB and (data := await anext(source, None)) is not None:
             piece += data
         return bytes(piece)
 

@@ -1,23 +1,21 @@
-"""A job as JSON. schemas.py describes these shapes."""
+"""Writes a job as JSON, with its result or why it has none. schemas.py describes these shapes."""
 
 from dataclasses import replace
 from typing import Any
 from urllib.parse import quote
 
 from goldcage_core.contract.result import STREAMS, Files
-from goldcage_core.contract.times import moment
 from goldcage_core.ledger.jobs.results import Recorded, Standing
-from goldcage_core.ledger.records import Record
 from goldcage_servers.gateway.answers import Output
-from goldcage_servers.gateway.schemas import JobSummary, Webhook
 
 
 def job_view(found: Recorded | Standing) -> dict[str, Any]:
+    """Writes a job, finished or not."""
     return finished_view(found) if isinstance(found, Recorded) else unfinished_view(found)
 
 
 def finished_view(found: Recorded) -> dict[str, Any]:
-    """Files are in it if they came with the result, and are linked if they are larger."""
+    """Writes a result. Files are in it if they came with it, and are linked if they are larger."""
     job_id = found.result.job_id
     long = {str(stream): Output(job_id, stream) for stream in STREAMS} if found.unread else {}
     if found.complete:
@@ -34,6 +32,7 @@ def finished_view(found: Recorded) -> dict[str, Any]:
 
 
 def unfinished_view(standing: Standing) -> dict[str, Any]:
+    """Writes where an unfinished job stands."""
     job = standing.job
     return {
         "id": job.id,
@@ -44,31 +43,3 @@ def unfinished_view(standing: Standing) -> dict[str, Any]:
         "no_pool": standing.no_pool,
         "expires_in": standing.expires_in,
     }
-
-
-def summary(job: Record) -> JobSummary:
-    """It leaves out the webhook's URL, which may hold a token."""
-    sent = job.delivery
-    return JobSummary(
-        id=job.id,
-        status=job.state,
-        risk=job.risk,
-        kind=job.kind,
-        tenant=job.tenant,
-        key=job.key,
-        labels=job.labels,
-        session=job.session,
-        op=job.op,
-        created_at=moment(job.created),
-        finished_at=moment(job.finished) if job.finished else None,
-        expires_at=moment(job.expires) if job.expires else None,
-        attempts=len(job.attempts),
-        exit_code=job.exit_code,
-        error=job.error,
-        dead=job.dead,
-        parent=job.parent,
-        child=job.child,
-        webhook=Webhook(**sent.model_dump() | {"at": sent.at and moment(sent.at)})
-        if sent
-        else None,
-    )

@@ -1,41 +1,17 @@
 """Lets a route wait for any or all of many jobs, with no thread held."""
 
 from collections.abc import Sequence
-from typing import Annotated
 
-from fastapi import Query
 from starlette.requests import Request
 
 from goldcage.server_api import Call, Deadline
-from goldcage_core.contract.http import ids
 from goldcage_core.contract.inbox import Inbox
 from goldcage_core.contract.status import Status
 from goldcage_servers.gateway.callers import Caller
-from goldcage_servers.gateway.settings import MAX_WAIT
+from goldcage_servers.gateway.fragments import ONCE, SUBMISSION, Wait
 from goldcage_servers.gateway.state import Gateway
 
-Wait = Annotated[float, Query(ge=0, le=MAX_WAIT, description="Seconds to wait for the end.")]
-SUBMISSION = {
-    "parameters": [
-        {
-            "name": ids.HEADER,
-            "in": "header",
-            "description": "Any random text. A request that repeats it makes nothing twice.",
-            "schema": {"type": "string"},
-        }
-    ]
-}
-ONCE = {
-    "parameters": [
-        *SUBMISSION["parameters"],
-        {
-            "name": "Idempotency-Key",
-            "in": "header",
-            "description": "The same key and request give the same jobs.",
-            "schema": {"type": "string"},
-        },
-    ]
-}
+__all__ = ["ONCE", "SUBMISSION", "Wait", "seen_by", "until_finished"]
 
 
 def seen_by(caller: Caller) -> str | None:

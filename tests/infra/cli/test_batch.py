@@ -18,6 +18,7 @@ def results(done):
     return [json.loads(line) for line in done.stdout.splitlines()]
 
 
+@pytest.mark.needs_setup
 def test_results_come_in_order_with_a_summary_and_a_failure_stops_nothing(alone):
     (alone.folder / "in.jsonl").write_bytes(
         lines(
@@ -92,6 +93,7 @@ def test_a_named_batch_keeps_a_result_that_could_not_be_written(cli):
     cli("batches", "delete", "full")
 
 
+@pytest.mark.needs_setup
 def test_a_named_batch_resumes_with_no_fleet_running(alone):
     (alone.folder / "in.jsonl").write_bytes(lines({"shell": "true"}, {"shell": "true", "delay": 5}))
     command = ("batch", "--name", "solo", "in.jsonl")

@@ -74,7 +74,10 @@ def test_retry_makes_a_linked_job(cli, cage):
     old = cage.run(Action.shell("cat in", files={"in": "again"})).job_id
     (made,) = cli.json("jobs", "retry", old)
     assert cage.job(made["new_job_id"]).result(wait=60).stdout == b"again"
-    assert cli.json("jobs", "show", made["new_job_id"])["retry_of"] == old
+    assert cli.json("jobs", "show", made["new_job_id"])["parent"] == old
+    assert f"retry of {old}" in " ".join(
+        cli("jobs", "show", made["new_job_id"]).stdout.decode().split()
+    )
 
 
 def test_delete_goes_on_past_an_unknown_id(cli, cage):

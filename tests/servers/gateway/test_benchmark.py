@@ -2,10 +2,13 @@
 
 from contextlib import ExitStack
 
+import pytest
+
 from benchmarks.bench import Bench
 from benchmarks.parts import gateway
 
 
+@pytest.mark.slow
 def test_both_rows_are_measured(tmp_path, monkeypatch):
     for pause in ("SETTLE", "PAUSE"):
         monkeypatch.setattr(gateway, pause, 0)

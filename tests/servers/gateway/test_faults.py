@@ -23,6 +23,7 @@ from goldcage_servers.gateway import problems
 from goldcage_servers.gateway.state import THREADS
 from tests.servers.gateway.support import HELLO, events, problem, raw, submit, watched, write
 from tests.support.by_hand import Hand
+from tests.support.certificates import certificate
 from tests.support.gateway import Gateway
 from tests.support.waiting import WAIT, until
 
@@ -109,10 +110,7 @@ def test_it_listens_on_loopback_and_names_a_port_that_is_taken(site):
 
 
 def test_it_serves_tls_when_given_a_certificate(site, tmp_path):
-    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
-    request = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=test -addext"
-    argv = [*request.split(), "subjectAltName=IP:127.0.0.1", "-out", cert, "-keyout", key]
-    subprocess.run(argv, check=True, capture_output=True)
+    cert, key = certificate(tmp_path)
     with Gateway(site.fleet, tls_cert=cert, tls_key=key) as gateway:
         signed_in = httpx2.post(
             f"{gateway.url}/v1/sign-in",

@@ -12,6 +12,7 @@ from tests.servers.gateway.support import HELLO, events, problem, submit, watche
 EVERY_BYTE = bytes(range(256))
 
 
+@pytest.mark.needs_setup
 def test_a_real_sandbox_from_upload_to_download(site, acme):
     upload = acme.post("/v1/files", content=EVERY_BYTE * 8192).json()
     action = {

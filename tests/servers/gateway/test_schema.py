@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
+import pytest
 from fastapi.routing import iter_route_contexts
 
 from goldcage_core.config.settings import Settings
@@ -38,6 +39,7 @@ def test_every_route_of_the_api_is_in_the_schema_under_its_own_name(site):
     assert len(names) == len(set(names))
 
 
+@pytest.mark.slow
 def test_schemathesis_finds_nothing(site, acme, hand, tmp_path):
     things, paths = Things(acme, hand), acme.get("/openapi.json").json()["paths"]
     key = site.key("acme", operator=True)

@@ -1,6 +1,6 @@
 """`jobs`: finding jobs, looking into them and steering them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import closing
 from itertools import islice
 from typing import TYPE_CHECKING, Annotated
@@ -9,9 +9,17 @@ import typer
 from typer import Argument, BadParameter, Option
 
 from goldcage_core.contract.status import Risk, Status
-from goldcage_core.errors import ConfigError, GoldcageError
-from goldcage_infra.cli.commands.common import AsJson, group, open_ledger
-from goldcage_infra.terminal import notice, print_json
+from goldcage_core.errors import GoldcageError, InvalidAction
+from goldcage_infra.cli.commands.common import (
+    AsJson,
+    JobIds,
+    Limit,
+    for_each,
+    group,
+    notice_more,
+    open_ledger,
+)
+from goldcage_infra.terminal import print_json
 
 if TYPE_CHECKING:
     from goldcage_core.ledger import Ledger
@@ -19,7 +27,6 @@ if TYPE_CHECKING:
 app = group("List, inspect and steer jobs.")
 
 JobId = Annotated[str, Argument(metavar="ID")]
-JobIds = Annotated[list[str], Argument(metavar="ID")]
 
 
 @app.callback(invoke_without_command=True)
@@ -32,7 +39,7 @@ def list_jobs(
     tenant: Annotated[str | None, Option(metavar="NAME")] = None,
     session: Annotated[str | None, Option(metavar="ID", help="Only this session's.")] = None,
     dead: Annotated[bool, Option("--dead", help="Only dead letters.")] = False,
-    limit: Annotated[int, Option(min=0, max=10**9, help="The most to list; 0 is all.")] = 50,
+    limit: Limit = 50,
     as_json: AsJson = False,
 ) -> None:
     """List the jobs that match every filter, newest first."""
@@ -48,8 +55,7 @@ def list_jobs(
             status=status, risk=risk, tenant=tenant, session=session, labels=label or (), dead=dead
         )
         job_views.print_list(islice(jobs, limit or None), as_json=as_json)
-        if next(jobs, None):
-            notice(f"there are more than {limit:,}; --limit 0 lists them all")
+        notice_more(jobs, limit)
 
 
 @app.command()
@@ -83,13 +89,13 @@ def cancel(job_ids: JobIds, as_json: AsJson = False) -> None:
         state = ledger.admin.cancel(job_id)
         return state if state.final else "stopping"
 
-    _for_each(job_ids, cancel_one, "status", as_json)
+    for_each(job_ids, cancel_one, ("job_id", "status"), as_json)
 
 
 @app.command()
 def retry(job_ids: JobIds, as_json: AsJson = False) -> None:
     """Run finished jobs again, as new jobs."""
-    _for_each(job_ids, _rerun(replay=False), "new_job_id", as_json)
+    for_each(job_ids, _rerun(replay=False), ("job_id", "new_job_id"), as_json)
 
 
 @app.command()
@@ -100,7 +106,7 @@ def delete(job_ids: JobIds, as_json: AsJson = False) -> None:
         ledger.admin.delete(job_id)
         return "deleted"
 
-    _for_each(job_ids, delete_one, "status", as_json)
+    for_each(job_ids, delete_one, ("job_id", "status"), as_json)
 
 
 @app.command()
@@ -115,7 +121,7 @@ def replay(
     if not job_ids:
         with open_ledger() as ledger:
             job_ids = [job.id for job in ledger.admin.jobs(dead=True)][::-1]
-    _for_each(job_ids, _rerun(replay=True), "new_job_id", as_json)
+    for_each(job_ids, _rerun(replay=True), ("job_id", "new_job_id"), as_json)
 
 
 def _rerun(*, replay: bool) -> Callable[["Ledger", str], str]:
@@ -128,30 +134,11 @@ def _rerun(*, replay: bool) -> Callable[["Ledger", str], str]:
         job = ledger.results.standing(job_id).job
         if replay and not (job.dead or job.child):
             raise GoldcageError(f"job {job_id} is not a dead letter; `jobs retry` runs it again")
-        return ledger.retry(job_id, policy, replay=replay)
+        try:
+            return ledger.retry(job_id, policy, replay=replay)
+        except InvalidAction as error:
+            if job.session:  # The job itself was refused, by its id.
+                raise
+            raise InvalidAction(f"job {job_id}: {error}") from None
 
     return rerun
-
-
-def _for_each(
-    job_ids: Iterable[str], act: Callable[["Ledger", str], str], field: str, as_json: bool
-) -> None:
-    """Goes on past a job that is refused, as `rm` does, but not past a fault of the fleet's."""
-    done, refused = [], False
-    try:
-        with open_ledger() as ledger:
-            for job_id in job_ids:
-                try:
-                    done.append({"job_id": job_id, field: act(ledger, job_id)})
-                except GoldcageError as error:
-                    if error.retryable or isinstance(error, ConfigError):
-                        raise
-                    notice(error if job_id in str(error) else f"job {job_id}: {error}")
-                    refused = True
-                else:
-                    if not as_json:
-                        print(*done[-1].values(), flush=True)
-    finally:
-        if as_json:
-            print_json(done)
-    raise typer.Exit(refused)

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from goldcage_infra.cli.commands.common import AsJson, group, open_ledger
-from goldcage_infra.cli.commands.jobs import JobIds, _for_each
+from goldcage_infra.cli.commands.common import AsJson, JobIds, for_each, group, open_ledger
 from goldcage_infra.terminal import print_json, print_table
 
 if TYPE_CHECKING:
@@ -79,4 +78,4 @@ def resend(job_ids: JobIds, as_json: AsJson = False) -> None:
         Outbox(ledger.connection).resend(job_id)
         return "pending"
 
-    _for_each(job_ids, resend_one, "webhook", as_json)
+    for_each(job_ids, resend_one, ("job_id", "webhook"), as_json)

@@ -1,4 +1,4 @@
-"""A batch's progress and summary, on standard error."""
+"""Shows a batch's progress and summary, on standard error."""
 
 import sys
 import time

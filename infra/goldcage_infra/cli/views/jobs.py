@@ -9,39 +9,32 @@ from typing import Any
 from goldcage_core.contract.times import moment
 from goldcage_core.ledger import Ledger
 from goldcage_core.ledger.jobs.results import Recorded
+from goldcage_core.ledger.jobs.summaries import summarize
 from goldcage_core.ledger.records import Record
 from goldcage_infra.terminal import clock, duration, print_table, stamp
 
+_TITLES = {"parent": "retry of", "child": "retried as", "expires_at": "kept until"}
+_SHOWN_OTHERWISE = ("id", "op", "created_at", "finished_at", "timeline")
+
 
 def summary(job: Record) -> dict[str, Any]:
-    return {
-        "job_id": job.id,
-        "status": job.state,
-        "dead": job.dead,
-        "risk": job.risk,
-        "kind": job.op or job.kind,
-        "session": job.session,
-        "tenant": job.tenant,
-        "key": job.key,
-        "labels": job.labels,
-        "attempts": len(job.attempts),
-        "created_at": stamp(moment(job.created)),
-        "finished_at": job.finished and stamp(moment(job.finished)),
-        "error": job.error,
-    }
+    """Gives a job's summary as JSON, with its times written as every command writes them."""
+    return _stamped(summarize(job).model_dump())
+
+
+def _stamped(fields: dict[str, Any]) -> dict[str, Any]:
+    times = {name: stamp(at) for name, at in fields.items() if isinstance(at, datetime)}
+    webhook = {"webhook": _stamped(sent)} if (sent := fields.get("webhook")) else {}
+    return fields | times | webhook
 
 
 def describe(ledger: Ledger, job_id: str) -> dict[str, Any]:
-    """All but the job's content, which may be large or secret."""
+    """Gives all about a job as JSON, but for its content, which may be large or secret."""
     standing = ledger.results.standing(job_id)
     job = standing.job
     described = summary(job) | {
         "reasons": job.reasons,
         "trace_id": job.trace_id,
-        "webhook": job.delivery and job.delivery.model_dump(exclude={"at"}, exclude_none=True),
-        "retry_of": job.parent,
-        "retried_as": job.child,
-        "kept_until": job.expires and stamp(moment(job.expires)),
         "waiting_for": None if job.finished else standing.waiting_for(),
         "timeline": [{"at": stamp(moment(at)), "event": event} for at, event in _timeline(job)],
     }
@@ -50,7 +43,6 @@ def describe(ledger: Ledger, job_id: str) -> dict[str, Any]:
         described |= {
             "runtime": result.runtime,
             "shared_kernel": result.shared_kernel,
-            "exit_code": result.exit_code,
             "truncated": result.truncated,
             "files": list(result.files),
             "file_errors": result.file_errors,
@@ -61,6 +53,7 @@ def describe(ledger: Ledger, job_id: str) -> dict[str, Any]:
 
 
 def print_list(jobs: Iterable[Record], *, as_json: bool) -> None:
+    """Prints jobs, one on each line."""
     if as_json:
         # Piece by piece, since there may be a million.
         before = "["
@@ -74,30 +67,34 @@ def print_list(jobs: Iterable[Record], *, as_json: bool) -> None:
         (
             (
                 job.id,
-                f"{job.state},dead" if job.dead else job.state,
+                f"{job.status},dead" if job.dead else job.status,
                 job.risk,
                 job.tenant,
-                len(job.attempts),
-                clock(moment(job.created)),
+                job.attempts,
+                clock(job.created_at),
                 plain(job.labels),
             )
-            for job in jobs
+            for job in map(summarize, jobs)
         ),
     )
 
 
 def print_job(job: dict[str, Any]) -> None:
-    shown = {name: value for name, value in job.items() if not name.endswith(("_at", "timeline"))}
+    """Prints what `describe` gave, as a table of facts and a timeline."""
+    shown = {name: value for name, value in job.items() if name not in _SHOWN_OTHERWISE}
+    shown["kind"] = job["op"] or job["kind"]
     if "timings" in job:
         shown["timings"] = ", ".join(f"{n} {duration(s)}" for n, s in job["timings"].items())
         cpu, peak = job["usage"]["cpu_seconds"], job["usage"]["peak_memory_bytes"]
         shown["usage"] = f"{duration(cpu)} of CPU, {peak >> 20} MiB at most" if peak else None
     if sent := job["webhook"]:
         tries = sent["tries"] and f"{sent['tries']} tried"
-        shown["webhook"] = ", ".join(filter(None, (sent["state"], tries, sent.get("error"))))
-    if job["kept_until"]:
-        shown["kept_until"] = clock(datetime.fromisoformat(job["kept_until"]))
-    rows = ((name.replace("_", " "), plain(value)) for name, value in shown.items())
+        shown["webhook"] = ", ".join(filter(None, (sent["state"], tries, sent["error"])))
+    if job["expires_at"]:
+        shown["expires_at"] = clock(datetime.fromisoformat(job["expires_at"]))
+    rows = (
+        (_TITLES.get(name) or name.replace("_", " "), plain(value)) for name, value in shown.items()
+    )
     print_table((), (row for row in rows if row[1]))
     print()
     events = [(datetime.fromisoformat(each["at"]), each["event"]) for each in job["timeline"]]
@@ -122,6 +119,7 @@ def _timeline(job: Record) -> Iterator[tuple[int, str]]:
 
 
 def plain(value: object) -> str:
+    """Writes a JSON value for a table's cell."""
     match value:
         case None | False:
             return ""

@@ -14,10 +14,12 @@ LATEST = 20
 
 
 def summary(session: SessionRecord) -> dict[str, Any]:
+    """Gives a session as JSON."""
     return session.info().model_dump(mode="json")
 
 
 def describe(ledger: Ledger, session_id: str) -> dict[str, Any]:
+    """Gives a session as JSON, with the summaries of its latest jobs."""
     session = ledger.sessions.get(session_id)
     jobs = ledger.admin.page(session=session.id, limit=LATEST).items
     draining = {worker.id for worker in ledger.admin.workers() if worker.state == "draining"}
@@ -28,6 +30,7 @@ def describe(ledger: Ledger, session_id: str) -> dict[str, Any]:
 
 
 def print_list(sessions: Iterable[dict[str, Any]]) -> None:
+    """Prints sessions, one on each line."""
     columns = ("id", "state", "risk", "tenant", "steps", "worker")
     print_table(
         (*columns, "created", "labels"),
@@ -39,6 +42,7 @@ def print_list(sessions: Iterable[dict[str, Any]]) -> None:
 
 
 def print_session(session: dict[str, Any]) -> None:
+    """Prints what `describe` gave, as a table of facts and one of jobs."""
     rows = []
     for name, value in session.items():
         if name.endswith("_at"):
@@ -53,7 +57,7 @@ def print_session(session: dict[str, Any]) -> None:
         print_table(
             ("job", "kind", "status", "created"),
             (
-                (job["job_id"], job["kind"], job["status"], _clock(job["created_at"]))
+                (job["id"], job["op"] or job["kind"], job["status"], _clock(job["created_at"]))
                 for job in session["jobs"]
             ),
         )

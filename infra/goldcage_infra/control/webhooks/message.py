@@ -10,7 +10,11 @@ from goldcage_core.ledger.webhooks.outbox import SECRET_PREFIX, Notice
 
 
 def body(notice: Notice) -> bytes:
-    """It holds nothing that the action wrote, so a receiver need not distrust it."""
+    """Writes the event, whose `data` is a few fields of the job's summary.
+
+    They come from the outbox entry, which outlasts the job. None holds what the action wrote,
+    so a receiver need not distrust them.
+    """
     event = {
         "type": "job.finished",
         "timestamp": moment(notice.finished).isoformat(timespec="milliseconds"),
@@ -28,6 +32,7 @@ def body(notice: Notice) -> bytes:
 
 
 def headers(notice: Notice, content: bytes, secrets: Sequence[str], now: float) -> dict[str, str]:
+    """Makes the headers of one try, with a signature for each of the secrets."""
     # With the time, as a caller of the gateway can bring a job's id back once the job has gone.
     name, timestamp = f"msg_{notice.id}_{notice.finished}", str(int(now))
     signed = f"{name}.{timestamp}.".encode() + content

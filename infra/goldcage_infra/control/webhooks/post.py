@@ -1,4 +1,4 @@
-"""One POST, to an address that has been checked, within one deadline.
+"""Makes one POST, to an address that has been checked, within one deadline.
 
 HTTP clients time each read rather than the whole, and resolve names for themselves.
 """
@@ -25,7 +25,7 @@ MAX_REPLY = 64 << 10
 
 
 class Undelivered(Exception):
-    """Its words reach logs and the job, so they never quote the URL or the receiver."""
+    """A try that failed. Its words reach logs and the job, so they quote no URL or receiver."""
 
     def __init__(self, reason: str, *, final: bool = False, retry_after: float = 0) -> None:
         super().__init__(reason)
@@ -34,6 +34,8 @@ class Undelivered(Exception):
 
 @dataclass(frozen=True, repr=False)
 class Destination:
+    """The parts of a webhook's URL."""
+
     secure: bool
     host: str
     port: int
@@ -57,7 +59,7 @@ class Destination:
 
 
 def locate(to: Destination, listed: Sequence[str], resolver: addresses.Resolver) -> list[Address]:
-    """Where `to` may be reached, by the same rule as an action's requests."""
+    """Finds where `to` may be reached, by the same rule as an action's requests."""
     try:
         return addresses.checked(listed, to.host, to.port, resolver)
     except Failure:
@@ -79,7 +81,7 @@ def post(
     tls: ssl.SSLContext,
     deadline: float,
 ) -> None:
-    """Raises `Undelivered` unless the receiver answers 2xx before `deadline` (monotonic)."""
+    """Sends the request. Raises `Undelivered` unless 2xx comes before `deadline` (monotonic)."""
     http = h11.Connection(h11.CLIENT, MAX_REPLY)
     ours = {
         "host": to.authority,

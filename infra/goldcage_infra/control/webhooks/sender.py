@@ -12,6 +12,7 @@ from pydantic import Field
 
 from goldcage_core.config.settings import Section
 from goldcage_core.contract.inbox import Inbox
+from goldcage_core.contract.options import DAY
 from goldcage_core.errors import GoldcageError
 from goldcage_core.ledger.webhooks.outbox import Notice, Outbox, Shares
 from goldcage_core.policy import PolicyFile
@@ -28,11 +29,13 @@ SHARES = Shares()
 
 
 class WebhookSettings(Section):
+    """The `[webhooks]` table."""
+
     table = "webhooks"
 
     timeout: float = Field(default=15, gt=0, le=300)
     """Seconds that one try may take."""
-    retry_for: float = Field(default=86_400, ge=0, le=30 * 86_400)
+    retry_for: float = Field(default=DAY, ge=0, le=30 * DAY)
     """Seconds from the first try to the last."""
     ca_file: Path | None = None
     """Certificate authorities that are trusted besides the host's own."""
@@ -42,7 +45,7 @@ class WebhookSettings(Section):
 
 
 def next_delay(notice: Notice, fault: Undelivered, retry_for: float) -> float | None:
-    """Seconds until the next try, or None if there is to be none."""
+    """Gives the seconds until the next try, or None if there is to be none."""
     left = retry_for - notice.age / 1000
     if fault.final or left <= 0:
         return None
@@ -51,6 +54,8 @@ def next_delay(notice: Notice, fault: Undelivered, retry_for: float) -> float | 
 
 
 class Sender:
+    """Delivers the outbox's webhooks. Any number of senders share the work."""
+
     def __init__(
         self,
         outbox: Outbox,
@@ -62,7 +67,7 @@ class Sender:
         self._resolver = resolver
         self._tls = options.trust()
         self._in_hand: dict[threading.Thread, Notice] = {}
-        self._bell, self._stopping = threading.Event(), threading.Event()
+        self._wake, self._stopping = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._run, name="webhooks", daemon=True)
 
     @property
@@ -73,23 +78,23 @@ class Sender:
         self._thread.start()
 
     def stop(self, grace: float) -> None:
-        """What is still in hand after `grace` seconds is sent again when its lease ends."""
+        """Stops sending. What is in hand after `grace` seconds goes again when its lease ends."""
         deadline = time.monotonic() + grace
         self._stopping.set()
-        self._bell.set()
+        self._wake.set()
         self._thread.join(grace)
         for thread in self._in_hand.copy():
             thread.join(max(0, deadline - time.monotonic()))
 
     def _run(self) -> None:
-        with closing(self._outbox.listen(Inbox(self._bell.set))):
+        with closing(self._outbox.listen(Inbox(self._wake.set))):
             while not self._stopping.is_set():
                 try:
-                    self._bell.wait(self._dispatch())
+                    self._wake.wait(self._dispatch())
                 except GoldcageError as error:  # The reaper logs an outage.
                     log.debug("cannot read the outbox", extra={"cause": str(error)})
                     self._stopping.wait(1)
-                self._bell.clear()
+                self._wake.clear()
 
     def _dispatch(self) -> float:
         """Starts what is due, and gives the seconds until it is worth looking again."""
@@ -116,7 +121,7 @@ class Sender:
             log.warning("webhook interrupted", extra=fields | {"cause": str(error)})
         finally:
             del self._in_hand[threading.current_thread()]
-            self._bell.set()
+            self._wake.set()
 
     def _try(self, notice: Notice) -> Undelivered | None:
         deadline = time.monotonic() + self._options.timeout

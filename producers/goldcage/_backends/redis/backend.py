@@ -18,9 +18,10 @@ from goldcage_core.contract.status import Risk, Status
 from goldcage_core.errors import ConfigError, GoldcageError, InvalidAction, Unavailable
 from goldcage_core.ledger import Ledger
 from goldcage_core.ledger.content.log_cursor import START, LogCursor, LogPosition
-from goldcage_core.ledger.jobs.intake import Receipt, Submission
+from goldcage_core.ledger.jobs.intake import Receipt
 from goldcage_core.ledger.jobs.results import Recorded, Standing, unserved
 from goldcage_core.ledger.jobs.states import read_states
+from goldcage_core.ledger.jobs.submissions import Submission
 from goldcage_core.ledger.redis.connection import CONNECTIONS
 from goldcage_core.ledger.redis.listener import Listener
 from goldcage_core.ledger.sessions.records import LOOK_AT_STEP
@@ -171,7 +172,7 @@ class RedisBackend(Backend[Listener]):
             nonlocal look_at_all
             everyone = look_at_all.passed or deadline.passed
             due.update(unfinished if everyone else unfinished.intersection(inbox.take()))
-            found = read_states(self.ledger.connection, list(due), tenant, channel)
+            found = read_states(self.ledger.connection, list(due), tenant, channel, LOOK_AGAIN)
             if everyone:
                 look_at_all = Deadline(found.look_in)
             states.update(found.of)

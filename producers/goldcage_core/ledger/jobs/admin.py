@@ -10,14 +10,17 @@ from goldcage_core.contract.ids import checked, not_found
 from goldcage_core.contract.status import Risk, Status
 from goldcage_core.errors import ConfigError, GoldcageError
 from goldcage_core.ledger.jobs.claims import WorkerInfo
-from goldcage_core.ledger.paging import Page, page
+from goldcage_core.ledger.paging import Page, every, page
 from goldcage_core.ledger.records import Record, Stored
 from goldcage_core.ledger.redis.connection import RedisConnection, key
 
 PAGE = 100
+"""Jobs that one script cancels."""
 
 
 class Filters(TypedDict, total=False):
+    """What a listed job must match."""
+
     status: Status | None
     risk: Risk | None
     tenant: str | None
@@ -29,6 +32,8 @@ class Filters(TypedDict, total=False):
 
 
 class QueueStanding(Stored):
+    """How one risk's queue stands."""
+
     risk: Risk
     queued: int
     """Jobs that are due and not running, those of dead workers included."""
@@ -46,18 +51,22 @@ class QueueStanding(Stored):
 
 @dataclass(frozen=True)
 class Overview:
+    """How the whole fleet's queues stand."""
+
     queues: list[QueueStanding]
     dead_letters: int
 
 
 class Admin:
+    """Lists, cancels and deletes jobs, and reads and pauses queues."""
+
     def __init__(self, connection: RedisConnection) -> None:
         self._connection = connection
 
     def page(
         self, *, before: str | None = None, limit: int = 50, **wanted: Unpack[Filters]
     ) -> Page[Record]:
-        """The jobs that match all of `wanted`, newest first."""
+        """Reads a page of the jobs that match all of `wanted`, newest first."""
         labels, dead = wanted.pop("labels", ()), wanted.pop("dead", False)
         # An empty tenant matches nothing. It must never mean all of them.
         indexes = [f"{name}:{value}" for name, value in wanted.items() if value is not None]
@@ -65,13 +74,8 @@ class Admin:
         return page(self._connection, Record, indexes or ["all"], before, limit)
 
     def jobs(self, **wanted: Unpack[Filters]) -> Iterator[Record]:
-        """Every page, one after another."""
-        before = None
-        while True:
-            found = self.page(before=before, limit=PAGE, **wanted)
-            yield from found.items
-            if not (before := found.next):
-                return
+        """Gives all the jobs that match, a page at a time."""
+        return every(self.page, **wanted)
 
     def cancel(self, job_id: str) -> Status:
         """Asks the job to stop, and gives its state: still `running` until its worker has."""
@@ -112,7 +116,7 @@ class Admin:
         return sorted(map(WorkerInfo.model_validate_json, said), key=lambda worker: worker.id)
 
     def images(self) -> set[str]:
-        """The images that an action may name: any that a worker has ever had."""
+        """Lists the images that an action may name: any that a worker has ever had."""
         names = self._connection.call(lambda redis: redis.smembers(key("images")))
         return {"base", *(name.decode() for name in names if isinstance(name, bytes))}
 
@@ -124,7 +128,7 @@ class Admin:
         self._connection.script("pause", risk=risk, paused=paused)
 
     def warnings(self) -> list[str]:
-        """What in Redis's own settings could lose an accepted job. Raises if it cannot serve."""
+        """Says what in Redis's settings could lose an accepted job. Raises if it cannot serve."""
         self._connection.call(lambda redis: redis.publish(key("wake", "nobody"), ""))
         try:
             info = self._connection.call(

@@ -7,6 +7,8 @@ from goldcage_core.ledger.redis.connection import RedisConnection, key
 
 
 class Contents:
+    """Reads the parts of one job that are kept beside its record."""
+
     def __init__(self, connection: RedisConnection, job: Record) -> None:
         self._connection, self._job = connection, job
 
@@ -17,7 +19,7 @@ class Contents:
         return Spec.model_validate_json(stored)
 
     def report(self) -> Report:
-        """Empty until the job has finished, and if no worker reported on its last attempt."""
+        """Reads the last attempt's report, which is empty until the job ends, or if it has none."""
         stored = self._field("out", "report") if self._job.finished else None
         return Report.model_validate_json(stored or b"{}")
 
@@ -34,7 +36,7 @@ class Contents:
 
 
 def start_of(content_reader: ContentReader, part: Part, limit: int) -> bytes:
-    """At most the first `limit` bytes."""
+    """Reads at most the first `limit` bytes of a file."""
     data = bytearray()
     for piece in content_reader.read(part):
         data += piece

@@ -30,6 +30,8 @@ class Reading(Stored):
 
 
 class Point(Stored):
+    """Every risk's reading for one period."""
+
     at: int
     """The period's end, in milliseconds on Redis's clock."""
     seconds: float
@@ -38,6 +40,8 @@ class Point(Stored):
 
 
 class History:
+    """Samples the queues, and reads the samples back."""
+
     def __init__(self, connection: RedisConnection) -> None:
         self._connection = connection
         self._admin = Admin(connection)
@@ -61,12 +65,12 @@ class History:
         )
 
     def points(self, span: Span) -> list[Point]:
-        """Oldest first."""
+        """Reads a span's points, oldest first."""
         name = key("history", f"v{VERSION}", str(SPANS[span][0]))
         stored = self._connection.call(lambda redis: redis.lrange(name, 0, -1))
         return [Point.model_validate_json(each) for each in stored]
 
     def now(self) -> int:
-        """Redis's clock, in milliseconds."""
+        """Reads Redis's clock, in milliseconds."""
         seconds, microseconds = self._connection.call(lambda redis: redis.time())
         return seconds * 1000 + microseconds // 1000

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from goldcage_core.contract import tolerance
 from goldcage_core.contract.ids import checked, not_found
 from goldcage_core.contract.result import STREAMS, Files, Result, Stream, Timings
 from goldcage_core.contract.status import Risk, Status
+from goldcage_core.contract.tolerance import ReportedRisk
 from goldcage_core.errors import GoldcageError
 from goldcage_core.ledger.content.log import LogReader
 from goldcage_core.ledger.content.overflow import fetch
@@ -42,11 +44,17 @@ class Standing(Stored):
     def expires_in(self) -> float | None:
         """Seconds until its queue deadline, if it is queued and has one."""
         job = self.job
-        return (job.deadline - self.now) / 1000 if job.deadline and job.state == "queued" else None
+        return (
+            (job.deadline - self.now) / 1000
+            if job.deadline and job.state == Status.QUEUED
+            else None
+        )
 
     def waiting_for(self) -> str:
         """Says why the job has no result yet."""
         job = self.job
+        if not job.state.known:
+            return f"it is {job.state}"
         if job.state == Status.RUNNING:
             return f"it is running on worker {job.attempts[-1].worker}"
         if not self.pool:
@@ -81,9 +89,6 @@ class Recorded:
     """The size of its log, if `stdout` and `stderr` were left there for being long."""
 
 
-Finished = Recorded
-
-
 class LogPage(Stored):
     """One read of a job's log, and how the job stood at that moment."""
 
@@ -91,7 +96,7 @@ class LogPage(Stored):
     attempt: int
     more: bool
     finished: bool
-    risk: Risk
+    risk: ReportedRisk
     queue: str
     pool: int
     deadline_in: int | None = None
@@ -178,13 +183,16 @@ class Results:
             raise not_found(job_id)
         if piece := answer.pop("stored", None):
             data = [b"".join(fetch(self._connection, job_id, piece["key"], piece["sha256"]))]
+        answer["state"] = tolerance.status(answer["state"], finished=answer["finished"])
         return LogPage(**answer, data=data[0])
 
     def log_pages(self, job_id: str) -> Iterator[list[tuple[Stream, bytes]]]:
-        """Gives the entries of a finished job's log, a read at a time."""
+        """Gives the entries that a job's log holds, a read at a time."""
         reader, attempt, more = LogReader(), 0, True
         while more:
             page = self.log(job_id, attempt, reader.offset, None, None)
+            if attempt and page.attempt != attempt:
+                raise GoldcageError("the job began another attempt")
             attempt, more = page.attempt, page.more
             yield list(reader.feed(page.data))
 

@@ -1,4 +1,4 @@
-"""Many jobs at once, on behalf of a caller who may see only one tenant's."""
+"""Reads many jobs' states at once, for a caller who may see only one tenant's."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,12 +9,13 @@ from goldcage_core.ledger.redis.connection import RedisConnection, key, millisec
 from goldcage_core.ledger.sessions.records import LOOK_AT_STEP
 
 PAGE = 250
-LONGEST = 30.0
 DIGEST = 8
 """As in scripts/_batches.lua."""
 
 
 class States(NamedTuple):
+    """What one look at many jobs found."""
+
     of: dict[str, Status]
     """A job that is gone, or is another tenant's, is left out."""
     look_in: float
@@ -26,17 +27,21 @@ def read_states(
     job_ids: Sequence[str],
     tenant: str | None,
     channel: str | None = None,
+    longest: float = 0,
 ) -> States:
-    """`channel` is then woken when an unfinished one changes."""
+    """Reads the jobs' states. `channel` is then woken when an unfinished one changes.
+
+    A waiter is told to look again after `longest` seconds at most.
+    """
     found: dict[str, Status] = {}
-    soonest = LONGEST
+    soonest = longest
     for at in range(0, len(job_ids), PAGE):
         (answer,) = connection.script(
             "states",
             ids=job_ids[at : at + PAGE],
             tenant=tenant,
             channel=channel,
-            longest=milliseconds(LONGEST),
+            longest=milliseconds(longest),
             look_at_step=milliseconds(LOOK_AT_STEP),
         )
         for job_id, state in dict(answer["states"]).items():
@@ -46,7 +51,7 @@ def read_states(
 
 
 def batch_length(connection: RedisConnection, tenant: str, name: str) -> int:
-    """About how many actions a named batch has been given."""
+    """Estimates how many actions a named batch has been given."""
     batch = key("batch", f"{tenant}:{name}")
     marks = connection.call(lambda redis: redis.strlen(f"{batch}:done"))
     return marks // DIGEST + connection.call(lambda redis: redis.hlen(f"{batch}:jobs"))

@@ -1,4 +1,4 @@
-"""Health, and trading a key for the console's cookie."""
+"""The routes that report health, and that trade a key for the console's cookie."""
 
 from typing import Any, Literal
 
@@ -16,10 +16,14 @@ PUBLIC = {"/healthz", "/readyz"}
 
 
 class Health(BaseModel):
+    """The answer to a health check that passed."""
+
     status: Literal["ok"]
 
 
 class Identity(BaseModel):
+    """Whose a key is."""
+
     tenant: str
     operator: bool
     key_id: str
@@ -28,21 +32,21 @@ class Identity(BaseModel):
 @router.head("/healthz", include_in_schema=False)
 @router.get("/healthz")
 async def alive() -> Health:
-    """The process is serving."""
+    """Says that the process is serving."""
     return Health(status="ok")
 
 
 @router.head("/readyz", include_in_schema=False)
 @router.get("/readyz")
 async def ready(gateway: Fleet) -> Health:
-    """Redis answers too."""
+    """Says that the process is serving, and that Redis answers."""
     await gateway.call(gateway.ledger.connection.call, lambda redis: redis.ping(), patience=BRIEFLY)
     return Health(status="ok")
 
 
 @router.get("/v1/whoami")
 async def whoami(caller: Who) -> Identity:
-    """Whose key this is."""
+    """Says whose key this is."""
     return _identity(caller)
 
 

@@ -1,4 +1,4 @@
-"""Many actions in one request, and many jobs' results."""
+"""The routes that take many actions, or give many jobs' results, in one request."""
 
 import secrets
 from collections.abc import Mapping, Sequence
@@ -29,11 +29,12 @@ from goldcage_servers.gateway.answers import as_json
 from goldcage_servers.gateway.batch_schemas import answer, body_of, read_as
 from goldcage_servers.gateway.callers import Caller
 from goldcage_servers.gateway.deps import Fleet, Who, caller_of, gateway_of
+from goldcage_servers.gateway.fragments import ONCE, Wait
 from goldcage_servers.gateway.problems import Problem, describe
 from goldcage_servers.gateway.schemas import JobState
 from goldcage_servers.gateway.state import Gateway
 from goldcage_servers.gateway.views import finished_view
-from goldcage_servers.gateway.waiting import ONCE, Wait, seen_by, until_finished
+from goldcage_servers.gateway.waiting import seen_by, until_finished
 
 router = APIRouter(prefix="/v1/batches", tags=["batches"])
 
@@ -96,7 +97,7 @@ async def submit_batch(request: Request, wait: Wait = 0) -> Response:
     openapi_extra=body_of(shapes.Awaited, _SOME),
 )
 async def get_results(request: Request, wait: Wait = 0) -> Response:
-    """The results of any jobs, of a batch or not. A wait that runs out is no error."""
+    """Gives the results of any jobs, of a batch or not. A wait that runs out is no error."""
     gateway, caller = gateway_of(request.scope), caller_of(request.scope)
     asked = await read_as(shapes.Awaited, request)
     job_ids, any_one = list(dict.fromkeys(asked.ids)), asked.until == "any"
@@ -122,12 +123,12 @@ async def get_results(request: Request, wait: Wait = 0) -> Response:
 @router.post("/cancel", openapi_extra=body_of(shapes.Jobs, _SOME))
 async def cancel_jobs(request: Request, caller: Who, gateway: Fleet) -> shapes.Cancelled:
     """Cancels many jobs. Those that have finished keep their results."""
-    asked, store = await read_as(shapes.Jobs, request), gateway.ledger.connection
+    asked, connection = await read_as(shapes.Jobs, request), gateway.ledger.connection
 
     def cancel() -> dict[str, Status]:
-        own = list(read_states(store, asked.ids, seen_by(caller)).of)
+        own = list(read_states(connection, asked.ids, seen_by(caller)).of)
         gateway.ledger.admin.cancel_all(own)
-        return read_states(store, own, None).of
+        return read_states(connection, own, None).of
 
     states = await gateway.call(cancel)
     return shapes.Cancelled(
@@ -167,7 +168,7 @@ async def list_batches(
     gateway: Fleet,
     all_tenants: Annotated[bool, Query(description="For operators.")] = False,
 ) -> shapes.NamedBatches:
-    """The named batches, oldest first."""
+    """Lists the named batches, oldest first."""
     found = await gateway.transfer(
         gateway.backend(caller.tenant).batches, all_tenants and caller.operator
     )
@@ -180,7 +181,7 @@ async def delete_batch(name: str, caller: Who, gateway: Fleet) -> shapes.Deleted
     try:
         check_name(name)
     except ValueError as error:
-        raise InvalidAction(f"name: {error}") from None
+        raise InvalidAction(str(error), field="name") from None
     return shapes.Deleted(
         deleted=await gateway.transfer(gateway.ledger.batches.delete, caller.tenant, name)
     )
@@ -194,9 +195,11 @@ def _submit(
         backend.check_group(group)
     except ConfigError as error:
         raise Problem(403, str(error)) from None
-    store, beyond = gateway.ledger.connection, max(rows) - len(rows) - MAX_GAP
-    if group.name and beyond > 0 and beyond > batch_length(store, caller.tenant, group.name):
-        raise InvalidAction(f"indexes: {max(rows):,} is far past the batch's end; send in order")
+    connection, beyond = gateway.ledger.connection, max(rows) - len(rows) - MAX_GAP
+    if group.name and beyond > 0 and beyond > batch_length(connection, caller.tenant, group.name):
+        raise InvalidAction(
+            f"{max(rows):,} is far past the batch's end; send in order", field="indexes"
+        )
 
     placed: dict[int, Placed | GoldcageError] = {}
     page: list[Item] = []
@@ -232,7 +235,7 @@ def _entry(index: int, placed: Placed | GoldcageError) -> dict[str, Any]:
 def _results(
     gateway: Gateway, job_ids: Sequence[str], states: Mapping[str, Status]
 ) -> dict[str, dict[str, Any]]:
-    """Of those in `states` that are finished, until the answer is large."""
+    """Reads the results of the finished jobs in `states`, until the answer is large."""
     finished = [each for each in job_ids if each in states and states[each].final]
     results: dict[str, dict[str, Any]] = {}
     room = MAX_RESULT_BYTES

@@ -1,6 +1,6 @@
-"""Files on their way to a job, and back from one."""
+"""The routes for files on their way to a job, and back from one."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 from starlette.convertors import PathConvertor, register_url_convertor
@@ -11,6 +11,7 @@ from goldcage_core.explain import quote
 from goldcage_core.ledger.content.uploads import Upload, returned_file
 from goldcage_servers.gateway.callers import Caller
 from goldcage_servers.gateway.deps import Fleet, Who, allow_body, own_job
+from goldcage_servers.gateway.fragments import ATTACHMENT, BYTES
 from goldcage_servers.gateway.problems import Problem
 from goldcage_servers.gateway.schemas import UploadReceipt
 from goldcage_servers.gateway.state import Gateway
@@ -24,14 +25,8 @@ class _FileName(PathConvertor):
 register_url_convertor("file_name", _FileName())
 router = APIRouter(tags=["files"])
 
-_BYTES: dict[str, Any] = {"content": {"application/octet-stream": {"schema": {}}}}
-_ATTACHMENT: dict[str, Any] = {
-    "response_class": Response,
-    "responses": {200: {"description": "The file, as an attachment.", **_BYTES}},
-}
 
-
-@router.post("/v1/files", status_code=201, openapi_extra={"requestBody": _BYTES})
+@router.post("/v1/files", status_code=201, openapi_extra={"requestBody": BYTES})
 async def upload_file(
     request: Request,
     response: Response,
@@ -39,7 +34,7 @@ async def upload_file(
     gateway: Fleet,
     keep: Annotated[float, Query(ge=1, le=7 * DAY, description="Seconds to keep it.")] = 3600,
 ) -> UploadReceipt:
-    """Stores the body as it is. An action then names it as `{"upload": ID}`."""
+    """Keeps the body as an upload. An action then names it as `{"upload": ID}`."""
     if request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
         raise Problem(422, "send the file itself as the body, not a form; `curl -X POST -T FILE`")
     advice = "" if gateway.settings.store else "for more, the fleet needs GOLDCAGE_STORE"
@@ -55,22 +50,22 @@ async def upload_file(
     )
 
 
-@router.get("/v1/files/{id}", **_ATTACHMENT)
+@router.get("/v1/files/{id}", **ATTACHMENT)
 async def download_upload(id: str, caller: Who, gateway: Fleet) -> Response:
-    """An upload, as it was sent."""
+    """Gives an upload, as it was sent."""
     upload = await _own_upload(gateway, caller, id)
     return await download(gateway, gateway.uploads.content(upload), upload.id)
 
 
 @router.delete("/v1/files/{id}", status_code=204)
 async def delete_upload(id: str, caller: Who, gateway: Fleet) -> None:
-    """Frees its share of the quota. Jobs that named it have their own copies."""
+    """Removes an upload, which frees its quota. Jobs that named it have their own copies."""
     await gateway.call(gateway.uploads.delete, await _own_upload(gateway, caller, id))
 
 
-@router.get("/v1/jobs/{id}/files/{name:file_name}", **_ATTACHMENT)
+@router.get("/v1/jobs/{id}/files/{name:file_name}", **ATTACHMENT)
 async def download_job_file(id: str, name: str, caller: Who, gateway: Fleet) -> Response:
-    """One of the files that a finished job returned."""
+    """Gives one of the files that a finished job returned."""
     if not (state := (await own_job(gateway, caller, id)).job.state).final:
         raise Problem(409, f"job {id} is {state}; its files come with its result")
     content = await gateway.call(returned_file, gateway.ledger.connection, id, name)

@@ -1,4 +1,4 @@
-"""Submitting jobs, waiting for them, listing and steering them."""
+"""The routes that submit jobs, wait for them, list them and steer them."""
 
 from typing import Annotated, Any
 
@@ -7,11 +7,15 @@ from fastapi import APIRouter, Query, Request, Response
 from goldcage.server_api import Call, Deadline
 from goldcage_core.contract.http import ids
 from goldcage_core.contract.inbox import Inbox
+from goldcage_core.contract.job_summary import JobSummary
+from goldcage_core.contract.options import MIB
 from goldcage_core.contract.status import Risk, Status
 from goldcage_core.errors import Unavailable
 from goldcage_core.explain import AnyCase
-from goldcage_core.ledger.jobs.intake import Receipt, Submission
+from goldcage_core.ledger.jobs.intake import Receipt
 from goldcage_core.ledger.jobs.results import unserved
+from goldcage_core.ledger.jobs.submissions import Submission
+from goldcage_core.ledger.jobs.summaries import summarize
 from goldcage_servers.gateway.actions import (
     json_body,
     key_prefix,
@@ -21,43 +25,45 @@ from goldcage_servers.gateway.actions import (
     with_key,
 )
 from goldcage_servers.gateway.answers import as_json
+from goldcage_servers.gateway.batch_schemas import answer
 from goldcage_servers.gateway.callers import Caller
 from goldcage_servers.gateway.deps import Fleet, Who, caller_of, gateway_of, own_job
+from goldcage_servers.gateway.fragments import (
+    ONCE,
+    REPEATED,
+    PageCursor,
+    PageLimit,
+    TenantFilter,
+    Wait,
+    header,
+)
 from goldcage_servers.gateway.problems import Problem
-from goldcage_servers.gateway.schemas import JobPage, JobState, JobSummary, ref
-from goldcage_servers.gateway.settings import MAX_WAIT
+from goldcage_servers.gateway.schemas import JobPage, JobState, ref
 from goldcage_servers.gateway.state import Gateway
-from goldcage_servers.gateway.views import job_view, summary
-from goldcage_servers.gateway.waiting import ONCE, seen_by
+from goldcage_servers.gateway.views import job_view
+from goldcage_servers.gateway.waiting import seen_by
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 
 FIRST_LOOK = 0.5
 """Seconds for which a new job's waiter trusts that it will be woken. A repeat may not be."""
-LARGE_BODY = 1 << 20
 
-Wait = Annotated[float, Query(ge=0, le=MAX_WAIT, description="Seconds to wait for the result.")]
-
-_HEADERS = {
-    "Idempotency-Key": "The action's `key`: the same key and action give the same job.",
-    "traceparent": "W3C trace context, which the job's spans continue.",
-    ids.HEADER: "Any random text. A request that repeats it makes no second job.",
-}
-_PARAMETERS = [
-    {"name": name, "in": "header", "description": text, "schema": {"type": "string"}}
-    for name, text in _HEADERS.items()
+_JOB = ref("Job")
+_HEADERS = [
+    header("Idempotency-Key", "The action's `key`: the same key and action give the same job."),
+    header("traceparent", "W3C trace context, which the job's spans continue."),
+    REPEATED,
 ]
-
-
-def _job(description: str) -> dict[str, Any]:
-    return {"description": description, "content": {"application/json": {"schema": ref("Job")}}}
 
 
 @router.post(
     "",
     status_code=201,
-    responses={201: _job("The new job."), 200: _job("The job that has this key already.")},
-    openapi_extra=json_body("Action") | {"parameters": _PARAMETERS},
+    responses={
+        201: answer("The new job.", _JOB),
+        200: answer("The job that has this key already.", _JOB),
+    },
+    openapi_extra=json_body("Action") | {"parameters": _HEADERS},
 )
 async def submit_job(request: Request, wait: Wait = 0) -> Response:
     """Queues an action. With `wait`, the answer holds the result if that comes in time."""
@@ -98,7 +104,7 @@ async def submit_job(request: Request, wait: Wait = 0) -> Response:
         response.headers["Location"] = f"/v1/jobs/{job_id}"
         yield response
 
-    large = len(await request.body()) > LARGE_BODY or names_uploads(value)
+    large = len(await request.body()) > MIB or names_uploads(value)
     return await gateway.one(outcome, request, deadline, large=large)
 
 
@@ -108,33 +114,36 @@ async def list_jobs(
     gateway: Fleet,
     status: Annotated[Status | None, Query(), AnyCase] = None,
     risk: Annotated[Risk | None, Query(), AnyCase] = None,
-    tenant: Annotated[str | None, Query(max_length=128, description="For operators.")] = None,
+    tenant: TenantFilter = None,
     label: Annotated[list[str], Query(max_length=32, description="`name` or `name=value`.")] = [],  # noqa: B006
     session: Annotated[str | None, Query(max_length=128)] = None,
     dead: Annotated[bool, Query(description="Only dead letters.")] = False,
-    limit: Annotated[int, Query(ge=1, le=500)] = 50,
-    cursor: Annotated[str | None, Query(max_length=64, description="A page's `next`.")] = None,
+    limit: PageLimit = 50,
+    cursor: PageCursor = None,
 ) -> JobPage:
-    """The jobs that match every filter, newest first."""
+    """Lists the jobs that match every filter, newest first."""
     if tenant and not caller.sees(tenant):
         return JobPage(jobs=[], next=None)
     page = await gateway.call(
         gateway.ledger.admin.page,
         status=status,
         risk=risk,
-        tenant=(tenant or None) if caller.operator else caller.tenant,
+        tenant=seen_by(caller) or tenant or None,
         labels=label,
         session=session or None,
         dead=dead,
         before=cursor or None,
         limit=limit,
     )
-    return JobPage(jobs=[summary(job) for job in page.items], next=page.next)
+    return JobPage(jobs=[summarize(job) for job in page.items], next=page.next)
 
 
-@router.get("/{id}", responses={200: _job("The job, with its result if it has finished.")})
+@router.get("/{id}", responses={200: answer("The job, with its result if it has finished.", _JOB)})
 async def get_job(request: Request, id: str, wait: Wait = 0) -> Response:
-    """A wait that runs out is no error: the job's status is then `queued` or `running`."""
+    """Gives a job, with its result once it has one.
+
+    A wait that runs out is no error: the job's status is then `queued` or `running`.
+    """
     gateway, caller, deadline = gateway_of(request.scope), caller_of(request.scope), Deadline(wait)
     backend = gateway.backend(caller.tenant)
 
@@ -147,13 +156,13 @@ async def get_job(request: Request, id: str, wait: Wait = 0) -> Response:
 
 @router.get("/{id}/state")
 async def get_job_state(id: str, caller: Who, gateway: Fleet) -> JobSummary:
-    """The job as it is listed, without its output."""
-    return summary((await own_job(gateway, caller, id)).job)
+    """Gives a job as it is listed, without its output."""
+    return summarize((await own_job(gateway, caller, id)).job)
 
 
 @router.post("/{id}/cancel")
 async def cancel_job(id: str, caller: Who, gateway: Fleet) -> JobState:
-    """It stays `running` until its worker has stopped it. A finished job keeps its result."""
+    """Stops a job. It is `running` until its worker has. A finished job keeps its result."""
     await own_job(gateway, caller, id)
     return JobState(id=id, status=await gateway.call(gateway.ledger.admin.cancel, id))
 

@@ -62,7 +62,7 @@ function about(job) {
     "Retry of": job.parent && jobLink(job.parent),
     "Retried as": job.child && jobLink(job.child),
     Webhook: hook && [status(hook.state), hook.error && h("p.faint", hook.error)],
-    "Kept until": time(job.kept_until),
+    "Kept until": time(job.expires_at),
     Trace: h("span.mono", job.trace_id),
   });
 }

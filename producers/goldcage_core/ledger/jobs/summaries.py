@@ -1,0 +1,40 @@
+"""Turns a job's record into the summary that callers and operators see."""
+
+from datetime import datetime
+
+from goldcage_core.contract.job_summary import JobSummary, Webhook
+from goldcage_core.contract.times import moment
+from goldcage_core.ledger.records import Record
+
+
+def summarize(job: Record) -> JobSummary:
+    """Makes a job's summary. A status that only a later release knows keeps its text."""
+    sent = job.delivery
+    return JobSummary(
+        id=job.id,
+        job_id=job.id,
+        status=job.state,
+        dead=job.dead,
+        risk=job.risk,
+        kind=job.kind,
+        op=job.op,
+        session=job.session,
+        tenant=job.tenant,
+        key=job.key,
+        labels=job.labels,
+        attempts=len(job.attempts),
+        exit_code=job.exit_code,
+        error=job.error,
+        webhook=Webhook(state=sent.state, tries=sent.tries, at=_at(sent.at), error=sent.error)
+        if sent
+        else None,
+        parent=job.parent,
+        child=job.child,
+        created_at=moment(job.created),
+        finished_at=_at(job.finished),
+        expires_at=_at(job.expires),
+    )
+
+
+def _at(milliseconds: int | None) -> datetime | None:
+    return moment(milliseconds) if milliseconds else None
