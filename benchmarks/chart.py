@@ -1,4 +1,4 @@
-"""Bar charts as one SVG, a panel above a panel, on a card that reads on a light or dark page."""
+"""Draws bar charts as one SVG, a panel above a panel. Its card reads on a light or dark page."""
 
 from collections.abc import Sequence
 from html import escape

@@ -1,4 +1,4 @@
-"""What a microVM costs in time and memory: `make bench-firecracker`."""
+"""Measures what a microVM costs in time and memory: `make bench-firecracker`."""
 
 import argparse
 import json

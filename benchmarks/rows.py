@@ -1,4 +1,4 @@
-"""What a benchmark reports, and how it is held to its targets."""
+"""The rows that a benchmark reports, and the targets that they are held to."""
 
 import math
 from collections.abc import Sequence

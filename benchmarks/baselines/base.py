@@ -1,4 +1,4 @@
-"""What every baseline does."""
+"""The interface that every baseline has."""
 
 from dataclasses import dataclass
 from typing import Protocol

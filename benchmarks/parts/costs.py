@@ -1,4 +1,4 @@
-"""What the sandbox costs: a busy action, an idle host, and the neighbour of a greedy action."""
+"""Measures what sandboxes cost a busy action, an idle host, and a greedy action's neighbour."""
 
 import statistics
 import threading

@@ -1,4 +1,4 @@
-"""What the gateway adds to a job, and whether it holds a crowd."""
+"""Measures what the gateway adds to a job, and whether it holds a crowd."""
 
 import asyncio
 import json

@@ -1,4 +1,4 @@
-"""The queue and the ledger alone, with jobs that do nothing."""
+"""Measures the queue and the ledger alone, with jobs that do nothing."""
 
 import multiprocessing
 import statistics

@@ -1,4 +1,4 @@
-"""The ledger under a long backlog, and under many callers."""
+"""Measures the ledger under a long backlog, and under many callers."""
 
 import random
 import statistics

@@ -1,4 +1,4 @@
-"""Sessions: what a step costs, and what ten of them hold."""
+"""Measures what a session's step costs, and what ten sessions hold."""
 
 import threading
 import time

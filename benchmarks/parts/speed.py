@@ -1,4 +1,4 @@
-"""How soon one result comes, and how many come in a second."""
+"""Measures how soon one result comes, and how many come in a second."""
 
 import operator
 import statistics

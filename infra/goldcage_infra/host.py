@@ -1,4 +1,4 @@
-"""What a command needs of this host and this install, and how it starts other programs."""
+"""Checks what a command needs of this host and install, and helps it start other programs."""
 
 import importlib.util
 import os

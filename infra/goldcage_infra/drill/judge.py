@@ -1,4 +1,4 @@
-"""What a drill is, and whether the sandbox held against it."""
+"""Defines a drill, runs it, and judges whether the sandbox held against it."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field

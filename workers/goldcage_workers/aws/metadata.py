@@ -1,4 +1,4 @@
-"""What EC2's metadata service, version 2, says of this host."""
+"""Reads what EC2's metadata service, version 2, says of this host."""
 
 import http.client
 import json

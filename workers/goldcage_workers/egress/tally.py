@@ -1,4 +1,4 @@
-"""What one attempt or session has used of its allowance, and what was decided for it."""
+"""Counts what an attempt or session has used of its allowance, and what was decided for it."""
 
 import threading
 from collections import Counter

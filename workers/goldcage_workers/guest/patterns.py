@@ -1,4 +1,4 @@
-"""Output patterns, as in a shell: `*`, `?` and `[...]` within a name, and `**` across folders."""
+"""Matches output patterns as a shell does: `*`, `?`, `[...]`, and `**` across folders."""
 
 
 def split(pattern: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""Who an action is, and how a process of root's becomes that."""
+"""The action's user and limits, and how a process of root's takes them on."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""What a program or library asks of the dynamic loader, read without running it."""
+"""Reads what a program or library asks of the dynamic loader, without running it."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""How large a job this host can take now."""
+"""Works out how large a job this host can take now."""
 
 import math
 import shutil

@@ -1,4 +1,4 @@
-"""Which shapes are worth keeping warm, and how many of each."""
+"""Decides which shapes are worth keeping warm, and how many of each."""
 
 from collections import Counter, deque
 

@@ -1,4 +1,4 @@
-"""What a worker reports of itself. The queues' figures come from `goldcage control`."""
+"""A worker's own metrics. The queues' figures come from `goldcage control`."""
 
 from collections.abc import Callable, Mapping
 

@@ -1,4 +1,4 @@
-"""Health checks and metrics: over HTTP when a port is set, and by OTLP when asked for."""
+"""Serves health checks and metrics: over HTTP when a port is set, and by OTLP when asked for."""
 
 import socket
 import threading

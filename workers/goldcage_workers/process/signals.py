@@ -1,4 +1,4 @@
-"""SIGTERM and SIGINT, as something that the main thread can wait on."""
+"""Turns SIGTERM and SIGINT into something that the main thread can wait on."""
 
 import math
 import queue

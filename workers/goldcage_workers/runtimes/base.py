@@ -1,4 +1,4 @@
-"""What a runtime must do: give the guest agent a home and a byte stream, then destroy it."""
+"""The interface of a runtime, which gives the guest agent a sandbox and a byte stream."""
 
 from abc import ABC, abstractmethod
 from typing import ClassVar

@@ -1,4 +1,4 @@
-"""Which runtimes there are, and which serve a risk unless the operator names one."""
+"""Lists the runtimes, and which serve a risk unless the operator names one."""
 
 from pkgutil import resolve_name
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""High risk: a Firecracker microVM for each action, always under the jailer."""
+"""The high-risk runtime: a Firecracker microVM for each action, always under the jailer."""
 
 from goldcage_workers.runtimes.firecracker.runtime import Firecracker
 

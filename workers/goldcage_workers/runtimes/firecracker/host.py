@@ -1,4 +1,4 @@
-"""Whether this host can run VMs, and how far it follows Firecracker's advice for production."""
+"""Checks that this host can run VMs, and how far it follows Firecracker's production advice."""
 
 import os
 import platform

@@ -1,4 +1,4 @@
-"""What `goldcage setup --risk high` leaves for the runtime.
+"""The files that `goldcage setup --risk high` installs for the runtime.
 
 Under `$GOLDCAGE_HOME/firecracker`:
 

@@ -1,4 +1,4 @@
-"""WASI modules under wasmtime, each in a process of its own.
+"""The Wasm runtime: WASI modules under wasmtime, each in a process of its own.
 
 The worker never loads wasmtime. A parent process does so once, and forks for each sandbox:
 

@@ -1,4 +1,4 @@
-"""Compiled modules, by digest. They are native code, so only root may write here."""
+"""The cache of compiled modules, by digest. They are native code, so only root may write here."""
 
 import fcntl
 import functools

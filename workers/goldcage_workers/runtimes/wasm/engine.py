@@ -1,4 +1,4 @@
-"""All that touches wasmtime. Run as a module, it compiles the file that it is given."""
+"""The only code that uses wasmtime. Run as a module, it compiles the file that it is given."""
 
 import codecs
 import os
