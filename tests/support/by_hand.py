@@ -41,8 +41,8 @@ class Hand:
         return self.ledger.results.read(job_id).result
 
     def beat(self, *claims):
-        held = {claim.token: claim.job.id for claim in claims}
-        return self.ledger.claims.heartbeat(self.info, held, lease=LEASE)
+        tokens = {claim.token: claim.job.id for claim in claims}
+        return self.ledger.claims.heartbeat(self.info, tokens, lease=LEASE)
 
     def fetch(self):
         """The id in the next message, or None."""

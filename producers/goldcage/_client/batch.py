@@ -1,4 +1,4 @@
-"""`map`: streams actions in and results out, holding only a window of job ids."""
+"""Runs a `map`: streams actions in and results out, and holds only a window of job ids."""
 
 import math
 import random
@@ -69,6 +69,8 @@ class _Slot:
 
 
 class Batch:
+    """One call of `map`, which a driver runs by its `steps`."""
+
     def __init__(
         self,
         backend: Backend[Any],
@@ -80,7 +82,7 @@ class Batch:
         window: int,
         in_memory: bool,
     ) -> None:
-        """`in_memory` says that asking for the next action can never block."""
+        """Checks the options. `in_memory` says that asking for an action can never block."""
         if window < 1:
             raise InvalidAction(f"must be 1 or more, not {window}", field="window")
         self._backend, self._name = backend, None if name is None else named("name", name)

@@ -17,8 +17,8 @@ def connect(url: str | None, tenant: str, key: str | None) -> tuple[Backend[Any]
         from goldcage._backends.http.sessions import HttpSessions
 
         key = settings.key if key is None else key
-        remote = HttpBackend(gateway, key, tenant, settings.redis_patience)
-        return remote, HttpSessions(remote)
+        http = HttpBackend(gateway, key, tenant, settings.redis_patience)
+        return http, HttpSessions(http)
     if key is not None:
         raise ConfigError("a key is for a gateway; give its https:// URL too, or set GOLDCAGE_URL")
 

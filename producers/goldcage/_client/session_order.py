@@ -36,6 +36,8 @@ class Turn:
 
 
 class Turns:
+    """Gives a session's calls their turns to be sent, in the order that they asked."""
+
     def __init__(self) -> None:
         # An asyncio lock belongs to one loop, and a session may outlast that.
         self._locks: dict[asyncio.AbstractEventLoop, asyncio.Lock] = {}

@@ -6,6 +6,8 @@ from typing import TypedDict
 
 
 class Delivery(TypedDict):
+    """A result that a `map` has handed over. A `brief` one need not be kept for long."""
+
     id: str
     index: int
     brief: bool
@@ -13,6 +15,8 @@ class Delivery(TypedDict):
 
 @dataclass(frozen=True, kw_only=True)
 class Batch:
+    """A named batch, and how far it has come."""
+
     tenant: str
     name: str
     created_at: datetime

@@ -131,7 +131,7 @@ class Files(Mapping[str, bytes]):
         return Files, ({name: partial(tuple, [data]) for name, data in self.items()},)
 
     def open(self, name: str) -> BinaryIO:
-        """The file as a stream, read in flat memory."""
+        """Opens the file as a stream, which is read in flat memory."""
         return io.BufferedReader(Pieces(self._sources[name]()))
 
     def save(self, name: str, path: str | os.PathLike[str]) -> None:
@@ -191,7 +191,7 @@ class Result:
         return self.stderr.decode(errors="replace")
 
     def to_json(self) -> dict[str, Any]:
-        """A flat object, ready for `json.dumps`, with the files' content in it."""
+        """Gives a flat object, ready for `json.dumps`, with the files' content in it."""
         return {each.name: _plain(getattr(self, each.name)) for each in fields(self)}
 
 

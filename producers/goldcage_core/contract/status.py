@@ -33,9 +33,9 @@ class Risk(_Vocabulary):
     HIGH = "high"
 
     def below(self, other: "Risk") -> bool:
-        """Whether this is the weaker of the two; `<` would compare the spelling."""
-        order = list(Risk)
-        return order.index(self) < order.index(other)
+        """Says whether this is the weaker of the two; `<` would compare the spelling."""
+        ranks = list(Risk)
+        return ranks.index(self) < ranks.index(other)
 
 
 class Status(_Vocabulary):

@@ -1,6 +1,6 @@
 """The ledger: every job's state, changed only by atomic scripts on Redis's clock.
 
-This package is the only code that knows Redis's keys; scripts/_keys.lua lists them.
+This package is the only code that knows Redis's keys; redis/scripts/_keys.lua lists them.
 """
 
 from collections.abc import Sequence
@@ -33,7 +33,7 @@ from goldcage_core.telemetry import tracing
 
 
 class Ledger:
-    """One fleet's ledger, a room for each kind of user. Nothing connects until it is used."""
+    """One fleet's ledger, with a part for each kind of user. Nothing connects until it is used."""
 
     def __init__(self, settings: Settings, connections: int = CONNECTIONS) -> None:
         self.connection = RedisConnection(require_url(settings), settings, connections)

@@ -28,6 +28,8 @@ EmptyIsList = BeforeValidator(lambda value: value or [])
 
 
 class Stored(BaseModel):
+    """The base of all that is read from Redis. It is frozen, and ignores unknown fields."""
+
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
@@ -95,6 +97,8 @@ class Delivery(Stored):
 
 
 class StoredAttempt(Stored):
+    """An attempt, as its job's record holds it."""
+
     worker: str
     runtime: str
     ready: int
@@ -159,7 +163,7 @@ class Record(Stored):
 
     @property
     def exit_code(self) -> int | None:
-        """That of the last attempt, if the job ended as it did."""
+        """The last attempt's exit code, if the job ended as that did."""
         last = self.attempts[-1] if self.attempts else None
         return last.exit_code if last and last.ending == self.state else None
 

@@ -1,7 +1,6 @@
 """Keys, addresses and TLS: what is refused, and in which words."""
 
 import logging
-import subprocess
 import threading
 import traceback
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -19,6 +18,7 @@ from goldcage import (
     Unavailable,
 )
 from tests.client.http.support import WATCH, asked
+from tests.support.certificates import certificate
 from tests.support.doors import Served
 from tests.support.redis_server import free_port
 from tests.support.waiting import WAIT, until
@@ -75,8 +75,8 @@ def test_what_cannot_be_used_gives_one_line_and_never_the_key(door, ledger, capl
     assert "GOLDCAGE_URL" in refusal(Unavailable, f"http://127.0.0.1:{free_port()}", key=key)
     assert not list(ledger.admin.jobs())
     with Client(url, key=key) as cage:
-        held = [cage, cage.submit(Action.shell("")), vars(cage), vars(cage._backend)]
-        assert key[-12:] not in repr(held) + caplog.text
+        shown = [cage, cage.submit(Action.shell("")), vars(cage), vars(cage._backend)]
+        assert key[-12:] not in repr(shown) + caplog.text
 
 
 @pytest.mark.parametrize(
@@ -113,15 +113,12 @@ def test_another_servers_answer_is_named_and_not_quoted(status, kind, words):
 
 
 def test_tls_is_verified(door, echoing, tmp_path, monkeypatch):
-    certificate, private = str(tmp_path / "cert.pem"), str(tmp_path / "key.pem")
-    make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
-    names = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", private, "-out", certificate]
-    subprocess.run([*make.split(), *names], check=True, capture_output=True)
-    served = Served(door.redis_url, ssl_certfile=certificate, ssl_keyfile=private)
+    public, private = map(str, certificate(tmp_path))
+    served = Served(door.redis_url, ssl_certfile=public, ssl_keyfile=private)
     try:
         url, key = f"https://127.0.0.1:{served.port}", served.key()
         assert "not trusted" in refusal(ConfigError, url, key=key)
-        monkeypatch.setenv("SSL_CERT_FILE", certificate)
+        monkeypatch.setenv("SSL_CERT_FILE", public)
         misnamed = f"https://localhost:{served.port}"
         assert "names another host" in refusal(ConfigError, misnamed, key=key)
         plain = door.served.url.replace("http:", "https:")

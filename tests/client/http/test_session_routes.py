@@ -16,7 +16,7 @@ from tests.support.waiting import WAIT, until
 
 
 @pytest.fixture(scope="module")
-def door(tmp_path_factory):
+def door(tmp_path_factory, base_image):
     folder = tmp_path_factory.mktemp("routes")
     with (
         RedisServer(folder / "redis") as redis,

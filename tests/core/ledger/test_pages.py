@@ -12,10 +12,10 @@ from tests.support.by_hand import POLICY
 
 
 def submit_all(ledger, actions):
-    orders = [Submission(id=new_id(), tenant="default", lane="lane") for _ in actions]
-    page = list(zip(actions, map(POLICY.decide, actions), orders, strict=True))
+    submissions = [Submission(id=new_id(), tenant="default", lane="lane") for _ in actions]
+    page = list(zip(actions, map(POLICY.decide, actions), submissions, strict=True))
     assert [receipt.id for receipt in ledger.submit_all(page)] == [
-        submission.id for submission in orders
+        submission.id for submission in submissions
     ]
 
 

@@ -69,7 +69,7 @@ def test_a_refused_opening_ends_it_with_the_cause(holder, ledger):
         ledger.sessions.get(session).info().check()
 
 
-def test_closed_while_it_opens_it_is_never_held(holder, ledger):
+def test_closed_while_it_opens_it_never_opens(holder, ledger):
     session, claim = holder.ask(), holder.begin()
     ledger.sessions.close(session)
     assert holder.finish(claim) == "cancelled"
@@ -78,8 +78,8 @@ def test_closed_while_it_opens_it_is_never_held(holder, ledger):
 
 
 def test_closing_ends_every_step_and_wakes_the_worker(holder, ledger, redis_server):
-    held = holder.open()
-    session = held.job.id
+    opening = holder.open()
+    session = opening.job.id
     running, queued = holder.step(session, STEP), holder.step(session, STEP)
     claim = holder.steps.begin()
     with redis_server.client.pubsub() as channel:
@@ -87,7 +87,7 @@ def test_closing_ends_every_step_and_wakes_the_worker(holder, ledger, redis_serv
         until(channel.get_message, "the subscription")
         assert ledger.sessions.close(session) == ledger.sessions.close(session)
         until(lambda: (channel.get_message() or {}).get("data") == session.encode(), "a wake-up")
-    assert holder.beat(held, claim) == {held.token: "stale", claim.token: "cancelled"}
+    assert holder.beat(opening, claim) == {opening.token: "stale", claim.token: "cancelled"}
     holder.finish(claim, "lost", stdout=b"so far")
     closed = ("cancelled", "its session was closed")
     assert ending(holder, running) == ending(holder, queued) == closed
@@ -116,9 +116,9 @@ def test_a_dead_workers_steps_are_never_run_again(holder, ledger, clock, reaper)
 
 
 def test_a_late_heartbeat_cannot_bring_it_back(holder, clock):
-    held = holder.open()
+    opening = holder.open()
     clock.advance(LEASE + 1)
-    assert holder.beat(held) == {held.token: "stale"}
+    assert holder.beat(opening) == {opening.token: "stale"}
 
 
 def test_a_step_that_is_lost_takes_the_session_with_it(holder, ledger):
@@ -200,13 +200,13 @@ def test_it_counts_as_backlog_and_then_as_one_running_job(holder, ledger):
 
 
 def test_a_repeated_opening_makes_one_session_even_once_its_job_is_gone(holder, redis_server):
-    held = holder.open(key="mine")
-    session = held.job.id
+    opening = holder.open(key="mine")
+    session = opening.job.id
     assert holder.ask(key="mine") == session
     holder.ledger.admin.delete(session)
     redis_server.client.delete(f"goldcage:gone:{session}")
     assert holder.ask(id=session) == session
-    assert (holder.fetch(), holder.beat(held)) == (None, {held.token: "ok"})
+    assert (holder.fetch(), holder.beat(opening)) == (None, {opening.token: "ok"})
 
 
 def test_another_tenant_can_neither_see_nor_touch_it(holder, ledger):

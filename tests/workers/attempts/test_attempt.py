@@ -17,6 +17,8 @@ from goldcage_workers.images.store import ImageStore
 from goldcage_workers.pools.runtime_pool import RuntimePool
 from goldcage_workers.runtimes.registry import runtime_named
 
+pytestmark = pytest.mark.needs_setup
+
 
 @pytest.fixture
 def audit(tmp_path):

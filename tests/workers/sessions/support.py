@@ -5,7 +5,6 @@ GOLDCAGE_TEST_RISKS chooses the risks, as for the conformance suite. High needs 
 
 import os
 from contextlib import contextmanager
-from pathlib import Path
 from unittest.mock import patch
 
 from goldcage import Action, Client
@@ -15,8 +14,8 @@ from goldcage_workers.runtimes.host.cgroups import Cgroup
 from tests.core.audit.support import entries
 from tests.support.doors import Door
 from tests.support.fleet import Fleet
-from tests.support.processes import on_host, those
 from tests.support.redis_server import RedisServer
+from tests.support.remains import remains
 from tests.support.waiting import WAIT, until
 
 _ASKED = (os.environ.get("GOLDCAGE_TEST_RISKS") or "low medium").replace(",", " ").split()
@@ -105,14 +104,6 @@ class Rig:
 
         until(ended, "its worker to finish with the session")
         return [each for each in entries(self.folder) if each.get("session") == session.id]
-
-
-def remains(sandbox):
-    """All that is left of it on the host."""
-    found = [path for path in Cgroup(sandbox).paths.values() if path.exists()]
-    found += Settings.load().home.glob(f"run/*/*/{sandbox}")
-    found += those(on_host(), lambda each: sandbox in each.cmdline())
-    return found + [line for line in Path("/proc/mounts").read_text().split() if sandbox in line]
 
 
 @contextmanager

@@ -142,7 +142,7 @@ def test_a_frozen_workers_idle_sandbox_dies_and_stays_dead(rig):
     ran(session, shell("sleep 9999 &"))
     assert rig.alive(session)
     worker.signal(signal.SIGSTOP)
-    until(lambda: not rig.alive(session), "the warden to kill the sandbox")
+    until(lambda: not rig.alive(session), "the watchdog to kill the sandbox")
     until(lambda: session.state() == "lost", "the lease to lapse")
     worker.signal(signal.SIGCONT)
     rig.gone(session)

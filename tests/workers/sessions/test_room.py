@@ -28,7 +28,7 @@ def test_sessions_take_no_slot_and_wait_for_none(shared):
 
 def test_a_full_worker_leaves_sessions_for_another_and_still_runs_jobs(rig):
     full = rig.worker(sessions=1, slots=4)
-    held = rig.session()
+    only = rig.session()
     with pytest.raises(WaitTimeout, match="no session was opened") as raised:
         rig.session(wait=1)
     assert rig.ledger.sessions.get(raised.value.job_id).state == "closed"
@@ -44,6 +44,6 @@ def test_a_full_worker_leaves_sessions_for_another_and_still_runs_jobs(rig):
         until(lambda: any(each.done() for each in coming), "the new worker to take one")
         assert rig.cage.run(shell("true", **rig.terms), WAIT).status == "succeeded"
         assert len(rig.ledger.sessions.page(state="open").items) == 2
-        held.close()
+        only.close()
         holders = {rig.ledger.sessions.get(each.result().id).worker for each in coming}
     assert holders == {full.id, other.id}

@@ -41,16 +41,16 @@ class Sink(Protocol):
     """Hears of an action's progress, on the thread that runs it. What it raises ends the run."""
 
     def beginning(self) -> None:
-        """The inputs are in place. The action starts only if this returns."""
+        """Hears that the inputs are in place. The action starts only if this returns."""
 
     def output(self, stream: Literal["stdout", "stderr"], data: bytes) -> None:
-        """Kept output, in order: each stream's head as it is written, its tail at the end."""
+        """Takes kept output: each stream's head as it is written, and its tail at the end."""
 
     def ended(self) -> None:
-        """The action is over, and its files come next."""
+        """Hears that the action is over. Its files come next."""
 
     def file(self, name: str, content: Iterable[bytes]) -> None:
-        """One returned file under a checked name. If `content` raises, keep none of it."""
+        """Takes one returned file under a checked name. If `content` raises, keep none of it."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,7 +12,10 @@ from goldcage_workers.attempts.plan import Plan
 
 
 class AttemptAudit:
-    """Gathers the facts as they become known. Each entry raises if it cannot be written."""
+    """Writes an attempt's audit entries, from the facts as they become known.
+
+    Each entry raises if it cannot be written.
+    """
 
     def __init__(self, audit: AuditLog, job: Record) -> None:
         self._audit, self._job = audit, job
@@ -60,6 +63,9 @@ class AttemptAudit:
     def session_ended(
         self, state: str, reason: str | None, egress: Sequence[EgressDecision]
     ) -> None:
-        """For the job that opened it. `egress` is what no step has reported."""
+        """Records the end of the session that the job opened.
+
+        `egress` is what no step has reported.
+        """
         ending: dict[str, Any] = {"session_state": state, "reason": reason, "egress": egress}
         self._audit.record(AuditEntry(event="session_ended", **self._facts, **ending))

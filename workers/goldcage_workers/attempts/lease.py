@@ -95,7 +95,7 @@ class Lease:
 
 
 class Leases:
-    """One heartbeat renews them all, and tells the ledger how the worker is."""
+    """A worker's leases. One heartbeat renews them all, and tells the ledger how the worker is."""
 
     def __init__(
         self, ledger: Ledger, worker_id: str, seconds: float, describe: Callable[[], WorkerInfo]
@@ -103,7 +103,7 @@ class Leases:
         self.seconds = seconds
         self.problem: str | None = None
         self._ledger, self._describe = ledger, describe
-        self._held: dict[str, Lease] = {}
+        self._leases: dict[str, Lease] = {}
         self._due = threading.Event()
         self._closed = False
         # A cancel is published to the worker, which then beats at once and so learns of it.
@@ -120,24 +120,27 @@ class Leases:
 
     @contextmanager
     def hold(self, claim: Claim, since: float) -> Iterator[Lease]:
-        """`since` is from before the claim was sent, so we give up no later than Redis does."""
-        lease = self._held[claim.token] = Lease(claim, since + self.seconds)
+        """Keeps the claim's lease renewed for the length of the block.
+
+        `since` is from before the claim was sent, so we give up no later than Redis does.
+        """
+        lease = self._leases[claim.token] = Lease(claim, since + self.seconds)
         self._listener.add(claim.job.id, self._inbox)
         try:
             yield lease
         finally:
             self._listener.remove(claim.job.id, self._inbox)
-            del self._held[claim.token]
+            del self._leases[claim.token]
 
     def all(self) -> list[Lease]:
-        return list(self._held.values())
+        return list(self._leases.values())
 
     def jobs(self) -> list[Lease]:
-        """Those of jobs that have a sandbox to themselves."""
+        """Lists the leases of jobs that have a sandbox to themselves."""
         return [lease for lease in self.all() if not lease.claim.job.session]
 
     def sessions(self) -> list[Lease]:
-        """Those of sessions, open or opening."""
+        """Lists the leases of sessions, open or opening."""
         return [lease for lease in self.all() if lease.claim.job.opens_session]
 
     def beat(self) -> None:

@@ -60,6 +60,8 @@ class LiveLog:
 
 
 class LogSender:
+    """One thread that sends every attempt's waiting output."""
+
     def __init__(self) -> None:
         self._due: queue.SimpleQueue[tuple[float, LiveLog]] = queue.SimpleQueue()
         threading.Thread(target=self._run, name="logs", daemon=True).start()

@@ -36,7 +36,7 @@ START_TRIES = 3
 START_PAUSE = 0.1
 FILES_LOST = "its sandbox died while its files were collected"
 DEADLINE_SLACK = 5.0
-"""The exchange stops an action on time. This much later the warden does, if the worker has not."""
+"""The exchange stops an action on time. This much later the watchdog does, if nothing has."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,12 +49,15 @@ class AttemptContext:
 
 
 class AttemptRunner:
-    """Also the `Sink` of its own exchange. A session's opening and steps are kinds of it."""
+    """Runs one attempt at a job, and is the `Sink` of its exchange with the sandbox.
+
+    A session's opening and steps are kinds of it.
+    """
 
     def __init__(self, context: AttemptContext, runtime_pool: RuntimePool, lease: Lease) -> None:
         self._runtime_pool = runtime_pool
         self._context, self._lease, self._claim = context, lease, lease.claim
-        self._lease_holder = lease
+        self._sandbox_lease = lease
         """The lease that the sandbox lives by."""
         self.state: Status | None = None
         """The job's, once the ledger has this attempt's ending."""
@@ -103,7 +106,7 @@ class AttemptRunner:
         except GoldcageError:  # What cannot be put on record does not run, nor does the next.
             self._runtime_pool.health.doubt()
             raise
-        self._lease_holder.limit(limit)
+        self._sandbox_lease.limit(limit)
         self._began = True
         self.stages.running()
 
@@ -111,8 +114,8 @@ class AttemptRunner:
         self._log.write(stream, data)
 
     def ended(self) -> None:
-        if not self._lease_holder.overran:
-            self._lease_holder.limit(math.inf)
+        if not self._sandbox_lease.overran:
+            self._sandbox_lease.limit(math.inf)
         self.stages.collecting()
 
     def file(self, name: str, content: Iterable[bytes]) -> None:
@@ -146,7 +149,7 @@ class AttemptRunner:
         if self._lease.stopped:
             status, reason = self._lease.stopped
             return replace(outcome, status=status, error=reason)
-        if self._lease_holder.overran:
+        if self._sandbox_lease.overran:
             return replace(outcome, status=Status.TIMED_OUT, error=None)
         return replace(outcome, error=UNRENEWED) if self._lease.lapsed else outcome
 
@@ -230,8 +233,8 @@ class AttemptRunner:
         except GoldcageError as error:
             log.error("the ending is not in the audit log", extra={"cause": str(error)})
 
-    def _terms(self) -> dict[str, Any]:
-        """What else the ledger is told with the ending."""
+    def _session_facts(self) -> dict[str, Any]:
+        """Gives what the ledger is told of the job's session with the ending."""
         return {}
 
     def _finish(self, outcome: Outcome) -> Status:
@@ -261,5 +264,5 @@ class AttemptRunner:
             move=self._move,
             # The result is worth more than the slot, which is of no use without Redis anyway.
             patience=math.inf,
-            **self._terms(),
+            **self._session_facts(),
         )

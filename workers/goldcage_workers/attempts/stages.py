@@ -16,7 +16,7 @@ def stages_of(job: Record) -> "Stages":
 
 
 class Stages:
-    """The timings alone, for when nobody records spans."""
+    """Times an attempt's stages. It makes no spans, and serves when nobody records them."""
 
     def __init__(self, job: Record) -> None:
         attempt = job.attempts[-1]
@@ -50,7 +50,10 @@ class Stages:
 
 
 class _Traced(Stages):
-    """The wait and the processing hang under the producer's span; the stages, under the latter."""
+    """Stages with spans.
+
+    The wait and the processing hang under the producer's span; the stages, under the processing.
+    """
 
     def __init__(self, job: Record) -> None:
         super().__init__(job)

@@ -44,7 +44,10 @@ DRAINED = "its worker was shut down before it finished"
 
 
 class Worker:
-    """Raises on construction if it cannot serve. `stack` closes all that it opens."""
+    """One worker process's parts.
+
+    It raises on construction if it cannot serve. `stack` closes all that it opens.
+    """
 
     def __init__(
         self, settings: Settings, options: WorkerSettings, stack: ExitStack, host: str | None = None
@@ -112,17 +115,20 @@ class Worker:
         return bool(self._leases.all())
 
     def broken(self) -> bool:
-        """Whether no runtime works. Trouble with Redis is not this host's fault."""
+        """Says whether no runtime works. Trouble with Redis is not this host's fault."""
         return all(runtime_pool.health.problem for runtime_pool in self._runtime_pools)
 
     def drain(self) -> None:
         self._draining = True
         self._changed()
-        held = {"running": len(self._leases.jobs()), "sessions": len(self._leases.sessions())}
-        log.info("draining", extra=held)
+        counts = {"running": len(self._leases.jobs()), "sessions": len(self._leases.sessions())}
+        log.info("draining", extra=counts)
 
     def wait_until_idle(self, seconds: float) -> bool:
-        """A session counts until its sandbox is destroyed and its end is on record."""
+        """Waits until nothing runs, and says whether that came in time.
+
+        A session counts until its sandbox is destroyed and its end is on record.
+        """
         ends = time.monotonic() + seconds
         while not (self.slots.wait_until_empty(ends - time.monotonic()) and not self.busy()):
             if time.monotonic() >= ends:
@@ -156,9 +162,9 @@ class Worker:
     def _session_room(self) -> int:
         if self._draining or not self._runtime_pools.for_sessions():
             return 0
-        held = len(self._leases.sessions())
+        count = len(self._leases.sessions())
         try:
-            return self._host().session_room(self._options, held, self._sessions_mb())
+            return self._host().session_room(self._options, count, self._sessions_mb())
         except OSError:  # Heartbeats ask too, and must go on.
             return 0
 
@@ -168,14 +174,14 @@ class Worker:
 
     def _take(self, admission: Admission, token: str, queue: str) -> None:
         """Dramatiq's actor. It can run only what has been claimed."""
-        lease, held = admission.take(token)
+        lease, lease_hold = admission.take(token)
         try:
-            with held:
-                self._attempt(lease, held)
+            with lease_hold:
+                self._attempt(lease, lease_hold)
         except GoldcageError as error:  # The reaper recovers the job.
             log.warning("job let go", extra={"job_id": lease.claim.job.id, "cause": str(error)})
 
-    def _attempt(self, lease: Lease, held: ExitStack) -> None:
+    def _attempt(self, lease: Lease, lease_hold: ExitStack) -> None:
         if self._out_of_grace:
             lease.stop(Status.LOST, DRAINED)
         job = lease.claim.job
@@ -184,7 +190,7 @@ class Worker:
             attempt: AttemptRunner
             if job.opens_session:
                 attempt = Opening(self._context, runtime_pool, lease, self._sessions.expect)
-                afterwards.callback(self._sessions.keep, attempt, held)
+                afterwards.callback(self._sessions.keep, attempt, lease_hold)
             elif job.session:
                 attempt = Step(self._context, runtime_pool, lease, self._sessions.get(job.session))
             else:

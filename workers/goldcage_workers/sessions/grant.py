@@ -12,7 +12,10 @@ WITHDRAWN = "its worker's policy no longer allows it"
 
 
 class Grant:
-    """Raises `InvalidAction` on construction if the policy allows no such session."""
+    """What the policy granted a session at its opening.
+
+    It raises `InvalidAction` on construction if the policy allows no such session.
+    """
 
     def __init__(self, policy: Policy, spec: Spec, tenant: str, risk: Risk) -> None:
         self._spec, self._tenant, self._risk = spec, tenant, risk
@@ -21,7 +24,7 @@ class Grant:
         self.lifetime = self._first.profile.max_lifetime if self._first.profile else None
 
     def withdrawn(self, policy: Policy) -> str | None:
-        """Why the session must end under this policy, if it must."""
+        """Says why the session must end under this policy, if it must."""
         if self._judged[0] is not policy:
             self._judged = policy, self._fault(policy)
         return self._judged[1]

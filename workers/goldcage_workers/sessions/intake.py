@@ -20,7 +20,10 @@ def steps_broker(
     runtime: Runtime,
     take: Callable[[Admission, str, str], None],
 ) -> Broker:
-    """It needs no room, as a step's sandbox is there already, and it goes on through a drain."""
+    """Makes the broker for a worker's own queue of steps.
+
+    It needs no room, as a step's sandbox is there already, and it goes on through a drain.
+    """
     admission = Admission(
         ledger,
         leases,

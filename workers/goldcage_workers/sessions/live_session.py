@@ -16,7 +16,10 @@ if TYPE_CHECKING:
 
 
 class LiveSession:
-    """Raises `SandboxStartError` or `Stopped` on construction, leaving nothing behind."""
+    """An open session on its worker: its sandbox, stepper, egress proxy and lease.
+
+    It raises `SandboxStartError` or `Stopped` on construction, and then leaves nothing behind.
+    """
 
     def __init__(self, runtime_pool: RuntimePool, lease: Lease, plan: Plan, grant: Grant) -> None:
         self.id = lease.claim.job.id
@@ -51,7 +54,10 @@ class LiveSession:
 
     @property
     def why_over(self) -> str | None:
-        """A killed sandbox looks alike whoever killed it, so its own word comes last."""
+        """Why the session is over, if it is.
+
+        A killed sandbox looks alike whoever killed it, so its own word comes last.
+        """
         if self._why:
             return self._why
         if self.lease.stopped:
@@ -72,7 +78,7 @@ class LiveSession:
         self.over.set()
 
     def reached(self) -> list[EgressDecision]:
-        """What the proxy has decided since this was last asked."""
+        """Takes what the proxy has decided since this was last asked."""
         return self._proxy.take_decisions() if self._proxy else []
 
     def destroy(self) -> None:

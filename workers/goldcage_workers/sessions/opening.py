@@ -15,7 +15,10 @@ from goldcage_workers.sessions.live_session import LiveSession
 
 
 class Opening(AttemptRunner):
-    """It runs nothing. It succeeds by holding a sandbox, which whoever ran it must then keep."""
+    """An attempt that opens a session.
+
+    It runs nothing, and succeeds by holding a sandbox, which whoever ran it must then keep.
+    """
 
     def __init__(
         self,
@@ -40,5 +43,5 @@ class Opening(AttemptRunner):
         self._expect(self.session)
         return Outcome(status=Status.SUCCEEDED, exit_code=0)
 
-    def _terms(self) -> dict[str, Any]:
+    def _session_facts(self) -> dict[str, Any]:
         return {"lifetime": self.session.grant.lifetime} if self.session else {}

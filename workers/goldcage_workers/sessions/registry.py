@@ -22,19 +22,21 @@ PATIENCE = 2.0
 
 
 class SessionRegistry:
+    """A worker's live sessions, by id. It ends and destroys each when its time comes."""
+
     def __init__(
         self, ledger: Ledger, policy: PolicyFile, most: int, on_end: Callable[[str], None]
     ) -> None:
         self._ledger, self._policy, self._on_end = ledger, policy, on_end
-        self._held: dict[str, LiveSession] = {}
-        self.turns = Slots(most, lambda: bool(self._held))
+        self._live: dict[str, LiveSession] = {}
+        self.turns = Slots(most, lambda: bool(self._live))
         """One for each session, so that a step waits for no job and holds none back."""
 
     def get(self, session_id: str) -> LiveSession | None:
-        return self._held.get(session_id)
+        return self._live.get(session_id)
 
     def expect(self, session: LiveSession) -> None:
-        self._held[session.id] = session
+        self._live[session.id] = session
         self.turns.release(0)  # Wakes the steps' consumer.
 
     def keep(self, opening: Opening, lease_hold: ExitStack) -> None:
@@ -82,5 +84,5 @@ class SessionRegistry:
             session.destroy()
         except Exception:
             log.exception("a sandbox could not be destroyed", extra={"sandbox": session.sandbox.id})
-        if self._held.get(session.id) is session:
-            del self._held[session.id]
+        if self._live.get(session.id) is session:
+            del self._live[session.id]

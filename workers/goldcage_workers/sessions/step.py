@@ -35,7 +35,10 @@ class _Cancel(threading.Event):
 
 
 class Step(AttemptRunner):
-    """With no `session`, it says that the sandbox is gone. It never starts another."""
+    """An attempt that runs an action or a file operation in its session's sandbox.
+
+    With no `session`, it says that the sandbox is gone. It never starts another.
+    """
 
     def __init__(
         self,
@@ -47,7 +50,7 @@ class Step(AttemptRunner):
         super().__init__(context, runtime_pool, lease)
         self._session = session
         if session:
-            self._lease_holder = session.lease
+            self._sandbox_lease = session.lease
 
     def run(self) -> Status:
         with self._session.turn if self._session else nullcontext():
@@ -100,8 +103,8 @@ class Step(AttemptRunner):
             session.end(str(error))
             raise GoldcageError(str(error)) from None
         finally:
-            if not self._lease_holder.overran:
-                self._lease_holder.limit(math.inf)
+            if not self._sandbox_lease.overran:
+                self._sandbox_lease.limit(math.inf)
             self._egress = session.reached()
             self.stages.reached(self._egress)
         slots = enumerate(outcome.figures, len(self._files))
@@ -114,5 +117,5 @@ class Step(AttemptRunner):
             self.file(operation_jobs.CONTENT, [operation_jobs.listing(outcome.entries)])
         return replace(outcome, exit_code=outcome.errno) if outcome.errno else outcome
 
-    def _terms(self) -> dict[str, Any]:
+    def _session_facts(self) -> dict[str, Any]:
         return {"ends_session": self._session.why_over if self._session else GONE}

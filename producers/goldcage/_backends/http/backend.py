@@ -1,4 +1,4 @@
-"""The clients' core for whoever holds a gateway's key."""
+"""The clients' backend for whoever holds a gateway's key."""
 
 import math
 import queue
@@ -29,8 +29,9 @@ from goldcage._backends.http.link import Link
 from goldcage._backends.http.logs import LogStream
 from goldcage._backends.http.pages import Pages
 from goldcage._backends.http.request_body import RequestBody
-from goldcage._backends.http.results import finished, standing, status_of
+from goldcage._backends.http.results import finished, standing
 from goldcage._backends.http.watcher import PAGE, Watcher
+from goldcage_core.contract import tolerance
 from goldcage_core.contract.action import Action, an_action
 from goldcage_core.contract.batches import Batch, Delivery
 from goldcage_core.contract.http import ids
@@ -53,6 +54,8 @@ LOOKING = 10.0
 
 
 class HttpBackend(Backend[Watcher]):
+    """A `Backend` that sends each call to a gateway."""
+
     threads = HOLDS + 4
 
     def __init__(self, url: str, key: str | None, tenant: str, patience: float) -> None:
@@ -74,19 +77,19 @@ class HttpBackend(Backend[Watcher]):
         self.link.close()
 
     def mint(self) -> tuple[str, dict[str, str]]:
-        """The id of something new, and the headers of the request that makes it."""
+        """Makes the id of something new, and the headers of the request that creates it."""
         nonce = secrets.token_hex(12)
         return ids.job_id(self.link.key, nonce), self._making(nonce)
 
     @contextmanager
     def holding(self, deadline: Deadline, most: float = math.inf) -> Iterator[str]:
-        """The `wait` for a request that makes something."""
-        held = self._holds.acquire(blocking=False)
+        """Gives the `wait` for a request that makes something, and counts it while it lasts."""
+        may_wait = self._holds.acquire(blocking=False)
         try:
             # Never 0, as that tells the gateway that nobody is waiting.
-            yield f"{max(min(HOLD * held, most, deadline.left), 0.001):.3f}"
+            yield f"{max(min(HOLD * may_wait, most, deadline.left), 0.001):.3f}"
         finally:
-            if held:
+            if may_wait:
                 self._holds.release()
 
     def submit(self, action: Action, path: str = "/v1/jobs") -> str:
@@ -134,10 +137,8 @@ class HttpBackend(Backend[Watcher]):
                 yield from self._await(view["id"], deadline, inbox)
 
     def state(self, job_id: str) -> Status:
-        path = f"/v1/jobs/{checked(job_id)}"
-        status = status_of(self.link.call("GET", f"{path}/state"))
-        # Only the whole view says whether a job in an unknown status has finished.
-        return status if status.known else status_of(self.link.call("GET", path))
+        summary = self.link.call("GET", f"/v1/jobs/{checked(job_id)}/state")
+        return tolerance.status(summary["status"], finished=bool(summary["finished_at"]))
 
     def look(self, job_id: str) -> Ended | Waiting:
         listener = self.listener
@@ -176,7 +177,7 @@ class HttpBackend(Backend[Watcher]):
         return ids.job_id(self.link.key, ids.in_batch(group.nonce, index))
 
     def check_group(self, group: Group) -> None:
-        """Only the gateway knows the policy."""
+        """Does nothing, as only the gateway knows the policy."""
 
     def submit_page(self, group: Group, page: Sequence[Item]) -> list[Placed | GoldcageError]:
         answers = self._pages.submit(group, page, self._making(group.nonce))

@@ -1,4 +1,7 @@
-"""Requests to one gateway, through outages, with what went wrong named. All are safe to repeat."""
+"""Sends requests to one gateway, through outages, and names what went wrong.
+
+Every request is safe to repeat.
+"""
 
 import json
 import os
@@ -41,7 +44,7 @@ def encode(value: object) -> bytes:
 
 
 def hang_up(connection: socket.socket | None) -> None:
-    """Unlike closing it, this wakes a thread that is reading it."""
+    """Shuts the connection down. Unlike closing it, this wakes a thread that is reading it."""
     if connection:
         with suppress(OSError):
             socket.socket.shutdown(connection, socket.SHUT_RDWR)
@@ -74,7 +77,10 @@ class _Pool:
         headers: Mapping[str, str] | None = None,
         **more: Any,
     ) -> httpx2.Response:
-        """The client's own way to build a request is a tenth of what a gateway adds to a job."""
+        """Sends a request that it builds itself.
+
+        The library's way to build one is a tenth of what a gateway adds to a job.
+        """
         timeout = {"connect": CONNECTING, "read": silence, "write": silence, "pool": silence}
         request = httpx2.Request(
             method,
@@ -98,7 +104,7 @@ class _Pool:
 
 
 class Link:
-    """Any number of threads, and forked children, may share one."""
+    """The connections to one gateway. Any number of threads, and forked children, may share it."""
 
     def __init__(self, url: str, key: str | None, patience: float) -> None:
         self._url = _checked_url(url)
@@ -119,7 +125,7 @@ class Link:
         patience: float | None = None,
         **more: Any,
     ) -> Any:
-        """The decoded answer. `body` is JSON, or its bytes."""
+        """Sends a request, and gives its decoded answer. `body` is JSON, or its bytes."""
         if body is not None:
             more["content"] = body if isinstance(body, bytes) else encode(body)
             more["headers"] = {"Content-Type": "application/json", **more.get("headers", {})}
@@ -174,7 +180,7 @@ class Link:
         )(work)
 
     def close(self) -> None:
-        """A later request, as for a result's file, connects afresh."""
+        """Closes the connections. A later request, as for a result's file, connects afresh."""
         _close(self._pools)
 
     def _ours(self, error: httpx2.RequestError) -> GoldcageError:

@@ -1,4 +1,4 @@
-"""A job's log, from server-sent events. After a drop it goes on from the last one."""
+"""Reads a job's log from server-sent events. After a drop it goes on from the last one."""
 
 import json
 import queue
@@ -24,7 +24,7 @@ Event = LogChunk | str | Exception | None
 
 
 class LogStream:
-    """Reads in a thread of its own, so that its caller can wait in its own way."""
+    """A reader of one job's log. It has a thread, so that its caller can wait in its own way."""
 
     def __init__(self, link: Link, job_id: str, follow: bool, ring: Callable[[], None]) -> None:
         self.events: queue.Queue[Event] = queue.Queue(AHEAD)

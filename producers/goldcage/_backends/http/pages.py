@@ -19,10 +19,12 @@ Answer = Placed | GoldcageError
 
 
 class Pages:
+    """Sends pages of a `map`'s actions, in as few requests as their sizes allow."""
+
     def __init__(self, link: Link) -> None:
         self._link = link
         # Kept until the fleet has room, so that backing off does not upload files again.
-        self._parcels: weakref.WeakKeyDictionary[Item, RequestBody] = weakref.WeakKeyDictionary()
+        self._bodies: weakref.WeakKeyDictionary[Item, RequestBody] = weakref.WeakKeyDictionary()
 
     def submit(
         self, group: Group, page: Sequence[Item], headers: Mapping[str, str]
@@ -31,23 +33,23 @@ class Pages:
         for part in self._parts(page, answers):
             answers.update(zip(part, self._send(group, part, headers), strict=True))
         for item, answer in answers.items():
-            if not isinstance(answer, Overloaded) and item in self._parcels:
-                self._parcels.pop(item).close()
+            if not isinstance(answer, Overloaded) and item in self._bodies:
+                self._bodies.pop(item).close()
         return [answers[item] for item in page]
 
     def _parts(self, page: Sequence[Item], refused: dict[Item, Answer]) -> Iterator[list[Item]]:
         part: list[Item] = []
         size = 0
         for item in page:
-            if item in self._parcels and self._parcels[item].stale:
-                self._parcels.pop(item).close()
+            if item in self._bodies and self._bodies[item].stale:
+                self._bodies.pop(item).close()
             try:
-                if item not in self._parcels:
-                    self._parcels[item] = RequestBody(self._link, item.action, patience=0)
+                if item not in self._bodies:
+                    self._bodies[item] = RequestBody(self._link, item.action, patience=0)
             except (InvalidAction, Overloaded) as error:
                 refused[item] = error
                 continue
-            request_body = self._parcels[item]
+            request_body = self._bodies[item]
             if part and size + len(request_body.json) > SHARED:
                 yield part
                 part, size = [], 0
@@ -57,11 +59,13 @@ class Pages:
             yield part
 
     def _send(self, group: Group, part: list[Item], headers: Mapping[str, str]) -> list[Answer]:
-        parcels = [self._parcels[item] for item in part]
+        bodies = [self._bodies[item] for item in part]
         indexes = [item.index for item in part]
-        terms = encode({"name": group.name, "share_kernel": group.share_kernel, "indexes": indexes})
-        body = b'%b,"actions":[%b]}' % (terms[:-1], b",".join(each.json for each in parcels))
-        silence = max(each.silence for each in parcels)
+        shared = encode(
+            {"name": group.name, "share_kernel": group.share_kernel, "indexes": indexes}
+        )
+        body = b'%b,"actions":[%b]}' % (shared[:-1], b",".join(each.json for each in bodies))
+        silence = max(each.silence for each in bodies)
         try:
             answer = self._link.call(
                 "POST", "/v1/batches", body, headers=headers, patience=0, silence=silence

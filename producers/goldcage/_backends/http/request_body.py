@@ -22,7 +22,10 @@ SLOWEST = 5 * MIB
 
 
 class RequestBody:
-    """Safe to send several times. `close` it once the gateway has answered for good."""
+    """An action's JSON, and the uploads that it names.
+
+    It is safe to send several times; `close` it once the gateway has answered for good.
+    """
 
     def __init__(self, link: Link, action: Action, patience: float | None = None) -> None:
         self._link, self._patience = link, patience

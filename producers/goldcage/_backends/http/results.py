@@ -20,14 +20,9 @@ from goldcage_core.errors import GoldcageError, JobNotFound, Unavailable
 View = Mapping[str, Any]
 
 
-def status_of(view: View) -> Status:
-    """Reads a job's status. Only an unfinished job says what it is waiting for."""
-    return tolerance.status(view["status"], finished=view.get("waiting_for") is None)
-
-
 def standing(link: Link, view: View) -> Ended | Waiting:
     """Reads a job's result, or else why it has none yet."""
-    if status_of(view).final:
+    if _status(view).final:
         return finished(link, view)
     left = view["expires_in"]
     return Waiting(view["waiting_for"], view["no_pool"], LOOK_AGAIN if left is None else left)
@@ -37,7 +32,7 @@ def finished(link: Link, view: View) -> Ended:
     """Reads a finished job's result. Files that it only links to are fetched when they are read."""
     sources = {name: _source(link, view["id"], file) for name, file in view["files"].items()}
     decoded: dict[str, Any] = {
-        "status": status_of(view),
+        "status": _status(view),
         "risk": tolerance.risk(view["risk"]),
         "stdout": tolerance.content(view["stdout"]),
         "stderr": tolerance.content(view["stderr"]),
@@ -52,6 +47,11 @@ def finished(link: Link, view: View) -> Ended:
         Result(**known_fields(Result, view) | decoded),
         complete=not any(map(_apart, view["files"].values())),
     )
+
+
+def _status(view: View) -> Status:
+    """Reads a job's status. Only an unfinished job says what it is waiting for."""
+    return tolerance.status(view["status"], finished=view.get("waiting_for") is None)
 
 
 def _attempt(view: View) -> Attempt:

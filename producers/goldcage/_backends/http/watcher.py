@@ -17,7 +17,10 @@ THREADS = 4
 
 
 class Watcher:
-    """The requests hold no state, so one that is cut, or outlives its gateway, is sent again."""
+    """Wakes waiters when their jobs end, by long requests to the gateway.
+
+    The requests hold no state, so one that is cut, or outlives its gateway, is sent again.
+    """
 
     def __init__(self, link: Link) -> None:
         self.closed = False
@@ -42,7 +45,7 @@ class Watcher:
                 self._due.pop(job_id, None)
 
     def watch(self, *job_ids: str) -> None:
-        """Rings each job's inboxes once, when it has ended. The jobs must exist by now."""
+        """Wakes each job's inboxes once, when it has ended. The jobs must exist by now."""
         with self._changed:
             self._due.update((each, None) for each in job_ids if each not in self._asked)
             if self._busy == self._threads < THREADS:

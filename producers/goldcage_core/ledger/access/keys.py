@@ -23,7 +23,7 @@ _FORM = re.compile(r"(gck|gcs)_([0-9a-f]{12})_[0-9a-f]{48}")
 
 
 class Key(Stored):
-    """Times are milliseconds on Redis's clock."""
+    """The record of a gateway's key. Times are milliseconds on Redis's clock."""
 
     version: int
     id: str
@@ -36,13 +36,13 @@ class Key(Stored):
 
 
 def id_of(secret: str, *, sign_in: bool = False) -> str | None:
-    """The key's id, or None if `secret` does not have the right form."""
+    """Gives the key's id, or None if `secret` does not have the right form."""
     found = _FORM.fullmatch(secret)
     return found[2] if found and found[1] == ("gcs" if sign_in else "gck") else None
 
 
 def gateway_listener(connection: RedisConnection) -> Listener:
-    """One that also hears `topic(key_id)` when a key, or one of its sign-ins, ends."""
+    """Makes a listener that also hears `topic(key_id)` when a key or its sign-in ends."""
     return Listener(connection, f"gateway-{secrets.token_hex(8)}")
 
 
@@ -51,13 +51,15 @@ def topic(key_id: str) -> str:
 
 
 class Keys:
+    """Creates, finds and revokes keys and their sign-ins."""
+
     def __init__(self, connection: RedisConnection) -> None:
         self._connection = connection
 
     def create(
         self, tenant: str = "default", *, operator: bool = False, note: str = ""
     ) -> tuple[Key, str]:
-        """The new key's record, and the key itself, which cannot be had again."""
+        """Makes a key, and gives its record and the key itself, which cannot be had again."""
         try:
             check_name(tenant)
         except ValueError as error:
@@ -72,7 +74,7 @@ class Keys:
         return Key.model_validate_json(stored), secret
 
     def revoke(self, key_id: str) -> Key:
-        """Takes the key's id, or the key itself."""
+        """Revokes a key, given its id or the key itself."""
         key_id = key_id.strip().lower()
         key_id, stored = id_of(key_id) or key_id, None
         if re.fullmatch(r"[0-9a-f]{12}", key_id):
@@ -82,7 +84,7 @@ class Keys:
         return Key.model_validate_json(stored[0])
 
     def list(self) -> list[Key]:
-        """Oldest first, with the revoked ones."""
+        """Lists the keys, oldest first, with the revoked ones."""
         stored = self._connection.call(
             lambda redis: dict(redis.hscan_iter(key("apikeys"), count=500))
         )
@@ -91,7 +93,7 @@ class Keys:
     def find(
         self, secret: str, *, sign_in: bool = False, patience: float | None = None
     ) -> Key | None:
-        """The key in force that `secret` is, or is a sign-in of."""
+        """Finds the key in force that `secret` is, or is a sign-in of."""
         if not (key_id := id_of(secret, sign_in=sign_in)):
             return None
         digest = _digest(secret)
@@ -107,7 +109,7 @@ class Keys:
         return found if sign_in or hmac.compare_digest(found.sha256, digest) else None
 
     def sign_in(self, key_id: str) -> str:
-        """A token that stands for the key for a while, so that no browser keeps the key."""
+        """Makes a token that stands for the key for a while, so that no browser keeps the key."""
         token = f"gcs_{key_id}_{secrets.token_hex(24)}"
         name = key("signin", _digest(token))
         self._connection.call(lambda redis: redis.set(name, key_id, ex=SIGN_IN_SECONDS))

@@ -13,7 +13,10 @@ _CANCELLED = "-"
 
 
 class Connections:
-    """A call gives None for a connection that has ended, or is another tenant's."""
+    """One tenant's MCP connections.
+
+    A call gives None for a connection that has ended, or is another tenant's.
+    """
 
     def __init__(self, connection: RedisConnection, tenant: str) -> None:
         self._connection, self._tenant = connection, tenant

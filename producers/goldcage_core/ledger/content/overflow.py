@@ -33,7 +33,10 @@ def inputs_of(job_id: str) -> str:
 
 
 def outputs_of(job_id: str, token: str) -> str:
-    """No two attempts share a key, and only the one that finishes the job gets its own named."""
+    """Names the folder of one attempt's outputs.
+
+    No two attempts share one, and only that of the attempt which finishes the job is recorded.
+    """
     return f"jobs/{job_id}/out/{token}/"
 
 
@@ -47,7 +50,10 @@ def required(connection: RedisConnection, job_id: str) -> ObjectStore:
 
 
 def fetch(connection: RedisConnection, job_id: str, key: str, sha256: str) -> Iterator[bytes]:
-    """Holds the last piece back until the digest is checked, so that nobody gets to the end."""
+    """Reads an object from the store, and checks its digest.
+
+    The last piece is held back until then, so that nobody gets to the end of a damaged one.
+    """
     objects, digest, last = required(connection, job_id), hashlib.sha256(), b""
     try:
         for data in objects.get(key):

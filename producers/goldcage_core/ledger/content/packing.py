@@ -17,7 +17,7 @@ from goldcage_core.ledger.records import Part
 
 @dataclass(frozen=True)
 class StoredContent(Streamed):
-    """An input that an earlier job has in the store."""
+    """An input that a job or an upload has already, in Redis or in the store."""
 
     content_reader: ContentReader
     part: Part
@@ -30,7 +30,10 @@ class StoredContent(Streamed):
 
 
 class Packed:
-    """The spec says nothing of where content is kept, so neither does the action's digest."""
+    """An action as it is stored.
+
+    The spec says nothing of where content is kept, so neither does the action's digest.
+    """
 
     def __init__(self, action: Action, *, has_store: bool) -> None:
         self.fields: dict[str, bytes] = {}
@@ -57,7 +60,7 @@ class Packed:
         self.digest = hashlib.sha256(self.fields["spec"]).hexdigest()
 
     def content(self, slot: int) -> Iterator[bytes]:
-        """A large file's pieces. It raises after the last if they are not those of the spec."""
+        """Yields a large file's pieces. It raises after the last if they are not the spec's."""
         part, content = self.large[slot]
         tally = Tally(pieces(content))
         yield from tally

@@ -24,6 +24,8 @@ MAX_UPLOADS = 10_000
 
 
 class Upload(Stored):
+    """The record of a file that was sent ahead of its job."""
+
     version: int = VERSION
     id: str
     tenant: str
@@ -33,6 +35,8 @@ class Upload(Stored):
 
 
 class Uploads:
+    """Stores and finds uploads, within each tenant's quota."""
+
     def __init__(self, connection: RedisConnection, quota: int) -> None:
         self._connection, self._quota = connection, quota
         self.largest = min(quota, MAX_STORED_BYTES if connection.objects else MAX_FILE_BYTES)
@@ -114,7 +118,7 @@ class Uploads:
 
 
 def returned_file(connection: RedisConnection, job_id: str, name: str) -> StoredContent | None:
-    """One of a finished job's files, without reading the rest of its result."""
+    """Finds one of a finished job's files, without reading the rest of its result."""
     out = key("job", checked(job_id), "out")
     stored = connection.call(lambda redis: redis.hget(out, "report"))
     report = Report.model_validate_json(stored if stored and isinstance(stored, bytes) else b"{}")

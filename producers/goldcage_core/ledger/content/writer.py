@@ -25,7 +25,10 @@ def superseded(job_id: str) -> Superseded:
 
 
 class Writer:
-    """With a store, a log is its head in Redis, whole pieces in the store, and its end in Redis."""
+    """Writes one attempt's log and files.
+
+    With a store, a log is its head in Redis, whole pieces in the store, and its end in Redis.
+    """
 
     def __init__(self, connection: RedisConnection, job_id: str, token: str) -> None:
         self._connection, self._job_id, self._token = connection, job_id, token
@@ -70,7 +73,10 @@ class Writer:
         return len(data)
 
     def log_all_but_end(self, data: bytes, patience: float | None) -> bytes:
-        """Gives back the end, of one piece at most, which belongs in Redis at `logged`."""
+        """Appends all but the end, of one piece at most, and gives that back.
+
+        It belongs in Redis at `logged`.
+        """
         rest = memoryview(data)
         while len(rest) > PIECE or self._owes_store(len(rest)):
             try:

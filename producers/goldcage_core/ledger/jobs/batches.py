@@ -13,6 +13,8 @@ PAGE = 100
 
 
 class Batches:
+    """Notes deliveries, and lists and deletes named batches."""
+
     def __init__(self, connection: RedisConnection) -> None:
         self._connection = connection
 

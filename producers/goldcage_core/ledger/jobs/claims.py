@@ -37,6 +37,8 @@ Verdict = Literal["ok", "cancelled", "stale"]
 
 @dataclass(frozen=True)
 class NoRoom:
+    """The refusal of a job that needs more memory than its worker has free."""
+
     memory_mb: int
 
 
@@ -153,6 +155,8 @@ class Claim:
 
 
 class Claims:
+    """A worker's calls: claims, heartbeats, and the wait for a message."""
+
     def __init__(self, connection: RedisConnection) -> None:
         self._connection = connection
 
@@ -171,7 +175,9 @@ class Claims:
         spare: int = 0,
         sessions: bool = True,
     ) -> list[Claim | Refusal]:
-        """A job that needs more than `room_mb` is put back for another worker.
+        """Claims the jobs in one round trip.
+
+        A job that needs more than `room_mb` is put back for another worker.
 
         So is one that opens a session, unless `sessions`. `spare` is how many jobs the worker
         is about to fetch after these.

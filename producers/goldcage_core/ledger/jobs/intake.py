@@ -26,6 +26,8 @@ from goldcage_core.policy import Decision
 
 @dataclass(frozen=True)
 class Receipt:
+    """The ledger's answer to a submission that it accepted."""
+
     id: str | None
     """None if a named batch has delivered this action already."""
     created: bool
@@ -35,11 +37,13 @@ class Receipt:
 
 
 class Intake:
+    """Writes new jobs, with their content."""
+
     def __init__(self, connection: RedisConnection) -> None:
         self._connection = connection
 
     def submit(self, page: Sequence[Entry]) -> list[Receipt | GoldcageError]:
-        """Each entry's receipt, or why it was refused. Small ones share one round trip."""
+        """Gives each entry's receipt, or why it was refused. Small ones share one round trip."""
         answers: dict[int, dict[str, Any]] = {}
         small: dict[int, ScriptCall] = {}
         refused: dict[int, GoldcageError] = {}
@@ -68,7 +72,7 @@ class Intake:
         ]
 
     def action(self, job_id: str) -> Action:
-        """The action of a job that is still kept."""
+        """Rebuilds the action of a job that is still kept."""
         name = key("job", job_id)
         record, stored = self._connection.call(
             lambda redis: (redis.get(name), redis.hget(f"{name}:in", "spec"))
@@ -84,8 +88,8 @@ class Intake:
             required(self._connection, job_id)
 
         def again(part: Part) -> bytes | StoredContent:
-            shelved = StoredContent(content_reader, part)
-            return shelved if large and part.slot in large.slots else bytes(shelved)
+            kept = StoredContent(content_reader, part)
+            return kept if large and part.slot in large.slots else bytes(kept)
 
         content = {
             "source": bytes(again(spec.source)),

@@ -25,7 +25,7 @@ def steps_queue(risk: Risk, worker: str) -> str:
 
 
 def image_for(action: Action | Spec, decision: Decision) -> str:
-    """A registered module is an image too."""
+    """Names the image that the action needs. A registered module is an image too."""
     return action.module or decision.image
 
 
@@ -34,7 +34,7 @@ def queue_for(action: Action | Spec, decision: Decision) -> str:
 
 
 def no_pool(risk: Risk, queue: str | None = None) -> str:
-    """Why a job waits on a queue that no worker serves."""
+    """Says why a job waits on a queue that no worker serves."""
     queue = queue or risk
     start = f"start one with `goldcage worker --risk {risk}`"
     if image := queue.partition("[")[2].removesuffix("]"):

@@ -22,6 +22,8 @@ AFTER_OUTAGE = 2.0
 
 
 class Reaper:
+    """Acts on lapsed leases, lost messages and deadlines as they fall due."""
+
     def __init__(self, connection: RedisConnection) -> None:
         self._connection = connection
         self._history = History(connection)

@@ -13,7 +13,7 @@ from goldcage_core.ledger.redis.connection import RedisConnection, key
 
 
 class Listener:
-    """Scripts publish a job's id on `channel` when it changes.
+    """Wakes waiters when their jobs change. Scripts publish such a job's id on `channel`.
 
     Whatever is published while the subscription is down is missed, so each time that it
     comes up, every waiter is told to look again.

@@ -16,12 +16,14 @@ TRUSTED = 0.05
 
 
 class Wire:
+    """Sends commands on a pool's connections, and keeps the latest at hand."""
+
     def __init__(self, pool: redis.ConnectionPool) -> None:
         self._pool = pool
         self._recent: list[tuple[Any, int, float]] = []
 
     def send(self, commands: Sequence[Command]) -> list[Any]:
-        """All in one round trip. Raises the first error among the replies."""
+        """Sends the commands in one round trip. Raises the first error among the replies."""
         connection = self._take()
         try:
             connection.send_packed_command([b"".join(map(pack_command, commands))])

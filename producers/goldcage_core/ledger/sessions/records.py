@@ -1,4 +1,4 @@
-"""Sessions: their record, and looking at, listing and ending them (scripts/_sessions.lua)."""
+"""A session's record, and the calls that look at, list and end sessions (_sessions.lua)."""
 
 from typing import Annotated, Any, Literal
 
@@ -66,7 +66,7 @@ class SessionRecord(Stored):
 
 
 class Sessions:
-    """Given a `tenant`, each call sees only that tenant's sessions."""
+    """Looks at, lists and ends sessions. Given a `tenant`, a call sees only that tenant's."""
 
     def __init__(self, connection: RedisConnection) -> None:
         self._connection = connection
@@ -81,7 +81,7 @@ class Sessions:
         return self._look(session_id, tenant=tenant, ending="closed", patience=patience)
 
     def lose(self, session_id: str, why: str, patience: float | None = None) -> SessionRecord:
-        """Its worker's word that its sandbox is gone, or is about to be."""
+        """Ends it as lost, on its worker's word that its sandbox is gone or is about to be."""
         return self._look(session_id, ending="lost", why=why, patience=patience)
 
     def page(

@@ -17,7 +17,7 @@ FIXED = ("image", "profile", *SHAPE)
 
 
 def opening(options: SessionOptions, decision: Decision, tenant: str) -> dict[str, Any]:
-    """The start of the session's record. Raises `InvalidAction` if it may not be opened."""
+    """Makes the start of a session's record. Raises `InvalidAction` if it may not be opened."""
     if decision.allowance.max_sessions == 0:
         raise InvalidAction(f"the policy allows tenant {tenant!r} no sessions")
     lifetime, most = options.lifetime, decision.profile and decision.profile.max_lifetime
@@ -38,7 +38,7 @@ def opening(options: SessionOptions, decision: Decision, tenant: str) -> dict[st
 
 
 def bound(session: SessionRecord, action: Action, policy: Policy) -> tuple[Action, Decision]:
-    """The action with its session's risk, image, profile, shape and labels, and its decision."""
+    """Gives the action its session's risk, image, profile, shape and labels, and decides it."""
     an_action(action)
     if action.kind == "wasm":
         raise InvalidAction(

@@ -52,11 +52,13 @@ class Shares:
 
 
 class Outbox:
+    """Leases webhooks to senders, records their tries, and keeps the signing secrets."""
+
     def __init__(self, connection: RedisConnection) -> None:
         self._connection = connection
 
     def listen(self, inbox: Inbox) -> Listener:
-        """Rings `inbox` whenever an entry is added. The caller closes the listener."""
+        """Wakes `inbox` whenever an entry is added. The caller closes the listener."""
         listener = Listener(self._connection, "outbox")
         listener.add("due", inbox)
         return listener
@@ -64,7 +66,7 @@ class Outbox:
     def lease(
         self, seconds: float, shares: Shares, in_hand: Collection[Notice] = ()
     ) -> tuple[list[Notice], float | None]:
-        """Entries that are due and that there is room for; and the seconds until the next is."""
+        """Leases the due entries that there is room for, and says in how long the next is due."""
         busy = Counter(each.tenant for each in in_hand)
         busy.update(f"{each.tenant} {each.receiver}" for each in in_hand)
         (answer,) = self._connection.script(
@@ -99,14 +101,17 @@ class Outbox:
             raise GoldcageError(f"job {job_id} has not finished; its webhook is sent when it does")
 
     def totals(self, patience: float | None = None) -> dict[str, int]:
-        """How many are pending now, and how many have ever been delivered, and given up."""
+        """Counts those that are pending now, and those ever delivered or given up."""
         found = self._connection.call(
             lambda redis: redis.hmget(key("outbox-totals"), STATES), patience
         )
         return {state: int(count or 0) for state, count in zip(STATES, found, strict=True)}
 
     def secrets(self, tenant: str) -> list[str]:
-        """All that sign the tenant's webhooks, the newest first. One is made if there is none."""
+        """Gives the secrets that sign the tenant's webhooks, the newest first.
+
+        One is made if there is none.
+        """
         return self._signing(tenant, None)
 
     def rotate(self, tenant: str, overlap: float) -> str:

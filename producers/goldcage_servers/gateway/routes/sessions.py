@@ -58,12 +58,16 @@ _LATER = answer(
 
 
 class SessionPage(Shape):
+    """A page of sessions, newest first."""
+
     sessions: list[SessionInfo]
     next: str | None
     """The next page's cursor. A page may be short, or empty, and still have one."""
 
 
 class Entries(Shape):
+    """What a folder holds."""
+
     entries: list[FileInfo]
 
 
@@ -102,7 +106,7 @@ async def list_sessions(
     limit: Annotated[int, Query(ge=1, le=500)] = 50,
     cursor: Annotated[str | None, Query(max_length=64, description="A page's `next`.")] = None,
 ) -> SessionPage:
-    """Newest first. A session's steps are listed by GET /v1/jobs?session=ID."""
+    """Lists sessions, newest first. A session's steps are listed by GET /v1/jobs?session=ID."""
     if tenant and not caller.sees(tenant):
         return SessionPage(sessions=[], next=None)
     page = await gateway.call(
@@ -117,7 +121,7 @@ async def list_sessions(
 
 @router.get("/{id}")
 async def get_session(id: str, caller: Who, gateway: Fleet) -> SessionInfo:
-    """It can be looked at for a day after its end."""
+    """Shows a session. It can be looked at for a day after its end."""
     return await gateway.call(_sessions(gateway, caller).info, id)
 
 
@@ -166,7 +170,10 @@ async def read_session_file(
     limit: Annotated[int | None, Query(ge=0, description="Refuse a file of more bytes.")] = None,
     wait: FileWait = 60,
 ) -> Response:
-    """Reads as a step would. What the sandbox refuses is a `file-error` problem, with `errno`."""
+    """Reads a file as a step would.
+
+    What the sandbox refuses is a `file-error` problem, with `errno`.
+    """
     read = Read.of(path, limit)
     job_id = await gateway.call(_sessions(gateway, caller).submit, id, read, _new_id(request))
     if later := await _file_job(request, id, job_id, wait, read, lambda _: None):
@@ -212,7 +219,7 @@ async def list_session_folder(
     path: FilePath = ".",
     wait: FileWait = 60,
 ) -> Response | None:
-    """What a folder holds, by name. Links in it are not followed."""
+    """Lists what a folder holds, by name. Links in it are not followed."""
     sessions, operation = _sessions(gateway, caller), List.of(path)
     job_id = await gateway.call(sessions.submit, id, operation, _new_id(request))
 

@@ -2,7 +2,7 @@
 --
 --   job:ID                  the record, as JSON (records.py)
 --   job:ID:in, job:ID:out   hashes of the spec or the report, and the pieces of files
---   job:ID:log              the output of the last attempt that began (output.py)
+--   job:ID:log              the output of the last attempt that began (content/log.py)
 --   job:ID:watchers         channels to wake when the job changes
 --   upload:ID               a large input on its way in
 --   sweep                   when to look at a job's folder in the store (overflow.py)

@@ -2,7 +2,7 @@
 -- that token fences it, and that worker's heartbeat renews it. Its steps are jobs too. Only the
 -- first unfinished one is ever queued, on the queue of that worker.
 --
---   session:ID            the record, as JSON (sessions.py)
+--   session:ID            the record, as JSON (sessions/records.py)
 --   session:ID:steps      its unfinished steps, in order
 --   session-timers        session ids by when each must next be looked at
 --   index:sessions:NAME   session ids by order of making, for listing and counting
