@@ -257,3 +257,10 @@ def test_a_client_that_nobody_closed_lets_its_subscription_go(hand, redis_server
     del timeout
     gc.collect()
     until(lambda: not redis_server.client.pubsub_channels(), "it to unsubscribe")
+
+
+def test_an_opening_that_is_not_waited_out_says_why_and_is_closed(cage, ledger):
+    with pytest.raises(WaitTimeout, match=r"no session was opened after 0\.05 s: no wo") as raised:
+        cage.session(wait=0.05)
+    assert (raised.value.waited, raised.value.reason[:16]) == (0.05, "no worker serves")
+    assert ledger.sessions.get(raised.value.job_id).state == "closed"

@@ -7,7 +7,7 @@ import warnings
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Generic, NamedTuple, Protocol, TypeVar
@@ -273,9 +273,6 @@ class Backend(ABC, Generic[W]):
         finally:
             for job_id in job_ids:
                 listener.remove(job_id, inbox)
-
-    def _listening(self, job_id: str, inbox: Inbox) -> AbstractContextManager[None]:
-        return self.listening([job_id], inbox)
 
 
 def named(what: str, name: str) -> str:

@@ -8,10 +8,7 @@ from goldcage.server_api import Call, Deadline
 from goldcage_core.contract.inbox import Inbox
 from goldcage_core.contract.status import Status
 from goldcage_servers.gateway.callers import Caller
-from goldcage_servers.gateway.fragments import ONCE, SUBMISSION, Wait
 from goldcage_servers.gateway.state import Gateway
-
-__all__ = ["ONCE", "SUBMISSION", "Wait", "seen_by", "until_finished"]
 
 
 def seen_by(caller: Caller) -> str | None:

@@ -177,3 +177,9 @@ def test_bad_options_are_named(given, cause):
 def test_a_bad_path_is_named(path):
     with pytest.raises(InvalidAction, match=r"^path: "):
         Read.of(path)
+
+
+def test_a_result_says_which_limits_its_profile_lowered(holder):
+    lowered, plain = holder.open(profile="small").job.id, holder.open().job.id
+    assert holder.result(lowered).lowered_limits == {"memory_mb": 128}
+    assert holder.result(plain).lowered_limits == {}

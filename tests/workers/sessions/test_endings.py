@@ -125,7 +125,7 @@ def test_a_waiter_hears_of_a_lone_workers_death(tmp_path, monkeypatch, transport
     """No reaper is left to wake it, and nobody else looks at the session."""
     for module in (calls, backend, results):
         monkeypatch.setattr(module, "LOOK_AGAIN", FOREVER)
-    monkeypatch.setattr(calls.Deadline.sleep, "__defaults__", (FOREVER,))
+    monkeypatch.setattr(calls.Deadline.sleep, "__defaults__", (FOREVER, 0))
     with ThreadPoolExecutor() as threads, rigged(RISKS[0], tmp_path, transport=transport) as rig:
         worker = rig.worker(lease=LEASE)
         session, action = rig.session(), shell("sleep 9999", timeout=FOREVER)

@@ -128,7 +128,7 @@ class HttpBackend(Backend[Watcher]):
             if isinstance(found, Ended):
                 yield found.result
                 return
-            with self._listening(view["id"], inbox):
+            with self.listening([view["id"]], inbox):
                 if not (
                     found.no_pool or action.queue_timeout or deadline.passed or listener.closed
                 ):
@@ -154,7 +154,7 @@ class HttpBackend(Backend[Watcher]):
     def logs(self, job_id: str, follow: bool, inbox: Inbox) -> Call[LogChunk]:
         notice, listener, ring = PoolNotice(follow), self.listener, partial(inbox.put, job_id)
         with (
-            self._listening(checked(job_id), inbox),
+            self.listening([checked(job_id)], inbox),
             closing(LogStream(self.link, job_id, follow, ring)) as stream,
         ):
             while not listener.closed:

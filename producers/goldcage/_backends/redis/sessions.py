@@ -60,7 +60,7 @@ class RedisSessions:
         # A step that nobody waits for would hold up every later one.
         with (
             backend.cancelled_if_left(job_id, bool(getattr(action, "key", None))),
-            backend._listening(job_id, inbox),
+            backend.listening([job_id], inbox),
         ):
             channel = backend.listener.channel
             receipt = self._send(session_id, action, id=job_id, channel=channel, patience=patience)

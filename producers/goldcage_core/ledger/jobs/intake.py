@@ -16,8 +16,7 @@ from goldcage_core.ledger.content.packing import UPLOAD_SECONDS, Packed, StoredC
 from goldcage_core.ledger.content.reader import PIECE, ContentReader
 from goldcage_core.ledger.jobs.queues import image_for, queue_for
 from goldcage_core.ledger.jobs.refusals import UPLOAD_LOST, refusal
-from goldcage_core.ledger.jobs.submissions import Entry
-from goldcage_core.ledger.jobs.submissions import Submission as Submission
+from goldcage_core.ledger.jobs.submissions import Entry, Submission
 from goldcage_core.ledger.records import ALL_IN_REDIS, FORMAT, Part, Record, Spec
 from goldcage_core.ledger.redis.connection import RedisConnection, ScriptCall, key, milliseconds
 from goldcage_core.ledger.sessions.records import MAX_STEPS

@@ -1,23 +1,23 @@
 """Sessions: opening, listing and closing them, their steps and their files."""
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import replace
 from typing import Annotated, Any, Literal, TypeVar
 
 from fastapi import APIRouter, Query, Request, Response
 
-from goldcage.server_api import Deadline, RedisSessions
+from goldcage.server_api import Call, Deadline, RedisSessions
 from goldcage_core.contract.http import ids
 from goldcage_core.contract.ids import not_found
+from goldcage_core.contract.inbox import Inbox
 from goldcage_core.contract.operation_jobs import CONTENT, as_action
 from goldcage_core.contract.operations import FileOperation, List, Open, Read, Write
 from goldcage_core.contract.options import MAX_FILE_BYTES, MIB
 from goldcage_core.contract.result import FileInfo
 from goldcage_core.contract.session import SessionOptions
-from goldcage_core.contract.session_info import SessionInfo
+from goldcage_core.contract.session_info import SessionInfo, SessionState
 from goldcage_core.contract.status import Status
-from goldcage_core.errors import InvalidAction, Unavailable
+from goldcage_core.errors import InvalidAction
 from goldcage_core.explain import AnyCase, nearest, quote
 from goldcage_core.ledger.content.uploads import returned_file
 from goldcage_core.ledger.jobs.results import Recorded, Standing
@@ -33,23 +33,32 @@ from goldcage_servers.gateway.answers import as_json
 from goldcage_servers.gateway.batch_schemas import answer, body_of
 from goldcage_servers.gateway.callers import Caller
 from goldcage_servers.gateway.deps import Fleet, Who, allow_body, caller_of, gateway_of
+from goldcage_servers.gateway.fragments import (
+    ATTACHMENT,
+    BYTES,
+    ONCE,
+    SUBMISSION,
+    PageCursor,
+    PageLimit,
+    TenantFilter,
+    Wait,
+)
 from goldcage_servers.gateway.schemas import Shape, ref
 from goldcage_servers.gateway.settings import MAX_WAIT
 from goldcage_servers.gateway.state import Gateway
 from goldcage_servers.gateway.streaming import consume, download
 from goldcage_servers.gateway.views import job_view
-from goldcage_servers.gateway.waiting import ONCE, SUBMISSION, Wait, seen_by, until_finished
+from goldcage_servers.gateway.waiting import seen_by, until_finished
 
 router = APIRouter(prefix="/v1/sessions", tags=["sessions"])
 
 T = TypeVar("T")
-State = Literal["opening", "open", "closed", "expired", "lost", "live"]
+State = Literal[SessionState, "live"]
 FilePath = Annotated[str, Query(description="Absolute, or relative to the working directory.")]
 FileWait = Annotated[
     float, Query(ge=0, le=MAX_WAIT, description="Seconds to wait, as earlier steps come first.")
 ]
 
-_BYTES: dict[str, Any] = {"content": {"application/octet-stream": {"schema": {}}}}
 _LATER = answer(
     "`wait` ran out, and the job goes on. If it fails, its exit code is the errno; "
     f"what it read is its file `{CONTENT}`.",
@@ -102,9 +111,9 @@ async def list_sessions(
     caller: Who,
     gateway: Fleet,
     state: Annotated[State | None, Query(description="`live` is opening or open."), AnyCase] = None,
-    tenant: Annotated[str | None, Query(max_length=128, description="For operators.")] = None,
-    limit: Annotated[int, Query(ge=1, le=500)] = 50,
-    cursor: Annotated[str | None, Query(max_length=64, description="A page's `next`.")] = None,
+    tenant: TenantFilter = None,
+    limit: PageLimit = 50,
+    cursor: PageCursor = None,
 ) -> SessionPage:
     """Lists sessions, newest first. A session's steps are listed by GET /v1/jobs?session=ID."""
     if tenant and not caller.sees(tenant):
@@ -158,7 +167,7 @@ async def submit_step(request: Request, id: str, wait: Wait = 0) -> Response:
 @router.get(
     "/{id}/file",
     response_class=Response,
-    responses={200: {"description": "The file, as an attachment.", **_BYTES}, 202: _LATER},
+    responses=ATTACHMENT["responses"] | {202: _LATER},
     openapi_extra=SUBMISSION,
 )
 async def read_session_file(
@@ -188,7 +197,7 @@ async def read_session_file(
     "/{id}/file",
     status_code=204,
     responses={202: _LATER},
-    openapi_extra={"requestBody": _BYTES} | SUBMISSION,
+    openapi_extra={"requestBody": BYTES} | SUBMISSION,
 )
 async def write_session_file(
     request: Request, id: str, path: FilePath, caller: Who, gateway: Fleet, wait: FileWait = 60
@@ -249,12 +258,15 @@ def _new_id(request: Request) -> str:
 async def _then(
     request: Request, job_id: str, deadline: Deadline, use: Callable[[Recorded | Standing], T]
 ) -> T:
-    """Waits for a job that the caller has just made."""
+    """Waits for a job that the caller has just made, and gives what `use` makes of it."""
     gateway, caller = gateway_of(request.scope), caller_of(request.scope)
-    if deadline.left:
-        with suppress(Unavailable):
-            await until_finished(gateway, caller, request, [job_id], deadline)
-    return await gateway.call(lambda: use(gateway.ledger.results.read(job_id, whole=False)))
+    backend = gateway.backend(caller.tenant)
+
+    def call(inbox: Inbox) -> Call[T]:
+        found = yield from backend.wait_for_job(job_id, deadline, inbox, tenant=seen_by(caller))
+        yield use(found)
+
+    return await gateway.one(call, request, deadline)
 
 
 async def _file_job(

@@ -29,6 +29,5 @@ return reply({
   risk = job.risk,
   queue = job.queue,
   pool = serving(job.queue),
-  queued = job.state == "queued",
   deadline_in = job.deadline and job.deadline - now,
 }, data)
