@@ -7,9 +7,9 @@ CHECK_PACKAGES := openssl redis-server
 LAB_PACKAGES := e2fsprogs lz4 qemu-system-x86 squashfs-tools
 TEST_PACKAGES := chromium curl git nix-bin patchelf
 
-# One process more than there are cores, as tests spend much of their time waiting.
-JOBS ?= $(shell n=$$(nproc); echo $$((n < 8 ? n + 1 : 8)))
-PYTEST := "$(BIN)/python" -m pytest --numprocesses=$(JOBS) --dist=worksteal
+# Two processes for each core, as tests spend much of their time waiting.
+JOBS ?= $(shell n=$$(nproc); echo $$((n < 4 ? 2 * n : 8)))
+PYTEST := "$(BIN)/python" -m pytest --quiet --numprocesses=$(JOBS) --dist=worksteal
 # Tests start Goldcage hundreds of times, and it would be compiled again for each.
 COMPILE := "$(BIN)/python" -m compileall -q producers workers infra
 

@@ -11,7 +11,7 @@ from inspect_ai.util._sandbox.self_check import *  # noqa: F403
 from goldcage import Action
 from tests.support.paths import CHECKOUT
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 
 NEED_ROOT = {"test_exec_as_user", "test_read_file_as_user", "test_write_file_as_user"}
 

@@ -1,6 +1,7 @@
 """Every drill holds on the real runtimes, and fails on a weakened one.
 
-Firecracker's turn is too slow in the lab for `make test`: it is `make drill-firecracker`.
+Firecracker's turn is too slow in the lab for `make test`: it is `make drill-firecracker`,
+which `make test-full` runs.
 """
 
 import json
@@ -29,6 +30,7 @@ def assert_every_drill_holds(driver, env=None):
     assert (done.returncode, summary) == (0, f"{len(lines)} held, 0 failed")
 
 
+@pytest.mark.timeout(600)
 @pytest.mark.parametrize("driver", ["gvisor", "bubblewrap", "wasm"])
 @pytest.mark.needs_setup
 def test_every_drill_holds(driver):
@@ -36,7 +38,7 @@ def test_every_drill_holds(driver):
 
 
 @pytest.mark.timeout(600)
-@pytest.mark.needs_setup
+@pytest.mark.slow
 def test_every_drill_holds_through_docker():
     with Dockerd() as daemon:
         assert_every_drill_holds("gvisor-docker", daemon.env)

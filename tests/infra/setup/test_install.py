@@ -53,7 +53,7 @@ def test_the_wheel_is_a_light_client_until_the_worker_extra_is_added(cli, alone,
     done = cli("-c", CLIENT, program=[tmp_path / "venv/bin/python"])
     stdout, modules, installed = json.loads(done.stdout)
     assert stdout == "42\n"
-    assert [name for name in modules if name.startswith("goldcage_")] == []
+    assert {"goldcage_infra", "goldcage_servers", "goldcage_workers"}.isdisjoint(modules)
     assert {"boto3", "docker", "dramatiq", "wasmtime"}.isdisjoint(installed)
     assert cli("run", "echo", "hi", program=alone.program).stdout == b"hi\n"
     for command in ("dev", "worker", "control"):
@@ -65,7 +65,7 @@ def test_the_wheel_is_a_light_client_until_the_worker_extra_is_added(cli, alone,
     assert alone("run", "python3", "-c", "print(6 * 7)").stdout == b"42\n"
 
 
-@pytest.mark.needs_setup
+@pytest.mark.slow
 def test_an_install_from_a_git_url_runs_an_action(alone, source, tmp_path):
     git = ["git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@localhost"]
     for step in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Copy"]):

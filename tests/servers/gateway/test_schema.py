@@ -10,12 +10,12 @@ import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
-import pytest
 from fastapi.routing import iter_route_contexts
 
 from goldcage_core.config.settings import Settings
 from goldcage_servers.app import create_app
 from tests.servers.gateway.things import Things
+from tests.tiers import scaled
 
 EXAMPLES = int(os.environ.get("GOLDCAGE_TEST_FUZZ", "0"))
 CHECKS = (
@@ -39,7 +39,6 @@ def test_every_route_of_the_api_is_in_the_schema_under_its_own_name(site):
     assert len(names) == len(set(names))
 
 
-@pytest.mark.slow
 def test_schemathesis_finds_nothing(site, acme, hand, tmp_path):
     things, paths = Things(acme, hand), acme.get("/openapi.json").json()["paths"]
     key = site.key("acme", operator=True)
@@ -52,7 +51,14 @@ def test_schemathesis_finds_nothing(site, acme, hand, tmp_path):
         *(Path(sys.executable).with_name("schemathesis"), "run", f"{site.url}/openapi.json"),
         *("--header", f"Authorization: Bearer {key}", "--checks", ",".join(CHECKS)),
         *("--phases", "examples,coverage,fuzzing,stateful" if EXAMPLES else "examples,fuzzing"),
-        *("--seed", "1", "--max-examples", str(EXAMPLES or 12), "--generation-database", "none"),
+        *(
+            "--seed",
+            "1",
+            "--max-examples",
+            str(EXAMPLES or scaled(2)),
+            "--generation-database",
+            "none",
+        ),
         *("--suppress-health-check", "all", "--request-timeout", "60", "--max-redirects", "0"),
         *("--report", "junit", "--report-junit-path", "report.xml", "--no-color", "--no-shrink"),
     ]

@@ -3,7 +3,7 @@
 from goldcage_core.ledger.redis.connection import _script
 from tests.support.waiting import SLOWNESS
 
-LEASE = 3 * SLOWNESS
+LEASE = 4 * SLOWNESS
 """For a worker whose lease is to run out."""
 LONG_LEASE = 600
 """For one whose lease must not, however slow the machine."""

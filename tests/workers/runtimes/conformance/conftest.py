@@ -31,14 +31,26 @@ CHOSEN = _named("GOLDCAGE_TEST_RUNTIMES", DRIVERS) or [
     driver for driver in DRIVERS if registry.DRIVERS[driver].risk in RISKS
 ]
 SETUPS = [(driver, mode) for driver in CHOSEN for mode in MODES.get(driver, ["warm"])]
+# A cold start gives the same sandbox as a warm one, and Docker takes a second for each. Beyond
+# these files, which try every feature once, those set-ups are left to the full tier.
+FOR_EVERY_SETUP = ("test_declared.py", "test_everywhere.py", "test_isolation.py")
+
+
+def _setup_of(item):
+    return getattr(item, "callspec", None) and item.callspec.params.get("run")
+
+
+def pytest_itemcollected(item):
+    driver, mode = _setup_of(item) or (None, None)
+    if (mode == "cold" or driver == "gvisor-docker") and item.path.name not in FOR_EVERY_SETUP:
+        item.add_marker("slow")
 
 
 def pytest_collection_modifyitems(items):
     """Pairs each test with the runtimes that it speaks of."""
 
     def belongs(item):
-        setup = getattr(item, "callspec", None) and item.callspec.params.get("run")
-        if setup not in SETUPS:
+        if (setup := _setup_of(item)) not in SETUPS:
             return True
         # A worker's mode means nothing to a test that starts its own sandboxes.
         once = "sandboxes" in item.fixturenames

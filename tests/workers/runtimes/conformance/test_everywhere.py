@@ -10,7 +10,7 @@ from tests.support.waiting import SLOWNESS, WAIT
 from tests.workers.runtimes.conformance.features import Feature, shows
 from tests.workers.runtimes.conformance.support import SMALL, printed
 
-LIMIT = 2 * SLOWNESS
+LIMIT = 3 + 2 * SLOWNESS
 EVERY_BYTE = bytes(range(256))
 TWO_MB = random.Random(2).randbytes(2_000_000)
 

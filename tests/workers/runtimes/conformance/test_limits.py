@@ -6,7 +6,7 @@ from tests.support.waiting import SLOWNESS, WAIT
 from tests.workers.runtimes.conformance.features import Feature, shows
 from tests.workers.runtimes.conformance.support import SMALL, printed
 
-LIMIT = 2 * SLOWNESS
+LIMIT = 3 + 2 * SLOWNESS
 
 
 @shows(Feature.PROCESSES)

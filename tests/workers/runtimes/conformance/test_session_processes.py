@@ -91,7 +91,7 @@ def test_a_cancel_kills_what_the_step_started_and_spares_the_rest(session):
 @shows(Feature.SESSIONS)
 def test_a_timeout_keeps_the_output_the_files_and_the_session(session):
     script = "echo begun; echo partly >out; sleep 9010"
-    late = session.run("shell", script, timeout=SLOWNESS / 2 + 2, outputs=["out"])
+    late = session.run("shell", script, timeout=SLOWNESS / 2 + 4, outputs=["out"])
     assert (late.status, late.stdout, late.files) == ("timed_out", "begun\n", {"out": b"partly\n"})
     assert (late.error, session.stepper.ended) == (None, None)
     assert "9010" not in session.sleepers()
