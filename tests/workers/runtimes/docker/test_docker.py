@@ -1,13 +1,14 @@
 """The Docker driver trusts no runtime's name, and leaves nothing in Docker."""
 
 import sys
+from pathlib import Path
 
 import pytest
 
 from goldcage_core.errors import HostError
 from goldcage_workers.agent_link.sandbox import SandboxStartError
 from goldcage_workers.runtimes.docker.daemon import Daemon
-from tests.support.processes import alive
+from tests.support.processes import alive, mentioning, on_host
 from tests.support.waiting import until
 from tests.workers.runtimes.support import loop_devices
 from tests.workers.support import Footprint, say
@@ -39,6 +40,21 @@ def test_the_action_is_under_gvisor_and_docker_keeps_nothing(driver, dockerd, sh
     assert alive(footprint.processes) == left_in(dockerd) == []
     until(lambda: not loop_devices(odd_home), "the loop device to go")
     assert footprint.remains() == []
+
+
+def test_dockers_mounts_do_not_grow_with_its_sandboxes(driver, dockerd, shape):
+    """A recent runsc keeps one mount for all of a runtime's containers, from the first."""
+
+    def mounts():
+        return Path(f"/proc/{daemon.pid}/mounts").read_text().splitlines()
+
+    daemon, *_ = mentioning(on_host(), f"--config-file={dockerd.folder}/")
+    runtime, before = driver(), len(mounts())
+    for _ in range(2):
+        sandbox = runtime.start(shape)
+        assert len(mounts()) > before + 1
+        sandbox.destroy()
+    until(lambda: len(mounts()) <= before + 1, "the containers' mounts to go")
 
 
 def test_closing_removes_the_containers(driver, dockerd, shape):
