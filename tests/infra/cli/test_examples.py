@@ -16,6 +16,7 @@ def example(cli, name):
     return cli(CHECKOUT / "examples" / name, program=[sys.executable]).stdout.decode()
 
 
+@pytest.mark.needs_setup
 def test_the_demo_starts_a_fleet_shows_each_ending_and_stops_it(alone):
     shown = example(alone, "demo.py")
     statuses = re.findall(r"status +(\w+)\n +runtime +gvisor.*\n +timeline", shown)
@@ -49,6 +50,7 @@ def test_only_right_answers_earn_a_reward(cli):
     }
 
 
+@pytest.mark.needs_setup
 def test_the_backend_submits_over_the_gateway_and_believes_only_signed_webhooks(alone):
     port, policy = free_port(), alone.folder / "policy.toml"
     policy.write_text(f'[tenants.acme]\nwebhooks = ["127.0.0.1:{port}"]\n')

@@ -30,6 +30,8 @@ OLD, NEW, NEWEST = "0.0~20900101.0", "0.0~20910101.0", "20920101.0"
 TOO_OLD = "0.0~20221219.0"
 SETUP = [sys.executable, "-m", "goldcage_infra", "setup"]
 
+pytestmark = pytest.mark.needs_setup  # Only root may hand apt its folder for downloads.
+
 
 class Archive:
     def __init__(self, folder):

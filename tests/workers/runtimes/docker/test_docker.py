@@ -43,7 +43,7 @@ def test_the_action_is_under_gvisor_and_docker_keeps_nothing(driver, dockerd, sh
 
 
 def test_dockers_mounts_do_not_grow_with_its_sandboxes(driver, dockerd, shape):
-    """A recent runsc keeps one mount for all of a runtime's containers, from the first."""
+    """A recent runsc keeps one mount for all of Docker's containers, from the first."""
 
     def mounts():
         return Path(f"/proc/{daemon.pid}/mounts").read_text().splitlines()
