@@ -145,6 +145,13 @@ def test_an_output_that_changes_while_it_is_read_does_not(tmp_path, size, kept):
     assert ("shrank" in outcome.file_errors.get("log", "")) != bool(kept)
 
 
+@pytest.mark.parametrize(("full", "status"), [(True, "out_of_memory"), (False, "lost")])
+def test_a_file_call_whose_sandbox_dies_says_whether_memory_ran_out(monkeypatch, full, status):
+    monkeypatch.setattr(Scripted, "out_of_memory", lambda _: full)
+    with stepping([]) as stepper:
+        assert stepper.perform(Read("a"), Recorder(), 10).status == status
+
+
 @pytest.mark.needs_setup
 def test_the_agent_imports_nothing_while_it_has_the_actions_view(tmp_path):
     (tmp_path / "work").mkdir()
