@@ -39,10 +39,14 @@ class Process:
         def logged():
             ended = self.process.poll() is not None
             found = self.events(name)
-            assert found or not ended, f"it ended without logging {name!r}:\n{self.log}"
+            assert found or not ended, f"it ended without logging {name!r}"
             return found
 
-        return until(logged, f"the event {name!r}")[0]
+        try:
+            return until(logged, f"the event {name!r}")[0]
+        except AssertionError as error:
+            error.add_note(self.log[-4000:])
+            raise
 
     def signal(self, number):
         self.process.send_signal(number)

@@ -51,14 +51,8 @@ def test_schemathesis_finds_nothing(site, acme, hand, tmp_path):
         *(Path(sys.executable).with_name("schemathesis"), "run", f"{site.url}/openapi.json"),
         *("--header", f"Authorization: Bearer {key}", "--checks", ",".join(CHECKS)),
         *("--phases", "examples,coverage,fuzzing,stateful" if EXAMPLES else "examples,fuzzing"),
-        *(
-            "--seed",
-            "1",
-            "--max-examples",
-            str(EXAMPLES or scaled(2)),
-            "--generation-database",
-            "none",
-        ),
+        *("--seed", "1", "--max-examples", str(EXAMPLES or scaled(2))),
+        *("--generation-database", "none"),
         *("--suppress-health-check", "all", "--request-timeout", "60", "--max-redirects", "0"),
         *("--report", "junit", "--report-junit-path", "report.xml", "--no-color", "--no-shrink"),
     ]
