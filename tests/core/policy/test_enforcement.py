@@ -1,7 +1,11 @@
 """A real worker holds jobs to its own copy of the policy, which may be edited as it runs."""
 
+import pytest
+
 from goldcage import Action, Client
 from tests.support.waiting import WAIT, until
+
+pytestmark = pytest.mark.needs_setup
 
 STRICT = """
 [profiles.brief]

@@ -12,6 +12,7 @@ from goldcage_workers.images.store import ImageStore
 from tests.support.waiting import WAIT
 
 
+@pytest.mark.needs_setup
 def test_the_draft_runs_the_jobs_that_it_came_from_and_no_more(cli, cage, fleet, write):
     def work(**options):
         options |= {"labels": {"agent": "csv"}, "files": {"in.csv": "b,1\na,2\n"}}
