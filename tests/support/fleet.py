@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from tests.support.waiting import WAIT, until
@@ -45,7 +46,10 @@ class Process:
         try:
             return until(logged, f"the event {name!r}")[0]
         except AssertionError as error:
-            error.add_note(self.log[-4000:])
+            self.signal(signal.SIGABRT)  # If it hangs, it logs where each of its threads is.
+            with suppress(subprocess.TimeoutExpired):
+                self.process.wait(WAIT)
+            error.add_note(self.log[-20_000:])
             raise
 
     def signal(self, number):
@@ -76,6 +80,7 @@ class Fleet:
             **os.environ,
             "GOLDCAGE_REDIS_URL": self.url,
             "GOLDCAGE_WORKER_GRACE": "0",
+            "PYTHONFAULTHANDLER": "1",
             **{name: str(value) for name, value in (env or {}).items()},
         }
         if "GOLDCAGE_HOME" not in (env or {}):  # A test's jobs stay out of the host's audit log.
