@@ -1,20 +1,21 @@
 """Turns SIGTERM and SIGINT into something that the main thread can wait on."""
 
 import math
-import queue
+import os
+import select
 import signal
 import time
-from contextlib import suppress
 
 
 class StopRequests:
     """Catches SIGTERM and SIGINT, and queues each as a request to stop."""
 
     def __init__(self) -> None:
-        # Unlike an Event, this queue is safe to use from a handler.
-        self._requests: queue.SimpleQueue[int] = queue.SimpleQueue()
+        # An Event is not safe to use from a handler, and a SimpleQueue waits for ever if its
+        # timeout passes just as the wait begins.
+        self._requests = os.eventfd(0, os.EFD_SEMAPHORE | os.EFD_CLOEXEC)
         for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, lambda number, _: self._requests.put(number))
+            signal.signal(number, lambda *_: os.eventfd_write(self._requests, 1))
         for number in (signal.SIGHUP, signal.SIGQUIT):
             # As under nohup. A sandbox on the host's kernel would inherit "ignored", not a handler.
             if signal.getsignal(number) == signal.SIG_IGN:
@@ -26,7 +27,7 @@ class StopRequests:
         # Another thread may be the one that receives a signal, and its handler then waits
         # for the main thread to wake. So this sleeps in short spells.
         while (left := ends - time.monotonic()) > 0:
-            with suppress(queue.Empty):
-                self._requests.get(timeout=min(left, 0.5))
+            if select.select([self._requests], [], [], min(left, 0.5))[0]:
+                os.eventfd_read(self._requests)
                 return True
         return False
