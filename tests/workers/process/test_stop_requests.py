@@ -8,11 +8,11 @@ import signal
 from goldcage_workers.process.signals import StopRequests
 
 requests = StopRequests()
-for turn in range(1000):
+for turn in range(20_000):
     signal.raise_signal(signal.SIGTERM)
     signal.raise_signal(signal.SIGINT)
     assert [requests.wait(60), requests.wait(60)] == [True, True]
-    assert not requests.wait(turn % 100 / 1e7)
+    assert not requests.wait(turn % 30 / 1e7)
 """
 
 
