@@ -10,7 +10,7 @@ from pathlib import Path
 from goldcage_core.config.settings import Settings
 from goldcage_core.contract.status import Risk
 from goldcage_core.errors import GoldcageError, HostError
-from goldcage_core.policy import Policy
+from goldcage_core.policy import load_policy
 from goldcage_infra.control.webhooks.sender import WebhookSettings
 from goldcage_infra.embedded import gateway
 from goldcage_infra.embedded.fleet import Fleet
@@ -24,7 +24,7 @@ log = logging.getLogger("goldcage.dev")
 
 def serve(settings: Settings, options: GatewaySettings) -> None:
     """Runs the fleet until an exception, which is how signals arrive."""
-    usual = Policy.load(settings.policy).default_risk
+    usual = load_policy(settings.policy).default_risk
     ImageStore(settings.home).get(BASE)
     problems = {risk: problem for risk in Risk if (problem := _problem(risk, settings))}
     _require(problems, usual)

@@ -62,12 +62,19 @@ _Script = Annotated[bytes, PlainValidator(whole)]
 _Content = Annotated[bytes | Streamed, PlainValidator(whole_or_streamed)]
 
 
-class Action(Options):
+class Outline(Options):
+    """An action without its content. The policy judges this, whether it is stored or not."""
+
+    kind: Kind
+    argv: tuple[str, ...] = ()
+    module: str | None = None
+
+
+class Action(Outline):
     """Something to run. Build one with `python`, `shell`, `command`, `wasm` or `from_json`."""
 
     model_config = ConfigDict(arbitrary_types_allowed=True)
 
-    kind: Kind
     source: _Script = Field(default=b"", repr=False)
     argv: Arguments = Field(default=(), max_length=10_000, repr=False)
     module: Name | None = None

@@ -8,9 +8,8 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-from goldcage_core.contract.action import Kind
+from goldcage_core.contract.action import Kind, Outline
 from goldcage_core.contract.operations import Open
-from goldcage_core.contract.options import Options
 from goldcage_core.contract.result import Attempt, EgressDecision, Usage
 from goldcage_core.contract.status import Status
 from goldcage_core.contract.times import moment
@@ -57,12 +56,9 @@ class StoredLog(Stored):
     """Their digests."""
 
 
-class Spec(Options):
+class Spec(Outline):
     """An action with its content stored apart. An unknown option is refused, never ignored."""
 
-    kind: Kind
-    argv: tuple[str, ...] = ()
-    module: str | None = None
     source: Part
     stdin: Part | None = None
     files: dict[str, Part] = Field(default_factory=dict)

@@ -4,12 +4,10 @@ import hashlib
 import json
 from dataclasses import dataclass, field
 from functools import cache, cached_property
-from pathlib import Path
-from typing import TYPE_CHECKING
 
 from pydantic import Field, field_validator
 
-from goldcage_core.contract.action import Action
+from goldcage_core.contract.action import Action, Outline
 from goldcage_core.contract.options import AnyCaseRisk, Name, Options, destination
 from goldcage_core.contract.status import Risk
 from goldcage_core.errors import InvalidAction
@@ -19,9 +17,6 @@ from goldcage_core.policy.profiles import Profile
 from goldcage_core.policy.rules import MAX_PHRASES, Request, Rule
 from goldcage_core.policy.tables import Table, Whole
 from goldcage_core.policy.tenants import EVERY, Allowance, TenantName
-
-if TYPE_CHECKING:
-    from goldcage_core.ledger.records import Spec
 
 FORMAT = 1
 
@@ -57,13 +52,6 @@ class Policy(Table):
     rules: tuple[Rule, ...] = Field(default=(), max_length=1000)
     tenants: dict[TenantName, Allowance] = {}
 
-    @staticmethod
-    def load(path: Path | None) -> "Policy":
-        """The policy in `path`, or the default one. `ConfigError` names the first mistake."""
-        from goldcage_core.policy.reading import load
-
-        return Policy() if path is None else load(path)
-
     @cached_property
     def digest(self) -> str:
         """Names what the policy says, however its file is laid out."""
@@ -71,13 +59,13 @@ class Policy(Table):
         return hashlib.sha256(said.encode()).hexdigest()
 
     def decide(
-        self, action: "Action | Spec", *, tenant: str = "default", text: bytes | None = None
+        self, action: Outline, *, tenant: str = "default", text: bytes | None = None
     ) -> Decision:
         """Decides where and how an action may run.
 
         Raises `InvalidAction` for an action that may not run at all.
 
-        `text` is the script. An `Action` holds its own; a `Spec` needs it given.
+        `text` is the script. An `Action` holds its own; any other outline needs it given.
         """
         if text is None:
             if not isinstance(action, Action):
@@ -176,7 +164,7 @@ class Policy(Table):
         return self.default_risk, f"the policy's default risk is {self.default_risk}"
 
     def _matching(
-        self, action: "Action | Spec", tenant: str, image: str, profile: Profile, text: bytes
+        self, action: Outline, tenant: str, image: str, profile: Profile, text: bytes
     ) -> list[tuple[str, Rule]]:
         if not self.rules:
             return []

@@ -59,8 +59,9 @@ class Reading:
     text: str = ""
 
 
-def load(path: Path) -> Policy:
-    return sound(read(read_bytes(path)), path)
+def load_policy(path: Path | None) -> Policy:
+    """The policy in `path`, or the default one. `ConfigError` names the first mistake."""
+    return Policy() if path is None else sound(read(read_bytes(path)), path)
 
 
 def sound(reading: Reading, path: Path) -> Policy:

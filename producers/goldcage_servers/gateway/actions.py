@@ -12,19 +12,12 @@ from goldcage_core.explain import quote
 from goldcage_core.ledger.content.packing import StoredContent
 from goldcage_servers.gateway.callers import Caller
 from goldcage_servers.gateway.problems import Problem
-from goldcage_servers.gateway.schemas import ref
 from goldcage_servers.gateway.state import Gateway
 
 MAX_PREFIX = 224
 """Leaves room in a key for an index or a job's id."""
 
 _SCRIPTS = ("python", "shell", "wasm")
-
-
-def json_body(schema: str) -> dict[str, Any]:
-    """The `openapi_extra` of a route that calls `read_json`."""
-    content = {"application/json": {"schema": ref(schema)}}
-    return {"requestBody": {"required": True, "content": content}}
 
 
 async def read_json(request: Request) -> Any:
@@ -40,6 +33,11 @@ async def read_json(request: Request) -> Any:
     except (ValueError, RecursionError):
         fault = "a number in it is too long"
     raise Problem(400, f"the body is not valid JSON: {fault}")
+
+
+def forget_body(request: Request) -> None:
+    """Frees a body that has been read, which the request would keep through a long wait."""
+    request._body = b""
 
 
 def folded(body: dict[str, Any]) -> dict[str, Any]:

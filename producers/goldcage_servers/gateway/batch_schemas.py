@@ -11,7 +11,8 @@ from goldcage_core.contract.status import Status
 from goldcage_core.errors import InvalidAction
 from goldcage_core.explain import AnyCase, explain
 from goldcage_servers.gateway.actions import folded, read_json
-from goldcage_servers.gateway.schemas import JobState, Shape, ref
+from goldcage_servers.gateway.fragments import json_body
+from goldcage_servers.gateway.schemas import JobState, Shape, ref, with_bounds
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -99,7 +100,8 @@ async def read_as(model: type[M], request: Request) -> M:
     try:
         return model.model_validate(folded(value))
     except ValidationError as error:
-        raise InvalidAction(": ".join(filter(None, explain(error, model.model_fields)))) from None
+        field, problem = explain(error, model.model_fields)
+        raise InvalidAction(problem, field=field) from None
 
 
 def body_of(model: type[BaseModel], example: object, required: bool = True) -> dict[str, Any]:
@@ -114,20 +116,12 @@ def body_of(model: type[BaseModel], example: object, required: bool = True) -> d
             return node
         if "$ref" in node:
             return whole(parts[node["$ref"].rpartition("/")[2]])
-        # Pydantic leaves bounds untranslated on a field that has a validator of ours.
-        bounds = {"ge": "minimum", "le": "maximum"}
-        return {bounds.get(name, name): whole(value) for name, value in node.items()}
+        return {name: whole(value) for name, value in node.items()}
 
-    schema = whole(schema) | {"examples": [example]}
+    schema = with_bounds(whole(schema)) | {"examples": [example]}
     if "actions" in schema["properties"]:
         schema["properties"]["actions"]["items"] = ref("Action")
-    return {
-        "requestBody": {"required": required, "content": {"application/json": {"schema": schema}}}
-    }
-
-
-def answer(description: str, schema: dict[str, Any]) -> dict[str, Any]:
-    return {"description": description, "content": {"application/json": {"schema": schema}}}
+    return json_body(schema, required)
 
 
 def _object(optional: dict[str, Any] | None = None, **required: Any) -> dict[str, Any]:

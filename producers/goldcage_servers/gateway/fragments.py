@@ -25,6 +25,20 @@ def binary(*media_types: str) -> dict[str, Any]:
     return {"content": {each: {"schema": {}} for each in media_types}}
 
 
+def json_body(schema: dict[str, Any], required: bool = True) -> dict[str, Any]:
+    """Describes a JSON body that a route reads for itself."""
+    return {"requestBody": {"required": required, **_json(schema)}}
+
+
+def answer(description: str, schema: dict[str, Any]) -> dict[str, Any]:
+    """Describes a JSON answer."""
+    return {"description": description, **_json(schema)}
+
+
+def _json(schema: dict[str, Any]) -> dict[str, Any]:
+    return {"content": {"application/json": {"schema": schema}}}
+
+
 def sends(description: str, *media_types: str) -> dict[str, Any]:
     """Gives the decorator's arguments for a route whose answer is not JSON."""
     answer = {"description": description, **binary(*media_types)}

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import re
 import traceback
 from collections.abc import Mapping
 from typing import Any
@@ -34,7 +33,6 @@ _BY_STATUS = {
     500: "internal",
     503: "unavailable",
 }
-_PLACE = re.compile(r"(Redis at|the store) (\S+://|/)[^\s;]*")
 
 
 class Problem(HTTPException):
@@ -72,8 +70,7 @@ def describe(error: BaseException) -> dict[str, Any]:
             detail = "the gateway cannot use its Redis or its store; its log says why"
             return problems.from_error(error) | {"detail": detail}
         case GoldcageError():
-            problem = problems.from_error(error)
-            return problem | {"detail": _PLACE.sub(_placeless, problem["detail"])}
+            return problems.from_error(error)
     # The message is left out, as it may quote a payload.
     frames = [f"{at.filename}:{at.lineno}" for at in traceback.extract_tb(error.__traceback__)]
     log.error("a request failed", extra={"error": type(error).__name__, "frames": frames[-12:]})
@@ -97,10 +94,6 @@ def _methods(request: Request) -> str:
     routes = (each for each in iter_route_contexts(request.app.routes) if each.methods)
     here = (each.methods or () for each in routes if each.path_regex.match(path))
     return ", ".join(sorted({method for methods in here for method in methods}))
-
-
-def _placeless(found: re.Match[str]) -> str:
-    return found[1].removesuffix(" at")
 
 
 def _first_fault(error: RequestValidationError) -> str:

@@ -60,7 +60,7 @@ async def _serve(tool: Tool, call: str, connection: Connection, settings: McpSet
         except FileError as error:
             reply = Reply([_file_fault(error)], failed=True)
         except (SessionEnded, SessionNotFound) as error:
-            why = sizing.visible(str(error)).partition("; its files")[0]
+            why = sizing.visible(error.summary if isinstance(error, SessionEnded) else str(error))
             if not await sandbox.forget():
                 return Reply([f"No sandbox could be opened ({why}). Tell your user."], failed=True)
             ended = f"Your sandbox has ended ({why}), so this call was not carried out."

@@ -182,7 +182,7 @@ async def _told(call: ToolCall, action: Action, result: Result) -> Reply:
             text = sizing.clip(text, size, await _keep(call.session, name, text))
         reply.paragraphs.append(text if name == "stdout" else f"[{name}]\n{text}")
     if result.truncated:
-        kept = wording.in_force(result, "max_output", action.max_output) / 2048
+        kept = result.lowered_limits.get("max_output", action.max_output) / 2048
         reply.paragraphs.append(
             f"Only the first and last {kept:g} KiB of a stream are kept. "
             "For all of it, send the output to a file."

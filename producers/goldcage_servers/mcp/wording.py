@@ -28,13 +28,6 @@ def instructions(settings: McpSettings) -> str:
     )
 
 
-def in_force(result: Result, name: str, asked: float) -> float:
-    """A limit that was left at its default may have come down to the profile's ceiling."""
-    start = f"the profile lowers {name} to "
-    lowered = [each.removeprefix(start) for each in result.reasons if each.startswith(start)]
-    return float(lowered[0]) if lowered else asked
-
-
 def ending(result: Result, timeout: float, settings: McpSettings) -> str:
     """Why the step ended as it did. Nothing, for a plain success."""
     why = f" ({result.error})" if result.error else ""
@@ -44,7 +37,7 @@ def ending(result: Result, timeout: float, settings: McpSettings) -> str:
         case Status.FAILED:
             return f"It failed with exit code {result.exit_code}{why}."
         case Status.TIMED_OUT:
-            timeout = in_force(result, "timeout", timeout)
+            timeout = result.lowered_limits.get("timeout", timeout)
             return (
                 f"It was stopped at its time limit of {timeout:g} seconds{why}. For longer work, "
                 "start it in the background with its output in a file, and look at that later."

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from goldcage import Action, Client, EgressDecision
-from goldcage_core.policy import Policy
+from goldcage_core.policy import load_policy
 from tests.core.audit.support import entries, entry
 from tests.support.waiting import WAIT, until
 
@@ -73,7 +73,7 @@ def test_a_job_is_recorded_and_deleting_it_leaves_only_the_record(
     facts = {
         "tenant": "acme",
         "digest": digest,
-        "policy": Policy.load(policy).digest,
+        "policy": load_policy(policy).digest,
         "risk": "medium",
         "reasons": result.reasons,
         "image_digest": result.image,
@@ -109,7 +109,7 @@ def test_the_report_shows_the_controls_and_the_evidence_and_claims_no_more(cli, 
         EgressDecision(host="example.net", port=443, allowed=False, reason="", connections=2),
     ]
     with open_log() as log:
-        log.record(entry(1, policy=Policy.load(policy).digest, runtime="gvisor"))
+        log.record(entry(1, policy=load_policy(policy).digest, runtime="gvisor"))
         log.record(entry(1, event="ended", status="succeeded", egress=egress))
         log.record(entry(2, policy="older", tenant="\x1b[2J"))
     text = cli("audit", "report").stdout.decode()

@@ -1,6 +1,6 @@
 import pytest
 
-from goldcage_core.policy import Policy
+from goldcage_core.policy import load_policy
 from tests.support.cli import Cli
 
 
@@ -17,7 +17,7 @@ def write(tmp_path):
 
 @pytest.fixture
 def load(write):
-    return lambda content: Policy.load(write(content))
+    return lambda content: load_policy(write(content))
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from goldcage import Action, Client, EgressDecision, InvalidAction, Result
 from goldcage_core.config.settings import Settings
 from goldcage_core.contract.result import Timings, Usage
 from goldcage_core.contract.status import Risk
-from goldcage_core.policy import Policy
+from goldcage_core.policy import Policy, load_policy
 from goldcage_infra.cli.policy import scripts, suggest
 from goldcage_workers.images.store import ImageStore
 from tests.support.waiting import WAIT
@@ -31,7 +31,7 @@ def test_the_draft_runs_the_jobs_that_it_came_from_and_no_more(cli, cage, fleet,
     assert "# Left out: 1 failed" in draft
     assert "no succeeded job" in cli.refusal("policy", "suggest", "--label", "agent=other")
 
-    policy = Policy.load(write(draft))
+    policy = load_policy(write(draft))
     assert policy.profiles["csv"].tools == ("bash", "cut", "sort", "wc")
     with pytest.raises(InvalidAction):
         policy.decide(Action.python("", profile="csv"))

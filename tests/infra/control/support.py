@@ -11,7 +11,7 @@ from goldcage import Action
 from goldcage_core.contract.ids import new_id
 from goldcage_core.ledger.jobs.submissions import Submission
 from goldcage_core.ledger.webhooks.outbox import Outbox
-from goldcage_core.policy import Policy, PolicyFile
+from goldcage_core.policy import PolicyFile, load_policy
 from goldcage_infra.control.webhooks.sender import Sender, WebhookSettings
 from tests.support.waiting import WAIT, until
 
@@ -105,7 +105,7 @@ class Office(ExitStack):
 
     def submit(self, url, tenant="default", **options):
         action = Action.shell("true", webhook=url, **options)
-        decision = Policy.load(self.policy).decide(action, tenant=tenant)
+        decision = load_policy(self.policy).decide(action, tenant=tenant)
         return self.ledger.submit(
             action, decision, Submission(id=new_id(), tenant=tenant, lane="x")
         ).id

@@ -14,11 +14,13 @@ from contextlib import ExitStack
 import httpx2
 import psutil
 import pytest
+import redis
 
 from goldcage_core import errors
 from goldcage_core.config.settings import Settings
 from goldcage_core.contract.http import problems as documents
 from goldcage_core.ledger import Ledger
+from goldcage_core.ledger.redis.connection import RedisConnection
 from goldcage_servers.gateway import problems
 from goldcage_servers.gateway.state import THREADS
 from tests.servers.gateway.support import HELLO, events, problem, raw, submit, watched, write
@@ -147,8 +149,20 @@ def test_an_error_crosses_the_wire_whole(error):
 
 
 def test_a_problem_keeps_the_fleets_addresses_and_a_bugs_message_to_itself(caplog):
-    full = errors.Overloaded("Redis at redis://10.0.0.5:6379 is out of memory; delete jobs")
-    assert problems.describe(full)["detail"] == "Redis is out of memory; delete jobs"
+    connection = RedisConnection("redis://127.0.0.1:1", Settings())
+    for fault, said in [
+        (redis.OutOfMemoryError(), "Redis is out of memory; raise its maxmemory, or delete jobs"),
+        (redis.ResponseError("odd"), "Redis refused a command: odd"),
+        (
+            redis.ConnectionError(),
+            "the gateway cannot use its Redis or its store; its log says why",
+        ),
+    ]:
+        with pytest.raises(errors.GoldcageError, match=":1 ") as ours, connection.explained():
+            raise fault
+        assert problems.describe(ours.value)["detail"] == said
+        assert "127.0.0.1" not in str(problems.describe(ours.value))
+    caplog.clear()
     with caplog.at_level(logging.ERROR):
         assert "canary" not in str(problems.describe(ValueError("canary")))
     (record,) = caplog.records

@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from goldcage import Action, Client, EgressDecision
-from goldcage_core.policy import Policy
+from goldcage_core.policy import load_policy
 from goldcage_infra.cli.policy import suggest
 from goldcage_workers.egress.tls import Authority
 from tests.support.collector import Collector, attributes
@@ -91,7 +91,7 @@ def check(risk, runtime, fleet, redis_server, folder, monkeypatch):
         for each in events
         if "goldcage.egress.port" in each
     ] == [(listed.port, True), (unlisted.port, False)]
-    use = suggest.Use(Policy.load(folder / "policy.toml"))
+    use = suggest.Use(load_policy(folder / "policy.toml"))
     use.add("default", action, result)
     assert use.reached == set(use.secrets["TOKEN"]["hosts"]) == {f"127.0.0.1:{listed.port}"}
 

@@ -40,7 +40,7 @@ def batch(
     whatever its status.
     """
     from goldcage_core.config.settings import Settings
-    from goldcage_core.policy import Policy
+    from goldcage_core.policy import load_policy
     from goldcage_infra.cli.batch_file import read_batch
     from goldcage_infra.embedded import reach
 
@@ -52,7 +52,7 @@ def batch(
         except OSError as error:
             raise InvalidAction(f"cannot read {file}: {error.strerror}") from None
         title = "standard input" if file == "-" else file
-        policy = None if settings.url else Policy.load(settings.policy)  # A gateway has its own.
+        policy = None if settings.url else load_policy(settings.policy)  # A gateway has its own.
         rows = stack.enter_context(read_batch(source, title, policy, tenant))
         if not rows.count:
             notice(f"{title} holds no actions")

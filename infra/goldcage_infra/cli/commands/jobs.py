@@ -126,9 +126,9 @@ def replay(
 
 def _rerun(*, replay: bool) -> Callable[["Ledger", str], str]:
     from goldcage_core.config.settings import Settings
-    from goldcage_core.policy import Policy
+    from goldcage_core.policy import load_policy
 
-    policy = Policy.load(Settings.load().policy)
+    policy = load_policy(Settings.load().policy)
 
     def rerun(ledger: "Ledger", job_id: str) -> str:
         job = ledger.results.standing(job_id).job

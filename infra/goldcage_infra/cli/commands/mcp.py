@@ -37,7 +37,7 @@ def mcp(
     from goldcage import AsyncClient
     from goldcage_core.config.discovery import find_gateway
     from goldcage_core.config.settings import Settings
-    from goldcage_core.policy import Policy
+    from goldcage_core.policy import load_policy
     from goldcage_core.telemetry import logs
     from goldcage_infra.embedded import reach
     from goldcage_servers.mcp.settings import McpSettings
@@ -57,6 +57,6 @@ def mcp(
     )
     fleet: AbstractContextManager[str | None] = nullcontext()
     if not find_gateway(settings):  # A gateway has a policy of its own.
-        fleet = reach(settings, [fixed.risk_under(Policy.load(settings.policy), tenant)])
+        fleet = reach(settings, [fixed.risk_under(load_policy(settings.policy), tenant)])
     with fleet as url:
         asyncio.run(serve(AsyncClient(url, tenant=tenant), fixed))

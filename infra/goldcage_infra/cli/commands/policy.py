@@ -72,7 +72,7 @@ def explain(
     """Say where an action would run, and why. Runs nothing. Exits with 1 if it is refused."""
     from goldcage_core.config.settings import Settings
     from goldcage_core.contract.action import Action
-    from goldcage_core.policy import Policy
+    from goldcage_core.policy import load_policy
     from goldcage_infra.cli.views import policy as policy_views
 
     if bool(argv) == bool(action):
@@ -85,7 +85,7 @@ def explain(
         labels = dict(each.partition("=")[::2] for each in label or ())
         flags = {"profile": profile, "risk": risk, "image": image, "labels": labels}
         described |= {name: value for name, value in flags.items() if value}
-    loaded = Policy.load(policy or Settings.load().policy)
+    loaded = load_policy(policy or Settings.load().policy)
     said = policy_views.explain(loaded, Action.from_json(described), tenant)
     if as_json:
         print_json(said)
@@ -107,7 +107,7 @@ def suggest(
     """Draft the least profile from what the jobs with these labels used."""
     from goldcage_core.config.settings import Settings
     from goldcage_core.contract.options import check_name
-    from goldcage_core.policy import Policy
+    from goldcage_core.policy import load_policy
     from goldcage_infra.cli.policy import suggest as drafting
     from goldcage_workers.images.store import ImageStore
 
@@ -118,7 +118,7 @@ def suggest(
     except ValueError as error:
         raise BadParameter(str(error), param_hint="--name") from None
     settings = Settings.load()
-    policy, store = Policy.load(settings.policy), ImageStore(settings.home)
+    policy, store = load_policy(settings.policy), ImageStore(settings.home)
     with open_ledger() as ledger:
         jobs = ledger.admin.jobs(labels=label, tenant=tenant)
         draft = drafting.suggest(ledger, islice(jobs, limit), policy, store)

@@ -68,11 +68,11 @@ def doctor(
     from dataclasses import asdict
 
     from goldcage_core.config.settings import Settings
-    from goldcage_core.policy import Policy
+    from goldcage_core.policy import load_policy
     from goldcage_infra.setup.doctor import try_redis, try_runtimes
 
     settings = Settings.load()
-    usual = Policy.load(settings.policy).default_risk
+    usual = load_policy(settings.policy).default_risk
     exit_on_signals()
     risks = try_runtimes(settings, risk, runtime and runtime.lower())
     redis = try_redis(settings)

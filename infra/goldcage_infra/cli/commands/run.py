@@ -82,7 +82,7 @@ def run(
     """
     from goldcage_core.config.settings import Settings
     from goldcage_core.contract.action import Action
-    from goldcage_core.policy import Policy
+    from goldcage_core.policy import load_policy
     from goldcage_infra.cli import outputs
     from goldcage_infra.embedded import reach
 
@@ -112,7 +112,7 @@ def run(
     }
     action = Action.command(argv, **options)
     # A gateway judges by its own policy.
-    decision = None if settings.url else Policy.load(settings.policy).decide(action, tenant=tenant)
+    decision = None if settings.url else load_policy(settings.policy).decide(action, tenant=tenant)
     if output and not as_json:
         outputs.check_folder(output_dir)
 

@@ -24,12 +24,12 @@ from goldcage_core.errors import (
 )
 from goldcage_core.ledger.jobs.states import batch_length, read_states
 from goldcage_servers.gateway import batch_schemas as shapes
-from goldcage_servers.gateway.actions import key_prefix, names_uploads, to_action
+from goldcage_servers.gateway.actions import forget_body, key_prefix, names_uploads, to_action
 from goldcage_servers.gateway.answers import as_json
-from goldcage_servers.gateway.batch_schemas import answer, body_of, read_as
+from goldcage_servers.gateway.batch_schemas import body_of, read_as
 from goldcage_servers.gateway.callers import Caller
 from goldcage_servers.gateway.deps import Fleet, Who, caller_of, gateway_of
-from goldcage_servers.gateway.fragments import ONCE, Wait
+from goldcage_servers.gateway.fragments import ONCE, Wait, answer
 from goldcage_servers.gateway.problems import Problem, describe
 from goldcage_servers.gateway.schemas import JobState
 from goldcage_servers.gateway.state import Gateway
@@ -76,7 +76,7 @@ async def submit_batch(request: Request, wait: Wait = 0) -> Response:
 
     entries = [_entry(index, placed[index]) for index in rows]
     del asked, rows
-    request._body = b""  # A long wait must not keep the body.
+    forget_body(request)
     jobs = [each for each in entries if each.get("id") and (wait or not each["created"])]
     if jobs:
         # The jobs are accepted, so from here their ids must get back, whatever becomes of Redis.

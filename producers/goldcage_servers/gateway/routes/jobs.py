@@ -17,7 +17,7 @@ from goldcage_core.ledger.jobs.results import unserved
 from goldcage_core.ledger.jobs.submissions import Submission
 from goldcage_core.ledger.jobs.summaries import summarize
 from goldcage_servers.gateway.actions import (
-    json_body,
+    forget_body,
     key_prefix,
     names_uploads,
     read_json,
@@ -25,7 +25,6 @@ from goldcage_servers.gateway.actions import (
     with_key,
 )
 from goldcage_servers.gateway.answers import as_json
-from goldcage_servers.gateway.batch_schemas import answer
 from goldcage_servers.gateway.callers import Caller
 from goldcage_servers.gateway.deps import Fleet, Who, caller_of, gateway_of, own_job
 from goldcage_servers.gateway.fragments import (
@@ -35,7 +34,9 @@ from goldcage_servers.gateway.fragments import (
     PageLimit,
     TenantFilter,
     Wait,
+    answer,
     header,
+    json_body,
 )
 from goldcage_servers.gateway.problems import Problem
 from goldcage_servers.gateway.schemas import JobPage, JobState, ref
@@ -63,7 +64,7 @@ _HEADERS = [
         201: answer("The new job.", _JOB),
         200: answer("The job that has this key already.", _JOB),
     },
-    openapi_extra=json_body("Action") | {"parameters": _HEADERS},
+    openapi_extra=json_body(ref("Action")) | {"parameters": _HEADERS},
 )
 async def submit_job(request: Request, wait: Wait = 0) -> Response:
     """Queues an action. With `wait`, the answer holds the result if that comes in time."""
@@ -84,7 +85,8 @@ async def submit_job(request: Request, wait: Wait = 0) -> Response:
         nonlocal value
         action = with_key(to_action(gateway, caller, value), headers.get("idempotency-key"))
         decision = backend.decide(action)
-        value = request._body = b""  # A long wait must not keep the body.
+        value = None
+        forget_body(request)
         return gateway.ledger.submit(action, decision, submission), decision.risk
 
     def outcome(inbox: Inbox) -> Call[Response]:

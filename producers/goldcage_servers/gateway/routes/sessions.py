@@ -23,14 +23,14 @@ from goldcage_core.ledger.content.uploads import returned_file
 from goldcage_core.ledger.jobs.results import Recorded, Standing
 from goldcage_servers.gateway.actions import (
     folded,
-    json_body,
+    forget_body,
     names_uploads,
     read_json,
     to_action,
     with_key,
 )
 from goldcage_servers.gateway.answers import as_json
-from goldcage_servers.gateway.batch_schemas import answer, body_of
+from goldcage_servers.gateway.batch_schemas import body_of
 from goldcage_servers.gateway.callers import Caller
 from goldcage_servers.gateway.deps import Fleet, Who, allow_body, caller_of, gateway_of
 from goldcage_servers.gateway.fragments import (
@@ -42,6 +42,8 @@ from goldcage_servers.gateway.fragments import (
     PageLimit,
     TenantFilter,
     Wait,
+    answer,
+    json_body,
 )
 from goldcage_servers.gateway.schemas import Shape, ref
 from goldcage_servers.gateway.settings import MAX_WAIT
@@ -144,7 +146,7 @@ async def close_session(id: str, caller: Who, gateway: Fleet) -> SessionInfo:
     "/{id}/steps",
     status_code=201,
     responses={201: answer("The step's job.", ref("Job"))},
-    openapi_extra=json_body("Action") | ONCE,
+    openapi_extra=json_body(ref("Action")) | ONCE,
 )
 async def submit_step(request: Request, id: str, wait: Wait = 0) -> Response:
     """Queues an action behind the session's other steps. It is an ordinary job from then on."""
@@ -158,7 +160,8 @@ async def submit_step(request: Request, id: str, wait: Wait = 0) -> Response:
 
     large = len(await request.body()) > MIB or names_uploads(value)
     job_id = await (gateway.transfer if large else gateway.call)(submit)
-    value = request._body = b""  # A long wait must not keep the body.
+    value = None
+    forget_body(request)
     response = await _then(request, job_id, deadline, lambda found: as_json(job_view(found), 201))
     response.headers["Location"] = f"/v1/jobs/{job_id}"
     return response
