@@ -59,8 +59,7 @@ def read_batch(
     """
     with tempfile.TemporaryFile("w+", encoding="utf-8") as copy:
         batch = BatchFile(name, copy)
-        # Bad bytes are let through here so that the line they are on can be named.
-        text = open_text(source, "surrogateescape")
+        text = open_text(source)
         for number in itertools.count(1):
             try:
                 if not (line := text.readline(MAX_LINE + 1)):

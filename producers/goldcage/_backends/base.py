@@ -150,7 +150,7 @@ class Backend(ABC, Generic[W]):
 
     @abstractmethod
     def look(self, job_id: str) -> Ended | Waiting:
-        """Reads a job, in one try. An unfinished job's inboxes are rung when it ends."""
+        """Reads a job, in one try. An unfinished job's inboxes are woken when it ends."""
 
     @abstractmethod
     def logs(self, job_id: str, follow: bool, inbox: Inbox) -> Call[LogChunk]: ...
@@ -169,7 +169,7 @@ class Backend(ABC, Generic[W]):
     def submit_page(self, group: Group, page: Sequence[Item]) -> list[Placed | GoldcageError]:
         """Submits some of a `map`'s actions, in one try.
 
-        A refusal is returned, and a new job's inboxes are rung when it ends.
+        A refusal is returned, and a new job's inboxes are woken when it ends.
         """
 
     @abstractmethod
@@ -211,7 +211,7 @@ class Backend(ABC, Generic[W]):
         deadline: Deadline,
         inbox: Inbox,
     ) -> Waits[T]:
-        """The one waiting loop. It returns what `look` last found, by the deadline at the latest.
+        """Waits for jobs, and returns what `look` last found, by the deadline at the latest.
 
         `look` also says how long to sleep, or None if the wait is over. An outage is waited
         out, and is raised if it outlasts the deadline.
@@ -243,7 +243,8 @@ class Backend(ABC, Generic[W]):
         except Unavailable as error:
             if not self.reached:
                 raise
-            found = Waiting(str(error), None)
+            ended = timed_out(job_id, deadline, str(error))
+            raise ended.publicly("the fleet could not be reached in time") from None
         if isinstance(found, Waiting):
             raise timed_out(job_id, deadline, found.reason)
         yield found.result
@@ -264,7 +265,7 @@ class Backend(ABC, Generic[W]):
 
     @contextmanager
     def listening(self, job_ids: Collection[str], inbox: Inbox) -> Iterator[None]:
-        """Has `inbox` rung whenever one of these jobs may have changed."""
+        """Has `inbox` woken whenever one of these jobs may have changed."""
         listener = self.listener
         for job_id in job_ids:
             listener.add(job_id, inbox)

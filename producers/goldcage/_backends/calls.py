@@ -22,18 +22,18 @@ OUTAGE_PAUSE = 0.5
 
 @dataclass(frozen=True)
 class Sleep:
-    """Asks the driver to resume the call when its inbox rings, or after this long."""
+    """Asks the driver to resume the call when its inbox is woken, or after this long."""
 
     seconds: float
     gather: float = 0
-    """Seconds to sleep on after it rings."""
+    """Seconds to sleep on after it is woken."""
 
 
 @dataclass(frozen=True)
 class Pull:
     """Asks the driver for the caller's next action, or `END`, or what its iterable raised.
 
-    A driver that can stop waiting sends `NOT_YET` when the inbox rings, or after `seconds`.
+    A driver that can stop waiting sends `NOT_YET` when the inbox is woken, or after `seconds`.
     """
 
     seconds: Callable[[], float]

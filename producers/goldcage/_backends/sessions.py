@@ -85,5 +85,7 @@ def closed_unless_opened(backend: SessionBackend, session_id: str) -> Iterator[N
         if isinstance(error, WaitTimeout):
             waited, reason = error.waited, error.reason
             message = f"no session was opened after {waited or 0:g} s: {reason}"
-            raise WaitTimeout(message, session_id, waited=waited, reason=reason) from None
+            unopened = WaitTimeout(message, session_id, waited=waited, reason=reason)
+            unopened.public_message = error.public_message
+            raise unopened from None
         raise

@@ -19,23 +19,23 @@ def drive(
     """Runs the call, and yields what it has for its caller. It may pull from `actions`."""
     woken, source = threading.Event(), iter(actions)
     answer: object = None
-    with closing(call(Inbox(woken.set))) as steps:
+    with closing(call(Inbox(woken.set))) as running:
         while True:
             try:
-                step, answer = steps.send(answer), None
+                yielded, answer = running.send(answer), None
             except StopIteration:
                 return
-            if isinstance(step, Sleep):
-                if woken.wait(step.seconds) and step.gather:
-                    time.sleep(step.gather)
+            if isinstance(yielded, Sleep):
+                if woken.wait(yielded.seconds) and yielded.gather:
+                    time.sleep(yielded.gather)
                 woken.clear()
-            elif isinstance(step, Pull):
+            elif isinstance(yielded, Pull):
                 try:
                     answer = next(source, END)
                 except Exception as error:
                     answer = error
             else:
-                yield step
+                yield yielded
 
 
 def one(call: Callable[[Inbox], Call[T]]) -> T:

@@ -89,34 +89,34 @@ class ThreadPoolDriver:
             with suppress(RuntimeError):  # The loop has closed.
                 loop.call_soon_threadsafe(woken.set)
 
-        steps = call(Inbox(wake))
+        running = call(Inbox(wake))
 
         def advance(answer: object) -> Any:
             with turn, suppress(StopIteration):
-                return steps.send(answer)
+                return running.send(answer)
             return END
 
         def close() -> None:
-            with turn:  # A cancelled caller may have left a step under way.
-                steps.close()
+            with turn:  # A cancelled caller may have left the call at work.
+                running.close()
 
-        step = answer = None
+        yielded = answer = None
         source = _Source(actions)
         try:
-            while (step := await self.call(advance, answer)) is not END:
+            while (yielded := await self.call(advance, answer)) is not END:
                 answer = None
-                if isinstance(step, Sleep):
+                if isinstance(yielded, Sleep):
                     with suppress(TimeoutError):
-                        async with asyncio.timeout(step.seconds):
+                        async with asyncio.timeout(yielded.seconds):
                             await woken.wait()
-                    if step.gather:
-                        await asyncio.sleep(step.gather)
+                    if yielded.gather:
+                        await asyncio.sleep(yielded.gather)
                     woken.clear()
-                elif isinstance(step, Pull):
-                    answer = await source.next(step, woken)
+                elif isinstance(yielded, Pull):
+                    answer = await source.next(yielded, woken)
                 else:
-                    yield step
+                    yield yielded
         finally:
             source.close()
-            if step is not END:
+            if yielded is not END:
                 await asyncio.shield(loop.run_in_executor(self._threads, close))

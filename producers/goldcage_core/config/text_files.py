@@ -38,10 +38,14 @@ def as_text(raw: bytes) -> str:
     return io.StringIO(decode(raw), newline=None).read()
 
 
-def open_text(source: IO[bytes], errors: str = "strict") -> IO[str]:
-    """Does what `as_text` does to a stream of any length, which may be a pipe."""
-    head = source.read(_TELLING_BYTES)
-    return io.TextIOWrapper(io.BufferedReader(_Rejoined(head, source)), encoding_of(head), errors)
+def open_text(source: IO[bytes]) -> IO[str]:
+    """Does what `as_text` does to a stream of any length, which may be a pipe.
+
+    What is no character comes through as a lone surrogate, so that its line can be named.
+    """
+    encoding = encoding_of(head := source.read(_TELLING_BYTES))
+    errors = "surrogateescape" if encoding.startswith("utf-8") else "surrogatepass"
+    return io.TextIOWrapper(io.BufferedReader(_Rejoined(head, source)), encoding, errors)
 
 
 class _Rejoined(io.RawIOBase):

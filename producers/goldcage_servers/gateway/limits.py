@@ -1,7 +1,6 @@
 """Limits how fast a tenant may ask, and how large and how nested a body may be."""
 
 import asyncio
-import json
 import time
 from array import array
 from collections import Counter, OrderedDict
@@ -11,6 +10,7 @@ from itertools import accumulate
 from starlette.datastructures import Headers
 from starlette.types import Message, Receive
 
+from goldcage_core.config.text_files import encoding_of
 from goldcage_core.contract.options import MIB
 from goldcage_servers.gateway.problems import Problem
 from goldcage_servers.gateway.settings import BURST, MAX_DEPTH, MAX_VALUES, GatewaySettings
@@ -41,7 +41,7 @@ class Buckets:
 
 def check_shape(body: bytes) -> None:
     """Refuses JSON that would be costly to parse, for much less than that cost."""
-    if not (encoding := json.detect_encoding(body)).startswith("utf-8"):
+    if not (encoding := encoding_of(body)).startswith("utf-8"):
         body = body.decode(encoding, "replace").encode(errors="replace")
     marks = body.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_SHAPE)
     crowded = marks.count(b'"') > 4 * MAX_VALUES

@@ -46,27 +46,27 @@ class Waiter:
 
     def __init__(self, request: Request | None) -> None:
         self._loop, self._request = asyncio.get_running_loop(), request
-        self._rung = asyncio.Event()
+        self._woken = asyncio.Event()
         self._gone: asyncio.Task[None] | None = None
-        self.inbox = Inbox(self.ring)
+        self.inbox = Inbox(self.wake)
 
-    def ring(self) -> None:
+    def wake(self) -> None:
         with suppress(RuntimeError):  # The loop has closed.
-            self._loop.call_soon_threadsafe(self._rung.set)
+            self._loop.call_soon_threadsafe(self._woken.set)
 
     async def wait(self, seconds: float) -> None:
-        """Sleeps until it is rung, or raises `ClientDisconnect` if the client goes.
+        """Sleeps until it is woken, or raises `ClientDisconnect` if the client goes.
 
         The request's body must have been read, if it is wanted.
         """
         if self._request and not self._gone:
             self._gone = asyncio.create_task(self._until_gone(self._request))
-        timer = self._loop.call_later(seconds, self._rung.set)
+        timer = self._loop.call_later(seconds, self._woken.set)
         try:
-            await self._rung.wait()
+            await self._woken.wait()
         finally:
             timer.cancel()
-        self._rung.clear()
+        self._woken.clear()
         if self._gone and self._gone.done():
             raise ClientDisconnect
 
@@ -78,7 +78,7 @@ class Waiter:
         with suppress(Problem):
             while (await request.receive())["type"] != "http.disconnect":
                 pass
-        self._rung.set()
+        self._woken.set()
 
 
 class Gateway:
@@ -121,7 +121,7 @@ class Gateway:
 
     @contextmanager
     def waiter(self, request: Request | None = None) -> Iterator[Waiter]:
-        """Makes a waiter that is rung when the gateway stops."""
+        """Makes a waiter that is woken when the gateway stops."""
         self._waiters.add(waiter := Waiter(request))
         try:
             yield waiter
@@ -200,7 +200,7 @@ class Gateway:
         """Ends every wait and stream. Their clients go on at another gateway."""
         self.closing = True
         for waiter in self._waiters:
-            waiter.ring()
+            waiter.wake()
 
     def close(self) -> None:
         self._transfers.shutdown(wait=False, cancel_futures=True)

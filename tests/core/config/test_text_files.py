@@ -28,6 +28,12 @@ def test_any_text_survives_behind_a_byte_order_mark(text, encoding):
     assert as_text(raw) == open_text(io.BytesIO(raw)).read() == text
 
 
+@pytest.mark.parametrize("encoding", WITH_A_MARK[1:])
+def test_half_a_character_does_not_end_a_stream(encoding):
+    text = "# cut \ud83d\nnext\n"
+    assert open_text(io.BytesIO(text.encode(encoding, "surrogatepass"))).read() == text
+
+
 def test_another_encoding_is_refused_and_never_guessed():
     with pytest.raises(UnicodeDecodeError):
         as_text("café".encode("cp1252"))

@@ -21,30 +21,30 @@ def test_a_silent_subscription_is_pinged_and_a_dead_one_replaced(redis_server, q
         stats = redis_server.client.info("commandstats")
         return stats.get(f"cmdstat_{command}", {"calls": 0})["calls"]
 
-    rung = threading.Semaphore(0)
+    woken = threading.Semaphore(0)
     with (
         Proxy(redis_server.port) as proxy,
         Ledger(Settings(redis_url=f"{proxy.url}?socket_timeout=0.3&{query}")) as ledger,
         closing(Listener(ledger.connection)) as listener,
     ):
         redis_server.client.config_resetstat()
-        listener.add("job", Inbox(rung.release))
-        assert rung.acquire(timeout=WAIT)
+        listener.add("job", Inbox(woken.release))
+        assert woken.acquire(timeout=WAIT)
         until(lambda: calls("ping") >= 2, "a second ping")
         proxy.silence()
         proxy.mend()
         until(lambda: calls("subscribe") >= 2, "a new subscription")
-        assert rung.acquire(timeout=WAIT)
+        assert woken.acquire(timeout=WAIT)
 
 
 @each_protocol
 def test_a_published_id_wakes_its_waiter(redis_server, query):
-    rung = threading.Semaphore(0)
+    woken = threading.Semaphore(0)
     with (
         Ledger(Settings(redis_url=f"redis://127.0.0.1:{redis_server.port}?{query}")) as ledger,
         closing(Listener(ledger.connection)) as listener,
     ):
-        listener.add("job", Inbox(rung.release))
-        assert rung.acquire(timeout=WAIT)
+        listener.add("job", Inbox(woken.release))
+        assert woken.acquire(timeout=WAIT)
         assert redis_server.client.publish(listener.channel, "job") == 1
-        assert rung.acquire(timeout=WAIT)
+        assert woken.acquire(timeout=WAIT)

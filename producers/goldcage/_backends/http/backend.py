@@ -152,10 +152,10 @@ class HttpBackend(Backend[Watcher]):
         self.link.call("POST", f"/v1/jobs/{checked(job_id)}/cancel")
 
     def logs(self, job_id: str, follow: bool, inbox: Inbox) -> Call[LogChunk]:
-        notice, listener, ring = PoolNotice(follow), self.listener, partial(inbox.put, job_id)
+        notice, listener, wake = PoolNotice(follow), self.listener, partial(inbox.put, job_id)
         with (
             self.listening([checked(job_id)], inbox),
-            closing(LogStream(self.link, job_id, follow, ring)) as stream,
+            closing(LogStream(self.link, job_id, follow, wake)) as stream,
         ):
             while not listener.closed:
                 try:

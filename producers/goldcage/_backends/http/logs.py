@@ -26,9 +26,9 @@ Event = LogChunk | str | Exception | None
 class LogStream:
     """A reader of one job's log. It has a thread, so that its caller can wait in its own way."""
 
-    def __init__(self, link: Link, job_id: str, follow: bool, ring: Callable[[], None]) -> None:
+    def __init__(self, link: Link, job_id: str, follow: bool, wake: Callable[[], None]) -> None:
         self.events: queue.Queue[Event] = queue.Queue(AHEAD)
-        self._link, self._follow, self._ring = link, follow, ring
+        self._link, self._follow, self._wake = link, follow, wake
         self._path = f"/v1/jobs/{job_id}/logs?follow={str(follow).lower()}"
         self._last = ""
         self._heard = time.monotonic()
@@ -84,4 +84,4 @@ class LogStream:
     def _put(self, event: Event) -> None:
         if not self._closed.is_set():
             self.events.put(event)
-            self._ring()
+            self._wake()

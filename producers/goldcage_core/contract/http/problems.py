@@ -38,10 +38,9 @@ TYPES: dict[str, tuple[int, str, type[GoldcageError]]] = {
     "internal": (500, "The gateway failed", GoldcageError),
 }
 # The exceptions' fields that travel as members of the document.
-_DETAILS = (
-    *("job_id", "session_id", "reason", "summary", "waited", "retry_after"),
-    *("field", "problem", "ceiling", "errno", "filename"),
-)
+_FACTS = ("job_id", "session_id", "waited", "retry_after", "field", "ceiling", "errno", "filename")
+# These repeat parts of the message, and so stay behind if that is not public.
+_PHRASES = ("reason", "summary", "problem")
 
 
 def document(kind: str, detail: str, **details: object) -> dict[str, Any]:
@@ -53,7 +52,8 @@ def from_error(error: GoldcageError) -> dict[str, Any]:
     kind = next(kind for kind, (_, _, of) in TYPES.items() if isinstance(error, of))
     said = error.strerror if isinstance(error, errors.FileError) else error.public_message
     detail = said or str(error)
-    facts = {name: getattr(error, name, None) for name in _DETAILS}
+    names = _FACTS if error.public_message else _FACTS + _PHRASES
+    facts = {name: getattr(error, name, None) for name in names}
     news = {name: fact for name, fact in facts.items() if fact not in (None, "", detail)}
     return document(kind, detail, **news)
 
@@ -72,7 +72,7 @@ def to_error(problem: Mapping[str, Any]) -> GoldcageError:
     if of is errors.FileError:
         return errors.file_error(problem.get("errno", 0), problem.get("filename", ""), detail)
     error = of(detail)
-    for name in _DETAILS:
+    for name in _FACTS + _PHRASES:
         if name in problem and name in vars(error):
             setattr(error, name, problem[name])
     return error

@@ -7,7 +7,7 @@ from goldcage_core.contract.batches import Batch, Delivery
 from goldcage_core.contract.times import moment
 from goldcage_core.ledger.redis.connection import RedisConnection, milliseconds
 
-BRIEFLY = 60
+DELIVERED_KEPT = 60
 """Seconds that a delivered result is kept."""
 PAGE = 100
 
@@ -25,7 +25,7 @@ class Batches:
             "deliver",
             batch=name and f"{tenant}:{name}",
             results=results,
-            keep=milliseconds(BRIEFLY),
+            keep=milliseconds(DELIVERED_KEPT),
             patience=patience,
         )
 
@@ -50,7 +50,10 @@ class Batches:
         known = False
         while True:
             (answer,) = self._connection.script(
-                "delete_batch", batch=f"{tenant}:{name}", limit=PAGE, keep=milliseconds(BRIEFLY)
+                "delete_batch",
+                batch=f"{tenant}:{name}",
+                limit=PAGE,
+                keep=milliseconds(DELIVERED_KEPT),
             )
             known = known or bool(answer["known"])
             if not answer["more"]:

@@ -160,8 +160,8 @@ class Claims:
     def __init__(self, connection: RedisConnection) -> None:
         self._connection = connection
 
-    def claim(self, job_id: str, **terms: Any) -> Claim | Refusal:
-        return self.claim_all([job_id], **terms)[0]
+    def claim(self, job_id: str, **arguments: Any) -> Claim | Refusal:
+        return self.claim_all([job_id], **arguments)[0]
 
     def claim_all(
         self,
@@ -182,7 +182,7 @@ class Claims:
         So is one that opens a session, unless `sessions`. `spare` is how many jobs the worker
         is about to fetch after these.
         """
-        terms = {
+        arguments = {
             "worker": worker,
             "queue": queue,
             "runtime": runtime,
@@ -193,7 +193,7 @@ class Claims:
         }
         tokens = [secrets.token_hex(8) for _ in job_ids]
         calls = [
-            ({"id": job_id, "token": token, **terms}, ())
+            ({"id": job_id, "token": token, **arguments}, ())
             for job_id, token in zip(job_ids, tokens, strict=True)
         ]
         replies = self._connection.scripts("claim", calls, patience=lease / 2)

@@ -17,7 +17,7 @@ from goldcage_core.contract.result import FileInfo
 from goldcage_core.contract.session import SessionOptions
 from goldcage_core.contract.session_info import SessionInfo, SessionState
 from goldcage_core.contract.status import Status
-from goldcage_core.errors import InvalidAction
+from goldcage_core.errors import InvalidAction, Unavailable
 from goldcage_core.explain import AnyCase, nearest, quote
 from goldcage_core.ledger.content.uploads import returned_file
 from goldcage_core.ledger.jobs.results import Recorded, Standing
@@ -266,7 +266,10 @@ async def _then(
     backend = gateway.backend(caller.tenant)
 
     def call(inbox: Inbox) -> Call[T]:
-        found = yield from backend.wait_for_job(job_id, deadline, inbox, tenant=seen_by(caller))
+        try:
+            found = yield from backend.wait_for_job(job_id, deadline, inbox, tenant=seen_by(caller))
+        except Unavailable:  # The job is accepted, so it is worth a last, patient look.
+            found = gateway.ledger.results.read(job_id, whole=False)
         yield use(found)
 
     return await gateway.one(call, request, deadline)
