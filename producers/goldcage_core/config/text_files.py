@@ -38,6 +38,11 @@ def as_text(raw: bytes) -> str:
     return io.StringIO(decode(raw), newline=None).read()
 
 
+def ascii_only(raw: bytes) -> str:
+    """Keeps the ASCII of saved text. That needs no encoding, so parts saved apart may be joined."""
+    return raw.replace(b"\0", b"").decode("ascii", "ignore")
+
+
 def open_text(source: IO[bytes]) -> IO[str]:
     """Does what `as_text` does to a stream of any length, which may be a pipe.
 

@@ -16,7 +16,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from goldcage_core.config.text_files import decode
+from goldcage_core.config.text_files import ascii_only
 from goldcage_core.errors import ConfigError
 
 THREAD_NAME = "egress"
@@ -137,7 +137,5 @@ def _verifying(ca_file: Path | None, _version: int) -> ssl.SSLContext:
     context.load_default_certs()
     context.set_alpn_protocols(["http/1.1"])
     if ca_file:
-        # The library takes only ASCII, and a bundle's remarks may have other letters.
-        text = decode(ca_file.read_bytes(), "ignore").encode("ascii", "ignore").decode()
-        context.load_verify_locations(cadata=text or "\n")
+        context.load_verify_locations(cadata=ascii_only(ca_file.read_bytes()) or "\n")
     return context
