@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from goldcage_core.contract.status import Risk
+from goldcage_core.errors import HostError
 from goldcage_infra.setup import base_image, runsc
 from goldcage_infra.setup.apt import install_missing, private_apt
 from goldcage_infra.setup.progress import step
@@ -44,7 +46,8 @@ def alone(home: Path) -> Iterator[None]:
         os.umask(umask)
 
 
-def prepare(home: Path, *, refresh: bool = False) -> None:
+def prepare(home: Path, risk: Risk, *, refresh: bool = False) -> None:
+    """Installs what is missing. Only a host for medium risk fails for want of a runsc."""
     store = ImageStore(home)
     missing = [package for tool, package in _PACKAGE_FOR.items() if not shutil.which(tool)]
     needs_runsc = refresh or not runsc.installed(home)
@@ -54,6 +57,11 @@ def prepare(home: Path, *, refresh: bool = False) -> None:
     with private_apt() as apt:
         apt.install([*missing, "debian-archive-keyring"])
         if needs_runsc:
-            runsc.install(home, apt)
+            try:
+                runsc.install(home, apt)
+            except HostError as error:
+                if risk == Risk.MEDIUM and not runsc.configured(home):
+                    raise
+                notice(f"going on without a new runsc: {error}")
         if needs_image:
             base_image.build(store, apt)

@@ -10,13 +10,20 @@ from goldcage_core.errors import HostError
 from goldcage_infra.setup.apt import Apt
 from goldcage_infra.setup.progress import Say, run, step
 from goldcage_infra.terminal import notice
-from goldcage_workers.runtimes.gvisor.runsc import OLDEST, identify
+from goldcage_workers.runtimes.gvisor.runsc import OLDEST, GvisorSettings, find, identify
 
 
 def installed(home: Path) -> bool:
     """Whether the link leads to a runsc that workers will accept."""
     with suppress(HostError):
         return bool(_release_of(home / "bin" / "runsc"))
+    return False
+
+
+def configured(home: Path) -> bool:
+    """Whether the settings name a runsc that workers will accept, so that no link is needed."""
+    with suppress(HostError):
+        return bool(GvisorSettings.load().runsc and find(home))
     return False
 
 
@@ -71,10 +78,13 @@ def _unpack(store: Path, apt: Apt, version: str, say: Say) -> Path:
 
 
 def _release_of(program: Path) -> int:
-    """Returns the date of a program's release, or raises `HostError` if workers would refuse it."""
+    """Returns a program's date, or raises `HostError` if workers would refuse the program.
+
+    An undated build counts as older than every release that they accept.
+    """
     runsc = identify(program)
     runsc.check_reachable()
-    return runsc.release
+    return runsc.release if runsc.dated else OLDEST - 1
 
 
 def _date(version: str) -> int:

@@ -188,6 +188,30 @@ def test_setup_replaces_a_runsc_that_is_too_old(archive, tmp_path):
     assert OLD in subprocess.check_output([tmp_path / "bin/runsc"], text=True)
 
 
+def test_an_undated_build_never_passes_for_newer_than_a_release(archive, tmp_path):
+    (archive.sources / f"{RELEASE}.list").unlink()
+    archive.publish("other", "20250106.0", origin="Other")
+    fake_runsc(tmp_path / "path", "VERSION_MISSING", flags=["app-huge-pages"])
+    assert chosen(tmp_path) == "20250106.0"
+
+
+@pytest.mark.parametrize(
+    ("risk", "configured", "code"), [("medium", False, 1), ("medium", True, 0), ("low", False, 0)]
+)
+def test_setup_fails_for_want_of_a_runsc_only_if_it_is_needed(
+    archive, tmp_path, risk, configured, code
+):
+    (tmp_path / "images").symlink_to(Settings.load().home / "images")
+    (archive.sources / f"{RELEASE}.list").unlink()
+    archive.publish("other", TOO_OLD, origin="Other")
+    fake_runsc(tmp_path / "path", TOO_OLD)
+    own = fake_runsc(tmp_path / "own", NEW) if configured else ""
+    env = os.environ | {"GOLDCAGE_HOME": str(tmp_path), "GOLDCAGE_GVISOR_RUNSC": str(own)}
+    done = subprocess.run([*SETUP, "--risk", risk], env=env, capture_output=True, text=True)
+    assert done.returncode == code, done.stderr
+    assert configured or "20240729 or later that works here" in done.stderr
+
+
 def test_with_only_runscs_that_are_too_old_the_mend_is_given(archive, tmp_path, monkeypatch):
     (archive.sources / f"{RELEASE}.list").unlink()
     archive.publish("other", TOO_OLD, origin="Other")

@@ -38,7 +38,7 @@ def setup(
 
     settings = Settings.load()
     with setup.alone(settings.home):
-        setup.prepare(settings.home, refresh=refresh)
+        setup.prepare(settings.home, risk, refresh=refresh)
         if risk == Risk.HIGH:
             from goldcage_infra.setup import firecracker
 

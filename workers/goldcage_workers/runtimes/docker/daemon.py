@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from goldcage_core.config.settings import Section
+from goldcage_core.config.settings import Section, Settings
 from goldcage_core.errors import HostError
 from goldcage_core.explain import quote
 from goldcage_workers.agent_link.channel import printable
@@ -160,7 +160,7 @@ def _check_runsc(runtime: str, program: Path, flags: list[str]) -> None:
     except HostError as error:
         raise HostError(
             f"Docker's runtime {runtime!r} cannot be used, as {error}; run `sudo goldcage setup` "
-            "and give that runtime the path $GOLDCAGE_HOME/bin/runsc in daemon.json, "
+            f"and give that runtime the path {Settings.load().home}/bin/runsc in daemon.json, "
             f"or set {DockerSettings.variable('runtime')} to another"
         ) from None
     if "--directfs=false" in flags:  # Only then does gVisor's kernel start as nobody.

@@ -43,6 +43,8 @@ class Runsc:
     """Its real path, which keeps its release when set-up links to another."""
     release: int
     """The release's date, as YYYYMMDD."""
+    dated: bool = True
+    """Whether the program gave that date. If not, it only says how the program is driven."""
 
     @property
     def needs_gofer(self) -> bool:
@@ -103,7 +105,7 @@ def identify(program: Path) -> Runsc:
         name = "an undated runsc"
     if release < OLDEST:
         raise HostError(f"{program} is {name}, which is too old: Goldcage needs {OLDEST} or later")
-    return Runsc(program.resolve(), release)
+    return Runsc(program.resolve(), release, bool(dated))
 
 
 def _ask(program: Path, question: str) -> subprocess.CompletedProcess[bytes]:
