@@ -10,7 +10,8 @@ TEST_PACKAGES := chromium curl git nix-bin patchelf
 # Two processes for each core, as tests spend much of their time waiting.
 JOBS ?= $(shell n=$$(nproc); echo $$((n < 4 ? 2 * n : 8)))
 PYTEST := "$(BIN)/python" -m pytest --quiet --numprocesses=$(JOBS) --dist=worksteal
-# Tests start Goldcage hundreds of times, and it would be compiled again for each.
+# Tests start Goldcage hundreds of times, and it must not be compiled again for each.
+unexport PYTHONDONTWRITEBYTECODE
 COMPILE := "$(BIN)/python" -m compileall -q producers workers infra
 
 ifneq ($(shell id -u),0)
