@@ -4,14 +4,15 @@ from contextlib import ExitStack
 
 import pytest
 
+from benchmarks import measures
 from benchmarks.bench import Bench
 from benchmarks.parts import gateway
 
 
 @pytest.mark.slow
 def test_both_rows_are_measured(tmp_path, monkeypatch):
-    for pause in ("SETTLE", "PAUSE"):
-        monkeypatch.setattr(gateway, pause, 0)
+    monkeypatch.setattr(gateway, "SETTLE", 0)
+    monkeypatch.setattr(measures, "PAUSE", 0)
     with ExitStack() as stack:
         bench = Bench(tmp_path, stack, quick=True)
         (overhead,), (crowd,) = gateway.overhead(bench), gateway.crowd(bench)
