@@ -6,6 +6,7 @@ Judging each step is not enough: a background process keeps the sandbox's networ
 from goldcage_core.contract.status import Risk
 from goldcage_core.errors import InvalidAction
 from goldcage_core.ledger.records import Spec
+from goldcage_core.ledger.sessions.steps import check_allowed
 from goldcage_core.policy import Decision, Policy, Profile
 
 WITHDRAWN = "its worker's policy no longer allows it"
@@ -31,10 +32,7 @@ class Grant:
 
     def _decide(self, policy: Policy) -> Decision:
         decision = policy.decide(self._spec, tenant=self._tenant, text=b"")
-        if decision.allowance.max_sessions == 0:
-            raise InvalidAction(f"the policy allows tenant {self._tenant!r} no sessions")
-        if decision.profile and decision.profile.max_lifetime == 0:
-            raise InvalidAction(f"{self._spec.profile!r} allows no sessions", field="profile")
+        check_allowed(decision, self._tenant, self._spec.profile)
         return decision
 
     def _fault(self, policy: Policy) -> str | None:

@@ -16,13 +16,18 @@ SHAPE = ("memory_mb", "cpus", "disk_mb")
 FIXED = ("image", "profile", *SHAPE)
 
 
-def opening(options: SessionOptions, decision: Decision, tenant: str) -> dict[str, Any]:
-    """Makes the start of a session's record. Raises `InvalidAction` if it may not be opened."""
+def check_allowed(decision: Decision, tenant: str, profile: str | None) -> None:
+    """Raises `InvalidAction` if the policy allows the tenant, or the profile, no sessions."""
     if decision.allowance.max_sessions == 0:
         raise InvalidAction(f"the policy allows tenant {tenant!r} no sessions")
+    if decision.profile and decision.profile.max_lifetime == 0:
+        raise InvalidAction(f"{profile!r} allows no sessions", field="profile")
+
+
+def opening(options: SessionOptions, decision: Decision, tenant: str) -> dict[str, Any]:
+    """Makes the start of a session's record. Raises `InvalidAction` if it may not be opened."""
+    check_allowed(decision, tenant, options.profile)
     lifetime, most = options.lifetime, decision.profile and decision.profile.max_lifetime
-    if most == 0:
-        raise InvalidAction(f"{options.profile!r} allows no sessions", field="profile")
     if most and lifetime > most:
         if lifetime != SessionOptions.model_fields["lifetime"].default:
             raise above_ceiling("lifetime", lifetime, most, options.profile)
