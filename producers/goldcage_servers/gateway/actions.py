@@ -6,7 +6,7 @@ from typing import Any
 from starlette.requests import Request
 
 from goldcage_core.contract.action import Action
-from goldcage_core.contract.options import MAX_FILE_BYTES, MAX_FILES
+from goldcage_core.contract.options import MAX_FILE_BYTES, MAX_FILES, MIB
 from goldcage_core.errors import InvalidAction
 from goldcage_core.explain import quote
 from goldcage_core.ledger.content.packing import StoredContent
@@ -59,6 +59,11 @@ def names_uploads(value: object) -> bool:
     options = value.values() if isinstance(value, dict) else ()
     inner = (item for each in options if isinstance(each, dict) for item in each.values())
     return any(map(is_upload, options)) or any(map(is_upload, inner))
+
+
+async def is_large(request: Request, *actions: object) -> bool:
+    """Says whether submitting a request's actions would move much data."""
+    return len(await request.body()) > MIB or any(map(names_uploads, actions))
 
 
 def to_action(gateway: Gateway, caller: Caller, value: object) -> Action:
@@ -128,7 +133,7 @@ def _key(header: str) -> str:
 
 def _uploaded(gateway: Gateway, caller: Caller, where: str, given: dict[str, Any]) -> StoredContent:
     if len(given) > 1 or not isinstance(given["upload"], str):
-        raise InvalidAction(f'{where}: write {{"upload": "ID"}}, with the id from POST /v1/files')
+        raise InvalidAction('write {"upload": "ID"}, with the id from POST /v1/files', field=where)
     upload = gateway.uploads.find(given["upload"])
     if not (upload and caller.sees(upload.tenant)):
         raise InvalidAction(

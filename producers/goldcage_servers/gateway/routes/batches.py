@@ -24,7 +24,13 @@ from goldcage_core.errors import (
 )
 from goldcage_core.ledger.jobs.states import batch_length, read_states
 from goldcage_servers.gateway import batch_schemas as shapes
-from goldcage_servers.gateway.actions import forget_body, key_prefix, names_uploads, to_action
+from goldcage_servers.gateway.actions import (
+    forget_body,
+    is_large,
+    key_prefix,
+    names_uploads,
+    to_action,
+)
 from goldcage_servers.gateway.answers import as_json
 from goldcage_servers.gateway.batch_schemas import body_of, read_as
 from goldcage_servers.gateway.callers import Caller
@@ -64,10 +70,8 @@ async def submit_batch(request: Request, wait: Wait = 0) -> Response:
     nonce = request.headers.get(ids.HEADER) or secrets.token_hex(12)
     group = Group(asked.name, asked.share_kernel, nonce)
     rows = dict(zip(asked.indexes or range(len(asked.actions)), asked.actions, strict=True))
-    small = len(rows) <= PAGE and len(await request.body()) <= MIB
-    thread = (
-        gateway.call if small and not any(map(names_uploads, asked.actions)) else gateway.transfer
-    )
+    large = len(rows) > PAGE or await is_large(request, *asked.actions)
+    thread = gateway.transfer if large else gateway.call
     # A name makes a batch safe to repeat already, and keys would stop it from being resumed.
     prefix = None if asked.name else key_prefix(request)
     placed = await thread(_submit, gateway, caller, group, rows, prefix)

@@ -8,7 +8,6 @@ from goldcage.server_api import Call, Deadline
 from goldcage_core.contract.http import ids
 from goldcage_core.contract.inbox import Inbox
 from goldcage_core.contract.job_summary import JobSummary
-from goldcage_core.contract.options import MIB
 from goldcage_core.contract.status import Risk, Status
 from goldcage_core.errors import Unavailable
 from goldcage_core.explain import AnyCase
@@ -18,8 +17,8 @@ from goldcage_core.ledger.jobs.submissions import Submission
 from goldcage_core.ledger.jobs.summaries import summarize
 from goldcage_servers.gateway.actions import (
     forget_body,
+    is_large,
     key_prefix,
-    names_uploads,
     read_json,
     to_action,
     with_key,
@@ -106,7 +105,7 @@ async def submit_job(request: Request, wait: Wait = 0) -> Response:
         response.headers["Location"] = f"/v1/jobs/{job_id}"
         yield response
 
-    large = len(await request.body()) > MIB or names_uploads(value)
+    large = await is_large(request, value)
     return await gateway.one(outcome, request, deadline, large=large)
 
 

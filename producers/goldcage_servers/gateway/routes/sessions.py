@@ -12,7 +12,7 @@ from goldcage_core.contract.ids import not_found
 from goldcage_core.contract.inbox import Inbox
 from goldcage_core.contract.operation_jobs import CONTENT, as_action
 from goldcage_core.contract.operations import FileOperation, List, Open, Read, Write
-from goldcage_core.contract.options import MAX_FILE_BYTES, MIB
+from goldcage_core.contract.options import MAX_FILE_BYTES
 from goldcage_core.contract.result import FileInfo
 from goldcage_core.contract.session import SessionOptions
 from goldcage_core.contract.session_info import SessionInfo, SessionState
@@ -24,7 +24,7 @@ from goldcage_core.ledger.jobs.results import Recorded, Standing
 from goldcage_servers.gateway.actions import (
     folded,
     forget_body,
-    names_uploads,
+    is_large,
     read_json,
     to_action,
     with_key,
@@ -158,7 +158,7 @@ async def submit_step(request: Request, id: str, wait: Wait = 0) -> Response:
         action = with_key(to_action(gateway, caller, value), key)
         return _sessions(gateway, caller).submit(id, action, new_id)
 
-    large = len(await request.body()) > MIB or names_uploads(value)
+    large = await is_large(request, value)
     job_id = await (gateway.transfer if large else gateway.call)(submit)
     value = None
     forget_body(request)
