@@ -6,6 +6,9 @@ import os
 from goldcage_core.config.settings import Settings
 from goldcage_core.errors import ConfigError
 
+FIRST_CONTACT = 1.0
+"""Seconds of patience with a Redis that has never answered: it is more likely absent than busy."""
+
 
 def find_gateway(settings: Settings, given: str | None = None) -> str | None:
     """The gateway that a client should use, if any. A URL that its caller gave comes first."""
@@ -44,7 +47,3 @@ def _alive(pid: int) -> bool:
     except PermissionError:  # Started with sudo.
         pass
     return True
-
-
-FIRST_CONTACT = 1.0
-"""Seconds of patience with a Redis that has never answered: it is more likely absent than busy."""

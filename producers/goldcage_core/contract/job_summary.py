@@ -9,6 +9,8 @@ from goldcage_core.contract.action import Kind
 from goldcage_core.contract.status import Risk, Status
 from goldcage_core.contract.tolerance import OrUnknown
 
+WebhookState = Annotated[Literal["pending", "delivered", "failed"], OrUnknown]
+
 _CONFIG = ConfigDict(frozen=True, defer_build=True, use_attribute_docstrings=True)
 
 
@@ -17,7 +19,7 @@ class Webhook(BaseModel):
 
     model_config = _CONFIG
 
-    state: Annotated[Literal["pending", "delivered", "failed"], OrUnknown]
+    state: WebhookState
     tries: int
     at: datetime | None
     error: str | None

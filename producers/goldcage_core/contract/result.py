@@ -14,6 +14,7 @@ from goldcage_core.contract.json_bytes import to_content
 from goldcage_core.contract.status import Risk, Status
 
 Stream = Literal["stdout", "stderr"]
+STREAMS: tuple[Stream, Stream] = ("stdout", "stderr")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -212,6 +213,3 @@ def _plain(value: object) -> object:
         case list() | tuple():
             return [_plain(item) for item in value]
     return value
-
-
-STREAMS: tuple[Stream, Stream] = ("stdout", "stderr")

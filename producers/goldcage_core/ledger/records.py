@@ -4,23 +4,21 @@ A later release may add fields and words, which are read as contract/tolerance.p
 `FORMAT` only when that would be wrong.
 """
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from goldcage_core.contract.action import Kind, Outline
+from goldcage_core.contract.job_summary import WebhookState
 from goldcage_core.contract.operations import Open
 from goldcage_core.contract.result import Attempt, EgressDecision, Usage
 from goldcage_core.contract.status import Status
-from goldcage_core.contract.times import moment
+from goldcage_core.contract.times import moment, moment_if
 from goldcage_core.contract.tolerance import OrUnknown, ReportedRisk, final_if
 
 FORMAT = 2
 ALL_IN_REDIS = 1
 """The version of a job that has nothing in the store."""
-
-Op = Annotated[Literal["open", "read", "write", "list"], OrUnknown]
-"""The name of the operation that a session's job stands for (contract/operation_jobs.py)."""
 
 # Lua cannot tell an empty list from an empty object.
 EmptyIsList = BeforeValidator(lambda value: value or [])
@@ -86,7 +84,7 @@ class Report(Stored):
 class Delivery(Stored):
     """How a job's webhook stands."""
 
-    state: Annotated[Literal["pending", "delivered", "failed"], OrUnknown]
+    state: WebhookState
     tries: int = 0
     at: int | None = None
     error: str | None = None
@@ -141,7 +139,8 @@ class Record(Stored):
     stored_log: StoredLog | None = None
     session: str | None = None
     """The session that it is a step of, or that it opens."""
-    op: Op | None = None
+    op: str | None = None
+    """The name of the operation that a session's job stands for (contract/operation_jobs.py)."""
     held: bool = False
     """Whether it is a step whose turn has not come."""
     aside: str | None = None
@@ -170,8 +169,8 @@ class Record(Stored):
                 worker=each.worker,
                 ending=each.ending,
                 claimed_at=moment(each.claimed),
-                began_at=moment(each.began) if each.began else None,
-                ended_at=moment(each.ended) if each.ended else None,
+                began_at=moment_if(each.began),
+                ended_at=moment_if(each.ended),
                 exit_code=each.exit_code,
                 error=each.error,
             )

@@ -14,6 +14,8 @@ from goldcage_core.ledger.content.overflow import IN_REDIS, LARGE
 from goldcage_core.ledger.content.reader import ContentReader, Tally, split
 from goldcage_core.ledger.records import Part
 
+UPLOAD_SECONDS = 900
+
 
 @dataclass(frozen=True)
 class StoredContent(Streamed):
@@ -83,6 +85,3 @@ class Packed:
         if self._in_redis > MAX_FILE_BYTES:
             raise InvalidAction(f"too large; {TOO_LARGE}", field="files")
         return split(slot, pieces(content), self.fields.__setitem__).model_dump()
-
-
-UPLOAD_SECONDS = 900

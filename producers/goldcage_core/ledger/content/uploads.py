@@ -9,7 +9,7 @@ from contextlib import suppress
 from itertools import chain
 from typing import Any
 
-from goldcage_core.contract.ids import ID, checked, new_id
+from goldcage_core.contract.ids import checked, is_id, new_id
 from goldcage_core.contract.options import MAX_FILE_BYTES, MAX_STORED_BYTES
 from goldcage_core.errors import GoldcageError, Overloaded, QuotaExceeded, Unavailable
 from goldcage_core.ledger.content.overflow import LARGE, inputs_of
@@ -76,7 +76,7 @@ class Uploads:
             raise
 
     def find(self, upload_id: str) -> Upload | None:
-        if not ID.fullmatch(upload_id):
+        if not is_id(upload_id):
             return None
         record = self._connection.call(
             lambda redis: redis.hget(key("job", upload_id, "file"), "record")

@@ -1,9 +1,7 @@
 """Turns a job's record into the summary that callers and operators see."""
 
-from datetime import datetime
-
 from goldcage_core.contract.job_summary import JobSummary, Webhook
-from goldcage_core.contract.times import moment
+from goldcage_core.contract.times import moment, moment_if
 from goldcage_core.ledger.records import Record
 
 
@@ -25,16 +23,12 @@ def summarize(job: Record) -> JobSummary:
         attempts=len(job.attempts),
         exit_code=job.exit_code,
         error=job.error,
-        webhook=Webhook(state=sent.state, tries=sent.tries, at=_at(sent.at), error=sent.error)
+        webhook=Webhook(state=sent.state, tries=sent.tries, at=moment_if(sent.at), error=sent.error)
         if sent
         else None,
         parent=job.parent,
         child=job.child,
         created_at=moment(job.created),
-        finished_at=_at(job.finished),
-        expires_at=_at(job.expires),
+        finished_at=moment_if(job.finished),
+        expires_at=moment_if(job.expires),
     )
-
-
-def _at(milliseconds: int | None) -> datetime | None:
-    return moment(milliseconds) if milliseconds else None

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from goldcage_core.contract.ids import is_id, no_session
 from goldcage_core.contract.session_info import SessionInfo, SessionState
-from goldcage_core.contract.times import moment
+from goldcage_core.contract.times import moment_if
 from goldcage_core.contract.tolerance import OrUnknown, ReportedRisk
 from goldcage_core.errors import GoldcageError, SessionEnded
 from goldcage_core.ledger.paging import Page, page
@@ -54,7 +54,7 @@ class SessionRecord(Stored):
     def info(self) -> SessionInfo:
         """Gives the session as callers see it."""
         times = {
-            f"{name}_at": moment(at) if (at := getattr(self, name)) else None
+            f"{name}_at": moment_if(getattr(self, name))
             for name in ("created", "opened", "active", "ended")
         }
         seconds = {"idle": self.idle / 1000, "lifetime": self.lifetime / 1000}
