@@ -18,6 +18,7 @@ from goldcage_infra.cli import app
 from tests.releases.fixture import FACTS, FOLDER, JOBS, KEYS, RELEASE, SESSIONS, read, restore
 from tests.support.fleet import Fleet
 from tests.support.gateway import Gateway
+from tests.support.paths import CHECKOUT
 from tests.support.redis_server import RedisServer
 from tests.support.waiting import WAIT, until
 
@@ -64,7 +65,7 @@ def released(tmp_path_factory):
     """A folder with the release's source, which must be in this clone's history."""
     folder = tmp_path_factory.mktemp("released")
     archive = ["git", "archive", RELEASE, "producers", "workers", "infra"]
-    done = subprocess.run(archive, cwd=Path(__file__).parents[2], capture_output=True)
+    done = subprocess.run(archive, cwd=CHECKOUT, capture_output=True)
     assert done.returncode == 0, f"a shallow clone needs `git fetch --unshallow`: {done.stderr}"
     subprocess.run(["tar", "-x"], cwd=folder, input=done.stdout, check=True)
     return folder

@@ -103,8 +103,8 @@ class Fleet:
         assert "ended" not in session
         if job.op != "open":
             assert job.attempts[-1].worker == session["worker"]
-            submission = self.sessions[job.session]
-            assert all(each in self.finals for each in submission[: submission.index(job.id)])
+            order = self.sessions[job.session]
+            assert all(each in self.finals for each in order[: order.index(job.id)])
             assert not any(each.began and each.ending == "lost" for each in job.attempts[:-1])
 
     def finish(self):

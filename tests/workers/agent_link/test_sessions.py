@@ -69,11 +69,11 @@ def test_the_process_that_waits_for_the_next_command_may_be_killed_or_stopped(se
     session.value("import os")
     for signal in 9, 19:
         session.shell("true")
-        enclosure = f"""
+        cell = f"""
             [spare] = {{int(p) for p in os.listdir("/proc") if p.isdigit()}} - {{1, os.getpid()}}
             os.kill(spare, {signal})
         """
-        session.value(enclosure)
+        session.value(cell)
         assert session.shell("echo on") == "on\n"
 
 
@@ -97,14 +97,14 @@ def test_cells_can_fork_use_a_pool_and_await(session):
 @pytest.mark.timeout(1500)
 def test_each_show_is_a_figure_and_those_past_the_limit_are_told_of(gvisor):
     with Stepping(gvisor, {"image": built.charts()}, env={"TZ": "Asia/Tokyo"}) as session:
-        enclosure = """
+        cell = """
             import matplotlib.pyplot as plt, time
             plt.plot([1, 2]); plt.show()
             plt.plot([2, 1]); plt.show(); plt.close()
             plt.figure(figsize=(1, 1)).add_subplot()
             1 / 0
         """
-        step = session.run("python", enclosure, timeout=10 * WAIT)
+        step = session.run("python", cell, timeout=10 * WAIT)
         widths = [struct.unpack(">I", figure[16:20])[0] for figure in step.figures]
         assert (step.exit_code, [width > 300 for width in widths]) == (1, [True, True, False])
         many = session.run("python", "for _ in range(18): plt.figure(figsize=(1, 1), dpi=10)")
