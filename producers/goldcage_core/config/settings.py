@@ -110,7 +110,7 @@ class Settings(Section):
     """`s3://BUCKET/PREFIX` or a shared folder, for large content, images and the audit log."""
     policy: Path | None = None
     log_level: Annotated[Literal["debug", "info", "warning", "error"], AnyCase] = "info"
-    redis_patience: float = Field(default=30, ge=0)
+    redis_patience: float = Field(default=75, ge=0)
     """Seconds that one call outlasts an outage of Redis or the store."""
     replicas: int = Field(default=0, ge=0)
     """Replicas that must acknowledge a submit, and a claim before its action begins."""
