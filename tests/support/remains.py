@@ -19,3 +19,10 @@ def remains(sandbox_id, home=None):
             lines = table.read_text().splitlines()
             found += [f"mount {line}" for line in lines if sandbox_id in line]
     return found
+
+
+def is_frozen(sandbox_id):
+    cgroup = Cgroup(sandbox_id)
+    if cgroup.version == 1:
+        return (cgroup.paths["freezer"] / "freezer.state").read_text() == "FROZEN\n"
+    return "frozen 1" in (cgroup.paths["pids"] / "cgroup.events").read_text()

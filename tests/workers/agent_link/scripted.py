@@ -29,7 +29,7 @@ class Scripted(Sandbox):
             if hang_up:
                 self._theirs.shutdown(socket.SHUT_WR)
 
-    def hold_until(self, deadline):
+    def hold_until(self, deadline, suspend_at=None):
         pass
 
     def kill(self):

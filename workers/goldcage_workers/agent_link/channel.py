@@ -6,6 +6,7 @@ import socket
 import sys
 import termios
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 from goldcage_workers.guest import protocol
@@ -35,8 +36,10 @@ class Channel:
     It holds little more than a frame of what has been received.
     """
 
-    def __init__(self, stream: socket.socket) -> None:
+    def __init__(self, stream: socket.socket, now: Callable[[], float] = time.monotonic) -> None:
         self._stream = stream
+        self.now = now
+        """The clock that its deadlines go by."""
         self._unread = bytearray()
         self.outbox = bytearray()
         """Frames to send while waiting to receive, so that neither side can block the other."""
@@ -113,7 +116,7 @@ class Channel:
 
     def _wait(self, event: int, deadline: float, wake: int | None = None) -> None:
         """Returns once the stream may be ready, which the caller must find out."""
-        left = deadline - time.monotonic()
+        left = deadline - self.now()
         if left <= 0:
             raise Stalled("the sandbox stopped answering")
         self._flush()

@@ -1,6 +1,5 @@
 """Takes an action's files from the agent, checking every name, size and count again."""
 
-import time
 from collections.abc import Iterator
 
 from goldcage_core.contract.options import MAX_STORED_BYTES
@@ -74,11 +73,11 @@ class Collection:
 
     def _next(self) -> tuple[int, bytes]:
         # Only the wait is counted: a slow sink is not the sandbox's fault.
-        began = time.monotonic()
+        began = self._channel.now()
         try:
             return self._channel.receive(began + self._patience)
         finally:
-            self._patience -= time.monotonic() - began
+            self._patience -= self._channel.now() - began
 
     def _note(self, reason: int, name: bytes) -> None:
         if reason not in _REASONS:
@@ -91,10 +90,10 @@ class Collection:
         if name is None or name in self._seen or size > self._allowance:
             raise Broken("the sandbox offered a file that it should have refused")
         # Counted as waiting, so that names which are slow to match cannot hold the host.
-        began = time.monotonic()
+        began = self._channel.now()
         if not any(patterns.matches(pattern, name) for pattern in self._task.outputs):
             raise Broken("the sandbox offered a file that was not asked for")
-        self._patience += _SECONDS_A_FILE - (time.monotonic() - began)
+        self._patience += _SECONDS_A_FILE - (self._channel.now() - began)
         self._seen.add(name)
         self._allowance -= size
         self._unread = size

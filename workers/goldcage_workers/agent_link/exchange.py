@@ -1,7 +1,6 @@
 """Runs one task in a sandbox. All that comes back is treated as hostile."""
 
 import marshal
-import time
 from collections.abc import Iterable, Iterator
 
 from goldcage_core.contract.status import Status
@@ -28,7 +27,7 @@ def run(sandbox: Sandbox, task: Task, sink: Sink) -> Outcome:
     """
     sandbox.spoiled = True
     try:
-        channel = Channel(sandbox.stream)
+        channel = Channel(sandbox.stream, sandbox.now)
         _load(channel, task)
     except Refused as error:
         raise InvalidAction(str(error)) from None
@@ -74,8 +73,8 @@ def follow(watch: Watch, channel: Channel, task: Task, sink: Sink) -> tuple[Outc
 
 def _load(channel: Channel, task: Task) -> None:
     for batch in batches(frames(task)):
-        channel.send(batch, time.monotonic() + LOAD_PATIENCE)
-    channel.expect(protocol.READY, time.monotonic() + LOAD_PATIENCE)
+        channel.send(batch, channel.now() + LOAD_PATIENCE)
+    channel.expect(protocol.READY, channel.now() + LOAD_PATIENCE)
 
 
 def batches(pieces: Iterable[bytes]) -> Iterator[bytes]:

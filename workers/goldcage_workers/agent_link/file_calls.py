@@ -1,6 +1,5 @@
 """Asks a session's agent for a file operation, and checks every size and count of its answer."""
 
-import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -76,9 +75,9 @@ class FileCall:
     def _frames(self, wanted: int) -> Iterator[bytes]:
         while True:
             # Only the wait is counted: a slow sink is not the sandbox's fault.
-            began = time.monotonic()
+            began = self._channel.now()
             kind, payload = self._channel.receive(began + self._patience)
-            self._patience -= time.monotonic() - began
+            self._patience -= self._channel.now() - began
             if kind == wanted:
                 yield payload
             elif kind != protocol.DONE or len(payload) != 1:

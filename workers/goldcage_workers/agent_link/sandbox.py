@@ -1,6 +1,8 @@
 """A running sandbox as the host holds it, whichever runtime made it."""
 
+import math
 import socket
+import time
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
@@ -46,11 +48,16 @@ class Sandbox(ABC):
     """Whether its last action ended in any way but a plain exit, fully reported."""
 
     @abstractmethod
-    def hold_until(self, deadline: float) -> None:
-        """Has the sandbox killed at `deadline` (`time.monotonic`), even if this process is frozen.
+    def hold_until(self, deadline: float, suspend_at: float = math.inf) -> None:
+        """Has the sandbox suspended at `suspend_at` and killed at `deadline` (`time.monotonic`).
 
-        Each call replaces the last. Any thread may call it, also after `destroy`.
+        Both happen even if this process is frozen. Each call replaces the last, and so may end
+        a suspension. Any thread may call it, also after `destroy`.
         """
+
+    def now(self) -> float:
+        """Reads the clock for its deadlines, which stands still while it is suspended."""
+        return time.monotonic()
 
     @abstractmethod
     def kill(self) -> None:
@@ -68,6 +75,12 @@ class Sandbox(ABC):
         """Returns what it has used since it started, or since `reset_usage`.
 
         Ask before `destroy`.
+        """
+
+    def verify(self) -> None:  # noqa: B027
+        """Raises if the host let the sandbox down, so that its action's ending means nothing.
+
+        `Unavailable` costs the job no try; any other `GoldcageError` does. Ask before `destroy`.
         """
 
     def reset_usage(self) -> None:  # noqa: B027

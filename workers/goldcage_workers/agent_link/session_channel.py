@@ -4,7 +4,6 @@ import os
 import select
 import socket
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
@@ -22,8 +21,8 @@ _BACKLOG = 1 << 16
 class SessionChannel(Channel):
     """A channel on which tunnels' frames and QUIET may come at any time."""
 
-    def __init__(self, stream: socket.socket, egress: Callable[[socket.socket], None] | None):
-        super().__init__(stream)
+    def __init__(self, sandbox: Sandbox, egress: Callable[[socket.socket], None] | None):
+        super().__init__(sandbox.stream, sandbox.now)
         self._egress = egress_end.EgressEnd(self, egress) if egress else None
         self.quiet = False
         """Whether the agent's last word was that nothing runs."""
@@ -88,7 +87,7 @@ class Idler:
         self._wanted = threading.Lock()
         self._wake = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
         self._paused = self._closed = False
-        self._next_look = time.monotonic() + IDLE_SECONDS
+        self._next_look = self._channel.now() + IDLE_SECONDS
         self._thread = threading.Thread(target=self._run, name="session-idler", daemon=True)
         self._thread.start()
 
@@ -107,7 +106,7 @@ class Idler:
                 try:
                     yield
                 finally:
-                    self._next_look = time.monotonic() + IDLE_SECONDS
+                    self._next_look = self._channel.now() + IDLE_SECONDS
 
     def close(self) -> None:
         """Stops the thread and closes the tunnels. It waits for a step that is running."""
@@ -137,9 +136,9 @@ class Idler:
         if self._channel.quiet and not self._paused and not self._channel.tunnels:
             self._paused = True
             self._sandbox.pause()
-        if time.monotonic() < self._next_look:
+        if self._channel.now() < self._next_look:
             return
-        self._next_look = time.monotonic() + IDLE_SECONDS
+        self._next_look = self._channel.now() + IDLE_SECONDS
         # The kernel may kill one part of a runtime and leave the rest waiting for it.
         if self._sandbox.out_of_memory():
             raise Broken("the sandbox died")

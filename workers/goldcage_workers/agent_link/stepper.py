@@ -3,7 +3,6 @@
 import marshal
 import socket
 import threading
-import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -59,9 +58,9 @@ class Stepper:
         files = {TRUST_PATH: trust} if trust else {}
         settings = variables, PROXY_PORT if egress else 0, files, notebook
         try:
-            self._channel = SessionChannel(sandbox.stream, egress)
+            self._channel = SessionChannel(sandbox, egress)
             self._send([_marshalled(protocol.SESSION, for_init, for_agent, settings)])
-            self._channel.expect(protocol.READY, time.monotonic() + LOAD_PATIENCE)
+            self._channel.expect(protocol.READY, self._channel.now() + LOAD_PATIENCE)
         except (Broken, OSError) as error:
             raise SandboxStartError(f"the session could not be started: {error}") from None
         self._idler = Idler(sandbox, self._channel, self._end)
@@ -104,7 +103,7 @@ class Stepper:
     def _step(self, task: Task, sink: Sink, cancel: threading.Event) -> Outcome:
         try:
             self._send(exchange.frames(task))
-            self._channel.expect(protocol.READY, time.monotonic() + LOAD_PATIENCE)
+            self._channel.expect(protocol.READY, self._channel.now() + LOAD_PATIENCE)
         except Refused as error:
             raise InvalidAction(str(error)) from None
         except Broken as error:
@@ -158,7 +157,7 @@ class Stepper:
         try:
             for batch in exchange.batches(frames):
                 sent = True
-                self._channel.send(batch, time.monotonic() + LOAD_PATIENCE)
+                self._channel.send(batch, self._channel.now() + LOAD_PATIENCE)
         except Broken:
             raise
         except BaseException:  # An input could not be read.

@@ -1,6 +1,5 @@
 """Follows a running action to its end: its output, its connections and its deadline."""
 
-import time
 from contextlib import suppress
 from typing import Literal
 
@@ -53,7 +52,7 @@ class Watch:
     def __init__(self, sandbox: Sandbox, channel: Channel, task: Task, sink: Sink) -> None:
         self._sandbox = sandbox
         self._channel = channel
-        self._deadline = time.monotonic() + task.timeout
+        self._deadline = self._channel.now() + task.timeout
         self._streams = {
             protocol.STDOUT: _CappedStream("stdout", task.max_output, sink),
             protocol.STDERR: _CappedStream("stderr", task.max_output, sink),
@@ -94,7 +93,7 @@ class Watch:
         return Status.FAILED, None
 
     def _step(self, poll: float = _MEMORY_POLL) -> None:
-        now = time.monotonic()
+        now = self._channel.now()
         if now >= self._deadline:
             return self._at_deadline()
         try:
@@ -120,7 +119,7 @@ class Watch:
 
     def _stop(self, grace: float | None = None) -> None:
         self._stopped = True
-        self._deadline = time.monotonic() + (grace or STOP_GRACE)
+        self._deadline = self._channel.now() + (grace or STOP_GRACE)
         self._channel.outbox += frame(protocol.STOP)
 
     def _hear(self, kind: int, payload: bytes) -> None:

@@ -1,5 +1,6 @@
 """One session's sandbox, with all that lives as long as it does."""
 
+import math
 import threading
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
@@ -70,8 +71,8 @@ class LiveSession:
         self._why = self.why_over or why
         self.kill()
 
-    def hold_until(self, deadline: float) -> None:
-        self.sandbox.hold_until(deadline)
+    def hold_until(self, deadline: float, suspend_at: float = math.inf) -> None:
+        self.sandbox.hold_until(deadline, suspend_at)
 
     def kill(self) -> None:
         self.sandbox.kill()

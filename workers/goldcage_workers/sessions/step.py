@@ -27,7 +27,7 @@ GONE = "its worker no longer holds its sandbox"
 class _Cancel(threading.Event):
     """What a step's lease guards in place of the sandbox, which must outlive the step."""
 
-    def hold_until(self, deadline: float) -> None:
+    def hold_until(self, deadline: float, suspend_at: float = math.inf) -> None:
         pass
 
     def kill(self) -> None:

@@ -1,7 +1,6 @@
 """bubblewrap's supervisor serves one sandbox after another, and carries nothing between them."""
 
 import errno
-import math
 import os
 import socket
 import threading
@@ -15,6 +14,7 @@ from goldcage_workers.agent_link import greeting
 from goldcage_workers.agent_link.sandbox import SandboxStartError
 from goldcage_workers.runtimes.bubblewrap import supervisors
 from goldcage_workers.runtimes.host.cgroups import Cgroup
+from goldcage_workers.runtimes.host.watchdog import FOR_GOOD
 from tests.support.processes import alive
 from tests.support.waiting import WAIT, until
 from tests.workers.runtimes.support import FIND_MARKERS
@@ -155,7 +155,7 @@ def test_a_deadline_set_during_destroy_is_not_passed_on(after, monkeypatch):
     monkeypatch.setattr(after.first, "hold_until", and_then_another_thread)
     second = after(after.first)
     late.join()
-    assert after.runtime._enclosures._deadlines.get(second.id, math.inf) == math.inf
+    assert after.runtime._enclosures._holds.get(second.id, FOR_GOOD) == FOR_GOOD
 
 
 def a_timeout(sandbox, _):

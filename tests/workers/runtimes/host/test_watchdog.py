@@ -1,11 +1,14 @@
 """A worker's sandboxes die and are cleared away, whatever becomes of the worker."""
 
 import math
+import select
 import signal
+import subprocess
 import time
 
 from goldcage_workers.runtimes.host.enclosures import Enclosures
 from tests.support.processes import alive
+from tests.support.remains import is_frozen
 from tests.support.waiting import WAIT, until
 from tests.workers.runtimes.host.owners import Owner
 
@@ -70,3 +73,28 @@ def test_a_sweep_takes_what_the_dead_left_and_nothing_of_the_living(tmp_path):
         until(lambda: not dead.footprint.remains())
         assert Enclosures(tmp_path, "gvisor").sweep() == 0
         assert alive(frozen.footprint.processes)
+
+
+def test_a_suspended_sandbox_goes_on_when_it_is_held_again_and_can_still_be_killed(tmp_path):
+    enclosures = Enclosures(tmp_path, "test")
+    try:
+        enclosure = enclosures.create()
+        echo = enclosure.spawn(["cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
+        until(enclosure.cgroup.pids)
+        enclosure.hold_until(math.inf, suspend_at=0)
+        until(lambda: is_frozen(enclosure.id))
+        echo.stdin.write(b"still here\n")
+        assert not select.select([echo.stdout], [], [], 0.1)[0]
+
+        enclosures._watchdog.kill()  # Its successor must thaw what it did not freeze.
+        enclosures._watchdog.wait()
+        enclosure.hold_until(math.inf, suspend_at=time.monotonic() + 999)
+        assert echo.stdout.readline() == b"still here\n"
+
+        enclosure.hold_until(math.inf, suspend_at=0)
+        until(lambda: is_frozen(enclosure.id))
+        enclosure.hold_until(0, suspend_at=0)
+        echo.communicate(timeout=WAIT)
+        assert echo.returncode == -9
+    finally:
+        enclosures.close()

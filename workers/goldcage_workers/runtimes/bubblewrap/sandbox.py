@@ -30,12 +30,12 @@ class BubblewrapSandbox(EnclosedSandbox):
         self._deadline = math.inf
         self._killed = False
 
-    def hold_until(self, deadline: float) -> None:
+    def hold_until(self, deadline: float, suspend_at: float = math.inf) -> None:
         with self._lent:
             if self._loan:
                 self._killed |= self._deadline < time.monotonic() + _WATCHDOG_MARGIN
                 self._deadline = deadline
-                super().hold_until(deadline)
+                super().hold_until(deadline, suspend_at)
 
     def kill(self) -> None:
         with self._lent:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 PARENT = "goldcage"
 _PERIOD_MICROSECONDS = 100_000
-_V1_CONTROLLERS = ("memory", "cpu", "cpuacct", "pids")
+_V1_CONTROLLERS = ("memory", "cpu", "cpuacct", "pids", "freezer")
 _V2_CONTROLLERS = ("memory", "cpu", "pids")
 
 
@@ -27,7 +27,7 @@ def hierarchies() -> tuple[int, dict[str, Path]]:
             if set(_V2_CONTROLLERS) <= set(offered):
                 return 2, dict.fromkeys(_V2_CONTROLLERS, Path(where))
     if len(found) < len(_V1_CONTROLLERS):
-        raise OSError(errno.ENOENT, "the memory, cpu and pids controllers are not all mounted")
+        raise OSError(errno.ENOENT, f"not all of these are mounted: {', '.join(_V1_CONTROLLERS)}")
     return 1, found
 
 
@@ -117,7 +117,15 @@ class Cgroup:
             for pid in pids:
                 with suppress(ProcessLookupError):
                     os.kill(pid, number)
-        return None
+        return self.freeze(False)  # Under version 1, a frozen process does not die.
+
+    def freeze(self, frozen: bool) -> None:
+        """Suspends every process inside, in a way that none can see or undo; or lets them go on."""
+        with suppress(OSError):  # It has been removed.
+            if self.version == 1:
+                _write(self.paths["freezer"], "freezer.state", "FROZEN" if frozen else "THAWED")
+            else:
+                _write(self.paths["pids"], "cgroup.freeze", int(frozen))
 
     def remove(self, patience: float = 30) -> None:
         """Kills what is inside and waits until it is gone. Safe to repeat."""

@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -18,6 +19,7 @@ from goldcage_core.errors import HostError
 from goldcage_workers.agent_link.sandbox import Consumed, Sandbox, SandboxStartError
 from goldcage_workers.runtimes.host import cgroups, watchdog
 from goldcage_workers.runtimes.host.cgroups import Cgroup
+from goldcage_workers.runtimes.host.watchdog import FOR_GOOD, Hold
 
 
 def bare_environment() -> dict[str, str]:
@@ -45,8 +47,8 @@ class Enclosure:
         self._processes.append(process)
         return process
 
-    def hold_until(self, deadline: float) -> None:
-        self._enclosures.hold(self.id, deadline)
+    def hold_until(self, deadline: float, suspend_at: float = math.inf) -> None:
+        self._enclosures.hold(self.id, (deadline, suspend_at))
 
     def destroy(self) -> None:
         with self._destroying:
@@ -70,7 +72,7 @@ class Enclosures:
         self._root = home.absolute() / "run" / runtime
         self._lock = threading.RLock()
         self._enclosures: dict[str, Enclosure] = {}
-        self._deadlines: dict[str, float] = {}
+        self._holds: dict[str, Hold] = {}
         self._owner: tuple[Path, int] | None = None
         self._watchdog: subprocess.Popen[bytes] | None = None
         self._closed = False
@@ -119,21 +121,18 @@ class Enclosures:
             raise SandboxStartError(f"cannot make room for a sandbox: {error}") from None
         return enclosure
 
-    def hold(self, enclosure: str, deadline: float) -> None:
+    def hold(self, enclosure: str, hold: Hold) -> None:
         with self._lock:
-            if (
-                enclosure in self._enclosures
-                and self._deadlines.get(enclosure, math.inf) != deadline
-            ):
-                self._deadlines[enclosure] = deadline
+            if enclosure in self._enclosures and self._holds.get(enclosure, FOR_GOOD) != hold:
+                self._holds[enclosure] = hold
                 self._revive_watchdog()
-                self._tell(enclosure, deadline)
+                self._tell(enclosure, hold)
 
     def forget(self, enclosure: str) -> None:
         with self._lock:
             self._enclosures.pop(enclosure, None)
-            if self._deadlines.pop(enclosure, math.inf) != math.inf:
-                self._tell(enclosure, math.inf)
+            if self._holds.pop(enclosure, FOR_GOOD) != FOR_GOOD:
+                self._tell(enclosure, FOR_GOOD)
 
     def sweep(self) -> int:
         removed = 0
@@ -196,13 +195,13 @@ class Enclosures:
             pass_fds=[lock],
             start_new_session=True,
         )
-        for enclosure, deadline in self._deadlines.items():
-            self._tell(enclosure, deadline)
+        for enclosure, hold in self._holds.items():
+            self._tell(enclosure, hold)
 
-    def _tell(self, enclosure: str, deadline: float) -> None:
+    def _tell(self, enclosure: str, hold: Hold) -> None:
         if self._watchdog is not None and self._watchdog.stdin is not None:
             with suppress(BrokenPipeError):  # Its successor will be told everything.
-                self._watchdog.stdin.write(f"{enclosure} {deadline!r}\n".encode())
+                self._watchdog.stdin.write(f"{enclosure} {hold[0]!r} {hold[1]!r}\n".encode())
 
 
 class EnclosedSandbox(Sandbox):
@@ -215,9 +214,17 @@ class EnclosedSandbox(Sandbox):
         self._closing = threading.Lock()
         self._cpu_before = 0.0
         self._peak_before = 0
+        # When the clock stops, and how far behind it is. One value, as any thread may read it.
+        self._clock = math.inf, 0.0
 
-    def hold_until(self, deadline: float) -> None:
-        self.enclosure.hold_until(deadline)
+    def hold_until(self, deadline: float, suspend_at: float = math.inf) -> None:
+        (stops_at, behind), now = self._clock, time.monotonic()
+        self._clock = max(suspend_at, now), behind + max(0, now - stops_at)
+        self.enclosure.hold_until(deadline, suspend_at)
+
+    def now(self) -> float:
+        stops_at, behind = self._clock
+        return min(time.monotonic(), stops_at) - behind
 
     def kill(self) -> None:
         self.enclosure.cgroup.kill()

@@ -1,8 +1,9 @@
-"""A process beside each worker that kills its sandboxes when the worker cannot.
+"""A process beside each worker that suspends and kills its sandboxes when the worker cannot.
 
-It reads lines of `ID DEADLINE` (by `time.monotonic`; `inf` lifts one) on standard input and
-kills each sandbox's cgroup at its deadline. When the input closes, the worker is gone, and
-the watchdog removes all that it had. Standard library only, to stay small.
+It reads lines of `ID DEADLINE SUSPEND_AT` (by `time.monotonic`; `inf` is never) on standard
+input. It freezes a sandbox's cgroup at `SUSPEND_AT`, thaws it if a later line puts that off, and
+kills it at its deadline. When the input closes, the worker is gone, and the watchdog removes all
+that it had. Standard library only, to stay small.
 
 A worker's folder is its whole record: a `lock-v1` file that is locked while the worker or
 its watchdog lives, and one folder for each sandbox, named as the sandbox's cgroup is.
@@ -22,6 +23,9 @@ from pathlib import Path
 from goldcage_workers.runtimes.host.cgroups import Cgroup
 
 LOCK = "lock-v1"
+Hold = tuple[float, float]
+"""When a sandbox is to be killed, and when suspended."""
+FOR_GOOD: Hold = math.inf, math.inf
 _ID = re.compile(r"[0-9a-f]{12}")
 
 
@@ -50,24 +54,34 @@ def remove_all(owner: Path) -> int:
 
 
 def watch(fd: int) -> None:
-    deadlines: dict[str, float] = {}
+    holds: dict[str, Hold] = {}
     unread = b""
     while True:
-        wait = min(min(deadlines.values()) - time.monotonic(), 3600) if deadlines else None
-        if select.select([fd], [], [], None if wait is None else max(wait, 0))[0]:
+        soonest = min(map(min, holds.values()), default=math.inf)
+        if select.select([fd], [], [], max(0, min(soonest - time.monotonic(), 3600)))[0]:
             data = os.read(fd, 1 << 16)
             if not data:
                 return
             *lines, unread = (unread + data).split(b"\n")
             for line in lines:
-                name, deadline = line.decode().split()
-                deadlines[name] = float(deadline)
-                if deadlines[name] == math.inf:
-                    del deadlines[name]
-        for name in [name for name, due in deadlines.items() if due <= time.monotonic()]:
-            del deadlines[name]
-            with suppress(OSError):
-                Cgroup(name).kill()
+                name, deadline, suspend_at = line.decode().split()
+                # It may be frozen unless its time is still to come: a watchdog has no memory of
+                # what the one before it did.
+                maybe_frozen = holds.get(name, FOR_GOOD)[1] == math.inf
+                holds[name] = float(deadline), float(suspend_at)
+                if maybe_frozen and min(holds[name]) > time.monotonic():
+                    Cgroup(name).freeze(False)
+        now = time.monotonic()
+        for name, (kill_at, freeze_at) in list(holds.items()):
+            if kill_at <= now:
+                del holds[name]
+                with suppress(OSError):
+                    Cgroup(name).kill()
+            elif freeze_at <= now:
+                holds[name] = kill_at, math.inf
+                Cgroup(name).freeze(True)
+            elif holds[name] == FOR_GOOD:
+                del holds[name]
 
 
 def main() -> None:
