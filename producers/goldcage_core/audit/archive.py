@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 from typing import BinaryIO, Protocol
 
-from goldcage_core.objectstore.folder import sync_folder
+from goldcage_core.objectstore.folder import sync
 
 FILE_MODE, FOLDER_MODE = 0o640, 0o750
 
@@ -63,8 +63,8 @@ class Folder:
             _copy(segment, target)
         elif target.samefile(segment) or not filecmp.cmp(segment, target, shallow=False):
             raise FileExistsError(errno.EEXIST, "is in the way of a segment", str(target))
-        sync_folder(target.parent)
-        sync_folder(self.path)
+        sync(target.parent)
+        sync(self.path)
 
 
 def _copy(source: Path, target: Path) -> None:

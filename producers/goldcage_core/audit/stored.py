@@ -11,8 +11,9 @@ from typing import BinaryIO
 
 from goldcage_core.contract.result import Pieces
 from goldcage_core.errors import GoldcageError
-from goldcage_core.objectstore import ObjectStore, patience
+from goldcage_core.objectstore import ObjectStore
 from goldcage_core.objectstore.base import CHUNK
+from goldcage_core.patience import patience
 
 _FOLDER = "audit/"
 

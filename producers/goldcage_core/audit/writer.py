@@ -21,7 +21,7 @@ from goldcage_core.audit.entries import AuditEntry
 from goldcage_core.audit.settings import AuditSettings
 from goldcage_core.config.settings import Settings
 from goldcage_core.errors import GoldcageError
-from goldcage_core.objectstore.folder import sync_folder
+from goldcage_core.objectstore.folder import sync
 
 log = logging.getLogger(__name__)
 
@@ -182,9 +182,9 @@ class AuditLog:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
-        sync_folder(self._folder)
+        sync(self._folder)
         if not self._synced:
-            sync_folder(self._spool.path)
+            sync(self._spool.path)
         self._synced = seq
 
     def _ship(self, name: str) -> None:

@@ -14,8 +14,9 @@ from pathlib import Path
 
 from goldcage_core.config.settings import Settings
 from goldcage_core.errors import ConfigError
-from goldcage_core.objectstore.base import Missing, ObjectStore, patience
+from goldcage_core.objectstore.base import Missing, ObjectStore
 from goldcage_core.objectstore.folder import FolderStore
+from goldcage_core.patience import patience
 
 __all__ = ["Missing", "ObjectStore", "open_store", "patience"]
 

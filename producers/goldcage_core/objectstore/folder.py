@@ -1,15 +1,23 @@
 """A store in a folder that every host mounts."""
 
 import os
+import secrets
 import shutil
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from goldcage_core.errands import progress
 from goldcage_core.errors import ConfigError, Unavailable
 from goldcage_core.objectstore.base import CHUNK, LAYOUT, Listed, Missing, ObjectStore, T
+
+STEP = 1 << 18
+"""Bytes that are read or written between two signs of progress."""
+SYNC_EVERY = 16 << 20
+"""Bytes. A large file is flushed as it goes, or its last flush would look like a hung mount."""
+SYNC_SECONDS = 10.0
+"""What is allowed besides for work that can give no sign of progress."""
 
 
 class FolderStore(ObjectStore):
@@ -26,58 +34,81 @@ class FolderStore(ObjectStore):
 
     def put(self, key: str, content: Iterable[bytes], *, replace: bool = False) -> None:
         target = self._root / key
+        draft = target.with_name(f".{secrets.token_hex(8)}")
 
-        def start() -> tuple[int, str]:
+        def start() -> None:
             self._make(target.parent)
-            return tempfile.mkstemp(dir=target.parent, prefix=".")
+            os.close(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600))
 
         def write(data: bytes, at: int) -> None:
-            rest = memoryview(data)
-            while rest:
-                rest = rest[os.pwrite(descriptor, rest, at + len(data) - len(rest)) :]
+            # Each try opens the draft anew, as one that was left may wake after its caller.
+            with open(os.open(draft, os.O_WRONLY | os.O_NOFOLLOW), "wb", buffering=0) as file:
+                rest = memoryview(data)
+                while rest:
+                    done = os.pwrite(file.fileno(), rest[:STEP], at)
+                    if at // SYNC_EVERY != (at + done) // SYNC_EVERY:
+                        os.fsync(file.fileno())
+                    rest, at = rest[done:], at + done
+                    progress()
+
+        def seal() -> None:
+            sync(draft)
+            self._take_after_top(draft, 0o666)
 
         def complete() -> None:
-            self._take_after_top(Path(draft), 0o666)
-            os.fsync(descriptor)
-            if replace:
-                os.replace(draft, target)
-            else:
-                with suppress(FileExistsError):
-                    os.link(draft, target)
-            sync_folder(target.parent)
+            try:
+                (os.replace if replace else os.link)(draft, target)
+            except FileExistsError:
+                pass
+            except FileNotFoundError:  # An earlier try may have got this far.
+                target.stat()
+            progress()
+            sync(target.parent)
+            draft.unlink(missing_ok=True)
 
-        descriptor, draft = self._do(start)
         try:
+            self._do(start, key)
             size = 0
             for data in content:
-                self._do(partial(write, data, size))
+                flushes = size // SYNC_EVERY != (size + len(data)) // SYNC_EVERY
+                self._do(partial(write, data, size), key, slow=flushes * SYNC_SECONDS)
                 size += len(data)
-            self._do(complete)
-        finally:
-            with suppress(OSError):
-                os.close(descriptor)
-            with suppress(OSError):
-                os.unlink(draft)
+            self._do(seal, key, slow=SYNC_SECONDS)
+            self._do(complete, key)
+        except BaseException:
+            self.source.tidy(draft.unlink, key)
+            raise
 
     def get(self, key: str) -> Iterator[bytes]:
         def read(at: int) -> bytes:
             # Opened for each piece, as a handle does not outlive a mount's outage.
             with (self._root / key).open("rb", buffering=0) as file:
-                return os.pread(file.fileno(), CHUNK, at)
+                steps = []
+                for start in range(at, at + CHUNK, STEP):
+                    steps.append(os.pread(file.fileno(), STEP, start))
+                    progress()
+                    if len(steps[-1]) < STEP:
+                        break
+                return b"".join(steps)
 
         offset = 0
-        while data := self._do(partial(read, offset)):
+        while data := self._do(partial(read, offset), key):
             offset += len(data)
             yield data
 
     def list(self, folder: str) -> Iterator[Listed]:
         def entries() -> Iterable[tuple[str, bool, os.stat_result]]:
+            shown = []
             with os.scandir(self._root / folder) as found:
-                shown = (each for each in found if not each.name.startswith("."))
-                return sorted((each.name, each.is_dir(), each.stat()) for each in shown)
+                for each in found:
+                    progress()
+                    if not each.name.startswith("."):
+                        with suppress(FileNotFoundError):  # It went meanwhile; the rest did not.
+                            shown.append((each.name, each.is_dir(), each.stat()))
+            return sorted(shown)
 
         with suppress(Missing):
-            for name, is_folder, info in self._do(entries):
+            for name, is_folder, info in self._do(entries, folder):
                 if is_folder:
                     yield from self.list(f"{folder}{name}/")
                 else:
@@ -85,9 +116,9 @@ class FolderStore(ObjectStore):
 
     def remove(self, folder: str) -> None:
         # Another remover may get to a file first.
-        while self._do(lambda: self._top.stat() and (self._root / folder).exists()):
+        while self._do(lambda: self._top.stat() and (self._root / folder).exists(), folder):
             with suppress(Missing):
-                self._do(partial(shutil.rmtree, self._root / folder))
+                self._do(partial(shutil.rmtree, self._root / folder), folder, slow=SYNC_SECONDS)
 
     def _make(self, folder: Path) -> None:
         if folder != self._top and not folder.is_dir():
@@ -95,7 +126,7 @@ class FolderStore(ObjectStore):
             with suppress(FileExistsError):
                 folder.mkdir(0o700)
                 self._take_after_top(folder, 0o3777)
-                sync_folder(folder.parent)
+                sync(folder.parent)
 
     def _take_after_top(self, path: Path, bits: int) -> None:
         top = self._top.stat()
@@ -103,7 +134,7 @@ class FolderStore(ObjectStore):
             os.chown(path, top.st_uid if os.geteuid() == 0 else -1, top.st_gid)
         path.chmod(top.st_mode & bits)
 
-    def _do(self, work: Callable[[], T]) -> T:
+    def _do(self, work: Callable[[], T], key: str, slow: float = 0) -> T:
         def once() -> T:
             try:
                 return work()
@@ -120,11 +151,12 @@ class FolderStore(ObjectStore):
                     "make or mount that folder, or correct GOLDCAGE_STORE"
                 ) from None
 
-        return self.patiently(once)
+        return self.source.request(once, key, slow=slow)
 
 
-def sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
+def sync(path: Path) -> None:
+    """Waits until a file, or a folder's list of names, is on the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:

@@ -2,10 +2,12 @@
 
 import base64
 import hashlib
+import io
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -13,11 +15,16 @@ import boto3
 from botocore import exceptions
 from botocore.config import Config
 
+from goldcage_core.errands import progress
 from goldcage_core.errors import ConfigError, GoldcageError, Unavailable
-from goldcage_core.objectstore.base import CHUNK, LAYOUT, Listed, Missing, ObjectStore, T, patience
+from goldcage_core.objectstore.base import CHUNK, LAYOUT, Listed, Missing, ObjectStore, T
 
 PART = 8 << 20
 """Bytes of an upload that are sent, and so held, at a time."""
+STEP = 1 << 16
+"""Bytes of a download between two signs of progress."""
+SECONDS_A_PART = 0.5
+"""What a server may take, in silence, to join the parts of an upload."""
 
 _CONFIG = Config(
     connect_timeout=3,
@@ -44,6 +51,14 @@ class _Taken(GoldcageError):
     """The key holds something already."""
 
 
+class _Moving(io.BytesIO):
+    """The body of one try at an upload, which tells of its progress as it is sent."""
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        progress()
+        return super().read(size)
+
+
 class S3Store(ObjectStore):
     """A store in an S3 bucket."""
 
@@ -67,32 +82,43 @@ class S3Store(ObjectStore):
 
     def get(self, key: str) -> Iterator[bytes]:
         offset, left = 0, -1
-        body: Any = None
+        # A try takes the open reply for its own, as one that was left may still be reading it.
+        opened: list[tuple[Any, int]] = []
 
-        def read() -> bytes:
-            """Reads the object, and goes on from where it was after a fault."""
-            nonlocal body, left
-            if body is None:
-                rest = {"Range": f"bytes={offset}-"} if offset else {}
+        def read(at: int, opened: list[tuple[Any, int]]) -> tuple[bytes, Any, int]:
+            """Reads a piece, from a new reply after a fault. Gives that, and what it has left."""
+            try:
+                body, left = opened.pop()
+            except IndexError:
+                rest = {"Range": f"bytes={at}-"} if at else {}
                 reply = self._client().get_object(
                     Bucket=self._bucket, Key=self._prefix + key, **rest
                 )
                 body, left = reply["Body"], reply["ContentLength"]
+            data = bytearray()
             try:
-                data: bytes = body.read(CHUNK)
-            except Exception:  # The HTTP library's own errors come through too.
+                progress()
+                while len(data) < min(left, CHUNK):
+                    if not (step := body.read(min(STEP, CHUNK - len(data)))):
+                        raise EOFError
+                    data += step
+                    progress()
+            except BaseException:  # The HTTP library's own errors come through too.
                 body.close()
-                body = None
-                raise self._unreachable("a download was cut") from None
-            return data
+                if not data:
+                    raise self._unreachable("a download was cut") from None
+                return bytes(data), None, left - len(data)
+            return bytes(data), body, left - len(data)
 
         try:
-            while left and (data := self._do(read)):
-                offset, left = offset + len(data), left - len(data)
-                yield data
+            while left:
+                data, body, left = self._do(partial(read, offset, opened), key)
+                offset, opened = offset + len(data), [(body, left)] if body else []
+                if data:
+                    yield data
         finally:
-            if body is not None:
-                body.close()
+            with suppress(IndexError):
+                opened.pop()[0].close()
 
     def list(self, folder: str) -> Iterator[Listed]:
         onward = {"ContinuationToken": "NextContinuationToken"}
@@ -117,13 +143,12 @@ class S3Store(ObjectStore):
                 reply = self._call("upload_part", PartNumber=number, **upload, **_body(part))
                 sent.append({"PartNumber": number, "ETag": reply["ETag"]})
             try:
-                whole = {"Parts": sent}
-                self._call("complete_multipart_upload", MultipartUpload=whole, **upload, **once)
+                whole = {"MultipartUpload": {"Parts": sent}, **upload, **once}
+                self._call("complete_multipart_upload", len(sent) * SECONDS_A_PART, **whole)
             except Missing:  # An earlier try may have completed it, and lost its reply.
                 next(self.get(key))
         except BaseException:
-            with suppress(GoldcageError), patience(0):
-                self._call("abort_multipart_upload", **upload)
+            self.source.tidy(partial(self._send, "abort_multipart_upload", upload), key)
             raise
 
     def _pages(self, call: str, folder: str, field: str, onward: dict[str, str]) -> Iterator[Any]:
@@ -136,8 +161,13 @@ class S3Store(ObjectStore):
                 return
             place = {name: page[given] for name, given in onward.items() if page.get(given)}
 
-    def _call(self, name: str, **arguments: object) -> Any:
-        return self._do(lambda: getattr(self._client(), name)(Bucket=self._bucket, **arguments))
+    def _call(self, name: str, slow: float = 0, /, **arguments: object) -> Any:
+        subject = str(arguments.get("Key") or arguments.get("Prefix"))
+        return self._do(partial(self._send, name, arguments), subject, slow)
+
+    def _send(self, name: str, arguments: Mapping[str, Any]) -> Any:
+        body = {"Body": _Moving(arguments["Body"])} if "Body" in arguments else {}
+        return getattr(self._client(), name)(Bucket=self._bucket, **{**arguments, **body})
 
     def _client(self) -> Any:
         with self._connecting:
@@ -148,7 +178,7 @@ class S3Store(ObjectStore):
                     raise ConfigError("the S3 endpoint is no URL; mend AWS_ENDPOINT_URL") from None
             return self._made[1]
 
-    def _do(self, work: Callable[[], T]) -> T:
+    def _do(self, work: Callable[[], T], key: str, slow: float = 0) -> T:
         def once() -> T:
             try:
                 value = work()
@@ -163,7 +193,7 @@ class S3Store(ObjectStore):
             self._reached = True
             return value
 
-        return self.patiently(once)
+        return self.source.request(once, key, slow=slow)
 
     def _refusal(self, error: Any) -> GoldcageError:
         code = error.response.get("Error", {}).get("Code", "")

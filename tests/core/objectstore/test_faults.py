@@ -7,7 +7,7 @@ import boto3
 import pytest
 
 from goldcage import Action, Unavailable
-from goldcage_core.objectstore import patience
+from goldcage_core.patience import patience
 from tests.support.waiting import WAIT, until
 
 DATA = bytes(range(256)) * (9 << 12)

@@ -13,15 +13,16 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, BinaryIO, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
 from goldcage_core.config.settings import Settings
 from goldcage_core.errors import GoldcageError, HostError, Unavailable
 from goldcage_core.explain import nearest, quote
-from goldcage_core.objectstore import Missing, ObjectStore, open_store, patience
+from goldcage_core.objectstore import Missing, ObjectStore, open_store
 from goldcage_core.objectstore.base import CHUNK
+from goldcage_core.patience import Wait, check, patience
 from goldcage_workers.images.store import BASE, Image, ImageStore, Kind, check_name
 from goldcage_workers.images.unpack import unpack
 
@@ -129,9 +130,7 @@ class PullingStore(ImageStore):
         if (local := self._sound(name)) and local.digest == pushed.digest:
             return local
         link = f"pulled/{pushed.digest}-{pushed.size}"
-        image = self._follow(link, name) or self._objects.patiently(
-            partial(self._pull_alone, link, name, pushed)
-        )
+        image = self._follow(link, name) or self._pull_alone(link, name, pushed)
         with suppress(FileNotFoundError):
             now = time.time_ns()  # The file system's own clock is too coarse to order uses.
             os.utime(self.root / link, ns=(now, now), follow_symlinks=False)
@@ -156,39 +155,69 @@ class PullingStore(ImageStore):
                 yield name, known
 
     def _pull_alone(self, link: str, name: str, pushed: Pushed) -> Image:
-        self.root.mkdir(parents=True, exist_ok=True)
-        with (self.root / "pulling").open("a") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise Unavailable("this host is pulling an image; try again later") from None
-            return self._follow(link, name) or self._pull(link, name, pushed)
+        """Pulls the image, or waits for whoever on this host is pulling it.
 
-    def _pull(self, link: str, name: str, pushed: Pushed) -> Image:
+        The lock's file is touched as the download moves, and is not empty once that is over.
+        """
+        (self.root / "pulls").mkdir(parents=True, exist_ok=True)
+        with (self.root / "pulls" / name).open("ab", buffering=0) as lock:
+            self._take_turn(lock, name)
+            try:
+                lock.truncate(0)
+                return self._follow(link, name) or self._pull(link, name, pushed, lock)
+            finally:
+                lock.truncate(0)
+
+    def _take_turn(self, lock: BinaryIO, name: str) -> None:
+        stalled = Unavailable(
+            f"the pull of image {quote(name)} from the store {self._objects.address} has stalled; "
+            "try again later"
+        )
+        seen, moved = 0, time.monotonic()
+        with Wait(self._objects.source) as wait:
+            while True:
+                with suppress(BlockingIOError):
+                    return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                info = os.fstat(lock.fileno())
+                if info.st_size or info.st_mtime_ns != seen:
+                    seen, moved = info.st_mtime_ns, time.monotonic()
+                wait.quiet(stalled, since=moved)
+
+    def _pull(self, link: str, name: str, pushed: Pushed, lock: BinaryIO) -> Image:
         if pushed.size > self._room:
             raise HostError(f"image {quote(name)} does not fit; raise [worker] image_cache_mb")
         self._make_room(pushed.size)
         with self.staging() as folder, (folder / "archive").open("w+b") as file:
-            file.writelines(self._objects.get(_archive(name, pushed.archive)))
+            for data in self._objects.get(_archive(name, pushed.archive)):
+                file.write(data)
+                os.utime(lock.fileno())
+                check()
+            lock.write(b"unpacking")
             file.seek(0)
             if hashlib.file_digest(file, "sha256").hexdigest() != pushed.archive:
                 raise HostError(f"image {quote(name)} is damaged in the store; push it again")
             file.seek(0)
             with gzip.GzipFile(fileobj=file, mode="rb") as stream:
                 unpack(stream, folder / "rootfs", as_built=True)  # type: ignore[arg-type]
-            image = self._install(
-                link, name, folder / "rootfs", pushed.env, pushed.kind, {}, pushed.digest
-            )
+            with (self.root / "pulling").open("a") as turn:
+                fcntl.flock(turn, fcntl.LOCK_EX)
+                self._make_room(pushed.size)  # Again, as another may have come meanwhile.
+                image = self._install(
+                    link, name, folder / "rootfs", pushed.env, pushed.kind, {}, pushed.digest
+                )
         log.info("image pulled", extra={"image": name, "digest": image.digest})
         return image
 
     def _make_room(self, size: int) -> None:
         """Drops the longest unused. One that a sandbox is using goes once that has ended."""
-        links = sorted(self.root.glob("pulled/*"), key=lambda link: -link.lstat().st_mtime_ns)
-        for link in links:
+        used = {}
+        for link in self.root.glob("pulled/*"):
+            with suppress(FileNotFoundError):
+                used[link] = link.lstat().st_mtime_ns
+        for link in sorted(used, key=used.__getitem__, reverse=True):
             size += int(link.name.rpartition("-")[2])
             if size > self._room:
-                link.unlink()
+                link.unlink(missing_ok=True)
         if size > self._room:
             self._untidy = bool(self.prune()[1])
 

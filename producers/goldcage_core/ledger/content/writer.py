@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from itertools import chain
 from typing import Any
 
-from goldcage_core import objectstore
 from goldcage_core.errors import GoldcageError
 from goldcage_core.ledger.content.overflow import IN_REDIS, LARGE, LOG_HEAD, Hold, outputs_of
 from goldcage_core.ledger.content.reader import PIECE, Tally, split
 from goldcage_core.ledger.records import Part
 from goldcage_core.ledger.redis.connection import RedisConnection
+from goldcage_core.patience import patience as store_patience
 
 log = logging.getLogger(__name__)
 
@@ -101,7 +101,7 @@ class Writer:
         number = self._pieces_noted
         if not self._in_doubt:
             # No result and no other job's log waits for a store that is away.
-            with objectstore.patience(0 if patience == 0 else 2):
+            with store_patience(0 if patience == 0 else 2):
                 self._hold.put(f"{self.folder}log-{number}", [piece], patience)
             self._pieces_put += 1
         sha256 = hashlib.sha256(piece).hexdigest()
