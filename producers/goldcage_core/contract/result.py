@@ -11,6 +11,7 @@ from types import NoneType
 from typing import Any, BinaryIO, Literal
 
 from goldcage_core.contract.json_bytes import to_content
+from goldcage_core.contract.missing_files import Absences, MissingFile
 from goldcage_core.contract.status import Risk, Status
 
 Stream = Literal["stdout", "stderr"]
@@ -54,6 +55,20 @@ class Timings:
     run: float = 0
     collect: float = 0
     total: float = 0
+    suspended: float = 0
+    """How long the sandbox stood still because its worker could not reach Redis."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cut:
+    """The bytes that were dropped from the middle of a stream or a value."""
+
+    offset: int
+    """How many of the kept bytes come before them."""
+    size: int
+
+    def __str__(self) -> str:
+        return f"{self.size:,} bytes were dropped after the first {self.offset:,}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,11 +124,21 @@ class Pieces(io.RawIOBase):
 class Files(Mapping[str, bytes]):
     """The files that an action returned. Large ones are fetched when they are read."""
 
-    def __init__(self, sources: Mapping[str, Callable[[], Iterable[bytes]]] | None = None) -> None:
+    def __init__(
+        self,
+        sources: Mapping[str, Callable[[], Iterable[bytes]]] | None = None,
+        absences: Absences | None = None,
+    ) -> None:
         self._sources = sources or {}
+        self._absences = absences or Absences()
+
+    def _read(self, name: str) -> Iterable[bytes]:
+        if name not in self._sources:
+            raise MissingFile(name, self._absences.why(str(name), self._sources))
+        return self._sources[name]()
 
     def __getitem__(self, name: str) -> bytes:
-        return b"".join(self._sources[name]())
+        return b"".join(self._read(name))
 
     def __contains__(self, name: object) -> bool:
         return name in self._sources
@@ -129,11 +154,14 @@ class Files(Mapping[str, bytes]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy holds the content itself."""
-        return Files, ({name: partial(tuple, [data]) for name, data in self.items()},)
+        return Files, (
+            {name: partial(tuple, [data]) for name, data in self.items()},
+            self._absences,
+        )
 
     def open(self, name: str) -> BinaryIO:
         """Opens the file as a stream, which is read in flat memory."""
-        return io.BufferedReader(Pieces(self._sources[name]()))
+        return io.BufferedReader(Pieces(self._read(name)))
 
     def save(self, name: str, path: str | os.PathLike[str]) -> None:
         """Writes the file to `path`, in flat memory."""
@@ -154,8 +182,12 @@ class Result:
     stdout: bytes = b""
     stderr: bytes = b""
     truncated: bool = False
+    cuts: Mapping[str, Cut] = field(default_factory=dict)
+    """What is missing from `stdout`, `stderr` or `value`, by that name."""
     files: Files = field(default_factory=Files)
     file_errors: Mapping[str, str] = field(default_factory=dict)
+    skipped_files: list[str] = field(default_factory=list)
+    """The first dot files and folders that a wildcard in `outputs` passed over."""
     error: str | None = None
     """Why the fleet, not the action, ended the job."""
     risk: Risk
@@ -180,8 +212,14 @@ class Result:
     """The `repr` of a Python step's last expression, unless that was None."""
     figures: tuple[bytes, ...] = field(default=(), repr=False)
     """The matplotlib figures that a Python step drew, as PNG."""
+    figures_dropped: int = 0
+    """How many more it drew, which were past the limits or could not be rendered."""
     variables_lost: bool = False
     """Whether the session's Python had to start afresh. Its files are as they were."""
+
+    def __post_init__(self) -> None:
+        absences = Absences(self.status, self.file_errors, self.skipped_files)
+        object.__setattr__(self, "files", Files(self.files._sources, absences))
 
     @property
     def stdout_text(self) -> str:
@@ -206,7 +244,7 @@ def _plain(value: object) -> object:
             return value.isoformat(timespec="milliseconds")
         case Status() | Risk():
             return value.value
-        case Attempt() | EgressDecision() | Timings() | Usage():
+        case Attempt() | Cut() | EgressDecision() | Timings() | Usage():
             return _plain(vars(value))
         case Mapping():
             return {name: _plain(item) for name, item in value.items()}

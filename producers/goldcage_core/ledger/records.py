@@ -11,7 +11,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from goldcage_core.contract.action import Kind, Outline
 from goldcage_core.contract.job_summary import WebhookState
 from goldcage_core.contract.operations import Open
-from goldcage_core.contract.result import Attempt, EgressDecision, Usage
+from goldcage_core.contract.result import Attempt, Cut, EgressDecision, Usage
 from goldcage_core.contract.status import Status
 from goldcage_core.contract.times import moment, moment_if
 from goldcage_core.contract.tolerance import OrUnknown, ReportedRisk, final_if
@@ -66,18 +66,22 @@ class Report(Stored):
     """What a worker saw of an attempt."""
 
     truncated: bool = False
+    cuts: dict[str, Cut] = Field(default_factory=dict)
     files: dict[str, Part] = Field(default_factory=dict)
     stored: StoredFiles | None = None
     file_errors: dict[str, str] = Field(default_factory=dict)
+    skipped_files: list[str] = Field(default_factory=list)
     image: str | None = None
     egress: list[EgressDecision] = Field(default_factory=list)
     shared_kernel: bool = False
     start: float = 0
     run: float = 0
     collect: float = 0
+    suspended: float = 0
     usage: Usage = Usage()
     value: str | None = None
     figures: list[Part] = Field(default_factory=list)
+    figures_dropped: int = 0
     variables_lost: bool = False
 
 
@@ -145,6 +149,8 @@ class Record(Stored):
     """Whether it is a step whose turn has not come."""
     aside: str | None = None
     """What the last worker to see it had no room for: `memory` or `sessions`."""
+    postponed: str | None = None
+    """Why the last worker gave it back, such as a store that does not answer."""
     webhook: str | None = Field(default=None, repr=False)
     delivery: Delivery | None = None
 

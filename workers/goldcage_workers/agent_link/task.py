@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
+from goldcage_core.contract.result import Cut
 from goldcage_core.contract.status import Status
 
 PROXY_PORT = 3128
@@ -64,7 +65,9 @@ class Outcome:
     """
     exit_code: int | None = None
     truncated: bool = False
+    cuts: Mapping[str, Cut] = field(default_factory=dict)
     file_errors: Mapping[str, str] = field(default_factory=dict)
+    skipped_files: tuple[str, ...] = ()
     files_lost: bool = False
     """The action ended, but its sandbox failed before all the files asked for were collected."""
     error: str | None = None
@@ -73,6 +76,7 @@ class Outcome:
     """The repr of the last expression of a session's Python step."""
     figures: tuple[bytes, ...] = ()
     """They begin as PNG files do. Nothing more is known of them."""
+    figures_dropped: int = 0
     variables_lost: bool = False
     errno: int | None = None
     """Why a file operation failed."""

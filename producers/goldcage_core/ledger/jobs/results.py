@@ -63,6 +63,8 @@ class Standing(Stored):
             return f"the {job.risk} queue is paused; `goldcage queues resume {job.risk}` resumes it"
         if job.held:
             return "it is waiting for its session to open, or for an earlier step to finish"
+        if job.postponed:
+            return f"a worker gave it back, to be tried again: {job.postponed}"
         if job.ready > self.now:
             what = "its next attempt" if job.attempts else "its delayed start"
             return f"{what} is due in {(job.ready - self.now) / 1000:.1f} s"
@@ -245,8 +247,10 @@ def _result(
         stdout=stdout,
         stderr=stderr,
         truncated=report.truncated,
+        cuts=report.cuts,
         files=files,
         file_errors=report.file_errors,
+        skipped_files=report.skipped_files,
         error=job.error,
         risk=job.risk,
         reasons=job.reasons,
@@ -262,6 +266,7 @@ def _result(
             run=report.run,
             collect=report.collect,
             total=(finished - job.created) / 1000,
+            suspended=report.suspended,
         ),
         usage=report.usage,
         trace_id=job.trace_id,
@@ -269,5 +274,6 @@ def _result(
         session=job.session,
         value=report.value,
         figures=figures,
+        figures_dropped=report.figures_dropped,
         variables_lost=report.variables_lost,
     )
