@@ -1,4 +1,7 @@
-"""How long a request to the store or to a secret's source is waited for, and what ends the wait."""
+"""How long a request is waited for, and what ends the wait.
+
+It holds for Redis, a gateway, the store and a secret's source.
+"""
 
 import random
 import time
@@ -67,6 +70,17 @@ def check() -> None:
         each()
 
 
+def allowed(default: float) -> float:
+    """Gives the seconds of the surrounding `patience`, or `default` if it sets none."""
+    seconds = _terms.get().seconds
+    return default if seconds is None else seconds
+
+
+def in_force() -> bool:
+    """Whether a `patience` surrounds this, so that a wait must be made in short turns."""
+    return _terms.get() is not _NO_TERMS
+
+
 def pause(seconds: float) -> None:
     """Sleeps, unless `check` raises."""
     end = time.monotonic() + seconds
@@ -130,7 +144,7 @@ class Wait(ExitStack):
     def __init__(self, source: Source) -> None:
         super().__init__()
         self._source, self._terms = source, _terms.get()
-        self.seconds = source.seconds if self._terms.seconds is None else self._terms.seconds
+        self.seconds = allowed(source.seconds)
         self.failing_since: float | None = None
         self._cause: Unavailable | None = None
         self._longest_pause = 0.05
