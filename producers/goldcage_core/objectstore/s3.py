@@ -15,6 +15,7 @@ import boto3
 from botocore import exceptions
 from botocore.config import Config
 
+from goldcage_core import aws_faults
 from goldcage_core.errands import progress
 from goldcage_core.errors import ConfigError, GoldcageError, Unavailable
 from goldcage_core.objectstore.base import CHUNK, LAYOUT, Listed, Missing, ObjectStore, T
@@ -34,16 +35,6 @@ _CONFIG = Config(
     # Many compatible servers lack the newer checksums. Content-MD5 is sent instead.
     request_checksum_calculation="when_required",
     response_checksum_validation="when_required",
-)
-_EXPIRED = ("ExpiredToken", "TokenRefreshRequired", "RequestExpired")
-_PASSING = ("RequestTimeout", "BadDigest", "IncompleteBody", "ConditionalRequestConflict")
-_THROTTLED = ("SlowDown", "Throttling", "ThrottlingException", "InternalError")
-_BROKEN_LINK = (
-    exceptions.ConnectionError,
-    exceptions.HTTPClientError,
-    exceptions.IncompleteReadError,
-    exceptions.CredentialRetrievalError,
-    exceptions.MetadataRetrievalError,
 )
 
 
@@ -186,8 +177,8 @@ class S3Store(ObjectStore):
                 raise self._refusal(error) from None
             except exceptions.BotoCoreError as error:
                 raise self._fault(error) from None
-            except RuntimeError as error:  # botocore's word for a renewal that came too late.
-                if "expired" not in str(error):
+            except RuntimeError as error:
+                if not aws_faults.expired(error):
                     raise
                 raise self._expired() from None
             self._reached = True
@@ -196,15 +187,14 @@ class S3Store(ObjectStore):
         return self.source.request(once, key, slow=slow)
 
     def _refusal(self, error: Any) -> GoldcageError:
-        code = error.response.get("Error", {}).get("Code", "")
-        status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+        code, status = aws_faults.answer_in(error)
         if code in ("NoSuchKey", "NoSuchUpload"):
             return self._missing()
         if status == 412:
             return _Taken()
-        if code in _EXPIRED:
+        if aws_faults.expired(error):
             return self._expired()
-        if code in (*_PASSING, *_THROTTLED) or status in (408, 429, 500, 502, 503, 504):
+        if aws_faults.passing(error):
             return self._unreachable(f"it answered {code}")
         if code == "NoSuchBucket":
             return ConfigError(
@@ -223,11 +213,11 @@ class S3Store(ObjectStore):
                 f"there are no AWS credentials for the store {self.address}; "
                 "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or give the host a role"
             )
-        if "CERTIFICATE_VERIFY_FAILED" in str(error):
+        if aws_faults.untrusted(error):
             return ConfigError(
                 f"the certificate of the store {self.address} is not trusted; set AWS_CA_BUNDLE"
             )
-        if isinstance(error, _BROKEN_LINK):
+        if aws_faults.passing(error):
             return self._unreachable(type(error).__name__)
         return ConfigError(f"cannot use the store {self.address}: {' '.join(str(error).split())}")
 

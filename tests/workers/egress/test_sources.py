@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from goldcage_core.errors import ConfigError
-from goldcage_workers.egress import sources
+from goldcage_workers.egress import secrets_manager, sources
 from goldcage_workers.egress.sources import read_secret
 from tests.support.environment import DUMMY_AWS_KEYS, keep_aws_on_loopback
 from tests.workers.egress.support import VALUE, leaks
@@ -81,8 +81,8 @@ def test_secrets_manager(manager, monkeypatch):
 
     manager.put_secret_value(SecretId="text", SecretString="rotated")
     assert read_secret("TOKEN", "aws:text") == RAW
-    later = sources.monotonic() + sources.AWS_KEPT_SECONDS
-    monkeypatch.setattr(sources, "monotonic", lambda: later)
+    later = secrets_manager.monotonic() + secrets_manager.KEPT_SECONDS
+    monkeypatch.setattr(secrets_manager, "monotonic", lambda: later)
     assert read_secret("TOKEN", "aws:text") == b"rotated"
 
 
