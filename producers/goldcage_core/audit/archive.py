@@ -4,12 +4,16 @@ import errno
 import filecmp
 import os
 import re
-import shutil
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO, Protocol
 
-from goldcage_core.objectstore.folder import sync
+from goldcage_core.errands import progress
+from goldcage_core.errors import Unavailable
+from goldcage_core.objectstore.base import CHUNK
+from goldcage_core.objectstore.folder import SYNC_SECONDS, sync
+from goldcage_core.patience import Source
 
 FILE_MODE, FOLDER_MODE = 0o640, 0o750
 
@@ -56,6 +60,12 @@ class Folder:
         return (self.path / chain / name).open("rb")
 
     def put(self, chain: str, segment: Path) -> None:
+        # It may be a shared folder, whose mount can hang.
+        silent = partial(Unavailable, f"the archive {self.path} does not answer; check its mount")
+        source = Source("the store", str(self.path), 0, silent)
+        source.request(partial(self._put, chain, segment), chain, slow=SYNC_SECONDS)
+
+    def _put(self, chain: str, segment: Path) -> None:
         target = self.path / chain / segment.name
         self.path.mkdir(FOLDER_MODE, parents=True, exist_ok=True)
         target.parent.mkdir(FOLDER_MODE, exist_ok=True)
@@ -71,7 +81,9 @@ def _copy(source: Path, target: Path) -> None:
     descriptor, draft = tempfile.mkstemp(dir=target.parent, prefix=".")
     try:
         with open(descriptor, "wb") as copy, source.open("rb") as original:
-            shutil.copyfileobj(original, copy)
+            while data := original.read(CHUNK):
+                copy.write(data)
+                progress()
             copy.flush()
             os.fchmod(descriptor, FILE_MODE)
             os.fsync(descriptor)

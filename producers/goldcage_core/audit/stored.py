@@ -10,10 +10,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 from goldcage_core.contract.result import Pieces
-from goldcage_core.errors import GoldcageError
+from goldcage_core.errors import GoldcageError, Unavailable
 from goldcage_core.objectstore import ObjectStore
 from goldcage_core.objectstore.base import CHUNK
-from goldcage_core.patience import patience
 
 _FOLDER = "audit/"
 
@@ -42,8 +41,7 @@ class StoredArchive:
 
     def put(self, chain: str, segment: Path) -> None:
         key, kept = f"{_FOLDER}{chain}/{segment.name}", hashlib.sha256()
-        # The writer tries again by itself, and has its spool to sync meanwhile.
-        with segment.open("rb") as file, _as_os_error(), patience(0):
+        with segment.open("rb") as file, _as_os_error():
             self._store.put(key, iter(partial(file.read, CHUNK), b""))
             # Read back, as the spool's copy is about to go.
             for data in self._store.get(key):
@@ -57,5 +55,7 @@ class StoredArchive:
 def _as_os_error() -> Iterator[None]:
     try:
         yield
+    except Unavailable:  # It is one already, and tells an outage from a refusal.
+        raise
     except GoldcageError as error:
         raise OSError(errno.EIO, str(error)) from None

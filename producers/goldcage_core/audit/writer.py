@@ -1,8 +1,4 @@
-"""Writes one chain to the spool, and moves finished segments to the archive.
-
-A writer holds a lock on its chain's folder for as long as it lives. Any writer that finds
-a folder unlocked archives what the dead one left, exactly as it was left.
-"""
+"""Writes one chain to the spool, and has its finished segments archived."""
 
 import fcntl
 import json
@@ -16,12 +12,14 @@ from contextlib import suppress
 from typing import Self
 
 from goldcage_core.audit import chain
-from goldcage_core.audit.archive import FILE_MODE, FOLDER_MODE, Archive, segment_name
+from goldcage_core.audit.archive import FILE_MODE, FOLDER_MODE, segment_name
 from goldcage_core.audit.entries import AuditEntry
 from goldcage_core.audit.settings import AuditSettings
+from goldcage_core.audit.shipping import Interrupted, Shipper
 from goldcage_core.config.settings import Settings
 from goldcage_core.errors import GoldcageError
 from goldcage_core.objectstore.folder import sync
+from goldcage_core.patience import patience
 
 log = logging.getLogger(__name__)
 
@@ -37,8 +35,8 @@ class AuditLog:
 
     def __init__(self, settings: Settings, writer_id: str) -> None:
         self._options = AuditSettings.load()
-        self._spool, archive = self._options.places(settings.home)
-        self._archive: Archive = self._options.stored(settings) or archive
+        self._shipper = Shipper(settings, self._options)
+        self._spool = self._shipper.spool
         started = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
         name = re.sub(r"[^A-Za-z0-9_.-]", "_", writer_id)[:100]
         self.chain = f"{started}-{name}-{secrets.token_hex(4)}"
@@ -48,7 +46,6 @@ class AuditLog:
         self._file: int | None = None
         self._name, self._size, self._since, self._torn = "", 0, 0.0, False
         self._ended = self._failing = False
-        self._trouble: str | None = None
         try:
             self._holding = self._make_folder()
         except OSError as error:
@@ -58,8 +55,13 @@ class AuditLog:
         except GoldcageError:
             os.close(self._holding)
             raise
-        self._upkeep = threading.Thread(target=self._keep, name="audit", daemon=True)
-        self._upkeep.start()
+        # Two threads, so that an archive that is slow never delays a sync.
+        self._upkeep = [
+            threading.Thread(target=duty, name="audit", daemon=True)
+            for duty in (self._keep_synced, self._keep_shipped)
+        ]
+        for thread in self._upkeep:
+            thread.start()
 
     def record(self, entry: AuditEntry) -> None:
         """Appends an entry.
@@ -74,11 +76,12 @@ class AuditLog:
             self._append(b'{"event":"resumed"}')
 
     def close(self) -> None:
-        """Ends the chain and archives it. What cannot be archived waits for the next writer."""
+        """Ends the chain and archives it. What that one try leaves is for `ship_what_is_left`."""
         if self._closing.is_set():
             return
         self._closing.set()
-        self._upkeep.join()
+        for thread in self._upkeep:
+            thread.join()
         try:
             self._append(b'{"event":"closed"}', last=True)
         except GoldcageError as error:
@@ -86,10 +89,10 @@ class AuditLog:
         try:
             with self._lock:
                 self._end_segment()
-            self._ship(self.chain)
+            self._ship()
             self._folder.rmdir()
         except OSError as error:
-            self._complain(error)
+            self._shipper.complain(error)
         finally:
             os.close(self._holding)
 
@@ -155,20 +158,33 @@ class AuditLog:
             os.close(self._file)
             self._file, self._size = None, 0
 
-    def _keep(self) -> None:
-        swept = -SWEEP_SECONDS
+    def _keep_synced(self) -> None:
         while True:
             try:
                 self._sync()
-                self._ship(self.chain)
-                self._trouble = None
             except OSError as error:
-                self._complain(error)
-            if time.monotonic() - swept >= SWEEP_SECONDS:
-                swept = time.monotonic()
-                self._sweep()
+                self._shipper.complain(error)
             if self._closing.wait(SYNC_SECONDS):
                 return
+
+    def _keep_shipped(self) -> None:
+        def check() -> None:
+            if self._closing.is_set():
+                raise Interrupted
+
+        swept = -SWEEP_SECONDS
+        with suppress(Interrupted), patience(None, check):
+            while True:
+                try:
+                    if self._ship():
+                        self._shipper.trouble = None
+                except OSError as error:
+                    self._shipper.complain(error)
+                if time.monotonic() - swept >= SWEEP_SECONDS:
+                    swept = time.monotonic()
+                    self._shipper.adopt_all()
+                if self._closing.wait(SYNC_SECONDS):
+                    return
 
     def _sync(self) -> None:
         with self._lock:
@@ -187,38 +203,13 @@ class AuditLog:
             sync(self._spool.path)
         self._synced = seq
 
-    def _ship(self, name: str) -> None:
+    def _ship(self) -> int:
         with self._lock:
-            segments = self._spool.segments(name)
-            if name == self.chain and self._file is not None:
+            segments = self._spool.segments(self.chain)
+            if self._file is not None:
                 segments = [each for each in segments if each != self._name]
-        for segment in segments:
-            self._archive.put(name, self._spool.path / name / segment)
-            (self._spool.path / name / segment).unlink()
-
-    def _sweep(self) -> None:
-        with suppress(OSError):
-            for name in self._spool.chains():
-                try:
-                    self._adopt(name)
-                except (BlockingIOError, FileNotFoundError):
-                    pass  # Its writer lives, or another has just archived it.
-                except OSError as error:
-                    self._complain(error)
-
-    def _adopt(self, name: str) -> None:
-        descriptor = os.open(self._spool.path / name, os.O_RDONLY)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            self._ship(name)
-            (self._spool.path / name).rmdir()
-        finally:
-            os.close(descriptor)
-
-    def _complain(self, error: OSError) -> None:
-        if self._trouble != (trouble := error.strerror):
-            self._trouble = trouble
-            log.error("audit entries wait in the spool, unarchived", extra={"cause": str(error)})
+        self._shipper.ship(self.chain, segments)
+        return len(segments)
 
     def _refusal(self, error: OSError) -> GoldcageError:
         return GoldcageError(
