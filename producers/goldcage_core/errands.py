@@ -99,6 +99,10 @@ class Errand(Generic[T]):
         """Says whether it has ended."""
         return self._ended.wait(seconds)
 
+    @property
+    def failed(self) -> bool:
+        return self._error is not None
+
     def result(self) -> T:
         if self._error:
             raise self._error

@@ -6,14 +6,17 @@ sends the sweeper to the job's folder, which it removes if the job is no more.
 
 import hashlib
 import logging
+import random
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from goldcage_core.errors import ConfigError, GoldcageError, JobNotFound
-from goldcage_core.ledger.redis.connection import RedisConnection, milliseconds
+from goldcage_core.ledger.content import journal
+from goldcage_core.ledger.redis.connection import RedisConnection, key, milliseconds
 from goldcage_core.objectstore import Missing, ObjectStore
+from goldcage_core.patience import patience
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +29,10 @@ LOG_HEAD = 4 << 20
 HOLD = 900.0
 SWEEP_INTERVAL = 2.0
 SWEEP_ROUND = 50
+SWEEP_PATIENCE = 2.0
+SWEEP_FAULTS = 3
+"""Folders that may fail before the store itself is taken to be away."""
+STAND_IN_INTERVAL = 60.0
 
 
 def inputs_of(job_id: str) -> str:
@@ -93,6 +100,8 @@ class Hold:
                     self._renew(patience)
                 yield data
 
+        if self._renewed is None:
+            journal.note(self.connection.settings, self.connection.address, self.job_id)
         self._renew(patience)
         required(self.connection, self.job_id).put(key, renewing())
         # Again, as this process may have stood still while the folder was swept.
@@ -117,26 +126,70 @@ class Sweeper:
 
     def __init__(self, connection: RedisConnection) -> None:
         self._connection = connection
+        self._seen_due: set[str] = set()
+        self.problem: str | None = None
+        """Why the last sweep of `run` failed, if it did."""
 
     def sweep(self) -> int:
-        """Does all that is due, and counts the folders that it cleared."""
+        """Does all that is due, and counts the folders that it cleared.
+
+        A folder that fails does not keep the others, and its error is raised at the end.
+        """
         objects, count, done = self._connection.objects, 0, list[str]()
+        faults: dict[str, GoldcageError] = {}
         while objects:
-            (answer,) = self._connection.script("sweep", done=done, limit=SWEEP_ROUND, patience=0)
-            done = list(answer["due"])
-            for job_id in {entry.partition(":")[0] for entry in done}:
-                objects.remove(f"jobs/{job_id}/")
-                count += 1
-            if not (done or answer["more"]):
+            due, more = self._due(done)
+            ids, cleared = [*{_job_of(entry) for entry in due} - faults.keys()], set()
+            for job_id in random.sample(ids, len(ids)):
+                if len(faults) < SWEEP_FAULTS:
+                    try:
+                        objects.remove(f"jobs/{job_id}/")
+                        cleared.add(job_id)
+                    except GoldcageError as error:
+                        faults[job_id] = error
+            count += len(cleared)
+            done = [entry for entry in due if _job_of(entry) in cleared]
+            if not done and (due or not more):
                 break
+        for fault in faults.values():
+            raise fault
         return count
 
+    def sweep_if_neglected(self) -> int:
+        """Sweeps if something that was due at the last call still is, as when no control runs."""
+        before, self._seen_due = self._seen_due, set(self._due([])[0])
+        return self.sweep() if before & self._seen_due else 0
+
+    def end_holds(self) -> None:
+        """Makes abandoned uploads due. Only for a fleet in which nothing can be uploading."""
+        if held := self._connection.call(lambda redis: redis.zrange(key("sweep"), 0, -1), 0):
+            self._connection.call(lambda redis: redis.zadd(key("sweep"), dict.fromkeys(held, 0)), 0)
+
     def run(self, stop: threading.Event) -> None:
-        problem = None
-        while self._connection.objects and not stop.wait(SWEEP_INTERVAL):
+        self._repeat(self.sweep, SWEEP_INTERVAL, stop)
+
+    def stand_in(self, stop: threading.Event) -> None:
+        """Sweeps for a fleet that has no control."""
+        self._repeat(self.sweep_if_neglected, STAND_IN_INTERVAL, stop)
+
+    def _repeat(self, sweep: Callable[[], int], interval: float, stop: threading.Event) -> None:
+        while self._connection.objects and not stop.wait(interval):
             try:
-                self.sweep()
-                problem = None
+                with patience(SWEEP_PATIENCE):
+                    sweep()
             except GoldcageError as error:
-                if problem != (problem := str(error)):
-                    log.warning("cannot sweep the store", extra={"cause": problem})
+                if self.problem != str(error):
+                    log.warning("cannot sweep the store", extra={"cause": str(error)})
+                self.problem = str(error)
+            else:
+                if self.problem:
+                    log.info("sweeping the store again")
+                self.problem = None
+
+    def _due(self, done: list[str]) -> tuple[list[str], bool]:
+        (answer,) = self._connection.script("sweep", done=done, limit=SWEEP_ROUND, patience=0)
+        return list(answer["due"]), answer["more"]
+
+
+def _job_of(entry: str) -> str:
+    return entry.partition(":")[0]

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from itertools import chain
 from typing import Any
 
-from goldcage_core.errors import GoldcageError
+from goldcage_core.errands import Errand
+from goldcage_core.errors import GoldcageError, Unavailable
 from goldcage_core.ledger.content.overflow import IN_REDIS, LARGE, LOG_HEAD, Hold, outputs_of
 from goldcage_core.ledger.content.reader import PIECE, Tally, split
 from goldcage_core.ledger.records import Part
@@ -14,6 +15,11 @@ from goldcage_core.ledger.redis.connection import RedisConnection
 from goldcage_core.patience import patience as store_patience
 
 log = logging.getLogger(__name__)
+
+STORE_PATIENCE = 2.0
+"""Seconds that a piece of a log outlasts an outage of the store. Redis can take it instead."""
+LAST_WAIT = 5.0
+"""Seconds that a result waits for a piece that is already on its way."""
 
 
 class Superseded(GoldcageError):
@@ -39,6 +45,7 @@ class Writer:
         """Bytes of the log in Redis."""
         self._filed = 0
         self._pieces_put = self._pieces_noted = 0
+        self._sending: Errand[None] | None = None
         self._log_overflows = connection.objects is not None
 
     def file(self, slot: int, content: Iterable[bytes]) -> Part:
@@ -60,7 +67,7 @@ class Writer:
     def log(self, data: bytes, patience: float | None) -> int:
         """Appends the start of `data`, and says how much. Zero asks for more of it first.
 
-        If this raises, give the same bytes again.
+        If this raises, give the same bytes again. With no patience, it never waits for the store.
         """
         if self._log_overflows and self.logged >= LOG_HEAD:
             if len(data) < PIECE:
@@ -100,14 +107,29 @@ class Writer:
     def _store_piece(self, piece: bytes, patience: float | None) -> None:
         number = self._pieces_noted
         if not self._in_doubt:
-            # No result and no other job's log waits for a store that is away.
-            with store_patience(0 if patience == 0 else 2):
-                self._hold.put(f"{self.folder}log-{number}", [piece], patience)
+            self._put_piece(f"{self.folder}log-{number}", piece, patience)
             self._pieces_put += 1
         sha256 = hashlib.sha256(piece).hexdigest()
         stored = {"at": self.logged, "folder": self.folder, "number": number, "sha256": sha256}
         self._write(b"", patience, stored=stored)
         self._pieces_noted += 1
+
+    def _put_piece(self, key: str, piece: bytes, patience: float | None) -> None:
+        def put() -> None:
+            with store_patience(STORE_PATIENCE):
+                self._hold.put(key, [piece], patience)
+
+        if patience == 0:
+            # One thread sends every job's log, so it only starts this, and looks in later.
+            self._sending = self._sending or Errand(put, "logs", key)
+        elif not self._sending or (self._sending.wait(0) and self._sending.failed):
+            self._sending = None
+            put()
+            return
+        if not self._sending.wait(0 if patience == 0 else LAST_WAIT):
+            raise Unavailable("a piece of the log is still on its way to the store")
+        sent, self._sending = self._sending, None
+        sent.result()
 
     def _write(self, data: bytes, patience: float | None, **place: object) -> None:
         args: dict[str, Any] = {"id": self._job_id, "token": self._token, **place}
