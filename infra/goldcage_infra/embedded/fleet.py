@@ -19,6 +19,7 @@ from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_f
 from goldcage_core.config.settings import Section, Settings
 from goldcage_core.contract.status import Risk
 from goldcage_core.errors import HostError
+from goldcage_infra.embedded import leftovers
 from goldcage_infra.embedded.redis_server import RedisServer
 from goldcage_infra.embedded.restarter import Restarter
 
@@ -75,6 +76,10 @@ class Fleet:
                 pass_fds=locks,
             )
             self.url = self._redis.url
+            if self._settings.store:
+                stack.callback(leftovers.clear_journals, self._settings)
+                if not self._durable:
+                    stack.callback(os.close, leftovers.begin_journal(self._settings, self.url))
             stack.callback(self._stop)
             self._redis.start()
             self._redis.wait_until_ready()
@@ -170,6 +175,8 @@ class Fleet:
                     child.stop()
                 for child in children:
                     child.join(_STOP_SECONDS if self._private else None)
+            if self._durable and self._settings.store and self._redis.settled:
+                leftovers.sweep(self.ledger, alone=self._private)
         finally:
             for child in self._children:
                 child.stop(signal.SIGKILL)
