@@ -43,7 +43,8 @@ def serve(settings: Settings, options: ControlSettings) -> None:
         reaper = threading.Thread(target=ledger.reaper.run, args=[stop], daemon=True)
         reaper.start()
         sender.start()
-        threading.Thread(target=ledger.sweeper.run, args=[stop], daemon=True).start()
+        sweeper = threading.Thread(target=ledger.sweeper.run, args=[stop], daemon=True)
+        sweeper.start()
         if (aws := AwsSettings.load()).fleet:
             publisher = Publisher(aws, ledger.admin)
             threading.Thread(target=publisher.run, args=[stop], daemon=True).start()
@@ -51,9 +52,14 @@ def serve(settings: Settings, options: ControlSettings) -> None:
         def stopped() -> str | None:
             if not reaper.is_alive():
                 return "the reaper has stopped"
+            if settings.store and not sweeper.is_alive():
+                return "the sweeper has stopped"
             return None if sender.alive else "the sender of webhooks has stopped"
 
-        monitor = Monitor(options, healthy=stopped, ready=lambda: ledger.reaper.problem)
+        def held_up() -> str | None:
+            return ledger.reaper.problem or sender.problem or ledger.sweeper.problem
+
+        monitor = Monitor(options, healthy=stopped, ready=held_up)
         with closing(monitor):
             _publish(monitor, ledger.admin, outbox)
             log.info("control ready")

@@ -15,6 +15,7 @@ from urllib.parse import quote, urlsplit
 
 import h11
 
+from goldcage_core.errands import Crowded, Errand
 from goldcage_core.policy import hosts
 from goldcage_core.policy.public import Address
 from goldcage_workers.egress import addresses
@@ -56,6 +57,20 @@ class Destination:
     def authority(self) -> str:
         usual = self.port == (443 if self.secure else 80)
         return hosts.pattern_for(self.host, None if usual else self.port)
+
+
+def until(deadline: float, resolver: addresses.Resolver, tenant: str) -> addresses.Resolver:
+    """Makes a resolver that gives up at `deadline`, which the host's own cannot be told to."""
+
+    def resolve(name: str) -> Sequence[str]:
+        with suppress(Crowded):
+            errand = Errand(lambda: resolver(name), f"names of {tenant}", name)
+            if errand.wait(deadline - time.monotonic()):
+                return errand.result()
+            errand.abandon()
+        raise Undelivered("the receiver's name was not resolved in time")
+
+    return resolve
 
 
 def locate(to: Destination, listed: Sequence[str], resolver: addresses.Resolver) -> list[Address]:

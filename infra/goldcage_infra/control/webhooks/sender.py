@@ -17,7 +17,7 @@ from goldcage_core.errors import GoldcageError
 from goldcage_core.ledger.webhooks.outbox import Notice, Outbox, Shares
 from goldcage_core.policy import PolicyFile
 from goldcage_infra.control.webhooks import message
-from goldcage_infra.control.webhooks.post import Destination, Undelivered, locate, post
+from goldcage_infra.control.webhooks.post import Destination, Undelivered, locate, post, until
 from goldcage_workers.egress import addresses, tls
 
 log = logging.getLogger(__name__)
@@ -66,6 +66,8 @@ class Sender:
         self._outbox, self._policy, self._options = outbox, policy, options
         self._resolver = resolver
         self._tls = options.trust()
+        self.problem: str | None = None
+        """Why the outbox could not be read, if it could not at the last look."""
         self._in_hand: dict[threading.Thread, Notice] = {}
         self._wake, self._stopping = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._run, name="webhooks", daemon=True)
@@ -90,10 +92,15 @@ class Sender:
         with closing(self._outbox.listen(Inbox(self._wake.set))):
             while not self._stopping.is_set():
                 try:
-                    self._wake.wait(self._dispatch())
-                except GoldcageError as error:  # The reaper logs an outage.
-                    log.debug("cannot read the outbox", extra={"cause": str(error)})
+                    seconds = self._dispatch()
+                except GoldcageError as error:
+                    if not self.problem:
+                        log.warning("cannot send webhooks", extra={"cause": str(error)})
+                    self.problem = str(error)
                     self._stopping.wait(1)
+                else:
+                    self.problem = None
+                    self._wake.wait(seconds)
                 self._wake.clear()
 
     def _dispatch(self) -> float:
@@ -128,7 +135,7 @@ class Sender:
         try:
             to = Destination.of(notice.url)
             listed = self._policy.current().webhook_hosts(notice.tenant)
-            found = locate(to, listed, self._resolver)
+            found = locate(to, listed, until(deadline, self._resolver, notice.tenant))
             body, secrets = message.body(notice), self._outbox.secrets(notice.tenant)
             headers = message.headers(notice, body, secrets, time.time())
             post(to, found, headers, body, tls=self._tls, deadline=deadline)
