@@ -8,6 +8,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
+from goldcage_core.config import variables
 from goldcage_core.config.text_files import as_text, read_bytes
 from goldcage_core.errors import ConfigError
 from goldcage_core.explain import AnyCase, explain, nearest, toml_fault
@@ -70,13 +71,14 @@ class Section(BaseModel):
     @classmethod
     def load(cls, **flags: object) -> Self:
         """Reads the settings. A flag that is None was not given."""
-        path = Path(os.environ.get("GOLDCAGE_CONFIG") or DEFAULT_FILE)
-        found = os.environ.get("GOLDCAGE_CONFIG") or os.path.exists(path)
+        named = os.environ.get(variables.CONFIG)
+        path = Path(named or DEFAULT_FILE)
+        found = named or os.path.exists(path)
         values = cls._own_table(path) if found else {}
         origins = {name: f"{name} in {path}" for name in values}
-        for name in cls.model_fields:
-            if value := os.environ.get(cls.variable(name), "").strip():
-                values[name], origins[name] = value, cls.variable(name)
+        known = {cls.variable(name): name for name in cls.model_fields}
+        for name, value in variables.read(known, cls.table, TABLES).items():
+            values[name], origins[name] = value, cls.variable(name)
         for name, flag in flags.items():
             if flag is not None:
                 values[name], origins[name] = flag, name

@@ -48,3 +48,43 @@ def test_a_table_that_nothing_reads_is_refused(write, monkeypatch):
     monkeypatch.setenv("GOLDCAGE_CONFIG", str(write("[sessions]\nidle = 5")))
     with pytest.raises(ConfigError, match="unknown table 'sessions'"):
         Settings.load()
+
+
+@pytest.mark.parametrize(
+    ("name", "section", "hint"),
+    [
+        ("GOLDCAGE_POLCY", Settings, "did you mean GOLDCAGE_POLICY?"),
+        ("GOLDCAGE_POLICY_FILE", Settings, "did you mean GOLDCAGE_POLICY?"),
+        ("goldcage_policy", Settings, "did you mean GOLDCAGE_POLICY?"),
+        ("GOLDCAGE_CONFIG_FILE", Settings, "did you mean GOLDCAGE_CONFIG?"),
+        ("GOLDCAGE_DEFAULT_RISK", Settings, "unset it"),
+        ("GOLDCAGE_PORT", Settings, "unset it"),
+        ("GOLDCAGE_WROKER_SLOTS", Settings, "did you mean GOLDCAGE_WORKER_SLOTS?"),
+        ("GOLDCAGE_WEBHOOK_TIMEOUT", Settings, "did you mean GOLDCAGE_WEBHOOKS_TIMEOUT?"),
+        ("GOLDCAGE_SLOTS", Settings, "GOLDCAGE_TABLE_NAME"),
+        ("GOLDCAGE_WORKER_SLOT", WorkerSettings, "did you mean GOLDCAGE_WORKER_SLOTS?"),
+    ],
+)
+def test_a_variable_that_nothing_reads_is_refused(monkeypatch, name, section, hint):
+    monkeypatch.setenv(name, "private")
+    with pytest.raises(ConfigError, match=f"^{name} is not a setting") as refusal:
+        section.load()
+    assert (hint in str(refusal.value), "private" in str(refusal.value)) == (True, False)
+
+
+def test_what_kubernetes_sets_for_a_service_of_our_name_is_left_alone(monkeypatch):
+    for service in "GOLDCAGE", "GOLDCAGE_WORKER", "GOLDCAGE_REDIS":
+        for name, value in {
+            "SERVICE_HOST": "10.0.0.1",
+            "SERVICE_PORT": "80",
+            "SERVICE_PORT_HTTP_ALT": "80",
+            "PORT": "tcp://10.0.0.1:80",
+            "PORT_80_TCP": "tcp://10.0.0.1:80",
+            "PORT_80_TCP_PROTO": "tcp",
+            "PORT_80_TCP_PORT": "80",
+            "PORT_53_UDP_ADDR": "10.0.0.1",
+        }.items():
+            monkeypatch.setenv(f"{service}_{name}", value)
+    monkeypatch.setenv("GOLDCAGE_EMPTY", "")
+    assert Settings.load()
+    assert WorkerSettings.load().port is None
