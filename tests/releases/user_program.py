@@ -106,7 +106,7 @@ def test_a_session_keeps_variables_and_files(cage):
             assert isinstance(error.value, goldcage.FileError)
             assert (error.value.errno, error.value.filename) == (number, arguments[0])
         with pytest.raises(goldcage.InvalidAction, match="no payroll"):
-            session.read("payroll.csv")
+            session.run(Action.shell("read payroll.csv"))
         assert session.state() == "open"
 
     with pytest.raises(goldcage.SessionEnded) as ended:
@@ -139,8 +139,8 @@ def test_refusals_arrive_as_their_exceptions(cage):
         cage.attach("0" * 24)
     with pytest.raises(goldcage.InvalidAction, match="absent"):
         cage.submit(Action.shell("true", image="absent"))
-    with pytest.raises(goldcage.InvalidAction, match="no payroll"):
-        cage.session(idle=13)
+    with pytest.raises(goldcage.InvalidAction, match="no personal data online"):
+        cage.session(profile="tracker", labels={"data": "personal"})
     (refused,) = cage.map([Action.shell("true", profile="absent")], wait=WAIT)
     assert (refused.status, refused.job_id) == ("denied", "")
 

@@ -65,14 +65,14 @@ class Canaries:
     def worker_environment(self) -> dict[str, str]:
         """Returns the worker's variables, which hold canaries and name a policy.
 
-        That policy grants any risk, and one secret for the listed server.
+        That policy grants any risk, and one secret for the listed server, which has no TLS.
         """
         private = Path(self._stack.enter_context(tempfile.TemporaryDirectory()))
         api = f"127.0.0.1:{self._api.server_port}"
         (private / "policy.toml").write_text(
             f'[profiles.{CLOSED}]\nmin_risk = "low"\n'
             f'[profiles.{ONLINE}]\nmin_risk = "low"\nhosts = ["{api}"]\n'
-            f'secrets.{SECRET} = {{ from = "env:{SECRET}", hosts = ["{api}"] }}\n'
+            f'secrets.{SECRET} = {{ from = "env:{SECRET}", hosts = "{api}", plain_http = true }}\n'
         )
         return {
             VARIABLE: self.values["variable"],

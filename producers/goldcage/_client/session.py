@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, Self, TypeVar
 
 from goldcage._backends.base import Backend
+from goldcage._backends.leaving import tidy
 from goldcage._backends.sessions import AnyPath, SessionBackend
 from goldcage._client.driver import one
 from goldcage._client.job import Job
@@ -62,8 +63,10 @@ class Session:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        if self._owned:
+    def __exit__(self, failure: object, *_: object) -> None:
+        if self._owned and failure:
+            tidy(self.close)
+        elif self._owned:
             self.close()
 
     def _perform(self, operation: FileOperation[T]) -> T:

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, Self, TypeVar
 
 from goldcage._backends.calls import Call
+from goldcage._backends.leaving import tidy
 from goldcage._backends.sessions import AnyPath, SessionBackend
 from goldcage._client.driver_async import Driver
 from goldcage._client.job_async import AsyncJob
@@ -60,8 +61,10 @@ class AsyncSession:
     async def __aenter__(self) -> Self:
         return self
 
-    async def __aexit__(self, *_: object) -> None:
-        if self._owned:
+    async def __aexit__(self, failure: object = None, *_: object) -> None:
+        if self._owned and failure:
+            await asyncio.shield(self._driver.call(tidy, partial(self._sessions.close, self.id)))
+        elif self._owned:
             await self.close()
 
     async def _perform(self, make: Callable[[], FileOperation[T]]) -> T:
@@ -98,5 +101,5 @@ class Opening(Coroutine[Any, Any, AsyncSession]):
         self._session = await self._coming
         return self._session
 
-    async def __aexit__(self, *_: object) -> None:
-        await self._session.__aexit__()
+    async def __aexit__(self, *error: object) -> None:
+        await self._session.__aexit__(*error)

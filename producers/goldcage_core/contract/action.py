@@ -136,15 +136,13 @@ class Action(Outline):
         return cls._build(kinds[0], options[kinds[0]], rest)
 
     def to_json(self) -> dict[str, Any]:
-        """The object that `from_json` reads back. Defaults are left out."""
+        """The object that `from_json` reads back. It holds the options that were given."""
         what: object = to_content(self.source)
         if self.kind == "command":
             what = list(self.argv)
         elif self.kind == "wasm":
             what = self.module or to_content(self.source, text=False)
-        options = self.model_dump(
-            mode="json", include=set(Options.model_fields), exclude_defaults=True
-        )
+        options = self.given_json()
         if self.stdin is not None:
             options["stdin"] = to_content(bytes(self.stdin))
         if self.files:
@@ -163,12 +161,15 @@ class Action(Outline):
             field = "module"
         given = {name: value for name, value in options.items() if value is not None}
         try:
-            return cls.model_validate({"kind": kind, field: what, **given})
+            action = cls.model_validate({"kind": kind, field: what, **given})
         except ValidationError as error:
             where, fault = explain(error, OPTIONS)
             if where.partition(".")[0] == field:
                 where = kind + where.removeprefix(field)
             raise InvalidAction(fault, field=where) from None
+        if action.gives("retry_on") and action.retry_on and not action.gives("retries"):
+            raise InvalidAction("nothing is retried by default; give retries too", field="retry_on")
+        return action
 
     @field_validator("files", mode="wrap")
     @classmethod

@@ -7,8 +7,8 @@
     List        list PATH                           the file `content`: [[name, kind, size], ...]
 
 The record's `op` marks such a job, whose command is never run. A failed one's exit code is the
-errno. None of this may change: a policy's rules match the command, idempotency keys hold its
-digest, and clients and workers of other releases write and read it.
+errno. None of this may change: idempotency keys hold the command's digest, and clients and
+workers of other releases write and read it.
 """
 
 import json
@@ -19,6 +19,7 @@ from goldcage_core.contract.action import Action
 from goldcage_core.contract.content import Streamed
 from goldcage_core.contract.operations import FileOperation, List, Open, Read, Write
 from goldcage_core.contract.result import FileInfo, Result
+from goldcage_core.contract.session import SessionOptions
 from goldcage_core.contract.status import Status
 from goldcage_core.errors import GoldcageError, InvalidAction, file_error
 from goldcage_core.explain import quote
@@ -46,13 +47,18 @@ def as_action(operation: Open | FileOperation[Any]) -> Action:
     return Action.command([operation.name, operation.path], keep=KEPT)
 
 
+def times_asked(argv: Sequence[str]) -> dict[str, float]:
+    """Reads an opening's `idle` and `lifetime` back. The command has defaults for those unsaid."""
+    words = dict(word.removeprefix("--").partition("=")[::2] for word in argv)
+    times = {name: float(words[name]) for name in ("idle", "lifetime") if name in words}
+    usual = SessionOptions.model_fields
+    return {name: seconds for name, seconds in times.items() if seconds != usual[name].default}
+
+
 def file_operation(
     op: str, argv: Sequence[str], stdin: bytes | Streamed | None
 ) -> FileOperation[Any]:
-    """Reads a file operation back from its job. Raises ValueError if the job is no such thing.
-
-    `Open` is never read back, as the session's record and the job's options say all of it.
-    """
+    """Reads a file operation back from its job. Raises ValueError if the job is no such thing."""
     match op, *argv:
         case Read.name, Read.name, path:
             return Read(path)

@@ -25,6 +25,8 @@ MAX_STORED_BYTES = 5 * 1024 * MIB
 MAX_FILES = 1000
 MAX_ARGUMENT_BYTES = 128 * 1024 - 1  # Linux's limit on one argument or variable
 MAX_URL = 2048
+SHAPE = ("memory_mb", "cpus", "disk_mb")
+"""The limits that are fixed when a sandbox starts. They are all that a session has."""
 RETRIABLE = (Status.FAILED, Status.TIMED_OUT, Status.OUT_OF_MEMORY, Status.LOST, Status.ERROR)
 
 _SEVERAL = (list, tuple, set, frozenset)
@@ -142,6 +144,15 @@ class Options(BaseModel):
     delay: Number = Field(default=0, ge=0, le=365 * DAY)
     queue_timeout: Number | None = Field(default=None, ge=0.001, le=365 * DAY)
     webhook: Annotated[str, AfterValidator(_webhook)] | None = Field(default=None, repr=False)
+
+    def gives(self, name: str) -> bool:
+        """Whether the option was given. One that was is never replaced, whatever its value."""
+        return name in self.model_fields_set
+
+    def given_json(self) -> dict[str, Any]:
+        """The options that were given, as JSON has them."""
+        given = self.model_fields_set & Options.model_fields.keys()
+        return self.model_dump(mode="json", include=given, exclude_none=True)
 
     @field_validator("retry_on", mode="before")
     @classmethod

@@ -32,7 +32,7 @@ class SessionOptions(BaseModel):
     idle: Number = Field(default=600, ge=0.001, le=MAX_LIFETIME)
     """Seconds without an unfinished step after which it expires."""
     lifetime: Number = Field(default=3600, ge=0.001, le=MAX_LIFETIME)
-    """Seconds after opening at which it expires, whatever it is doing."""
+    """Seconds after opening at which it expires, whatever it is doing. Unsaid, at least `idle`."""
 
     @classmethod
     def of(cls, **given: object) -> Self:
@@ -45,8 +45,14 @@ class SessionOptions(BaseModel):
         except ValidationError as error:
             field, problem = explain(error, cls.model_fields)
             raise InvalidAction(problem, field=field) from None
+        if {"idle", "lifetime"} <= made.model_fields_set and made.idle > made.lifetime:
+            raise InvalidAction(
+                f"{made.idle:.10g} s is longer than the lifetime of {made.lifetime:.10g} s, "
+                "which would end the session first; lower it, or leave lifetime out",
+                field="idle",
+            )
         return made
 
     def action_options(self) -> dict[str, Any]:
-        """Gives the options that an action has too."""
-        return self.model_dump(exclude={"idle", "lifetime"})
+        """Gives those of the options that were given, and that an action has too."""
+        return self.model_dump(exclude={"idle", "lifetime"}, exclude_unset=True)

@@ -82,7 +82,7 @@ class Ledger:
     def open_session(self, opening: Open, policy: Policy, submission: Submission) -> Receipt:
         """Queues the job that opens a session. The two have one id."""
         action = as_action(opening)
-        decision = policy.decide(action, tenant=submission.tenant)
+        decision = policy.decide(action, tenant=submission.tenant, operation=True)
         opens = steps.opening(opening.options, decision, submission.tenant)
         submission = replace(submission, session=submission.id, op=opening.name, opens=opens)
         return self.submit(action, decision, submission)
@@ -96,7 +96,7 @@ class Ledger:
         op = None
         if isinstance(step, FileOperation):
             op, step = step.name, as_action(step)
-        action, decision = steps.bound(session, step, policy)
+        action, decision = steps.bound(session, step, policy, operation=op is not None)
         return self.submit(action, decision, replace(submission, session=session.id, op=op))
 
     def retry(

@@ -7,6 +7,7 @@ from goldcage_core.contract.options import Options
 from goldcage_core.contract.status import Risk
 from goldcage_core.errors import InvalidAction
 from goldcage_core.explain import quote
+from goldcage_core.policy import variables
 from goldcage_core.policy.profiles import Profile
 
 BASE = "base"
@@ -26,7 +27,7 @@ def check_tenant(name: str, profile: Profile, tenant: str) -> None:
 
 
 def check_wasm(action: Options, profile: Profile) -> None:
-    if action.image != BASE:
+    if action.gives("image"):
         raise InvalidAction("Wasm has no root file system; leave image out", field="image")
     for grant in ("secrets", "hosts", "tools", "image"):
         if getattr(profile, grant):
@@ -58,12 +59,21 @@ def check_tools(action: Options, kind: str, argv: tuple[str, ...], tools: tuple[
             )
 
 
-def check_image(action: Options, profile: Profile, risk: Risk) -> None:
-    """Refuses an image that the profile does not grant.
+def check_env(action: Options, profile: Profile) -> None:
+    """Refuses a variable that the proxy would replace."""
+    if not profile.hosts:
+        return
+    for name in action.env:
+        if name in profile.secrets or name in variables.ALL:
+            purpose = "a secret" if name in profile.secrets else "its proxy"
+            raise InvalidAction(
+                f"profile {action.profile!r} sets {name} for {purpose}; leave it out", field="env"
+            )
 
-    `base` is what an action says when it says nothing, so it always passes.
-    """
-    if action.image in (BASE, profile.image):
+
+def check_image(action: Options, profile: Profile, risk: Risk) -> None:
+    """Refuses an image that the profile does not grant."""
+    if not action.gives("image") or action.image == (profile.image or BASE):
         return
     if profile.image:
         raise InvalidAction(
@@ -79,13 +89,13 @@ def check_image(action: Options, profile: Profile, risk: Risk) -> None:
 
 
 def lowered_limits(action: Options, profile: Profile) -> dict[str, float]:
-    """The defaults that come down to a ceiling. Any other limit above its ceiling is refused."""
+    """The unsaid limits that come down to a ceiling. One that was given is refused instead."""
     lowered = {}
     for name, most in profile.ceilings.items():
         asked = getattr(action, name)
         if asked <= most:
             continue
-        if asked != Options.model_fields[name].default:
+        if action.gives(name):
             raise above_ceiling(name, asked, most, action.profile)
         lowered[name] = most
     return lowered

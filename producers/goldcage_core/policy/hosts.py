@@ -6,7 +6,7 @@ labels, never for none, and never matches an address.
 
 import ipaddress
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import lru_cache
 
 from goldcage_core.explain import quote
@@ -56,9 +56,20 @@ def overlaps(patterns: Iterable[str], other: str) -> bool:
     return any(_reaches(each, other) or _reaches(other, each) for each in patterns)
 
 
+def covers(patterns: Collection[str], others: Iterable[str]) -> bool:
+    """Whether `patterns` grant every host and port that `others` do."""
+    wanted = (place for other in set(others).difference(patterns) for place in _places(other))
+    return all(any(_grants(each, *place) for each in patterns) for place in wanted)
+
+
 def _reaches(pattern: str, other: str) -> bool:
-    name, port = _parse(other)
-    return any(_grants(pattern, name, each) for each in ((port,) if port else WEB_PORTS))
+    return any(_grants(pattern, *place) for place in _places(other))
+
+
+def _places(pattern: str) -> list[tuple[str, int]]:
+    """The pattern's name with each of its ports. A wildcard's `*` stands as one more label."""
+    name, port = _parse(pattern)
+    return [(name, each) for each in ((port,) if port else WEB_PORTS)]
 
 
 def _grants(pattern: str, name: str, port: int) -> bool:

@@ -8,14 +8,14 @@ from functools import cache, cached_property
 from pydantic import Field, field_validator
 
 from goldcage_core.contract.action import Action, Outline
-from goldcage_core.contract.options import AnyCaseRisk, Name, Options, destination
+from goldcage_core.contract.options import SHAPE, AnyCaseRisk, Name, Options, destination
 from goldcage_core.contract.status import Risk
 from goldcage_core.errors import InvalidAction
 from goldcage_core.explain import nearest, quote
 from goldcage_core.policy import grants, hosts
 from goldcage_core.policy.profiles import Profile
 from goldcage_core.policy.rules import MAX_PHRASES, Request, Rule
-from goldcage_core.policy.tables import Table, Whole
+from goldcage_core.policy.tables import LIMITS, Table, Whole
 from goldcage_core.policy.tenants import EVERY, Allowance, TenantName
 
 FORMAT = 1
@@ -37,7 +37,7 @@ class Decision:
     tools: tuple[str, ...] | None = None
     profile: Profile | None = None
     limits: dict[str, float] = field(default_factory=dict)
-    """Options to run the action with in place of its own: defaults that a ceiling lowers."""
+    """Options to run the action with in place of unsaid ones that a ceiling lowers."""
     allowance: Allowance = field(default_factory=Allowance)
     """The tenant's. The ledger enforces its quotas."""
 
@@ -59,13 +59,20 @@ class Policy(Table):
         return hashlib.sha256(said.encode()).hexdigest()
 
     def decide(
-        self, action: Outline, *, tenant: str = "default", text: bytes | None = None
+        self,
+        action: Outline,
+        *,
+        tenant: str = "default",
+        text: bytes | None = None,
+        operation: bool = False,
     ) -> Decision:
         """Decides where and how an action may run.
 
         Raises `InvalidAction` for an action that may not run at all.
 
         `text` is the script. An `Action` holds its own; any other outline needs it given.
+        With `operation`, it stands for a session's opening or file call. Nothing runs then, so
+        rules see only what is the session's.
         """
         if text is None:
             if not isinstance(action, Action):
@@ -80,6 +87,7 @@ class Policy(Table):
             grants.check_wasm(action, profile)
         elif profile.tools:
             grants.check_tools(action, action.kind, action.argv, profile.tools)
+        grants.check_env(action, profile)
         limits = grants.lowered_limits(action, profile) if named else {}
         image = action.module or profile.image or action.image
 
@@ -92,7 +100,7 @@ class Policy(Table):
             else:
                 risk, cause, reasons = action.risk, asked, [asked]
         held = action.model_copy(update=limits) if limits else action
-        for title, rule in self._matching(held, tenant, image, profile, text):
+        for title, rule in self._matching(held, tenant, image, profile, text, operation):
             if rule.min_risk is None:
                 raise InvalidAction(f"denied by {title} of the policy")
             if risk.below(rule.min_risk):
@@ -114,6 +122,10 @@ class Policy(Table):
             limits=limits,
             allowance=self.allowance(tenant),
         )
+
+    def least_risk(self, profile: Profile) -> Risk:
+        """The least risk of a process under the profile."""
+        return profile.min_risk or self.default_risk
 
     def allowance(self, tenant: str) -> Allowance:
         own, usual = self.tenants.get(tenant), self.tenants.get(EVERY)
@@ -157,24 +169,32 @@ class Policy(Table):
         return self.profiles[name]
 
     def _least_risk(self, action: Options, kind: str, profile: Profile | None) -> tuple[Risk, str]:
-        if profile:
-            return profile.min_risk, f"profile {action.profile!r} needs {profile.min_risk}"
-        if kind == "wasm":
+        if kind == "wasm" and not (profile and profile.min_risk):
             return Risk.LOW, "Wasm runs at low risk"
+        if profile:
+            risk = self.least_risk(profile)
+            return risk, f"profile {action.profile!r} needs {risk}"
         return self.default_risk, f"the policy's default risk is {self.default_risk}"
 
     def _matching(
-        self, action: Outline, tenant: str, image: str, profile: Profile, text: bytes
+        self,
+        action: Outline,
+        tenant: str,
+        image: str,
+        profile: Profile,
+        text: bytes,
+        operation: bool,
     ) -> list[tuple[str, Rule]]:
         if not self.rules:
             return []
         request = Request(
             options=action,
-            kind=action.kind,
+            kind=None if operation else action.kind,
+            limits=SHAPE if operation else LIMITS,
             tenant=tenant,
             image=image,
             profile=profile,
-            texts=(text, " ".join((*action.argv, *action.args)).encode()),
+            texts=() if operation else (text, " ".join((*action.argv, *action.args)).encode()),
             sought=_phrases(self.rules),
         )
         return [(title, rule) for title, rule in self.titled_rules() if rule.matches(request)]

@@ -6,9 +6,9 @@ from typing import Annotated
 from pydantic import AfterValidator, ConfigDict, Field, ValidationInfo, field_validator
 
 from goldcage_core.contract.options import AnyCaseRisk, Name
-from goldcage_core.contract.status import Risk
 from goldcage_core.explain import quote
 from goldcage_core.policy import hosts as host_patterns
+from goldcage_core.policy import variables
 from goldcage_core.policy.tables import LIMITS, Number, Several, Table, Whole
 
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,127}")
@@ -16,7 +16,7 @@ _HEADER = re.compile(r"[A-Za-z0-9_-]{1,128}")
 _PART = r"\.?[A-Za-z0-9_\[][A-Za-z0-9_.+@-]{0,254}"
 _TOOL = re.compile(rf"{_PART}|(/{_PART}){{1,32}}")
 _FRAMING = {"host", "connection", "content-length", "transfer-encoding", "upgrade", "te", "trailer"}
-_TAKEN = {"path", "home", "http_proxy", "https_proxy", "all_proxy", "no_proxy", "ssl_cert_file"}
+_TAKEN = {"path", "home", "all_proxy", *map(str.lower, variables.ALL)}
 
 
 def check_tool(name: str) -> str:
@@ -53,6 +53,8 @@ class Secret(Table):
     source: str = Field(alias="from")
     hosts: Hosts
     header: str = "Authorization"
+    plain_http: bool = Field(default=False, strict=True)
+    """Whether it may also travel without TLS."""
 
     @field_validator("source")
     @classmethod
@@ -86,7 +88,8 @@ class Secret(Table):
 class Profile(Table):
     """A named grant: an image, tools, hosts, secrets, ceilings and a least risk."""
 
-    min_risk: AnyCaseRisk = Risk.MEDIUM
+    min_risk: AnyCaseRisk | None = None
+    """None is the risk that the action would have with no profile."""
     tenants: Annotated[tuple[Name, ...], Several] | None = None
     """None is every tenant."""
     image: Name | None = None

@@ -22,11 +22,15 @@ _NOT_PUBLIC = tuple(
 
 
 def is_public(address: Address) -> bool:
-    if address in _NAT64:
-        return is_public(IPv4Address(address.packed[-4:]))
+    address = translated(address)
     if address.version == 6 and address not in _UNICAST:
         return False
     return address.is_global and not any(address in network for network in _NOT_PUBLIC)
+
+
+def translated(address: Address) -> Address:
+    """The IPv4 address that a NAT64 gateway would pass this one on to, or else itself."""
+    return IPv4Address(address.packed[-4:]) if address in _NAT64 else address
 
 
 def unmapped(address: Address) -> Address:

@@ -33,6 +33,7 @@ _WANTED = {
     "string_type": "must be text, in quotes",
     "int_type": "must be a whole number, without quotes",
     "float_type": "must be a number, without quotes",
+    "bool_type": "must be true or false, without quotes",
     "missing": "is missing",
 }
 

@@ -47,10 +47,13 @@ _Names = Annotated[tuple[Name, ...], Several]
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """What a rule can see of an action."""
+    """What a rule can see of an action, or of the session that an operation is for."""
 
     options: Options
-    kind: str
+    kind: str | None
+    """None for an operation, which runs nothing, and so has no texts either."""
+    limits: tuple[str, ...]
+    """The names of the limits that it has."""
     tenant: str
     image: str
     profile: Profile
@@ -72,8 +75,11 @@ class Above(Table):
     disk_mb: Number | None = None
     max_output: Number | None = None
 
-    def passed_by(self, options: Options) -> bool:
-        return any(most is not None and getattr(options, name) > most for name, most in self)
+    def passed_by(self, request: Request) -> bool:
+        return any(
+            (most := getattr(self, name)) is not None and getattr(request.options, name) > most
+            for name in request.limits
+        )
 
 
 class Rule(Table):
@@ -115,7 +121,7 @@ class Rule(Table):
             and (self.images is None or request.image in self.images)
             and self.network in (None, bool(request.profile.hosts))
             and self.secrets in (None, bool(request.profile.secrets))
-            and (self.above is None or self.above.passed_by(options))
+            and (self.above is None or self.above.passed_by(request))
             and (self.labels is None or not _labels(options).isdisjoint(self.labels))
             and (self.text is None or not request.found.isdisjoint(self.text))
         )

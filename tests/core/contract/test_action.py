@@ -98,7 +98,8 @@ def test_the_typed_keywords_are_the_options():
 
 @given(st.sampled_from([Action.python, Action.shell, Action.wasm]), st.binary(), st.binary())
 def test_any_bytes_survive_json(build, source, content):
-    action = build(source, stdin=content, files={"f": content}, labels=["tag"], retry_on="lost")
+    options = {"labels": ["tag"], "retries": 1, "retry_on": "lost"}
+    action = build(source, stdin=content, files={"f": content}, **options)
     assert Action.from_json(json.loads(json.dumps(action.to_json()))) == action
 
 

@@ -51,6 +51,7 @@ class Fleet:
 
     def ask(self):
         options = {"idle": self.choose([100, 5000]), "lifetime": self.choose([300, 5000, 5000])}
+        options["idle"] = min(options.values())
         session = self.workers[0].ask(self.choose("ab"), **options)
         assert self.workers[0].ask(id=session, **options) == session
         self.sessions[session] = []

@@ -102,7 +102,7 @@ def test_a_step_has_its_sessions_terms_and_gives_back_a_value_and_figures(holder
         (Action.shell("true", disk_mb=5), "disk_mb: a step cannot change"),
         (Action.wasm(b"\0asm"), "wasm: a session runs"),
         (Action.shell("ptrace"), "rule 1 needs high, but the session runs at medium"),
-        (Read("/etc/shadow"), "denied by rule 2"),
+        (Action.command(["cat", "/etc/shadow"]), "denied by rule 2"),
         (Action.python("1"), "denied by rule 3"),
         ("print(1)", "expected an Action"),
     ],

@@ -4,7 +4,9 @@ import pytest
 
 from goldcage_core.policy.reading import read
 from goldcage_infra.cli.policy import advice
+from goldcage_infra.cli.views import audit_report
 
+SECRET = 'hosts = "a.org"\nsecrets.T = { from = "env:T", hosts = '
 POLICY = """
 [profiles.csv]
 min_risk = "low"
@@ -54,6 +56,10 @@ def test_check_passes_with_warnings_and_needs_a_file(cli, write):
         ('hosts = ["[fec0::1]"]', "not a public address"),
         ('hosts = ["[::ffff:8.8.8.8]"]', None),
         ('hosts = "*.a.org"\nsecrets.T = { from = "env:T", hosts = "*.a.org" }', "any name under"),
+        (SECRET + '"a.org", plain_http = true }', "in clear"),
+        (SECRET + '"a.org:80" }', "only over TLS"),
+        (SECRET + '"a.org" }', None),
+        ("max_connections = 5", "no hosts"),
     ],
 )
 def test_a_wide_grant_draws_a_warning(table, warning):
@@ -63,10 +69,11 @@ def test_a_wide_grant_draws_a_warning(table, warning):
     assert [warning in each for each in found] == [True] if warning else found == []
 
 
-def test_a_profile_that_falls_below_the_default_risk_unasked_draws_a_warning():
-    text = b'default_risk = "high"\n[profiles.said]\nmin_risk = "medium"\n[profiles.unsaid]\n'
-    (found,) = advice.warnings(read(text))
-    assert (found.line, "below default_risk" in found.message) == (4, True)
+def test_the_report_gives_a_profile_the_default_risk_and_says_what_travels_in_clear(write):
+    text = f'default_risk = "high"\n[profiles.a]\n{SECRET}"a.org", plain_http = true }}'
+    lines = audit_report.gather(write(text), [], None)["policy"]["profiles"]["a"]
+    assert lines[0] == "Least risk: high"
+    assert "Secret T: in the Authorization header, to a.org, also over plain HTTP" in lines
 
 
 def test_explain_says_where_and_why(cli, write):
@@ -75,6 +82,8 @@ def test_explain_says_where_and_why(cli, write):
     assert (said["risk"], said["runtime"]) == ("high", "firecracker")
     assert said["reasons"][-1] == "raised: rule 'personal data' needs high"
     assert (said["tools"], said["limits"]["timeout"]) == (["cut", "sort"], 5)
+    both = ("--label", "other", "--action", '{"command": ["sort"], "labels": ["pii"]}')
+    assert cli.json(*explain, *both)["risk"] == "high"
     assert b"low risk, on bubblewrap" in cli(*explain, "--", "sort", "-u").stdout
     refused = cli(*explain, "--action", '{"python": "1"}', code=1).stdout
     assert refused.startswith(b"refused: python: python3 is not among the tools")

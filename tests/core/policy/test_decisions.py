@@ -10,6 +10,8 @@ from goldcage_core.policy import Policy, phrases
 
 PROFILES = """
 [profiles.plain]
+[profiles.middling]
+min_risk = "medium"
 [profiles.low]
 min_risk = "low"
 [profiles.csv]
@@ -50,6 +52,9 @@ def sort(**options):
         ("", Action.wasm(b"", profile="low"), "low", "profile 'low'"),
         ('default_risk = "high"', sort(risk="medium"), "high", "raised"),
         ('default_risk = "high"', sort(profile="csv"), "low", "profile 'csv'"),
+        ('default_risk = "high"', sort(profile="plain"), "high", "profile 'plain'"),
+        ('default_risk = "high"', sort(profile="middling"), "medium", "profile 'middling'"),
+        ('default_risk = "high"', Action.wasm(b"", profile="small"), "low", "Wasm"),
         ("", sort(profile="plain", risk="low"), "medium", "raised"),
         ("", sort(profile="csv", image="other", risk="medium"), "medium", "asked for medium"),
         ("", Action.python("", profile="scripts"), "medium", "profile 'scripts'"),
@@ -65,7 +70,7 @@ def test_risk_is_never_below_what_was_asked_or_granted(load, top, action, risk, 
     ("action", "message"),
     [
         (Action.wasm(b"", risk="high"), "no runtime above low runs Wasm"),
-        (Action.wasm(b"", profile="plain"), "profile 'plain' needs medium"),
+        (Action.wasm(b"", profile="middling"), "profile 'middling' needs medium"),
         (Action.wasm(b"", profile="online"), "has hosts, which Wasm cannot take"),
         (Action.wasm(b"", profile="tracker"), "has secrets, which Wasm cannot take"),
         (Action.wasm(b"", profile="csv"), "has tools, which Wasm cannot take"),

@@ -48,6 +48,7 @@ def test_the_draft_runs_the_jobs_that_it_came_from_and_no_more(cli, cage, fleet,
 
 def test_only_what_the_proxy_allowed_is_drafted(load):
     secret = {"source": "aws:tracker", "hosts": ["*.example.com"], "header": "X-Key"}
+    secret["plain_http"] = True
     listed = ["*.example.com", "10.1.2.3:443"]
     wide = {"hosts": listed, "secrets": {"KEY": secret, "UNUSED": secret}}
     use = suggest.Use(Policy(profiles={"wide": wide}))

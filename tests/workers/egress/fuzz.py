@@ -75,7 +75,7 @@ def under_tls(proxy, port, data):
 
 def fuzz(server, rounds, chance):
     port, hello = server.port, client_hello()
-    secret = {"from": "env:FUZZED", "hosts": [f"api.test:{port}"]}
+    secret = {"from": "env:FUZZED", "hosts": [f"api.test:{port}"], "plain_http": True}
     hosts = [f"api.test:{port}", f"127.0.0.1:{port}"]
     profile = Profile(hosts=hosts, secrets={"TOKEN": secret}, max_connections=10 * rounds)
     packed = gzip.compress(b"hello" * 100, mtime=0)

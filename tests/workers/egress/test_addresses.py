@@ -1,7 +1,10 @@
 """The decision alone: the resolver is a stand-in, and no connection is tried."""
 
+import socket
 from ipaddress import IPv4Address
+from types import SimpleNamespace
 
+import psutil
 import pytest
 
 from goldcage_workers.egress.addresses import checked
@@ -41,6 +44,25 @@ def test_only_the_public_answers_are_used():
     nat64 = f"64:ff9b::{int(IPv4Address(PUBLIC)) >> 16:x}:{int(IPv4Address(PUBLIC)) & 0xFFFF:x}"
     answers = "10.0.0.1", PUBLIC, "::1", "2606:2800::1", PUBLIC, nat64
     assert decide(*answers) == [PUBLIC, "2606:2800::1", nat64]
+
+
+@pytest.mark.parametrize(
+    "answer", [PUBLIC, f"::ffff:{PUBLIC}", f"64:ff9b::{PUBLIC}", "2606:2800::1"]
+)
+def test_a_public_address_of_the_workers_own_must_be_listed(monkeypatch, answer):
+    cards = {
+        "eth0": [
+            SimpleNamespace(family=socket.AF_PACKET, address="02:00:00:00:00:01"),
+            SimpleNamespace(family=socket.AF_INET, address=PUBLIC),
+            SimpleNamespace(family=socket.AF_INET6, address="2606:2800::1"),
+            SimpleNamespace(family=socket.AF_INET6, address="fe80::1%eth0"),
+        ]
+    }
+    monkeypatch.setattr(psutil, "net_if_addrs", lambda: cards)
+    with pytest.raises(Refusal, match="the worker's own"):
+        decide(answer)
+    assert decide(answer, "2606:2800::2") == ["2606:2800::2"]
+    assert decide(answer, listed=("api.test", f"[{answer}]" if ":" in answer else answer))
 
 
 def test_listing_an_address_opens_that_address_and_port_alone():

@@ -17,7 +17,18 @@ from goldcage_core.errors import ConfigError
 from goldcage_workers.egress import conversation
 from goldcage_workers.egress.blanking import Blanker
 from tests.support.waiting import WAIT
-from tests.workers.egress.support import VALUE, Server, chunk, get, https, leaks, reply, say
+from tests.workers.egress.support import (
+    VALUE,
+    Server,
+    chunk,
+    dial,
+    get,
+    https,
+    leaks,
+    read_all,
+    reply,
+    say,
+)
 
 RAW, STARS = VALUE.encode(), b"*" * len(VALUE)
 TEXT, BLANKED = b"<%s>" % RAW, b"<%s>" % STARS
@@ -78,9 +89,35 @@ def test_a_server_that_cannot_prove_itself_gets_nothing(open_proxy, authority, m
     assert b"certificate could not be verified" in response.body
 
 
+@pytest.mark.parametrize("tunnelled", [False, True])
+@pytest.mark.parametrize("basic", [False, True])
+def test_a_secret_travels_in_clear_only_if_its_grant_says_so(open_proxy, plain, tunnelled, basic):
+    def send(proxy, token):
+        given = f"Basic {base64.b64encode(f'me:{token}'.encode()).decode()}" if basic else token
+        place = f"api.test:{plain.port}"
+        rest = f"HTTP/1.0\r\nHost: {place}\r\nAuthorization: {given}\r\n\r\n"
+        if not tunnelled:
+            return say(proxy, f"GET http://{place}/ {rest}".encode())
+        with dial(proxy, f"CONNECT {place} HTTP/1.1\r\nHost: {place}\r\n\r\n".encode()) as sock:
+            sock.recv(4096)
+            sock.sendall(f"GET / {rest}".encode())
+            return read_all(sock)
+
+    proxy = open_proxy(plain, secret={})
+    assert b"403 Goldcage: a secret travels only over TLS" in send(proxy, proxy.env["TOKEN"])
+    assert (plain.connections, [each.secrets for each in proxy.decisions]) == (0, [()])
+    assert b"200 OK" in send(proxy, "no secret")
+
+    proxy = open_proxy(plain, secret={"plain_http": True})
+    assert b"200 OK" in send(proxy, proxy.env["TOKEN"])
+    assert leaks(plain.seen[-1].headers["Authorization"].encode())
+
+
 def test_a_secret_is_never_sent_in_the_clear_to_the_tls_port(open_proxy, monkeypatch):
     monkeypatch.setattr(conversation, "Upstream", None)  # No connection may be tried.
-    proxy = open_proxy(hosts=["127.0.0.1:443"], secret={"hosts": ["127.0.0.1:443"]})
+    proxy = open_proxy(
+        hosts=["127.0.0.1:443"], secret={"hosts": ["127.0.0.1:443"], "plain_http": True}
+    )
     text = f"GET http://127.0.0.1:443/ HTTP/1.0\r\nAuthorization: {proxy.env['TOKEN']}\r\n\r\n"
     assert b"only over TLS" in say(proxy, text.encode())
 

@@ -61,13 +61,19 @@ def judge(
     if job.stored_inputs:
         required(claim.connection, job.id)
     source = b"".join(claim.inputs.read(spec.source))
-    decision = policy.decide(spec, tenant=job.tenant, text=source)
+    # Exactly the jobs whose command this worker never runs.
+    operation = job.opens_session or bool(job.session and job.op)
+    decision = policy.decide(spec, tenant=job.tenant, text=source, operation=operation)
     if runtime.risk.below(decision.risk):
         reason = f"raised to {decision.risk} by the worker's policy: {decision.risk_cause}"
         raise Misplaced(reason, decision.risk, queue_for(spec, decision))
     if runtime.runs_wasm != (spec.kind == "wasm"):
         raise InvalidAction(f"{runtime.name} does not run {spec.kind} actions")
-    return decision, spec.model_copy(update=decision.limits) if decision.limits else spec, source
+    limits = decision.limits
+    # The producer's ceiling may be the lower one, and room was found for no more than that.
+    if job.memory_mb < limits.get("memory_mb", spec.memory_mb):
+        limits = limits | {"memory_mb": job.memory_mb}
+    return decision, spec.model_copy(update=limits) if limits else spec, source
 
 
 def max_file_bytes(claim: Claim, spec: Spec) -> int:

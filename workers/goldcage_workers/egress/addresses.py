@@ -4,8 +4,10 @@ import socket
 from collections.abc import Callable, Sequence
 from ipaddress import ip_address
 
+import psutil
+
 from goldcage_core.policy import hosts
-from goldcage_core.policy.public import Address, is_public, unmapped
+from goldcage_core.policy.public import Address, is_public, translated, unmapped
 from goldcage_workers.egress.refusals import Failure, Refusal
 
 Resolver = Callable[[str], Sequence[str]]
@@ -32,15 +34,26 @@ def checked(listed: Sequence[str], host: str, port: int, resolver: Resolver) -> 
             found = []
     if not found:
         raise Failure("the host's name could not be resolved")
+    own = _own_addresses()
     usable = [
         unmapped(address)
         for address in dict.fromkeys(found)
-        if is_public(unmapped(address))
+        if (is_public(unmapped(address)) and translated(unmapped(address)) not in own)
         or any(hosts.allows(listed, str(form), port) for form in (address, unmapped(address)))
     ]
     if not usable:
         raise Refusal(
-            "the name leads to an address that is not public; "
+            "the name leads to an address that is not public, or is the worker's own; "
             "the profile's hosts would have to list that very address too"
         )
     return usable[:MAX_ADDRESSES]
+
+
+def _own_addresses() -> set[Address]:
+    """This host's addresses. A connection to one never meets the firewall round the host."""
+    return {
+        ip_address(each.address.partition("%")[0])
+        for card in psutil.net_if_addrs().values()
+        for each in card
+        if each.family in (socket.AF_INET, socket.AF_INET6)
+    }

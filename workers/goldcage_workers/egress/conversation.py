@@ -97,9 +97,7 @@ class Conversation:
     def _headers(self, request: h11.Request, secure: bool) -> tuple[Headers, list[str]]:
         keyring = self._shared.keyring
         headers = requests.onward_headers(request, self._place, secure)
-        headers, secrets = keyring.fill(headers, self._place)
-        if secrets and not secure and self._place.port == 443:
-            raise Refusal("a secret goes to port 443 only over TLS; use https://")
+        headers, secrets = keyring.fill(headers, self._place, secure)
         if keyring.trusts(self._place):
             # An echo, or a stored one, fetched a few bytes at a time could not be recognised.
             headers = requests.without(headers, b"range", b"if-range", b"request-range")

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from goldcage_core.policy import Secret, hosts
 from goldcage_workers.egress.blanking import Blanker
+from goldcage_workers.egress.refusals import Refusal
 from goldcage_workers.egress.requests import Headers, Place
 from goldcage_workers.egress.sources import read_secret
 
@@ -49,10 +50,10 @@ class Keyring:
         """Says whether any secret may go there, and so might come back from there."""
         return any(hosts.allows(key.grant.hosts, *place) for key in self._keys)
 
-    def fill(self, headers: Headers, place: Place) -> tuple[Headers, list[str]]:
+    def fill(self, headers: Headers, place: Place, secure: bool) -> tuple[Headers, list[str]]:
         """Puts in each secret that may go to `place`, once.
 
-        Returns the headers and those secrets' names.
+        Returns the headers and those secrets' names. Refuses a request that would expose one.
         """
         filled, used = list(headers), []
         for key in self._keys:
@@ -61,10 +62,21 @@ class Keyring:
             wanted = key.grant.header.lower().encode()
             for index, (name, value) in enumerate(filled):
                 if name.lower() == wanted and (real := key.put_into(value)) != value:
+                    if not secure:
+                        _check_plain(key.grant, place)
                     filled[index] = name, real
                     used.append(key.name)
                     break
         return filled, used
+
+
+def _check_plain(grant: Secret, place: Place) -> None:
+    if place.port == 443:
+        raise Refusal("a secret goes to port 443 only over TLS; use https://")
+    if not grant.plain_http:
+        raise Refusal(
+            "a secret travels only over TLS unless its grant says plain_http; use https://"
+        )
 
 
 def _placeholder() -> bytes:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Self
 
 from goldcage_core.contract.result import EgressDecision
-from goldcage_core.policy import Profile
+from goldcage_core.policy import Profile, variables
 from goldcage_workers.agent_link.task import PROXY_PORT, TRUST_PATH
 from goldcage_workers.egress import addresses, tls
 from goldcage_workers.egress.conversation import Conversation
@@ -17,16 +17,11 @@ from goldcage_workers.egress.keyring import Keyring
 from goldcage_workers.egress.refusals import Hangup, Refusal
 from goldcage_workers.egress.settings import EgressSettings
 from goldcage_workers.egress.sockets import Sockets
-from goldcage_workers.egress.tally import UNKNOWN, Tally
+from goldcage_workers.egress.tally import UNKNOWN, Observer, Tally
 from goldcage_workers.egress.upstream import Shared
 
 MAX_AT_ONCE = 128
 _CLOSE_SECONDS = 2.0
-_PROXY_VARIABLES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
-_TRUST_VARIABLES = (
-    *("SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO"),
-    *("NODE_EXTRA_CA_CERTS", "AWS_CA_BUNDLE", "NIX_SSL_CERT_FILE"),
-)
 
 
 class EgressProxy:
@@ -36,13 +31,17 @@ class EgressProxy:
     """
 
     def __init__(
-        self, profile: Profile, *, resolver: addresses.Resolver = addresses.resolve
+        self,
+        profile: Profile,
+        *,
+        resolver: addresses.Resolver = addresses.resolve,
+        observer: Observer | None = None,
     ) -> None:
         options = EgressSettings.load()
         self._shared = Shared(
             hosts=profile.hosts,
             keyring=Keyring(profile.secrets),
-            tally=Tally(profile),
+            tally=Tally(profile, observer),
             sockets=Sockets(),
             resolver=resolver,
             verifying=tls.verifying(options.ca_file),
@@ -118,8 +117,8 @@ def _variables(profile: Profile) -> dict[str, str]:
         if not any(each == pattern or each.startswith(f"{pattern}:") for each in profile.hosts)
     )
     return {
-        **dict.fromkeys(_PROXY_VARIABLES, f"http://127.0.0.1:{PROXY_PORT}"),
-        **dict.fromkeys(("no_proxy", "NO_PROXY"), direct),
-        **dict.fromkeys(_TRUST_VARIABLES, TRUST_PATH),
-        "NODE_USE_ENV_PROXY": "1",
+        **dict.fromkeys(variables.PROXY, f"http://127.0.0.1:{PROXY_PORT}"),
+        **dict.fromkeys(variables.NO_PROXY, direct),
+        **dict.fromkeys(variables.TRUST, TRUST_PATH),
+        **dict.fromkeys(variables.SWITCHES, "1"),
     }

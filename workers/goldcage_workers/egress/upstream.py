@@ -42,6 +42,7 @@ class Upstream:
         self._shared, self._way = shared, (place, secure)
         self._http = h11.Connection(h11.CLIENT, MAX_HEAD_BYTES)
         self._reused = False
+        shared.tally.reach(place)
         self._socket = self._connect(addresses, place.port)
         try:
             self._socket.settimeout(shared.idle)

@@ -3,11 +3,17 @@
 Judging each step is not enough: a background process keeps the sandbox's network and tools.
 """
 
+import math
+from collections.abc import Mapping
+from time import monotonic
+
+from goldcage_core.contract.operation_jobs import times_asked
+from goldcage_core.contract.options import SHAPE
 from goldcage_core.contract.status import Risk
 from goldcage_core.errors import InvalidAction
 from goldcage_core.ledger.records import Spec
 from goldcage_core.ledger.sessions.steps import check_allowed
-from goldcage_core.policy import Decision, Policy, Profile
+from goldcage_core.policy import Decision, Policy, Profile, Secret, hosts
 
 WITHDRAWN = "its worker's policy no longer allows it"
 
@@ -20,24 +26,36 @@ class Grant:
 
     def __init__(self, policy: Policy, spec: Spec, tenant: str, risk: Risk) -> None:
         self._spec, self._tenant, self._risk = spec, tenant, risk
-        self._first = self._decide(policy)
+        self._first = first = self._decide(policy, times_asked(spec.argv))
+        # From here on, what the sandbox has cannot come down to a ceiling.
+        held = {name: first.limits.get(name, getattr(spec, name)) for name in SHAPE}
+        self._spec = spec.model_copy(update={**held, "image": first.image})
+        self._opened = monotonic()
         self._judged: tuple[Policy, str | None] = policy, None
-        self.lifetime = self._first.profile.max_lifetime if self._first.profile else None
+        self.lifetime = first.profile.max_lifetime if first.profile else None
 
     def withdrawn(self, policy: Policy) -> str | None:
         """Says why the session must end under this policy, if it must."""
         if self._judged[0] is not policy:
             self._judged = policy, self._fault(policy)
-        return self._judged[1]
+        return self._judged[1] or self._outlived(policy)
 
-    def _decide(self, policy: Policy) -> Decision:
-        decision = policy.decide(self._spec, tenant=self._tenant, text=b"")
-        check_allowed(decision, self._tenant, self._spec.profile)
+    def _outlived(self, policy: Policy) -> str | None:
+        """The ledger keeps the lifetime that it opened with, so a lower one is kept here."""
+        profile = policy.profiles.get(self._spec.profile or "")
+        most = profile.max_lifetime if profile else None
+        if most and most < (self.lifetime or math.inf) and monotonic() - self._opened >= most:
+            return f"{WITHDRAWN}: it has been open for its profile's max_lifetime of {most:g} s"
+        return None
+
+    def _decide(self, policy: Policy, times: Mapping[str, float]) -> Decision:
+        decision = policy.decide(self._spec, tenant=self._tenant, text=b"", operation=True)
+        check_allowed(decision, self._tenant, self._spec.profile, times)
         return decision
 
     def _fault(self, policy: Policy) -> str | None:
         try:
-            now = self._decide(policy)
+            now = self._decide(policy, {})
         except InvalidAction as error:
             return f"{WITHDRAWN}: {error}"
         if self._risk.below(now.risk):
@@ -54,11 +72,22 @@ class Grant:
 def _less(old: Profile, new: Profile) -> str | None:
     """The first of the profile's fields that no longer grants all that it did."""
     kept = {
-        "hosts": set(old.hosts) <= set(new.hosts),
-        "secrets": all(new.secrets.get(name) == secret for name, secret in old.secrets.items()),
+        "hosts": hosts.covers(new.hosts, old.hosts),
+        "secrets": all(
+            _still(secret, new.secrets.get(name)) for name, secret in old.secrets.items()
+        ),
         "tools": new.tools is None or (old.tools is not None and set(old.tools) <= set(new.tools)),
-        "image": old.image == new.image,
         "max_egress_mb": not old.hosts or old.max_egress_mb <= new.max_egress_mb,
         "max_connections": not old.hosts or old.max_connections <= new.max_connections,
     }
     return next((name for name, still in kept.items() if not still), None)
+
+
+def _still(old: Secret, new: Secret | None) -> bool:
+    """Whether the same value may still go everywhere that it could."""
+    return (
+        new is not None
+        and (new.source, new.header.lower()) == (old.source, old.header.lower())
+        and new.plain_http >= old.plain_http
+        and hosts.covers(new.hosts, old.hosts)
+    )

@@ -82,11 +82,12 @@ def explain(
     except (ValueError, RecursionError) as error:
         raise InvalidAction(f"--action is not JSON: {error}") from None
     if isinstance(described, dict):
-        labels = dict(each.partition("=")[::2] for each in label or ())
-        flags = {"profile": profile, "risk": risk, "image": image, "labels": labels}
+        flags = {"profile": profile, "risk": risk, "image": image}
         described |= {name: value for name, value in flags.items() if value}
     loaded = load_policy(policy or Settings.load().policy)
-    said = policy_views.explain(loaded, Action.from_json(described), tenant)
+    asked = Action.from_json(described)
+    labels = asked.labels | dict(each.partition("=")[::2] for each in label or ())
+    said = policy_views.explain(loaded, asked.model_copy(update={"labels": labels}), tenant)
     if as_json:
         print_json(said)
     elif said["allowed"]:

@@ -46,11 +46,10 @@ def warnings(reading: Reading) -> list[Finding]:
     if reading.policy and not reading.text.strip():
         return [Finding(1, "", "the file is empty, so only the defaults apply")]
     profiles = reading.policy.profiles if reading.policy else {}
-    usual = reading.policy.default_risk if reading.policy else Risk.MEDIUM
     found: list[tuple[Place, str]] = [
         (("profiles", name, *place), message)
         for name, profile in profiles.items()
-        for place, message in _about(profile, usual)
+        for place, message in _about(profile)
     ]
     for name, allowance in (reading.policy.tenants if reading.policy else {}).items():
         for index, message in _wide(allowance.webhooks or ()):
@@ -58,9 +57,7 @@ def warnings(reading: Reading) -> list[Finding]:
     return findings(reading.text, found)
 
 
-def _about(profile: Profile, usual: Risk) -> Iterator[tuple[Place, str]]:
-    if "min_risk" not in profile.model_fields_set and profile.min_risk.below(usual):
-        yield (), f"it runs at {profile.min_risk}, below default_risk; give it a min_risk"
+def _about(profile: Profile) -> Iterator[tuple[Place, str]]:
     low = profile.min_risk == Risk.LOW
     where = ", on the host's own kernel" if low else ""
     for tool in profile.tools or ():
@@ -70,11 +67,19 @@ def _about(profile: Profile, usual: Risk) -> Iterator[tuple[Place, str]]:
         yield ("min_risk",), f"with no tools listed, any program in the image runs{where}"
     for index, message in _wide(profile.hosts):
         yield ("hosts", index), message
+    for key in ("max_egress_mb", "max_connections"):
+        if key in profile.model_fields_set and not profile.hosts:
+            yield (key,), "the profile has no hosts, so its actions have no network at all"
     for name, secret in profile.secrets.items():
+        if secret.plain_http:
+            yield ("secrets", name, "plain_http"), "an action can send the secret in clear"
         for index, host in enumerate(secret.hosts):
             if host.startswith("*."):
                 place = ("secrets", name, "hosts", index)
                 yield place, f"whoever controls any name under {host} can be sent the secret"
+            if host.endswith(":80") and not secret.plain_http:
+                place = ("secrets", name, "hosts", index)
+                yield place, f"the secret travels only over TLS, which {host} is unlikely to speak"
 
 
 def _wide(hosts: tuple[str, ...]) -> Iterator[tuple[int, str]]:

@@ -100,6 +100,8 @@ class Use:
                 table["hosts"] = sorted({*table["hosts"], pattern})
                 if profile and (known := profile.secrets.get(secret)):
                     table |= {"from": known.source, "header": known.header}
+                    if known.plain_http:
+                        table["plain_http"] = True
 
         used = {
             "timeout": result.timings.run,
@@ -110,8 +112,8 @@ class Use:
         for name, amount in used.items():
             self.most[name] = max(self.most[name], amount)
         for name in ("timeout", "memory_mb", "cpus", "disk_mb"):
-            if (limit := getattr(action, name)) != Options.model_fields[name].default:
-                self.asked[name] = max(self.asked[name], limit)
+            if action.gives(name):
+                self.asked[name] = max(self.asked[name], getattr(action, name))
 
 
 def suggest(ledger: Ledger, jobs: Iterable[Record], policy: Policy, store: ImageStore) -> Draft:
@@ -161,7 +163,7 @@ def draft(use: Use, store: ImageStore) -> Draft:
                 f"Add those that it needs of today's: {', '.join(unseen)}"
             )
         if use.secrets:
-            basis = "observed: names and hosts. `from` is today's policy's, or else a guess"
+            basis = "observed: names and hosts. The rest is today's policy's, or else a guess"
             made.put("secrets", use.secrets, basis)
         _ceiling(made, use, "egress_mb", least=1)
         _ceiling(made, use, "connections", least=4)

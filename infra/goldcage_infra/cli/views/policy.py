@@ -30,6 +30,7 @@ def explain(policy: Policy, action: Action, tenant: str) -> dict[str, Any]:
         "tools": decision.tools,
         "hosts": profile.hosts,
         "secrets": list(profile.secrets),
+        "plain_http": [name for name, secret in profile.secrets.items() if secret.plain_http],
         "limits": {name: getattr(action, name) for name in LIMITS} | decision.limits,
         "repeatable": decision.repeatable,
     }
@@ -38,19 +39,23 @@ def explain(policy: Policy, action: Action, tenant: str) -> dict[str, Any]:
 def explanation_rows(said: dict[str, Any]) -> list[tuple[str, object]]:
     every = None if said["runtime"] == "wasm" else "all that the image holds"
     again = "runs again" if said["repeatable"] else "runs again only as `retries` allows"
+    secrets = (
+        f"{name} (also over plain HTTP)" if name in said["plain_http"] else name
+        for name in said["secrets"]
+    )
     return [
         ("runs at", f"{said['risk']} risk, on {said['runtime']}"),
         *(("because", reason) for reason in said["reasons"]),
         ("image", said["image"]),
         ("tools", ", ".join(said["tools"] or ()) or every),
         ("hosts", ", ".join(said["hosts"]) or "none"),
-        ("secrets", ", ".join(said["secrets"]) or "none"),
+        ("secrets", ", ".join(secrets) or "none"),
         ("limits", _limits(said["limits"])),
         ("if its worker dies", again),
     ]
 
 
-def profile_lines(profile: Profile) -> list[str]:
+def profile_lines(profile: Profile, least_risk: Risk = Risk.MEDIUM) -> list[str]:
     network = "none"
     if profile.hosts:
         network = (
@@ -61,13 +66,14 @@ def profile_lines(profile: Profile) -> list[str]:
     usual = "base" if profile.min_risk == Risk.LOW else "any"
     lifetime = {} if profile.max_lifetime is None else {"lifetime": profile.max_lifetime}
     return [
-        f"Least risk: {profile.min_risk}",
+        f"Least risk: {least_risk}",
         f"Tenants: {tenants}",
         f"Image: {profile.image or usual}",
         f"Tools: {', '.join(profile.tools or ()) or 'all that the image holds'}",
         f"Network: {network}",
         *(
             f"Secret {name}: in the {secret.header} header, to {', '.join(secret.hosts)}"
+            + (", also over plain HTTP" if secret.plain_http else "")
             for name, secret in profile.secrets.items()
         ),
         f"Ceilings: {_limits(profile.ceilings | lifetime) or 'none of its own'}",

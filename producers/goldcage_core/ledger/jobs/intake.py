@@ -19,7 +19,7 @@ from goldcage_core.ledger.jobs.refusals import UPLOAD_LOST, refusal
 from goldcage_core.ledger.jobs.submissions import Entry, Submission
 from goldcage_core.ledger.records import ALL_IN_REDIS, FORMAT, Part, Record, Spec
 from goldcage_core.ledger.redis.connection import RedisConnection, ScriptCall, key, milliseconds
-from goldcage_core.ledger.sessions.records import MAX_STEPS
+from goldcage_core.ledger.sessions.records import MAX_STEPS, SessionRecord
 from goldcage_core.policy import Decision
 
 
@@ -33,6 +33,8 @@ class Receipt:
     queue: str
     pool: int
     """How many workers serve its queue."""
+    session: SessionRecord | None = None
+    """The session that it opens."""
 
 
 class Intake:
@@ -160,6 +162,7 @@ class Intake:
             answer["outcome"] == "created",
             queue_for(entry.action, entry.decision),
             answer["pool"],
+            SessionRecord.model_validate(answer["session"]) if "session" in answer else None,
         )
 
 
@@ -183,7 +186,7 @@ def _record(action: Action, decision: Decision, submission: Submission) -> dict[
         "kind": action.kind,
         "key": action.key,
         "labels": action.labels,
-        "memory_mb": action.memory_mb,
+        "memory_mb": decision.limits.get("memory_mb", action.memory_mb),
         "retries": action.retries,
         "retry_on": dict.fromkeys(action.retry_on if action.retries else (), True),
         "keep": milliseconds(action.keep),

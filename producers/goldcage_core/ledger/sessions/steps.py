@@ -1,37 +1,47 @@
 """Holds a session to the policy, and a step to its session."""
 
+import re
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from goldcage_core.contract.action import Action, an_action
-from goldcage_core.contract.options import Options
+from goldcage_core.contract.options import SHAPE
 from goldcage_core.contract.session import SessionOptions
 from goldcage_core.errors import GoldcageError, InvalidAction
+from goldcage_core.explain import quote
 from goldcage_core.ledger.redis.connection import milliseconds
 from goldcage_core.ledger.sessions.records import FORMAT, SessionRecord
 from goldcage_core.policy import Decision, Policy
 from goldcage_core.policy.grants import above_ceiling
 
-SHAPE = ("memory_mb", "cpus", "disk_mb")
 FIXED = ("image", "profile", *SHAPE)
+_READ_AT_START = re.compile(r"PYTHON(?!UNBUFFERED$)[A-Z0-9]+|(LD|MALLOC|GLIBC)_.*")
+"""Variables that would do nothing in an interpreter that runs already."""
 
 
-def check_allowed(decision: Decision, tenant: str, profile: str | None) -> None:
-    """Raises `InvalidAction` if the policy allows the tenant, or the profile, no sessions."""
+def check_allowed(
+    decision: Decision, tenant: str, profile: str | None, times: Mapping[str, float]
+) -> None:
+    """Raises `InvalidAction` if the policy allows no session, or none with these `times`."""
     if decision.allowance.max_sessions == 0:
         raise InvalidAction(f"the policy allows tenant {tenant!r} no sessions")
-    if decision.profile and decision.profile.max_lifetime == 0:
+    if not decision.profile or (most := decision.profile.max_lifetime) is None:
+        return
+    if most == 0:
         raise InvalidAction(f"{profile!r} allows no sessions", field="profile")
+    name = "lifetime" if "lifetime" in times else "idle"
+    if times.get(name, 0) > most:
+        raise above_ceiling(name, times[name], most, profile)
 
 
 def opening(options: SessionOptions, decision: Decision, tenant: str) -> dict[str, Any]:
     """Makes the start of a session's record. Raises `InvalidAction` if it may not be opened."""
-    check_allowed(decision, tenant, options.profile)
-    lifetime, most = options.lifetime, decision.profile and decision.profile.max_lifetime
-    if most and lifetime > most:
-        if lifetime != SessionOptions.model_fields["lifetime"].default:
-            raise above_ceiling("lifetime", lifetime, most, options.profile)
-        lifetime = most
+    times = options.model_dump(include={"idle", "lifetime"}, exclude_unset=True)
+    check_allowed(decision, tenant, options.profile, times)
+    lifetime = times.get("lifetime") or max(options.lifetime, options.idle)
+    if decision.profile and decision.profile.max_lifetime:
+        lifetime = min(lifetime, decision.profile.max_lifetime)
     return {
         "version": FORMAT,
         "image": decision.image,
@@ -42,7 +52,9 @@ def opening(options: SessionOptions, decision: Decision, tenant: str) -> dict[st
     }
 
 
-def bound(session: SessionRecord, action: Action, policy: Policy) -> tuple[Action, Decision]:
+def bound(
+    session: SessionRecord, action: Action, policy: Policy, *, operation: bool
+) -> tuple[Action, Decision]:
     """Gives the action its session's risk, image, profile, shape and labels, and decides it."""
     an_action(action)
     if action.kind == "wasm":
@@ -55,15 +67,19 @@ def bound(session: SessionRecord, action: Action, policy: Policy) -> tuple[Actio
         )
     if action.risk and session.risk.below(action.risk):
         raise _fixed("risk", session.risk.value)
-    fixed = {name: getattr(session, name) for name in FIXED}
+    # What is equal stays unsaid, as a worker's own ceiling may have lowered it for the session.
+    fixed = {
+        name: value for name in FIXED if (value := getattr(session, name)) != getattr(action, name)
+    }
     for name, value in fixed.items():
-        # A default says nothing: an action's JSON cannot tell it from an option left out.
-        if getattr(action, name) not in (value, Options.model_fields[name].default):
+        if action.gives(name) and getattr(action, name) is not None:
             raise _fixed(name, value)
+    if action.kind == "python":
+        _check_cell(action)
 
     labels = session.labels | action.labels
     step = action.model_copy(update={**fixed, "risk": session.risk, "labels": labels})
-    decision = policy.decide(step, tenant=session.tenant)
+    decision = policy.decide(step, tenant=session.tenant, operation=operation)
     if decision.risk != session.risk:
         raise InvalidAction(
             f"{decision.risk_cause}, but the session runs at {session.risk}; "
@@ -72,6 +88,15 @@ def bound(session: SessionRecord, action: Action, policy: Policy) -> tuple[Actio
         )
     reasons = [*decision.reasons[:-1], f"its session runs at {session.risk}"]
     return step, replace(decision, reasons=reasons, repeatable=False)
+
+
+def _check_cell(action: Action) -> None:
+    if name := next(filter(_READ_AT_START.fullmatch, action.env), None):
+        raise InvalidAction(
+            f"Python reads {quote(name)} as it starts, and a session has one interpreter; "
+            "put it in the session's env",
+            field="env",
+        )
 
 
 def _fixed(name: str, value: object) -> InvalidAction:

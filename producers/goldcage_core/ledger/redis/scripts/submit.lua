@@ -9,7 +9,10 @@ local upload = key("upload", job.id)
 
 local function answer(outcome, id, detail)
   if args.uploaded then call("UNLINK", upload) end
-  return reply({ outcome = outcome, id = id, detail = detail, pool = serving(job.queue) })
+  return reply({
+    outcome = outcome, id = id, detail = detail, pool = serving(job.queue),
+    session = args.opens and id and load_session(id) or nil,
+  })
 end
 
 local function existing(found)
@@ -70,7 +73,8 @@ if args.image ~= "base" and call("SISMEMBER", key("images"), args.image) == 0 th
 end
 local depth = call("ZCARD", key("waiting", job.queue)) + call("ZCARD", key("delayed", job.queue))
 if depth >= args.max_queued then return answer("queue_full") end
-if memory_used(args.size) > args.max_memory then return answer("memory_full") end
+if not make_room(job.tenant, args.size, args.max_memory) then return answer("memory_full") end
+parent = parent and load(parent.id)  -- Making room may have purged it.
 if args.dry then return answer("admitted") end
 
 if job.stored then
