@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from goldcage import Action, Client, ConfigError, JobNotFound, KeyConflict, WaitTimeout
+from goldcage import Action, Client, ConfigError, JobNotFound, KeyConflict, Overloaded, WaitTimeout
 from tests.support.waiting import WAIT
 
 
@@ -98,7 +98,7 @@ def test_it_backs_off_when_the_fleet_is_full(door, ledger, echoing, monkeypatch)
         assert texts(cage.map(numbered(range(20)), WAIT)) == [str(number) for number in range(20)]
 
 
-def test_delivered_results_are_kept_briefly_unless_they_are_still_needed(cage, hand, clock):
+def test_delivered_results_are_kept_until_their_room_is_needed(cage, hand, clock, redis_server):
     actions = [*numbered([0, 1]), Action.shell("2", keep=3600), Action.shell("3", key="k")]
     with ThreadPoolExecutor() as threads:
         mapped = threads.submit(list, cage.map(actions, WAIT))
@@ -106,6 +106,10 @@ def test_delivered_results_are_kept_briefly_unless_they_are_still_needed(cage, h
             hand.finish(hand.begin(), files={"out": bytes(size)})
     small, large, kept, keyed = mapped.result()
     clock.advance(120)
+    assert cage.job(small.job_id).result(0).files["out"] == bytes(10)
+    redis_server.client.config_set("maxmemory", redis_server.client.info()["used_memory"])
+    with pytest.raises(Overloaded):
+        cage.submit(Action.shell(""))
     with pytest.raises(JobNotFound):
         cage.job(small.job_id)
     assert [cage.job(each.job_id).state() for each in (large, kept, keyed)] == ["succeeded"] * 3

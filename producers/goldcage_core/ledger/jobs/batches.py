@@ -4,11 +4,10 @@ from collections.abc import Iterator, Sequence
 from itertools import count
 
 from goldcage_core.contract.batches import Batch, Delivery
+from goldcage_core.contract.options import Options
 from goldcage_core.contract.times import moment
 from goldcage_core.ledger.redis.connection import RedisConnection, milliseconds
 
-DELIVERED_KEPT = 60
-"""Seconds that a delivered result is kept."""
 PAGE = 100
 
 
@@ -25,7 +24,6 @@ class Batches:
             "deliver",
             batch=name and f"{tenant}:{name}",
             results=results,
-            keep=milliseconds(DELIVERED_KEPT),
             patience=patience,
         )
 
@@ -53,7 +51,7 @@ class Batches:
                 "delete_batch",
                 batch=f"{tenant}:{name}",
                 limit=PAGE,
-                keep=milliseconds(DELIVERED_KEPT),
+                usual_keep=milliseconds(Options.model_fields["keep"].default),
             )
             known = known or bool(answer["known"])
             if not answer["more"]:

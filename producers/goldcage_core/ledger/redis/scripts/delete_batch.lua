@@ -1,4 +1,5 @@
--- One bounded round of deleting a named batch: cancels its jobs and lets their results go.
+-- One bounded round of deleting a named batch: cancels its jobs and starts their `keep`. Those
+-- that asked for no `key` or `keep` may go sooner if their room is needed.
 
 local jobs = key("batch", args.batch, "jobs")
 local known = call("ZSCORE", key("batches"), args.batch) ~= false
@@ -6,9 +7,9 @@ local some = call("HRANDFIELD", jobs, args.limit, "WITHVALUES")
 for at = 1, #some, 2 do
   local job = current(some[at + 1])
   if job and job.pinned == args.batch then
-    job.keep = math.min(job.keep, args.keep)
-    unpin(job, job.keep)
+    unpin(job)
     cancel(job)
+    if not job.key and job.keep == args.usual_keep then offer_room(job) end
   end
   call("HDEL", jobs, some[at])
 end

@@ -1,4 +1,5 @@
--- Notes that a `map` has handed over args.results. Each that is `brief` is kept args.keep more.
+-- Notes that a `map` has handed over args.results. Each one's `keep` starts now, and one that is
+-- `brief` may go sooner if its room is needed.
 
 for _, result in ipairs(args.results) do
   local job = current(result.id)
@@ -8,11 +9,9 @@ for _, result in ipairs(args.results) do
       call("SETRANGE", done, result.index * DIGEST, job.digest:sub(1, DIGEST))
       call("HINCRBY", key("batch", args.batch, "counts"), job.state, 1)
     end
+    if job.mapped and job.pinned == args.batch then unpin(job) end
     -- A dead letter stays for its operator.
-    local brief = result.brief and not job.dead
-    if job.mapped and job.pinned == args.batch or (brief and not job.pinned) then
-      unpin(job, brief and math.min(args.keep, job.keep) or job.keep)
-    end
+    if result.brief and not (job.dead or job.pinned) then offer_room(job) end
   end
 end
 return reply({})

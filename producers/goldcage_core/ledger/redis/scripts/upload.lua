@@ -29,7 +29,9 @@ if total + more > args.quota or not known and call("ZCARD", ends) >= args.most t
   local soonest = call("ZRANGE", ends, 0, 0, "WITHSCORES")[2]
   return reply({ outcome = "quota", free_in = (soonest or now) - now })
 end
-if ARGV[2] and memory_used(#ARGV[3]) > args.max_memory then return reply({ outcome = "memory_full" }) end
+if ARGV[2] and not make_room(args.tenant, #ARGV[3], args.max_memory) then
+  return reply({ outcome = "memory_full" })
+end
 
 local expires = now + args.keep
 call("HINCRBY", sizes, "total", more)
