@@ -1,5 +1,6 @@
 """An action's content: bytes, or something large that is read in pieces when it is sent."""
 
+import hashlib
 import os
 import stat
 from abc import ABC, abstractmethod
@@ -38,24 +39,30 @@ class Streamed(ABC):
 
 @dataclass(frozen=True)
 class OnDisk(Streamed):
-    """A file of this host that is read only when its action is sent."""
+    """A file of this host that is read again when its action is sent, and must be the same."""
 
     path: str
     size: int
+    sha256: str
 
     def __len__(self) -> int:
         return self.size
 
     def pieces(self) -> Iterator[bytes]:
-        left = self.size
+        """Holds the last piece back until the digest agrees, so no changed file arrives whole."""
+        left, digest, data = self.size, hashlib.sha256(), b""
         with _opened(self.path) as file:
             while left and (data := file.read(min(left, MIB))):
                 left -= len(data)
-                yield data
-            if left or file.read(1):
+                digest.update(data)
+                if left:
+                    yield data
+            if file.read(1) or digest.hexdigest() != self.sha256:
                 raise InvalidAction(
-                    f"{quote(self.path)} changed after its action was built; build it again"
+                    f"{quote(self.path)} changed after its action was built; build it again, "
+                    "or give the file's bytes"
                 )
+        yield data
 
 
 def pieces(content: bytes | Streamed) -> Iterator[bytes]:
@@ -82,9 +89,13 @@ def whole_or_streamed(value: object) -> bytes | Streamed:
     if isinstance(value, os.PathLike):
         with _opened(os.fspath(value)) as file:
             size = os.fstat(file.fileno()).st_size
-        # Only when it is sent is it known whether a gateway has a store for it.
-        if size > MAX_FILE_BYTES or (size > _READ_AT_ONCE and has_store()):
-            value = OnDisk(os.path.abspath(value), size)
+            if size > MAX_STORED_BYTES:
+                raise ValueError(TOO_LARGE_TO_STORE)
+            # Only when it is sent is it known whether a gateway has a store for it.
+            if size > MAX_FILE_BYTES or (size > _READ_AT_ONCE and has_store()):
+                # Its times could stay the same through a change, so only its digest will do.
+                digest = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+                value = OnDisk(os.path.abspath(value), file.tell(), digest)
     content = value if isinstance(value, Streamed) else whole(value)
     if len(content) > MAX_STORED_BYTES:
         raise ValueError(TOO_LARGE_TO_STORE)

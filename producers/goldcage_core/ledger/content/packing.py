@@ -4,10 +4,11 @@ import hashlib
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from goldcage_core.contract.action import Action
-from goldcage_core.contract.content import TOO_LARGE, Streamed, pieces
+from goldcage_core.contract.content import TOO_LARGE, OnDisk, Streamed, pieces
 from goldcage_core.contract.options import MAX_FILE_BYTES, MIB, Options
 from goldcage_core.errors import InvalidAction
 from goldcage_core.ledger.content.overflow import IN_REDIS, LARGE
@@ -58,12 +59,17 @@ class Packed:
         if action.files:
             named = enumerate(sorted(action.files), 2)
             spec["files"] = {name: self._part(slot, action.files[name]) for slot, name in named}
-        self.fields["spec"] = json.dumps(spec, sort_keys=True, separators=(",", ":")).encode()
-        self.digest = hashlib.sha256(self.fields["spec"]).hexdigest()
+        encode = partial(json.dumps, sort_keys=True, separators=(",", ":"))
+        self.digest = hashlib.sha256(encode(spec).encode()).hexdigest()
+        # A worker must know which defaults were given, as no ceiling may lower those.
+        self.fields["spec"] = encode(action.given_json() | spec).encode()
 
     def content(self, slot: int) -> Iterator[bytes]:
         """Yields a large file's pieces. It raises after the last if they are not the spec's."""
         part, content = self.large[slot]
+        if isinstance(content, OnDisk):  # It checks itself.
+            yield from content.pieces()
+            return
         tally = Tally(pieces(content))
         yield from tally
         if tally.part(slot) != part:
@@ -74,6 +80,8 @@ class Packed:
         if self._has_store and (size > LARGE or self._in_redis + size > IN_REDIS):
             if isinstance(content, StoredContent):
                 part = content.part.model_copy(update={"slot": slot})
+            elif isinstance(content, OnDisk):
+                part = Part(slot=slot, size=size, sha256=content.sha256)
             else:
                 tally = Tally(pieces(content))
                 for _ in tally:
