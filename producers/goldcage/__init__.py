@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from goldcage_core.contract.result import (
     Attempt,
+    Cut,
     EgressDecision,
     FileInfo,
     Files,
@@ -42,6 +43,7 @@ __all__ = [
     "AuthenticationError",
     "Client",
     "ConfigError",
+    "Cut",
     "EgressDecision",
     "FileError",
     "FileInfo",

@@ -1,17 +1,35 @@
 """What adapters, such as the MCP server and Inspect's provider, all need of a session."""
 
-from collections.abc import Awaitable, Callable
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import anyio
 
-from goldcage import AsyncSession
+from goldcage import AsyncClient, AsyncSession
+from goldcage._backends import leaving
 from goldcage_core.contract.action import Action
 from goldcage_core.contract.result import Result
-from goldcage_core.errors import GoldcageError, InvalidAction
+from goldcage_core.errors import GoldcageError, InvalidAction, Unavailable
 
 T = TypeVar("T")
+
+_behind: set[asyncio.Task[None]] = set()
+"""Clean-ups under way. The event loop does not keep its tasks from being collected."""
+
+
+async def in_passing(work: Awaitable[object]) -> None:
+    """Clears up, even in a task that is being cancelled. Through an outage it goes on behind."""
+
+    async def quietly() -> None:
+        with suppress(GoldcageError):
+            await work
+
+    _behind.add(task := asyncio.create_task(quietly()))
+    task.add_done_callback(_behind.discard)
+    with anyio.CancelScope(shield=True):
+        await asyncio.wait([task], timeout=leaving.LINGER)
 
 
 async def run_step(
@@ -20,17 +38,41 @@ async def run_step(
     accepted: Callable[[str], Awaitable[None]] | None = None,
 ) -> Result:
     """Runs a step, and cancels it if its caller is cancelled, or it would hold up later ones."""
-    # Or a cancellation could fall between the job's acceptance and our learning its id.
-    with anyio.CancelScope(shield=True):
-        job = await session.submit(action)
+    # Apart, or a cancellation could fall between the job's acceptance and our learning its id.
+    submitting = asyncio.ensure_future(session.submit(action))
+
+    async def cancel() -> None:
+        await (await submitting).cancel()
+
     try:
+        job = await asyncio.shield(submitting)
         if accepted:
-            await accepted(job.id)
+            with suppress(Unavailable):  # An outage is no reason to lose the step.
+                await accepted(job.id)
         return await job.result()
     except BaseException:
-        with anyio.CancelScope(shield=True), suppress(GoldcageError):
-            await job.cancel()
+        await in_passing(cancel())
         raise
+
+
+async def open_session(
+    cage: AsyncClient, given: Mapping[str, Any], *, idle: float, lifetime: float
+) -> AsyncSession:
+    """Opens a session with the options that were `given`, which are honoured or refused.
+
+    `idle` and `lifetime` are the adapter's own choice, which yields to those and to the profile.
+    """
+
+    async def lasting(seconds: float) -> AsyncSession:
+        # If the given `idle` does not fit, the profile's refusal says so best.
+        fits = given.get("idle", 0) <= seconds
+        times = {"idle": min(idle, seconds), "lifetime": seconds if fits else None}
+        options: dict[str, Any] = {**times, **given}
+        return await cage.session(**options)
+
+    if "lifetime" in given:
+        return await lasting(given["lifetime"])
+    return await within_ceiling("lifetime", max(lifetime, given.get("idle", 0)), lasting)
 
 
 async def within_ceiling(name: str, wanted: float, work: Callable[[float], Awaitable[T]]) -> T:

@@ -11,7 +11,7 @@ from typing import Any, NoReturn, Protocol, TypeVar
 from goldcage._backends.base import Backend, Group, Item, Placed
 from goldcage._backends.calls import Call, Deadline, Sleep
 from goldcage._backends.redis.backend import BRIEFLY, LogUpdate, RedisBackend
-from goldcage._backends.redis.sessions import RedisSessions
+from goldcage._backends.redis.sessions import Accepted, RedisSessions
 from goldcage._client.asynchronous import AsyncClient
 from goldcage._client.driver_async import Actions
 from goldcage._client.sync import Client
@@ -20,6 +20,7 @@ from goldcage_core.contract.inbox import Inbox
 
 __all__ = [
     "BRIEFLY",
+    "Accepted",
     "Call",
     "Deadline",
     "Group",

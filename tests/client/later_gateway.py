@@ -19,7 +19,7 @@ WORDS = {
     "urn:goldcage:job-not-found": "urn:goldcage:job-moved",
 }
 WORDED = {"status", "ending", "risk", "state", "kind", "type"}
-BY_NAME = {"labels", "files", "file_errors", "delivered", "lowered_limits"}
+BY_NAME = {"cuts", "labels", "files", "file_errors", "delivered", "lowered_limits"}
 
 
 def later(value, name=""):

@@ -7,12 +7,13 @@ import warnings
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from goldcage._backends.calls import LOOK_AGAIN, OUTAGE_PAUSE, Call, Deadline, Sleep, Waits
+from goldcage._backends.leaving import Left, tidy
 from goldcage_core.contract.action import Action
 from goldcage_core.contract.batches import Batch, Delivery
 from goldcage_core.contract.inbox import Inbox
@@ -20,6 +21,7 @@ from goldcage_core.contract.options import check_name
 from goldcage_core.contract.result import LogChunk, Result
 from goldcage_core.contract.status import Risk, Status
 from goldcage_core.errors import ConfigError, GoldcageError, NoPoolWarning, Unavailable, WaitTimeout
+from goldcage_core.patience import patience
 
 CLOSED = "the client is closed; pick the job up by id with a new one"
 
@@ -134,6 +136,17 @@ class Backend(ABC, Generic[W]):
     def result(self, job_id: str, wait: float | None, inbox: Inbox) -> Call[Result]:
         return self._await(job_id, Deadline(wait), inbox)
 
+    def within(self, deadline: Deadline) -> AbstractContextManager[None]:
+        """Keeps an outage from holding blocking work past `deadline`. Never yield inside it."""
+        if deadline.wait is None:
+            return nullcontext()
+        return patience(min(deadline.left, self.patience))
+
+    @property
+    @abstractmethod
+    def patience(self) -> float:
+        """Seconds for which one call outlasts an outage."""
+
     @property
     @abstractmethod
     def reached(self) -> bool:
@@ -182,7 +195,7 @@ class Backend(ABC, Generic[W]):
     ) -> None: ...
 
     @abstractmethod
-    def cancel_all(self, job_ids: Sequence[str], patience: float) -> None: ...
+    def cancel_all(self, job_ids: Sequence[str]) -> None: ...
 
     @abstractmethod
     def batches(self, everyones: bool = False) -> list[Batch]:
@@ -219,7 +232,8 @@ class Backend(ABC, Generic[W]):
         with self.listening(job_ids, inbox):
             while True:
                 try:
-                    found, sleep = look()
+                    with self.within(deadline):
+                        found, sleep = look()
                 except Unavailable:
                     if deadline.passed or not self.reached:
                         raise
@@ -254,14 +268,13 @@ class Backend(ABC, Generic[W]):
         """Cancels a job whose caller leaves. Without a key, nobody could ask for its result."""
         try:
             yield
-        except (GeneratorExit, KeyboardInterrupt):
+        except (GeneratorExit, KeyboardInterrupt, Left):
             if not keyed:
-                with suppress(GoldcageError):
-                    self._cancel_left(job_id)
+                tidy(partial(self._cancel_left, job_id))
             raise
 
     def _cancel_left(self, job_id: str) -> None:
-        self.cancel_all([job_id], patience=2)
+        self.cancel_all([job_id])
 
     @contextmanager
     def listening(self, job_ids: Collection[str], inbox: Inbox) -> Iterator[None]:

@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Generator, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
+from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from goldcage._backends.calls import Call, Pull, Sleep
+from goldcage._backends.leaving import tidy
 from goldcage_core.contract import operation_jobs
 from goldcage_core.contract.action import Action
 from goldcage_core.contract.inbox import Inbox
@@ -13,7 +15,7 @@ from goldcage_core.contract.operations import FileOperation, Open
 from goldcage_core.contract.result import Result
 from goldcage_core.contract.session_info import SessionInfo
 from goldcage_core.contract.status import Status
-from goldcage_core.errors import GoldcageError, InvalidAction, WaitTimeout
+from goldcage_core.errors import InvalidAction, WaitTimeout
 
 AnyPath = str | os.PathLike[str]
 T = TypeVar("T")
@@ -80,8 +82,7 @@ def closed_unless_opened(backend: SessionBackend, session_id: str) -> Iterator[N
     try:
         yield
     except BaseException as error:
-        with suppress(GoldcageError):
-            backend.close(session_id)
+        tidy(partial(backend.close, session_id))
         if isinstance(error, WaitTimeout):
             waited, reason = error.waited, error.reason
             message = f"no session was opened after {waited or 0:g} s: {reason}"

@@ -29,6 +29,7 @@ from goldcage._backends.calls import (
     Pull,
     Sleep,
 )
+from goldcage._backends.leaving import tidy
 from goldcage_core.contract.action import Action
 from goldcage_core.contract.batches import Delivery
 from goldcage_core.contract.inbox import Inbox
@@ -127,10 +128,11 @@ class Batch:
             if self._has_room():
                 yield from self._pull()
             try:
-                submitted = self._submit()
-                found = self._take()
-                if not (found or submitted) and time.monotonic() >= self._flush_at:
-                    self._flush(patience=0)
+                with self._backend.within(self._deadline):
+                    submitted = self._submit()
+                    found = self._take()
+                    if not (found or submitted) and time.monotonic() >= self._flush_at:
+                        self._flush(patience=0)
             except Unavailable as error:
                 if not self._backend.reached:
                     raise
@@ -301,7 +303,11 @@ class Batch:
             )
         job_id = self._slots[first].id
         if not reason:
-            found = self._backend.look(job_id)
+            try:
+                with self._backend.within(self._deadline):
+                    found = self._backend.look(job_id)
+            except Unavailable as error:
+                raise timed_out(job_id, self._deadline, str(error)) from None
             if isinstance(found, Ended):  # It ended just now, and its wake-up is on the way.
                 self._inbox.put(job_id)
                 return
@@ -338,7 +344,7 @@ class Batch:
         self._noted = now
         self._delivered.append(delivery)
         if self._name or len(self._delivered) >= DELIVERY_PAGE:
-            with suppress(Unavailable):
+            with suppress(Unavailable), self._backend.within(self._deadline):
                 self._flush(patience=0)
 
     def _flush(self, patience: float | None) -> None:
@@ -350,10 +356,13 @@ class Batch:
         unfinished = [slot.id for slot in self._slots.values() if slot.ours]
         for index in list(self._slots):
             self._untrack(index)
-        with suppress(Unavailable):
-            self._flush(patience=2)
+
+        def finish() -> None:
+            self._flush(patience=None)
             if cancel:
-                self._backend.cancel_all(unfinished, patience=2)
+                self._backend.cancel_all(unfinished)
+
+        tidy(finish)
 
 
 def _stand_in(

@@ -3,19 +3,25 @@
 import asyncio
 import contextvars
 import threading
+import time
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from goldcage._backends.base import Backend
 from goldcage._backends.calls import END, NOT_YET, Call, Pull, Sleep
+from goldcage._backends.leaving import Left
+from goldcage._client.threads import Threads
 from goldcage_core.contract.action import Action
 from goldcage_core.contract.inbox import Inbox
+from goldcage_core.patience import patience
 
 T = TypeVar("T")
 Actions = Iterable[Action] | AsyncIterable[Action]
+
+CLOSING = 5.0
+"""Seconds that a caller who leaves waits for its call to clear up, which then goes on behind."""
 
 
 class _Source:
@@ -68,13 +74,29 @@ class ThreadPoolDriver:
 
     def __init__(self, backend: Backend[Any]) -> None:
         self.backend = backend
-        # Its threads end when the client is collected, so a call may still clean up after `close`.
-        self._threads = ThreadPoolExecutor(backend.threads, "goldcage")
+        self._threads = Threads(backend.threads)
 
     async def call(self, work: Callable[..., T], *args: object) -> T:
-        # The copied context carries the caller's span.
-        in_context = partial(contextvars.copy_context().run, work, *args)
-        return await asyncio.get_running_loop().run_in_executor(self._threads, in_context)
+        left = False
+
+        def heeding() -> T:
+            began = time.monotonic()
+
+            def check() -> None:
+                if left:
+                    raise Left
+                self._threads.held_up(began)
+
+            with patience(None, check):
+                return work(*args)
+
+        try:
+            # The copied context carries the caller's span.
+            in_context = partial(contextvars.copy_context().run, heeding)
+            return await asyncio.wrap_future(self._threads.submit(in_context))
+        except asyncio.CancelledError:
+            left = True
+            raise
 
     async def one(self, call: Callable[[Inbox], Call[T]]) -> T:
         (value,) = [value async for value in self.drive(call)]
@@ -119,4 +141,5 @@ class ThreadPoolDriver:
         finally:
             source.close()
             if yielded is not END:
-                await asyncio.shield(loop.run_in_executor(self._threads, close))
+                closing = asyncio.wrap_future(self._threads.submit(close))
+                await asyncio.wait([closing], timeout=CLOSING)

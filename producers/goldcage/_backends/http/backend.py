@@ -66,6 +66,10 @@ class HttpBackend(Backend[Watcher]):
         super().__init__()
 
     @property
+    def patience(self) -> float:
+        return self.link.patience
+
+    @property
     def reached(self) -> bool:
         return self.link.reached
 
@@ -109,10 +113,11 @@ class HttpBackend(Backend[Watcher]):
         most: float = math.inf,
     ) -> Call[Result]:
         deadline, keyed, listener = Deadline(wait), bool(an_action(action).key), self.listener
-        job_id, headers = self.mint()
-        patience = min(deadline.left, self.link.patience)
+        with self.within(deadline):
+            job_id, headers = self.mint()
         with self.cancelled_if_left(job_id, keyed):
             with (
+                self.within(deadline),
                 closing(RequestBody(self.link, action)) as request_body,
                 self.holding(deadline, most) as hold,
             ):
@@ -121,7 +126,6 @@ class HttpBackend(Backend[Watcher]):
                     f"{path}?wait={hold}",
                     request_body.json,
                     headers=headers,
-                    patience=patience,
                     silence=request_body.silence,
                 )
             found = standing(self.link, view)
@@ -199,9 +203,9 @@ class HttpBackend(Backend[Watcher]):
                 "POST", "/v1/batches/delivered", body, patience=patience, silence=LOOKING
             )
 
-    def cancel_all(self, job_ids: Sequence[str], patience: float) -> None:
+    def cancel_all(self, job_ids: Sequence[str]) -> None:
         for at in range(0, len(job_ids), PAGE):
-            self._cancel(job_ids[at : at + PAGE], patience)
+            self._cancel(job_ids[at : at + PAGE])
 
     def batches(self, everyones: bool = False) -> list[Batch]:
         self._check_tenant()
@@ -212,16 +216,13 @@ class HttpBackend(Backend[Watcher]):
         self._check_tenant()
         return bool(self.link.call("DELETE", f"/v1/batches/named/{name}")["deleted"])
 
-    def _cancel(self, job_ids: Sequence[str], patience: float) -> Any:
-        body = {"ids": job_ids}
-        return self.link.call(
-            "POST", "/v1/batches/cancel", body, patience=patience, silence=LOOKING
-        )
+    def _cancel(self, job_ids: Sequence[str]) -> Any:
+        return self.link.call("POST", "/v1/batches/cancel", {"ids": job_ids}, silence=LOOKING)
 
     def _cancel_left(self, job_id: str) -> None:
         """An interrupted submit may still be on its way in."""
         deadline = Deadline(1)
-        while self._cancel([job_id], 2)["missing"] and not deadline.passed:
+        while self._cancel([job_id])["missing"] and not deadline.passed:
             time.sleep(0.05)
 
     def _making(self, nonce: str) -> dict[str, str]:

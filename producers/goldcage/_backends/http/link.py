@@ -4,11 +4,13 @@ Every request is safe to repeat.
 """
 
 import json
+import math
 import os
 import re
 import socket
 import ssl
 import threading
+import time
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
@@ -16,11 +18,13 @@ from functools import lru_cache
 from typing import Any, TypeVar
 
 import httpx2
-import tenacity
 
 from goldcage._backends.http.refusals import not_a_gateway, refusal
 from goldcage_core.config.discovery import FIRST_CONTACT
+from goldcage_core.contract.http.problems import MEDIA_TYPE
 from goldcage_core.errors import AuthenticationError, ConfigError, GoldcageError, Unavailable
+from goldcage_core.outages import outlast
+from goldcage_core.patience import LEAST_SILENCE, allowed
 
 T = TypeVar("T")
 
@@ -149,9 +153,13 @@ class Link:
     ) -> Iterator[httpx2.Response]:
         pid = os.getpid()
         pool = self._pools.get(pid) or self._pools.setdefault(pid, _Pool(self._url, self.key))
+        # What is over the usual silence is for moving files, which a caller's `wait` does not cut.
+        silence = min(silence, max(allowed(math.inf), LEAST_SILENCE) + max(0, silence - SILENCE))
         try:
             with closing(pool.send(method, path, silence, **more)) as response:
                 if not response.is_success:
+                    # A gateway whose Redis is away is the right address all the same.
+                    self.reached |= response.headers.get("content-type") == MEDIA_TYPE
                     raise refusal(response, self.address)
                 self.reached = True
                 yield response
@@ -164,20 +172,18 @@ class Link:
 
     def patiently(self, work: Callable[[], T], patience: float | None = None) -> T:
         """Does `work` for up to `patience` seconds of outage."""
-        patience = self.patience if patience is None else patience
+        began = time.monotonic()
+        seconds = allowed(self.patience) if patience is None else patience
         try:
             return work()
-        except Unavailable as error:
-            if patience <= 0 and not isinstance(error, Broken):
+        except Broken:
+            pass
+        except Unavailable:
+            if (spent := time.monotonic() - began) >= LEAST_SILENCE:
+                seconds -= min(spent, SILENCE)
+            if seconds <= 0:
                 raise
-        return tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(Unavailable),
-            stop=tenacity.stop_before_delay(
-                min(patience, patience if self.reached else FIRST_CONTACT)
-            ),
-            wait=tenacity.wait_random_exponential(0.02, 0.5),
-            reraise=True,
-        )(work)
+        return outlast(work, seconds if self.reached else min(seconds, FIRST_CONTACT))
 
     def close(self) -> None:
         """Closes the connections. A later request, as for a result's file, connects afresh."""

@@ -12,10 +12,19 @@ from goldcage._backends.calls import LOOK_AGAIN, OUTAGE_PAUSE
 from goldcage._backends.http.link import Link
 from goldcage_core.contract import tolerance
 from goldcage_core.contract.ids import files_gone
-from goldcage_core.contract.result import Attempt, EgressDecision, Files, Result, Timings, Usage
+from goldcage_core.contract.result import (
+    Attempt,
+    Cut,
+    EgressDecision,
+    Files,
+    Result,
+    Timings,
+    Usage,
+)
 from goldcage_core.contract.status import Status
 from goldcage_core.contract.tolerance import known_fields
 from goldcage_core.errors import GoldcageError, JobNotFound, Unavailable
+from goldcage_core.patience import pause
 
 View = Mapping[str, Any]
 
@@ -36,6 +45,7 @@ def finished(link: Link, view: View) -> Ended:
         "risk": tolerance.risk(view["risk"]),
         "stdout": tolerance.content(view["stdout"]),
         "stderr": tolerance.content(view["stderr"]),
+        "cuts": {name: Cut(**known_fields(Cut, cut)) for name, cut in view.get("cuts", {}).items()},
         "files": Files(sources),
         "figures": tuple(b"".join(_source(link, view["id"], each)()) for each in view["figures"]),
         "attempts": [_attempt(each) for each in view["attempts"]],
@@ -99,7 +109,7 @@ def _download(link: Link, job_id: str, file: View) -> Iterator[bytes]:
         except Unavailable:
             if time.monotonic() - heard >= link.patience:
                 raise
-            time.sleep(OUTAGE_PAUSE)
+            pause(OUTAGE_PAUSE)
     if digest.hexdigest() != file["sha256"]:
         raise GoldcageError(f"a file of job {job_id} was damaged on its way")
 

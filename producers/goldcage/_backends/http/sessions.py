@@ -35,10 +35,11 @@ class HttpSessions:
 
     def open(self, opening: Open, wait: float | None, inbox: Inbox) -> Call[str]:
         deadline = Deadline(wait)
-        session_id, headers = self._backend.mint()
-        body = opening.options.model_dump(mode="json", exclude_defaults=True)
+        with self._backend.within(deadline):
+            session_id, headers = self._backend.mint()
+        body = opening.options.model_dump(mode="json", exclude_unset=True)
         with closed_unless_opened(self, session_id):
-            with self._backend.holding(deadline) as hold:
+            with self._backend.within(deadline), self._backend.holding(deadline) as hold:
                 view = self._link.call("POST", f"/v1/sessions?wait={hold}", body, headers=headers)
             if view["state"] != "open":
                 waiting = self._backend._await(view["id"], deadline, inbox)
@@ -59,6 +60,7 @@ class HttpSessions:
     def perform(self, session_id: str, operation: FileOperation[T], inbox: Inbox) -> Call[T]:
         request, forever = _request(operation), Deadline(None)
         job_id, headers = self._backend.mint()
+        headers["Prefer"] = "respond-async"
         if (body := request.body) is not None:
             headers |= {
                 "Content-Type": "application/octet-stream",

@@ -25,6 +25,7 @@ from goldcage_core.ledger.jobs.submissions import Submission
 from goldcage_core.ledger.redis.connection import CONNECTIONS
 from goldcage_core.ledger.redis.listener import Listener
 from goldcage_core.ledger.sessions.records import LOOK_AT_STEP
+from goldcage_core.patience import patience
 from goldcage_core.policy import Decision, Policy, PolicyFile
 
 BRIEFLY = 0.03
@@ -85,6 +86,10 @@ class RedisBackend(Backend[Listener]):
         return self._policy.current()
 
     @property
+    def patience(self) -> float:
+        return self.ledger.connection.settings.redis_patience
+
+    @property
     def reached(self) -> bool:
         return self.ledger.connection.reached
 
@@ -112,13 +117,13 @@ class RedisBackend(Backend[Listener]):
     def run(self, action: Action, wait: float | None, inbox: Inbox) -> Call[Result]:
         deadline, decision = Deadline(wait), self.decide(action)
         # Callers who wait have a lane of their own, so they never queue behind a backlog.
-        patience = min(deadline.left, self.ledger.connection.settings.redis_patience)
-        submission = self.submission("waiting", channel=self.listener.channel, patience=patience)
+        submission = self.submission("waiting", channel=self.listener.channel)
         with (
             self.cancelled_if_left(submission.id, bool(action.key)),
             self.listening([submission.id], inbox),
         ):
-            receipt = self.ledger.submit(action, decision, submission)
+            with self.within(deadline):
+                receipt = self.ledger.submit(action, decision, submission)
             if receipt.created and receipt.pool and not action.queue_timeout:
                 # The submit asked for a wake-up, so there is no need to look first.
                 yield deadline.sleep()
@@ -172,7 +177,8 @@ class RedisBackend(Backend[Listener]):
             nonlocal look_at_all
             everyone = look_at_all.passed or deadline.passed
             due.update(unfinished if everyone else unfinished.intersection(inbox.take()))
-            found = read_states(self.ledger.connection, list(due), tenant, channel, LOOK_AGAIN)
+            with patience(BRIEFLY):  # An outage is waited out with no thread held.
+                found = read_states(self.ledger.connection, list(due), tenant, channel, LOOK_AGAIN)
             if everyone:
                 look_at_all = Deadline(found.look_in)
             states.update(found.of)
@@ -284,8 +290,8 @@ class RedisBackend(Backend[Listener]):
     ) -> None:
         self.ledger.batches.deliver(self.tenant, name, results, patience)
 
-    def cancel_all(self, job_ids: Sequence[str], patience: float) -> None:
-        self.ledger.admin.cancel_all(job_ids, patience)
+    def cancel_all(self, job_ids: Sequence[str]) -> None:
+        self.ledger.admin.cancel_all(job_ids)
 
     def batches(self, everyones: bool = False) -> list[Batch]:
         return [

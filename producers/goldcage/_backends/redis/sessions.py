@@ -1,6 +1,6 @@
 """Sessions for whoever may reach Redis: a client, or a gateway on a tenant's behalf."""
 
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from goldcage._backends.calls import Call, Deadline
 from goldcage._backends.redis.backend import RedisBackend
@@ -10,6 +10,7 @@ from goldcage_core.contract.inbox import Inbox
 from goldcage_core.contract.operations import FileOperation, Open, Step
 from goldcage_core.contract.result import Result
 from goldcage_core.contract.session_info import SessionInfo
+from goldcage_core.contract.status import Risk
 from goldcage_core.ledger.jobs.intake import Receipt
 from goldcage_core.ledger.jobs.submissions import Submission
 from goldcage_core.ledger.sessions.records import LOOK_AT_STEP, SessionRecord
@@ -18,6 +19,14 @@ T = TypeVar("T")
 
 REMEMBERED = 1024
 """Sessions whose fixed options are kept, which saves each step a round trip."""
+
+
+class Accepted(NamedTuple):
+    """A step that the ledger has taken."""
+
+    id: str
+    risk: Risk
+    receipt: Receipt
 
 
 class RedisSessions:
@@ -35,39 +44,45 @@ class RedisSessions:
         return self
 
     def open(self, opening: Open, wait: float | None, inbox: Inbox) -> Call[str]:
-        Deadline(wait)  # Refuses a wrong `wait` before anything is queued.
-        session_id = new_id()
+        backend, deadline, session_id = self._backend, Deadline(wait), new_id()
         with closed_unless_opened(self, session_id):
-            opened = self.begin(opening, session_id)
-            check_opened(self, (yield from result_of(self._backend.result(opened, wait, inbox))))
+            with backend.within(deadline):
+                opened = self.begin(opening, session_id).id
+            check_opened(self, (yield from result_of(backend._await(opened, deadline, inbox))))
             yield opened
 
-    def begin(self, opening: Open, id: str) -> str:
-        """Queues the opening, and gives the session's id without waiting for a worker."""
+    def begin(self, opening: Open, id: str) -> SessionInfo:
+        """Queues the opening, and gives the session without waiting for a worker."""
         submission = Submission(id=id, tenant=self._backend.tenant, lane="waiting")
-        return self._ledger.open_session(opening, self._backend.policy, submission).id or id
+        receipt = self._ledger.open_session(opening, self._backend.policy, submission)
+        return receipt.session.info() if receipt.session else self.info(receipt.id or id)
 
     def info(self, session_id: str) -> SessionInfo:
         return self._record(session_id).info()
 
-    def submit(self, session_id: str, action: Step, id: str | None = None) -> str:
-        id = id or new_id()
-        return self._send(session_id, action, id=id).id or id
+    def submit(self, session_id: str, action: Step) -> str:
+        return self.send(session_id, action, new_id()).id
+
+    def send(self, session_id: str, step: Step, id: str, **details: Any) -> Accepted:
+        """Queues a step. `details` are those of its `Submission`."""
+        record = self._known.get(session_id) or self._record(session_id)
+        submission = Submission(id=id, tenant=record.tenant, lane="steps", **details)
+        receipt = self._ledger.submit_step(record, step, self._backend.policy, submission)
+        return Accepted(receipt.id or id, record.risk, receipt)
 
     def run(self, session_id: str, action: Step, wait: float | None, inbox: Inbox) -> Call[Result]:
         backend, deadline, job_id = self._backend, Deadline(wait), new_id()
-        patience = min(deadline.left, self._ledger.connection.settings.redis_patience)
         # A step that nobody waits for would hold up every later one.
         with (
             backend.cancelled_if_left(job_id, bool(getattr(action, "key", None))),
             backend.listening([job_id], inbox),
         ):
-            channel = backend.listener.channel
-            receipt = self._send(session_id, action, id=job_id, channel=channel, patience=patience)
-            if receipt.created and not getattr(action, "queue_timeout", None):
+            with backend.within(deadline):
+                step = self.send(session_id, action, job_id, channel=backend.listener.channel)
+            if step.receipt.created and not getattr(action, "queue_timeout", None):
                 # The submit asked for a wake-up, so there is no need to look first.
                 yield deadline.sleep(LOOK_AT_STEP)
-            yield from backend._await(receipt.id or job_id, deadline, inbox)
+            yield from backend._await(step.id, deadline, inbox)
 
     def perform(self, session_id: str, operation: FileOperation[T], inbox: Inbox) -> Call[T]:
         result = yield from result_of(self.run(session_id, operation, None, inbox))
@@ -87,8 +102,3 @@ class RedisSessions:
                 self._known.clear()
             self._known[session_id] = record
         return record
-
-    def _send(self, session_id: str, step: Step, **details: Any) -> Receipt:
-        record = self._known.get(session_id) or self._record(session_id)
-        submission = Submission(tenant=record.tenant, lane="steps", **details)
-        return self._ledger.submit_step(record, step, self._backend.policy, submission)

@@ -4,13 +4,13 @@ import functools
 import hashlib
 import json
 import queue
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
 import redis
-import tenacity
 from pydantic_core import from_json, to_json
 from redis import exceptions
 from redis.commands.core import Script
@@ -18,9 +18,13 @@ from redis.commands.core import Script
 from goldcage_core.config.discovery import FIRST_CONTACT
 from goldcage_core.config.settings import Settings
 from goldcage_core.errors import ConfigError, GoldcageError, Overloaded, Unavailable
+from goldcage_core.ledger.redis import silence
+from goldcage_core.ledger.redis.silence import Breaker
 from goldcage_core.ledger.redis.urls import address, connect
 from goldcage_core.ledger.redis.wire import Wire
 from goldcage_core.objectstore import open_store
+from goldcage_core.outages import outlast
+from goldcage_core.patience import TICK, allowed
 
 T = TypeVar("T")
 ScriptCall = tuple[Mapping[str, object], Sequence[bytes | str]]
@@ -33,7 +37,10 @@ GROUP, GROUP_BYTES = 16, 1 << 16
 """The most calls, and bytes of arguments, that share one run of a script."""
 
 _SCRIPTS = Path(__file__).with_name("scripts")
-_LIBRARY = ("_keys", "_queue", "_outbox", "_life", "_sessions", "_steps", "_batches", "_workers")
+_LIBRARY = (
+    *("_keys", "_outages", "_queue", "_outbox", "_life"),
+    *("_sessions", "_steps", "_batches", "_workers"),
+)
 # Redis sets the library up anew for every run. A script that seldom needs more of it than _keys
 # has this line where it does.
 _DEFERRED = "-- (The rest of the library goes here.)"
@@ -102,6 +109,8 @@ class RedisConnection:
         self.redis = connect(url, connections + UNCOUNTED)
         self.objects = open_store(settings)
         self.reached = False
+        self._answered = 0.0
+        self._breaker: Breaker | None = None
         self._wire = Wire(self.redis.connection_pool)
         # A semaphore, at a fraction of the cost of the standard library's.
         self._turns: queue.SimpleQueue[None] = queue.SimpleQueue()
@@ -147,7 +156,10 @@ class RedisConnection:
         return run
 
     def call(self, work: Callable[[redis.Redis], T], patience: float | None = None) -> T:
-        """Does `work`, which must be safe to repeat, for up to `patience` seconds of outage."""
+        """Does `work`, which must be safe to repeat, for up to `patience` seconds of outage.
+
+        With None, it takes those of the surrounding `patience`, or else of the settings.
+        """
 
         def run() -> T:
             self._wire.let_go()  # So that the pool has a connection for every turn.
@@ -167,33 +179,47 @@ class RedisConnection:
         except exceptions.NoScriptError:
             return send([("EVAL", text, *run) for run in runs])
 
-    def _patiently(self, patience: float | None, work: Callable[..., T], *args: object) -> T:
+    def fail_fast(self) -> None:
+        """Has calls fail at once, whatever their patience, while Redis is known to be silent."""
+        self._breaker = Breaker(self.redis)
+
+    def _patiently(self, seconds: float | None, work: Callable[..., T], *args: object) -> T:
+        began = time.monotonic()
         try:
             return self._once(work, args)
         except Unavailable:
-            if patience is None:
-                patience = self.settings.redis_patience
-            if patience <= 0:
+            if seconds is None:
+                seconds = allowed(self.settings.redis_patience)
+                if (spent := time.monotonic() - began) >= silence.LEAST_SILENCE:
+                    seconds -= spent
+            if seconds <= 0 or (self._breaker and self._breaker.tripped):
                 raise
-        retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(Unavailable),
-            stop=tenacity.stop_before_delay(patience if self.reached else FIRST_CONTACT),
-            wait=tenacity.wait_random_exponential(0.02, 0.5),
-            reraise=True,
-        )
-        return retrying(lambda: self._once(work, args))
+        seconds = seconds if self.reached else FIRST_CONTACT
+        return outlast(lambda: self._once(work, args), seconds)
 
     def _once(self, work: Callable[..., T], args: tuple[object, ...]) -> T:
-        self._turns.get()
         try:
-            value = work(*args)
-        except redis.RedisError:
+            self._take_turn()
+            try:
+                value = work(*args)
+            finally:
+                self._turns.put(None)
+        except redis.RedisError as error:
+            if self._breaker and isinstance(error, redis.TimeoutError):
+                self._breaker.trip()
             with self.explained():
                 raise
-        finally:
-            self._turns.put(None)
-        self.reached = True
+        self.reached, self._answered = True, time.monotonic()
         return value
+
+    def _take_turn(self) -> None:
+        began = time.monotonic()
+        while not (self._breaker and self._breaker.tripped):
+            try:
+                return self._turns.get(timeout=TICK)
+            except queue.Empty:
+                silence.held_up(max(began, self._answered))
+        raise Unavailable(f"Redis at {self.address} does not answer; see that it is running")
 
     def check_replicas(self) -> None:
         """Raises unless the replicas that the settings ask for are following."""
@@ -233,6 +259,8 @@ class RedisConnection:
             raise ours from None
 
     def close(self) -> None:
+        if self._breaker:
+            self._breaker.closed = True
         self._wire.let_go()
         self.redis.close()
 

@@ -8,8 +8,13 @@ from typing import Any
 import redis
 
 from goldcage_core.contract.inbox import Inbox
-from goldcage_core.errors import GoldcageError
+from goldcage_core.errors import GoldcageError, Unavailable
 from goldcage_core.ledger.redis.connection import RedisConnection, key
+from goldcage_core.patience import patience
+
+
+def _do_not_wait() -> None:
+    raise Unavailable("the listener's thread is left to end in its own time")
 
 
 class Listener:
@@ -53,9 +58,9 @@ class Listener:
         self._closed.set()
         self._wake_all()
         if self._thread and self._thread.is_alive():
-            with contextlib.suppress(GoldcageError):
-                self._connection.call(lambda client: client.publish(self.channel, ""), patience=0)
-            self._thread.join(1)
+            with contextlib.suppress(GoldcageError), patience(0, _do_not_wait, fresh=True):
+                self._connection.call(lambda client: client.publish(self.channel, ""))
+                self._thread.join(1)
 
     def _run(self) -> None:
         while not self.closed:

@@ -9,6 +9,7 @@ from redis.connection import parse_url
 from redis.retry import Retry
 
 from goldcage_core.errors import ConfigError
+from goldcage_core.ledger.redis.silence import heedful
 
 SOCKET_TIMEOUT = 5.0
 _SENTINEL_SCHEMES = {"redis+sentinel": "redis", "rediss+sentinel": "rediss"}
@@ -36,6 +37,7 @@ def connect(url: str, connections: int) -> redis.Redis:
             return _through_sentinel(url, options)
         pool = redis.ConnectionPool(**options | _parse(url))
         pool.connection_class(**pool.connection_kwargs)  # Refuses an unknown option now.
+        pool.connection_class = heedful(pool.connection_class)
         return redis.Redis.from_pool(pool)
     except (ValueError, TypeError, redis.RedisError):
         # The library's own message may quote the password.
@@ -68,4 +70,5 @@ def _through_sentinel(url: str, defaults: dict[str, Any]) -> redis.Redis:
         **options,
     )
     master: redis.Redis = found.master_for(name)
+    master.connection_pool.connection_class = heedful(master.connection_pool.connection_class)
     return master
