@@ -299,15 +299,15 @@ Resources:
                         medium) slots='${MediumSlots}' ;;
                         *) slots='${HighSlots}' ;;
                       esac
-                      # The lease must outlast a failover of Redis.
-                      printf 'GOLDCAGE_WORKER_%s\n' "RISK=$pool" "SLOTS=$slots" LEASE=90 >>/etc/goldcage/environment
+                      printf 'GOLDCAGE_WORKER_%s\n' "RISK=$pool" "SLOTS=$slots" >>/etc/goldcage/environment
                       mapfile -t settings </etc/goldcage/environment
                       export "${!settings[@]}"
                       /opt/goldcage/bin/goldcage setup --risk "$pool"
                       systemctl disable --now redis-server
                       /opt/goldcage/bin/goldcage doctor --risk "$pool"
                     elif [ "$unit" = gateway ]; then
-                      # Only the load balancer can connect, and it must be the one to close an idle connection.
+                      # Only the load balancer can connect, so any peer is the proxy, and only the address
+                      # that it appends is believed. It must be the one to close an idle connection.
                       printf 'GOLDCAGE_GATEWAY_%s\n' HOST=0.0.0.0 PORT=8700 PROXIES=0.0.0.0/0 KEEP_ALIVE=3720 >>/etc/goldcage/environment
                       # Its user is not root, and reads the policy.
                       chmod 711 /etc/goldcage
@@ -427,6 +427,7 @@ Resources:
       LoadBalancerAttributes:
         # The longest ?wait is an hour of silence.
         - {Key: idle_timeout.timeout_seconds, Value: "3660"}
+        - {Key: routing.http.xff_header_processing.mode, Value: append}
         - {Key: routing.http.drop_invalid_header_fields.enabled, Value: "true"}
 
   Listener:

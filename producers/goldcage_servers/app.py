@@ -15,13 +15,23 @@ from goldcage_servers import console
 from goldcage_servers.gateway import openapi, problems
 from goldcage_servers.gateway.auth_middleware import AuthMiddleware
 from goldcage_servers.gateway.callers import Callers
-from goldcage_servers.gateway.queries import known_parameters
-from goldcage_servers.gateway.routes import access, batches, files, jobs, logs, sessions
+from goldcage_servers.gateway.queries import nothing_ignored
+from goldcage_servers.gateway.routes import (
+    access,
+    batches,
+    files,
+    jobs,
+    logs,
+    session_files,
+    sessions,
+)
 from goldcage_servers.gateway.settings import GatewaySettings
 from goldcage_servers.gateway.state import Gateway
 from goldcage_servers.mcp.endpoint import Mcp
 
-ROUTERS = [each.router for each in (jobs, logs, files, batches, sessions, access, console)]
+ROUTERS = [
+    each.router for each in (jobs, logs, files, batches, sessions, session_files, access, console)
+]
 PUBLIC = frozenset({"/openapi.json", *access.PUBLIC, *console.PUBLIC})
 
 
@@ -42,7 +52,7 @@ def create_app(settings: Settings, options: GatewaySettings | None = None) -> Fa
         title="Goldcage",
         version=version("goldcage"),
         lifespan=lifespan,
-        dependencies=[Depends(known_parameters)],
+        dependencies=[Depends(nothing_ignored)],
         docs_url=None,  # These pages load scripts from elsewhere.
         redoc_url=None,
         redirect_slashes=False,

@@ -1,6 +1,7 @@
 """From a request's body to an action. Content is given or uploaded; no value names a host path."""
 
 import json
+from collections import Counter
 from typing import Any
 
 from starlette.requests import Request
@@ -25,7 +26,9 @@ async def read_json(request: Request) -> Any:
     if request.headers.get("content-encoding", "identity").lower() != "identity":
         raise Problem(400, "the body must not be compressed")
     try:
-        return json.loads(await request.body())
+        return json.loads(await request.body(), object_pairs_hook=_each_once)
+    except InvalidAction:
+        raise
     except json.JSONDecodeError as error:
         fault = f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
     except UnicodeDecodeError:
@@ -33,6 +36,13 @@ async def read_json(request: Request) -> Any:
     except (ValueError, RecursionError):
         fault = "a number in it is too long"
     raise Problem(400, f"the body is not valid JSON: {fault}")
+
+
+def _each_once(members: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(found := dict(members)) < len(members):
+        ((name, _),) = Counter(name for name, _ in members).most_common(1)
+        raise InvalidAction(f"{quote(name)} is given twice in one object; keep one")
+    return found
 
 
 def forget_body(request: Request) -> None:

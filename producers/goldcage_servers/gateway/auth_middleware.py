@@ -20,6 +20,7 @@ from goldcage_servers.gateway.callers import (
     presented,
     unknown_key,
 )
+from goldcage_servers.gateway.forwarded import Proxies
 from goldcage_servers.gateway.limits import Body, Buckets
 from goldcage_servers.gateway.problems import Problem
 from goldcage_servers.gateway.state import Gateway
@@ -80,6 +81,7 @@ class AuthMiddleware:
     ) -> None:
         self._app, self._gateway, self._callers, self._public = app, gateway, callers, public
         self._rates, self._guesses = Buckets(gateway.options.rate), Buckets(GUESSES)
+        self._proxies = Proxies(gateway.options)
         self._open: Counter[str] = Counter()
         self._held: Counter[str] = Counter()
         self._worked: dict[int, str] = {}
@@ -92,6 +94,7 @@ class AuthMiddleware:
             return await self._app(scope, receive, send)
         if scope["type"] != "http":
             return await send({"type": "websocket.close"})
+        self._proxies.resolve(scope)
         began, headers = time.monotonic(), Headers(scope=scope)
         body = scope["goldcage.body"] = Body(receive, headers, self._gateway.options)
         scope["goldcage.gateway"], reply = self._gateway, Reply(send, body)

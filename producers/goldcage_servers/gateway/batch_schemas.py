@@ -62,7 +62,7 @@ class Delivered(_Body):
     id: JobId
     index: Index
     brief: StrictBool = False
-    """Keep the job only a minute more, and not for its `keep`."""
+    """Lets the job go before its `keep` is over, if Redis needs the room."""
 
 
 class Deliveries(_Body):

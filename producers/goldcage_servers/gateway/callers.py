@@ -10,7 +10,6 @@ from typing import NamedTuple
 from starlette.datastructures import Headers
 from starlette.requests import cookie_parser
 
-from goldcage.server_api import BRIEFLY
 from goldcage_core.contract.http import ids
 from goldcage_core.contract.ids import new_id
 from goldcage_core.errors import GoldcageError
@@ -94,12 +93,8 @@ class Callers:
         self._watch: Callable[[str, bool], None] = lambda *_: None
 
     async def find(self, credential: Credential) -> Caller | None:
-        # With next to no patience, so that in an outage requests are refused, not heaped up.
-        key = await self._gateway.call(
-            self._gateway.keys.find,
-            credential.secret,
-            sign_in=credential.by_cookie,
-            patience=BRIEFLY,
+        key = await self._gateway.ask(
+            self._gateway.keys.find, credential.secret, sign_in=credential.by_cookie
         )
         return Caller(key.tenant, key.operator, key.id, credential) if key else None
 

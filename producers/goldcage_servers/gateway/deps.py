@@ -11,6 +11,18 @@ from goldcage_servers.gateway.callers import Caller
 from goldcage_servers.gateway.problems import Problem
 from goldcage_servers.gateway.state import Gateway
 
+_BY_CURL = "with curl, `--data-binary @FILE` or `-T FILE`"
+# Headers that say the body is not simply the file to store, each with its one harmless value.
+_NOT_FOR_FILES = {
+    "Content-Encoding": ("identity", "send the file as it is to be stored"),
+    "Transfer-Encoding": ("chunked", "send the file as it is to be stored"),
+    "Content-Range": (None, "send the whole file in one request"),
+    "If-Match": (None, "leave it out"),
+    "If-None-Match": (None, "leave it out"),
+    "If-Unmodified-Since": (None, "leave it out"),
+    "Idempotency-Key": (None, "leave it out"),
+}
+
 
 def caller_of(scope: Scope) -> Caller:
     """Gives a request's caller."""
@@ -26,8 +38,14 @@ def gateway_of(scope: Scope) -> Gateway:
     return gateway
 
 
-def allow_body(request: Request, max_bytes: int, advice: str = "") -> None:
-    """Lets a route stream a body that is not JSON. Call it before reading any."""
+def allow_file(request: Request, max_bytes: int, advice: str = "") -> None:
+    """Lets a route stream a body that is a file's own bytes. Call it before reading any."""
+    headers = request.headers
+    if headers.get("content-type", "").lower().startswith("multipart/"):
+        raise Problem(422, f"send the file itself as the body, not a form; {_BY_CURL}")
+    for name, (harmless, mend) in _NOT_FOR_FILES.items():
+        if any(value.strip().lower() != harmless for value in headers.getlist(name)):
+            raise Problem(422, f"{name}: this route cannot honour it; {mend}")
     request.scope["goldcage.body"].allow_raw(max_bytes, advice)
 
 

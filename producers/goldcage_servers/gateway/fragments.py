@@ -49,7 +49,6 @@ BYTES = binary(OCTETS)
 ATTACHMENT = sends("The file, as an attachment.", OCTETS)
 
 REPEATED = header(ids.HEADER, "Any random text. A request that repeats it makes nothing twice.")
-SUBMISSION = {"parameters": [REPEATED]}
 ONCE = {
     "parameters": [
         REPEATED,

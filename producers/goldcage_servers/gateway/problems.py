@@ -52,7 +52,7 @@ def respond(error: BaseException, headers: Mapping[str, str] | None = None) -> R
     return Response(json.dumps(problem) + "\n", problem["status"], headers, problems.MEDIA_TYPE)
 
 
-def describe(error: BaseException) -> dict[str, Any]:
+def describe(error: BaseException, *, logged: bool = True) -> dict[str, Any]:
     match error:
         case HTTPException():
             kind = _BY_STATUS.get(error.status_code, "malformed")
@@ -66,7 +66,8 @@ def describe(error: BaseException) -> dict[str, Any]:
             return problems.document("malformed", "the connection closed")
         case Unavailable() | ConfigError() if not isinstance(error, AuthenticationError):
             # These name the fleet's addresses and files, which are for the operator alone.
-            log.warning("cannot serve a request", extra={"cause": str(error)})
+            if logged:
+                log.warning("cannot serve a request", extra={"cause": str(error)})
             detail = "the gateway cannot use its Redis or its store; its log says why"
             return problems.from_error(error) | {"detail": detail}
         case GoldcageError():

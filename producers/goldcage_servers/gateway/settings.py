@@ -1,11 +1,13 @@
 """The `[gateway]` table, and the limits that are not settings."""
 
+from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
 from typing import Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from goldcage_core.config.settings import Section
+from goldcage_core.explain import quote
 
 MAX_DEPTH = 32
 MAX_VALUES = 500_000
@@ -15,6 +17,19 @@ MAX_HEAD = 64 << 10
 MAX_WAIT = 3600
 BURST = 5
 """Seconds' worth of the rate that may come at once."""
+
+
+def networks(proxies: str) -> list[IPv4Network | IPv6Network]:
+    """Reads the setting `proxies`."""
+    found = []
+    for text in proxies.replace("*", "0.0.0.0/0 ::/0").replace(",", " ").split():
+        try:
+            found.append(ip_network(text))
+        except ValueError:
+            raise ValueError(
+                f"{quote(text)} is no address or network; write such as 10.0.0.7 or 10.0.0.0/24"
+            ) from None
+    return found
 
 
 class GatewaySettings(Section):
@@ -29,6 +44,8 @@ class GatewaySettings(Section):
     """It may be left out if the certificate's file holds it."""
     proxies: str = "127.0.0.1"
     """Addresses and networks, with commas between, whose X-Forwarded-* headers are believed."""
+    proxy_hops: int = Field(default=1, ge=1)
+    """How many proxies in a row each request passes through."""
     rate: float = Field(default=1000, ge=1)
     """Requests a second from one tenant."""
     max_open: int = Field(default=10_000, ge=1)
@@ -42,6 +59,12 @@ class GatewaySettings(Section):
     """Longer than a load balancer's idle timeout, so that it is the one to hang up."""
     grace: int = Field(default=10, ge=0)
     """Seconds that uploads and downloads get to finish after SIGTERM."""
+
+    @field_validator("proxies")
+    @classmethod
+    def _are_networks(cls, proxies: str) -> str:
+        networks(proxies)
+        return proxies
 
     @model_validator(mode="after")
     def _no_key_alone(self) -> Self:

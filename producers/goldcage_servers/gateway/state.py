@@ -13,13 +13,14 @@ from typing import Any, ParamSpec, TypeVar, cast
 from starlette.requests import ClientDisconnect, Request
 
 from goldcage import AsyncClient
-from goldcage.server_api import Call, Deadline, RedisBackend, Sleep, borrowed_client
+from goldcage.server_api import BRIEFLY, Call, Deadline, RedisBackend, Sleep, borrowed_client
 from goldcage_core.config.settings import Settings
 from goldcage_core.contract.inbox import Inbox
 from goldcage_core.errors import Unavailable
 from goldcage_core.ledger import Ledger
 from goldcage_core.ledger.access.keys import Keys, gateway_listener
 from goldcage_core.ledger.content.uploads import Uploads
+from goldcage_core.patience import patience
 from goldcage_core.policy import Policy, PolicyFile
 from goldcage_servers.gateway.problems import Problem
 from goldcage_servers.gateway.settings import GatewaySettings
@@ -85,10 +86,11 @@ class Gateway:
     """Holds what requests share, and drives their calls. Nothing connects until it is used."""
 
     def __init__(self, settings: Settings, options: GatewaySettings) -> None:
-        patience = min(settings.redis_patience, PATIENCE)
-        self.settings = settings.model_copy(update={"redis_patience": patience})
+        seconds = min(settings.redis_patience, PATIENCE)
+        self.settings = settings.model_copy(update={"redis_patience": seconds})
         self.options = options
         self.ledger = Ledger(self.settings, THREADS)
+        self.ledger.connection.fail_fast()
         self.keys = Keys(self.ledger.connection)
         self.listener = gateway_listener(self.ledger.connection)
         self.policy_file = PolicyFile(settings.policy)
@@ -114,6 +116,11 @@ class Gateway:
     async def call(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Does short, blocking work."""
         return await _on(self._threads, partial(work, *args, **kwargs))
+
+    async def ask(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Does short work with next to no patience, so that an outage heaps up no requests."""
+        with patience(BRIEFLY):
+            return await self.call(work, *args, **kwargs)
 
     async def transfer(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Does work that moves files, apart, so that short work never queues behind it."""

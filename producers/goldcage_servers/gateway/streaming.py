@@ -69,7 +69,11 @@ async def download(gateway: Gateway, content: Streamed, name: str) -> Response:
             held = piece
         yield held
 
-    headers = {"Content-Disposition": attachment(name), "Content-Length": str(len(content))}
+    headers = {
+        "Content-Disposition": attachment(name),
+        "Content-Length": str(len(content)),
+        "Accept-Ranges": "none",  # Only the whole can be checked against its digest.
+    }
     return await stream(pieces(), OCTETS, headers)
 
 

@@ -5,7 +5,9 @@ from typing import Any
 from urllib.parse import quote
 
 from goldcage_core.contract.result import STREAMS, Files
-from goldcage_core.ledger.jobs.results import Recorded, Standing
+from goldcage_core.contract.status import Risk, Status
+from goldcage_core.ledger.jobs.intake import Receipt
+from goldcage_core.ledger.jobs.results import Recorded, Standing, unserved
 from goldcage_servers.gateway.answers import Output
 
 
@@ -42,4 +44,17 @@ def unfinished_view(standing: Standing) -> dict[str, Any]:
         "waiting_for": standing.waiting_for(),
         "no_pool": standing.no_pool,
         "expires_in": standing.expires_in,
+    }
+
+
+def accepted_view(job_id: str, risk: Risk, receipt: Receipt) -> dict[str, Any]:
+    """Writes a job that Redis accepted and cannot be asked about. Its id must get back."""
+    return {
+        "id": job_id,
+        "status": Status.QUEUED,
+        "risk": risk,
+        "trace_id": None,
+        "waiting_for": "the gateway cannot reach Redis",
+        "no_pool": unserved(risk, receipt.queue, receipt.pool),
+        "expires_in": None,
     }

@@ -155,6 +155,7 @@ def check_gateway(host, env):
     attributes = {each["Key"]: each["Value"] for each in balancer["LoadBalancerAttributes"]}
     idle = int(attributes["idle_timeout.timeout_seconds"])
     assert MAX_WAIT < idle < int(env[GatewaySettings.variable("keep_alive")])
+    assert attributes["routing.http.xff_header_processing.mode"] == "append"
     assert int(env[GatewaySettings.variable("port")]) == targets["Port"]
     gateway = host.start("serve", "--host", "127.0.0.1", "--port", 0, env=env)
     url = gateway.wait_for("gateway ready")["url"]

@@ -5,7 +5,6 @@ from typing import Any, Literal
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel
 
-from goldcage.server_api import BRIEFLY
 from goldcage_core.ledger.access.keys import SIGN_IN_SECONDS
 from goldcage_servers.gateway.callers import COOKIE, Caller
 from goldcage_servers.gateway.deps import Fleet, Who
@@ -40,7 +39,7 @@ async def alive() -> Health:
 @router.get("/readyz")
 async def ready(gateway: Fleet) -> Health:
     """Says that the process is serving, and that Redis answers."""
-    await gateway.call(gateway.ledger.connection.call, lambda redis: redis.ping(), patience=BRIEFLY)
+    await gateway.ask(gateway.ledger.connection.call, lambda redis: redis.ping())
     return Health(status="ok")
 
 

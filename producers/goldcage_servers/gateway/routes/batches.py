@@ -1,5 +1,6 @@
 """The routes that take many actions, or give many jobs' results, in one request."""
 
+import logging
 import secrets
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -42,6 +43,7 @@ from goldcage_servers.gateway.state import Gateway
 from goldcage_servers.gateway.views import finished_view
 from goldcage_servers.gateway.waiting import seen_by, until_finished
 
+log = logging.getLogger(__name__)
 router = APIRouter(prefix="/v1/batches", tags=["batches"])
 
 PAGE = 16
@@ -75,6 +77,11 @@ async def submit_batch(request: Request, wait: Wait = 0) -> Response:
     # A name makes a batch safe to repeat already, and keys would stop it from being resumed.
     prefix = None if asked.name else key_prefix(request)
     placed = await thread(_submit, gateway, caller, group, rows, prefix)
+    if outage := next((each for each in placed.values() if isinstance(each, Unavailable)), None):
+        # A caller who can repeat the request is asked to, as the clients take a problem as final.
+        if ids.HEADER in request.headers or Placed not in map(type, placed.values()):
+            raise outage
+        log.warning("cannot serve all of a request", extra={"cause": str(outage)})
     if all(isinstance(each, Overloaded) for each in placed.values()):
         raise next(each for each in placed.values() if isinstance(each, Overloaded))
 
@@ -207,31 +214,45 @@ def _submit(
 
     placed: dict[int, Placed | GoldcageError] = {}
     page: list[Item] = []
-    for count, (index, row) in enumerate(rows.items(), 1):
-        try:
-            job_id = caller.job_id(ids.in_batch(group.nonce, index))
-            action = to_action(gateway, caller, row)
-            if prefix and not action.key:
-                action = action.model_copy(update={"key": f"{prefix}{index}"})
-            page.append(Item(job_id, index, action))
-        except InvalidAction as error:
-            placed[index] = error
-        # A named batch must stop at the first action that has changed, and an action with
-        # uploads may hold much memory.
-        if group.name or len(page) == PAGE or count == len(rows) or names_uploads(row):
-            for item, found in zip(
-                page, backend.submit_page(group, page, watch=False), strict=True
-            ):
-                if isinstance(found, BatchChanged):
-                    raise found
-                placed[item.index] = found
-            page = []
+    try:
+        for count, (index, row) in enumerate(rows.items(), 1):
+            try:
+                job_id = caller.job_id(ids.in_batch(group.nonce, index))
+                action = to_action(gateway, caller, row)
+                if prefix and not action.key:
+                    action = action.model_copy(update={"key": f"{prefix}{index}"})
+                page.append(Item(job_id, index, action))
+            except InvalidAction as error:
+                placed[index] = error
+            # A named batch must stop at the first action that has changed, and an action with
+            # uploads may hold much memory.
+            if group.name or len(page) == PAGE or count == len(rows) or names_uploads(row):
+                answers = backend.submit_page(group, page, watch=False)
+                for item, found in zip(page, answers, strict=True):
+                    if isinstance(found, BatchChanged):
+                        raise found
+                    placed[item.index] = found
+                page = []
+    except Unavailable as outage:  # The ids of those that got in must get back.
+        doubtful = {item.index: _Doubtful(str(outage), item.id) for item in page}
+        return dict.fromkeys(rows, outage) | doubtful | placed
     return placed
+
+
+class _Doubtful(Unavailable):
+    """Redis went while an action was on its way. If it got in, this is its job."""
+
+    def __init__(self, message: str, job_id: str) -> None:
+        super().__init__(message)
+        self.job_id = job_id
 
 
 def _entry(index: int, placed: Placed | GoldcageError) -> dict[str, Any]:
     if isinstance(placed, GoldcageError):
-        return {"index": index, "problem": describe(placed)}
+        return {
+            "index": index,
+            "problem": describe(placed, logged=not isinstance(placed, Unavailable)),
+        }
     status = Status.QUEUED if placed.created else None
     return {"index": index, "status": status, **placed._asdict()}
 

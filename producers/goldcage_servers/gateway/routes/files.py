@@ -10,7 +10,7 @@ from goldcage_core.contract.times import moment
 from goldcage_core.explain import quote
 from goldcage_core.ledger.content.uploads import Upload, returned_file
 from goldcage_servers.gateway.callers import Caller
-from goldcage_servers.gateway.deps import Fleet, Who, allow_body, own_job
+from goldcage_servers.gateway.deps import Fleet, Who, allow_file, own_job
 from goldcage_servers.gateway.fragments import ATTACHMENT, BYTES
 from goldcage_servers.gateway.problems import Problem
 from goldcage_servers.gateway.schemas import UploadReceipt
@@ -35,10 +35,8 @@ async def upload_file(
     keep: Annotated[float, Query(ge=1, le=7 * DAY, description="Seconds to keep it.")] = 3600,
 ) -> UploadReceipt:
     """Keeps the body as an upload. An action then names it as `{"upload": ID}`."""
-    if request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
-        raise Problem(422, "send the file itself as the body, not a form; `curl -X POST -T FILE`")
     advice = "" if gateway.settings.store else "for more, the fleet needs GOLDCAGE_STORE"
-    allow_body(request, gateway.uploads.largest, advice)
+    allow_file(request, gateway.uploads.largest, advice)
     async with gateway.uploading[caller.tenant]:
         upload, expires = await consume(
             request, lambda pieces: gateway.uploads.put(caller.tenant, pieces, keep)

@@ -1,6 +1,7 @@
 """The routes that submit jobs, wait for them, list them and steer them."""
 
-from typing import Annotated, Any
+from contextlib import suppress
+from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
@@ -12,7 +13,6 @@ from goldcage_core.contract.status import Risk, Status
 from goldcage_core.errors import Unavailable
 from goldcage_core.explain import AnyCase
 from goldcage_core.ledger.jobs.intake import Receipt
-from goldcage_core.ledger.jobs.results import unserved
 from goldcage_core.ledger.jobs.submissions import Submission
 from goldcage_core.ledger.jobs.summaries import summarize
 from goldcage_servers.gateway.actions import (
@@ -40,7 +40,7 @@ from goldcage_servers.gateway.fragments import (
 from goldcage_servers.gateway.problems import Problem
 from goldcage_servers.gateway.schemas import JobPage, JobState, ref
 from goldcage_servers.gateway.state import Gateway
-from goldcage_servers.gateway.views import job_view
+from goldcage_servers.gateway.views import accepted_view, job_view
 from goldcage_servers.gateway.waiting import seen_by
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
@@ -92,15 +92,15 @@ async def submit_job(request: Request, wait: Wait = 0) -> Response:
         with backend.listening([submission.id], inbox):
             receipt, risk = submit()
             job_id = receipt.id or submission.id
-            if wait and receipt.created:
-                yield deadline.sleep(FIRST_LOOK)
             try:
+                if wait and receipt.created:
+                    yield deadline.sleep(FIRST_LOOK)
                 found = yield from backend.wait_for_job(
                     job_id, deadline, inbox, tenant=seen_by(caller)
                 )
                 view = job_view(found)
-            except Unavailable:  # The job is accepted, so its id must get back all the same.
-                view = _accepted(job_id, risk, receipt)
+            except Unavailable:
+                view = accepted_view(job_id, risk, receipt)
         response = as_json(view, 201 if receipt.created else 200)
         response.headers["Location"] = f"/v1/jobs/{job_id}"
         yield response
@@ -131,7 +131,7 @@ async def list_jobs(
         risk=risk,
         tenant=seen_by(caller) or tenant or None,
         labels=label,
-        session=session or None,
+        session=session,
         dead=dead,
         before=cursor or None,
         limit=limit,
@@ -180,7 +180,8 @@ async def retry_job(
         lambda: gateway.ledger.retry(id, gateway.policy, key=key, id=new_id)
     )
     if key or ids.HEADER in request.headers:  # It may be an earlier request's job.
-        status = (await own_job(gateway, caller, new)).job.state
+        with suppress(Unavailable):  # It is accepted, so its id must get back all the same.
+            status = (await own_job(gateway, caller, new)).job.state
     response.headers["Location"] = f"/v1/jobs/{new}"
     return JobState(id=new, status=status)
 
@@ -195,15 +196,3 @@ async def delete_job(id: str, caller: Who, gateway: Fleet) -> None:
 async def _finished_job(gateway: Gateway, caller: Caller, job_id: str) -> None:
     if not (state := (await own_job(gateway, caller, job_id)).job.state).final:
         raise Problem(409, f"job {job_id} is {state}; cancel it or let it finish first")
-
-
-def _accepted(job_id: str, risk: Risk, receipt: Receipt) -> dict[str, Any]:
-    return {
-        "id": job_id,
-        "status": Status.QUEUED,
-        "risk": risk,
-        "trace_id": None,
-        "waiting_for": "the gateway cannot reach Redis",
-        "no_pool": unserved(risk, receipt.queue, receipt.pool),
-        "expires_in": None,
-    }

@@ -1,0 +1,40 @@
+"""What the routes of a session's steps and of its files have in common."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from starlette.requests import Request
+
+from goldcage.server_api import Accepted, Call, Deadline, RedisSessions
+from goldcage_core.contract.http import ids
+from goldcage_core.contract.inbox import Inbox
+from goldcage_core.ledger.jobs.results import Recorded, Standing
+from goldcage_servers.gateway.deps import caller_of, gateway_of
+from goldcage_servers.gateway.waiting import seen_by
+
+T = TypeVar("T")
+
+
+def sessions_of(request: Request) -> RedisSessions:
+    """Gives the way to the sessions that a request's caller may see."""
+    caller = caller_of(request.scope)
+    return RedisSessions(gateway_of(request.scope).backend(caller.tenant), operator=caller.operator)
+
+
+def new_id(request: Request) -> str:
+    """Gives the id of what a request makes."""
+    return caller_of(request.scope).job_id(request.headers.get(ids.HEADER))
+
+
+async def after_step(
+    request: Request, step: Accepted, deadline: Deadline, use: Callable[[Recorded | Standing], T]
+) -> T:
+    """Waits for a step that the caller has just sent, and gives what `use` makes of it."""
+    gateway, caller = gateway_of(request.scope), caller_of(request.scope)
+    backend = gateway.backend(caller.tenant)
+
+    def call(inbox: Inbox) -> Call[T]:
+        found = yield from backend.wait_for_job(step.id, deadline, inbox, tenant=seen_by(caller))
+        yield use(found)
+
+    return await gateway.one(call, request, deadline)
