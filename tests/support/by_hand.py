@@ -70,12 +70,12 @@ class Hand:
         assert claim.begin(repeatable=True) == "ok"
         return claim
 
-    def finish(self, claim, ending="succeeded", stdout=b"", files=None, began=True):
+    def finish(self, claim, ending="succeeded", stdout=b"", files=None, began=True, **how):
         named = enumerate((files or {}).items())
         report = Report(files={name: claim.file(slot, [data]) for slot, (name, data) in named})
         code = {"succeeded": 0, "failed": 1}.get(ending)
         log = entry("stdout", stdout) if stdout else b""
-        return claim.finish(Status(ending), report, began=began, exit_code=code, log=log)
+        return claim.finish(Status(ending), report, began=began, exit_code=code, log=log, **how)
 
     def echo(self, claim=None):
         """Finishes a job with its own script as its output, and gives that."""
@@ -129,4 +129,13 @@ class Clock:
         monkeypatch.setattr(connection, "_script", skewed)
 
     def advance(self, seconds):
+        """Time passes while Redis serves."""
+        self.outage(seconds)
+        if pulse := self._client.hgetall("goldcage:pulse"):
+            passed = round(seconds * 1000)
+            moved = {"heard": int(pulse[b"heard"]) + passed, "grace": 0}
+            self._client.hset("goldcage:pulse", mapping=moved)
+
+    def outage(self, seconds):
+        """Time passes while nobody reaches Redis."""
         self._client.incrby("test:skew", round(seconds * 1000))

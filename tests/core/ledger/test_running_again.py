@@ -143,3 +143,39 @@ def test_a_cancelled_job_is_not_begun_or_repeated(hand, ledger, lapse):
     assert claim.begin(repeatable=True) == "cancelled"
     lapse()
     assert hand.state(job) == "cancelled"
+
+
+@pytest.mark.parametrize("options", [{}, {"profile": "online", "retries": 1}])
+def test_an_excused_attempt_spends_no_try(hand, lapse, ledger, options):
+    job = hand.submit(Action.shell("true", **options))
+    for _ in range(5):
+        hand.finish(hand.begin(), "lost", excused=True, error="it was drained")
+        assert "it was drained" in ledger.results.standing(job).job.postponed
+        lapse()
+
+    hand.begin()
+    lapse()
+
+    hand.finish(hand.begin())
+    assert endings(hand.result(job)) == ["lost"] * 6 + ["succeeded"]
+
+
+def test_no_excuse_repeats_an_action_that_is_unsafe_to_repeat(hand, lapse):
+    job = hand.submit(Action.shell("true", profile="online"))
+    hand.finish(hand.take(), "error", began=False, excused=True)
+    lapse()
+
+    hand.finish(hand.begin(), "lost", excused=True)
+
+    assert hand.state(job) == "lost"
+
+
+def test_excuses_run_out(hand, ledger, clock):
+    job = hand.submit(Action.shell("true"))
+    while hand.state(job) == "queued":
+        hand.finish(hand.take(), "error", began=False, excused=True, error="no store")
+        clock.advance(10)
+        ledger.reaper.reap()
+
+    result = hand.result(job)
+    assert (result.status, result.error, len(result.attempts)) == ("error", "no store", 100 + 3)

@@ -30,7 +30,7 @@ ALLOWED = {
     "running": [{"leases"}],
 }
 # What may outlive every job. None of it grows with their number, and `gone` expires.
-STANDING = ("sequence", "totals", "latency", "queues", "gone:", "test:")
+STANDING = ("sequence", "totals", "latency", "queues", "pulse", "gone:", "test:")
 
 
 def leftovers(redis):

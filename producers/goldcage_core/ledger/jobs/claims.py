@@ -114,6 +114,7 @@ class Claim:
         began: bool,
         exit_code: int | None = None,
         error: str | None = None,
+        excused: bool = False,
         log: bytes = b"",
         move: tuple[Risk, str] | None = None,
         ends_session: str | None = None,
@@ -122,6 +123,7 @@ class Claim:
     ) -> Status:
         """Ends the attempt, with the rest of its log, and gives the job's new state.
 
+        An `excused` attempt was lost for a reason that is not the job's, and spends no try.
         `move` sends the job on to that risk and queue, for the reason in `error`.
         `ends_session` is why the job's session is lost with this attempt. A job that opens a
         session does so by succeeding, for `lifetime` seconds at most; heartbeats with this
@@ -142,6 +144,7 @@ class Claim:
             began=began,
             exit_code=exit_code,
             error=error,
+            excused=excused or None,
             move=move and {"risk": move[0], "queue": move[1]},
             ends_session=ends_session,
             lifetime=None if lifetime is None else milliseconds(lifetime),
@@ -196,7 +199,8 @@ class Claims:
             ({"id": job_id, "token": token, **arguments}, ())
             for job_id, token in zip(job_ids, tokens, strict=True)
         ]
-        replies = self._connection.scripts("claim", calls, patience=lease / 2)
+        # A claim that is given up may still land, and cost its job a try when its lease ends.
+        replies = self._connection.scripts("claim", calls)
         return [self._claim(token, *reply) for token, reply in zip(tokens, replies, strict=True)]
 
     def _claim(self, token: str, answer: Any, inputs: Sequence[bytes] = ()) -> Claim | Refusal:

@@ -11,14 +11,13 @@ from goldcage_core.ledger.redis.connection import RedisConnection, milliseconds
 log = logging.getLogger(__name__)
 
 INTERVAL = 0.5
+"""Seconds between rounds. The ledger takes three times as long a silence for an outage."""
 ROUND = 50
 """Jobs that one script handles, so that Redis is never blocked for long."""
 CLAIM_WITHIN = 5.0
 """Seconds after which a message that was fetched and never claimed is sent again."""
 IMAGE_WITHIN = 120.0
 """Seconds that a job waits for its image while the workers of its risk all lack it."""
-AFTER_OUTAGE = 2.0
-"""Seconds that live workers get to renew and finish before their leases are judged."""
 
 
 class Reaper:
@@ -41,6 +40,7 @@ class Reaper:
                 claim_within=milliseconds(claim_within),
                 image_within=milliseconds(IMAGE_WITHIN),
                 max_tries=self._connection.settings.max_tries,
+                max_memory=self._connection.settings.max_redis_memory,
                 patience=0,
             )
             counts.update(answer["counts"])
@@ -50,9 +50,6 @@ class Reaper:
     def run(self, stop: threading.Event) -> None:
         while not stop.wait(INTERVAL):
             try:
-                if self.problem:
-                    self._connection.call(lambda redis: redis.ping(), patience=0)
-                    stop.wait(AFTER_OUTAGE)
                 counts = self.reap(stop)
                 self._history.sample_if_due()
             except GoldcageError as error:

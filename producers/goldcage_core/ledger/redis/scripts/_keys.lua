@@ -17,7 +17,9 @@
 --   queues, paused, images  sets of names: of queues (queues.py), of risks, of images
 --   unserved                since when each image's queue has had jobs and no worker
 --   workers, worker-info    worker ids by when they count as dead, and what each last said
+--   pulse                   when Redis was last heard to serve (_outages.lua)
 --   batches, batch:...      named batches (_batches.lua)
+--   spare, spare:TENANT     delivered results that may go when memory is short (_batches.lua)
 --   session:..., session-timers, steps:RISK   sessions (_sessions.lua)
 --   outbox, outbox:..., webhook:ID, signing   webhooks to send, and their secrets (_outbox.lua)
 --   apikeys, signin:HASH    the gateway's keys, hashed, and the console's sign-ins (keys.py)

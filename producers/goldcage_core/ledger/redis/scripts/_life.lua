@@ -3,6 +3,8 @@
 local DAY = 86400 * 1000
 -- How long after a submit its repetition may still arrive.
 local REPEAT_WINDOW = 600 * 1000
+-- The attempts that a job may lose with no try spent, so that even that has an end.
+local EXCUSES = 100
 
 -- What more happens to a job of a session. _steps.lua fills it in.
 local in_session = {}
@@ -71,17 +73,24 @@ local function backoff(count)
   return math.floor(ceiling * (0.5 + clock[2] % 1000 / 2000))
 end
 
--- Milliseconds until the next attempt, or nil if there is to be none.
+-- Milliseconds until the next attempt, or nil if there is to be none. An attempt is `excused` if
+-- its worker knows that the job was not the cause of its loss. That spends no try, but an action
+-- that may have had effects still needs its caller's word to begin again.
 local function next_try(job, attempt, max_tries)
   local ending = attempt.ending
+  local may_retry = job.retry_on[ending] and (job.retried or 0) < job.retries
   if ending == "lost" or ending == "error" then
+    local safe = not attempt.began or job.repeatable or job.op == "open"
+    if attempt.excused and (job.excuses or 0) < EXCUSES then
+      if not (safe or may_retry) then return nil end
+      job.excuses, job.postponed = (job.excuses or 0) + 1, attempt.error
+      return ending == "lost" and job.excuses == 1 and 0 or backoff(math.min(job.excuses, 4))
+    end
     job.faults = (job.faults or 0) + 1
     if job.faults >= max_tries then return nil end
-    if not attempt.began or job.repeatable or job.op == "open" then
-      return ending == "lost" and job.faults == 1 and 0 or backoff(job.faults)
-    end
+    if safe then return ending == "lost" and job.faults == 1 and 0 or backoff(job.faults) end
   end
-  if not job.retry_on[ending] or (job.retried or 0) >= job.retries then return nil end
+  if not may_retry then return nil end
   job.retried = (job.retried or 0) + 1
   return backoff(job.retried)
 end

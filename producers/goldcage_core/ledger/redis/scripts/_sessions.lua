@@ -98,12 +98,13 @@ local function end_session(session, state, why)
 end
 
 -- The session as it stands now. Its lifetimes and its lease hold even when no reaper runs.
+-- Nobody can send a step while Redis is away, so idleness is judged as leases are.
 local function current_session(id)
   local session = load_session(id)
   if not session then return nil end
   if not session.ended then
     local at, state, why = fate(session)
-    if at <= now then end_session(session, state, why) end
+    if at <= lease_clock() then end_session(session, state, why) end
   elseif session.ended + DAY <= now then
     unindex_session(session)
     call("DEL", key("session", id))

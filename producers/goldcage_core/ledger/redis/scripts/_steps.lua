@@ -99,7 +99,7 @@ function in_session.current(job)
   if session and not session.ended then return job end
   job = load(job.id)
   local lease = call("ZSCORE", key("leases", job.queue), job.id)
-  if lease and tonumber(lease) <= now then
+  if lease and tonumber(lease) <= lease_clock() then
     settle(job, "lost", "its worker stopped renewing its lease")
   end
   return job

@@ -38,7 +38,7 @@ if job.token ~= args.token then
     return reply({ outcome = "no_room", memory_mb = job.memory_mb })
   end
   dequeue(job)
-  job.aside = nil
+  job.aside, job.postponed = nil, nil
   become(job, "running")
   job.token = args.token
   table.insert(job.attempts, {

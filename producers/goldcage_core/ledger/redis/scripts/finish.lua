@@ -1,6 +1,7 @@
 -- Ends an attempt with its worker's report (ARGV[2]) and the last of its log (ARGV[3]).
 -- With args.move, the worker's policy sends the job on to another queue.
 -- With args.ends_session, that is why the job's session is lost with this attempt.
+-- With args.excused, the fleet lost the attempt for a reason that was not the job's.
 
 local job = load(args.id)
 if not job then return reply({ outcome = "stale" }) end
@@ -14,7 +15,7 @@ if job.token ~= args.token then
 end
 
 local attempt = job.attempts[#job.attempts]
-attempt.reported, attempt.exit_code = true, args.exit_code
+attempt.reported, attempt.exit_code, attempt.excused = true, args.exit_code, args.excused
 -- The worker knows best: it may have asked to begin, and never heard the answer.
 if not args.began then attempt.began = nil end
 if #ARGV[3] > 0 then call("SETRANGE", key("job", job.id, "log"), args.offset, ARGV[3]) end

@@ -2,6 +2,7 @@
 -- A claim that opened a session goes on as that session's lease.
 -- The reply has each token's standing. With args.leaving, the worker is struck off instead.
 
+lease_clock(true)
 local info, ends = args.info, now + args.lease
 if args.leaving then
   forget_worker(info.id)

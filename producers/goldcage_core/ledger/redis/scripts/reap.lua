@@ -1,6 +1,6 @@
 -- One bounded round of recovery. The reply counts what it did; `more` asks for another round.
 
-local left, counts = args.limit, {}
+local left, counts, lapsed = args.limit, {}, lease_clock(true)
 
 local function each(what, name, action, before)
   if left <= 0 then return end
@@ -44,14 +44,14 @@ each("sessions", timers, function(id)
   local before = load_session(id)
   if not current_session(id) then call("ZREM", timers, id) end
   left = left - (before and before.unfinished or 0)
-end)
+end, lapsed)
 
 for _, queue in ipairs(call("SMEMBERS", key("queues"))) do
   local leases, delayed, sent = key("leases", queue), key("delayed", queue), key("sent", queue)
 
   each("leases", leases, on_job(leases, function(job)
     settle(job, "lost", "its worker stopped renewing its lease", args.max_tries)
-  end))
+  end), lapsed)
 
   each("due", delayed, on_job(delayed, function(job)
     call("ZREM", delayed, job.id)
@@ -80,6 +80,7 @@ each("deadlines", key("deadlines"), function(id)
   call("ZREM", key("deadlines"), id)
 end)
 each("purged", key("expiry"), on_job(key("expiry"), purge))
-each("workers", key("workers"), forget_worker)
+each("workers", key("workers"), forget_worker, lapsed)
+if call("EXISTS", key("spare")) == 1 then make_room(nil, 0, args.max_memory) end
 
 return reply({ counts = counts, more = left <= 0 })
