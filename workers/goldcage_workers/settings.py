@@ -35,6 +35,8 @@ class WorkerSettings(MonitorSettings):
     """Seconds that running jobs and open sessions get to finish after SIGTERM."""
     lease: float = Field(default=10, ge=1, le=3600)
     """Seconds of silence after which this worker's jobs are taken from it."""
+    max_outage: float = Field(default=300, ge=0, le=86_400)
+    """Seconds past its lease for which it keeps its sandboxes while it cannot reach Redis."""
     overcommit: float = Field(default=2, gt=0, le=100)
     """How many times over the host's memory may be promised, as ceilings."""
     reserve_mb: int = Field(default=256, ge=0)

@@ -14,7 +14,7 @@ class AuditEntry(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
-    event: Literal["began", "ended", "sent_up", "session_ended"]
+    event: Literal["began", "egress", "ended", "dropped", "sent_up", "session_ended"]
     job_id: str
     attempt: int
     tenant: str
@@ -40,4 +40,4 @@ class AuditEntry(BaseModel):
     op: str | None = None
     session_state: str | None = None
     reason: str | None = None
-    """Why a session ended, in our own words."""
+    """Why a session ended or an ending was dropped, in our own words."""

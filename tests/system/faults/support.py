@@ -1,7 +1,13 @@
 """Small things that the tests of faults share."""
 
+import http.client
+import time
+from contextlib import closing
+
+from goldcage_core.audit import reader, verifier
+from goldcage_core.audit.settings import AuditSettings
 from goldcage_core.ledger.redis.connection import _script
-from tests.support.waiting import SLOWNESS
+from tests.support.waiting import SLOWNESS, WAIT, until
 
 LEASE = 4 * SLOWNESS
 """For a worker whose lease is to run out."""
@@ -33,3 +39,26 @@ def medium(ledger):
 def final_results(ledger):
     """How many times the ledger has concluded a job, by status."""
     return {status: count for status, count in medium(ledger).totals.items() if count}
+
+
+def audited(fleet, job_id=None):
+    """The entries that the fleet's workers have written so far, from chains that are whole."""
+    settings = AuditSettings(spool=fleet.folder / "spool", archive=fleet.folder / "archive")
+    found = []
+    lines = reader.from_archives(settings.places(fleet.folder))
+    assert verifier.verify(lines, each=found.append).faults == []
+    return [each for each in found if job_id in (None, each.get("job_id"))]
+
+
+def check(port, path):
+    """The status and text of a health check."""
+    with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=WAIT)) as connection:
+        connection.request("GET", path)
+        response = connection.getresponse()
+        return response.status, response.read().decode()
+
+
+def outlast(seconds):
+    """For a lease or a timeout, whose passing is the event."""
+    ends = time.monotonic() + seconds
+    until(lambda: time.monotonic() > ends, f"{seconds} s to pass", seconds + WAIT)

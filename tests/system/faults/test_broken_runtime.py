@@ -1,19 +1,9 @@
 """A host on which sandboxes do not start."""
 
-import http.client
-from contextlib import closing
-
 from tests.support.redis_server import free_port
 from tests.support.waiting import WAIT, until
-from tests.system.faults.support import endings
+from tests.system.faults.support import check, endings
 from tests.system.faults.witness import BROKEN, witnessed
-
-
-def check(port, path):
-    with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=WAIT)) as connection:
-        connection.request("GET", path)
-        response = connection.getresponse()
-        return response.status, response.read().decode()
 
 
 def test_a_worker_does_not_start_on_it(fleet, cage, witness, ledger):

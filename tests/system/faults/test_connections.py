@@ -20,8 +20,8 @@ from tests.system.faults.witness import held, witnessed
 
 
 @pytest.mark.parametrize("fault", ["cut", "silence"])
-def test_a_worker_cut_off_from_redis_kills_its_sandbox(fleet, cage, witness, proxy, fault):
-    worker = fleet.start_worker(env=through(proxy), lease=LEASE)
+def test_a_worker_cut_off_for_too_long_kills_its_sandbox(fleet, cage, witness, proxy, fault):
+    worker = fleet.start_worker(env=through(proxy), lease=LEASE, max_outage=1)
     job = cage.submit(held("job"))
     first = witness.next_run("job")
 
@@ -42,7 +42,7 @@ def test_a_lease_lost_while_files_are_collected_gives_no_partial_result(
     fleet, cage, witness, proxy
 ):
     size = 4 * PIECE
-    fleet.start_worker(env=through(proxy), lease=LEASE)
+    fleet.start_worker(env=through(proxy), lease=LEASE, max_outage=1)
     upload = proxy.hold_reply(FILE_PIECE, b"ok")
     job = cage.submit(witnessed("job", f"open('f', 'wb').write(bytes({size}))", outputs=["f"]))
     upload.wait()

@@ -1,7 +1,6 @@
 """Workers that are killed or frozen."""
 
 import signal
-import time
 
 import pytest
 
@@ -15,10 +14,12 @@ from tests.system.faults.support import (
     FILE_PIECE,
     LEASE,
     LONG_LEASE,
+    audited,
     call_of,
     endings,
     final_results,
     medium,
+    outlast,
     through,
 )
 from tests.system.faults.witness import held, witnessed
@@ -82,7 +83,7 @@ def test_default_settings_recover_a_job_within_20_seconds(fleet, cage, witness, 
     assert dead.ended >= lease_ends
     imposed = (lease_ends - killed + retry.ready - dead.ended) / 1000
     assert imposed <= WorkerSettings().lease
-    assert WorkerSettings().lease + reaper.INTERVAL + reaper.AFTER_OUTAGE + reaper.CLAIM_WITHIN < 20
+    assert WorkerSettings().lease + reaper.INTERVAL + reaper.CLAIM_WITHIN < 20
 
 
 def test_the_only_workers_job_counts_as_backlog_until_another_starts(fleet, cage, witness, ledger):
@@ -125,7 +126,7 @@ def test_a_lost_attempts_file_is_not_in_the_result(fleet, cage, witness, proxy, 
     assert redis_server.client.hkeys(f"goldcage:job:{job.id}:out") == [b"report"]
 
 
-def test_a_frozen_workers_sandboxes_die_and_its_late_results_are_rejected(
+def test_a_frozen_workers_sandboxes_are_suspended_and_its_late_results_are_rejected(
     fleet, cage, witness, ledger
 ):
     frozen = fleet.start_worker(lease=LEASE)
@@ -136,15 +137,23 @@ def test_a_frozen_workers_sandboxes_die_and_its_late_results_are_rejected(
     frozen.signal(signal.SIGSTOP)
     witness.tell(finishes)  # So that the frozen worker has a success to report.
 
-    until(lambda: not runs_on.alive, "the watchdog to kill the sandbox")
+    until(lambda: once.state() == "lost", "its lease to run out")
+    assert runs_on.suspended
     second = witness.next_run("again", finishes)
     frozen.signal(signal.SIGCONT)
     until(lambda: len(frozen.events("attempt superseded; its result is dropped")) == 2)
     assert again.state() == "running"
+    until(lambda: not runs_on.alive, "the suspended sandbox to be killed")
     witness.tell(second)
     assert second.wrote(again.result(WAIT))
     assert (once.result(WAIT).status, witness.runs("once")) == ("lost", [runs_on])
     assert final_results(ledger) == {"succeeded": 1, "lost": 1}
+    first = [each for each in audited(fleet, again.id) if each["attempt"] == 1]
+    assert [(each["event"], each.get("status")) for each in first] == [
+        ("began", None),
+        ("ended", "succeeded"),
+        ("dropped", "lost"),
+    ]
 
 
 def test_a_stalled_worker_does_not_call_a_punctual_action_late(fleet, cage, witness):
@@ -153,11 +162,10 @@ def test_a_stalled_worker_does_not_call_a_punctual_action_late(fleet, cage, witn
     worker = fleet.start_worker(lease=LONG_LEASE)
     job = cage.submit(witnessed("job", "told(); print('done')", timeout=timeout))
     run = witness.next_run("job")
-    past_the_timeout = time.monotonic() + timeout
 
     worker.signal(signal.SIGSTOP)
     witness.tell(run)
-    until(lambda: time.monotonic() > past_the_timeout, "the timeout to pass")
+    outlast(timeout)
     worker.signal(signal.SIGCONT)
 
     assert job.result(WAIT).status == "succeeded"

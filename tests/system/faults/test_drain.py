@@ -2,6 +2,7 @@
 
 import signal
 
+from goldcage_core.config.settings import Settings
 from tests.support.waiting import WAIT, until
 from tests.system.faults.support import LEASE, LONG_LEASE, endings, medium, through
 from tests.system.faults.witness import held, witnessed
@@ -84,3 +85,19 @@ def test_a_drain_ends_though_redis_is_out_of_reach(fleet, cage, witness, proxy):
     assert worker.stop() == 0
 
     assert (job.state(), witness.remains()) == ("running", [])
+
+
+def test_drains_spend_no_tries(fleet, cage, witness):
+    jobs = [cage.submit(held("safe")), cage.submit(held("online", repeatable=False, retries=1))]
+    runs = []
+    for number in range(Settings().max_tries + 1):
+        if number:
+            assert fleet.processes[-1].stop() == 0
+        fleet.start_worker(lease=LONG_LEASE)
+        runs += [witness.next_run(name, *runs) for name in ("safe", "online")]
+
+    for run in runs[-2:]:
+        witness.tell(run)
+
+    for job in jobs:
+        assert endings(job.result(WAIT)) == ["lost"] * 3 + ["succeeded"]

@@ -1,13 +1,11 @@
 """Redis is killed, and comes back with its append-only file."""
 
 import asyncio
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 from goldcage import AsyncClient
-from tests.support.proxy import Proxy
 from tests.support.waiting import WAIT, until
-from tests.system.faults.support import LEASE, LONG_LEASE, endings, medium, through
+from tests.system.faults.support import LONG_LEASE, endings, medium
 from tests.system.faults.witness import held
 
 
@@ -27,29 +25,6 @@ def test_a_pending_retry_runs(fleet, cage, witness, redis_server, ledger):
     ledger.admin.pause("medium", False)
     witness.tell(witness.next_run("job", first))
     assert endings(job.result(WAIT)) == ["failed", "succeeded"]
-
-
-def test_a_result_that_came_during_a_long_outage_is_kept(fleet, cage, witness, redis_server, proxy):
-    """The lease runs out meanwhile, and control is back before the worker is."""
-    fleet.start_worker(env=through(proxy), lease=2 * LEASE)
-    with Proxy(redis_server.port) as other:
-        control = fleet.start_control(env=through(other))
-        job = cage.submit(held("job", repeatable=False))
-        run = witness.next_run("job")
-        redis_server.kill()
-        proxy.cut()
-        past_the_lease = time.monotonic() + 2 * LEASE
-
-        witness.tell(run)
-        control.wait_for("cannot reap")
-        until(lambda: time.monotonic() > past_the_lease, "the lease to run out")
-        back = other.hold_reply(b"PING", b"PONG")
-        redis_server.start()
-        back.wait()
-        back.release()
-        proxy.mend()
-
-        assert endings(job.result(WAIT)) == ["succeeded"]
 
 
 def test_every_way_of_waiting_survives(fleet, cage, witness, redis_server):

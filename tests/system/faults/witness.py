@@ -18,7 +18,7 @@ from goldcage_core.config.settings import Settings
 from goldcage_workers.runtimes.gvisor import runsc
 from goldcage_workers.runtimes.host.cgroups import Cgroup
 from tests.support.processes import mentioning, on_host
-from tests.support.remains import remains
+from tests.support.remains import is_frozen, remains
 from tests.support.waiting import WAIT, until
 
 POLICY = '[profiles.outside]\nhosts = ["api.example.com"]\n'
@@ -56,6 +56,10 @@ class Run:
     @property
     def alive(self):
         return bool(Cgroup(self.sandbox).pids())
+
+    @property
+    def suspended(self):
+        return is_frozen(self.sandbox)
 
     def wrote(self, result):
         return result.stdout.startswith(f"{self.id}\n".encode())
@@ -127,6 +131,12 @@ class Witness:
         # The action may end, and its sandbox with it, before runsc hears its answer.
         if done.returncode:
             until(lambda: not run.alive, f"the action to hear {word!r}: {done.stderr}")
+
+    def allow(self, port):
+        """Lets actions that are unsafe to repeat reach the test's own server."""
+        (self.home / "policy.toml").write_text(
+            POLICY.replace("api.example.com", f"127.0.0.1:{port}")
+        )
 
     def break_runtime(self, broken=True):
         flag = self.home / "broken"

@@ -67,6 +67,28 @@ def test_the_consumer_holds_only_what_it_can_run(consuming, hand, redis_server):
     until(lambda: jobs[2] in taken)
 
 
+def test_a_lent_slot_gets_a_thread_of_its_own(ledger, hand):
+    slots, both = Slots(1, lambda: True), threading.Barrier(3, timeout=WAIT)
+    broker = Broker(ledger, slots, "hand")
+
+    def take(job_id, queue):
+        hand.claim(job_id)
+        with slots.lent():
+            both.wait()
+
+    broker.listen("medium", take)
+    threads = dramatiq.Worker(broker, worker_threads=1, worker_timeout=50)
+    slots.add_thread = threads._add_worker
+    threads.start()
+    try:
+        for _ in range(2):
+            hand.submit(Action.shell("true"))
+        both.wait()
+        until(lambda: slots.held == 0 == slots._lent, "both slots to be given back")
+    finally:
+        threads.stop()
+
+
 def test_one_free_slot_holds_one_message(ledger, hand):
     jobs = [hand.submit(Action.shell("true")) for _ in range(2)]
     consumer = Broker(ledger, Slots(1, lambda: True), "hand").consume("medium")

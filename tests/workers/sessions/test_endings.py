@@ -137,7 +137,7 @@ def test_a_waiter_hears_of_a_lone_workers_death(tmp_path, monkeypatch, transport
 
 
 def test_a_frozen_workers_idle_sandbox_dies_and_stays_dead(rig):
-    worker = rig.worker(lease=LEASE)
+    worker = rig.worker(lease=LEASE, max_outage=1)
     session = rig.session()
     ran(session, shell("sleep 9999 &"))
     assert rig.alive(session)

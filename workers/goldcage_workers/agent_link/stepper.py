@@ -135,6 +135,7 @@ class Stepper:
             error=ending or watch.loss,
             value=watch.value,
             figures=watch.figures,
+            figures_dropped=watch.figures_dropped,
             variables_lost=bool(ending or watch.loss),
         )
 

@@ -1,14 +1,19 @@
 """What an attempt leaves in the audit log."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from goldcage_core.audit import AuditEntry, AuditLog
 from goldcage_core.contract.result import EgressDecision
 from goldcage_core.contract.status import Status
+from goldcage_core.errors import GoldcageError
 from goldcage_core.ledger.records import Record
 from goldcage_workers.agent_link.task import Outcome
 from goldcage_workers.attempts.plan import Plan
+
+log = logging.getLogger(__name__)
 
 
 class AttemptAudit:
@@ -47,6 +52,15 @@ class AttemptAudit:
     def began(self) -> None:
         self._audit.record(AuditEntry(event="began", **self._facts))
 
+    def egress(self, decision: EgressDecision) -> None:
+        self._audit.record(AuditEntry(event="egress", **self._facts, egress=[decision]))
+
+    def dropped(self, reason: str) -> None:
+        """Records that the ending which is on record did not become the job's."""
+        self._audit.record(
+            AuditEntry(event="dropped", **self._facts, status=Status.LOST, reason=reason)
+        )
+
     def sent_up(self, risk: str, reason: str) -> None:
         facts = self._facts | {"risk": risk, "reasons": [reason]}
         self._audit.record(AuditEntry(event="sent_up", **facts))
@@ -69,3 +83,12 @@ class AttemptAudit:
         """
         ending: dict[str, Any] = {"session_state": state, "reason": reason, "egress": egress}
         self._audit.record(AuditEntry(event="session_ended", **self._facts, **ending))
+
+
+@contextmanager
+def if_it_can_be_recorded() -> Iterator[None]:
+    """What has happened cannot be undone, so a log that fails here costs the job nothing."""
+    try:
+        yield
+    except GoldcageError as error:
+        log.error("the ending is not in the audit log", extra={"cause": str(error)})

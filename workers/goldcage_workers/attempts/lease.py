@@ -28,79 +28,124 @@ class Stopped(Exception):
 class Guarded(Protocol):
     """What a lease needs of a sandbox."""
 
-    def hold_until(self, deadline: float) -> None: ...
+    def hold_until(self, deadline: float, suspend_at: float = math.inf) -> None: ...
     def kill(self) -> None: ...
 
 
 class Lease:
     """One attempt's hold on its job, and through it the life of its sandbox.
 
+    A lease that has lapsed is only in doubt: Redis may be away, and then it is still ours. Until
+    Redis says, a sandbox with a network is suspended. One without can harm nobody, and runs on.
+    After `max_outage` seconds of doubt, the lease is abandoned and its sandbox killed.
+
     The lease of the job that opens a session goes on as the session's.
     """
 
-    def __init__(self, claim: Claim, ends: float) -> None:
+    def __init__(self, claim: Claim, ends: float, max_outage: float = 0) -> None:
         self.claim = claim
         self.stopped: tuple[Status, str | None] | None = None
-        self._ends = ends
+        self.excused = False
+        """Whether it was stopped for a reason that is not the job's."""
+        self.has_result = False
+        """Whether its action has ended by itself, so that only the result is left to deliver."""
+        self._ends, self._max_outage = ends, max_outage
         self._limit = math.inf
-        self._ran_out = False
+        self._abandoned = False
         self._sandbox: Guarded | None = None
-        self._held_until: float | None = None
-        self._lock = threading.Lock()
+        self._networked_since: float | None = None
+        self._held: tuple[float, float] | None = None
+        self._changed = threading.Condition()
 
     @property
-    def lapsed(self) -> bool:
-        """Whether it ran out. A late renewal cannot bring back the sandbox that died of that."""
-        return self._ran_out or time.monotonic() >= self._ends
+    def abandoned(self) -> bool:
+        """Whether it was too long in doubt. A late renewal cannot bring back its sandbox."""
+        return self._abandoned or time.monotonic() >= self._ends + self._max_outage
 
     @property
     def overran(self) -> bool:
-        """Whether it was the action's own limit, not the lease, that ran out."""
-        return self._limit <= min(self._ends, time.monotonic())
+        """Whether it was the action's own limit, not the lease, that killed the sandbox."""
+        return self._kill_at() == self._limit <= time.monotonic()
 
     def check(self) -> None:
-        if self.lapsed:
+        if self.abandoned:
             self.stop(Status.LOST, UNRENEWED)
         if self.stopped:
             raise Stopped
 
-    def guard(self, sandbox: Guarded | None) -> None:
+    def wait_until_held(self) -> bool:
+        """Waits while the lease is in doubt, and says whether the job is still this attempt's."""
+        with self._changed:
+            while not (self.stopped or self.abandoned):
+                if (late := time.monotonic() - self._ends) < 0:
+                    return True
+                self._changed.wait(self._max_outage - late)
+            return False
+
+    def guard(self, sandbox: Guarded | None, *, networked: bool = False) -> None:
         """Ties the sandbox's life to the lease. None lets it go."""
-        with self._lock:
-            self._sandbox, self._held_until = sandbox, None
+        with self._changed:
+            self._sandbox, self._held = sandbox, None
+            self._networked_since = time.monotonic() if networked else None
             self._hold()
 
     def limit(self, seconds: float) -> None:
-        """Has the sandbox die after `seconds`, however often the lease is renewed."""
-        with self._lock:
-            self._limit = time.monotonic() + seconds
+        """Has the sandbox die after running for `seconds`, however often the lease is renewed."""
+        with self._changed:
+            self._limit = min(time.monotonic(), self._suspend_at()) + seconds
             self._hold()
 
     def renew(self, ends: float) -> None:
-        with self._lock:
-            self._ran_out |= self._sandbox is not None and self.lapsed
-            self._ends = max(self._ends, ends)
+        with self._changed:
+            self._abandoned |= self._sandbox is not None and self.abandoned
+            # An answer that was long on its way may renew it to a time that has passed already.
+            if ends <= max(self._ends, now := time.monotonic()):
+                return
+            if not self.overran:
+                self._limit += max(0, now - self._suspend_at())
+            self._ends = ends
             self._hold()
+            self._changed.notify_all()
 
     def stop(self, ending: Status, reason: str | None = None) -> None:
-        with self._lock:
+        with self._changed:
             self.stopped = self.stopped or (ending, reason)
             if self._sandbox:
                 self._sandbox.kill()
+            self._changed.notify_all()
+
+    def excuse(self, reason: str) -> None:
+        """Stops the attempt for a reason of the fleet's own, which costs the job no try."""
+        with self._changed:
+            self.excused |= not self.stopped
+            self.stop(Status.LOST, reason)
+
+    def _suspend_at(self) -> float:
+        return math.inf if self._networked_since is None else max(self._ends, self._networked_since)
+
+    def _kill_at(self) -> float:
+        # Time spent suspended does not count toward the limit.
+        limit = self._limit if self._limit <= self._suspend_at() else math.inf
+        return min(limit, self._ends + self._max_outage)
 
     def _hold(self) -> None:
-        if self._sandbox and (until := min(self._ends, self._limit)) != self._held_until:
-            self._sandbox.hold_until(until)
-            self._held_until = until
+        if self._sandbox and (held := (self._kill_at(), self._suspend_at())) != self._held:
+            self._sandbox.hold_until(*held)
+            self._held = held
 
 
 class Leases:
     """A worker's leases. One heartbeat renews them all, and tells the ledger how the worker is."""
 
     def __init__(
-        self, ledger: Ledger, worker_id: str, seconds: float, describe: Callable[[], WorkerInfo]
+        self,
+        ledger: Ledger,
+        worker_id: str,
+        seconds: float,
+        describe: Callable[[], WorkerInfo],
+        max_outage: float = 0,
     ) -> None:
-        self.seconds = seconds
+        self.seconds, self._max_outage = seconds, max_outage
         self.problem: str | None = None
         self._ledger, self._describe = ledger, describe
         self._leases: dict[str, Lease] = {}
@@ -124,7 +169,9 @@ class Leases:
 
         `since` is from before the claim was sent, so we give up no later than Redis does.
         """
-        lease = self._leases[claim.token] = Lease(claim, since + self.seconds)
+        lease = self._leases[claim.token] = Lease(claim, since + self.seconds, self._max_outage)
+        if time.monotonic() - since > self.seconds / 4:  # The claim waited for Redis.
+            self.hurry()
         self._listener.add(claim.job.id, self._inbox)
         try:
             yield lease
@@ -174,6 +221,8 @@ class Leases:
                 return
             try:
                 self.beat()
+                if self.problem:
+                    log.info("leases renewed again")
                 self.problem = None
             except Exception as error:  # Nothing may end this thread: leases hang on it.
                 if not self.problem:

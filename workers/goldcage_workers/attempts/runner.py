@@ -4,28 +4,32 @@ import logging
 import math
 import random
 import time
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, TypeVar
 
 import tenacity
 
-from goldcage_core import objectstore
 from goldcage_core.audit import AuditLog
 from goldcage_core.contract.result import EgressDecision, Stream, Usage
 from goldcage_core.contract.status import Risk, Status
-from goldcage_core.errors import GoldcageError, InvalidAction
+from goldcage_core.errors import GoldcageError, InvalidAction, Unavailable
 from goldcage_core.ledger.jobs.claims import Superseded
 from goldcage_core.ledger.records import Part, Report, Spec
+from goldcage_core.patience import patience
 from goldcage_core.policy import Policy, PolicyFile
 from goldcage_workers.agent_link import exchange
-from goldcage_workers.agent_link.sandbox import SandboxStartError
+from goldcage_workers.agent_link.sandbox import Sandbox, SandboxStartError
 from goldcage_workers.agent_link.task import Outcome, Task
-from goldcage_workers.attempts.audit import AttemptAudit
+from goldcage_workers.attempts.audit import AttemptAudit, if_it_can_be_recorded
 from goldcage_workers.attempts.lease import UNRENEWED, Lease, Stopped
 from goldcage_workers.attempts.live_log import LiveLog, LogSender
 from goldcage_workers.attempts.plan import Misplaced, Plan, make_plan, make_task, understood
 from goldcage_workers.attempts.stages import stages_of
+from goldcage_workers.attempts.stalls import Stalls
+from goldcage_workers.attempts.traffic import Traffic
 from goldcage_workers.pools.runtime_pool import RuntimePool
 
 log = logging.getLogger(__name__)
@@ -37,6 +41,11 @@ START_PAUSE = 0.1
 FILES_LOST = "its sandbox died while its files were collected"
 DEADLINE_SLACK = 5.0
 """The exchange stops an action on time. This much later the watchdog does, if nothing has."""
+BEFORE_BEGINNING = 20.0
+"""Seconds that a request may be held up before the job is given back, as nothing is lost yet."""
+ONCE_BEGUN = 3600.0
+"""The same when the result would be lost. For Redis, the lease is abandoned sooner."""
+SUPERSEDED = "the job had been taken from this attempt"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +55,7 @@ class AttemptContext:
     policy: PolicyFile
     audit: AuditLog
     logs: LogSender
+    stalls: Stalls = field(default_factory=Stalls)
 
 
 class AttemptRunner:
@@ -53,6 +63,8 @@ class AttemptRunner:
 
     A session's opening and steps are kinds of it.
     """
+
+    has_slot = True
 
     def __init__(self, context: AttemptContext, runtime_pool: RuntimePool, lease: Lease) -> None:
         self._runtime_pool = runtime_pool
@@ -66,7 +78,8 @@ class AttemptRunner:
         self._files: dict[str, Part] = {}
         self._figures: list[Part] = []
         self._usage = Usage()
-        self._began = False
+        self._began = self._excused = False
+        self._suspended = 0.0
         self.attempt_audit = AttemptAudit(context.audit, self._claim.job)
         self._plan: Plan | None = None
         self._move: tuple[Risk, str] | None = None
@@ -76,7 +89,11 @@ class AttemptRunner:
         """Runs the action, records how that ended, and gives the ending."""
         outcome = self._outcome()
         self.stages.stop_clock()
-        self._record(outcome)
+        with if_it_can_be_recorded():
+            if self._move:
+                self.attempt_audit.sent_up(self._move[0], outcome.error or "")
+            else:
+                self.attempt_audit.ended(outcome, self._egress)
         try:
             state = self.state = self._finish(outcome)
             fields = {"ending": outcome.status, "state": state, "exit_code": outcome.exit_code}
@@ -84,6 +101,8 @@ class AttemptRunner:
         except Superseded:
             outcome = Outcome(status=Status.LOST)
             log.warning("attempt superseded; its result is dropped")
+            with if_it_can_be_recorded():
+                self.attempt_audit.dropped(SUPERSEDED)
         finally:
             self.stages.end(outcome.status, outcome.exit_code)
         return outcome.status
@@ -95,7 +114,8 @@ class AttemptRunner:
 
     def _begin(self, *, repeatable: bool, limit: float) -> None:
         self._lease.check()
-        verdict = self._claim.begin(repeatable=repeatable)
+        with patience(ONCE_BEGUN):  # Redis may have recorded it already.
+            verdict = self._claim.begin(repeatable=repeatable)
         if verdict == "cancelled":
             self._lease.stop(Status.CANCELLED)
         elif verdict == "stale":
@@ -105,6 +125,7 @@ class AttemptRunner:
             self.attempt_audit.began()
         except GoldcageError:  # What cannot be put on record does not run, nor does the next.
             self._runtime_pool.health.doubt()
+            self._excused = True
             raise
         self._sandbox_lease.limit(limit)
         self._began = True
@@ -114,17 +135,22 @@ class AttemptRunner:
         self._log.write(stream, data)
 
     def ended(self) -> None:
+        self._lease.has_result = not self._lease.stopped
         if not self._sandbox_lease.overran:
             self._sandbox_lease.limit(math.inf)
         self.stages.collecting()
 
     def file(self, name: str, content: Iterable[bytes]) -> None:
-        self._files[name] = self._claim.file(len(self._files), content)
+        self._files[name] = self._keep(len(self._files), content)
+
+    def _keep(self, slot: int, content: Iterable[bytes]) -> Part:
+        with patience(ONCE_BEGUN):
+            return self._claim.file(slot, content)
 
     def _outcome(self) -> Outcome:
+        waiting = partial(self._context.stalls.waiting, has_slot=self.has_slot)
         try:
-            # A store that is away is waited for, as long as the job is this attempt's to run.
-            with objectstore.patience(math.inf, self._lease.check):
+            with patience(BEFORE_BEGINNING, self._lease.check, waiting):
                 outcome = self._run_in_a_sandbox()
         except InvalidAction as error:
             self._move = error.destination if isinstance(error, Misplaced) else None
@@ -135,7 +161,10 @@ class AttemptRunner:
             if isinstance(error, SandboxStartError) and not self._lease.stopped:
                 log.error("no sandbox could be started", extra={"cause": str(error)})
                 self._runtime_pool.health.doubt()
-            outcome = self._our_fault(str(error))
+            elif error.public_message:
+                log.error("attempt failed", extra={"cause": str(error)})
+            self._excused |= isinstance(error, Unavailable)
+            outcome = self._our_fault(error.public_message or str(error))
         except Exception as error:
             log.exception("attempt failed")
             outcome = self._our_fault(f"the worker failed with {type(error).__name__}; see its log")
@@ -151,7 +180,7 @@ class AttemptRunner:
             return replace(outcome, status=status, error=reason)
         if self._sandbox_lease.overran:
             return replace(outcome, status=Status.TIMED_OUT, error=None)
-        return replace(outcome, error=UNRENEWED) if self._lease.lapsed else outcome
+        return replace(outcome, error=UNRENEWED) if self._lease.abandoned else outcome
 
     def _our_fault(self, reason: str) -> Outcome:
         return Outcome(status=Status.LOST if self._began else Status.ERROR, error=reason)
@@ -196,7 +225,7 @@ class AttemptRunner:
             EgressProxy,  # Slow to load, and most workers never need it.
         )
 
-        proxy = EgressProxy(profile)
+        proxy = EgressProxy(profile, observer=Traffic(self.attempt_audit, self._lease))
         try:
             with proxy:
                 env = {**task.env, **proxy.env}
@@ -210,11 +239,11 @@ class AttemptRunner:
         self._lease.check()
         sandbox, reusable = self._runtime_pool.pool.take(plan.shape, plan.share), False
         try:
-            self._lease.guard(sandbox)
+            self._lease.guard(sandbox, networked=task.egress is not None)
             self._lease.check()
             trace = self.stages.sandbox_ready(sandbox.warm)
-            outcome = exchange.run(sandbox, replace(task, env={**trace, **task.env}), self)
-            self._usage = Usage(**vars(sandbox.consumed()))
+            with self._running_in(sandbox):
+                outcome = exchange.run(sandbox, replace(task, env={**trace, **task.env}), self)
             reusable = outcome.status in (Status.SUCCEEDED, Status.FAILED)
             return outcome
         finally:
@@ -223,15 +252,18 @@ class AttemptRunner:
                 sandbox, reusable=reusable and not self._lease.stopped
             )
 
-    def _record(self, outcome: Outcome) -> None:
-        """What has happened cannot be undone, so a log that fails here costs the job nothing."""
+    @contextmanager
+    def _running_in(self, sandbox: Sandbox) -> Iterator[None]:
+        """Notes what the action used, and raises if the host let its sandbox down."""
+        behind = time.monotonic() - sandbox.now()
         try:
-            if self._move:
-                self.attempt_audit.sent_up(self._move[0], outcome.error or "")
-            else:
-                self.attempt_audit.ended(outcome, self._egress)
-        except GoldcageError as error:
-            log.error("the ending is not in the audit log", extra={"cause": str(error)})
+            yield
+        except (InvalidAction, SandboxStartError):  # Either may be the work of a full disk.
+            sandbox.verify()
+            raise
+        self._usage = Usage(**vars(sandbox.consumed()))
+        self._suspended = max(0, time.monotonic() - sandbox.now() - behind)
+        sandbox.verify()
 
     def _session_facts(self) -> dict[str, Any]:
         """Gives what the ledger is told of the job's session with the ending."""
@@ -241,6 +273,10 @@ class AttemptRunner:
         seconds, plan = self.stages.seconds, self._plan
         report = Report(
             truncated=outcome.truncated,
+            cuts=dict(outcome.cuts),
+            skipped_files=list(outcome.skipped_files),
+            figures_dropped=outcome.figures_dropped,
+            suspended=round(self._suspended, 2),
             files=self._files,
             file_errors=dict(outcome.file_errors),
             image=(plan and plan.image.digest) or None,
@@ -260,6 +296,7 @@ class AttemptRunner:
             began=self._began,
             exit_code=outcome.exit_code,
             error=outcome.error,
+            excused=self._excused or self._lease.excused,
             log=self._log.rest(),
             move=self._move,
             # The result is worth more than the slot, which is of no use without Redis anyway.

@@ -2,12 +2,13 @@
 
 import threading
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Protocol
 
 from goldcage_core.contract.result import EgressDecision
 from goldcage_core.policy import Profile
-from goldcage_workers.egress.refusals import Refusal
+from goldcage_workers.egress.refusals import Hangup, Refusal
 from goldcage_workers.egress.requests import Place
 
 MAX_PLACES = 50
@@ -15,15 +16,28 @@ MAX_PLACES = 50
 
 UNKNOWN = Place("(unknown)", 0)
 OTHERS = Place("(others)", 0)
+LISTED = "listed in the profile"
 
 Key = tuple[Place, bool, str]
+
+
+class Observer(Protocol):
+    """Hears of traffic before it leaves, on the proxy's threads."""
+
+    def decided(self, decision: EgressDecision) -> None:
+        """Hears once of each place, and again of each further secret that goes there."""
+
+    def may_send(self) -> bool:
+        """Says whether anything more may be sent. It blocks while that is in doubt."""
 
 
 class Tally:
     """Counts bytes and connections against the profile's limits, and records each decision."""
 
-    def __init__(self, profile: Profile) -> None:
-        self._profile = profile
+    def __init__(self, profile: Profile, observer: Observer | None = None) -> None:
+        self._profile, self._observer = profile, observer
+        self._observed: set[EgressDecision] = set()
+        self._observing = threading.Lock()
         self._lock = threading.Lock()
         self._bytes = self._connections = 0
         self._decisions: dict[Key, EgressDecision] = {}
@@ -52,6 +66,11 @@ class Tally:
             if self._connections > (most := self._profile.max_connections):
                 raise Refusal(f"the action has used up its profile's max_connections ({most})")
 
+    def reach(self, place: Place) -> None:
+        """Clears a connection to a server, before it is tried."""
+        self._observe((place, True, LISTED))
+        self._clear_to_send()
+
     def decide(self, place: Place, allowed: bool, reason: str) -> Key:
         """Counts one connection. Reasons are few, so the decisions are bounded."""
         with self._lock:
@@ -66,9 +85,16 @@ class Tally:
                 self._decisions[key] = EgressDecision(
                     host=place.host, port=place.port, allowed=allowed, reason=reason
                 )
-            return key
+        if not allowed:
+            self._observe(key)
+        return key
 
-    def add(self, key: Key, sent: int = 0, received: int = 0, used: Iterable[str] = ()) -> None:
+    def add(self, key: Key, sent: int = 0, received: int = 0, used: Sequence[str] = ()) -> None:
+        """Counts traffic. What is `sent` must be counted before it leaves."""
+        for name in used:
+            self._observe(key, name)
+        if sent:
+            self._clear_to_send()
         with self._lock:
             # A connection may outlast the step that made it, and was counted there.
             place, allowed, reason = key
@@ -81,3 +107,16 @@ class Tally:
                 bytes_received=old.bytes_received + received,
                 secrets=tuple(sorted({*old.secrets, *used})),
             )
+
+    def _observe(self, key: Key, *secrets: str) -> None:
+        (host, port), allowed, reason = key
+        news = EgressDecision(host=host, port=port, allowed=allowed, reason=reason, secrets=secrets)
+        # Held throughout, so that a second connection cannot leave before the first is on record.
+        with self._observing:
+            if self._observer and news not in self._observed:
+                self._observer.decided(news)
+                self._observed.add(news)
+
+    def _clear_to_send(self) -> None:
+        if self._observer and not self._observer.may_send():
+            raise Hangup

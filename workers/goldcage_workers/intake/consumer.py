@@ -3,7 +3,8 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 
 from dramatiq import Actor, Consumer, DecodeError, Message, MessageProxy
 from dramatiq.brokers.redis import RedisBroker
@@ -31,6 +32,9 @@ class Slots:
     def __init__(self, size: int, admitting: Callable[[], bool]) -> None:
         self.size = size
         self.held = 0
+        self.add_thread: Callable[[], object] = lambda: None
+        """Starts one more thread that runs messages."""
+        self._lent = self._most_lent = 0
         self._admitting = admitting
         self._rest_until = self._released = 0.0
         self._pace = 0.0
@@ -68,6 +72,22 @@ class Slots:
             self._changed.notify_all()
             if self.held <= self.size // 4:
                 self._most_free.notify_all()
+
+    @contextmanager
+    def lent(self) -> Iterator[None]:
+        """Frees the caller's slot while it only waits. It takes one back even if none is free."""
+        with self._changed:
+            self._lent += 1
+            if self._lent > self._most_lent:  # The caller keeps its own thread.
+                self._most_lent = self._lent
+                self.add_thread()
+            self.release()
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._lent -= 1
+                self.held += 1
 
     def rest(self, seconds: float) -> None:
         """Offers no slot for a while, as after a job was turned away. Zero ends the rest."""
@@ -120,6 +140,8 @@ class Broker(RedisBroker):
         self.serves = serves
         self.admit = admit
         self.instead = instead
+        self.problem: str | None = None
+        """Why the last fetch failed, if it did."""
 
     def listen(self, queue: str, take: Callable[[str, str], None]) -> None:
         """Declares the actor on a queue.
@@ -151,7 +173,6 @@ class _Consumer(Consumer):
         self._broker, self._queue, self._slots = broker, queue, broker.slots
         self._fetched: list[MessageProxy] = []
         self._empty = False
-        self._failing = False
 
     def __next__(self) -> MessageProxy | None:
         if not (self._fetched or self._broker.serves(self._queue)):
@@ -159,11 +180,12 @@ class _Consumer(Consumer):
         elif not self._fetched and self._slots.wait_for_free(PAUSE):
             try:
                 self._look()
-                self._failing = False
+                self._broker.problem = None
             except GoldcageError as error:
-                if not self._failing and self._slots.wait_for_free(0):  # Not when shutting down.
+                # Not when shutting down.
+                if not self._broker.problem and self._slots.wait_for_free(0):
                     log.warning("cannot fetch", extra={"cause": str(error)})
-                self._failing = True
+                self._broker.problem = f"cannot fetch: {error}"
                 time.sleep(PAUSE)
         return self._fetched.pop(0) if self._fetched else None
 

@@ -38,4 +38,5 @@ def serve(settings: Settings, options: WorkerSettings) -> None:
                 ends = time.monotonic() + options.grace if ends == math.inf else 0
             if time.monotonic() >= min(ends, member.deadline if member else math.inf):
                 break
-        worker.stop_attempts(SPOT if member and member.deadline < math.inf else SHUT_DOWN)
+        why = SPOT if member and member.deadline < math.inf else SHUT_DOWN
+        worker.stop_attempts(why, hurried=lambda: requests.wait(0.001))

@@ -6,6 +6,7 @@ import secrets
 import socket
 import threading
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 
@@ -13,7 +14,6 @@ import dramatiq
 
 from goldcage_core.audit import AuditLog
 from goldcage_core.config.settings import Settings
-from goldcage_core.contract.status import Status
 from goldcage_core.errors import GoldcageError, HostError
 from goldcage_core.ledger import Ledger
 from goldcage_core.ledger.jobs.claims import WorkerInfo
@@ -22,6 +22,7 @@ from goldcage_core.telemetry import logs
 from goldcage_workers.attempts.lease import Lease, Leases
 from goldcage_workers.attempts.live_log import LogSender
 from goldcage_workers.attempts.runner import AttemptContext, AttemptRunner
+from goldcage_workers.attempts.stalls import Stalls
 from goldcage_workers.intake.admission import Admission
 from goldcage_workers.intake.consumer import Broker, Slots
 from goldcage_workers.intake.headroom import Host
@@ -36,8 +37,8 @@ from goldcage_workers.settings import WorkerSettings
 
 log = logging.getLogger(__name__)
 
-LAST_WORDS = 10.0
-"""Seconds that stopped attempts get to record their endings."""
+LAST_WORDS, GIVING_UP = 8.0, 2.0
+"""Seconds that attempts get to record their endings after the grace, and then that they cannot."""
 MEASURE_EVERY = 0.25
 """Seconds for which a reading of the host serves. What is promised to jobs is always current."""
 DRAINED = "its worker was shut down before it finished"
@@ -67,7 +68,10 @@ class Worker:
         self._ledger = stack.enter_context(Ledger(settings, connections=connections))
         for warning in self._ledger.admin.warnings():
             log.warning("advice", extra={"advice": warning})
-        self._leases = Leases(self._ledger, self.id, options.lease, self._describe)
+        self._leases = Leases(
+            self._ledger, self.id, options.lease, self._describe, options.max_outage
+        )
+        self._stalls = Stalls(self.slots.lent, self._leases.hurry)
         admission = self._admission = Admission(
             self._ledger,
             self._leases,
@@ -85,7 +89,9 @@ class Worker:
         )
         self._runtime_pools.open(stack, fit=self._check_fit, on_change=self._changed)
         audit = self._audit = stack.enter_context(AuditLog(settings, self.id))
-        self._context = AttemptContext(policy=policy, audit=audit, logs=LogSender())
+        self._context = AttemptContext(
+            policy=policy, audit=audit, logs=LogSender(), stalls=self._stalls
+        )
 
         monitor = Monitor(options, healthy=self._runtime_pools.unhealthy, ready=self._unready)
         stack.callback(monitor.close)
@@ -136,17 +142,29 @@ class Worker:
             time.sleep(0.02)
         return True
 
-    def stop_attempts(self, why_sessions_end: str) -> None:
-        """Ends what still runs. The ledger treats that as this worker's death."""
+    def stop_attempts(self, why_sessions_end: str, hurried: Callable[[], bool]) -> None:
+        """Ends what still runs, which costs no job a try, and delivers the endings.
+
+        A result that is in hand is held through an outage of Redis, unless `hurried`.
+        """
         self._out_of_grace = True
         for lease in self._leases.sessions():
-            lease.stop(Status.LOST, why_sessions_end)
+            lease.excuse(why_sessions_end)
         for lease in self._leases.all():
-            lease.stop(Status.LOST, DRAINED)
-        self.wait_until_idle(LAST_WORDS)
+            if not lease.has_result:
+                lease.excuse(DRAINED)
+        ends = time.monotonic() + LAST_WORDS
+        while not (self.wait_until_idle(0.05) or time.monotonic() >= ends or hurried()):
+            in_hand = (lease.has_result and not lease.abandoned for lease in self._leases.all())
+            if self._leases.problem and any(in_hand):
+                ends = time.monotonic() + LAST_WORDS
+        for lease in self._leases.all():  # Their results are waiting for the store.
+            lease.excuse(DRAINED)
+        self.wait_until_idle(GIVING_UP)
 
     def _consume(self, broker: Broker) -> None:
         threads = dramatiq.Worker(broker, worker_threads=broker.slots.size, worker_timeout=5000)
+        broker.slots.add_thread = threads._add_worker
         with self._routing:
             threads.start()
         self._stack.callback(threads.stop, timeout=0)
@@ -183,7 +201,7 @@ class Worker:
 
     def _attempt(self, lease: Lease, lease_hold: ExitStack) -> None:
         if self._out_of_grace:
-            lease.stop(Status.LOST, DRAINED)
+            lease.excuse(DRAINED)
         job = lease.claim.job
         runtime_pool = self._runtime_pools.named(job.attempts[-1].runtime)
         with logs.bound(job_id=job.id, trace_id=job.trace_id), ExitStack() as afterwards:
@@ -216,9 +234,11 @@ class Worker:
         return not self._draining and self._runtime_pools.serve(queue)
 
     def _unready(self) -> str | None:
-        return (
-            "draining" if self._draining else self._runtime_pools.problem() or self._leases.problem
-        )
+        return "draining" if self._draining else self._leases.problem or self._problem()
+
+    def _problem(self) -> str | None:
+        """Says what keeps this worker from its work, other than its link to Redis."""
+        return self._runtime_pools.problem() or self._broker.problem or self._stalls.problem
 
     def _changed(self) -> None:
         """Follows the host's images and health, and tells the ledger."""
@@ -242,7 +262,7 @@ class Worker:
             queues=[] if self._draining else sound,
             runtime=", ".join(runtime_pool.runtime.name for runtime_pool in runtime_pools),
             state="draining" if self._draining else "broken" if broken else "ready",
-            problem=runtime_pools.problem() or "",
+            problem=self._problem() or "",
             slots=self.slots.size,
             busy=len(self._leases.jobs()),
             sessions=len(self._leases.sessions()),

@@ -9,6 +9,7 @@ from goldcage_core.contract.result import EgressDecision
 from goldcage_workers.agent_link.stepper import Stepper
 from goldcage_workers.attempts.lease import UNRENEWED, Lease
 from goldcage_workers.attempts.plan import Plan
+from goldcage_workers.attempts.traffic import Traffic
 from goldcage_workers.pools.runtime_pool import RuntimePool
 from goldcage_workers.sessions.grant import Grant
 
@@ -22,7 +23,9 @@ class LiveSession:
     It raises `SandboxStartError` or `Stopped` on construction, and then leaves nothing behind.
     """
 
-    def __init__(self, runtime_pool: RuntimePool, lease: Lease, plan: Plan, grant: Grant) -> None:
+    def __init__(
+        self, runtime_pool: RuntimePool, lease: Lease, plan: Plan, grant: Grant, traffic: Traffic
+    ) -> None:
         self.id = lease.claim.job.id
         self.lease, self.plan, self.grant = lease, plan, grant
         self.over = threading.Event()
@@ -35,13 +38,13 @@ class LiveSession:
             if profile and profile.hosts:
                 from goldcage_workers import egress  # Slow to load, and seldom needed.
 
-                self._proxy = stack.enter_context(egress.EgressProxy(profile))
+                self._proxy = stack.enter_context(egress.EgressProxy(profile, observer=traffic))
             proxy = self._proxy
             self.fixed_env = proxy.env if proxy else {}
             self.sandbox = runtime_pool.pool.take(plan.shape)
             stack.callback(self.sandbox.destroy)
             stack.callback(lease.guard, None)
-            lease.guard(self)
+            lease.guard(self, networked=proxy is not None)
             lease.check()
             self.stepper = Stepper(
                 self.sandbox,
@@ -65,7 +68,7 @@ class LiveSession:
             return self.lease.stopped[1] or "it was cancelled"
         if self.lease.overran:
             return "a step could not be stopped at its timeout"
-        return UNRENEWED if self.lease.lapsed else self.stepper.ended
+        return UNRENEWED if self.lease.abandoned else self.stepper.ended
 
     def end(self, why: str) -> None:
         self._why = self.why_over or why

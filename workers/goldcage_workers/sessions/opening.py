@@ -9,6 +9,7 @@ from goldcage_workers.agent_link.task import Outcome
 from goldcage_workers.attempts.lease import Lease
 from goldcage_workers.attempts.plan import make_plan
 from goldcage_workers.attempts.runner import AttemptContext, AttemptRunner
+from goldcage_workers.attempts.traffic import Traffic
 from goldcage_workers.pools.runtime_pool import RuntimePool
 from goldcage_workers.sessions.grant import Grant
 from goldcage_workers.sessions.live_session import LiveSession
@@ -36,7 +37,14 @@ class Opening(AttemptRunner):
         plan = self._planned(make_plan(self._claim, spec, policy, self._runtime_pool))
         grant = Grant(policy, spec, self._claim.job.tenant, self._runtime_pool.runtime.risk)
         self._lease.check()
-        self.session = self._retrying(LiveSession, self._runtime_pool, self._lease, plan, grant)
+        parts = (
+            self._runtime_pool,
+            self._lease,
+            plan,
+            grant,
+            Traffic(self.attempt_audit, self._lease),
+        )
+        self.session = self._retrying(LiveSession, *parts)
         self.stages.sandbox_ready(self.session.sandbox.warm)
         self._begin(repeatable=True, limit=math.inf)
         # The first step may arrive before the answer to the finish does.

@@ -9,7 +9,7 @@ from goldcage_core.contract.status import Status
 from goldcage_core.errors import GoldcageError
 from goldcage_core.ledger import Ledger
 from goldcage_core.policy import PolicyFile
-from goldcage_workers.attempts.audit import AttemptAudit
+from goldcage_workers.attempts.audit import AttemptAudit, if_it_can_be_recorded
 from goldcage_workers.intake.consumer import Slots
 from goldcage_workers.sessions.live_session import LiveSession
 from goldcage_workers.sessions.opening import Opening
@@ -63,10 +63,8 @@ class SessionRegistry:
                     session.end("its sandbox died")
                     state, reason = self._tell_ledger(session)
                     self._destroy(session)
-            try:
+            with if_it_can_be_recorded():
                 attempt_audit.session_ended(state, reason, session.reached())
-            except GoldcageError as error:
-                log.error("the ending is not in the audit log", extra={"cause": str(error)})
         self._on_end(state)
         log.info("session ended", extra={"session": session.id, "state": state, "reason": reason})
 

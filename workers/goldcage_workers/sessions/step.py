@@ -8,7 +8,6 @@ from typing import Any
 
 from goldcage_core.contract import operation_jobs
 from goldcage_core.contract.operations import FileOperation, List
-from goldcage_core.contract.result import Usage
 from goldcage_core.contract.status import Status
 from goldcage_core.errors import GoldcageError, InvalidAction
 from goldcage_core.ledger.records import Spec
@@ -39,6 +38,8 @@ class Step(AttemptRunner):
 
     With no `session`, it says that the sandbox is gone. It never starts another.
     """
+
+    has_slot = False
 
     def __init__(
         self,
@@ -91,14 +92,14 @@ class Step(AttemptRunner):
         try:
             self._lease.check()
             trace = self.stages.sandbox_ready(True)
-            if operation:
-                outcome = self._perform(session, operation, spec)
-            else:
-                env = {**trace, **spec.env}
-                env = {name: value for name, value in env.items() if name not in session.fixed_env}
-                task = replace(make_task(self._claim, plan), env=env)
-                outcome = session.stepper.run(task, self, cancel)
-            self._usage = Usage(**vars(session.sandbox.consumed()))
+            with self._running_in(session.sandbox):
+                if operation:
+                    outcome = self._perform(session, operation, spec)
+                else:
+                    env = {**trace, **spec.env}
+                    env = {name: env[name] for name in env if name not in session.fixed_env}
+                    task = replace(make_task(self._claim, plan), env=env)
+                    outcome = session.stepper.run(task, self, cancel)
         except SandboxStartError as error:  # The runtime is not in doubt: this sandbox was used.
             session.end(str(error))
             raise GoldcageError(str(error)) from None
@@ -108,7 +109,7 @@ class Step(AttemptRunner):
             self._egress = session.reached()
             self.stages.reached(self._egress)
         slots = enumerate(outcome.figures, len(self._files))
-        self._figures = [self._claim.file(slot, [figure]) for slot, figure in slots]
+        self._figures = [self._keep(slot, [figure]) for slot, figure in slots]
         return outcome
 
     def _perform(self, session: LiveSession, operation: FileOperation[Any], spec: Spec) -> Outcome:
