@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from tests.support.environment import CHOSEN_RUNSC
-from tests.system.chaos.evidence import report, violations
+from tests.system.chaos.judgement import report, violations
 from tests.system.chaos.run import run
 
 

@@ -1,21 +1,29 @@
 """The fleet under test, and all that is done to it."""
 
+import itertools
 import json
+import math
 import random
 import sched
 import signal
+import time
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 
 from goldcage_core.ledger.redis.connection import _script
+from goldcage_core.ledger.redis.urls import SOCKET_TIMEOUT
 from tests.support.fleet import Process
 from tests.support.proxy import Proxy
 from tests.support.waiting import until
+from tests.system.chaos.evidence import Harm
+from tests.system.chaos.judgement import KILLED
 
 WORKERS = 3
 LEASE = 4
 WARM = 1
+OUTAGES = (1.5 * LEASE, 2 * LEASE, 60, 1.5 * LEASE, 3 * LEASE, 2 * LEASE)
+"""Seconds of Redis's long absences, in turn. A short run has only the first two."""
 
 
 @dataclass
@@ -34,9 +42,10 @@ class Post:
 class Havoc:
     """Faults overlap: each is undone after a time of its own, while later ones are made."""
 
-    def __init__(self, redis, fleet, stack, seed):
-        self.done = Counter()
-        self._redis, self._fleet = redis, fleet
+    def __init__(self, redis, store, fleet, stack, seed):
+        self.done, self.harms = Counter(), []
+        self._redis, self._store, self._fleet = redis, store, fleet
+        self._outages, self._redis_away = itertools.cycle(OUTAGES), False
         self._order, self._chance = random.Random(seed), random.Random(seed)
         self._later = sched.scheduler()
         self._round = []
@@ -51,11 +60,13 @@ class Havoc:
         self.posts = [*self.workers, self.control]
         self.proxies = [self.callers, *(post.proxy for post in self.posts)]
         self.faults = {
-            "workers killed": self._kill_worker,
+            KILLED: self._kill_worker,
             "workers frozen": self._freeze_worker,
             "workers drained": self._drain_worker,
             "controls killed": self._kill_control,
             "Redis killed": self._kill_redis,
+            "Redis paused for longer than a lease": self._pause_redis,
+            "the store away": self._hide_store,
             "links cut": lambda: self._part(Proxy.cut),
             "links silenced": lambda: self._part(Proxy.silence),
             "resets of every connection": self._reset,
@@ -69,7 +80,7 @@ class Havoc:
     def tend(self):
         """Undoes what is due, and restarts what has ended, as a service manager would."""
         self._later.run(blocking=False)
-        if self._redis.process.poll() is not None:
+        if self._redis_away:
             return
         for post in self.posts:
             if post.process is None or post.process.process.poll() is not None:
@@ -78,13 +89,14 @@ class Havoc:
                     "GOLDCAGE_WORKER_LEASE": LEASE,
                     "GOLDCAGE_WORKER_WARM": WARM,
                     "GOLDCAGE_WORKER_GRACE": 0.2,
+                    "GOLDCAGE_WEBHOOKS_TIMEOUT": 5,
                 }
                 post.process = self._fleet.start(*post.arguments, env=env)
 
     def strike(self):
         """Makes the next fault, if it can be made now. Every kind comes once in each round."""
         self._round = self._round or self._order.sample(list(self.faults), len(self.faults))
-        if self._redis.process.poll() is not None or not any(post.ready for post in self.workers):
+        if self._redis_away or not any(post.ready for post in self.workers):
             return False
         name = self._round.pop()
         self.faults[name]()
@@ -109,27 +121,55 @@ class Havoc:
     def _after(self, least, most, undo, *arguments):
         self._later.enter(self._chance.uniform(least, most), 0, undo, arguments)
 
+    def _harm(self, post, fault, seconds=math.inf):
+        """Notes that the worker may lose what it holds, and gives its process."""
+        # It may take a socket's timeout to notice that the trouble is over.
+        now = time.time()
+        self.harms.append(Harm(post.process.pid, fault, now, now + seconds + SOCKET_TIMEOUT))
+        return post.process
+
     def _kill_worker(self):
-        self._victim().process.kill()
+        self._harm(self._victim(), KILLED).kill()
 
     def _freeze_worker(self):
-        process = self._victim().process
+        process = self._harm(self._victim(), "frozen", LEASE * 1.5)
         process.signal(signal.SIGSTOP)
         self._after(LEASE / 2, LEASE * 1.5, process.signal, signal.SIGCONT)
 
     def _drain_worker(self):
-        self._victim().process.signal(signal.SIGTERM)
+        self._harm(self._victim(), "drained").signal(signal.SIGTERM)
 
     def _kill_control(self):
         self.control.process.kill()
 
     def _kill_redis(self):
-        self._redis.kill()
-        long = self._chance.random() < 0.2
-        self._after(*((LEASE, LEASE * 1.5) if long else (0, 1)), self._redis.start)
+        long = self._chance.random() < 0.5
+        self._take_redis(self._redis.kill, self._redis.start, next(self._outages) if long else 0.5)
+
+    def _pause_redis(self):
+        self._take_redis(self._redis.pause, self._redis.resume, next(self._outages))
+
+    def _take_redis(self, take, give_back, seconds):
+        def undo():
+            give_back()
+            self._redis_away = False
+
+        self._victim()  # So that an action is under way.
+        self._redis_away = True
+        take()
+        self._after(seconds, seconds, undo)
+
+    def _hide_store(self):
+        """As when a mount is away."""
+        if self._store.exists():
+            hidden = self._store.rename(self._store.with_name("away"))
+            self._after(LEASE / 2, LEASE * 2, hidden.rename, self._store)
 
     def _part(self, fault):
-        proxy = self._chance.choice([self.callers, *[self._victim().proxy] * 2])
+        proxy = self.callers
+        if self._chance.random() < 2 / 3:
+            self._harm(post := self._victim(), "cut off", LEASE * 1.5)
+            proxy = post.proxy
         fault(proxy)
         self._after(LEASE / 2, LEASE * 1.5, proxy.mend)
 

@@ -9,12 +9,16 @@ from collections import defaultdict
 from contextlib import ExitStack, closing, suppress
 from unittest import mock
 
+from goldcage_core.config.settings import Settings
+from goldcage_core.ledger import Ledger
 from tests.support.fleet import Fleet
 from tests.support.redis_server import RedisServer
 from tests.support.waiting import until
-from tests.system.chaos.evidence import Evidence
+from tests.system.chaos.evidence import EndedSession, Evidence
 from tests.system.chaos.havoc import WARM, Havoc
+from tests.system.chaos.outside import Outside
 from tests.system.chaos.producers import PATIENCE, Producers
+from tests.system.faults.support import audited
 from tests.system.faults.witness import Witness
 
 PAUSE = 6
@@ -23,22 +27,27 @@ PAUSE = 6
 _RECORD = re.compile(rb"\nSET\r\n\$\d+\r\ngoldcage:job:[0-9a-f]{24}\r\n\$\d+\r\n(.*)\r\n")
 # What an idle ledger holds of finished jobs until their `keep` ends.
 _KEPT = re.compile(
-    r"goldcage:(job:\w+(:in|:out|:log)?|(index|key|gone|history):.*"
-    r"|expiry|totals|latency|sequence|queues|images)"
+    r"goldcage:(job:\w+(:in|:out|:log)?|session:\w+|(index|key|gone|history|spare):.*"
+    r"|expiry|totals|latency|sequence|queues|images|pulse|spare|sweep"
+    r"|session-timers|signing|outbox-totals)"
 )
 
 
 def run(folder, jobs, seed, say=lambda text: None):
     with ExitStack() as stack:
         witness = stack.enter_context(Witness())
-        stack.enter_context(mock.patch.dict(os.environ, witness.env))
+        outside = stack.enter_context(Outside(seed))
+        (witness.home / "policy.toml").write_text(outside.policy)
+        (store := folder / "store").mkdir()
+        stack.enter_context(mock.patch.dict(os.environ, witness.env, GOLDCAGE_STORE=str(store)))
         # Never rewritten, the append-only file is Redis's own account of every write.
         redis = RedisServer(folder / "redis", "--auto-aof-rewrite-percentage", 0)
         stack.enter_context(redis)
         proxies = stack.enter_context(ExitStack())
         fleet = stack.enter_context(Fleet(redis.url, folder / "fleet"))
-        havoc = Havoc(redis, fleet, proxies, seed)
-        producers = stack.enter_context(closing(Producers(havoc.callers.url, jobs, seed)))
+        havoc = Havoc(redis, store, fleet, proxies, seed)
+        producers = Producers(havoc.callers.url, outside, jobs, seed)
+        stack.enter_context(closing(producers))
 
         _calm(havoc)
         started = time.monotonic()
@@ -48,14 +57,21 @@ def run(folder, jobs, seed, say=lambda text: None):
         _calm(havoc)
 
         again = producers.read_again()
+        _lasting(lambda: redis.client.exists("goldcage:outbox"))
         leaks = _lasting(lambda: _surplus_sandboxes(witness, havoc))
         for post in havoc.workers:
             post.process.stop()
         leaks += _lasting(witness.remains) + _lasting(lambda: _stray_keys(redis))
+        leaks += _stray_folders(store, redis)
         return Evidence(
             seconds=seconds,
             faults={**havoc.done, "replies dropped": sum(each.dropped for each in havoc.proxies)},
+            harms=havoc.harms,
             orders=producers.orders,
+            sessions=_sessions(redis, producers.sessions),
+            requests=_grouped(outside.requests()),
+            audit=_grouped((each["job_id"], each) for each in audited(fleet) if "job_id" in each),
+            webhooks=_grouped(outside.accepted),
             answers=producers.answers,
             answers_again=again,
             errors=producers.errors,
@@ -116,12 +132,34 @@ def _stray_keys(redis):
     return [f"key {key}" for key in keys if not _KEPT.fullmatch(key)]
 
 
+def _stray_folders(store, redis):
+    """The store may hold the files of jobs that are kept, and those that the sweeper knows of."""
+    known = {entry.decode()[:24] for entry in redis.client.zrange("goldcage:sweep", 0, -1)}
+    ids = (path.name for path in store.glob("v1/jobs/*") if path.name not in known)
+    return [f"stored {name}" for name in ids if not redis.client.exists(f"goldcage:job:{name}")]
+
+
+def _sessions(redis, ids):
+    with Ledger(Settings.load(redis_url=redis.url)) as ledger:
+        return [
+            EndedSession(
+                id=each.id,
+                state=each.state,
+                worker=each.worker,
+                opened=each.opened / 1000,
+                ended=each.ended / 1000,
+            )
+            for each in map(ledger.sessions.get, ids)
+        ]
+
+
 def _writes(redis):
     journal = b"".join(path.read_bytes() for path in sorted(redis.folder.glob("*/*.incr.aof")))
     records = map(json.loads, _RECORD.findall(journal))
     return _grouped(
         (record["labels"]["name"], (record["id"], record["state"], record.get("finished")))
         for record in records
+        if record.get("op") != "open"
     )
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.system.chaos import evidence as checks
+from tests.system.chaos import judgement as checks
 from tests.system.chaos.run import run
 
 pytestmark = pytest.mark.timeout(600)
@@ -18,8 +18,10 @@ def real(tmp_path_factory):
 
 def test_no_promise_is_broken(real):
     assert not any(checks.violations(real).values()), checks.report(real)
-    assert any(answer.attempts > 1 for answer in real.answers.values()), "no fault struck home"
+    assert any(len(each.attempts) > 1 for each in real.answers.values()), "no fault struck home"
     assert len(real.runs) > len(real.orders) / 2
+    assert all((real.sessions, real.requests, real.webhooks))
+    assert any(answer.large_file_whole for answer in real.answers.values())
 
 
 def forget(evidence, name):
@@ -56,6 +58,26 @@ def never_run(evidence, name):
     del evidence.runs[name]
 
 
+def lose_needlessly(evidence, name):
+    answer = evidence.answers[name]
+    lost = replace(answer.attempts[-1], ending="lost")
+    evidence.answers[name], evidence.harms = replace(answer, attempts=(lost,)), []
+
+
+def log_another_ending(evidence, name):
+    entries = evidence.audit[evidence.answers[name].job_id]
+    entries.append(entries[-1] | {"event": "dropped", "status": "lost"})
+
+
+def log_no_host(evidence, name):
+    job_id = evidence.answers[name].job_id
+    evidence.audit[job_id] = [each for each in evidence.audit[job_id] if each["event"] != "egress"]
+
+
+def announce_otherwise(evidence, name):
+    evidence.webhooks[evidence.answers[name].job_id] = ["lost"]
+
+
 @pytest.mark.parametrize(
     ("doctor", "promise"),
     [
@@ -67,13 +89,23 @@ def never_run(evidence, name):
         (begin_again, checks.BEGUN_TWICE),
         (submit_twice, checks.TWO_JOBS),
         (never_run, checks.UNTRUE),
+        (lose_needlessly, checks.NEEDLESS_LOSS),
+        (lose_needlessly, checks.AUDIT_DIFFERS),
+        (log_another_ending, checks.AUDIT_DIFFERS),
+        (log_no_host, checks.AUDIT_DIFFERS),
+        (announce_otherwise, checks.WEBHOOK_WRONG),
     ],
 )
 def test_a_broken_promise_is_noticed(real, doctor, promise):
     evidence = copy.deepcopy(real)
-    unrepeatable = (order.name for order in real.orders if not order.repeatable)
+    unrepeatable = (order.name for order in real.orders if not (order.repeatable or order.step))
     name = next(name for name in unrepeatable if real.answers[name].status == "succeeded")
 
     doctor(evidence, name)
 
     assert name in checks.violations(evidence)[promise]
+
+
+def test_a_session_that_was_lost_for_no_reason_is_noticed(real):
+    evidence = replace(real, sessions=[replace(real.sessions[0], state="lost")], harms=[])
+    assert checks.violations(evidence)[checks.SESSION_LOST] == [real.sessions[0].id]
