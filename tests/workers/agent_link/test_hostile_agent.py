@@ -32,7 +32,7 @@ def impatient(monkeypatch):
 NAMES = st.sampled_from([b"a", b"b/c", b"../a", b"/a", b"a//b", b"a\n", b"\xff", b"", b"z" * 2000])
 PIECES = st.one_of(
     st.sampled_from([READY, EXIT, DONE]),
-    st.builds(frame, st.integers(0, 20), st.binary(max_size=12)),
+    st.builds(frame, st.integers(0, 33), st.binary(max_size=12)),
     st.builds(frame, st.sampled_from([p.STDOUT, p.STDERR]), st.binary(min_size=1, max_size=40)),
     st.builds(file, NAMES, st.binary(max_size=30), st.none() | st.integers(0, 2**64 - 1)),
     st.builds(lambda why, name: frame(p.NO_FILE, bytes([why]) + name), st.integers(0, 9), NAMES),
@@ -61,7 +61,11 @@ def test_any_stream_ends_cleanly_within_the_limits(opening, pieces):
     assert sandbox.spoiled or not sandbox.killed
 
 
-@given(st.lists(st.binary(min_size=1, max_size=30)), st.integers(0, 60), st.integers(1, 9))
+# No byte of these is part of a longer character. test_cuts.py has those.
+WRITES = st.lists(st.lists(st.integers(0, 127) | st.just(255), min_size=1, max_size=30).map(bytes))
+
+
+@given(WRITES, st.integers(0, 60), st.integers(1, 9))
 def test_the_head_and_tail_are_kept_however_the_stream_is_cut(writes, cap, step):
     wire = b"".join([READY, *(frame(p.STDOUT, data) for data in writes), EXIT, DONE])
     with Scripted([wire[at : at + step] for at in range(0, len(wire), step)]) as sandbox:

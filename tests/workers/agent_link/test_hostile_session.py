@@ -48,7 +48,8 @@ def entry(name, kind=0):
 
 PIECES = st.one_of(
     st.sampled_from([READY, EXIT, DONE, frame(p.DONE, b"\0"), frame(p.FIGURE, PNG)]),
-    st.builds(frame, st.integers(0, 31), st.binary(max_size=12)),
+    st.builds(frame, st.integers(0, 33), st.binary(max_size=12)),
+    st.builds(frame, st.just(p.OMITTED), st.binary(min_size=24, max_size=24)),
     st.builds(frame, st.sampled_from([p.VALUE, p.FIGURE, p.DATA]), st.binary(max_size=30)),
     st.builds(entry, st.sampled_from([b"a", b"..", b"a/b", b"", b"\xff"]), st.integers(0, 5)),
     st.binary(max_size=8),
@@ -88,13 +89,14 @@ def test_a_listing_holds_only_names_that_a_folder_could(name):
 def test_figures_past_the_limits_or_not_png_are_dropped():
     small, large = frame(p.FIGURE, PNG), frame(p.DATA, bytes(p.MAX_PAYLOAD))
     cases = [
-        ([frame(p.FIGURE, b"<svg>"), large, small], 1),
-        ([small] * 100, p.MAX_FIGURES),
-        ([small, small, *[large] * 200], 1),
+        ([frame(p.FIGURE, b"<svg>"), large, small], 1, 1),
+        ([small] * 100, p.MAX_FIGURES, 100 - p.MAX_FIGURES),
+        ([small, small, *[large] * 200], 1, 1),
     ]
-    for pieces, kept in cases:
+    for pieces, kept, dropped in cases:
         with stepping([READY, *pieces, EXIT, DONE]) as stepper:
-            assert stepper.run(Task(kind="python"), Recorder()).figures == (PNG,) * kept
+            outcome = stepper.run(Task(kind="python"), Recorder())
+        assert (outcome.figures, outcome.figures_dropped) == ((PNG,) * kept, dropped)
 
 
 @pytest.mark.parametrize(

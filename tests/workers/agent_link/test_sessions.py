@@ -110,12 +110,13 @@ def test_each_show_is_a_figure_and_those_past_the_limit_are_told_of(gvisor):
         many = session.run("python", "for _ in range(18): plt.figure(figsize=(1, 1), dpi=10)")
         assert len(many.figures) == protocol.MAX_FIGURES
         assert many.stderr.startswith("2 left out")
+        assert many.figures_dropped == 2
         assert session.value("time.tzname[0], plt.get_fignums()") == "('JST', [])"
 
 
 def test_the_notebook_which_stands_alone_agrees_with_the_agent():
     shared = [name for name in vars(notebook) if name.isupper() and hasattr(protocol, name)]
-    assert len(shared) == 8
+    assert len(shared) == 9
     assert all(getattr(notebook, name) == getattr(protocol, name) for name in shared)
     assert notebook.INTERRUPT == interpreter.INTERRUPT
 

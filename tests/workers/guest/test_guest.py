@@ -36,6 +36,7 @@ def test_agent_and_host_agree_with_pythons_glob(pattern):
             Path(work, name).parent.mkdir(parents=True, exist_ok=True)
             Path(work, name).touch()
         wanted = set(glob.glob(pattern, root_dir=work, recursive=True)) & set(TREE)
+        wanted |= {name for name in TREE if name.startswith(f"{pattern}/")}
         Collector(sent := Sent(), work, 0).collect(pattern)
     assert {name[8:].decode() for kind, name in sent if kind == protocol.FILE} == wanted
     assert {name for name in TREE if patterns.matches(pattern, name)} == wanted

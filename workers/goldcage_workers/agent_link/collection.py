@@ -15,7 +15,7 @@ _SECONDS_A_FILE = 0.02
 _REASONS = {
     protocol.MISSING: "no such file was written",
     protocol.LINK: "it is a symbolic link; only regular files are returned",
-    protocol.FOLDER: "it is a directory; ask for its files with a pattern such as NAME/**",
+    protocol.FOLDER: "it is a directory that holds no file",
     protocol.SPECIAL: "it is a pipe, socket or device; only regular files are returned",
     protocol.TOO_LARGE: "it is too large; a job's files may hold {limit:,} bytes together",
     protocol.TOO_MANY: f"it matches too many files; a job may return {protocol.MAX_FILES:,}",
@@ -43,6 +43,7 @@ class Collection:
         self._seen: set[str] = set()
         self._delivered: set[str] = set()
         self.errors: dict[str, str] = {}
+        self.skipped: list[str] = []
 
     def receive(self) -> bool:
         """Passes the files to the sink.
@@ -50,14 +51,18 @@ class Collection:
         Returns whether the agent kept to the protocol until the end.
         """
         try:
-            for _ in range(protocol.MAX_FILES + len(self._task.outputs) + 1):
+            room = protocol.MAX_FILES + len(self._task.outputs)
+            while room >= 0:
                 kind, payload = self._next()
+                room -= kind != protocol.SKIPPED
                 if kind == protocol.DONE:
                     return True
                 if kind == protocol.FILE:
                     self._take(int.from_bytes(payload[:8], "big"), payload[8:])
                 elif kind == protocol.NO_FILE and self._task.outputs and payload[1:]:
                     self._note(payload[0], payload[1 : 1 + protocol.MAX_NAME_BYTES])
+                elif kind == protocol.SKIPPED and len(self.skipped) < protocol.MAX_SKIPPED:
+                    self.skipped.append(printable(payload[: protocol.MAX_NAME_BYTES]))
                 else:
                     break
         except Broken:

@@ -3,6 +3,7 @@
 import marshal
 from collections.abc import Iterable, Iterator
 
+from goldcage_core.contract.result import STREAMS
 from goldcage_core.contract.status import Status
 from goldcage_core.errors import InvalidAction
 from goldcage_workers.agent_link.channel import Broken, Channel, Refused
@@ -63,8 +64,10 @@ def follow(watch: Watch, channel: Channel, task: Task, sink: Sink) -> tuple[Outc
     outcome = Outcome(
         status=status,
         exit_code=watch.exit_code if status in _EXITED else None,
-        truncated=watch.truncated,
+        truncated=not watch.cuts.keys().isdisjoint(STREAMS),
+        cuts=watch.cuts,
         file_errors=collection.errors,
+        skipped_files=tuple(collection.skipped),
         files_lost=files_lost,
         error=fault,
     )

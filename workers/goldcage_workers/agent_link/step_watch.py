@@ -1,8 +1,11 @@
 """Follows a session's step to its end, with its value and figures, which are only bytes here."""
 
+import struct
 import threading
 
+from goldcage_core.contract.result import Cut
 from goldcage_core.contract.status import Status
+from goldcage_workers.agent_link.capped_stream import MAX_COUNT
 from goldcage_workers.agent_link.channel import Channel
 from goldcage_workers.agent_link.sandbox import Sandbox
 from goldcage_workers.agent_link.task import Sink, Task
@@ -14,6 +17,7 @@ STOP_SECONDS = 10.0
 
 _CANCEL_POLL = 0.05
 _PNG = b"\x89PNG\r\n\x1a\n"
+_OMITTED = struct.Struct(">QQQ")
 _LOSSES = {
     protocol.LOST_NOW: "the session's Python ended during this step, so its variables are lost",
     protocol.LOST_EARLIER: (
@@ -34,6 +38,8 @@ class StepWatch(Watch):
         self._figures: list[bytearray] = []
         self._figure: bytearray | None = None
         self._figure_room = protocol.MAX_FIGURE_BYTES
+        self._figures_begun = self._figures_unsent = 0
+        self._value_cut: Cut | None = None
         self.value: str | None = None
         self.loss: str | None = None
         """How the variables were lost, if they were."""
@@ -42,6 +48,14 @@ class StepWatch(Watch):
     def figures(self) -> tuple[bytes, ...]:
         """The step's figures. There are none without its exit, as the last might not be whole."""
         return () if self.exit_code is None else tuple(map(bytes, self._figures))
+
+    @property
+    def figures_dropped(self) -> int:
+        return min(self._figures_begun + self._figures_unsent - len(self.figures), MAX_COUNT)
+
+    @property
+    def cuts(self) -> dict[str, Cut]:
+        return super().cuts | ({"value": self._value_cut} if self._value_cut else {})
 
     def verdict(self) -> tuple[Status, str | None]:
         status, fault = super().verdict()
@@ -58,7 +72,11 @@ class StepWatch(Watch):
 
     def _hear(self, kind: int, payload: bytes) -> None:
         if kind == protocol.VALUE:
-            self.value = payload.decode(errors="replace")
+            self.value, self._value_cut = payload.decode(errors="replace"), None
+        elif kind == protocol.OMITTED and len(payload) == _OMITTED.size:
+            offset, size, self._figures_unsent = _OMITTED.unpack(payload)
+            if size and self.value and offset <= protocol.MAX_PAYLOAD:
+                self._value_cut = Cut(offset=offset, size=min(size, MAX_COUNT))
         elif kind in (protocol.FIGURE, protocol.DATA):
             self._draw(kind == protocol.FIGURE, payload)
         elif kind == protocol.EXIT and len(payload) == 3:
@@ -70,6 +88,7 @@ class StepWatch(Watch):
     def _draw(self, first: bool, data: bytes) -> None:
         """Drops a figure that is past the limits, or that no viewer would take for a PNG."""
         if first:
+            self._figures_begun += 1
             self._figure = None
             if data.startswith(_PNG) and len(self._figures) < protocol.MAX_FIGURES:
                 self._figure = bytearray()

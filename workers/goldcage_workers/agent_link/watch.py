@@ -1,10 +1,11 @@
 """Follows a running action to its end: its output, its connections and its deadline."""
 
 from contextlib import suppress
-from typing import Literal
 
+from goldcage_core.contract.result import Cut
 from goldcage_core.contract.status import Status
 from goldcage_workers.agent_link import egress_end
+from goldcage_workers.agent_link.capped_stream import CappedStream
 from goldcage_workers.agent_link.channel import Broken, Channel, Stalled
 from goldcage_workers.agent_link.sandbox import Sandbox
 from goldcage_workers.agent_link.task import Sink, Task
@@ -14,33 +15,7 @@ from goldcage_workers.guest.protocol import frame
 STOP_GRACE = 2.0
 """Seconds past the timeout for the agent to hand over the last output, before it is killed."""
 
-_PIECE = 1 << 18
 _MEMORY_POLL = 0.25
-
-
-class _CappedStream:
-    """Passes on a stream's head at once, and holds its tail until the end."""
-
-    def __init__(self, name: Literal["stdout", "stderr"], cap: int, sink: Sink) -> None:
-        self._name = name
-        self._sink = sink
-        self._head_room = cap // 2
-        self._tail_size = cap - cap // 2
-        self._tail = bytearray()
-        self.truncated = False
-
-    def add(self, data: bytes) -> None:
-        if head := data[: self._head_room]:
-            self._head_room -= len(head)
-            self._sink.output(self._name, head)
-        self._tail += data[len(head) :]
-        if (excess := len(self._tail) - self._tail_size) > 0:
-            del self._tail[:excess]
-            self.truncated = True
-
-    def finish(self) -> None:
-        for at in range(0, len(self._tail), _PIECE):
-            self._sink.output(self._name, bytes(self._tail[at : at + _PIECE]))
 
 
 class Watch:
@@ -54,8 +29,8 @@ class Watch:
         self._channel = channel
         self._deadline = self._channel.now() + task.timeout
         self._streams = {
-            protocol.STDOUT: _CappedStream("stdout", task.max_output, sink),
-            protocol.STDERR: _CappedStream("stderr", task.max_output, sink),
+            protocol.STDOUT: CappedStream("stdout", task.max_output, sink),
+            protocol.STDERR: CappedStream("stderr", task.max_output, sink),
         }
         self._egress = egress_end.EgressEnd(channel, task.egress) if task.egress else None
         self._stopped = False
@@ -64,8 +39,8 @@ class Watch:
         self.exit_code: int | None = None
 
     @property
-    def truncated(self) -> bool:
-        return any(stream.truncated for stream in self._streams.values())
+    def cuts(self) -> dict[str, Cut]:
+        return {stream.name: cut for stream in self._streams.values() if (cut := stream.cut)}
 
     def until_end(self) -> None:
         try:
@@ -125,6 +100,8 @@ class Watch:
     def _hear(self, kind: int, payload: bytes) -> None:
         if kind in self._streams and payload:
             self._streams[kind].add(payload)
+        elif kind == protocol.DROPPED and len(payload) == 9 and payload[0] in self._streams:
+            self._streams[payload[0]].skip(int.from_bytes(payload[1:], "big"))
         elif kind == protocol.EXIT and len(payload) == 2:
             self.exit_code, self._out_of_memory = payload[0], bool(payload[1])
         elif kind in egress_end.KINDS and self._egress:

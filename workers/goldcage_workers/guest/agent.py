@@ -128,8 +128,7 @@ class Agent:
         code = Relay(link, init, action, proxy_listener, spool, max_output).until_exit()
         link.send(protocol.EXIT, bytes([code, memory_kills(self._cgroup) > 0]))
         collector = files.Collector(link, view.root + WORK, max_file_bytes)
-        for pattern in outputs:
-            collector.collect(os.fsdecode(pattern))
+        collector.collect(*map(os.fsdecode, outputs))
         link.send(protocol.DONE)
         action.close()
 

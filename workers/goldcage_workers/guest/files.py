@@ -7,7 +7,7 @@ session one may be, so there the collector has only the action's own powers.
 import os
 import stat
 
-from . import patterns, protocol
+from . import patterns, protocol, search
 from .protocol import Link
 from .user import USER
 
@@ -36,52 +36,47 @@ class Collector:
         self._allowance = allowance
         self._told: set[str] = set()
 
-    def collect(self, pattern: str) -> None:
-        found = False
-        for name, info in self._find(patterns.split(pattern)):
-            if stat.S_ISDIR(info.st_mode) and patterns.is_glob(pattern):
-                continue
-            found = True
+    def collect(self, *outputs: str) -> None:
+        skipped: set[str] = set()
+        for pattern in outputs:
+            found = search.for_output(self._work, pattern)
+            self._deliver(pattern, found)
+            skipped |= search.passed_over(self._work, pattern, found)
+        if skipped:
+            self._name(skipped - self._told)
+
+    def _deliver(self, pattern: str, found: search.Search) -> None:
+        if not (found.found or found.faults):
+            empty = search.is_folder(self._work, patterns.split(pattern))
+            return self._refuse(pattern, protocol.FOLDER if empty else protocol.MISSING)
+        every: list[tuple[str, os.stat_result | int]] = [*found.found, *found.faults]
+        for name, what in every:
             if name in self._told:
                 continue
             if len(self._told) == protocol.MAX_FILES:
-                self._refuse(pattern, protocol.TOO_MANY)
-                return
+                return self._refuse(pattern, protocol.TOO_MANY)
             self._told.add(name)
-            self._send(name, info)
-        if not found:
-            self._refuse(pattern, protocol.MISSING)
+            if isinstance(what, int):
+                self._refuse(name, what)
+            else:
+                self._send(name, what)
+        return None
 
-    def _find(self, parts: list[str]) -> list[tuple[str, os.stat_result]]:
-        found: list[tuple[str, os.stat_result]] = []
-        pending = [("", {0})] if parts else []
-        while pending and len(found) <= 2 * protocol.MAX_FILES:
-            folder, places = pending.pop()
-            wanted = {parts[place] for place in places}
-            listed = any(map(patterns.is_glob, wanted))
-            for name in _names(f"{self._work}/{folder}") if listed else wanted - {".."}:
-                after = patterns.advance(parts, places, name)
-                if not after:
-                    continue
-                try:
-                    info = os.lstat(f"{self._work}/{folder}{name}")
-                except OSError:
-                    continue
-                is_folder = stat.S_ISDIR(info.st_mode)
-                if len(parts) in after and not (is_folder and listed):
-                    found.append((folder + name, info))
-                after.discard(len(parts))
-                if after and is_folder and len(os.fsencode(folder)) <= protocol.MAX_NAME_BYTES:
-                    pending.append((f"{folder}{name}/", after))
-        return sorted(found)
+    def _name(self, skipped: set[str]) -> None:
+        """Names what was passed over, but for folders that another output brought files from."""
+        for name in self._told:
+            while name := name.rpartition("/")[0]:
+                skipped.discard(f"{name}/")
+        for name in sorted(skipped)[: protocol.MAX_SKIPPED]:
+            self._link.send(protocol.SKIPPED, os.fsencode(name)[: protocol.MAX_NAME_BYTES])
 
     def _send(self, name: str, info: os.stat_result) -> None:
         raw = os.fsencode(name)
         if protocol.safe_name(raw) is None:
             return self._refuse(name, protocol.BAD_NAME)
         if not stat.S_ISREG(info.st_mode):
-            kinds = {stat.S_IFLNK: protocol.LINK, stat.S_IFDIR: protocol.FOLDER}
-            return self._refuse(name, kinds.get(stat.S_IFMT(info.st_mode), protocol.SPECIAL))
+            is_link = stat.S_ISLNK(info.st_mode)
+            return self._refuse(name, protocol.LINK if is_link else protocol.SPECIAL)
         if info.st_size > self._allowance:
             return self._refuse(name, protocol.TOO_LARGE)
         try:
@@ -101,13 +96,6 @@ class Collector:
     def _refuse(self, name: str, reason: int) -> None:
         raw = os.fsencode(name)[: protocol.MAX_NAME_BYTES]
         self._link.send(protocol.NO_FILE, bytes([reason]) + raw)
-
-
-def _names(folder: str) -> list[str]:
-    try:
-        return os.listdir(folder)
-    except OSError:
-        return []
 
 
 def _read(fd: int, count: int) -> bytes:

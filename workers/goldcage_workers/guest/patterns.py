@@ -9,16 +9,23 @@ def is_glob(text: str) -> bool:
     return "*" in text or "?" in text or "[" in text
 
 
-def fits(part: str, name: str) -> bool:
-    """Says whether one part of a pattern takes one name. Only a dot takes a leading dot."""
+def fits(part: str, name: str, dots: bool = False) -> bool:
+    """Says whether one part of a pattern takes one name.
+
+    Only a dot takes a leading dot, unless `dots`.
+    """
     if part == name or not is_glob(part):
         return part == name
+    if name.startswith(".") and not (dots or part.startswith(".")):
+        return False
+    if part in ("*", "**"):
+        return True
     from fnmatch import fnmatchcase  # Brings `re`, which most actions never need.
 
-    return fnmatchcase(name, part) and (part.startswith(".") or not name.startswith("."))
+    return fnmatchcase(name, part)
 
 
-def advance(parts: list[str], places: set[int], name: str) -> set[int]:
+def advance(parts: list[str], places: set[int], name: str, dots: bool = False) -> set[int]:
     """Moves a pattern's match one name deeper.
 
     Given how many parts a folder's path may have used up, the same for a name inside it.
@@ -26,7 +33,7 @@ def advance(parts: list[str], places: set[int], name: str) -> set[int]:
     after = set()
     for place in sorted(places):
         for at in range(place, len(parts)):
-            if fits(parts[at], name):
+            if fits(parts[at], name, dots):
                 after |= {at, at + 1} if parts[at] == "**" else {at + 1}
             if parts[at] != "**":
                 break
@@ -34,7 +41,10 @@ def advance(parts: list[str], places: set[int], name: str) -> set[int]:
 
 
 def matches(pattern: str, path: str) -> bool:
+    """Says whether an output asks for a file: by a pattern, or as the folder that holds it."""
     parts, places = split(pattern), {0}
+    if parts and path.split("/")[: len(parts)] == parts:
+        return True
     for name in path.split("/"):
         places = advance(parts, places, name)
     return len(parts) in places

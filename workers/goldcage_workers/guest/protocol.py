@@ -9,8 +9,8 @@
     (INPUT, DATA...)..., LOADED         ->
                                         <-  READY, REFUSED or FAULT
     START, then perhaps STOP            ->
-                                        <-  (STDOUT | STDERR)..., EXIT
-                                        <-  (FILE, DATA... | NO_FILE)..., DONE
+                                        <-  (STDOUT | STDERR | DROPPED)..., EXIT
+                                        <-  (FILE, DATA... | NO_FILE)..., SKIPPED..., DONE
 
 If the host said LISTEN, the frames of `tunnels` pass both ways between START and EXIT.
 After DONE the host may begin again at PREPARE. The host's payloads are `marshal` data. The
@@ -22,8 +22,8 @@ A sandbox that has run nothing may instead become a session, for good:
                                         <-  READY or FAULT
 
 Tunnels' frames then pass at any time. A step is a task as above, but the session outlives
-REFUSED, and STOP in place of LOADED or START withdraws the step. VALUE and figures may come
-before EXIT, which has a third byte, about the variables. Between steps:
+REFUSED, and STOP in place of LOADED or START withdraws the step. VALUE, figures and
+OMITTED may come before EXIT, which has a third byte, about the variables. Between steps:
 
     CALL, and to write: DATA..., LOADED ->
                                         <-  (DATA | ENTRY)..., DONE with an errno byte
@@ -68,6 +68,9 @@ FIGURE = 26  # the first piece of a PNG file; the rest follows as DATA
 CALL = 27
 ENTRY = 28  # a byte that says which of ENTRY_KINDS, the size in eight bytes, then the name
 QUIET = 29  # from the agent: 1 if nothing runs in the background
+DROPPED = 30  # STDOUT or STDERR, then in eight bytes how many of its bytes are not sent here
+OMITTED = 31  # in eight bytes each: where the value was cut, by how much, and the figures not sent
+SKIPPED = 32  # a name that a wildcard passed over
 
 SCRIPT = b"/script"
 STDIN = b"/stdin"
@@ -82,6 +85,7 @@ MAX_PAYLOAD = 1 << 16
 MAX_NAME_BYTES = 1024
 MAX_FILES = 10_000
 """Files returned and files refused, together; also the entries of a listing."""
+MAX_SKIPPED = 100
 MAX_FIGURES = 16
 MAX_FIGURE_BYTES = 8 << 20
 """For a step's figures together."""

@@ -25,7 +25,7 @@ class Output:
         self._kind = kind
         self._cap = cap
         self._tail = cap - cap // 2
-        self._sent = 0
+        self._sent = self._dropped = 0
         self.held = bytearray()
 
     def add(self, data: bytes) -> None:
@@ -34,9 +34,14 @@ class Output:
             self._sent += len(data)
         else:
             self.held += data
-            del self.held[: max(0, len(self.held) - self._tail)]
+            excess = max(0, len(self.held) - self._tail)
+            del self.held[:excess]
+            self._dropped += excess
 
     def flush(self) -> None:
+        if self._dropped:
+            count, self._dropped = self._dropped.to_bytes(8, "big"), 0
+            self._link.send(protocol.DROPPED, bytes([self._kind]) + count)
         for at in range(0, len(self.held), MAX_PAYLOAD):
             self._link.send(self._kind, bytes(self.held[at : at + MAX_PAYLOAD]))
         self.held.clear()

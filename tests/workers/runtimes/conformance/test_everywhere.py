@@ -53,6 +53,17 @@ def test_files_come_back_and_empty_differs_from_missing(run):
     assert list(result.file_errors) == ["never"]
 
 
+@shows(Feature.FILES)
+def test_a_folder_comes_whole_and_what_a_pattern_skips_is_named(run):
+    tree = ["a", ".gitignore", ".github/ci.yml"]
+    files = {f"{top}/{name}": b"x" for top in "tu" for name in tree}
+    result = run.program("copy", args=["t/a", "t/b"], files=files, outputs=["t", "u/**"])
+    assert set(result.files) == {"t/a", "t/b", "t/.gitignore", "t/.github/ci.yml", "u/a"}
+    assert (result.skipped_files, result.file_errors) == (["u/.github/ci.yml", "u/.gitignore"], {})
+    with pytest.raises(KeyError, match="leading dot"):
+        result.files["u/.gitignore"]
+
+
 @shows(Feature.FRESH)
 def test_neither_an_earlier_actions_file_nor_the_hosts_can_be_read(run, tmp_path):
     planted = tmp_path / "planted"
@@ -90,6 +101,7 @@ def test_a_flood_keeps_its_head_and_tail_and_leaves_the_worker_flat(run):
     result = run.program("flood")
     assert (result.exit_code, result.truncated) == (0, True)
     assert result.stdout == b"first\n" + bytes((1 << 20) - 11) + b"last\n"
+    assert result.cuts["stdout"].offset == 1 << 19
     assert worker.memory_info().rss - before < 40 << 20
 
 

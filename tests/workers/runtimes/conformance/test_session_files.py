@@ -77,6 +77,9 @@ def test_a_steps_inputs_and_outputs_have_them_too(session):
     step = session.run("shell", "cp io/in io/out", files={"io/in": b"new"}, outputs=["io/*"])
     assert step.files == {"io/in": b"new", "io/out": b"new"}
     assert set(step.file_errors) == {"io/away", "io/shut"}
+    step = session.run("shell", "mkdir io/.a io/b; touch io/.a/c; chmod 0 io/b", outputs=["io"])
+    assert set(step.files) == {"io/in", "io/out", "io/.a/c"}
+    assert set(step.file_errors) == {"io/away", "io/shut", "io/b"}
     with pytest.raises(InvalidAction, match=r"'io/away/planted' could not be written: Permission"):
         session.run("shell", "touch io/ran", files={"io/away/planted": b"", "after": b""})
     session.shell("test ! -e io/ran -a ! -e /run/planted")

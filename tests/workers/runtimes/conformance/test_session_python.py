@@ -13,6 +13,16 @@ def test_variables_are_shared_and_the_last_expression_comes_back(session):
     cut = session.value("'a' + 'é' * 100_000 + 'z'")
     assert (cut[:3], cut[-3:], " ... " in cut) == ("'aé", "éz'", True)
     assert len(cut.encode()) <= MAX_PAYLOAD
+    said = session.run("python", "'a' + 'é' * 100_000 + 'z'").cuts["value"]
+    assert cut.encode()[said.offset :].startswith(b" ... ")
+    assert said.size == 200_004 - len(cut.encode()) + len(" ... ")
+
+
+@shows(Feature.SESSIONS)
+def test_a_cells_own_time_zone_holds_for_that_cell(session):
+    zone = "__import__('time').strftime('%z')"
+    assert session.run("python", zone, env={"TZ": "JST-9"}).value == "'+0900'"
+    assert session.value(zone) == "'+0000'"
 
 
 @shows(Feature.SESSIONS)

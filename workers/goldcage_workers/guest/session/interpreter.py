@@ -21,7 +21,7 @@ INTERRUPT = 63
 # Seconds after STOP. Some libraries' native code listens only for SIGINT.
 _ESCALATION = ((0, INTERRUPT), (1, _signal.SIGINT), (3, _signal.SIGKILL))
 _ANSWER_SECONDS = 1
-_FOR_THE_HOST = (protocol.VALUE, protocol.FIGURE, protocol.DATA)
+_FOR_THE_HOST = (protocol.VALUE, protocol.FIGURE, protocol.DATA, protocol.OMITTED)
 
 
 class InterpreterAction(Action):

@@ -29,7 +29,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-READY, DATA, EXIT, VALUE, FIGURE = 3, 7, 13, 25, 26
+READY, DATA, EXIT, VALUE, FIGURE, OMITTED = 3, 7, 13, 25, 26, 31
 INTERRUPT = 63
 MAX_PAYLOAD = 1 << 16
 MAX_FIGURES, MAX_FIGURE_BYTES = 16, 8 << 20
@@ -45,6 +45,7 @@ class Figures:
 
     def __init__(self) -> None:
         self.rendered: list[bytes] = []
+        self.dropped = 0
 
     def find_spec(self, name: str, *_: object) -> None:
         """Hooks `show()` when pyplot is about to be imported.
@@ -69,12 +70,14 @@ class Figures:
                     figure.savefig(png, format="png", bbox_inches="tight")
                 except Exception as error:
                     _say(f"figure {number} could not be drawn: {error!r}")
+                    self.dropped += 1
                     continue
             if 0 < png.tell() <= MAX_FIGURE_BYTES - sum(map(len, self.rendered)):
                 self.rendered.append(png.getvalue())
             else:
                 left_out += 1
         if left_out:
+            self.dropped += left_out
             limit = f"{MAX_FIGURES} figures, of {MAX_FIGURE_BYTES >> 20} MiB together"
             _say(f"{left_out} left out: a step returns at most {limit}")
 
@@ -127,6 +130,7 @@ class Notebook:
         sys.argv[1:] = map(os.fsdecode, args)
         hidden = {name: os.environb.get(name) for name in env}
         os.environb.update(env)
+        _heed_the_zone(env)
         _forget_listings()
 
         self._value = None
@@ -140,6 +144,7 @@ class Notebook:
             if os.environb.get(name) == env[name]:
                 del os.environb[name]
                 os.environb.update({} if value is None else {name: value})
+        _heed_the_zone(env)
         _flush()
         null = os.open(os.devnull, os.O_RDWR)
         for standard in range(3):
@@ -211,17 +216,23 @@ class Notebook:
             raise KeyboardInterrupt
 
     def _report(self, code: int) -> None:
+        offset = cut = 0
         if self._value is not None:
             value = self._value.encode(errors="backslashreplace")
             if len(value) > MAX_PAYLOAD:
                 half = MAX_PAYLOAD // 2 - 8
-                ends = (end.decode(errors="ignore") for end in (value[:half], value[-half:]))
-                value = " ... ".join(ends).encode()
+                ends = value[:half], value[-half:]
+                head, tail = (end.decode(errors="ignore").encode() for end in ends)
+                offset, cut = len(head), len(value) - len(head) - len(tail)
+                value = head + b" ... " + tail
             self._send(VALUE, value)
         while self._figures.rendered:
             png = self._figures.rendered.pop(0)
             for at in range(0, len(png), MAX_PAYLOAD):
                 self._send(DATA if at else FIGURE, png[at : at + MAX_PAYLOAD])
+        counts, self._figures.dropped = (offset, cut, self._figures.dropped), 0
+        if any(counts):
+            self._send(OMITTED, b"".join(count.to_bytes(8, "big") for count in counts))
         self._send(EXIT, bytes([code]))
 
     def _send(self, kind: int, payload: bytes) -> None:
@@ -239,6 +250,11 @@ def _attach(streams: "list[int]") -> None:
         if _is_closed(getattr(sys, name, None)):
             raw = io.FileIO(fd, "w", closefd=False)
             setattr(sys, name, io.TextIOWrapper(raw, "utf-8", "replace", write_through=True))
+
+
+def _heed_the_zone(changed: "dict[bytes, bytes]") -> None:
+    if b"TZ" in changed:
+        __import__("time").tzset()
 
 
 def _is_closed(stream: object) -> bool:

@@ -78,9 +78,7 @@ class Transfers:
             __import__("fnmatch")
             __import__("warnings")
         with self._as_action_user:
-            collector = Collector(self._link, WORK, allowance)
-            for pattern in wanted:
-                collector.collect(pattern)
+            Collector(self._link, WORK, allowance).collect(*wanted)
 
     def _fill(self, fd: int, data: bytes = b"") -> None:
         """Writes `data`, then the host's DATA, and closes the file."""

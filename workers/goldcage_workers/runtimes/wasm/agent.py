@@ -82,8 +82,7 @@ class Agent:
         code = Relay(link, module, module, None, spool, max_output).until_exit()
         link.send(protocol.EXIT, bytes([code, 0]))
         collector = files.Collector(link, its_jail.work, max_file_bytes)
-        for pattern in outputs:
-            collector.collect(os.fsdecode(pattern))
+        collector.collect(*map(os.fsdecode, outputs))
         link.send(protocol.DONE)
 
     def _load(self) -> tuple[bytes, str | None]:
