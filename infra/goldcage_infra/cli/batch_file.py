@@ -4,7 +4,7 @@ import itertools
 import json
 import re
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import IO
@@ -51,11 +51,16 @@ class BatchFile:
 
 @contextmanager
 def read_batch(
-    source: IO[bytes], name: str, policy: Policy | None, tenant: str = "default"
+    source: IO[bytes],
+    name: str,
+    policy: Policy | None,
+    tenant: str = "default",
+    objection: Callable[[Action], str | None] | None = None,
 ) -> Iterator[BatchFile]:
     """Checks a batch file, and keeps a copy of its rows.
 
     Raises `InvalidAction`, naming the first bad line. With no `policy`, only form is checked.
+    `objection` may give a further reason to refuse an action.
     """
     with tempfile.TemporaryFile("w+", encoding="utf-8") as copy:
         batch = BatchFile(name, copy)
@@ -71,6 +76,8 @@ def read_batch(
                 if not (line := line.strip(_PADDING)) or line.startswith(_REMARKS):
                     continue
                 action = Action.from_json(_parse(line))
+                if objection and (fault := objection(action)):
+                    raise InvalidAction(fault)
                 decision = policy and policy.decide(action, tenant=tenant)
             except InvalidAction as error:
                 raise InvalidAction(f"{name}, line {number}: {error}") from None

@@ -6,9 +6,11 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
-from goldcage_core.contract.result import Files, LogChunk
-from goldcage_core.errors import HostError
+from goldcage_core.contract.result import Files, LogChunk, Result
+from goldcage_core.errors import GoldcageError, HostError
 from goldcage_infra.terminal import inert, notice
+
+_SKIPPED_SHOWN = 5
 
 
 def relay(chunks: Iterable[LogChunk]) -> set[int]:
@@ -31,6 +33,42 @@ def relay(chunks: Iterable[LogChunk]) -> set[int]:
             stream.buffer.write(data)
             stream.buffer.flush()
     return wrote
+
+
+def to_terminal() -> bool:
+    return bool(sys.stdout and sys.stdout.isatty())
+
+
+def check_written_once(wrote: set[int], result: Result) -> None:
+    """Raises if an attempt before the last is among those that `wrote` to standard output."""
+    if wrote and min(wrote) < len(result.attempts):
+        raise GoldcageError(
+            f"it ran again, ending {result.status}, so standard output holds a part twice; "
+            f"`goldcage jobs logs {result.job_id}` gives the last attempt's"
+        )
+
+
+def tell_of_cuts(result: Result) -> bool:
+    """Says what was dropped from each stream. Gives whether both are whole."""
+    if result.truncated:
+        cuts = "; ".join(f"{name}: {cut}" for name, cut in result.cuts.items())
+        notice(
+            f"{cuts or 'the output was cut'}; raise --max-output if the policy allows more, "
+            "or write it to a file and name that with -o"
+        )
+    return not result.truncated
+
+
+def tell_what_is_missing(result: Result) -> bool:
+    """Says what did not come back. Gives whether all that was asked for did."""
+    for name, fault in result.file_errors.items():
+        notice(f"output {name}: {fault}")
+    if skipped := result.skipped_files:
+        shown = ", ".join(skipped[:_SKIPPED_SHOWN]) + (
+            " and more" * (len(skipped) > _SKIPPED_SHOWN)
+        )
+        notice(f"a wildcard passed over {shown}; -o FOLDER brings all that a folder holds")
+    return tell_of_cuts(result) and not result.file_errors
 
 
 def check_folder(folder: Path) -> None:

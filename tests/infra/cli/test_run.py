@@ -68,7 +68,7 @@ def test_stdin_is_sent_from_a_file_or_when_asked(cli, tmp_path):
 def test_an_idle_pipe_is_not_waited_for(cli):
     with cli.start("run", "cat", stdin=PIPE) as run:
         assert (run.wait(), run.stdout.read()) == (0, b"")
-        assert b"-i sends it" in run.stderr.read()
+        assert b"-i waits for it" in run.stderr.read()
 
 
 def test_files_go_in_and_come_back(cli, tmp_path):
@@ -77,7 +77,8 @@ def test_files_go_in_and_come_back(cli, tmp_path):
     (tmp_path / "other").write_text("a\n")
     options = ["-f", "data/in.csv", "-f", f"more={tmp_path / 'other'}", "--output-dir", "got"]
     script = "mkdir out; sort data/in.csv more > out/all.csv"
-    done = cli("run", *options, "-o", "out/*", "-o", "absent", "sh", "-c", script, cwd=tmp_path)
+    options += ["-o", "out/*", "-o", "absent"]
+    done = cli("run", *options, "sh", "-c", script, cwd=tmp_path, code=125)
     assert (tmp_path / "got/out/all.csv").read_text() == "a\nb\n"
     assert b"absent" in done.stderr
 
@@ -90,7 +91,7 @@ def test_only_the_variables_named_are_passed(cli):
 
 
 def test_cut_output_is_noticed(cli):
-    done = cli("run", "--max-output", "100", "seq", "1000")
+    done = cli("run", "--max-output", "100", "seq", "1000", code=125)
     assert done.stdout.startswith(b"1\n")
     assert done.stdout.endswith(b"1000\n")
     assert b"--max-output" in done.stderr

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import asdict
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -41,6 +42,7 @@ def batch(
     """
     from goldcage_core.config.settings import Settings
     from goldcage_core.policy import load_policy
+    from goldcage_infra.cli import private_fleet
     from goldcage_infra.cli.batch_file import read_batch
     from goldcage_infra.embedded import reach
 
@@ -53,7 +55,9 @@ def batch(
             raise InvalidAction(f"cannot read {file}: {error.strerror}") from None
         title = "standard input" if file == "-" else file
         policy = None if settings.url else load_policy(settings.policy)  # A gateway has its own.
-        rows = stack.enter_context(read_batch(source, title, policy, tenant))
+        unhonoured = partial(private_fleet.unhonoured, durable=name is not None)
+        objection = unhonoured if private_fleet.needed(settings) else None
+        rows = stack.enter_context(read_batch(source, title, policy, tenant, objection))
         if not rows.count:
             notice(f"{title} holds no actions")
             return
@@ -77,7 +81,7 @@ def batch(
                 row = result.to_json()
                 with uninterrupted():  # Half a line would spoil the file that it is added to.
                     print_json(row)
-                    count(result.status)
+                    count(result)
 
 
 @batches.callback(invoke_without_command=True)

@@ -73,12 +73,23 @@ def logs(
     job_id: JobId,
     follow: Annotated[bool, Option("--follow", "-f", help="Go on until the job ends.")] = False,
 ) -> None:
-    """Write a job's output, each stream to its own."""
-    from goldcage import Client
-    from goldcage_infra.cli.outputs import relay
+    """Write a job's output, each stream to its own.
 
-    with Client() as cage, closing(cage.job(job_id).logs(follow=follow)) as chunks:
-        relay(chunks)
+    Exits with 1 if a finished job's output was cut.
+    """
+    from goldcage import Client
+    from goldcage_infra.cli import outputs
+
+    with Client() as cage:
+        job = cage.job(job_id)
+        ends = follow or job.state().final
+        with closing(job.logs(follow=follow)) as chunks:
+            wrote = outputs.relay(chunks)
+        if ends:
+            result = job.result()
+            if not outputs.to_terminal():
+                outputs.check_written_once(wrote, result)
+            raise typer.Exit(not outputs.tell_of_cuts(result))
 
 
 @app.command()

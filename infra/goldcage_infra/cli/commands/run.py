@@ -1,10 +1,8 @@
 """`run`: one action, behaving as a Unix command does."""
 
-import math
 import os
-import stat
-import sys
-from contextlib import closing, nullcontext, suppress
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,13 +10,13 @@ import typer
 from typer import Argument, BadParameter, Option
 
 from goldcage_core.contract.status import Risk, Status
-from goldcage_core.errors import GoldcageError, InvalidAction
+from goldcage_core.errors import InvalidAction
 from goldcage_infra.cli.commands.common import AsJson, Tenant
-from goldcage_infra.signals import exit_on_signals, uninterrupted
+from goldcage_infra.signals import exit_on_signals
 from goldcage_infra.terminal import notice, print_json
 
 if TYPE_CHECKING:
-    from goldcage import Action, Client, Result
+    from goldcage import Action, Result
 
 OUR_FAULT = 125
 """The action's exit code is passed on, so our own failures take a code that few programs use."""
@@ -36,16 +34,18 @@ def run(
         list[str], Argument(metavar="ARGV", help="The program and its arguments, after `--`.")
     ],
     interactive: Annotated[
-        bool, Option("--stdin", "-i", help="Read standard input to its end, and send it.")
+        bool,
+        Option("--stdin", "-i", help="Wait for standard input, even a terminal or an idle pipe."),
     ] = False,
     file: Annotated[
         list[str] | None,
         _many("--file", "-f", metavar="[NAME=]PATH", help="Lay a file in the working directory."),
     ] = None,
     output: Annotated[
-        list[str] | None, _many("--output", "-o", metavar="GLOB", help="Bring these files back.")
+        list[str] | None,
+        _many("--output", "-o", metavar="GLOB", help="Bring back these files, or a whole folder."),
     ] = None,
-    output_dir: Annotated[Path, Option(help="Where they are saved.")] = Path(),
+    output_dir: Annotated[Path | None, Option(help="Where they are saved, if not here.")] = None,
     env: Annotated[
         list[str] | None,
         _many("--env", "-e", metavar="NAME[=VALUE]", help="Set a variable, or pass on yours."),
@@ -55,7 +55,9 @@ def run(
     memory_mb: Annotated[int | None, Option(help="Its ceiling on memory.")] = None,
     cpus: Annotated[float | None, Option(help="Its ceiling on processors.")] = None,
     disk_mb: Annotated[int | None, Option(help="Its ceiling on scratch space.")] = None,
-    max_output: Annotated[int | None, Option(help="Bytes kept of each stream.")] = None,
+    max_output: Annotated[
+        int | None, Option(help="Bytes kept of each stream; by default, the most allowed.")
+    ] = None,
     image: Annotated[str | None, Option(help="The root file system.")] = None,
     profile: Annotated[str | None, Option(help="A named grant in the policy.")] = None,
     retries: Annotated[int | None, Option(help="Further attempts, if one fails.")] = None,
@@ -78,15 +80,20 @@ def run(
     """Run one program in a sandbox.
 
     Exits with the program's own code, or with 124 if it timed out, 137 if it ran out of
-    memory, and 125 if Goldcage could not run it. Ctrl-C cancels it.
+    memory, and 125 if Goldcage could not run it or bring back all of its output.
+    Ctrl-C cancels it.
     """
     from goldcage_core.config.settings import Settings
     from goldcage_core.contract.action import Action
     from goldcage_core.policy import load_policy
-    from goldcage_infra.cli import outputs
+    from goldcage_infra.cli import outputs, private_fleet
+    from goldcage_infra.cli.running import follow, submit
+    from goldcage_infra.cli.standard_input import StandardInput
     from goldcage_infra.embedded import reach
 
     exit_on_signals()
+    if as_json and output_dir:
+        raise BadParameter("--json holds the files, and saves none", param_hint="--output-dir")
     settings = Settings.load()
     options: dict[str, Any] = {
         "risk": risk,
@@ -108,62 +115,41 @@ def run(
         "keep": keep,
         "webhook": webhook,
         "labels": dict(each.partition("=")[::2] for each in label or ()),
-        "stdin": _stdin(interactive),
     }
-    action = Action.command(argv, **options)
+    stdin = StandardInput(interactive)
+    action = Action.command(argv, **options, stdin=stdin.data)
+    if (fault := private_fleet.unhonoured(action)) and private_fleet.needed(settings):
+        raise InvalidAction(f"--{fault}")
     # A gateway judges by its own policy.
-    decision = None if settings.url else load_policy(settings.policy).decide(action, tenant=tenant)
+    policy = None if settings.url else load_policy(settings.policy)
+    decision = policy and policy.decide(action, tenant=tenant)
+    folder = output_dir or Path()
     if output and not as_json:
-        outputs.check_folder(output_dir)
+        outputs.check_folder(folder)
 
     with reach(settings, [decision.risk]) if decision else nullcontext(settings.url) as url:
         from goldcage import Client
 
         with Client(url, tenant=tenant) as cage:
-            result = _follow(cage, action, live=not as_json)
+            start = partial(submit, cage, action, policy, tenant, widen=max_output is None)
+            result = follow(start, action, live=not as_json)
             if as_json:
                 print_json(result.to_json())
-            saved = as_json or outputs.save(result.files, output_dir)
-    code = _conclude(result, action)
-    raise typer.Exit(code if saved else OUR_FAULT)
+            whole = as_json or outputs.save(result.files, folder)
+    whole &= outputs.tell_what_is_missing(result)
+    if stdin.came_late():
+        notice("input arrived after the program began, and it was not given it; -i waits for it")
+        whole = False
+    raise typer.Exit(_exit_code(result, action) or (0 if whole else OUR_FAULT))
 
 
-def _follow(cage: "Client", action: "Action", *, live: bool) -> "Result":
-    from goldcage_infra.cli.outputs import relay
-
-    job, wrote = None, set[int]()
-    try:
-        # Or a signal could fall between the job's acceptance and our learning its id.
-        with uninterrupted():
-            job = cage.submit(action)
-        if live:
-            with closing(job.logs(follow=True)) as chunks:
-                wrote = relay(chunks)
-        result = job.result()
-        if min(wrote, default=math.inf) < len(result.attempts) and not action.retries:
-            raise GoldcageError(
-                f"its worker died and it ran again, ending {result.status}, so standard output "
-                f"holds a part twice; `goldcage jobs logs {job.id}` gives the last attempt's"
-            )
-        return result
-    except BaseException:
-        if job and not action.key:  # With a key, it may be another caller's too.
-            with suppress(GoldcageError):
-                job.cancel()
-        raise
-
-
-def _conclude(result: "Result", action: "Action") -> int:
-    """Says what the streams did not, and gives the exit code."""
-    if result.truncated:
-        notice(f"the output was cut to {action.max_output:,} bytes a stream; raise --max-output")
-    for name, fault in result.file_errors.items():
-        notice(f"output {name}: {fault}")
+def _exit_code(result: "Result", action: "Action") -> int:
+    """Gives the exit code for how the job ended, and says what its streams did not."""
     if result.status == Status.TIMED_OUT:
-        notice(f"timed out after {action.timeout:g} s; --timeout gives it longer")
+        notice(f"timed out after {_limit(result, action, 'timeout', 's')}")
         return 124
     if result.status == Status.OUT_OF_MEMORY:
-        notice(f"ran out of memory at {action.memory_mb} MiB; --memory-mb gives it more")
+        notice(f"ran out of memory at {_limit(result, action, 'memory_mb', 'MiB')}")
         return 137
     if result.status in (Status.SUCCEEDED, Status.FAILED) and result.exit_code is not None:
         return result.exit_code
@@ -171,24 +157,10 @@ def _conclude(result: "Result", action: "Action") -> int:
     return OUR_FAULT
 
 
-def _stdin(asked: bool) -> bytes | None:
-    """Reads the action's input.
-
-    A pipe may never close, as under many CI systems and agents, so it is read only if asked.
-    """
-    from goldcage_core.contract.options import MAX_FILE_BYTES
-
-    if sys.stdin is None:
-        return None
-    mode = os.fstat(sys.stdin.fileno()).st_mode
-    if asked or stat.S_ISREG(mode):
-        data = sys.stdin.buffer.read(MAX_FILE_BYTES + 1)
-        if len(data) > MAX_FILE_BYTES:
-            raise InvalidAction(f"standard input is larger than {MAX_FILE_BYTES >> 20} MiB")
-        return data
-    if stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode):
-        notice("standard input is a pipe, and is not sent; -i sends it")
-    return None
+def _limit(result: "Result", action: "Action", name: str, unit: str) -> str:
+    if name in result.lowered_limits:
+        return f"{result.lowered_limits[name]:.10g} {unit}, which is its profile's ceiling"
+    return f"{getattr(action, name):.10g} {unit}; --{name.replace('_', '-')} gives it more"
 
 
 def _variable(text: str) -> tuple[str, str]:

@@ -1,6 +1,6 @@
 """A report of the controls in force, with what the audit log shows of them."""
 
-from collections import Counter, defaultdict
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,7 @@ BUILT_IN = (
     "A sandbox has no network, host file, host variable or secret that a profile does not grant.",
     "Time, memory, processors, disk and output are limited from outside the sandbox.",
     "A secret's value is put in by a proxy outside the sandbox, for that secret's hosts alone.",
+    "A secret travels only over TLS, unless its profile is shown below to allow plain HTTP.",
     "Each worker enforces its own copy of the policy, and records an action before it begins.",
     "A job's content is erased when its `keep` ends or it is deleted. The audit log holds none.",
 )
@@ -42,28 +43,64 @@ _COUNTED = {
     "image_digest": "Images",
     "policy": "Policies",
 }
+_REMEMBERED = 100_000
+"""Endings that a later entry may take back. A writer does so at once, or after one outage."""
 
 
 class _Tally:
     def __init__(self) -> None:
         self.first = self.last = ""
         self.counts: dict[str, Counter[str]] = defaultdict(Counter)
+        self._endings: OrderedDict[object, str] = OrderedDict()
+        self._announced: dict[object, list[dict[str, Any]]] = {}
+        """The decisions that were recorded ahead, and that no ending has repeated yet."""
 
     def add(self, entry: dict[str, Any]) -> None:
         time, event = entry["time"], entry["event"]
         self.first, self.last = min(self.first or time, time), max(self.last, time)
+        attempt = entry.get("job_id"), entry.get("attempt")
         self.counts["events"][event] += 1
         if event == "began":
             self.counts["events"]["shared_kernel"] += bool(entry.get("shared_kernel"))
             for name in _COUNTED:
                 self.counts[name][str(entry.get(name) or "none")] += 1
-        elif event == "ended":
-            self.counts["endings"][str(entry.get("status"))] += 1
+        elif event in ("ended", "dropped"):
+            self._end(attempt, str(entry.get("status")))
         # A session's end has some too: what its processes reached after its last step.
-        for each in entry.get("egress", ()):
+        if decisions := entry.get("egress"):
+            owner = entry.get("session") or attempt
+            if event == "egress":
+                self._announced.setdefault(owner, []).extend(decisions)
+                return
+            self._count(decisions)
+            told = {_place(each) for each in decisions}
+            if rest := [
+                each for each in self._announced.pop(owner, ()) if _place(each) not in told
+            ]:
+                self._announced[owner] = rest
+
+    def finish(self) -> None:
+        """Counts what the attempts of killed workers reached."""
+        while self._announced:
+            self._count(self._announced.popitem()[1])
+
+    def _end(self, attempt: object, status: str) -> None:
+        if earlier := self._endings.pop(attempt, None):
+            self.counts["endings"] -= Counter([earlier])
+        self.counts["endings"][status] += 1
+        self._endings[attempt] = status
+        if len(self._endings) > _REMEMBERED:
+            self._endings.popitem(last=False)
+
+    def _count(self, decisions: list[dict[str, Any]]) -> None:
+        for each in decisions:
             verdict = "allowed" if each["allowed"] else "refused"
             self.counts["connections"][verdict] += each.get("connections", 1)
             self.counts["secrets"].update(each.get("secrets", ()))
+
+
+def _place(decision: dict[str, Any]) -> tuple[object, ...]:
+    return decision.get("host"), decision.get("port"), decision["allowed"]
 
 
 def integrity(verdict: Verdict, checkpoint: Checkpoint | None) -> dict[str, Any]:
@@ -101,6 +138,7 @@ def gather(
         policy, warnings = reading.sound(read, policy_path), advice.warnings(read)
     tally = _Tally()
     verdict = verify(lines, checkpoint, tally.add)
+    tally.finish()
     ran_under = tally.counts["policy"]
     return {
         "version": 1,
@@ -113,7 +151,8 @@ def gather(
             "default_risk": policy.default_risk,
             "share_kernel": policy.share_kernel,
             "profiles": {
-                name: policy_views.profile_lines(it) for name, it in policy.profiles.items()
+                name: policy_views.profile_lines(it, policy.least_risk(it))
+                for name, it in policy.profiles.items()
             },
             "tenants": [
                 policy_views.tenant_line(name, policy.allowance(name)) for name in policy.tenants

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
+from goldcage_core.contract.result import Result
 from goldcage_infra.terminal import counts, duration, notice
 
 _LINE_EVERY = 10
@@ -13,10 +14,10 @@ _LINE_EVERY = 10
 
 
 @contextmanager
-def tally(total: int, earlier: Mapping[str, int]) -> Iterator[Callable[[str], None]]:
-    """Gives a function to call with each result's status. `earlier` counts a former run's."""
+def tally(total: int, earlier: Mapping[str, int]) -> Iterator[Callable[[Result], None]]:
+    """Gives a function to call with each result. `earlier` counts a former run's."""
     statuses, before = Counter(earlier), sum(earlier.values())
-    began = time.monotonic()
+    began, incomplete = time.monotonic(), 0
     if before:
         notice(f"resuming: {before:,} results were written before, and are not written again")
 
@@ -30,12 +31,16 @@ def tally(total: int, earlier: Mapping[str, int]) -> Iterator[Callable[[str], No
     try:
         with _bar(total, statuses) if drawn else _lines(summary) as show:
 
-            def count(status: str) -> None:
-                statuses[status] += 1
+            def count(result: Result) -> None:
+                nonlocal incomplete
+                statuses[result.status] += 1
+                incomplete += bool(result.truncated or result.file_errors)
                 show()
 
             yield count
     finally:
+        if incomplete:
+            notice(f"incomplete results: {incomplete:,}; their `cuts` and `file_errors` say how")
         notice(summary())
 
 

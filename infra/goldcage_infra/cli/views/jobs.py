@@ -6,6 +6,7 @@ from dataclasses import asdict
 from datetime import datetime
 from typing import Any
 
+from goldcage_core.contract.result import Cut
 from goldcage_core.contract.times import moment
 from goldcage_core.ledger import Ledger
 from goldcage_core.ledger.jobs.results import Recorded
@@ -38,14 +39,17 @@ def describe(ledger: Ledger, job_id: str) -> dict[str, Any]:
         "waiting_for": None if job.finished else standing.waiting_for(),
         "timeline": [{"at": stamp(moment(at)), "event": event} for at, event in _timeline(job)],
     }
-    if job.finished and isinstance(found := ledger.results.read(job_id), Recorded):
+    if job.finished and isinstance(found := ledger.results.read(job_id, whole=False), Recorded):
         result = found.result
         described |= {
             "runtime": result.runtime,
             "shared_kernel": result.shared_kernel,
             "truncated": result.truncated,
+            "cuts": {name: asdict(cut) for name, cut in result.cuts.items()},
             "files": list(result.files),
             "file_errors": result.file_errors,
+            "skipped_files": result.skipped_files,
+            "figures_dropped": result.figures_dropped,
             "timings": asdict(result.timings),
             "usage": asdict(result.usage),
         }
@@ -84,7 +88,10 @@ def print_job(job: dict[str, Any]) -> None:
     shown = {name: value for name, value in job.items() if name not in _SHOWN_OTHERWISE}
     shown["kind"] = job["op"] or job["kind"]
     if "timings" in job:
-        shown["timings"] = ", ".join(f"{n} {duration(s)}" for n, s in job["timings"].items())
+        timings = {name: s for name, s in job["timings"].items() if s or name != "suspended"}
+        shown["timings"] = ", ".join(f"{name} {duration(s)}" for name, s in timings.items())
+        shown["cuts"] = [f"{name}: {Cut(**cut)}" for name, cut in job["cuts"].items()]
+        shown["figures_dropped"] = job["figures_dropped"] or None
         cpu, peak = job["usage"]["cpu_seconds"], job["usage"]["peak_memory_bytes"]
         shown["usage"] = f"{duration(cpu)} of CPU, {peak >> 20} MiB at most" if peak else None
     if sent := job["webhook"]:

@@ -1,0 +1,147 @@
+"""`run`, `batch` and `jobs logs` pass off nothing incomplete as whole."""
+
+import json
+
+import pytest
+
+from goldcage import Action, Client
+from goldcage_core.ledger.content.log import entry
+from tests.support.cli import Cli
+
+POLICY = """
+[profiles.narrow]
+max_output = 3000000
+[profiles.silent]
+max_output = 0
+[[rules]]
+labels = ["watched"]
+above = { max_output = 2000000 }
+deny = true
+[[rules]]
+labels = ["wary"]
+above = { max_output = 2000000 }
+min_risk = "high"
+"""
+LINES = b"".join(b"%d\n" % number for number in range(1, 400_001))
+
+
+@pytest.fixture(scope="module")
+def cli(base_image, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("whole")
+    (folder / "policy.toml").write_text(POLICY)
+    cli = Cli(folder, GOLDCAGE_POLICY=str(folder / "policy.toml"), GOLDCAGE_WORKER_GRACE="0")
+    with cli.dev():
+        yield cli
+
+
+@pytest.fixture(params=["redis", "gateway"])
+def way(request, cli):
+    through = {"GOLDCAGE_URL": cli.gateway, "GOLDCAGE_KEY": cli.operator_key}
+    return through if request.param == "gateway" else {}
+
+
+def test_every_line_arrives_up_to_a_profiles_ceiling_and_past_it_the_command_fails(cli, way):
+    assert cli("run", "seq", "400000", env=way).stdout == LINES
+    assert cli("run", "--profile", "narrow", "seq", "400000", env=way).stdout == LINES
+    done = cli("run", "--profile", "narrow", "seq", "500000", env=way, code=125)
+    assert len(done.stdout) == 3_000_000
+    assert b"stdout: 388,895 bytes were dropped after the first 1,500,000" in done.stderr
+
+
+def test_a_rule_about_output_does_not_meet_a_limit_that_nobody_asked_for(cli, way):
+    assert cli("run", "--label", "watched", "echo", "hi", env=way).stdout == b"hi\n"
+
+
+def test_nor_does_it_raise_the_risk(cli):
+    assert cli("run", "--label", "wary", "--queue-timeout", "20", "true").stderr == b""
+
+
+def test_a_ceiling_of_nothing_is_a_ceiling(cli):
+    assert b"3 bytes" in cli("run", "--profile", "silent", "echo", "hi", code=125).stderr
+
+
+def test_a_key_finds_the_job_that_a_client_made_of_the_same_action(cli):
+    with cli.client() as cage:
+        first = cage.run(Action.command(["date", "+%N"], key="once"))
+    assert cli("run", "--key", "once", "date", "+%N").stdout == first.stdout
+
+
+def test_a_cut_fails_json_and_logs_too_and_is_shown_with_the_job(cli):
+    done = cli("run", "--json", "--max-output", "100", "seq", "1000", code=125)
+    result = json.loads(done.stdout)
+    assert result["cuts"] == {"stdout": {"offset": 50, "size": 3793}}
+    assert b"3,793 bytes" in cli("jobs", "logs", result["job_id"], code=1).stderr
+    assert b"stdout: 3,793 bytes" in cli("jobs", "show", result["job_id"]).stdout
+
+
+def test_japanese_stays_text_over_http_and_the_cut_is_counted(cli):
+    with Client(cli.gateway, key=cli.operator_key) as cage:
+        result = cage.run(Action.python("print('日本語' * 400_000, end='')"))
+    cut = result.cuts["stdout"]
+    assert isinstance(result.to_json()["stdout"], str)
+    assert (cut.offset, cut.size + len(result.stdout)) == (524_286, 3_600_000)
+
+
+def test_a_batch_counts_its_incomplete_results(cli):
+    rows = [{"shell": "seq 99", "max_output": 9}, {"shell": ":", "outputs": ["x"]}, {"shell": ":"}]
+    done = cli("batch", "-", input="\n".join(map(json.dumps, rows)).encode())
+    assert b"incomplete results: 2;" in done.stderr
+
+
+@pytest.mark.parametrize("form", [[], ["--json"]])
+def test_an_output_that_does_not_come_back_fails_the_command(cli, tmp_path, form):
+    (tmp_path / "out.csv").write_text("old")
+    done = cli("run", *form, "-o", "out.csv", "true", cwd=tmp_path, code=125)
+    assert b"out.csv: no such file" in done.stderr
+    assert (tmp_path / "out.csv").read_text() == "old"
+
+
+def test_a_programs_own_failure_keeps_its_code(cli):
+    cli("run", "-o", "a.out", "sh", "-c", "exit 3", code=3)
+
+
+def test_a_folder_comes_whole_and_only_what_a_pattern_skips_is_named(cli, tmp_path):
+    make = ("sh", "-c", "mkdir -p t/.github; touch t/a t/.gitignore t/.github/ci.yml .env a.csv")
+    assert cli("run", "-o", "t", "-o", "*.csv", *make, cwd=tmp_path).stderr == b""
+    assert (tmp_path / "t/.github/ci.yml").exists()
+    assert b"t/.github/ci.yml, t/.gitignore" in cli("run", "-o", "t/**", *make, cwd=tmp_path).stderr
+
+
+def test_with_retries_a_file_gets_only_the_last_attempts_output(hand, redis_server, tmp_path):
+    hand.beat()
+    cli = Cli(tmp_path, GOLDCAGE_REDIS_URL=redis_server.url)
+    with cli.start("run", "--retries", "1", "--", "true") as run:
+        first = hand.begin()
+        first.log(entry("stdout", b"half\n") + entry("stderr", b"oops\n"))
+        assert run.stderr.readline() == b"oops\n"
+        with cli.start("jobs", "logs", "-f", first.job.id) as logs:
+            assert logs.stderr.readline() == b"oops\n"
+            hand.finish(first, "lost")
+            hand.finish(hand.begin(), stdout=b"whole\n")
+            assert logs.wait(60) == 1
+        assert (run.wait(60), run.stdout.read()) == (0, b"whole\n")
+
+
+@pytest.mark.parametrize("option", ["--webhook=http://127.0.0.1:9/", "--key=k", "--keep=60"])
+def test_a_private_fleet_refuses_what_it_would_ignore(alone, option):
+    line = alone.refusal("run", option, "true", code=125)
+    assert option.partition("=")[0] in line
+    assert "goldcage dev" in line
+
+
+@pytest.mark.parametrize(
+    ("option", "flags"),
+    [({"webhook": "http://127.0.0.1:9/"}, ["--name=n"]), ({"key": "k"}, []), ({"keep": 60}, [])],
+)
+def test_a_private_fleet_refuses_such_a_row(alone, option, flags):
+    (policy := alone.folder / "policy.toml").write_text(
+        '[tenants.default]\nwebhooks = ["127.0.0.1:9"]\n'
+    )
+    rows = '{"shell": ":"}\n' + json.dumps({"shell": ":"} | option)
+    env = {"GOLDCAGE_POLICY": str(policy)}
+    line = alone.refusal("batch", *flags, "-", input=rows.encode(), env=env)
+    assert f"line 2: {next(iter(option))}" in line
+
+
+def test_a_folder_for_files_that_json_would_hold_is_refused(alone):
+    assert "--json" in alone.refusal("run", "--json", "--output-dir=d", "true", code=125)
