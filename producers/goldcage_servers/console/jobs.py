@@ -46,10 +46,21 @@ async def get_job_code(job_id: JobId, caller: Who, gateway: Fleet) -> views.JobC
 
 
 @router.get("/output/{stream}", **ATTACHMENT)
-async def get_job_output(job_id: JobId, stream: Stream, caller: Who, gateway: Fleet) -> Response:
-    """Gives one stream's exact bytes so far, as a file."""
-    await own_job(gateway, caller, job_id)
+async def get_job_output(
+    job_id: JobId, stream: Stream, caller: Who, gateway: Fleet, so_far: bool = False
+) -> Response:
+    """Gives one stream's exact bytes, as a file. An unfinished job gives them only with `so_far`.
+
+    If its middle was dropped, the header `Goldcage-Cut` has the `offset` and the `size` of that.
+    """
+    job = (await own_job(gateway, caller, job_id)).job
+    if not (job.finished or so_far):
+        raise Problem(409, f"job {job_id} is {job.state}; wait for its end, or add ?so_far=true")
     headers = {"Content-Disposition": streaming.attachment(f"{job_id}-{stream}.txt")}
+    if job.finished:
+        report = await gateway.transfer(Contents(gateway.ledger.connection, job).report)
+        if cut := report.cuts.get(stream):
+            headers["Goldcage-Cut"] = f"offset={cut.offset}, size={cut.size}"
     content = _output(gateway, job_id, stream)
     return await streaming.stream(content, OCTETS, headers)
 

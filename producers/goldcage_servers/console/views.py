@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 from goldcage_core.contract.action import Kind
 from goldcage_core.contract.job_summary import JobSummary
-from goldcage_core.contract.result import EgressDecision, Usage
+from goldcage_core.contract.result import Cut, EgressDecision, Usage
 from goldcage_core.contract.status import Status
 from goldcage_core.contract.times import moment
 from goldcage_core.errors import GoldcageError
@@ -71,13 +71,16 @@ class JobOutcome(BaseModel):
 
     exit_code: int | None
     truncated: bool
+    cuts: dict[str, Cut]
     shared_kernel: bool
     usage: Usage
     value: str | None
     variables_lost: bool
     figures: list[Picture | None] = Field(description="Null for one that cannot be shown.")
     files: list[ReturnedFile]
+    figures_dropped: int
     file_errors: dict[str, str]
+    skipped_files: list[str]
     egress: list[EgressDecision]
 
 

@@ -1,14 +1,12 @@
 """A connection's one sandbox: opened on first use, and never replaced without a word."""
 
 import asyncio
-from contextlib import suppress
-from functools import partial
 from typing import Protocol
 
 import anyio
 
 from goldcage import AsyncClient, AsyncSession
-from goldcage.adapter_tools import within_ceiling
+from goldcage.adapter_tools import in_passing, open_session
 from goldcage_core.errors import GoldcageError
 from goldcage_servers.mcp.settings import McpSettings
 
@@ -67,23 +65,22 @@ class Sandbox:
 
     async def _open(self) -> AsyncSession:
         cage, settings = self._connection.cage, self._settings
-        opening = partial(cage.session, **settings.session(), wait=settings.wait)
-        session = await within_ceiling(
-            "lifetime", settings.lifetime, lambda seconds: opening(lifetime=seconds)
-        )
+        given = settings.session() | {"wait": settings.wait}
+        session = await open_session(cage, given, idle=settings.idle, lifetime=settings.lifetime)
         with anyio.CancelScope(shield=True):
             try:
                 self._id = await self._connection.swap(self._id, session.id)
             finally:
                 if self._id != session.id:  # Another gateway was first, or the client has left.
-                    with suppress(GoldcageError):
-                        await session.close()
+                    await in_passing(session.close())
         return session if self._id == session.id else await cage.attach(self._id)
 
 
 async def destroy(cage: AsyncClient, held: str) -> None:
     """Closes the session of a connection that has ended."""
+
+    async def close() -> None:
+        await (await cage.attach(held)).close()
+
     if held not in (NONE_YET, GONE):
-        # If the fleet cannot be told, the session's `idle` ends it.
-        with anyio.CancelScope(shield=True), suppress(GoldcageError):
-            await (await cage.attach(held)).close()
+        await in_passing(close())  # If the fleet cannot be told, the session's `idle` ends it.

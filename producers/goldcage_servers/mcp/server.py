@@ -87,6 +87,7 @@ async def _has_ended(session: AsyncSession) -> bool:
 def _file_fault(error: FileError) -> str:
     hints = {
         errno.EFBIG: f"read_file takes up to {MAX_READ >> 20} MiB; use head or grep in run_shell.",
+        errno.E2BIG: "The folder holds too many entries to list; use ls or find in run_shell.",
         errno.EISDIR: "Use list_files to see what it holds.",
         errno.EROFS: "You can write in /work, /tmp and your home.",
         errno.ENOSPC: "Delete some files first.",

@@ -1,8 +1,8 @@
 """What the operator fixes. No argument of any tool reaches these."""
 
-from typing import Any
+from typing import Any, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from goldcage_core.config.settings import Section
 from goldcage_core.contract.operation_jobs import as_action
@@ -30,10 +30,16 @@ class McpSettings(Section):
     reply_chars: int = Field(default=16_000, ge=1000, le=50_000)
 
     def session(self) -> dict[str, Any]:
-        """The keywords of `Client.session`, but for `wait`."""
-        fixed = self.model_dump(exclude={"timeout", "reply_chars", "wait"})
-        return {**fixed, "labels": {"via": "mcp"}}
+        """The keywords of `Client.session` that the operator gave, but for `wait`."""
+        given = self.model_dump(exclude={"timeout", "reply_chars", "wait"}, exclude_unset=True)
+        return {**given, "labels": {"via": "mcp"}}
 
     def risk_under(self, policy: Policy, tenant: str) -> Risk:
         """Raises if the policy would refuse the sandbox, as for an unknown profile."""
-        return policy.decide(as_action(Open.of(**self.session())), tenant=tenant).risk
+        opening = as_action(Open.of(**self.session()))
+        return policy.decide(opening, tenant=tenant, operation=True).risk
+
+    @model_validator(mode="after")
+    def _can_be_opened(self) -> Self:
+        Open.of(**self.session())
+        return self

@@ -114,10 +114,14 @@ class ReadFile(Tool):
         if self.offset >= len(text):
             return Reply([f"[The file has {len(text):,} characters.]"])
         shown, end = sizing.page(text, self.offset, call.settings.reply_chars)
-        if end == len(text):
-            return Reply([shown])
-        rest = f"[{len(text) - end:,} more characters. Call read_file with offset={end} for them.]"
-        return Reply([shown, rest])
+        reply = Reply([shown])
+        if "\ufffd" in shown and text != decode(data, errors="ignore"):
+            reply.paragraphs.append(wording.UNDECODED)
+        if end < len(text):
+            reply.paragraphs.append(
+                f"[{len(text) - end:,} more characters. Call read_file with offset={end} for them.]"
+            )
+        return reply
 
 
 class WriteFile(Tool):
@@ -181,12 +185,7 @@ async def _told(call: ToolCall, action: Action, result: Result) -> Reply:
         if len(text) > size:
             text = sizing.clip(text, size, await _keep(call.session, name, text))
         reply.paragraphs.append(text if name == "stdout" else f"[{name}]\n{text}")
-    if result.truncated:
-        kept = result.lowered_limits.get("max_output", action.max_output) / 2048
-        reply.paragraphs.append(
-            f"Only the first and last {kept:g} KiB of a stream are kept. "
-            "For all of it, send the output to a file."
-        )
+    reply.paragraphs += wording.omissions(result)
     for number, figure in enumerate(result.figures, 1):
         reply.show(f"Figure {number}", figure)
     notes = [*wording.refused_hosts(result), wording.ending(result, action.timeout, call.settings)]

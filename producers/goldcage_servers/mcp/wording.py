@@ -10,6 +10,10 @@ SANDBOX_GONE = (
     "Your next call starts in a new, empty sandbox, so set up again what you need."
 )
 NEW_SANDBOX = "This is a new, empty sandbox: nothing of the earlier one is here."
+UNDECODED = (
+    "[Bytes that are not valid text are shown as \ufffd, so writing this back would damage the "
+    "file. Use run_python for its exact bytes.]"
+)
 _REFUSALS_SHOWN = 5
 
 
@@ -57,10 +61,26 @@ def ending(result: Result, timeout: float, settings: McpSettings) -> str:
 
 
 def refused_hosts(result: Result) -> list[str]:
-    refused = [each for each in result.egress if not each.allowed][:_REFUSALS_SHOWN]
-    return [
-        f"A connection to {each.host}:{each.port} was refused: {each.reason}." for each in refused
+    refused = [each for each in result.egress if not each.allowed]
+    said = [
+        f"A connection to {each.host}:{each.port} was refused: {each.reason}."
+        for each in refused[:_REFUSALS_SHOWN]
     ]
+    if more := refused[_REFUSALS_SHOWN:]:
+        said.append(f"So were connections to {len(more):,} more.")
+    return said
+
+
+def omissions(result: Result) -> list[str]:
+    """What the step made that no reply or saved file holds."""
+    said = [f"Of {name}, {cut}." for name, cut in result.cuts.items()]
+    if result.truncated and not said:  # A worker of an earlier release does not count them.
+        said.append("The middle of the output was dropped.")
+    if said:
+        said = [" ".join([*said, "They are kept nowhere; for all of it, write it to a file."])]
+    if result.figures_dropped:
+        said.append(f"Figures not returned: {result.figures_dropped:,}. Save them to files.")
+    return said
 
 
 def refusal(error: GoldcageError, detail: str, settings: McpSettings) -> str:

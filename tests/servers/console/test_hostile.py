@@ -6,7 +6,7 @@ import re
 import pytest
 from playwright.sync_api import Error, expect
 
-from goldcage import EgressDecision
+from goldcage import Cut, EgressDecision
 from goldcage_core.ledger.content.log import entry
 from tests.servers.console.support import finish, png
 
@@ -31,6 +31,8 @@ def test_all_that_an_action_wrote_stays_inert(visit, tenant, bypass_csp):
         file_errors={f"missing {hostile}": hostile},
         egress=[EgressDecision(host=hostile, port=443, allowed=False, reason=hostile)],
         value=hostile,
+        cuts={"stdout": Cut(offset=5, size=12_345)},
+        skipped_files=["t/.env"],
     )
     page = visit(tenant.key, "jobs", bypass_csp=bypass_csp)
     expect(page.locator(".chip")).to_have_text(f"x={spelt}")
@@ -40,6 +42,8 @@ def test_all_that_an_action_wrote_stays_inert(visit, tenant, bypass_csp):
     for title in ("Code", "Value", "Files", "Egress", "Details"):
         card = page.locator(".card", has=page.get_by_role("heading", name=title, exact=True))
         expect(card).to_contain_text(spelt)
+    expect(page.locator("main")).to_contain_text("12,345 bytes of its stdout were dropped")
+    expect(page.get_by_role("row", name="t/.env")).to_contain_text("wildcard passed over")
     assert not re.search("[\x1b\x07\u202e]", page.content())
     expect(page.locator("main :is(script, iframe, object, svg, [onerror])")).to_have_count(0)
     page.locator("main img").scroll_into_view_if_needed()

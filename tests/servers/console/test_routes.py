@@ -3,7 +3,7 @@ from importlib.resources import files
 
 import pytest
 
-from goldcage import EgressDecision
+from goldcage import Cut, EgressDecision
 from goldcage_servers.console import PUBLIC
 from goldcage_servers.console.views import MAX_SOURCE
 from tests.servers.console.support import Tenant, png
@@ -109,6 +109,18 @@ def test_each_stream_is_saved_whole_and_exact(tenant):
         answer = tenant.http.get(f"/v1/jobs/{job}/output/{stream}")
         assert answer.content == data
         assert answer.headers["content-disposition"].startswith("attachment")
+
+
+def test_a_part_of_a_stream_is_not_passed_off_as_the_whole(tenant):
+    path = f"/v1/jobs/{tenant.submit()}/output/stdout"
+    assert tenant.http.get(path).status_code == 409
+    assert tenant.http.get(path, params={"so_far": True}).status_code == 200
+
+
+def test_a_saved_stream_says_where_it_was_cut(tenant):
+    job = tenant.finished(stdout=b"ab", cuts={"stdout": Cut(offset=1, size=7)})
+    answer = tenant.http.get(f"/v1/jobs/{job}/output/stdout")
+    assert answer.headers["goldcage-cut"] == "offset=1, size=7"
 
 
 def test_a_dead_letter_is_replayed_once_and_only_by_its_tenant(gateway, tenant):

@@ -93,7 +93,8 @@ async def test_long_output_is_cut_and_the_rest_can_be_read(connect):
 
         said = await say(client, "run_shell", command="yes | head -c 5000000")
         assert len(said) < 2400
-        assert "Only the first and last 512 KiB" in said
+        assert "Of stdout, 3,951,424 bytes were dropped after the first 524,288." in said
+        assert "Of value, 34,482 bytes" in await say(client, "run_python", code="'a' * 100_000")
 
 
 async def test_files_of_every_kind_get_a_useful_answer(connect):
@@ -101,7 +102,7 @@ async def test_files_of_every_kind_get_a_useful_answer(connect):
         made = f"""
 open('a.png', 'wb').write({PNG!r}); open('a.bin', 'wb').write(bytes(9)); open('empty', 'w')
 open('wide', 'w', encoding='utf-16').write('καλή'); open('big', 'wb').truncate(2**24)
-open('two\\nlines\\x1b', 'w')"""
+open('old', 'wb').write(b'caf\\xe9 au lait'); open('two\\nlines\\x1b', 'w')"""
         await say(client, "run_python", code=made)
         _, image = (await client.call_tool("read_file", {"path": "a.png"})).content
         assert (image.mime_type, base64.b64decode(image.data)) == ("image/png", PNG)
@@ -117,7 +118,8 @@ open('two\\nlines\\x1b', 'w')"""
             assert words in await say(client, "read_file", path=path, failed=True)
         said = await say(client, "write_file", path="/usr/x", content="", failed=True)
         assert "You can write in /work" in said
-        assert len((await say(client, "list_files")).splitlines()) == 6
+        assert len((await say(client, "list_files")).splitlines()) == 7
+        assert "would damage" in await say(client, "read_file", path="old")
 
 
 async def test_a_connection_that_the_proxy_refused_is_named(connect):

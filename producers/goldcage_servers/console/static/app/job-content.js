@@ -73,7 +73,10 @@ export function value({ id, outcome }) {
 }
 
 export function files({ id, outcome }) {
-  const refused = Object.entries(outcome.file_errors).map(([name, why]) => ({ name, why }));
+  const refused = [
+    ...Object.entries(outcome.file_errors).map(([name, why]) => ({ name, why })),
+    ...outcome.skipped_files.map((name) => ({ name, why: "a wildcard passed over it" })),
+  ];
   if (!outcome.files.length && !refused.length) return null;
   // As one segment, so that no name can climb out of the job's address.
   const path = (route, name) =>

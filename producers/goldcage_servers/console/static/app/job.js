@@ -75,9 +75,19 @@ function notes(job) {
     job.outcome?.variables_lost &&
       note("warn", "The session's Python started afresh, without its variables."),
     job.dead && note("idle", "This job is a dead letter."),
-    job.outcome?.truncated &&
-      note("idle", "The middle of its output was dropped, past ", h("code", "max_output"), "."),
+    job.outcome && missing(job.outcome),
   ];
+}
+
+function missing({ truncated, cuts, figures_dropped: figures }) {
+  const said = Object.entries(cuts).map(([name, { offset, size }]) => {
+    const [went, before] = [size, offset].map((bytes) => bytes.toLocaleString("en"));
+    return `${went} bytes of its ${name} were dropped after the first ${before}.`;
+  });
+  // A worker of an earlier release does not count them.
+  if (truncated && !said.length) said.push("The middle of its output was dropped.");
+  if (figures) said.push(`Figures that it drew and could not return: ${figures}.`);
+  return said.length > 0 && note("warn", said.join(" "));
 }
 
 function side(job) {
