@@ -15,7 +15,9 @@ from tests.workers.egress.support import VALUE, HostListener, leaks, reply
 
 @pytest.fixture
 def run(open_proxy, server, plain, tmp_path):
-    with closing(HostListener(open_proxy(server, plain, secret={}), tmp_path)) as listener:
+    with closing(
+        HostListener(open_proxy(server, plain, secret={"plain_http": True}), tmp_path)
+    ) as listener:
 
         def run(script):
             urls = {"S": f"https://api.test:{server.port}", "P": f"http://api.test:{plain.port}"}

@@ -83,7 +83,7 @@ def check(risk, runtime, fleet, redis_server, folder, monkeypatch):
     ]
 
     entries = map(json.loads, _all_under(folder / "audit").splitlines())
-    (recorded,) = (each["egress"] for each in entries if "egress" in each)
+    (recorded,) = (each["egress"] for each in entries if each["event"] == "ended")
     assert TypeAdapter(list[EgressDecision]).validate_python(recorded) == result.egress
     events = [attributes(event) for _, span in collector.spans() for event in span.events]
     assert [

@@ -55,7 +55,7 @@ def explanation_rows(said: dict[str, Any]) -> list[tuple[str, object]]:
     ]
 
 
-def profile_lines(profile: Profile, least_risk: Risk = Risk.MEDIUM) -> list[str]:
+def profile_lines(profile: Profile, least_risk: Risk) -> list[str]:
     network = "none"
     if profile.hosts:
         network = (
