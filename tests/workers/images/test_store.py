@@ -93,7 +93,7 @@ def test_a_failed_build_leaves_the_old_image_and_nothing_else(store):
 
 
 def test_a_reader_always_gets_a_whole_image_while_it_is_replaced_and_pruned(store, monkeypatch):
-    monkeypatch.setattr(os, "sync", lambda: None)
+    monkeypatch.setattr("goldcage_workers.images.store._sync_disk_of", lambda _: None)
     builder = ImageStore(store.root.parent)
     install(builder, "a", "0")
 

@@ -22,7 +22,7 @@ from goldcage_core.errors import GoldcageError, HostError, Unavailable
 from goldcage_core.explain import nearest, quote
 from goldcage_core.objectstore import Missing, ObjectStore, open_store
 from goldcage_core.objectstore.base import CHUNK
-from goldcage_core.patience import Wait, check, patience
+from goldcage_core.patience import TICK, Wait, check, patience, pause
 from goldcage_workers.images.store import BASE, Image, ImageStore, Kind, check_name
 from goldcage_workers.images.unpack import unpack
 
@@ -175,9 +175,7 @@ class PullingStore(ImageStore):
         )
         seen, moved = 0, time.monotonic()
         with Wait(self._objects.source) as wait:
-            while True:
-                with suppress(BlockingIOError):
-                    return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            while not _locked(lock):
                 info = os.fstat(lock.fileno())
                 if info.st_size or info.st_mtime_ns != seen:
                     seen, moved = info.st_mtime_ns, time.monotonic()
@@ -199,8 +197,9 @@ class PullingStore(ImageStore):
             file.seek(0)
             with gzip.GzipFile(fileobj=file, mode="rb") as stream:
                 unpack(stream, folder / "rootfs", as_built=True)  # type: ignore[arg-type]
-            with (self.root / "pulling").open("a") as turn:
-                fcntl.flock(turn, fcntl.LOCK_EX)
+            with (self.root / "pulling").open("ab") as turn:
+                while not _locked(turn):
+                    pause(TICK)
                 self._make_room(pushed.size)  # Again, as another may have come meanwhile.
                 image = self._install(
                     link, name, folder / "rootfs", pushed.env, pushed.kind, {}, pushed.digest
@@ -220,6 +219,13 @@ class PullingStore(ImageStore):
                 link.unlink(missing_ok=True)
         if size > self._room:
             self._untidy = bool(self.prune()[1])
+
+
+def _locked(file: BinaryIO) -> bool:
+    with suppress(BlockingIOError):
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return True
+    return False
 
 
 def _archive(name: str, sha256: str) -> str:

@@ -13,6 +13,7 @@ An `Image` holds a shared lock on its `rootfs` for as long as it lives, and `pru
 what is locked. So whoever runs a sandbox keeps its `Image`, and the files stay.
 """
 
+import ctypes
 import fcntl
 import gc
 import json
@@ -222,7 +223,7 @@ class ImageStore:
         }
         (entry / "manifest.json").write_text(json.dumps(manifest))
         # After a power cut, a name must not point at files that never reached the disk.
-        os.sync()
+        _sync_disk_of(entry)
 
         final = self.root / "sha256" / digest
         with self._locked():
@@ -323,6 +324,16 @@ class ImageStore:
         with (self.root / "lock").open("a") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield
+
+
+def _sync_disk_of(folder: Path) -> None:
+    """Not `os.sync`, which waits for every mount of the host, a hung one included."""
+    fd = os.open(folder, os.O_RDONLY)
+    try:
+        if ctypes.CDLL(None, use_errno=True).syncfs(fd):
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), str(folder))
+    finally:
+        os.close(fd)
 
 
 @contextmanager
