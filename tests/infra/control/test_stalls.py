@@ -4,7 +4,6 @@ import threading
 import urllib.error
 import urllib.request
 
-from goldcage import Action
 from tests.support.redis_server import free_port
 from tests.support.waiting import until
 
@@ -36,21 +35,19 @@ def unready(port):
     return None
 
 
-def test_control_says_when_it_cannot_sweep_or_send(fleet, hand, ledger, redis_server, tmp_path):
+def test_control_says_when_it_cannot_sweep_or_send(fleet, redis_server, tmp_path):
     store, port = tmp_path / "store", free_port()
     control = fleet.start_control(
         "--port", port, env={"GOLDCAGE_STORE": store, "GOLDCAGE_REDIS_PATIENCE": 0}
     )
-    job_id = hand.submit(Action.shell("true"))
-    ledger.admin.cancel(job_id)
-    ledger.admin.delete(job_id)
-    redis_server.client.zadd("goldcage:sweep", {job_id: 0})
+    redis_server.client.zadd("goldcage:sweep", {"0" * 24: 0})
     control.wait_for("cannot sweep the store")
     assert str(store) in until(lambda: unready(port))
     store.mkdir()
     until(lambda: not unready(port))
 
     redis_server.client.execute_command("ACL", "SETUSER", "default", "-evalsha", "-eval")
+    redis_server.client.client_kill_filter(_type="pubsub")  # That wakes the sender.
     control.wait_for("cannot send webhooks")
     assert unready(port)
     redis_server.client.execute_command("ACL", "SETUSER", "default", "+@all")

@@ -10,6 +10,7 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from email.utils import mktime_tz, parsedate_tz
 from typing import Self
 from urllib.parse import quote, urlsplit
 
@@ -160,6 +161,16 @@ def _reply(sock: socket.socket, http: h11.Connection, deadline: float) -> h11.Re
     return event
 
 
+def _seconds(retry_after: bytes) -> float:
+    """Reads `Retry-After`, which is seconds or a date."""
+    if retry_after.isdigit():
+        return float(retry_after)
+    with suppress(ValueError, OverflowError, IndexError):
+        if date := parsedate_tz(retry_after.decode()):
+            return max(0, mktime_tz(date) - time.time())
+    return 0
+
+
 def _judge(reply: h11.Response) -> None:
     status = reply.status_code
     if 200 <= status < 300:
@@ -169,5 +180,5 @@ def _judge(reply: h11.Response) -> None:
     raise Undelivered(
         f"the receiver answered {status}{note}",
         final=status == 410,
-        retry_after=float(asked) if asked.isdigit() else 0,
+        retry_after=_seconds(asked),
     )

@@ -1,6 +1,7 @@
 """What a receiver gets, and when."""
 
 import time
+from email.utils import formatdate
 
 import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
@@ -92,8 +93,10 @@ def test_every_try_has_the_same_id_and_body(office):
     assert (delivery.state, delivery.tries, delivery.error) == ("delivered", 5, None)
 
 
-def test_it_waits_as_asked_and_gives_up_at_the_stated_time(office, clock):
-    receiver = office.receiver(reply(429, "Retry-After: 900"), reply(503))
+@pytest.mark.parametrize("as_a_date", [False, True])
+def test_it_waits_as_asked_and_gives_up_at_the_stated_time(office, clock, as_a_date):
+    asked = formatdate(time.time() + 900, usegmt=True) if as_a_date else 900
+    receiver = office.receiver(reply(429, f"Retry-After: {asked}"), reply(503))
     job_id = office.finished(receiver.url)
     first = office.start(retry_for=1000)
     until(lambda: office.delivery(job_id).tries)
