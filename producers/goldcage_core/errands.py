@@ -85,7 +85,8 @@ class Errand(Generic[T]):
     _value: T
 
     def __init__(self, work: Callable[[], T], place: str, subject: str) -> None:
-        self._work, self._counts = work, Counter([place, (place, subject)])
+        self._work = work
+        self._counts = Counter[str | tuple[str, str]]([place, (place, subject)])
         self._error: BaseException | None = None
         self._ended = threading.Event()
         self.abandoned = False

@@ -1,13 +1,12 @@
 """A whole fleet on one host: `goldcage dev`, and the private one that a single command starts."""
 
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from goldcage_core.config.discovery import find_url
 from goldcage_core.config.settings import Settings
 from goldcage_core.contract.status import Risk
-from goldcage_core.errors import GoldcageError, HostError
-from goldcage_infra.terminal import notice
+from goldcage_core.errors import HostError
 
 
 @contextmanager
@@ -30,8 +29,3 @@ def reach(settings: Settings, risks: Collection[Risk], *, durable: bool = False)
         for risk, problem in fleet.start_workers(risks).items():
             raise HostError(f"this host cannot serve {risk} risk: {problem}")
         yield fleet.url
-        from goldcage_core.ledger.webhooks.outbox import Outbox
-
-        with suppress(GoldcageError), fleet.ledger() as ledger:
-            if risks and (unsent := Outbox(ledger.connection).totals(patience=0)["pending"]):
-                notice(f"webhooks not sent: {unsent:,}; they need a fleet, such as `goldcage dev`")

@@ -12,7 +12,7 @@ import pytest
 from goldcage import Action, Unavailable
 from goldcage_core.config.settings import Settings
 from goldcage_core.ledger.content.log import entry
-from goldcage_core.ledger.content.overflow import LOG_HEAD
+from goldcage_core.ledger.content.overflow import LOG_HEAD, Hold
 from goldcage_core.ledger.records import Report
 from goldcage_core.objectstore import open_store
 from goldcage_core.patience import patience
@@ -218,6 +218,14 @@ def test_a_folder_that_cannot_be_swept_keeps_no_other(store, cage, hand, ledger,
         ledger.sweeper.sweep()
     assert [key.split("/")[1] for key, _ in store.list("jobs/")] == ids[:1]
     monkeypatch.setattr(ledger.connection.objects, "remove", store.remove)
+    assert ledger.sweeper.sweep() == 1
+
+
+@in_a_folder
+def test_a_fleet_in_which_nothing_can_upload_need_not_wait_for_holds(store, ledger):
+    Hold(ledger.connection, "a" * 24).put(f"jobs/{'a' * 24}/in/0", [b"abandoned"])
+    assert ledger.sweeper.sweep() == 0
+    ledger.sweeper.end_holds()
     assert ledger.sweeper.sweep() == 1
 
 

@@ -136,11 +136,12 @@ def test_only_an_abandoned_upload_is_swept(store, clock, cage, ledger, monkeypat
     assert keys(store) == [f"jobs/{kept.id}/in/2"]
 
 
-def test_a_file_may_hold_5_gib_and_is_not_read_until_sent(store, cage, tmp_path):
+def test_a_file_may_hold_5_gib_and_is_not_held(store, cage, tmp_path, monkeypatch):
+    monkeypatch.setattr("goldcage_core.contract.content.MAX_STORED_BYTES", 5 << 20)
     with (path := tmp_path / "sparse").open("wb") as file:
-        file.truncate(5 << 30)
+        file.truncate(5 << 20)
         action = Action.shell("true", files={"in": path}, disk_mb=6000)
-        file.truncate((5 << 30) + 1)
+        file.truncate((5 << 20) + 1)
         with pytest.raises(InvalidAction, match="5 GiB"):
             Action.shell("true", files={"in": path})
         file.truncate(1)

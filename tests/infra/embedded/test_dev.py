@@ -129,13 +129,7 @@ def test_a_busy_port_is_refused_if_it_was_asked_for_and_else_avoided(alone, caps
     assert "takes another" in capsys.readouterr().err
 
 
-def test_a_private_fleet_has_no_gateway_and_says_that_it_sends_no_webhook(alone):
-    policy, actions = alone.folder / "policy.toml", alone.folder / "actions.jsonl"
-    port = free_port()
-    policy.write_text(f'[tenants.default]\nwebhooks = ["127.0.0.1:{port}"]\n')
-    actions.write_text(f'{{"shell": "true", "webhook": "http://127.0.0.1:{port}/"}}\n')
-    done = alone("batch", actions, env={"GOLDCAGE_POLICY": str(policy)})
-    assert b"webhooks not sent: 1;" in done.stderr
+def test_a_private_fleet_has_no_gateway(alone):
     with alone.start("run", "--", "sh", "-c", "echo began; sleep 60") as run:
         assert run.stdout.readline() == b"began\n"
         assert not those(children(run), lambda each: "serve" in each.cmdline())

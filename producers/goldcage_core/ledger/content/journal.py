@@ -41,6 +41,8 @@ def note(settings: Settings, redis: str, job_id: str) -> None:
     try:
         with open(descriptor, "w") as file:
             file.write(f"\n{job_id}\n")  # Apart from a line that a full disk cut.
+            file.flush()
+            os.fsync(descriptor)
     except OSError as error:
         raise HostError(f"cannot write in {settings.home}: {error.strerror}; make room") from None
 

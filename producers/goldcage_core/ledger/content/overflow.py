@@ -162,8 +162,8 @@ class Sweeper:
 
     def end_holds(self) -> None:
         """Makes abandoned uploads due. Only for a fleet in which nothing can be uploading."""
-        if held := self._connection.call(lambda redis: redis.zrange(key("sweep"), 0, -1), 0):
-            self._connection.call(lambda redis: redis.zadd(key("sweep"), dict.fromkeys(held, 0)), 0)
+        name = key("sweep")
+        self._connection.call(lambda redis: redis.zunionstore(name, {name: 0}), patience=0)
 
     def run(self, stop: threading.Event) -> None:
         self._repeat(self.sweep, SWEEP_INTERVAL, stop)
