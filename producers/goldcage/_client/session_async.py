@@ -10,7 +10,7 @@ from goldcage._backends.calls import Call
 from goldcage._backends.leaving import tidy
 from goldcage._backends.sessions import AnyPath, SessionBackend
 from goldcage._client.driver_async import Driver
-from goldcage._client.job_async import AsyncJob
+from goldcage._client.job_async import AsyncJob, submitted
 from goldcage._client.session_order import Turns
 from goldcage_core.contract.action import Action
 from goldcage_core.contract.inbox import Inbox
@@ -39,8 +39,7 @@ class AsyncSession:
 
     async def submit(self, action: Action) -> AsyncJob:
         async with self._turns.next():
-            job_id = await self._driver.call(self._sessions.submit, self.id, action)
-        return AsyncJob(self._driver, job_id)
+            return await submitted(self._driver, partial(self._sessions.submit, self.id), action)
 
     async def read(self, path: AnyPath, limit: int | None = None) -> bytes:
         return await self._perform(partial(Read.of, path, limit))
