@@ -8,6 +8,7 @@ import functools
 import importlib
 import logging
 import os
+import re
 import secrets
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal
@@ -20,6 +21,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 if TYPE_CHECKING:
     from opentelemetry.sdk.resources import Resource
     from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace.sampling import Sampler
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +30,13 @@ Attributes = Mapping[str, str | int | float | bool]
 # Baggage is left out on purpose: the action can read all that is passed on.
 _propagator = TraceContextTextMapPropagator()
 _host_tracer = trace.get_tracer("goldcage")
+
+_NO_PARENT = b"goldcage".hex()
+"""The span id in the context of a job that nobody traced, whose sampling is still to be decided.
+
+It is marked as sampled meanwhile, so that whoever does not know this id records its part.
+"""
+_UNDECIDED = re.compile(f"00-([0-9a-f]{{32}})-{_NO_PARENT}-01")
 
 
 def otlp_exporter(signal: Literal["traces", "metrics"]) -> Any:
@@ -110,9 +119,8 @@ def start_span(
             return span
     if parent.get_span_context().is_valid:
         return trace.NonRecordingSpan(parent.get_span_context())
-    # Marked as sampled, so that a worker which does export will record its part.
     flags = trace.TraceFlags(trace.TraceFlags.SAMPLED)
-    ids = secrets.randbits(128) or 1, secrets.randbits(64) or 1
+    ids = secrets.randbits(128) or 1, int(_NO_PARENT, 16)
     return trace.NonRecordingSpan(trace.SpanContext(*ids, is_remote=False, trace_flags=flags))
 
 
@@ -146,9 +154,36 @@ def unrecorded_carrier() -> dict[str, str]:
     parent = trace.get_current_span()
     if parent.get_span_context().is_valid:
         return carrier(parent)
-    ids = secrets.token_hex(24)
-    return {"traceparent": f"00-{ids[:32]}-{ids[32:]}-01"}
+    return {"traceparent": f"00-{secrets.token_hex(16)}-{_NO_PARENT}-01"}
+
+
+def decided(traceparent: str) -> str:
+    """Gives `traceparent` with this process's sampling decision, unless a real parent made one.
+
+    A ratio goes by the trace id, so processes with the same sampler agree.
+    """
+    if not (undecided := _UNDECIDED.fullmatch(traceparent)) or not (sampler := _sampler()):
+        return traceparent
+    answer = sampler.should_sample(Context(), int(undecided[1], 16), "send", SpanKind.PRODUCER)
+    return traceparent if answer.decision.is_sampled() else f"{traceparent[:-2]}00"
+
+
+def _sampler() -> "Sampler | None":
+    provider = trace.get_tracer_provider()
+    if not isinstance(provider, trace.ProxyTracerProvider):
+        return getattr(provider, "sampler", None)
+    name = os.getenv("OTEL_TRACES_SAMPLER")
+    return _named_sampler(name, os.getenv("OTEL_TRACES_SAMPLER_ARG")) if name else None
+
+
+@functools.cache
+def _named_sampler(*_variables: str | None) -> "Sampler":
+    """The sampler that the variables name. Only a provider reads them."""
+    from opentelemetry.sdk.trace import TracerProvider
+
+    return TracerProvider(shutdown_on_exit=False).sampler
 
 
 def remote_span(fields: Mapping[str, str]) -> Span:
+    fields = {**fields, "traceparent": decided(fields.get("traceparent", ""))}
     return trace.get_current_span(_propagator.extract(fields, Context()))
