@@ -27,8 +27,11 @@ AS_NOBODY := unshare --map-user=65534 --map-group=65534
 NOT_ROOT = $(shell $(AS_NOBODY) test -w . 2>/dev/null && echo $(AS_NOBODY))
 endif
 
+# With these stand-ins, a package's service is neither started nor enabled.
+NO_SERVICES := $(CURDIR)/infra/goldcage_infra/setup/no_services
+APT := $(ROOT) env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 \
+	-o "DPkg::Path=$(NO_SERVICES):/usr/sbin:/usr/bin:/sbin:/bin"
 # One broken source makes `apt-get update` fail, though the others may have all that we need.
-APT := $(ROOT) env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300
 install = [ "$$(dpkg-query -W -f '$${db:Status-Status}\n' $(1) 2>/dev/null | grep -cx installed)" \
 	-ge $(words $(1)) ] || { echo "Installing $(1)"; $(APT) update; \
 	$(APT) install --no-install-recommends $(1) >/dev/null; }

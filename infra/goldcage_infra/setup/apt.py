@@ -14,6 +14,11 @@ from goldcage_core.errors import HostError
 from goldcage_infra.setup.progress import Say, complaint, run, step
 from goldcage_infra.terminal import notice
 
+# Packages' scripts find the stand-ins first. Unlike a policy-rc.d, that leaves nothing to undo.
+_NO_SERVICES = (
+    f"-oDPkg::Path={Path(__file__).with_name('no_services')}:/usr/sbin:/usr/bin:/sbin:/bin"
+)
+
 
 class Source(NamedTuple):
     """One suite of a package archive."""
@@ -115,9 +120,10 @@ class Apt:
             return Path(shutil.copy(files[0], folder))
 
     def install(self, packages: Iterable[str]) -> None:
+        """Installs those that are missing, and neither starts nor enables their services."""
         if missing := _missing(packages):
             names = ", ".join(missing)
-            argv = ["apt-get", *self._options, "install", "-y", "--no-remove"]
+            argv = ["apt-get", *self._options, _NO_SERVICES, "install", "-y", "--no-remove"]
             with step(f"Installing {names}") as say:
                 run([*argv, "--no-install-recommends", *missing], say, f"cannot install {names}")
 
