@@ -11,25 +11,15 @@ from goldcage import AsyncClient, AsyncSession
 from goldcage._backends import leaving
 from goldcage_core.contract.action import Action
 from goldcage_core.contract.result import Result
-from goldcage_core.errors import GoldcageError, InvalidAction, Unavailable
+from goldcage_core.errors import InvalidAction, Unavailable
 
 T = TypeVar("T")
-
-_behind: set[asyncio.Task[None]] = set()
-"""Clean-ups under way. The event loop does not keep its tasks from being collected."""
 
 
 async def in_passing(work: Awaitable[object]) -> None:
     """Clears up, even in a task that is being cancelled. Through an outage it goes on behind."""
-
-    async def quietly() -> None:
-        with suppress(GoldcageError):
-            await work
-
-    _behind.add(task := asyncio.create_task(quietly()))
-    task.add_done_callback(_behind.discard)
     with anyio.CancelScope(shield=True):
-        await asyncio.wait([task], timeout=leaving.LINGER)
+        await asyncio.wait([leaving.behind(work)], timeout=leaving.LINGER)
 
 
 async def run_step(
@@ -38,20 +28,14 @@ async def run_step(
     accepted: Callable[[str], Awaitable[None]] | None = None,
 ) -> Result:
     """Runs a step, and cancels it if its caller is cancelled, or it would hold up later ones."""
-    # Apart, or a cancellation could fall between the job's acceptance and our learning its id.
-    submitting = asyncio.ensure_future(session.submit(action))
-
-    async def cancel() -> None:
-        await (await submitting).cancel()
-
+    job = await session.submit(action)
     try:
-        job = await asyncio.shield(submitting)
         if accepted:
             with suppress(Unavailable):  # An outage is no reason to lose the step.
                 await accepted(job.id)
         return await job.result()
     except BaseException:
-        await in_passing(cancel())
+        await in_passing(job.cancel())
         raise
 
 

@@ -149,7 +149,7 @@ def test_a_named_batch_keeps_undelivered_results_until_it_is_deleted(cage, hand,
     assert states(ledger) == ["queued", "queued", "succeeded"]
     assert (cage.delete_batch("b"), cage.delete_batch("b")) == (True, False)
     assert states(ledger) == ["cancelled", "cancelled", "succeeded"]
-    clock.advance(120)
+    clock.advance(86_401)
     ledger.reaper.reap()
     assert (states(ledger), ledger.connection.redis.keys("goldcage:batch*")) == ([], [])
 

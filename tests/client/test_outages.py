@@ -110,6 +110,21 @@ def test_a_cancelled_task_is_let_go_and_patient_ones_hold_up_no_wait(door, sessi
     asyncio.run(main())
 
 
+def test_a_step_whose_submit_is_cancelled_holds_up_no_other(door, ledger, session_id, paused):
+    def dealt_with():
+        record = ledger.sessions.get(session_id)
+        return (record.steps, record.unfinished) == (1, 0)
+
+    async def main():
+        async with AsyncClient(**door.way()) as cage:
+            session = await cage.attach(session_id)
+            with paused(), anyio.move_on_after(0.1):
+                await session.submit(ACTION)
+            await asyncio.to_thread(until, dealt_with)
+
+    asyncio.run(main())
+
+
 def test_those_who_stay_lose_nothing(door, holder, session_id, paused):
     with Client(**door.way()) as cage, ThreadPoolExecutor() as threads:
         session, job = cage.attach(session_id), cage.submit(ACTION)

@@ -1,10 +1,13 @@
 """A submitted job, for asyncio."""
 
-from collections.abc import AsyncGenerator, Generator
+import asyncio
+from collections.abc import AsyncGenerator, Callable, Generator
 from functools import partial
 from typing import Any, Self
 
+from goldcage._backends.leaving import behind
 from goldcage._client.driver_async import Driver
+from goldcage_core.contract.action import Action, an_action
 from goldcage_core.contract.result import LogChunk, Result
 from goldcage_core.contract.status import Status
 
@@ -35,3 +38,19 @@ class AsyncJob:
 
     def logs(self, follow: bool = False) -> AsyncGenerator[LogChunk, None]:
         return self._driver.drive(partial(self._backend.logs, self.id, follow))
+
+
+async def submitted(driver: Driver, submit: Callable[[Action], str], action: Action) -> AsyncJob:
+    """Submits an action. If the caller is cancelled, so is a job that nobody could ever name."""
+    if an_action(action).key:
+        return AsyncJob(driver, await driver.call(submit, action))
+    sending = asyncio.ensure_future(driver.call(submit, action))
+
+    async def cancel() -> None:
+        await AsyncJob(driver, await sending).cancel()
+
+    try:
+        return AsyncJob(driver, await asyncio.shield(sending))
+    except asyncio.CancelledError:
+        behind(cancel())
+        raise

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import BinaryIO
+from io import BufferedReader
 
 from goldcage_core.config.settings import Settings
 from goldcage_core.contract.json_bytes import from_content
@@ -94,7 +94,7 @@ def whole_or_streamed(value: object) -> bytes | Streamed:
             # Only when it is sent is it known whether a gateway has a store for it.
             if size > MAX_FILE_BYTES or (size > _READ_AT_ONCE and has_store()):
                 # Its times could stay the same through a change, so only its digest will do.
-                digest = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+                digest = hashlib.file_digest(file, "sha256").hexdigest()
                 value = OnDisk(os.path.abspath(value), file.tell(), digest)
     content = value if isinstance(value, Streamed) else whole(value)
     if len(content) > MAX_STORED_BYTES:
@@ -103,7 +103,7 @@ def whole_or_streamed(value: object) -> bytes | Streamed:
 
 
 @contextmanager
-def _opened(path: str) -> Iterator[BinaryIO]:
+def _opened(path: str) -> Iterator[BufferedReader]:
     try:
         # Opened without blocking, so that a FIFO is refused instead of waited on.
         with open(path, "rb", opener=lambda p, f: os.open(p, f | os.O_NONBLOCK)) as file:
