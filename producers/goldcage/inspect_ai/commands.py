@@ -11,9 +11,9 @@ from inspect_ai.util import (
     OutputLimitExceededError,
     SandboxEnvironmentLimits,
     SandboxTimeoutError,
-    SandboxUnavailableError,
 )
 
+from goldcage.inspect_ai.blame import loss
 from goldcage_core.contract.action import Action
 from goldcage_core.contract.options import DAY, MAX_ARGUMENT_BYTES, MIB
 from goldcage_core.contract.result import Result
@@ -64,7 +64,7 @@ def exec_result(result: Result, program: str) -> ExecResult[str]:
         raise PermissionError(errno.EACCES, result.error)
     if result.exit_code is None or result.status not in (Status.SUCCEEDED, Status.FAILED):
         why = f": {result.error}" if result.error else ""
-        raise SandboxUnavailableError(f"The command ended {result.status}{why}")
+        raise loss(f"the command ended {result.status}{why}")
     if result.truncated:
         limit = SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE_STR
         raise OutputLimitExceededError(limit, stderr + stdout)

@@ -13,6 +13,8 @@ from goldcage_core.errors import ConfigError, InvalidAction
 from goldcage_core.explain import explain
 
 FILE = "goldcage.toml"
+IDLE, LIFETIME = 3600, DAY
+"""Of a sample's session, unless the configuration or the profile says otherwise."""
 
 
 def _as_typed(value: object) -> object:
@@ -31,7 +33,8 @@ _AsTyped = BeforeValidator(_as_typed)
 class Config(BaseModel):
     """The sandbox that an evaluation asks for.
 
-    Inspect writes it into the evaluation's log, so it holds no URL and no key.
+    Inspect writes it into the evaluation's log, so it holds no URL and no key. It is read back from
+    there, so what was not given is None, and is never written as its default.
     """
 
     model_config = ConfigDict(
@@ -39,14 +42,14 @@ class Config(BaseModel):
     )
 
     risk: AnyCaseRisk | None = None
-    image: Annotated[Name, _AsTyped] = "base"
+    image: Annotated[Name, _AsTyped] | None = None
     profile: Annotated[Name, _AsTyped] | None = None
-    memory_mb: Whole = Field(default=512, ge=16, le=1024 * 1024)
-    cpus: Number = Field(default=1, ge=0.1, le=32)
-    disk_mb: Whole = Field(default=1024, ge=1, le=1024 * 1024)
+    memory_mb: Whole | None = Field(default=None, ge=16, le=1024 * 1024)
+    cpus: Number | None = Field(default=None, ge=0.1, le=32)
+    disk_mb: Whole | None = Field(default=None, ge=1, le=1024 * 1024)
     env: dict[str, Annotated[str, _AsTyped]] = Field(default={}, repr=False)
-    idle: Number = Field(default=3600, ge=1, le=DAY)
-    lifetime: Number = Field(default=DAY, ge=1, le=DAY)
+    idle: Number | None = Field(default=None, ge=1, le=DAY)
+    lifetime: Number | None = Field(default=None, ge=1, le=DAY)
     timeout: Number = Field(default=3600, ge=0.001, le=DAY)
     """For a command that Inspect gives none."""
     tenant: Annotated[Name, _AsTyped] = "default"
@@ -56,7 +59,7 @@ class Config(BaseModel):
         return hash((self.risk, self.image, self.profile, self.memory_mb))
 
     def session(self) -> dict[str, Any]:
-        return self.model_dump(exclude={"timeout", "tenant"})
+        return self.model_dump(exclude={"timeout", "tenant"}, exclude_none=True)
 
     @classmethod
     def of(cls, given: BaseModel | Mapping[str, Any] | str | None) -> Self:

@@ -1,12 +1,12 @@
 """`sandbox="goldcage"`: each sample gets a session."""
 
+import asyncio
 import errno
 import logging
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, Literal, TypeVar, overload
 
-import anyio
 import tenacity
 from inspect_ai.util import (
     ExecResult,
@@ -14,28 +14,27 @@ from inspect_ai.util import (
     SandboxEnvironment,
     SandboxEnvironmentConfigType,
     SandboxEnvironmentLimits,
-    SandboxUnavailableError,
     SandboxUserUnsupportedError,
     sandboxenv,
 )
 
 from goldcage import AsyncClient, AsyncSession
-from goldcage.adapter_tools import run_step, within_ceiling
+from goldcage.adapter_tools import in_passing, open_session, run_step, within_ceiling
 from goldcage.inspect_ai import clients
+from goldcage.inspect_ai.blame import loss
 from goldcage.inspect_ai.commands import action_for, exec_result, too_long
-from goldcage.inspect_ai.config import FILE, Config
+from goldcage.inspect_ai.config import FILE, IDLE, LIFETIME, Config
 from goldcage_core.config.discovery import find_gateway
 from goldcage_core.config.settings import Settings
 from goldcage_core.contract.options import MAX_FILE_BYTES
 from goldcage_core.contract.result import Result
+from goldcage_core.contract.status import Status
 from goldcage_core.errors import (
     FileError,
     GoldcageError,
     InvalidAction,
     Overloaded,
     SessionEnded,
-    SessionNotFound,
-    Unavailable,
 )
 from goldcage_core.ledger import Ledger
 
@@ -79,9 +78,9 @@ class GoldcageSandbox(SandboxEnvironment):
         chosen = Config.of(config)
         labels = {"via": "inspect", "task": task_name, "sample": metadata.get("__sample_id__", "")}
         labels = {name: str(text).replace("\0", "")[:256] for name, text in labels.items()}
-        opening = partial(clients.shared(chosen.tenant).session, **chosen.session(), labels=labels)
+        cage, given = clients.shared(chosen.tenant), chosen.session() | {"labels": labels}
         session = await _when_there_is_room(
-            lambda: within_ceiling("lifetime", chosen.lifetime, lambda most: opening(lifetime=most))
+            partial(open_session, cage, given, idle=IDLE, lifetime=LIFETIME)
         )
         clients.this_run().sessions[session.id] = session
         return {"default": cls(session, chosen)}
@@ -101,10 +100,10 @@ class GoldcageSandbox(SandboxEnvironment):
     async def task_cleanup(cls, task_name: str, config: Given, cleanup: bool) -> None:
         """Closes what is left. Inspect calls this once all of a run's tasks have ended."""
         run = clients.this_run()
-        for session in list(run.sessions.values()):
-            if cleanup:
-                await _close(session)
-            else:
+        if cleanup:
+            await in_passing(asyncio.gather(*map(_close, list(run.sessions.values()))))
+        else:
+            for session in run.sessions.values():
                 print(f"Session kept. To end it: inspect sandbox cleanup goldcage {session.id}")
         await clients.release()
 
@@ -148,6 +147,10 @@ class GoldcageSandbox(SandboxEnvironment):
 
         wanted = self._config.timeout if timeout is None else timeout
         result = await _step(user, partial(within_ceiling, "timeout", wanted, run))
+        # The end of its session stops a command with a status that reads as the command's own.
+        ending = {Status.TIMED_OUT: "expired", Status.DENIED: "lost"}.get(result.status)
+        if ending and result.error and await self.session.state() == ending:
+            raise loss(f"the command was stopped: {result.error}")
         return exec_result(result, cmd[0])
 
     async def write_file(
@@ -187,8 +190,8 @@ async def _step(user: str | None, work: Callable[[], Awaitable[T]]) -> T:
         )
     try:
         return await _when_there_is_room(work)
-    except (SessionEnded, SessionNotFound, Unavailable) as error:
-        raise SandboxUnavailableError(str(error)) from error
+    except SessionEnded as error:
+        raise loss(error.summary) from error
     except InvalidAction as error:  # As by the policy. Inspect tells the model, and goes on.
         raise PermissionError(errno.EACCES, str(error)) from error
 
@@ -214,9 +217,12 @@ async def _when_there_is_room(work: Callable[[], Awaitable[T]]) -> T:
 
 
 async def _close(session: AsyncSession) -> None:
-    with anyio.CancelScope(shield=True):
+    async def close() -> None:
         try:
             await session.close()
         except GoldcageError as error:  # The sample's score must not be lost for this.
             logger.warning("Session %s is left to expire: %s", session.id, error)
-    clients.this_run().sessions.pop(session.id, None)
+        run.sessions.pop(session.id, None)
+
+    run = clients.this_run()
+    await in_passing(close())

@@ -1,6 +1,8 @@
 """Whole evaluations with `sandbox="goldcage"`, and a scripted model."""
 
 import asyncio
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from inspect_ai import Task, eval
@@ -13,6 +15,7 @@ from inspect_ai.tool import bash, bash_session, python, text_editor
 from inspect_ai.util import sandbox
 
 from goldcage.inspect_ai import GoldcageSandbox
+from tests.support.waiting import SLOWNESS, until
 
 pytestmark = pytest.mark.usefixtures("found", "offline")
 
@@ -99,9 +102,10 @@ def test_a_models_mistakes_are_told_to_it_and_the_sample_goes_on(tenant):
         ("bash", {"command": "touch script; ./script"}),
         ("bash", {"command": "true " + "x" * 200_000}),
         ("bash", {"command": "python3 -c 'b\"x\" * 2**30'"}),
+        ("bash", {"command": "true"}),
     )
     config = {"tenant": tenant, "memory_mb": 128}
-    ruled, nul, denied, long, greedy = tool_replies(
+    ruled, nul, denied, long, greedy, after = tool_replies(
         evaluate([Sample("?")], [bash()], model, config)
     )
     assert ruled.error.type == "permission"
@@ -110,6 +114,10 @@ def test_a_models_mistakes_are_told_to_it_and_the_sample_goes_on(tenant):
     assert "./script: Permission denied" in denied.text
     assert "Argument list too long" in long.text
     assert "out of memory" in greedy.text
+    assert (after.error.type, "out of memory" in after.error.message) == (
+        "sandbox_unavailable",
+        True,
+    )
 
 
 @pytest.mark.timeout(600)  # They are 15 MB to unpack and start.
@@ -143,7 +151,8 @@ def test_a_failed_set_up_leaves_no_session(tenant, sessions):
     assert sessions.states() == ["closed"]
 
 
-def test_a_lost_sandbox_is_never_replaced(tenant, sessions):
+@pytest.mark.parametrize("tool", ["bash", "text_editor"])
+def test_a_lost_sandbox_is_the_samples_error_and_is_never_replaced(tenant, sessions, tool):
     @solver
     def lose():
         async def solve(state, _):
@@ -152,13 +161,48 @@ def test_a_lost_sandbox_is_never_replaced(tenant, sessions):
 
         return solve
 
-    steps = [lose(), use_tools(bash()), generate()]
-    task = Task([Sample("?")], solver=steps, sandbox=("goldcage", {"tenant": tenant}))
-    (log,) = eval(task, scripted(("bash", {"command": "true"})), display="none")
-    (reply,) = tool_replies(log)
-    assert reply.error.type == "sandbox_unavailable"
-    assert "it died" in reply.error.message
+    steps = [lose(), use_tools(bash(), text_editor()), generate()]
+    task = Task(
+        [Sample("?")], solver=steps, scorer=includes(), sandbox=("goldcage", {"tenant": tenant})
+    )
+    arguments = {"command": "true"} if tool == "bash" else {"command": "view", "path": "/work"}
+    (log,) = eval(task, scripted((tool, arguments)), display="none")
+    assert "it died" in log.samples[0].error.message
+    assert not log.samples[0].scores
     assert sessions.states() == ["lost"]
+
+
+def test_a_sample_whose_worker_is_killed_is_retried(fleet, ledger, monkeypatch):
+    monkeypatch.setenv("GOLDCAGE_REDIS_URL", fleet.url)
+    doomed, replaced = fleet.start_worker(slots=1, warm=0, lease=4 * SLOWNESS), threading.Event()
+
+    @solver
+    def slow_at_first():
+        async def solve(state, _):
+            await sandbox().write_file("pause", "0" if replaced.is_set() else "600")
+            return state
+
+        return solve
+
+    def replace_the_worker():
+        until(lambda: [job for job in ledger.admin.jobs(status="running") if is_the_tool(job)])
+        doomed.kill()
+        replaced.set()
+        fleet.start_worker(slots=1, warm=0)
+
+    def is_the_tool(job):
+        return not job.op and "sleep" in " ".join(ledger.intake.action(job.id).argv)
+
+    steps = [slow_at_first(), use_tools(bash()), generate()]
+    task = Task([Sample("?", target="42")], solver=steps, scorer=includes(), sandbox="goldcage")
+    model = scripted(("bash", {"command": "sleep $(cat pause); echo $((6 * 7))"}))
+    with ThreadPoolExecutor() as threads:
+        replacing = threads.submit(replace_the_worker)
+        (log,) = eval(task, model, display="none", retry_on_error=1)
+        replacing.result()
+    (sample,) = log.samples
+    assert sample.scores["includes"].value == "C"
+    assert ["lost" in each.message for each in sample.error_retries] == [True]
 
 
 def test_a_kept_sandbox_is_named_and_can_be_ended(tenant, sessions, capsys):

@@ -1,7 +1,11 @@
 """What Inspect's own checks leave out."""
 
+from functools import partial
+from unittest.mock import AsyncMock, Mock
+
 import anyio
 import pytest
+from inspect_ai.model._call_tools import tool_call_error
 from inspect_ai.util import (
     OutputLimitExceededError,
     SandboxTimeoutError,
@@ -9,9 +13,11 @@ from inspect_ai.util import (
     override_sandbox_output_limit,
 )
 
-from goldcage import ConfigError
+from goldcage import ConfigError, GoldcageError, InvalidAction, SessionNotFound, Unavailable
 from goldcage.inspect_ai import GoldcageSandbox
+from goldcage.inspect_ai.blame import OWN_DOING
 from goldcage.inspect_ai.config import Config
+from tests.support.paths import CHECKOUT
 from tests.support.waiting import WAIT
 
 pytestmark = pytest.mark.anyio
@@ -74,6 +80,39 @@ async def test_limits_come_down_to_a_profiles_ceilings(found, tenant, sessions):
     await GoldcageSandbox.task_cleanup("task", None, True)
 
 
+@pytest.mark.parametrize("given", [{"lifetime": 3600}, {"idle": 3600}])
+async def test_but_one_that_was_asked_for_is_refused(found, tenant, given):
+    with pytest.raises(InvalidAction, match="900"):
+        await GoldcageSandbox.sample_init(
+            "task", Config(tenant=tenant, profile="tight", **given), {}
+        )
+    await GoldcageSandbox.task_cleanup("task", None, True)
+
+
+async def test_a_sandbox_that_expires_is_not_the_commands_timeout(found, tenant):
+    box = (await GoldcageSandbox.sample_init("task", Config(tenant=tenant, lifetime=2), {}))[
+        "default"
+    ]
+    for call in (partial(box.exec, ["sleep", "600"]), partial(box.read_file, "any")):
+        with pytest.raises(GoldcageError, match="lifetime") as raised:
+            await call()
+        assert tool_call_error(raised.value, "bash") is None
+    await GoldcageSandbox.task_cleanup("task", None, True)
+
+
+@pytest.mark.parametrize("fault", [Unavailable("away"), SessionNotFound("forgotten")])
+async def test_an_outage_is_not_told_to_the_model(fault):
+    box = GoldcageSandbox(Mock(submit=AsyncMock(side_effect=fault)), Config())
+    with pytest.raises(GoldcageError) as raised:
+        await box.exec(["true"])
+    assert tool_call_error(raised.value, "bash") is None
+
+
+def test_the_endings_that_are_the_models_doing_are_in_the_workers_words():
+    said = "".join(path.read_text() for path in (CHECKOUT / "workers").rglob("*.py"))
+    assert all(f'"{reason}' in said for reason in OWN_DOING)
+
+
 async def test_it_works_through_a_gateway(pair, tenant, sessions, monkeypatch):
     monkeypatch.setenv("GOLDCAGE_URL", pair[0].url)
     monkeypatch.setenv("GOLDCAGE_KEY", pair[0].key(tenant))
@@ -116,6 +155,7 @@ def test_a_value_that_would_be_misread_is_refused(tmp_path, line, words):
         ({"memory": 64}, "did you mean 'memory_mb'"),
         ({"risk": "hihg"}, "did you mean 'high'"),
         ({"timeout": 0}, "timeout: must be"),
+        ({"idle": 60, "lifetime": 30}, "lifetime"),
         ("compose.yaml", "not Docker's"),
         ("absent.toml", "cannot read absent.toml"),
     ],
