@@ -57,19 +57,25 @@ def test_a_table_that_nothing_reads_is_refused(write, monkeypatch):
         ("GOLDCAGE_POLICY_FILE", Settings, "did you mean GOLDCAGE_POLICY?"),
         ("goldcage_policy", Settings, "did you mean GOLDCAGE_POLICY?"),
         ("GOLDCAGE_CONFIG_FILE", Settings, "did you mean GOLDCAGE_CONFIG?"),
-        ("GOLDCAGE_DEFAULT_RISK", Settings, "unset it"),
-        ("GOLDCAGE_PORT", Settings, "unset it"),
-        ("GOLDCAGE_WROKER_SLOTS", Settings, "did you mean GOLDCAGE_WORKER_SLOTS?"),
-        ("GOLDCAGE_WEBHOOK_TIMEOUT", Settings, "did you mean GOLDCAGE_WEBHOOKS_TIMEOUT?"),
-        ("GOLDCAGE_SLOTS", Settings, "GOLDCAGE_TABLE_NAME"),
+        ("GOLDCAGE_WROKER_SLOTS", WorkerSettings, "did you mean GOLDCAGE_WORKER_SLOTS?"),
+        ("GOLDCAGE_WORKERS_GRACE", WorkerSettings, "did you mean GOLDCAGE_WORKER_GRACE?"),
         ("GOLDCAGE_WORKER_SLOT", WorkerSettings, "did you mean GOLDCAGE_WORKER_SLOTS?"),
     ],
 )
-def test_a_variable_that_nothing_reads_is_refused(monkeypatch, name, section, hint):
+def test_a_slip_for_a_setting_is_refused(monkeypatch, name, section, hint):
+    monkeypatch.delenv("GOLDCAGE_CONFIG", raising=False)
     monkeypatch.setenv(name, "private")
     with pytest.raises(ConfigError, match=f"^{name} is not a setting") as refusal:
         section.load()
     assert (hint in str(refusal.value), "private" in str(refusal.value)) == (True, False)
+
+
+def test_a_users_own_variables_are_left_alone(monkeypatch):
+    own = "VERSION TOKEN TRACKER_TOKEN GATEWAY_URL WORKER_IMAGE REDIS_HOST REDIS_PORT API_KEY"
+    for name in (*own.split(), "POLICY", "POLICY_FILE"):
+        monkeypatch.setenv(f"GOLDCAGE_{name}", "own")
+    assert str(Settings.load().policy) == "own"
+    assert WorkerSettings.load()
 
 
 def test_what_kubernetes_sets_for_a_service_of_our_name_is_left_alone(monkeypatch):
