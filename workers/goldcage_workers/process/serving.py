@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from goldcage_core.config.settings import Settings
 from goldcage_workers.aws.member import Member
 from goldcage_workers.aws.settings import AwsSettings
+from goldcage_workers.process.departure import archive_the_spool
 from goldcage_workers.process.signals import StopRequests
 from goldcage_workers.process.worker import Worker
 from goldcage_workers.settings import WorkerSettings
@@ -21,6 +22,8 @@ def serve(settings: Settings, options: WorkerSettings) -> None:
     with ExitStack() as stack:
         aws = AwsSettings.load()
         member = stack.enter_context(Member(aws, options.risk)) if aws.fleet else None
+        # After the worker's parts have closed, and while the group still hears from this host.
+        stack.callback(archive_the_spool, settings, requests, member)
         worker = Worker(settings, options, stack, member.instance_id if member else None)
         # Either may have come while the host was being examined.
         if requests.wait(0.001) or (member and member.leaving):

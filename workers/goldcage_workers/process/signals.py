@@ -14,6 +14,8 @@ class StopRequests:
         # An Event is not safe to use from a handler, and a SimpleQueue waits for ever if its
         # timeout passes just as the wait begins.
         self._requests = os.eventfd(0, os.EFD_SEMAPHORE | os.EFD_CLOEXEC)
+        self.taken = 0
+        """The requests that `wait` has taken."""
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: os.eventfd_write(self._requests, 1))
         for number in (signal.SIGHUP, signal.SIGQUIT):
@@ -29,5 +31,6 @@ class StopRequests:
         while (left := ends - time.monotonic()) > 0:
             if select.select([self._requests], [], [], min(left, 0.5))[0]:
                 os.eventfd_read(self._requests)
+                self.taken += 1
                 return True
         return False

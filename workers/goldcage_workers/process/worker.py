@@ -56,6 +56,7 @@ class Worker:
         self.id = f"{host or socket.gethostname()}-{os.getpid()}-{secrets.token_hex(2)}"
         self.slots = Slots(options.slots, lambda: not self._draining)
         self._settings, self._options, self._stack = settings, options, stack
+        self._on_aws = host is not None
         self._draining = self._out_of_grace = False
         self._audit: AuditLog | None = None
         self._measured: tuple[float, Host] | None = None
@@ -108,6 +109,9 @@ class Worker:
         stop_reaping = threading.Event()
         self._stack.callback(stop_reaping.set)
         threading.Thread(target=self._ledger.reaper.run, args=[stop_reaping], daemon=True).start()
+        if not self._on_aws:  # There, control always runs, and it alone may delete.
+            sweep = self._ledger.sweeper.stand_in
+            threading.Thread(target=sweep, args=[stop_reaping], daemon=True).start()
 
         if self._options.sessions and (holder := self._runtime_pools.for_sessions()):
             parts = self._ledger, self._leases, self._sessions.turns
