@@ -76,3 +76,16 @@ def test_a_worker_that_redis_will_not_let_fetch_says_so(fleet, cage, ledger, red
     until(lambda: "out of memory" in ledger.admin.workers()[0].problem, "its report")
     redis_server.client.config_set("maxmemory", 0)
     until(lambda: check(port, "/readyz")[0] == 200, "the worker to be ready")
+
+
+def test_cancelling_a_step_that_waits_for_the_store_keeps_its_session(store, fleet, cage):
+    worker = fleet.start_worker()
+    with cage.session(wait=WAIT) as session:
+        store.rename(store.with_name("away"))
+        step = session.submit(Action.shell("head -c 3M /dev/zero | tee a >b", outputs=["a", "b"]))
+        worker.wait_for("waiting for the store")
+
+        step.cancel()
+
+        assert step.result(WAIT).status == "cancelled"
+        assert [each.name for each in session.list()] == ["a", "b"]

@@ -62,7 +62,7 @@ def test_an_idle_session_expires_but_not_while_a_step_runs(rig):
 
 def test_a_lifetime_ends_even_a_busy_session(rig):
     rig.worker(lease=LEASE)
-    session = rig.session(lifetime=8 * SLOWNESS)
+    session = rig.session(idle=8 * SLOWNESS, lifetime=8 * SLOWNESS)
     result = started(session).result(WAIT)
     assert (result.status, result.stdout) == ("timed_out", b"began\n")
     assert "lifetime" in result.error

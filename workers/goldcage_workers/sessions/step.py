@@ -2,6 +2,7 @@
 
 import math
 import threading
+from collections.abc import Iterable
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
@@ -14,7 +15,7 @@ from goldcage_core.ledger.records import Spec
 from goldcage_workers.agent_link.sandbox import SandboxStartError
 from goldcage_workers.agent_link.stepper import STOP_SECONDS
 from goldcage_workers.agent_link.task import Outcome
-from goldcage_workers.attempts.lease import Lease
+from goldcage_workers.attempts.lease import Lease, Stopped
 from goldcage_workers.attempts.plan import Misplaced, judge, make_task, max_file_bytes, understood
 from goldcage_workers.attempts.runner import DEADLINE_SLACK, AttemptContext, AttemptRunner
 from goldcage_workers.pools.runtime_pool import RuntimePool
@@ -49,7 +50,7 @@ class Step(AttemptRunner):
         session: LiveSession | None,
     ) -> None:
         super().__init__(context, runtime_pool, lease)
-        self._session = session
+        self._session, self._gave_up = session, False
         if session:
             self._sandbox_lease = session.lease
 
@@ -60,6 +61,14 @@ class Step(AttemptRunner):
     def beginning(self) -> None:
         assert self._plan
         self._begin(repeatable=False, limit=self._plan.spec.timeout + STOP_SECONDS + DEADLINE_SLACK)
+
+    def file(self, name: str, content: Iterable[bytes]) -> None:
+        """Keeps a file, unless a cancel ends the wait for it. To raise would end the session."""
+        try:
+            if not self._gave_up:
+                super().file(name, content)
+        except Stopped:
+            self._gave_up = True
 
     def _outcome(self) -> Outcome:
         outcome = super()._outcome()
@@ -108,6 +117,8 @@ class Step(AttemptRunner):
                 self._sandbox_lease.limit(math.inf)
             self._egress = session.reached()
             self.stages.reached(self._egress)
+        if self._gave_up:
+            raise Stopped
         slots = enumerate(outcome.figures, len(self._files))
         self._figures = [self._keep(slot, [figure]) for slot, figure in slots]
         return outcome
