@@ -26,7 +26,8 @@ class Stages:
 
     def sandbox_ready(self, warm: bool) -> dict[str, str]:
         """Gives the variables that put the action's own spans in the job's trace."""
-        return _variables(self._job.trace)
+        trace = self._job.trace
+        return _variables({**trace, "traceparent": tracing.decided(trace["traceparent"])})
 
     def running(self) -> None:
         self._enter("run")
