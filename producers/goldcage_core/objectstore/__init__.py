@@ -16,9 +16,8 @@ from goldcage_core.config.settings import Settings
 from goldcage_core.errors import ConfigError
 from goldcage_core.objectstore.base import Missing, ObjectStore
 from goldcage_core.objectstore.folder import FolderStore
-from goldcage_core.patience import patience
 
-__all__ = ["Missing", "ObjectStore", "open_store", "patience"]
+__all__ = ["Missing", "ObjectStore", "open_store"]
 
 
 def open_store(settings: Settings) -> ObjectStore | None:

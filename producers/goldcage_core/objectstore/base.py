@@ -1,13 +1,14 @@
 """What both kinds of store do."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, TypeVar
 
 from goldcage_core.errors import GoldcageError, Unavailable
 from goldcage_core.patience import Source
 
 T = TypeVar("T")
+E = TypeVar("E", bound=GoldcageError)
 
 LAYOUT = "v1"
 CHUNK = 1 << 20
@@ -51,11 +52,22 @@ class ObjectStore(ABC):
     def remove(self, folder: str) -> None:
         """Removes everything under the folder, unfinished uploads included."""
 
+    def _request(self, work: Callable[[], T], key: str, slow: float) -> T:
+        def once() -> T:
+            try:
+                return work()
+            except GoldcageError as error:
+                raise self._unnamed(error) from None
+
+        return self.source.request(once, key, slow=slow)
+
+    def _unnamed(self, error: E) -> E:
+        """Tenants are not told where the store is."""
+        return error.publicly(error.public_message or str(error).replace(f" {self.address}", ""))
+
     def _missing(self) -> Missing:
-        lacks = "lacks a file"
-        return Missing(f"the store {self.address} {lacks}").publicly(f"the store {lacks}")
+        return Missing(f"the store {self.address} lacks a file")
 
     def _silent(self) -> Unavailable:
-        return Unavailable(
-            f"the store {self.address} does not answer; try again later, or check the way to it"
-        )
+        mend = "try again later, or check the way to it"
+        return self._unnamed(Unavailable(f"the store {self.address} does not answer; {mend}"))

@@ -151,7 +151,7 @@ class FolderStore(ObjectStore):
                     "make or mount that folder, or correct GOLDCAGE_STORE"
                 ) from None
 
-        return self.source.request(once, key, slow=slow)
+        return self._request(once, key, slow)
 
 
 def sync(path: Path) -> None:

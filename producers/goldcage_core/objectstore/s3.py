@@ -24,6 +24,8 @@ PART = 8 << 20
 """Bytes of an upload that are sent, and so held, at a time."""
 STEP = 1 << 16
 """Bytes of a download between two signs of progress."""
+DRAIN = 1 << 20
+"""Bytes a second at which an upload may be leaving the kernel's buffers, where none can see it."""
 SECONDS_A_PART = 0.5
 """What a server may take, in silence, to join the parts of an upload."""
 
@@ -153,6 +155,8 @@ class S3Store(ObjectStore):
             place = {name: page[given] for name, given in onward.items() if page.get(given)}
 
     def _call(self, name: str, slow: float = 0, /, **arguments: object) -> Any:
+        if isinstance(body := arguments.get("Body"), bytes):
+            slow = len(body) / DRAIN
         subject = str(arguments.get("Key") or arguments.get("Prefix"))
         return self._do(partial(self._send, name, arguments), subject, slow)
 
@@ -184,7 +188,7 @@ class S3Store(ObjectStore):
             self._reached = True
             return value
 
-        return self.source.request(once, key, slow=slow)
+        return self._request(once, key, slow)
 
     def _refusal(self, error: Any) -> GoldcageError:
         code, status = aws_faults.answer_in(error)
@@ -198,7 +202,7 @@ class S3Store(ObjectStore):
             return self._unreachable(f"it answered {code}")
         if code == "NoSuchBucket":
             return ConfigError(
-                f"the bucket of {self.address} does not exist; make it, or correct GOLDCAGE_STORE"
+                f"the store {self.address} has no bucket; make it, or correct GOLDCAGE_STORE"
             )
         return ConfigError(
             f"the store {self.address} refused {error.operation_name} ({code}); "
@@ -219,7 +223,10 @@ class S3Store(ObjectStore):
             )
         if aws_faults.passing(error):
             return self._unreachable(type(error).__name__)
-        return ConfigError(f"cannot use the store {self.address}: {' '.join(str(error).split())}")
+        cause = " ".join(str(error).split())
+        return ConfigError(f"cannot use the store {self.address}: {cause}").publicly(
+            f"cannot use the store ({type(error).__name__})"
+        )
 
     def _expired(self) -> Unavailable:
         self._made = None  # A new session reads them afresh, wherever they are kept.

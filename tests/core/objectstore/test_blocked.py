@@ -116,8 +116,9 @@ def test_every_call_to_a_silent_server_has_a_deadline_and_yields_to_cancel(brief
     ):
         with patience(WAIT, cancel), pytest.raises(Cancelled):
             call()
-        with pytest.raises(Unavailable, match="does not answer"):
+        with pytest.raises(Unavailable, match="does not answer") as caught:
             call()
+        assert "bucket" not in caught.value.public_message
 
 
 def test_a_download_that_stops_in_mid_body_is_asked_for_again(endpoint, monkeypatch):
@@ -144,6 +145,22 @@ def test_a_download_that_crawls_is_not_cut(endpoint, monkeypatch):
     monkeypatch.setattr("goldcage_core.patience.LEAST_SILENCE", 2)
     with patience(0):
         assert b"".join(endpoint.store.get("a/b")) == bytes(1 << 20)
+
+
+def test_an_upload_that_crawls_is_not_cut(endpoint, monkeypatch):
+    def answer(handler, _):
+        handler.wfile.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        for _ in range(len(DATA) >> 15):
+            taken.append(handler.rfile.read(1 << 15))
+            time.sleep(0.03)
+        begin_reply(handler, 0)
+
+    endpoint.answer, taken = answer, []
+    monkeypatch.setattr("goldcage_core.patience.LEAST_SILENCE", 1)
+    monkeypatch.setattr("goldcage_core.objectstore.s3.DRAIN", 1 << 16)
+    with patience(0):
+        endpoint.store.put("a/b", [DATA])
+    assert b"".join(taken) == DATA
 
 
 @in_a_folder

@@ -53,8 +53,9 @@ def test_expired_credentials_are_read_afresh(moto, monkeypatch):
             "ExpiredToken",
         )
     )
-    with patience(0), pytest.raises(Unavailable, match="expired"):
+    with patience(0), pytest.raises(Unavailable, match="expired") as caught:
         moto.store.put("a/b", [b"kept"])
+    assert caught.value.public_message == "the credentials for the store expired; renew them"
     with patience(WAIT, lambda: monkeypatch.setenv("AWS_ACCESS_KEY_ID", "new")):
         moto.store.put("a/b", [b"kept"])
     assert list(moto.store.get("a/b")) == [b"kept"]

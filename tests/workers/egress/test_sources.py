@@ -20,6 +20,7 @@ def fault(source):
     with pytest.raises(ConfigError, match="the secret TOKEN") as caught:
         read_secret("TOKEN", source)
     assert not leaks(str(caught.value).encode())
+    assert f"from {source}" not in caught.value.public_message
     return str(caught.value)
 
 

@@ -6,12 +6,15 @@ import os
 import stat
 from collections.abc import Callable
 from functools import cache, partial
+from typing import TypeVar
 
 from goldcage_core.config.settings import Settings
 from goldcage_core.config.text_files import decode
-from goldcage_core.errors import ConfigError, Unavailable
+from goldcage_core.errors import ConfigError, GoldcageError, Unavailable
 from goldcage_core.patience import Source
 from goldcage_workers.egress.secrets_manager import ManagedSecret
+
+E = TypeVar("E", bound=GoldcageError)
 
 MAX_BYTES = 8192
 _MISNAMED = (
@@ -26,8 +29,7 @@ _aws_kept: dict[str, ManagedSecret] = {}
 def read_secret(name: str, source: str) -> bytes:
     """Gives the value. A source that is away is waited for, and then raises `Unavailable`."""
     scheme, _, place = source.partition(":")
-    failure = f"cannot use the secret {name} from {source}"
-    patiently = partial(_patiently, source, failure)
+    patiently = partial(_patiently, name, source)
     try:
         if scheme == "env":
             value = _from_env(place)
@@ -39,17 +41,23 @@ def read_secret(name: str, source: str) -> bytes:
             value = _under(key, secret.kept() or patiently(secret.fetch))
         return _fit_for_a_header(value.strip())
     except ConfigError as fault:
-        raise ConfigError(f"{failure}: {fault}") from None
+        raise _failure(ConfigError, name, source, fault) from None
 
 
-def _patiently(source: str, failure: str, read: Callable[[], bytes]) -> bytes:
+def _failure(kind: type[E], name: str, source: str, cause: object) -> E:
+    """Tenants are not told where a secret is kept."""
+    failure = f"cannot use the secret {name}"
+    return kind(f"{failure} from {source}: {cause}").publicly(f"{failure}: {cause}")
+
+
+def _patiently(name: str, source: str, read: Callable[[], bytes]) -> bytes:
     def once() -> bytes:
         try:
             return read()
         except Unavailable as fault:
-            raise Unavailable(f"{failure}: {fault}") from None
+            raise _failure(Unavailable, name, source, fault) from None
 
-    silent = partial(Unavailable, f"{failure}: it does not answer; try again later")
+    silent = partial(_failure, Unavailable, name, source, "it does not answer; try again later")
     return Source("a secret's source", source, _usual_patience(), silent).request(once, source)
 
 

@@ -169,10 +169,7 @@ class PullingStore(ImageStore):
                 lock.truncate(0)
 
     def _take_turn(self, lock: BinaryIO, name: str) -> None:
-        stalled = Unavailable(
-            f"the pull of image {quote(name)} from the store {self._objects.address} has stalled; "
-            "try again later"
-        )
+        stalled = Unavailable(f"the pull of image {quote(name)} has stalled; try again later")
         seen, moved = 0, time.monotonic()
         with Wait(self._objects.source) as wait:
             while not _locked(lock):
