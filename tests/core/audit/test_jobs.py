@@ -93,12 +93,14 @@ def test_a_job_is_recorded_and_deleting_it_leaves_only_the_record(
 
 
 @pytest.mark.needs_setup
-def test_what_cannot_be_recorded_does_not_run(cage, home, fleet):
+def test_what_cannot_be_recorded_does_not_run_and_spends_no_try(cage, home, fleet, ledger):
     fleet.start_worker(warm=0, env={"GOLDCAGE_HOME": home, "GOLDCAGE_MAX_TRIES": 1})
     shutil.rmtree(home / "audit/spool")
-    result = cage.run(Action.shell("echo ran"), WAIT)
-    assert (result.status, result.stdout) == ("error", b"")
-    assert "cannot write the audit log" in result.error
+    job = cage.submit(Action.shell("echo ran"))
+    why = until(lambda: ledger.results.standing(job.id).job.postponed, "it to be given back")
+    assert "cannot write the audit log" in why
+    (attempt,) = ledger.results.standing(job.id).job.attempts
+    assert (job.state(), attempt.began, list(job.logs())) == ("queued", None, [])
 
 
 def test_the_report_shows_the_controls_and_the_evidence_and_claims_no_more(cli, open_log):
