@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from goldcage_core.contract.times import moment
 from goldcage_core.ledger.webhooks.outbox import SECRET_PREFIX, Notice
+from goldcage_core.telemetry import tracing
 
 
 def body(notice: Notice) -> bytes:
@@ -38,7 +39,7 @@ def headers(notice: Notice, content: bytes, secrets: Sequence[str], now: float) 
     signed = f"{name}.{timestamp}.".encode() + content
     return {
         "content-type": "application/json",
-        "traceparent": notice.traceparent,
+        "traceparent": tracing.decided(notice.traceparent),
         "webhook-id": name,
         "webhook-timestamp": timestamp,
         "webhook-signature": " ".join(_signature(secret, signed) for secret in secrets),

@@ -111,6 +111,15 @@ def test_it_waits_as_asked_and_gives_up_at_the_stated_time(office, clock, as_a_d
     assert (delivery.state, delivery.tries) == ("failed", 2)
 
 
+def test_a_trace_that_no_producer_sampled_follows_the_senders_sampler(office, monkeypatch):
+    receiver = office.receiver()
+    office.finished(receiver.url)
+    monkeypatch.setenv("OTEL_TRACES_SAMPLER", "parentbased_traceidratio")
+    monkeypatch.setenv("OTEL_TRACES_SAMPLER_ARG", "0")
+    office.start()
+    assert receiver.next().headers["traceparent"].endswith("-00")
+
+
 def test_gone_ends_the_tries_until_an_operator_resends(office):
     receiver = office.receiver(reply(410))
     office.start()
