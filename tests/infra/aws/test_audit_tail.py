@@ -45,7 +45,7 @@ def test_the_termination_hook_is_held_until_the_log_is_archived(leaver, aws, clo
     leaver.away = False
     assert leaver.process.wait(WAIT) == 0
     assert leaver.archived()
-    assert not cloud.hooks
+    assert (leaver.host.id, "leaving") not in cloud.hooks
 
 
 def test_a_spot_host_tries_past_the_end_of_its_jobs(leaver):

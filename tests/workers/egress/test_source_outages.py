@@ -9,6 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from goldcage import Action, Client
 from goldcage_core.errors import ConfigError, Unavailable
 from goldcage_core.patience import patience
 from goldcage_workers.egress import secrets_manager, sources
@@ -70,6 +71,22 @@ def test_slots_do_not_add_to_the_throttling(manager, monkeypatch):
         with patience(0.1), pytest.raises(Unavailable, match=r"TOKEN.*ThrottlingException"):
             read_secret("TOKEN", "aws:id")
     assert manager.asked == 1
+
+
+@pytest.mark.needs_setup
+def test_throttling_costs_a_job_no_try(manager, fleet, tmp_path, monkeypatch):
+    (policy := tmp_path / "policy.toml").write_text(
+        '[profiles.api]\nhosts = ["api.example.com"]\n'
+        'secrets.TOKEN = { from = "aws:id", hosts = ["api.example.com"] }\n'
+    )
+    monkeypatch.setenv("GOLDCAGE_POLICY", str(policy))
+    manager.faults = [(400, "ThrottlingException")] * 1000
+    worker = fleet.start_worker(slots=1, warm=0, env={"GOLDCAGE_MAX_TRIES": 1})
+    with Client(fleet.url) as cage:
+        job = cage.submit(Action.shell("true", profile="api"))
+        assert "TOKEN" in worker.wait_for("waiting for a secret's source")["cause"]
+        manager.faults.clear()
+        assert job.result(WAIT).status == "succeeded"
 
 
 @pytest.mark.parametrize("code", ["ResourceNotFoundException", "AccessDeniedException"])
