@@ -35,9 +35,7 @@ class Agent:
             (tasks if tasks.exists() else path / "cgroup.procs").write_text("0")
         try:
             self._greet()
-            self._jail = jail.Jail(
-                folder, order["disk_mb"], order["files"] and Path(order["files"])
-            )
+            self._jail = jail.Jail(folder, order["disk"], order["files"] and Path(order["files"]))
             while (frame := link.receive())[0] == protocol.PREPARE:
                 link.send(protocol.READY)
             self._run(frame[1])
