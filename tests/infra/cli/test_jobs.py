@@ -91,7 +91,7 @@ def test_delete_goes_on_past_an_unknown_id(cli, cage):
 def test_dead_letters_are_listed_and_replayed_once(cli, cage):
     job = cage.submit(Action.shell("echo began; sleep 300"))
     next(job.logs(follow=True))
-    child(cli.dev_process, "--risk medium").terminate()
+    child(cli.dev_process, "--risk medium").kill()
     dead, fine = (
         job.result(wait=60).job_id,
         cage.submit(Action.shell("true")).result(wait=60).job_id,

@@ -25,3 +25,10 @@ def test_the_report_counts_each_connection_and_ending_once(alone):
     seen = alone.json("audit", "report")["evidence"]
     assert (seen["connections"], seen["secrets"]) == ({"allowed": 3}, {"T": 3})
     assert seen["endings"] == {"succeeded": 1, "lost": 1}
+
+
+def test_a_list_that_lacks_a_damaged_image_fails(alone):
+    (images := alone.home / "images").unlink()
+    (images / "names").mkdir(parents=True)
+    (images / "names/broken").symlink_to("nowhere")
+    assert alone("image", "list", "--json", code=1).stdout.strip() == b"[]"

@@ -90,21 +90,23 @@ def build(
 
 @app.command("list")
 def list_images(as_json: AsJson = False) -> None:
-    """List the images."""
-    store, images = _store(), []
+    """List the images. Exits with 1 if one cannot be read."""
+    store, images, damaged = _store(), [], False
     for name in store.names():
         try:
             images.append(store.get(name))
         except HostError as error:
             notice(error)
+            damaged = True
     if as_json:
         print_json([_summary(image) for image in images])
-        return
+        raise typer.Exit(damaged)
     rows = [
         (each.name, each.kind, each.digest[:12], clock(_built(each)), each.origin.get("source"))
         for each in images
     ]
     print_table(("name", "kind", "digest", "built", "source"), rows)
+    raise typer.Exit(damaged)
 
 
 @app.command()

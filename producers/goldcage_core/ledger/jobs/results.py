@@ -57,14 +57,14 @@ class Standing(Stored):
             return f"it is {job.state}"
         if job.state == Status.RUNNING:
             return f"it is running on worker {job.attempts[-1].worker}"
+        if job.postponed and not self.paused:
+            return f"its last worker gave it back, and it will be tried again: {job.postponed}"
         if not self.pool:
             return no_pool(job.risk, job.queue)
         if self.paused:
             return f"the {job.risk} queue is paused; `goldcage queues resume {job.risk}` resumes it"
         if job.held:
             return "it is waiting for its session to open, or for an earlier step to finish"
-        if job.postponed:
-            return f"a worker gave it back, to be tried again: {job.postponed}"
         if job.ready > self.now:
             what = "its next attempt" if job.attempts else "its delayed start"
             return f"{what} is due in {(job.ready - self.now) / 1000:.1f} s"
