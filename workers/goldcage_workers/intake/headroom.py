@@ -1,10 +1,10 @@
 """Works out how large a job this host can take now."""
 
 import math
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from goldcage_workers.runtimes.host import host_disk
 from goldcage_workers.settings import WorkerSettings
 
 MIB = 1 << 20
@@ -28,11 +28,13 @@ class Host:
         return cls(
             total_mb=int(words[words.index(b"MemTotal:") + 1]) // 1024,
             available_mb=int(words[words.index(b"MemAvailable:") + 1]) // 1024,
-            free_disk_mb=shutil.disk_usage(home).free // MIB,
+            free_disk_mb=host_disk.free_bytes(home) // MIB,
         )
 
     def shortage(self, options: WorkerSettings) -> str | None:
         """Says why no job at all may be taken, if that is so."""
+        if self.free_disk_mb < host_disk.LEAST_FOR_A_JOB // MIB:
+            return f"the disk is full, with {self.free_disk_mb} MiB free; free some"
         for what, free in (("memory", self.available_mb), ("disk", self.free_disk_mb)):
             if free < options.reserve_mb:
                 return (

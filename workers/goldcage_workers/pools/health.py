@@ -4,7 +4,7 @@ import logging
 import threading
 from collections.abc import Callable
 
-from goldcage_core.errors import GoldcageError
+from goldcage_core.errors import GoldcageError, Unavailable
 from goldcage_workers.images.store import ImageStore
 from goldcage_workers.pools.probe import probe
 from goldcage_workers.runtimes.base import Runtime
@@ -37,6 +37,7 @@ class Health:
         self._on_change = on_change
         self._due = threading.Event()
         self._closed = False
+        self._no_room: str | None = None
         self._thread = threading.Thread(target=self._run, name="health", daemon=True)
 
     def start(self) -> None:
@@ -46,7 +47,7 @@ class Health:
         """
         for advice in self._examine():
             log.warning("advice", extra={"advice": advice})
-        self.doubted, self.unready = False, _fault_in(self._fit)
+        self.doubted, self.unready = False, _fault_in(self._fit) or self._no_room
         self._thread.start()
 
     def doubt(self) -> None:
@@ -64,8 +65,13 @@ class Health:
         self.image_names = self._images.names("wasm" if self._runtime.runs_wasm else "linux")
         if swept := self._runtime.sweep():
             log.warning("swept a dead worker's sandboxes", extra={"count": swept})
-        if self.doubted or self.problem:
-            probe(self._runtime, base)
+        if self.doubted or self.problem or self._no_room:
+            try:
+                probe(self._runtime, base)
+            except Unavailable as error:  # A full disk is no fault of the runtime, and may pass.
+                self._no_room = str(error)
+            else:
+                self._no_room = None
         return advice
 
     def _findings(self) -> tuple[object, ...]:
@@ -79,7 +85,7 @@ class Health:
                 return
             before = self._findings()
             self.problem = _fault_in(self._examine)
-            self.unready = _fault_in(self._fit)
+            self.unready = _fault_in(self._fit) or self._no_room
             self.doubted = self._due.is_set()  # Last, as jobs are taken once it is cleared.
             if self.problem != before[0] and not self._closed:
                 event = "the runtime is broken" if self.problem else "the runtime works again"

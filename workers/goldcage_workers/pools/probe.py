@@ -33,7 +33,8 @@ class _OutputSink:
 def probe(runtime: Runtime, image: Image) -> None:
     """Runs a test action in a new sandbox.
 
-    Raises `HostError`, with the cause, unless the action comes back as it should.
+    Raises `HostError`, with the cause, unless the action comes back as it should, or
+    `Unavailable` if the host's disk is full.
     """
     word, sink = secrets.token_hex(4), _OutputSink()
     try:
@@ -41,7 +42,10 @@ def probe(runtime: Runtime, image: Image) -> None:
         try:
             outcome = exchange.run(sandbox, runtime.echo(word), sink)
         finally:
-            sandbox.destroy()
+            try:
+                sandbox.verify()
+            finally:
+                sandbox.destroy()
     except SandboxStartError as error:
         raise HostError(f"{runtime.name} cannot start a sandbox: {error}") from None
     if outcome.status != Status.SUCCEEDED or sink.data != f"{word}\n".encode():

@@ -16,6 +16,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from goldcage_core.errors import GoldcageError
 from goldcage_workers.agent_link.channel import is_quiet
 from goldcage_workers.agent_link.greeting import prepare
 from goldcage_workers.agent_link.sandbox import Sandbox, SandboxStartError, Shape
@@ -165,7 +166,7 @@ class WarmPool:
         while not self._closed:
             for entry in [entry for entry in self._idle if entry.kind == kind]:
                 self._idle.remove(entry)
-                if is_quiet(entry.sandbox.stream):
+                if _sound(entry.sandbox):
                     return entry
                 self._destroy(entry.sandbox)
             if self._coming[kind] <= self._awaited[kind]:
@@ -279,6 +280,15 @@ class WarmPool:
 
         self._destroying += 1
         _in_background(run)
+
+
+def _sound(sandbox: Sandbox) -> bool:
+    """Says whether a sandbox has come through its wait unharmed."""
+    try:
+        sandbox.verify()
+    except GoldcageError:
+        return False
+    return is_quiet(sandbox.stream)
 
 
 def _in_background(work: Callable[[], None]) -> None:

@@ -42,7 +42,10 @@ class Runtime(ABC):
 
     @abstractmethod
     def start(self, shape: Shape) -> Sandbox:
-        """Starts a new sandbox. Raises `SandboxStartError`, leaving nothing behind."""
+        """Starts a new sandbox. Raises `SandboxStartError`, leaving nothing behind.
+
+        If the host's disk is full, it raises `Unavailable` instead.
+        """
 
     @abstractmethod
     def sweep(self) -> int:

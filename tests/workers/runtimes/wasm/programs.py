@@ -51,3 +51,9 @@ BODIES = {
 
 def module(name):
     return bytes(wat2wasm(program(BODIES[name], TEXT)))
+
+
+def writer(megabytes):
+    """The program `fill`, writing this much."""
+    body = BODIES["fill"].replace("(i32.const 64)", f"(i32.const {megabytes})")
+    return bytes(wat2wasm(program(body, TEXT)))

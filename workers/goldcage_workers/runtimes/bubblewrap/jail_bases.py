@@ -71,11 +71,11 @@ class JailBase:
         self.plan = plan
         with ExitStack() as stack:
             self._stack = stack
-            self._disk = LoopDisk(folder, plan.disk_mb)
-            self._stack.callback(self._disk.close)
+            self.disk = LoopDisk(folder, plan.disk_mb)
+            self._stack.callback(self.disk.close)
             # No other jail base on the host has this loop device, whichever worker made it, and
             # the device is not free again until the last process here is gone.
-            self._uid = first_uid + 2 * self._disk.number
+            self._uid = first_uid + 2 * self.disk.number
             self._build(folder)
             self._empty = self.room()
             self._make_scratch()
@@ -91,7 +91,7 @@ class JailBase:
 
         Call it when no process is left.
         """
-        if self._empty[1] - self.room()[1] > _MAX_FILES_TO_CLEAR:
+        if self._empty[1] - self.room()[1] > _MAX_FILES_TO_CLEAR or self.disk.damaged():
             return False
         shutil.rmtree(_FOLDER, dir_fd=self._root)
         if self.room() != self._empty:
@@ -112,7 +112,7 @@ class JailBase:
         # Whoever may write to a device may set its times, for the next sandbox to read.
         for name in os.listdir(self._devices):
             os.utime(name, (0, 0), dir_fd=self._devices)
-        return self._disk.host_bytes() <= _MAX_HOST_BYTES
+        return self.disk.host_bytes() <= _MAX_HOST_BYTES
 
     def close(self) -> None:
         self._stack.close()
@@ -125,7 +125,7 @@ class JailBase:
             "image": self.plan.image,
             "base": self.plan.base,
             "agent": self.plan.agent,
-            "device": self._disk.device,
+            "device": self.disk.device,
             "uid": self._uid,
         }
         with subprocess.Popen(
@@ -171,6 +171,9 @@ class JailBases:
             jail_base = next((each for each in reversed(self._idle) if each.plan == plan), None)
             if jail_base:
                 self._idle.remove(jail_base)
+        if jail_base and jail_base.disk.damaged():
+            jail_base.close()
+            return self.take(plan)
         jail_base = jail_base or self._make(plan)
         with self._lock:
             self._lent.add(jail_base)

@@ -11,7 +11,7 @@ from pydantic import Field
 from goldcage_core.config.settings import Section, Settings
 from goldcage_core.contract.status import Risk
 from goldcage_core.errors import HostError
-from goldcage_workers.agent_link.sandbox import Sandbox, SandboxStartError, Shape
+from goldcage_workers.agent_link.sandbox import Sandbox, Shape
 from goldcage_workers.images.store import BASE, ImageStore
 from goldcage_workers.runtimes.base import Runtime
 from goldcage_workers.runtimes.bubblewrap import kit, seccomp
@@ -63,10 +63,8 @@ class Bubblewrap(Runtime):
         raise HostError("user namespaces are off; run `sysctl user.max_user_namespaces=10000`")
 
     def start(self, shape: Shape) -> Sandbox:
-        try:
+        with self._enclosures.starting("bubblewrap did not start"):
             return self._start(shape)
-        except (OSError, HostError) as error:
-            raise SandboxStartError(f"bubblewrap did not start: {error}") from None
 
     def sweep(self) -> int:
         self._supervisors.drop_stale()

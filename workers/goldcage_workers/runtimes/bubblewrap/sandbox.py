@@ -22,13 +22,13 @@ class BubblewrapSandbox(EnclosedSandbox):
     def __init__(
         self, supervisors: Supervisors, supervisor: Supervisor, shape: Shape, base: Image
     ) -> None:
-        super().__init__(supervisor.enclosure, supervisor.stream.dup())
         self._supervisors = supervisors
         # The images' files stay for as long as they are held.
         self._loan: tuple[Supervisor, Shape, Image] | None = supervisor, shape, base
         self._lent = threading.RLock()
         self._deadline = math.inf
         self._killed = False
+        super().__init__(supervisor.enclosure, supervisor.stream.dup(), supervisor.jail_base.disk)
 
     def hold_until(self, deadline: float, suspend_at: float = math.inf) -> None:
         with self._lent:
@@ -61,6 +61,7 @@ class BubblewrapSandbox(EnclosedSandbox):
         if loan is None:
             return
         supervisor, shape, _ = loan
+        self.enclosure.disk.forget(self.id)
         if not self._killed and supervisor.clear(shape):
             self._supervisors.keep(supervisor)
         else:

@@ -87,7 +87,7 @@ class Supervisors:
 
     def take(self, kind: Kind, shape: Shape, base: Image, kit: Kit) -> Supervisor:
         while found := self._pop(kind):
-            if is_quiet(found.stream):
+            if is_quiet(found.stream) and not found.jail_base.disk.damaged():
                 return found
             self.retire(found)
         return self._start(kind, shape, base, kit)

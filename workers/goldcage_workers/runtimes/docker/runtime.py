@@ -42,9 +42,14 @@ class DockerSandbox(GvisorSandbox):
     """A gVisor sandbox that also owns a container and its scratch disk."""
 
     def __init__(
-        self, enclosure: Enclosure, stream: socket.socket, rest: ExitStack, images: list[Image]
+        self,
+        enclosure: Enclosure,
+        stream: socket.socket,
+        disk: LoopDisk,
+        rest: ExitStack,
+        images: list[Image],
     ) -> None:
-        super().__init__(enclosure, stream)
+        super().__init__(enclosure, stream, disk)
         self._rest = rest
         self._images = images  # Their files stay for as long as they are held.
         self._destroying = threading.Lock()
@@ -76,10 +81,8 @@ class GvisorDocker(Runtime):
         return self._daemon.check()
 
     def start(self, shape: Shape) -> Sandbox:
-        try:
+        with self._enclosures.starting("gVisor did not start through Docker"):
             return self._start(shape)
-        except (OSError, HostError) as error:
-            raise SandboxStartError(f"gVisor did not start through Docker: {error}") from None
 
     def sweep(self) -> int:
         # A container removes itself when it stops, so those that are left mostly never started.
@@ -131,7 +134,7 @@ class GvisorDocker(Runtime):
             memory_bytes = (shape.memory_mb + OVERHEAD_MB) << 20
             enclosure.cgroup.limit(memory_bytes=memory_bytes, cpus=shape.cpus, pids=MAX_HOST_TASKS)
             rest = stack.pop_all()
-        sandbox = DockerSandbox(enclosure, attachment.stream, rest, [shape.image, base])
+        sandbox = DockerSandbox(enclosure, attachment.stream, disk, rest, [shape.image, base])
         self._live.add(sandbox)
         rest.callback(self._live.discard, sandbox)
         return sandbox

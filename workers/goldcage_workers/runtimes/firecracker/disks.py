@@ -31,11 +31,14 @@ def root_disk(image: Image) -> Path:
         if not path.exists():
             partial = path.with_name("squashfs.part")
             partial.unlink(missing_ok=True)
-            _run("mksquashfs", image.rootfs, partial, "-comp", "lz4", "-no-xattrs", "-quiet")
-            partial.chmod(0o444)
-            with partial.open("rb") as file:
-                os.fsync(file.fileno())
-            partial.rename(path)
+            try:
+                _run("mksquashfs", image.rootfs, partial, "-comp", "lz4", "-no-xattrs", "-quiet")
+                partial.chmod(0o444)
+                with partial.open("rb") as file:
+                    os.fsync(file.fileno())
+                partial.rename(path)
+            finally:
+                partial.unlink(missing_ok=True)  # It may be what filled the disk.
     return path
 
 

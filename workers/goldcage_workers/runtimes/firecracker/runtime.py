@@ -11,7 +11,6 @@ from pathlib import Path
 
 from goldcage_core.config.settings import Settings
 from goldcage_core.contract.status import Risk
-from goldcage_core.errors import HostError
 from goldcage_workers.agent_link.greeting import greet
 from goldcage_workers.agent_link.sandbox import Sandbox, SandboxStartError, Shape
 from goldcage_workers.images.store import BASE, ImageStore
@@ -23,6 +22,7 @@ from goldcage_workers.runtimes.firecracker.jail import Jail
 from goldcage_workers.runtimes.firecracker.settings import FirecrackerSettings
 from goldcage_workers.runtimes.firecracker.snapshots import Snapshots
 from goldcage_workers.runtimes.host.enclosures import EnclosedSandbox, Enclosures
+from goldcage_workers.runtimes.host.scratch import Scratch
 
 COLD_SECONDS = 300
 """How long a blueprint boots cold after its snapshot has failed twice running."""
@@ -37,7 +37,7 @@ class MicroVm(EnclosedSandbox):
     """A sandbox that is one Firecracker VM in its jail."""
 
     def __init__(self, jail: Jail, stream: socket.socket, *, restored: bool) -> None:
-        super().__init__(jail.enclosure, stream)
+        super().__init__(jail.enclosure, stream, Scratch(jail.root / "scratch"))
         self.jail = jail
         self.restored = restored
 
@@ -75,13 +75,11 @@ class Firecracker(Runtime):
         return host.advice()
 
     def start(self, shape: Shape) -> Sandbox:
-        try:
+        with self._enclosures.starting("cannot start a VM"):
             installation = Installation.load(self.settings.home)
             base = self._images.get(BASE)
             plan = Blueprint.of(shape, installation, base, self._options)
             return self._from_snapshot(shape, plan) or self._cold(shape, plan)
-        except (HostError, OSError) as error:
-            raise SandboxStartError(f"cannot start a VM: {error}") from None
 
     def sweep(self) -> int:
         self._snapshots.tidy()

@@ -14,6 +14,8 @@ from goldcage_workers.images.store import Image
 
 _log = logging.getLogger(__name__)
 
+_ROOM_TO_PACK = 512 << 20
+
 
 def tool() -> str | None:
     return shutil.which("mkfs.erofs", path=f"{os.environ.get('PATH', '')}:/usr/bin:/usr/sbin")
@@ -24,7 +26,8 @@ def packed(image: Image) -> Path | None:
     path = image.rootfs.with_name("rootfs-v1.erofs")
     if path.exists():
         return path
-    if not (mkfs := tool()):
+    # A try that cannot fit would fill the disk under other sandboxes, at every start.
+    if not (mkfs := tool()) or shutil.disk_usage(path.parent).free < _ROOM_TO_PACK:
         return None
     try:
         _pack(mkfs, image.rootfs, path)

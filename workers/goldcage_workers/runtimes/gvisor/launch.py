@@ -47,6 +47,11 @@ class Launch:
         """
         return self.packed is not None and not self.runsc.needs_gofer
 
+    @property
+    def scratch_file(self) -> Path:
+        """Where runsc keeps the pages of the scratch space."""
+        return self.folder / "scratch" / f".gvisor.filestore.{self.folder.name}"
+
     def lay_out(self, agent_fd: int) -> list[str]:
         """Fills the folder, and returns the command to run in it."""
         folder = self.folder

@@ -10,7 +10,6 @@ from pathlib import Path
 
 from goldcage_core.config.settings import Settings
 from goldcage_core.contract.status import Risk
-from goldcage_core.errors import HostError
 from goldcage_workers.agent_link.channel import printable
 from goldcage_workers.agent_link.greeting import greet
 from goldcage_workers.agent_link.sandbox import Sandbox, SandboxStartError, Shape
@@ -20,6 +19,7 @@ from goldcage_workers.runtimes.gvisor import erofs, launch, processors, runsc
 from goldcage_workers.runtimes.gvisor.agent_archive import AgentArchive
 from goldcage_workers.runtimes.gvisor.pinning import Pins
 from goldcage_workers.runtimes.host.enclosures import EnclosedSandbox, Enclosure, Enclosures
+from goldcage_workers.runtimes.host.scratch import Scratch
 
 OVERHEAD_MB = 64
 """The memory for gVisor's own processes and the agent, on top of the action's memory."""
@@ -54,10 +54,12 @@ class GvisorSandbox(EnclosedSandbox):
 class PinnedSandbox(GvisorSandbox):
     """A shared sandbox that stays on one processor while its actions are short."""
 
-    def __init__(self, enclosure: Enclosure, stream: socket.socket, pins: Pins) -> None:
-        super().__init__(enclosure, stream)
+    def __init__(
+        self, enclosure: Enclosure, stream: socket.socket, scratch: Scratch, pins: Pins
+    ) -> None:
         self._turns = 0
         self._gone = threading.Event()
+        super().__init__(enclosure, stream, scratch)
         pins.follow(enclosure.cgroup, lambda: self._turns, self._gone)
 
     def reset_usage(self) -> None:
@@ -97,10 +99,8 @@ class Gvisor(Runtime):
         return []
 
     def start(self, shape: Shape) -> Sandbox:
-        try:
+        with self._enclosures.starting("gVisor did not start"):
             return self._start(shape)
-        except (OSError, HostError) as error:
-            raise SandboxStartError(f"gVisor did not start: {error}") from None
 
     def sweep(self) -> int:
         return self._enclosures.sweep()
@@ -152,10 +152,12 @@ class Gvisor(Runtime):
                 processors.allow(enclosure.cgroup)
             # Only now, so that a small share of a CPU does not slow the start.
             enclosure.cgroup.limit(cpus=shape.cpus)
+            scratch = Scratch(plan.scratch_file)
+            scratch.host_bytes()  # A runsc that keeps it elsewhere could not be guarded.
             on_failure.pop_all()
         if shape.shared and shape.cpus <= 1:
-            return PinnedSandbox(enclosure, ours, self._pins)
-        return GvisorSandbox(enclosure, ours)
+            return PinnedSandbox(enclosure, ours, scratch, self._pins)
+        return GvisorSandbox(enclosure, ours, scratch)
 
 
 def _first_line(messages: socket.socket) -> str:

@@ -10,15 +10,17 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import goldcage_workers
-from goldcage_core.errors import HostError
+from goldcage_core.errors import GoldcageError, HostError
 from goldcage_workers.agent_link.sandbox import Consumed, Sandbox, SandboxStartError
 from goldcage_workers.runtimes.host import cgroups, watchdog
 from goldcage_workers.runtimes.host.cgroups import Cgroup
+from goldcage_workers.runtimes.host.host_disk import host_disk
+from goldcage_workers.runtimes.host.scratch import Scratch
 from goldcage_workers.runtimes.host.watchdog import FOR_GOOD, Hold
 
 
@@ -37,6 +39,9 @@ class Enclosure:
         self.id = folder.name
         self.folder = folder
         self.cgroup = Cgroup(self.id)
+        self.disk = enclosures.disk
+        self.held = ExitStack()
+        """What is to be closed once its processes are gone."""
         self._enclosures = enclosures
         self._processes: list[subprocess.Popen[bytes]] = []
         self._destroying = threading.Lock()
@@ -58,7 +63,9 @@ class Enclosure:
             for process in self._processes:
                 with suppress(subprocess.TimeoutExpired):
                     process.wait(30)
-            watchdog.remove_enclosure(self.folder)
+            self.disk.forget(self.id)
+            with self.held:
+                watchdog.remove_enclosure(self.folder)
             self._enclosures.forget(self.id)
 
 
@@ -70,6 +77,7 @@ class Enclosures:
 
     def __init__(self, home: Path, runtime: str) -> None:
         self._root = home.absolute() / "run" / runtime
+        self.disk = host_disk(home.absolute())
         self._lock = threading.RLock()
         self._enclosures: dict[str, Enclosure] = {}
         self._holds: dict[str, Hold] = {}
@@ -105,6 +113,15 @@ class Enclosures:
                 self._owner = folder, lock
             self._revive_watchdog()
             return self._owner[0]
+
+    @contextmanager
+    def starting(self, failure: str) -> Iterator[None]:
+        """Surrounds a sandbox's start, and makes its errors those that `Runtime.start` raises."""
+        with self.disk.starting():
+            try:
+                yield
+            except (OSError, HostError) as error:
+                raise SandboxStartError(f"{failure}: {error}") from None
 
     def create(self) -> Enclosure:
         try:
@@ -207,7 +224,7 @@ class Enclosures:
 class EnclosedSandbox(Sandbox):
     """A sandbox that is wholly inside an enclosure."""
 
-    def __init__(self, enclosure: Enclosure, stream: socket.socket) -> None:
+    def __init__(self, enclosure: Enclosure, stream: socket.socket, scratch: Scratch) -> None:
         self.id = enclosure.id
         self.enclosure = enclosure
         self.stream = stream
@@ -216,6 +233,7 @@ class EnclosedSandbox(Sandbox):
         self._peak_before = 0
         # When the clock stops, and how far behind it is. One value, as any thread may read it.
         self._clock = math.inf, 0.0
+        enclosure.disk.watch(self.id, scratch, self.kill)
 
     def hold_until(self, deadline: float, suspend_at: float = math.inf) -> None:
         (stops_at, behind), now = self._clock, time.monotonic()
@@ -244,7 +262,15 @@ class EnclosedSandbox(Sandbox):
             peak_memory_bytes=peak if peak > self._peak_before else cgroup.memory_bytes(),
         )
 
+    def verify(self) -> None:
+        try:
+            self.enclosure.disk.verify(self.id)
+        except GoldcageError:
+            self.spoiled = True
+            raise
+
     def reset_usage(self) -> None:
+        self.enclosure.disk.begin(self.id)
         cgroup = self.enclosure.cgroup
         self._cpu_before = cgroup.cpu_seconds()
         self._peak_before = 0 if cgroup.reset_peak() else cgroup.peak_bytes()

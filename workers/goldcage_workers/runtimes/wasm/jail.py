@@ -2,11 +2,9 @@
 
 import os
 import resource
-from contextlib import closing
 from pathlib import Path
 
 from goldcage_workers.guest import linux
-from goldcage_workers.runtimes.host.loop_disk import LoopDisk
 
 WORK = "/scratch/work"
 FILES = "/files"
@@ -21,7 +19,7 @@ _FIRST_USER = 0x7200_0000
 class Jail:
     """A root folder with nothing of the host in it, seen only by this process and its forks."""
 
-    def __init__(self, folder: Path, disk_mb: int, files: Path | None) -> None:
+    def __init__(self, folder: Path, device: str, files: Path | None) -> None:
         self.root = folder / "root"
         self.work = f"{self.root}{WORK}"
         # No two live agents share a process id, so no two modules share a user.
@@ -29,11 +27,7 @@ class Jail:
         linux.unshare(_NEW_MOUNTS | linux.NEW_NET | linux.NEW_IPC)
         linux.mount("none", "/", flags=_ALL_PRIVATE)
         (self.root / "scratch").mkdir(parents=True)
-        with closing(LoopDisk(folder, disk_mb)) as disk:  # The mount keeps it.
-            flags = linux.NO_SUID | linux.NO_DEV | _NO_EXEC
-            linux.mount(
-                disk.device, f"{self.root}/scratch", "ext4", flags, "noinit_itable,nobarrier"
-            )
+        linux.mount(device, f"{self.root}/scratch", "ext4", linux.NO_SUID | linux.NO_DEV | _NO_EXEC)
         os.mkdir(self.work)
         self.read_only: dict[str, str] = {}
         if files and files.is_dir():

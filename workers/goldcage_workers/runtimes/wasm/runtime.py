@@ -14,9 +14,8 @@ from pydantic import Field
 
 from goldcage_core.config.settings import Section, Settings
 from goldcage_core.contract.status import Risk
-from goldcage_core.errors import HostError
 from goldcage_workers.agent_link.greeting import greet, prepare
-from goldcage_workers.agent_link.sandbox import Sandbox, SandboxStartError, Shape
+from goldcage_workers.agent_link.sandbox import Sandbox, Shape
 from goldcage_workers.agent_link.task import Task
 from goldcage_workers.images.store import BASE, Image, ImageStore
 from goldcage_workers.runtimes.base import Runtime
@@ -81,10 +80,8 @@ class Wasm(Runtime):
         return []
 
     def start(self, shape: Shape) -> Sandbox:
-        try:
+        with self._enclosures.starting("the Wasm sandbox did not start"):
             return self._start(shape)
-        except (OSError, HostError) as error:
-            raise SandboxStartError(f"the Wasm sandbox did not start: {error}") from None
 
     def sweep(self) -> int:
         cache.trim(self._cache, self._options.cache_mb << 20)
@@ -103,7 +100,6 @@ class Wasm(Runtime):
             "compiled": registered and str(cache.registered(image.rootfs)),
             "files": registered and str(image.rootfs / cache.FILES),
             "cache": str(self._cache / cache.build()),
-            "disk_mb": shape.disk_mb,
         }
         with ExitStack() as on_failure:
             enclosure = self._enclosures.create()
@@ -111,16 +107,18 @@ class Wasm(Runtime):
             enclosure.cgroup.limit(
                 memory_bytes=(shape.memory_mb + OVERHEAD_MB) << 20, pids=MAX_TASKS
             )
+            disk = LoopDisk(enclosure.folder, shape.disk_mb)
+            enclosure.held.callback(disk.close)
+            order |= {"folder": str(enclosure.folder), "disk": disk.device}
             ours, theirs = socket.socketpair()
             on_failure.enter_context(ours)
             with theirs:
-                message = json.dumps(order | {"folder": str(enclosure.folder)}).encode()
-                socket.send_fds(self._orders(), [message], [theirs.fileno()])
+                socket.send_fds(self._orders(), [json.dumps(order).encode()], [theirs.fileno()])
             greet(ours, shape, _START_PATIENCE)
             prepare(ours, _START_PATIENCE)
             enclosure.cgroup.limit(cpus=shape.cpus)
             on_failure.pop_all()
-        return WasmSandbox(enclosure, ours, image)
+        return WasmSandbox(enclosure, ours, disk, image)
 
     def _orders(self) -> socket.socket:
         """The way to the parent process, which is started again if it has died."""
@@ -147,6 +145,8 @@ class Wasm(Runtime):
 class WasmSandbox(EnclosedSandbox):
     """A sandbox that is one Wasm agent and its module."""
 
-    def __init__(self, enclosure: Enclosure, stream: socket.socket, image: Image) -> None:
-        super().__init__(enclosure, stream)
+    def __init__(
+        self, enclosure: Enclosure, stream: socket.socket, disk: LoopDisk, image: Image
+    ) -> None:
+        super().__init__(enclosure, stream, disk)
         self._image = image  # Holding it keeps its files from being pruned.

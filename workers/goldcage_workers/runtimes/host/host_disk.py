@@ -1,0 +1,203 @@
+"""The host's disk, which all scratch space shares, and the guard that keeps it from filling.
+
+`disk_mb` is a ceiling and no reservation, so sandboxes together may want more than the host has.
+The guard stops the largest writer while there is still a margin. If the disk fills all the same,
+it notes which sandboxes tried to write meanwhile, as their endings then mean nothing.
+"""
+
+import functools
+import logging
+import math
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from goldcage_core.errors import GoldcageError, HostError, Unavailable
+from goldcage_workers.agent_link.sandbox import SandboxStartError
+from goldcage_workers.runtimes.host.scratch import Scratch
+
+log = logging.getLogger(__name__)
+
+FULL = 4 << 20
+"""With less than this free, a file system may refuse a write."""
+LEAST_FOR_A_JOB = 4 * FULL
+MARGIN = 64 << 20
+"""What the guard keeps free."""
+LARGE = MARGIN // 2
+"""Stopping a sandbox that has written less than this would gain too little."""
+
+_FASTEST = 8 << 30
+"""Bytes a second. The guard looks again before writers this fast could reach the margin."""
+_SOONEST, _LATEST = 0.002, 0.02
+_TICK = 0.02
+"""How far a file's times may lag behind the clock."""
+_WAS_FULL = "the worker's disk was full; free some of it"
+
+
+def free_bytes(home: Path) -> int:
+    """Returns the room for scratch space. There is none on a disk that is out of inodes."""
+    try:
+        disk = os.statvfs(f"{home}/run")
+    except FileNotFoundError:
+        disk = os.statvfs(home)
+    return 0 if disk.f_files and disk.f_favail < 32 else disk.f_bavail * disk.f_frsize
+
+
+@dataclass(eq=False)
+class _Writer:
+    """One sandbox, as the guard knows it."""
+
+    scratch: Scratch
+    stop: Callable[[], None]
+    room: float
+    """What was free when its action began."""
+    size: int = 0
+    growth: int = 0
+    owed: int = 0
+    """What it has written that has yet to reach the host's disk."""
+    stopped: bool = False
+    fault: GoldcageError | None = None
+
+    def measure(self) -> None:
+        with suppress(OSError):  # It is being removed.
+            size = self.scratch.written_bytes()
+            self.size, self.growth = size, size - self.size
+            self.owed = max(0, size - self.scratch.host_bytes())
+
+    def wrote_since(self, moment: float) -> bool:
+        try:
+            return self.scratch.last_write() >= moment
+        except OSError:
+            return True
+
+
+@functools.cache
+def host_disk(home: Path) -> "HostDisk":
+    """Returns the one guard that all of a worker's runtimes share."""
+    return HostDisk(home)
+
+
+class HostDisk:
+    """Guards the disk, on a thread that runs while there are sandboxes. Safe for many threads."""
+
+    def __init__(self, home: Path) -> None:
+        self._home = home
+        self._lock = threading.Lock()
+        self._writers: dict[str, _Writer] = {}
+        self._guarding = False
+        self._free = math.inf
+        self._last_with_room = time.time()
+        self._times_full = 0
+        self._measured_at, self._owed = -math.inf, 0
+
+    @contextmanager
+    def starting(self) -> Iterator[None]:
+        """Surrounds a sandbox's start, and raises `Unavailable` if the disk has no room for it."""
+        times_full = self._times_full
+        if self._look() < FULL:
+            raise Unavailable(_WAS_FULL)
+        try:
+            yield
+        except SandboxStartError:
+            self._look()
+            if self._times_full != times_full:
+                raise Unavailable(_WAS_FULL) from None
+            raise
+
+    def watch(self, sandbox: str, scratch: Scratch, stop: Callable[[], None]) -> None:
+        with self._lock:
+            self._writers[sandbox] = _Writer(scratch, stop, self._free)
+            if not self._guarding:
+                self._guarding = True
+                threading.Thread(target=self._guard, name="goldcage-disk", daemon=True).start()
+
+    def begin(self, sandbox: str) -> None:
+        """Notes that an action begins in the sandbox."""
+        with self._lock:
+            if writer := self._writers.get(sandbox):
+                writer.room = self._free
+
+    def verify(self, sandbox: str) -> None:
+        """Raises if the disk has failed the sandbox, in the way that `Sandbox.verify` describes."""
+        self._look()
+        if not (writer := self._writers.get(sandbox)):
+            return
+        if not writer.fault and writer.scratch.damaged():
+            # The disk was never seen full, so only a sandbox's size can say if it was the cause.
+            kind = HostError if writer.scratch.written_bytes() >= LARGE else Unavailable
+            writer.fault = kind("the worker's disk lost a write; see whether it is full or failing")
+        if writer.fault:
+            raise writer.fault
+
+    def forget(self, sandbox: str) -> None:
+        with self._lock:
+            self._writers.pop(sandbox, None)
+
+    def _guard(self) -> None:
+        while True:
+            time.sleep(min(max((self._look() - MARGIN) / _FASTEST, _SOONEST), _LATEST))
+            with self._lock:
+                if not self._writers:
+                    self._guarding = False
+                    return
+
+    def _look(self) -> float:
+        """Acts on the disk's state, and returns what is free."""
+        with self._lock:
+            now, was_full = time.time(), self._free < FULL
+            try:
+                free = self._free = free_bytes(self._home)
+            except OSError:  # With no home, a start fails in its own words.
+                return math.inf
+            writers = self._measured() if was_full or self._may_be_short() else []
+            self._times_full += free < FULL
+            for writer in writers if was_full or free < FULL else ():
+                if not writer.fault and writer.wrote_since(self._last_with_room - _TICK):
+                    writer.fault = self._fault_of(writer)
+            if free >= FULL:
+                self._last_with_room = now
+            if largest := self._too_large(writers):
+                largest.stopped, largest.fault = True, largest.fault or self._fault_of(largest)
+        if largest:
+            log.warning("a sandbox was stopped, as the disk is nearly full")
+            largest.stop()
+        return free
+
+    def _may_be_short(self) -> bool:
+        """False while the margin is out of reach, so that a roomy disk costs one system call."""
+        since_measured = _FASTEST * (time.monotonic() - self._measured_at)
+        return self._free - self._owed - since_measured < MARGIN
+
+    def _measured(self) -> list[_Writer]:
+        self._measured_at, writers = time.monotonic(), list(self._writers.values())
+        for writer in writers:
+            writer.measure()
+        self._owed = sum(each.owed for each in writers)
+        return writers
+
+    def _too_large(self, writers: list[_Writer]) -> _Writer | None:
+        running = [each for each in writers if not each.stopped]
+        # One that has been stopped will soon give its room back, so the rest may go further.
+        margin = MARGIN if len(running) == len(writers) else MARGIN // 2
+        if self._free - sum(each.owed for each in running) >= margin:
+            return None
+        growing = [each for each in running if each.growth > 0 and each.size >= LARGE]
+        return max(growing, key=lambda each: each.size, default=None)
+
+    def _fault_of(self, writer: _Writer) -> GoldcageError:
+        """Only a cause of the shortage spends a try, or it would be run again for ever.
+
+        That is one which took half of the room, or the largest of several which did so together.
+        """
+        large = [each.size for each in self._writers.values() if each.size >= LARGE]
+        sharers = len(large) if large and writer.size == max(large) else 1
+        if 2 * writer.size * sharers < max(writer.room, LEAST_FOR_A_JOB):
+            return Unavailable(_WAS_FULL)
+        return HostError(
+            f"the worker's disk had no room for more than the {writer.size >> 20} MiB that this "
+            "sandbox wrote; give the worker more disk, or write less"
+        )
