@@ -1,5 +1,7 @@
 """What a fleet that ends with its command cannot honour, and so must refuse."""
 
+from collections.abc import Iterable
+
 from goldcage_core.config.discovery import find_url
 from goldcage_core.config.settings import Settings
 from goldcage_core.contract.action import Action
@@ -13,16 +15,12 @@ def needed(settings: Settings) -> bool:
     return not (settings.url or find_url(settings))
 
 
-def unhonoured(action: Action, *, durable: bool = False) -> str | None:
-    """Names an option of the action that a private fleet would ignore, with the cause and mend.
-
-    A `durable` one keeps its jobs.
-    """
-    for name, lack in _LACKS.items():
-        asked = getattr(action, name) != Action.model_fields[name].default
-        if asked and not (durable and lack == _FORGETS):
+def unhonoured(action: Action, options: Iterable[str] = _LACKS) -> str | None:
+    """Names one of the `options` that a private fleet would ignore, with the cause and the mend."""
+    for name in options:
+        if getattr(action, name) != Action.model_fields[name].default:
             return (
-                f"{name} needs a running fleet, as the private one of a single command {lack}; "
-                "start `goldcage dev`, or leave it out"
+                f"{name} needs a running fleet, as the private one of a single command "
+                f"{_LACKS[name]}; start `goldcage dev`, or leave it out"
             )
     return None

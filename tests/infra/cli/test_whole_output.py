@@ -129,18 +129,14 @@ def test_a_private_fleet_refuses_what_it_would_ignore(alone, option):
     assert "goldcage dev" in line
 
 
-@pytest.mark.parametrize(
-    ("option", "flags"),
-    [({"webhook": "http://127.0.0.1:9/"}, ["--name=n"]), ({"key": "k"}, []), ({"keep": 60}, [])],
-)
-def test_a_private_fleet_refuses_such_a_row(alone, option, flags):
+def test_a_private_fleet_refuses_a_row_with_a_webhook_but_not_one_with_a_key(alone):
     (policy := alone.folder / "policy.toml").write_text(
         '[tenants.default]\nwebhooks = ["127.0.0.1:9"]\n'
     )
-    rows = '{"shell": ":"}\n' + json.dumps({"shell": ":"} | option)
-    env = {"GOLDCAGE_POLICY": str(policy)}
-    line = alone.refusal("batch", *flags, "-", input=rows.encode(), env=env)
-    assert f"line 2: {next(iter(option))}" in line
+    rows = b'{"shell": ":", "key": "k", "keep": 60}\n'
+    rows += b'{"shell": ":", "webhook": "http://127.0.0.1:9/"}'
+    line = alone.refusal("batch", "-", input=rows, env={"GOLDCAGE_POLICY": str(policy)})
+    assert "line 2: webhook" in line
 
 
 def test_a_folder_for_files_that_json_would_hold_is_refused(alone):

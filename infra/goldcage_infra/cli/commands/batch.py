@@ -55,7 +55,8 @@ def batch(
             raise InvalidAction(f"cannot read {file}: {error.strerror}") from None
         title = "standard input" if file == "-" else file
         policy = None if settings.url else load_policy(settings.policy)  # A gateway has its own.
-        unhonoured = partial(private_fleet.unhonoured, durable=name is not None)
+        # A row's key and keep hold for as long as the batch does.
+        unhonoured = partial(private_fleet.unhonoured, options=["webhook"])
         objection = unhonoured if private_fleet.needed(settings) else None
         rows = stack.enter_context(read_batch(source, title, policy, tenant, objection))
         if not rows.count:
