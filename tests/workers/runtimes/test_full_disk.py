@@ -1,6 +1,7 @@
 """What each runtime's sandboxes say when the host's disk is short, on a small disk of our own."""
 
 import errno
+import time
 from contextlib import ExitStack, closing, contextmanager, suppress
 
 import pytest
@@ -135,3 +136,16 @@ def test_a_sandbox_whose_kernel_is_shared_is_not_kept_after_a_full_disk(runtime,
     with pytest.raises(Unavailable):
         sandbox.verify()
     assert sandbox.spoiled
+
+
+@pytest.mark.parametrize("runtime", ["wasm"], indirect=True)
+def test_a_module_whose_code_could_not_be_stored_is_the_fleets_fault(runtime, start, disk):
+    sandbox = start()
+    # By then, the start's own writes say nothing of the time that the disk was full.
+    until(
+        lambda: time.time() - host_disk(disk.home)._writers[sandbox.id].scratch.last_write() > 0.2
+    )
+    with full(disk):
+        assert write(runtime, sandbox, 0).status == "failed"
+    with pytest.raises(Unavailable):
+        sandbox.verify()

@@ -137,3 +137,13 @@ def test_a_vm_whose_scratch_file_could_not_grow_is_the_fleets_fault(disk):
         with pytest.raises(Unavailable):
             vm.verify()
         vm.destroy()
+
+
+def test_one_that_alone_used_up_a_little_room_spends_a_try(disk, writers):
+    (disk.home / "a log").write_bytes(bytes((disk.free_mb() - 100) * MIB))
+    writers[0].verify()
+    writers[0].guard.begin("a")
+    writers[0].grow(40)
+    assert writers[0].stopped.wait(WAIT)
+    with pytest.raises(HostError):
+        writers[0].verify()

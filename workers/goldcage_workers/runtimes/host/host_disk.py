@@ -164,7 +164,8 @@ class HostDisk:
                 largest.stopped, largest.fault = True, largest.fault or self._fault_of(largest)
         if largest:
             log.warning("a sandbox was stopped, as the disk is nearly full")
-            largest.stop()
+            with suppress(OSError):  # The guard must outlive it; its fault stands.
+                largest.stop()
         return free
 
     def _may_be_short(self) -> bool:
@@ -191,11 +192,13 @@ class HostDisk:
     def _fault_of(self, writer: _Writer) -> GoldcageError:
         """Only a cause of the shortage spends a try, or it would be run again for ever.
 
-        That is one which took half of the room, or the largest of several which did so together.
+        That is one which took half of the room that has gone since its action began, or the
+        largest of several which did so together.
         """
         large = [each.size for each in self._writers.values() if each.size >= LARGE]
         sharers = len(large) if large and writer.size == max(large) else 1
-        if 2 * writer.size * sharers < max(writer.room, LEAST_FOR_A_JOB):
+        gone = writer.room - max(0, self._free - self._owed)
+        if 2 * writer.size * sharers < max(gone, LEAST_FOR_A_JOB):
             return Unavailable(_WAS_FULL)
         return HostError(
             f"the worker's disk had no room for more than the {writer.size >> 20} MiB that this "

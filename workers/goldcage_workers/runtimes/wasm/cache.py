@@ -76,8 +76,12 @@ def registered(rootfs: Path) -> Path:
     if not target.exists():
         with _locked(target.parent):
             if not target.exists():
-                compile_file(rootfs / MODULE, target.with_suffix(".partial"))
-                target.with_suffix(".partial").replace(target)
+                partial = target.with_suffix(".partial")
+                try:
+                    compile_file(rootfs / MODULE, partial)
+                    partial.replace(target)
+                finally:
+                    partial.unlink(missing_ok=True)
     return target
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from goldcage_workers.guest import linux
 
+ROOT = "root"
 WORK = "/scratch/work"
 FILES = "/files"
 COMPILED = "/module.cwasm"
@@ -20,7 +21,7 @@ class Jail:
     """A root folder with nothing of the host in it, seen only by this process and its forks."""
 
     def __init__(self, folder: Path, device: str, files: Path | None) -> None:
-        self.root = folder / "root"
+        self.root = folder / ROOT
         self.work = f"{self.root}{WORK}"
         # No two live agents share a process id, so no two modules share a user.
         self.user = _FIRST_USER + os.getpid()

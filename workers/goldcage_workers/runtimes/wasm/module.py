@@ -87,6 +87,6 @@ def lay_compiled(engine: Engine, source: bytes, its_jail: jail.Jail, prefix: str
         return code
     os.fsync(out)
     os.close(out)
-    with suppress(FileExistsError):
+    with suppress(OSError):  # Another was first, or the cache has no room.
         os.link(made, cached)
     return 0

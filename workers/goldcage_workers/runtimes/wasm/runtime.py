@@ -22,6 +22,7 @@ from goldcage_workers.runtimes.base import Runtime
 from goldcage_workers.runtimes.host.enclosures import EnclosedSandbox, Enclosure, Enclosures
 from goldcage_workers.runtimes.host.loop_disk import LoopDisk
 from goldcage_workers.runtimes.wasm import cache
+from goldcage_workers.runtimes.wasm.scratch import WasmScratch
 
 OVERHEAD_MB = 32
 MAX_TASKS = 64
@@ -107,7 +108,7 @@ class Wasm(Runtime):
             enclosure.cgroup.limit(
                 memory_bytes=(shape.memory_mb + OVERHEAD_MB) << 20, pids=MAX_TASKS
             )
-            disk = LoopDisk(enclosure.folder, shape.disk_mb)
+            disk = WasmScratch(enclosure.folder, shape.disk_mb)
             enclosure.held.callback(disk.close)
             order |= {"folder": str(enclosure.folder), "disk": disk.device}
             ours, theirs = socket.socketpair()
