@@ -165,7 +165,8 @@ def decided(traceparent: str) -> str:
     if not (undecided := _UNDECIDED.fullmatch(traceparent)) or not (sampler := _sampler()):
         return traceparent
     answer = sampler.should_sample(Context(), int(undecided[1], 16), "send", SpanKind.PRODUCER)
-    return traceparent if answer.decision.is_sampled() else f"{traceparent[:-2]}00"
+    sampled = answer.decision.is_sampled()  # type: ignore[no-untyped-call, unused-ignore]
+    return traceparent if sampled else f"{traceparent[:-2]}00"
 
 
 def _sampler() -> "Sampler | None":

@@ -261,3 +261,12 @@ def test_a_jail_that_cannot_be_made_says_why(after):
     after.first.enclosure.cgroup.limit(pids=len(after.first.enclosure.cgroup.pids()) + 1)
     with pytest.raises(SandboxStartError, match=r"bwrap: .*namespace"):
         run(after.first, "")
+
+
+def test_a_peak_that_an_earlier_one_hides_is_given_as_its_bound(after, monkeypatch):
+    monkeypatch.setattr(Cgroup, "reset_peak", lambda _: False)
+    say(after.first, "b'x' * (16 << 20)")
+    second = after(after.first)
+    second.reset_usage()
+    say(second, "b'x' * (8 << 20)")
+    assert second.consumed().peak_memory_bytes == supervisors.MAX_STUCK_PEAK_BYTES

@@ -18,9 +18,11 @@ from goldcage_workers.agent_link.sandbox import SandboxStartError
 from goldcage_workers.runtimes.gvisor import Gvisor, erofs, launch, pinning
 from goldcage_workers.runtimes.gvisor.processors import USUAL_SLACK
 from goldcage_workers.runtimes.gvisor.runtime import OVERHEAD_MB
+from goldcage_workers.runtimes.host.cgroups import Cgroup
 from tests.support.processes import alive, those
 from tests.support.waiting import SLOWNESS, until
 from tests.workers.runtimes.host.owners import Owner
+from tests.workers.stepping import Stepping
 from tests.workers.support import Footprint, Recorder, run, say, slacks
 
 each_variant = pytest.mark.parametrize("gvisor", ["usual", "gofer", "later"], indirect=True)
@@ -208,3 +210,12 @@ def test_a_user_who_is_not_root_is_told_to_use_sudo(home, monkeypatch):
     monkeypatch.setattr(os, "geteuid", lambda: 1000)
     with pytest.raises(HostError, match="sudo"):
         Gvisor(Settings(home=home)).check()
+
+
+def test_a_peak_that_cannot_be_reset_is_never_given_too_low(opened, monkeypatch):
+    monkeypatch.setattr(Cgroup, "reset_peak", lambda _: False)
+    with Stepping(opened("gvisor")) as session:
+        session.shell("python3 -c 'b\"x\" * (300 << 20)'")
+        session.sandbox.reset_usage()
+        session.shell("python3 -c 'b\"x\" * (200 << 20)'; sleep 0.5")
+        assert session.sandbox.consumed().peak_memory_bytes > 200 << 20

@@ -3,9 +3,11 @@
 import math
 import threading
 import time
+from dataclasses import replace
 
-from goldcage_workers.agent_link.sandbox import Shape
+from goldcage_workers.agent_link.sandbox import Consumed, Shape
 from goldcage_workers.images.store import Image
+from goldcage_workers.runtimes.bubblewrap import supervisors
 from goldcage_workers.runtimes.bubblewrap.supervisors import Supervisor, Supervisors
 from goldcage_workers.runtimes.host.enclosures import EnclosedSandbox
 
@@ -20,9 +22,9 @@ class BubblewrapSandbox(EnclosedSandbox):
     """
 
     def __init__(
-        self, supervisors: Supervisors, supervisor: Supervisor, shape: Shape, base: Image
+        self, lender: Supervisors, supervisor: Supervisor, shape: Shape, base: Image
     ) -> None:
-        self._supervisors = supervisors
+        self._supervisors = lender
         # The images' files stay for as long as they are held.
         self._loan: tuple[Supervisor, Shape, Image] | None = supervisor, shape, base
         self._lent = threading.RLock()
@@ -42,6 +44,13 @@ class BubblewrapSandbox(EnclosedSandbox):
             if self._loan:
                 self._killed = True
                 super().kill()
+
+    def consumed(self) -> Consumed:
+        used = super().consumed()
+        if used.peak_memory_bytes > self._peak_before:
+            return used
+        # The peak is an earlier sandbox's, which may have been another tenant's.
+        return replace(used, peak_memory_bytes=supervisors.MAX_STUCK_PEAK_BYTES)
 
     def resident_bytes(self) -> int:
         """Returns the memory held, with cached files.

@@ -255,11 +255,10 @@ class EnclosedSandbox(Sandbox):
 
     def consumed(self) -> Consumed:
         cgroup = self.enclosure.cgroup
-        peak = cgroup.peak_bytes()
         return Consumed(
             cpu_seconds=max(0, cgroup.cpu_seconds() - self._cpu_before),
-            # A peak that could not be reset, and has not risen, is an earlier action's.
-            peak_memory_bytes=peak if peak > self._peak_before else cgroup.memory_bytes(),
+            # A peak that could not be reset may be an earlier action's, and is then a bound.
+            peak_memory_bytes=cgroup.peak_bytes(),
         )
 
     def verify(self) -> None:
