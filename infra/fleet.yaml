@@ -181,7 +181,8 @@ Resources:
       EngineVersion: "7.1"
       ClusterMode: disabled
       CacheNodeType: !Ref RedisNodeType
-      NumCacheClusters: 2
+      # A submit waits for one replica, and there must still be one after a failover.
+      NumCacheClusters: 3
       AutomaticFailoverEnabled: true
       MultiAZEnabled: true
       SnapshotRetentionLimit: 1
@@ -289,6 +290,7 @@ Resources:
                     AWS_DEFAULT_REGION=${AWS::Region}
                     GOLDCAGE_AWS_FLEET=${AWS::StackName}
                     GOLDCAGE_REDIS_URL=rediss://:$password@${Redis.PrimaryEndPoint.Address}:${Redis.PrimaryEndPoint.Port}
+                    GOLDCAGE_REPLICAS=1
                     GOLDCAGE_STORE=s3://${Bucket}/goldcage
                     GOLDCAGE_POLICY=/etc/goldcage/policy.toml
                     END
@@ -644,7 +646,7 @@ Resources:
 
   Fn::ForEach::RedisNodes:
     - Node
-    - ["001", "002"]
+    - ["001", "002", "003"]
     - Fn::ForEach::RedisMetrics:
         - Metric
         - [EngineCPUUtilization, DatabaseMemoryUsagePercentage]

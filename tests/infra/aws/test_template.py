@@ -98,6 +98,13 @@ def test_a_gateway_is_not_root_is_not_scaled_and_has_a_producers_rights():
     assert "GatewayGroup" not in [policy["AutoScalingGroupName"] for policy in policies]
 
 
+@pytest.mark.parametrize("pool", ["Medium", "Control", "Gateway"])
+def test_a_failover_loses_no_accepted_job_and_leaves_a_replica_to_go_on_with(pool):
+    (wanted,) = re.findall(r"GOLDCAGE_REPLICAS=(\d+)", template.user_data(RESOURCES, pool))
+    nodes = int(RESOURCES["Redis"]["Properties"]["NumCacheClusters"])
+    assert 1 <= int(wanted) <= nodes - 2
+
+
 @pytest.mark.parametrize("pool", ["Medium", "Gateway"])
 @pytest.mark.needs_setup
 def test_the_user_data_makes_a_host_that_serves(aws, cloud, tmp_path, pool):
@@ -120,6 +127,7 @@ def test_the_user_data_makes_a_host_that_serves(aws, cloud, tmp_path, pool):
     address = {"Redis.PrimaryEndPoint.Address": "127.0.0.1", "Redis.PrimaryEndPoint.Port": port}
     script = template.user_data(template.load(**address), pool)
     script = re.sub(r"/(opt|etc)/(?=goldcage|systemd)", rf"{root}\g<0>", script)
+    script = script.replace("REPLICAS=1", "REPLICAS=0")  # This Redis has none.
     script = script.replace("s3://bucket/goldcage", str(tmp_path / "store"))
     env = aws.worker_env(aws.host(*cloud.make_groups(medium=1))) | {
         "SSL_CERT_FILE": str(public),
