@@ -102,6 +102,8 @@ class GoldcageSandbox(SandboxEnvironment):
         run = clients.this_run()
         if cleanup:
             await in_passing(asyncio.gather(*map(_close, list(run.sessions.values()))))
+            for session_id in run.sessions:
+                logger.warning("Session %s is left to expire: the fleet is away", session_id)
         else:
             for session in run.sessions.values():
                 print(f"Session kept. To end it: inspect sandbox cleanup goldcage {session.id}")
