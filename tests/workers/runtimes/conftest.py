@@ -27,7 +27,7 @@ def daemon(tmp_path_factory):
     folder = tmp_path_factory.mktemp("runtimes")
     disguised = folder / "disguised"
     disguised.write_text(
-        f'#!/bin/sh\n[ "$1" = --version ] && exec {gvisor} --version\nexec {runc} "$@"\n'
+        f'#!/bin/sh\ncase $1 in --version|flags) exec {gvisor} $1;; esac\nexec {runc} "$@"\n'
     )
     disguised.chmod(0o755)
     runtimes = {

@@ -212,9 +212,9 @@ def test_a_user_who_is_not_root_is_told_to_use_sudo(home, monkeypatch):
         Gvisor(Settings(home=home)).check()
 
 
-def test_a_peak_that_cannot_be_reset_is_never_given_too_low(opened, monkeypatch):
+def test_a_peak_that_cannot_be_reset_is_never_given_too_low(gvisor, monkeypatch):
     monkeypatch.setattr(Cgroup, "reset_peak", lambda _: False)
-    with Stepping(opened("gvisor")) as session:
+    with Stepping(gvisor) as session:
         session.shell("python3 -c 'b\"x\" * (300 << 20)'")
         session.sandbox.reset_usage()
         session.shell("python3 -c 'b\"x\" * (200 << 20)'; sleep 0.5")
