@@ -55,7 +55,7 @@ def test_a_replay_makes_one_linked_job_with_the_same_action(hand, ledger):
     assert ledger.retry(old, POLICY, replay=True) == new
     record = ledger.results.standing(new).job
     assert (record.parent, record.tenant, record.key) == (old, "acme", None)
-    assert ledger.intake.action(new).to_json() == action.to_json() | {"risk": "medium"}
+    assert ledger.intake.action(new).to_json() == action.to_json() | {"risk": "medium", "delay": 0}
     assert (hand.state(old), ledger.admin.overview().dead_letters) == ("lost", 0)
 
 

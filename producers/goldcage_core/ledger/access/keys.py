@@ -90,15 +90,13 @@ class Keys:
         )
         return sorted(map(Key.model_validate_json, stored.values()), key=lambda each: each.created)
 
-    def find(
-        self, secret: str, *, sign_in: bool = False, patience: float | None = None
-    ) -> Key | None:
+    def find(self, secret: str, *, sign_in: bool = False) -> Key | None:
         """Finds the key in force that `secret` is, or is a sign-in of."""
         if not (key_id := id_of(secret, sign_in=sign_in)):
             return None
         digest = _digest(secret)
         _, *stored = self._connection.script(
-            "find_key", id=key_id, signin=digest if sign_in else None, patience=patience
+            "find_key", id=key_id, signin=digest if sign_in else None
         )
         if not (stored and stored[0]):
             return None
