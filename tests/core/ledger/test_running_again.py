@@ -145,7 +145,7 @@ def test_a_cancelled_job_is_not_begun_or_repeated(hand, ledger, lapse):
     assert hand.state(job) == "cancelled"
 
 
-@pytest.mark.parametrize("options", [{}, {"profile": "online", "retries": 1}])
+@pytest.mark.parametrize("options", [{}, {"profile": "online", "retries": 6}])
 def test_an_excused_attempt_spends_no_try(hand, lapse, ledger, options):
     job = hand.submit(Action.shell("true", **options))
     for _ in range(5):
@@ -160,14 +160,25 @@ def test_an_excused_attempt_spends_no_try(hand, lapse, ledger, options):
     assert endings(hand.result(job)) == ["lost"] * 6 + ["succeeded"]
 
 
-def test_no_excuse_repeats_an_action_that_is_unsafe_to_repeat(hand, lapse):
-    job = hand.submit(Action.shell("true", profile="online"))
+@pytest.mark.parametrize("retries", [0, 2])
+def test_no_excuse_repeats_effects_more_often_than_the_caller_allows(hand, lapse, retries):
+    job = hand.submit(Action.shell("true", profile="online", retries=retries))
     hand.finish(hand.take(), "error", began=False, excused=True)
-    lapse()
 
-    hand.finish(hand.begin(), "lost", excused=True)
+    for _ in range(1 + retries):
+        lapse()
+        hand.finish(hand.begin(), "lost", excused=True)
 
     assert hand.state(job) == "lost"
+
+
+def test_a_worker_that_is_killed_as_it_drains_spends_no_try(hand, lapse):
+    job = hand.submit(Action.shell("true"))
+    hand.info = hand.info.model_copy(update={"state": "draining"})
+    for _ in range(5):
+        hand.beat(hand.begin())
+        lapse()
+    assert hand.state(job) == "queued"
 
 
 def test_excuses_run_out(hand, ledger, clock):

@@ -88,7 +88,7 @@ def test_a_drain_ends_though_redis_is_out_of_reach(fleet, cage, witness, proxy):
 
 
 def test_drains_spend_no_tries(fleet, cage, witness):
-    jobs = [cage.submit(held("safe")), cage.submit(held("online", repeatable=False, retries=1))]
+    jobs = [cage.submit(held("safe")), cage.submit(held("online", repeatable=False, retries=3))]
     runs = []
     for number in range(Settings().max_tries + 1):
         if number:

@@ -74,23 +74,25 @@ local function backoff(count)
 end
 
 -- Milliseconds until the next attempt, or nil if there is to be none. An attempt is `excused` if
--- its worker knows that the job was not the cause of its loss. That spends no try, but an action
--- that may have had effects still needs its caller's word to begin again.
+-- the job was not the cause of its loss, and then spends no try. But effects are repeated only as
+-- often as the caller's `retries` allow, whatever the cause.
 local function next_try(job, attempt, max_tries)
   local ending = attempt.ending
-  local may_retry = job.retry_on[ending] and (job.retried or 0) < job.retries
   if ending == "lost" or ending == "error" then
-    local safe = not attempt.began or job.repeatable or job.op == "open"
+    local count
     if attempt.excused and (job.excuses or 0) < EXCUSES then
-      if not (safe or may_retry) then return nil end
       job.excuses, job.postponed = (job.excuses or 0) + 1, attempt.error
-      return ending == "lost" and job.excuses == 1 and 0 or backoff(math.min(job.excuses, 4))
+      count = math.min(job.excuses, 4)
+    else
+      job.faults = (job.faults or 0) + 1
+      if job.faults >= max_tries then return nil end
+      count = job.faults
     end
-    job.faults = (job.faults or 0) + 1
-    if job.faults >= max_tries then return nil end
-    if safe then return ending == "lost" and job.faults == 1 and 0 or backoff(job.faults) end
+    if not attempt.began or job.repeatable or job.op == "open" then
+      return ending == "lost" and count == 1 and 0 or backoff(count)
+    end
   end
-  if not may_retry then return nil end
+  if not job.retry_on[ending] or (job.retried or 0) >= job.retries then return nil end
   job.retried = (job.retried or 0) + 1
   return backoff(job.retried)
 end

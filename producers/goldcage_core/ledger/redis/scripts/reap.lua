@@ -50,6 +50,10 @@ for _, queue in ipairs(call("SMEMBERS", key("queues"))) do
   local leases, delayed, sent = key("leases", queue), key("delayed", queue), key("sent", queue)
 
   each("leases", leases, on_job(leases, function(job)
+    -- A service manager may kill a worker before its drain is over.
+    local attempt = job.attempts[#job.attempts]
+    local said = attempt and call("HGET", key("worker-info"), attempt.worker)
+    if said and cjson.decode(said).state == "draining" then attempt.excused = true end
     settle(job, "lost", "its worker stopped renewing its lease", args.max_tries)
   end), lapsed)
 
