@@ -1,13 +1,19 @@
 """The store stops answering. A pipe in a stored file's place blocks as a hung mount does."""
 
 import os
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from itertools import pairwise
 
 import pytest
 
 from goldcage import Action
+from goldcage_workers.attempts.runner import BEFORE_BEGINNING
+from goldcage_workers.process.worker import LAST_WORDS
 from tests.support.redis_server import free_port
 from tests.support.waiting import WAIT, until
-from tests.system.faults.support import check, endings
+from tests.system.faults.support import check, endings, outlast
 
 LARGE = bytes(2 << 20)
 
@@ -17,6 +23,15 @@ def store(tmp_path, monkeypatch):
     (folder := tmp_path / "store").mkdir()
     monkeypatch.setenv("GOLDCAGE_STORE", str(folder))
     return folder
+
+
+@contextmanager
+def away(store):
+    hidden = store.rename(store.with_name("away"))
+    try:
+        yield
+    finally:
+        hidden.rename(store)
 
 
 def blocked(cage, store):
@@ -80,8 +95,7 @@ def test_a_worker_that_redis_will_not_let_fetch_says_so(fleet, cage, ledger, red
 
 def test_cancelling_a_step_that_waits_for_the_store_keeps_its_session(store, fleet, cage):
     worker = fleet.start_worker()
-    with cage.session(wait=WAIT) as session:
-        store.rename(store.with_name("away"))
+    with cage.session(wait=WAIT) as session, away(store):
         step = session.submit(Action.shell("head -c 3M /dev/zero | tee a >b", outputs=["a", "b"]))
         worker.wait_for("waiting for the store")
 
@@ -89,3 +103,57 @@ def test_cancelling_a_step_that_waits_for_the_store_keeps_its_session(store, fle
 
         assert step.result(WAIT).status == "cancelled"
         assert [each.name for each in session.list()] == ["a", "b"]
+
+
+def test_jobs_that_lent_their_slot_wait_their_turn_for_it(store, fleet, cage, ledger):
+    """Run all at once, they would slow each other past their timeouts."""
+    worker = fleet.start_worker(slots=1)
+    ledger.admin.pause("medium")
+    jobs = [cage.submit(Action.shell("sleep 0.5", files={"in": LARGE})) for _ in range(3)]
+
+    with away(store):
+        ledger.admin.pause("medium", False)
+        until(lambda: len(worker.events("waiting for the store")) == 3, "each to wait")
+
+    attempts = sorted((job.result(WAIT).attempts[-1] for job in jobs), key=lambda a: a.began_at)
+    assert all(one.ended_at <= other.began_at for one, other in pairwise(attempts))
+
+
+def test_a_write_that_has_begun_outlasts_the_store_and_keeps_its_session(
+    store, fleet, cage, ledger
+):
+    fleet.start_worker()
+    with cage.session(wait=WAIT) as session, ThreadPoolExecutor() as threads:
+        ledger.admin.pause("medium")
+        writing = threads.submit(session.write, "large", LARGE)
+        until(lambda: ledger.sessions.get(session.id).unfinished, "the write to be accepted")
+
+        with away(store):
+            ledger.admin.pause("medium", False)
+            outlast(BEFORE_BEGINNING + 3)
+
+        writing.result(WAIT)
+        assert session.read("large") == LARGE
+
+
+def test_a_drain_holds_results_that_wait_for_the_store(store, fleet, cage):
+    worker = fleet.start_worker(grace=0)
+    session = cage.session(wait=WAIT)
+    action = Action.shell(f"head -c {len(LARGE)} /dev/zero >out", outputs=["out"])
+
+    with away(store):
+        jobs = [cage.submit(action), session.submit(action)]
+        until(lambda: len(worker.events("waiting for the store")) == 2, "both to wait")
+        worker.signal(signal.SIGTERM)
+        outlast(LAST_WORDS + 3)
+
+    assert worker.process.wait(WAIT) == 0
+    assert [job.result(0).files["out"] for job in jobs] == [LARGE] * 2
+    assert session.state() == "lost"
+
+
+def test_a_worker_that_starts_without_its_store_says_so_and_can_be_stopped(store, fleet):
+    with away(store):
+        worker = fleet.start("worker", "--risk", "medium")
+        assert str(store) in worker.wait_for("waiting for the store")["cause"]
+        assert worker.stop() == 0

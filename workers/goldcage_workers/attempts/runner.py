@@ -5,9 +5,8 @@ import math
 import random
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any, TypeVar
 
 import tenacity
@@ -48,6 +47,11 @@ ONCE_BEGUN = 3600.0
 SUPERSEDED = "the job had been taken from this attempt"
 
 
+def no_slot(*, needed_again: bool) -> AbstractContextManager[object]:
+    """Stands for the lending of a slot, for an attempt that holds none."""
+    return nullcontext()
+
+
 @dataclass(frozen=True, kw_only=True)
 class AttemptContext:
     """What a worker's attempts share."""
@@ -56,6 +60,7 @@ class AttemptContext:
     audit: AuditLog
     logs: LogSender
     stalls: Stalls = field(default_factory=Stalls)
+    lend_slot: Callable[..., AbstractContextManager[object]] = no_slot
 
 
 class AttemptRunner:
@@ -63,8 +68,6 @@ class AttemptRunner:
 
     A session's opening and steps are kinds of it.
     """
-
-    has_slot = True
 
     def __init__(self, context: AttemptContext, runtime_pool: RuntimePool, lease: Lease) -> None:
         self._runtime_pool = runtime_pool
@@ -103,6 +106,10 @@ class AttemptRunner:
             log.warning("attempt superseded; its result is dropped")
             with if_it_can_be_recorded():
                 self.attempt_audit.dropped(SUPERSEDED)
+        except GoldcageError:
+            with if_it_can_be_recorded():
+                self.attempt_audit.dropped("Redis refused it")
+            raise
         finally:
             self.stages.end(outcome.status, outcome.exit_code)
         return outcome.status
@@ -148,9 +155,8 @@ class AttemptRunner:
             return self._claim.file(slot, content)
 
     def _outcome(self) -> Outcome:
-        waiting = partial(self._context.stalls.waiting, has_slot=self.has_slot)
         try:
-            with patience(BEFORE_BEGINNING, self._lease.check, waiting):
+            with patience(BEFORE_BEGINNING, self._lease.check, self._waiting):
                 outcome = self._run_in_a_sandbox()
         except InvalidAction as error:
             self._move = error.destination if isinstance(error, Misplaced) else None
@@ -181,6 +187,13 @@ class AttemptRunner:
         if self._sandbox_lease.overran:
             return replace(outcome, status=Status.TIMED_OUT, error=None)
         return replace(outcome, error=UNRENEWED) if self._lease.abandoned else outcome
+
+    @contextmanager
+    def _waiting(self, what: str, cause: str) -> Iterator[None]:
+        """An action that has yet to run needs its slot again, or all would then run at once."""
+        lent = self._context.lend_slot(needed_again=not self._began)
+        with lent, self._context.stalls.waiting(what, cause):
+            yield
 
     def _our_fault(self, reason: str) -> Outcome:
         return Outcome(status=Status.LOST if self._began else Status.ERROR, error=reason)

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 
 from goldcage_core.errors import Unavailable
 
@@ -14,14 +14,10 @@ REMEMBERED = 10.0
 
 
 class Stalls:
-    """Tells of each wait, and has a job that waits lend its slot to others."""
+    """Tells of each wait, in the log and as the worker's `problem`."""
 
-    def __init__(
-        self,
-        lend_slot: Callable[[], AbstractContextManager[object]] = nullcontext,
-        on_change: Callable[[], object] = lambda: None,
-    ) -> None:
-        self._lend_slot, self._on_change = lend_slot, on_change
+    def __init__(self, on_change: Callable[[], object] = lambda: None) -> None:
+        self._on_change = on_change
         self._waits: dict[object, str] = {}
         self._ran_out: tuple[float, str] | None = None
 
@@ -33,13 +29,12 @@ class Stalls:
         return ran_out[1] if ran_out and time.monotonic() < ran_out[0] + REMEMBERED else None
 
     @contextmanager
-    def waiting(self, what: str, cause: str, *, has_slot: bool) -> Iterator[None]:
+    def waiting(self, what: str, cause: str) -> Iterator[None]:
         log.warning(f"waiting for {what}", extra={"cause": cause})
         problem = self._waits[wait := object()] = f"waiting for {what}: {cause}"
         self._on_change()
         try:
-            with self._lend_slot() if has_slot else nullcontext():
-                yield
+            yield
             self._ran_out = None
         except Unavailable:
             self._ran_out = time.monotonic(), problem

@@ -4,11 +4,12 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from dramatiq import Actor, Consumer, DecodeError, Message, MessageProxy
 from dramatiq.brokers.redis import RedisBroker
 
+from goldcage_core import patience
 from goldcage_core.errors import GoldcageError
 from goldcage_core.ledger import Ledger
 from goldcage_core.ledger.jobs.claims import ACTOR, MESSAGE_NAMESPACE
@@ -34,7 +35,7 @@ class Slots:
         self.held = 0
         self.add_thread: Callable[[], object] = lambda: None
         """Starts one more thread that runs messages."""
-        self._lent = self._most_lent = 0
+        self._lent = self._most_lent = self._returning = 0
         self._admitting = admitting
         self._rest_until = self._released = 0.0
         self._pace = 0.0
@@ -74,20 +75,28 @@ class Slots:
                 self._most_free.notify_all()
 
     @contextmanager
-    def lent(self) -> Iterator[None]:
-        """Frees the caller's slot while it only waits. It takes one back even if none is free."""
+    def lent(self, *, needed_again: bool = True) -> Iterator[None]:
+        """Frees the caller's slot while it only waits.
+
+        If it is `needed_again`, the caller then waits for a free one, ahead of any new message.
+        Otherwise, and after an error, it counts again at once, even if none is free.
+        """
         with self._changed:
             self._lent += 1
             if self._lent > self._most_lent:  # The caller keeps its own thread.
                 self._most_lent = self._lent
                 self.add_thread()
             self.release()
-        try:
-            yield
-        finally:
-            with self._changed:
-                self._lent -= 1
-                self.held += 1
+        with ExitStack() as locked:
+            try:
+                yield
+                locked.enter_context(self._changed)
+                if needed_again:
+                    self._wait_for_turn()
+            finally:
+                with self._changed:
+                    self._lent -= 1
+                    self.held += 1
 
     def rest(self, seconds: float) -> None:
         """Offers no slot for a while, as after a job was turned away. Zero ends the rest."""
@@ -101,10 +110,19 @@ class Slots:
         with self._changed:
             return self._changed.wait_for(lambda: not self.held, seconds)
 
+    def _wait_for_turn(self) -> None:
+        self._returning += 1
+        try:
+            while self.held >= self.size:
+                self._changed.wait(patience.TICK)
+                patience.check()
+        finally:
+            self._returning -= 1
+
     def _free(self) -> int:
-        if self.held >= self.size or time.monotonic() < self._rest_until or not self._admitting():
+        if time.monotonic() < self._rest_until or not self._admitting():
             return 0
-        return self.size - self.held
+        return max(0, self.size - self.held - self._returning)
 
 
 class Broker(RedisBroker):

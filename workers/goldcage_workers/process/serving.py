@@ -5,6 +5,8 @@ import time
 from contextlib import ExitStack
 
 from goldcage_core.config.settings import Settings
+from goldcage_core.patience import patience
+from goldcage_workers.attempts.stalls import Stalls
 from goldcage_workers.aws.member import Member
 from goldcage_workers.aws.settings import AwsSettings
 from goldcage_workers.process.departure import archive_the_spool
@@ -24,10 +26,15 @@ def serve(settings: Settings, options: WorkerSettings) -> None:
         member = stack.enter_context(Member(aws, options.risk)) if aws.fleet else None
         # After the worker's parts have closed, and while the group still hears from this host.
         stack.callback(archive_the_spool, settings, requests, member)
-        worker = Worker(settings, options, stack, member.instance_id if member else None)
-        # Either may have come while the host was being examined.
-        if requests.wait(0.001) or (member and member.leaving):
-            return
+
+        def exit_if_told() -> None:
+            if requests.wait(0.001) or (member and member.leaving):
+                raise SystemExit
+
+        # Examining the host takes a while, and may have to wait for the store.
+        with patience(None, exit_if_told, Stalls().waiting):
+            worker = Worker(settings, options, stack, member.instance_id if member else None)
+        exit_if_told()
         worker.start()
         if member:
             member.start(busy=worker.busy, broken=worker.broken)

@@ -72,7 +72,7 @@ class Worker:
         self._leases = Leases(
             self._ledger, self.id, options.lease, self._describe, options.max_outage
         )
-        self._stalls = Stalls(self.slots.lent, self._leases.hurry)
+        self._stalls = Stalls(self._leases.hurry)
         admission = self._admission = Admission(
             self._ledger,
             self._leases,
@@ -91,7 +91,11 @@ class Worker:
         self._runtime_pools.open(stack, fit=self._check_fit, on_change=self._changed)
         audit = self._audit = stack.enter_context(AuditLog(settings, self.id))
         self._context = AttemptContext(
-            policy=policy, audit=audit, logs=LogSender(), stalls=self._stalls
+            policy=policy,
+            audit=audit,
+            logs=LogSender(),
+            stalls=self._stalls,
+            lend_slot=self.slots.lent,
         )
 
         monitor = Monitor(options, healthy=self._runtime_pools.unhealthy, ready=self._unready)
@@ -149,22 +153,30 @@ class Worker:
     def stop_attempts(self, why_sessions_end: str, hurried: Callable[[], bool]) -> None:
         """Ends what still runs, which costs no job a try, and delivers the endings.
 
-        A result that is in hand is held through an outage of Redis, unless `hurried`.
+        A result in hand is held through an outage of Redis or the store, unless `hurried`.
         """
         self._out_of_grace = True
-        for lease in self._leases.sessions():
-            lease.excuse(why_sessions_end)
-        for lease in self._leases.all():
-            if not lease.has_result:
-                lease.excuse(DRAINED)
         ends = time.monotonic() + LAST_WORDS
-        while not (self.wait_until_idle(0.05) or time.monotonic() >= ends or hurried()):
-            in_hand = (lease.has_result and not lease.abandoned for lease in self._leases.all())
-            if self._leases.problem and any(in_hand):
+        latest = ends + self._options.max_outage
+        while time.monotonic() < min(ends, latest) and not hurried():
+            in_hand = [lease for lease in self._leases.all() if lease.has_result]
+            self._stop_all_but(in_hand, why_sessions_end)
+            if self.wait_until_idle(0.05):
+                return
+            if in_hand and (self._leases.problem or self._stalls.problem):
                 ends = time.monotonic() + LAST_WORDS
-        for lease in self._leases.all():  # Their results are waiting for the store.
-            lease.excuse(DRAINED)
+        self._stop_all_but([], why_sessions_end)
         self.wait_until_idle(GIVING_UP)
+
+    def _stop_all_but(self, spared: list[Lease], why_sessions_end: str) -> None:
+        """A step that is spared keeps its session, whose sandbox holds its files."""
+        sessions = {lease.claim.job.session for lease in spared}
+        for lease in self._leases.sessions():
+            if not lease.stopped and lease.claim.job.id not in sessions:
+                lease.excuse(why_sessions_end)
+        for lease in self._leases.all():
+            if not (lease.stopped or lease in spared or lease.claim.job.opens_session):
+                lease.excuse(DRAINED)
 
     def _consume(self, broker: Broker) -> None:
         threads = dramatiq.Worker(broker, worker_threads=broker.slots.size, worker_timeout=5000)

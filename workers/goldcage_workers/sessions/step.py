@@ -12,12 +12,19 @@ from goldcage_core.contract.operations import FileOperation, List
 from goldcage_core.contract.status import Status
 from goldcage_core.errors import GoldcageError, InvalidAction
 from goldcage_core.ledger.records import Spec
+from goldcage_core.patience import patience
 from goldcage_workers.agent_link.sandbox import SandboxStartError
 from goldcage_workers.agent_link.stepper import STOP_SECONDS
 from goldcage_workers.agent_link.task import Outcome
 from goldcage_workers.attempts.lease import Lease, Stopped
 from goldcage_workers.attempts.plan import Misplaced, judge, make_task, max_file_bytes, understood
-from goldcage_workers.attempts.runner import DEADLINE_SLACK, AttemptContext, AttemptRunner
+from goldcage_workers.attempts.runner import (
+    DEADLINE_SLACK,
+    ONCE_BEGUN,
+    AttemptContext,
+    AttemptRunner,
+    no_slot,
+)
 from goldcage_workers.pools.runtime_pool import RuntimePool
 from goldcage_workers.sessions.live_session import LiveSession
 
@@ -40,8 +47,6 @@ class Step(AttemptRunner):
     With no `session`, it says that the sandbox is gone. It never starts another.
     """
 
-    has_slot = False
-
     def __init__(
         self,
         context: AttemptContext,
@@ -49,7 +54,7 @@ class Step(AttemptRunner):
         lease: Lease,
         session: LiveSession | None,
     ) -> None:
-        super().__init__(context, runtime_pool, lease)
+        super().__init__(replace(context, lend_slot=no_slot), runtime_pool, lease)
         self._session, self._gave_up = session, False
         if session:
             self._sandbox_lease = session.lease
@@ -60,7 +65,9 @@ class Step(AttemptRunner):
 
     def beginning(self) -> None:
         assert self._plan
-        self._begin(repeatable=False, limit=self._plan.spec.timeout + STOP_SECONDS + DEADLINE_SLACK)
+        limit = self._plan.spec.timeout + STOP_SECONDS + DEADLINE_SLACK
+        # A file operation may wait for its content, and its frames have deadlines of their own.
+        self._begin(repeatable=False, limit=math.inf if self._claim.job.op else limit)
 
     def file(self, name: str, content: Iterable[bytes]) -> None:
         """Keeps a file, unless a cancel ends the wait for it. To raise would end the session."""
@@ -124,7 +131,8 @@ class Step(AttemptRunner):
         return outcome
 
     def _perform(self, session: LiveSession, operation: FileOperation[Any], spec: Spec) -> Outcome:
-        outcome = session.stepper.perform(operation, self, max_file_bytes(self._claim, spec))
+        with patience(ONCE_BEGUN):  # A write reads its content after it has begun.
+            outcome = session.stepper.perform(operation, self, max_file_bytes(self._claim, spec))
         if outcome.status == Status.SUCCEEDED and isinstance(operation, List):
             self.file(operation_jobs.CONTENT, [operation_jobs.listing(outcome.entries)])
         return replace(outcome, exit_code=outcome.errno) if outcome.errno else outcome
