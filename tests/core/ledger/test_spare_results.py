@@ -34,6 +34,11 @@ def kept(ledger, job_ids):
     return [each in listed for each in job_ids]
 
 
+def submit_until_refused(hand, tenant):
+    with pytest.raises(Overloaded):
+        [hand.submit(Action.shell("", stdin=bytes(SIZE)), tenant) for _ in range(60)]
+
+
 def test_a_long_map_is_never_refused_for_its_own_results(ledger, delivered, redis_server):
     redis_server.client.config_set("maxmemory", "12mb")
     found = kept(ledger, [delivered("acme") for _ in range(80)])
@@ -41,12 +46,40 @@ def test_a_long_map_is_never_refused_for_its_own_results(ledger, delivered, redi
     assert 10 < sum(found) < 80
 
 
-def test_a_tenants_own_go_first_and_then_those_of_whoever_has_most(hand, ledger, delivered, fill):
-    many = [delivered("many") for _ in range(16)]
-    few, own, wanted = delivered("few"), delivered("acme"), delivered("acme", brief=False)
+def test_a_tenant_that_fills_redis_loses_only_its_own(hand, ledger, delivered, redis_server):
+    redis_server.client.config_set("maxmemory", "12mb")
+    others, own, wanted = delivered("few"), delivered("acme"), delivered("acme", brief=False)
+    submit_until_refused(hand, "acme")
+    redis_server.client.set("results that came in", bytes(5 * SIZE))
+    ledger.reaper.reap()
+    assert kept(ledger, [others, own, wanted]) == [True, False, True]
+
+
+def test_results_that_crowd_redis_go_first_and_only_while_they_do(hand, ledger, delivered, fill):
+    many = [delivered("many") for _ in range(24)]
+    few, own = delivered("few"), delivered("acme")
     fill()
-    hand.submit(Action.shell("", stdin=bytes(4 * SIZE)), "acme")
-    assert kept(ledger, [own, many[0], many[-1], few, wanted]) == [False, False, True, True, True]
+    hand.submit(Action.shell("", stdin=bytes(2 * SIZE)), "acme")
+    assert kept(ledger, [many[0], many[-1], few, own]) == [False, True, True, True]
+    submit_until_refused(hand, "acme")
+    assert kept(ledger, [many[-1], few, own]) == [True, True, False]
+    assert sum(kept(ledger, many)) < 12
+
+
+def test_neither_a_repeat_nor_what_has_expired_counts_against_a_tenant(
+    hand, ledger, delivered, clock, fill
+):
+    for _ in range(20):
+        delivered("few")
+    clock.advance(DAY / 2)
+    last = delivered("few")
+    for _ in range(20):
+        ledger.batches.deliver("few", None, [Delivery(id=last, index=0, brief=True)], None)
+    clock.advance(DAY / 2)
+    ledger.reaper.reap()
+    fill()
+    submit_until_refused(hand, "acme")
+    assert kept(ledger, [last]) == [True]
 
 
 def test_an_upload_and_the_reaper_make_room_too(ledger, delivered, fill, redis_server):

@@ -6,7 +6,8 @@
 --   batch:BATCH:jobs      index to job id, for actions not yet delivered
 --   batch:BATCH:counts    delivered results by status
 --   spare:TENANT          jobs that may go early when memory is short, by the end of their `keep`
---   spare                 tenants, by how many of those each has
+--   spare:TENANT:sizes    the bytes that each of those holds, and their total
+--   spare                 tenants, by that total when it was last counted
 
 local DIGEST = 8
 
@@ -31,42 +32,88 @@ end
 -- Redis does nothing else while room is made, so one call drops no more than this.
 local MOST_DROPPED = 10000
 
+-- A tenant crowds Redis when its spare results hold more than this share of the allowed memory.
+local CROWDING = 0.25
+
+-- Takes a job off its tenant's spare results, and gives the bytes that it counted for.
+local function forget_spare(tenant, id)
+  local sizes = key("spare", tenant, "sizes")
+  local size = tonumber(call("HGET", sizes, id))
+  call("ZREM", key("spare", tenant), id)
+  if not size then return 0 end
+  call("HDEL", sizes, id)
+  call("HINCRBY", sizes, "total", 0 - size)
+  return size
+end
+
+-- Gives the bytes of a tenant's spare results, and ranks it by them.
 local function count_spare(tenant)
-  local count = call("ZCARD", key("spare", tenant))
-  if count > 0 then
-    call("ZADD", key("spare"), count, tenant)
-  else
+  if call("EXISTS", key("spare", tenant)) == 0 then
     call("ZREM", key("spare"), tenant)
+    return 0
   end
+  local total = tonumber(call("HGET", key("spare", tenant, "sizes"), "total") or 0)
+  call("ZADD", key("spare"), total, tenant)
+  return total
+end
+
+local function bytes_held(id)
+  local total = 0
+  for _, part in ipairs({ "", ":in", ":out", ":log" }) do
+    total = total + (tonumber(redis.pcall("MEMORY", "USAGE", key("job", id) .. part)) or 0)
+  end
+  return total
 end
 
 -- Lets a result go before its `keep` is over, should its room be needed. An entry may outlive its
--- job, as `purge` knows nothing of it, but not the time at which that job would have expired.
+-- job, as `purge` knows nothing of it. Those that have expired go first, and cost no result.
 local function offer_room(job)
-  local spare = key("spare", job.tenant)
-  call("ZREMRANGEBYSCORE", spare, "-inf", now)
-  call("ZADD", spare, job.expires or now + job.keep, job.id)
-  call("PEXPIREAT", spare, call("ZRANGE", spare, -1, -1, "WITHSCORES")[2])
+  local spare, sizes = key("spare", job.tenant), key("spare", job.tenant, "sizes")
+  for _, id in ipairs(call("ZRANGE", spare, "-inf", now, "BYSCORE", "LIMIT", 0, 16)) do
+    forget_spare(job.tenant, id)
+  end
+  if call("ZADD", spare, job.expires or now + job.keep, job.id) == 1 then
+    local size = bytes_held(job.id)
+    call("HSET", sizes, job.id, size)
+    call("HINCRBY", sizes, "total", size)
+  end
+  local last = call("ZRANGE", spare, -1, -1, "WITHSCORES")[2]
+  call("PEXPIREAT", spare, last)
+  call("PEXPIREAT", sizes, last)
   count_spare(job.tenant)
 end
 
--- Says whether `size` more bytes fit within the share `most` of Redis's memory, once spare results
--- have made way: the oldest of `tenant`'s own first, and then of whoever has the most.
-local function make_room(tenant, size, most)
-  local round, dropped = 1, 0
-  while memory_used(size) > most do
-    if dropped >= MOST_DROPPED or size > most * memory.most then return false end
-    local own = tenant and call("ZSCORE", key("spare"), tenant)
-    local from = own and tenant or call("ZRANGE", key("spare"), -1, -1)[1]
-    if not from then return false end
-    local oldest = call("ZPOPMIN", key("spare", from), round)
-    for at = 1, #oldest, 2 do
-      local job = load(oldest[at])
-      if job and job.finished and not job.dead then purge(job) end
-    end
-    count_spare(from)
-    dropped, round = dropped + round, math.min(2 * round, 64)
-    memory = nil -- So that it is read again.
+-- Whose oldest spare result goes next: a tenant's that holds more than `crowd` bytes of them, and
+-- failing that `tenant`'s own. So nobody can cost a small tenant its results.
+local function giver(tenant, crowd)
+  local own = tenant and count_spare(tenant) or 0
+  if own > crowd then return tenant end
+  while true do
+    local most = call("ZRANGE", key("spare"), -1, -1, "WITHSCORES")
+    if not most[1] then return nil end
+    -- A tenant's rank outlasts its keys.
+    if tonumber(most[2]) <= crowd and call("EXISTS", key("spare", most[1])) == 1 then break end
+    if count_spare(most[1]) > crowd then return most[1] end
   end
-  return true
+  return tenant and call("EXISTS", key("spare", tenant)) == 1 and tenant or nil
+end
+
+-- Says whether `size` more bytes fit within the share `most` of Redis's memory, once spare results
+-- have made way. The reaper gives no `tenant`.
+local function make_room(tenant, size, most)
+  if memory_used(size) <= most then return true end
+  local allowed = most * memory.most
+  if size > allowed then return false end
+  for _ = 1, MOST_DROPPED do
+    local from = giver(tenant, CROWDING * allowed)
+    if not from then break end
+    local id = call("ZRANGE", key("spare", from), 0, 0)[1]
+    local held, job = forget_spare(from, id), load(id)
+    count_spare(from)
+    if job and job.finished and not job.dead then
+      purge(job)
+      if memory_used(0 - held) <= most then return true end
+    end
+  end
+  return false
 end
