@@ -77,11 +77,11 @@ class Section(BaseModel):
         values = cls._own_table(path) if found else {}
         origins = {name: f"{name} in {path}" for name in values}
         known = {cls.variable(name): name for name in cls.model_fields}
-        for name, value in variables.read(known, cls.table, TABLES).items():
+        flags = {name: flag for name, flag in flags.items() if flag is not None}
+        for name, value in variables.read(known, cls.table, TABLES, {*values, *flags}).items():
             values[name], origins[name] = value, cls.variable(name)
         for name, flag in flags.items():
-            if flag is not None:
-                values[name], origins[name] = flag, name
+            values[name], origins[name] = flag, name
         try:
             return cls.model_validate(values)
         except ValidationError as error:

@@ -16,12 +16,19 @@ CONFIG = "GOLDCAGE_CONFIG"
 # Kubernetes gives every pod a NAME_PORT of this form for each service, such as goldcage-worker.
 _SERVICE_ADDRESS = ("tcp://", "udp://", "sctp://")
 _SUFFIXES = ("_FILE", "_PATH", "_DIR", "_URL", "_SECONDS")
+_PROCESSES = ("WORKER_", "CONTROL_", "GATEWAY_")
+# The lack of one of these is a clear error in itself.
+_PLAINLY_MISSED = ("GOLDCAGE_KEY", "GOLDCAGE_URL", "GOLDCAGE_REDIS_URL")
+_USERS_OWN = {"GOLDCAGE_CONFIG_DIR"}  # Ours names a file, so this cannot be meant for it.
 
 
-def read(known: Mapping[str, str], table: str, tables: Collection[str]) -> dict[str, str]:
+def read(
+    known: Mapping[str, str], table: str, tables: Collection[str], given: Collection[str]
+) -> dict[str, str]:
     """Gives the values that variables set, by setting. `known` has the setting of each variable.
 
-    Raises `ConfigError` for one that seems meant for a setting which is then left unset.
+    Raises `ConfigError` for one that seems meant for a setting which is then left unset. Those in
+    `given` have a value from elsewhere.
     """
     ours = {
         name: value
@@ -31,8 +38,9 @@ def read(known: Mapping[str, str], table: str, tables: Collection[str]) -> dict[
         and not (name.endswith("_PORT") and value.startswith(_SERVICE_ADDRESS))
     }
     names = (*known, CONFIG)
-    for name in ours.keys() - names:
-        if (meant := _meant(name, names, table, tuple(tables))) and meant not in ours:
+    settled = {*ours, *_PLAINLY_MISSED, *(name for name in known if known[name] in given)}
+    for name in ours.keys() - names - _USERS_OWN:
+        if (meant := _meant(name, names, table, tuple(tables))) and meant not in settled:
             raise ConfigError(f"{name} is not a setting; did you mean {meant}?")
     return {known[name]: value for name, value in ours.items() if name in known}
 
@@ -47,7 +55,7 @@ def _meant(name: str, known: tuple[str, ...], table: str, tables: tuple[str, ...
             return None
         start += f"{table.upper()}_"
     settings = [each.removeprefix(start) for each in known if each.startswith(start)]
-    stems = (setting.removesuffix(suffix) for suffix in _SUFFIXES)
+    stems = [*map(setting.removesuffix, _SUFFIXES), *map(setting.removeprefix, _PROCESSES)]
     found = next((stem for stem in stems if stem in settings), None) or _closest(setting, settings)
     return found and start + found
 

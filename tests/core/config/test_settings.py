@@ -57,6 +57,8 @@ def test_a_table_that_nothing_reads_is_refused(write, monkeypatch):
         ("GOLDCAGE_POLICY_FILE", Settings, "did you mean GOLDCAGE_POLICY?"),
         ("goldcage_policy", Settings, "did you mean GOLDCAGE_POLICY?"),
         ("GOLDCAGE_CONFIG_FILE", Settings, "did you mean GOLDCAGE_CONFIG?"),
+        ("GOLDCAGE_WORKER_POLICY", Settings, "did you mean GOLDCAGE_POLICY?"),
+        ("GOLDCAGE_WORKER_REPLICAS", Settings, "did you mean GOLDCAGE_REPLICAS?"),
         ("GOLDCAGE_WROKER_SLOTS", WorkerSettings, "did you mean GOLDCAGE_WORKER_SLOTS?"),
         ("GOLDCAGE_WORKERS_GRACE", WorkerSettings, "did you mean GOLDCAGE_WORKER_GRACE?"),
         ("GOLDCAGE_WORKER_SLOT", WorkerSettings, "did you mean GOLDCAGE_WORKER_SLOTS?"),
@@ -76,6 +78,21 @@ def test_a_users_own_variables_are_left_alone(monkeypatch):
         monkeypatch.setenv(f"GOLDCAGE_{name}", "own")
     assert str(Settings.load().policy) == "own"
     assert WorkerSettings.load()
+
+
+@pytest.mark.parametrize("name", ["KEY_FILE", "KEYS", "URLS", "REDIS_USER", "CONFIG_DIR"])
+def test_a_users_variable_may_resemble_a_setting_that_is_plainly_missed(monkeypatch, name):
+    for setting in "CONFIG", "KEY", "URL", "REDIS_URL":
+        monkeypatch.delenv(f"GOLDCAGE_{setting}", raising=False)
+    monkeypatch.setenv(f"GOLDCAGE_{name}", "own")
+    assert Settings.load()
+
+
+def test_nothing_is_a_slip_for_a_setting_that_is_given(monkeypatch, write):
+    monkeypatch.setenv("GOLDCAGE_POLICY_FILE", "own")
+    assert Settings.load(policy="flag")
+    monkeypatch.setenv("GOLDCAGE_CONFIG", str(write('policy = "file"')))
+    assert Settings.load()
 
 
 def test_what_kubernetes_sets_for_a_service_of_our_name_is_left_alone(monkeypatch):
