@@ -14,7 +14,7 @@ from goldcage_core.errors import InvalidAction
 from goldcage_core.explain import nearest, quote
 from goldcage_core.policy import grants, hosts
 from goldcage_core.policy.profiles import Profile
-from goldcage_core.policy.rules import MAX_PHRASES, Request, Rule
+from goldcage_core.policy.rules import MAX_PHRASES, STEP_KINDS, Request, Rule
 from goldcage_core.policy.tables import LIMITS, Table, Whole
 from goldcage_core.policy.tenants import EVERY, Allowance, TenantName
 
@@ -55,8 +55,13 @@ class Policy(Table):
     @cached_property
     def digest(self) -> str:
         """Names what the policy says, however its file is laid out."""
-        said = json.dumps(self.model_dump(mode="json", exclude_defaults=True), sort_keys=True)
-        return hashlib.sha256(said.encode()).hexdigest()
+        said = self.model_dump(mode="json", exclude_defaults=True)
+        # Audit logs hold digests in which a profile without `min_risk` is one that runs at medium.
+        for name, profile in said.get("profiles", {}).items():
+            least = profile.pop("min_risk", None)
+            if self.least_risk(self.profiles[name]) != Risk.MEDIUM:
+                profile["min_risk"] = least
+        return hashlib.sha256(json.dumps(said, sort_keys=True).encode()).hexdigest()
 
     def decide(
         self,
@@ -189,7 +194,7 @@ class Policy(Table):
             return []
         request = Request(
             options=action,
-            kind=None if operation else action.kind,
+            kinds=STEP_KINDS if operation else frozenset((action.kind,)),
             limits=SHAPE if operation else LIMITS,
             tenant=tenant,
             image=image,

@@ -16,6 +16,7 @@ from goldcage_core.policy.profiles import Profile
 from goldcage_core.policy.tables import Number, Several, Table
 
 MAX_PHRASES = 200
+STEP_KINDS = frozenset(("python", "shell", "command"))
 
 
 def _words(text: str) -> str:
@@ -50,8 +51,8 @@ class Request:
     """What a rule can see of an action, or of the session that an operation is for."""
 
     options: Options
-    kind: str | None
-    """None for an operation, which runs nothing, and so has no texts either."""
+    kinds: frozenset[str]
+    """An action's one kind. An operation stands for all that its session could run."""
     limits: tuple[str, ...]
     """The names of the limits that it has."""
     tenant: str
@@ -115,7 +116,7 @@ class Rule(Table):
     def matches(self, request: Request) -> bool:
         options = request.options
         return (
-            (self.kinds is None or request.kind in self.kinds)
+            (self.kinds is None or request.kinds.issubset(self.kinds))
             and (self.tenants is None or request.tenant in self.tenants)
             and (self.profiles is None or options.profile in self.profiles)
             and (self.images is None or request.image in self.images)
