@@ -35,8 +35,10 @@ def nearest(word: object, choices: Iterable[str]) -> str:
 def explain(error: ValidationError, fields: Iterable[str]) -> tuple[str, str]:
     """The first fault in `error` as (field, what is wrong). `fields` are the valid names."""
     fault = error.errors(include_url=False)[0]
-    parts = (str(part) for part in fault["loc"] if part != "[key]")
-    field = ".".join(part if part.isidentifier() else quote(part) for part in parts)
+    parts = (part for part in fault["loc"] if part != "[key]")
+    field = ".".join(
+        str(part) if isinstance(part, int) or part.isidentifier() else quote(part) for part in parts
+    )
     return field, describe(fault, fields)
 
 

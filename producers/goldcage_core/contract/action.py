@@ -98,22 +98,22 @@ class Action(Outline):
     @classmethod
     def python(cls, code: str | bytes, **options: Unpack[ActionOptions]) -> Self:
         """A Python script, run by the image's interpreter."""
-        return cls._build("python", code, options)
+        return cls._from_keywords("python", code, options)
 
     @classmethod
     def shell(cls, script: str | bytes, **options: Unpack[ActionOptions]) -> Self:
         """A bash script."""
-        return cls._build("shell", script, options)
+        return cls._from_keywords("shell", script, options)
 
     @classmethod
     def command(cls, argv: Sequence[str], **options: Unpack[ActionOptions]) -> Self:
         """A program and its arguments, with no shell between."""
-        return cls._build("command", argv, options)
+        return cls._from_keywords("command", argv, options)
 
     @classmethod
     def wasm(cls, module: bytes | str, **options: Unpack[ActionOptions]) -> Self:
         """A WASI module: its bytes, or the name that it is registered under."""
-        return cls._build("wasm", module, options)
+        return cls._from_keywords("wasm", module, options)
 
     @classmethod
     def from_json(cls, value: object) -> Self:
@@ -150,6 +150,14 @@ class Action(Outline):
         return {self.kind: what, **options}
 
     @classmethod
+    def _from_keywords(cls, kind: str, what: object, options: Mapping[str, object]) -> Self:
+        action = cls._build(kind, what, options)
+        # Not asked of JSON, whose writer may have left out a `retries` of 0.
+        if action.gives("retry_on") and action.retry_on and not action.gives("retries"):
+            raise InvalidAction("nothing is retried by default; give retries too", field="retry_on")
+        return action
+
+    @classmethod
     def _build(cls, kind: str, what: object, options: Mapping[str, object]) -> Self:
         for name in options:
             if name not in OPTIONS:
@@ -161,15 +169,12 @@ class Action(Outline):
             field = "module"
         given = {name: value for name, value in options.items() if value is not None}
         try:
-            action = cls.model_validate({"kind": kind, field: what, **given})
+            return cls.model_validate({"kind": kind, field: what, **given})
         except ValidationError as error:
             where, fault = explain(error, OPTIONS)
             if where.partition(".")[0] == field:
                 where = kind + where.removeprefix(field)
             raise InvalidAction(fault, field=where) from None
-        if action.gives("retry_on") and action.retry_on and not action.gives("retries"):
-            raise InvalidAction("nothing is retried by default; give retries too", field="retry_on")
-        return action
 
     @field_validator("files", mode="wrap")
     @classmethod

@@ -38,4 +38,4 @@ class Absences:
 
 
 def _covers(path: str, name: str) -> bool:
-    return f"{name}/".startswith(path.rstrip("/") + "/")
+    return path == "." or f"{name}/".startswith(path.rstrip("/") + "/")

@@ -55,6 +55,11 @@ def _relative_path(path: str) -> str:
     return "/".join(parts)
 
 
+def _output(path: str) -> str:
+    whole = path.startswith(".") and set(path.split("/")) <= {"", "."}
+    return "." if whole else _relative_path(path)
+
+
 def _argument(text: str) -> str:
     if "\0" in text:
         raise ValueError("holds a NUL character, which no process can be given")
@@ -109,6 +114,7 @@ Arguments = Annotated[
 AnyCaseRisk = Annotated[Risk, AnyCase]
 Whole = Annotated[int, BeforeValidator(_not_a_flag)]
 Number = Annotated[float, BeforeValidator(_not_a_flag)]
+_Output = Annotated[str, AfterValidator(_output)]
 _Tag = Annotated[str, Field(max_length=256)]
 
 
@@ -131,7 +137,7 @@ class Options(BaseModel):
     max_output: Whole = Field(default=MIB, ge=0, le=64 * MIB)
     args: Arguments = Field(default=(), max_length=10_000, repr=False)
     env: dict[str, str] = Field(default={}, max_length=1000, repr=False)
-    outputs: Annotated[tuple[RelativePath, ...], BeforeValidator(_listed)] = Field(
+    outputs: Annotated[tuple[_Output, ...], BeforeValidator(_listed)] = Field(
         default=(), max_length=MAX_FILES
     )
     image: Name = "base"

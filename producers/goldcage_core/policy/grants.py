@@ -60,11 +60,12 @@ def check_tools(action: Options, kind: str, argv: tuple[str, ...], tools: tuple[
 
 
 def check_env(action: Options, profile: Profile) -> None:
-    """Refuses a variable that the proxy would replace."""
-    if not profile.hosts:
+    """Refuses a variable that the proxy would give another value."""
+    if not (profile.hosts and action.env):
         return
-    for name in action.env:
-        if name in profile.secrets or name in variables.ALL:
+    ours = variables.for_hosts(profile.hosts)
+    for name, value in action.env.items():
+        if name in profile.secrets or ours.get(name, value) != value:
             purpose = "a secret" if name in profile.secrets else "its proxy"
             raise InvalidAction(
                 f"profile {action.profile!r} sets {name} for {purpose}; leave it out", field="env"

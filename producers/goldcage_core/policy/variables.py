@@ -1,5 +1,10 @@
 """The variables that lead an action's programs to the egress proxy."""
 
+from collections.abc import Collection
+
+PROXY_PORT = 3128
+TRUST_PATH = "/run/goldcage/ca.pem"
+
 PROXY = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
 NO_PROXY = ("no_proxy", "NO_PROXY")
 TRUST = (
@@ -8,3 +13,20 @@ TRUST = (
 )
 SWITCHES = ("NODE_USE_ENV_PROXY",)
 ALL = frozenset((*PROXY, *NO_PROXY, *TRUST, *SWITCHES))
+
+
+def for_hosts(hosts: Collection[str]) -> dict[str, str]:
+    """Gives their values under a profile with these hosts."""
+    # The sandbox's loopback stays its own, unless the profile means the worker's by that name.
+    local = {"localhost": "localhost", "127.0.0.1": "127.0.0.1", "::1": "[::1]"}
+    direct = ",".join(
+        name
+        for name, pattern in local.items()
+        if not any(each == pattern or each.startswith(f"{pattern}:") for each in hosts)
+    )
+    return {
+        **dict.fromkeys(PROXY, f"http://127.0.0.1:{PROXY_PORT}"),
+        **dict.fromkeys(NO_PROXY, direct),
+        **dict.fromkeys(TRUST, TRUST_PATH),
+        **dict.fromkeys(SWITCHES, "1"),
+    }

@@ -20,7 +20,6 @@ _NOT_FOR_FILES = {
     "If-Match": (None, "leave it out"),
     "If-None-Match": (None, "leave it out"),
     "If-Unmodified-Since": (None, "leave it out"),
-    "Idempotency-Key": (None, "leave it out"),
 }
 
 

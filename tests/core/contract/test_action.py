@@ -31,6 +31,7 @@ from goldcage_core.contract.action import KINDS, OPTIONS, ActionOptions
         ({"files": {"a": 3}}, "files.a: must be text, bytes"),
         ({"files": {str(number): "" for number in range(1001)}}, "at most 1000"),
         ({"outputs": ["a/../../b"]}, "not a path inside"),
+        ({"outputs": [".", ""]}, "outputs.1: '' is not a path inside"),
         ({"outputs": "out.csv"}, "outputs: must be a list"),
         ({"args": ["a\0b"]}, "NUL"),
         ({"args": ["x" * 200_000]}, "128 KiB"),

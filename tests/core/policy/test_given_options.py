@@ -120,7 +120,13 @@ def test_a_variable_that_the_proxy_would_replace_is_refused(load, name):
     assert decide(Action.shell("", profile="small", env={name: "mine"}))
 
 
+def test_a_variable_may_have_the_value_that_the_proxy_gives_it(load):
+    env = {"NODE_USE_ENV_PROXY": "1", "https_proxy": "http://127.0.0.1:3128"}
+    assert load(POLICY).decide(Action.shell("", profile="online", env=env))
+
+
 def test_retry_on_is_refused_where_no_retries_were_asked_for():
     with pytest.raises(InvalidAction, match=r"retry_on: .*give retries too"):
         Action.shell("", retry_on=["failed"])
-    assert Action.from_json(Action.shell("", retry_on=["failed"], retries=0).to_json())
+    assert Action.shell("", retry_on=["failed"], retries=0)
+    assert Action.from_json({"shell": "", "retry_on": ["failed"]}).retry_on == ("failed",)

@@ -79,13 +79,10 @@ def test_a_step_that_names_a_default_is_held_to_its_session(way, ledger):
         assert session.submit(Action.shell(""))
 
 
-def test_a_cell_is_refused_a_variable_that_its_interpreter_has_read_already(ledger):
+def test_a_cell_may_set_what_python_and_the_loader_read(ledger):
     holder = Holder(ledger)
-    session = holder.ask()
-    with pytest.raises(InvalidAction, match=r"env: .*PYTHONPATH.*session's env"):
-        holder.step(session, Action.python("", env={"PYTHONPATH": "lib"}))
-    assert holder.step(session, Action.shell("", env={"PYTHONPATH": "lib"}))
-    assert holder.step(session, Action.python("", env={"LANGCHAIN_PROJECT": "a"}))
+    env = {"PYTHONPATH": "lib", "PYTHONDONTWRITEBYTECODE": "1", "LD_LIBRARY_PATH": "lib"}
+    assert holder.step(holder.ask(), Action.python("", env=env))
 
 
 def test_a_session_is_budgeted_the_memory_that_it_gets(ledger, load):
@@ -99,6 +96,8 @@ def test_a_session_is_budgeted_the_memory_that_it_gets(ledger, load):
     [
         {"text": ["write", "read", "list", "session"]},
         {"kinds": "command"},
+        {"kinds": ["shell", "command", "wasm"]},
+        {"kinds": ["python", "shell", "command"], "text": "write"},
         {"above": {"timeout": 30}},
     ],
 )
@@ -127,6 +126,7 @@ def test_an_action_cannot_pass_for_an_operation(hand):
 @pytest.mark.parametrize(
     "condition",
     [
+        {"kinds": ["python", "shell", "command"]},
         {"tenants": "default"},
         {"profiles": "p"},
         {"images": "base"},

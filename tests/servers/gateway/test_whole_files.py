@@ -42,9 +42,8 @@ def nothing_stored(site, ledger):
         ({"content": gzip.compress(CSV), "headers": {"Content-Encoding": "gzip"}}, "Encoding"),
         ({"content": CSV, "headers": {"Content-Range": "bytes 10-19/20"}}, "Content-Range"),
         ({"content": CSV, "headers": {"If-None-Match": "*"}}, "If-None-Match"),
-        ({"content": CSV, "headers": {"Idempotency-Key": "k"}}, "Idempotency-Key"),
     ],
-    ids=["form", "parts", "compressed", "a range", "a condition", "a key"],
+    ids=["form", "parts", "compressed", "a range", "a condition"],
 )
 def test_what_is_not_simply_the_file_is_refused(site, ledger, acme, target, sent, named):
     assert named in problem(acme.request(*target, **sent), 422, "invalid")
@@ -73,7 +72,8 @@ def test_a_body_that_is_cut_short_is_no_file(site, ledger, target, framing):
 
 @pytest.mark.parametrize("kind", ["application/x-www-form-urlencoded", "text/csv"])
 def test_a_body_is_the_file_whatever_curl_calls_it(acme, ledger, session, kind):
-    sent = {"content": CSV, "headers": {"Content-Type": kind, "Content-Encoding": "identity"}}
+    harmless = {"Content-Encoding": "identity", "Idempotency-Key": "k"}
+    sent = {"content": CSV, "headers": {"Content-Type": kind, **harmless}}
     upload = acme.post("/v1/files", **sent).headers["location"]
     whole = acme.get(upload, headers={"Range": "bytes=4-"})
     assert (whole.status_code, whole.content, whole.headers["accept-ranges"]) == (200, CSV, "none")

@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from goldcage_workers.agent_link.task import PROXY_PORT, TRUST_PATH
+from goldcage_core.policy.variables import PROXY_PORT, TRUST_PATH
 from goldcage_workers.guest import protocol as p
 from goldcage_workers.guest.protocol import frame
 from goldcage_workers.guest.tunnels import KINDS, MAX_CONNECTIONS, WINDOW, Tunnels

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from goldcage import Action
 from goldcage_workers.guest import protocol as p
 from goldcage_workers.guest.files import Collector
 from goldcage_workers.guest.protocol import frame
@@ -35,6 +36,18 @@ def test_a_named_folder_comes_whole(tmp_path, folder):
     files, outcome = collect(tmp_path, tree, folder)
     assert files == {name for name in tree if name.startswith(f"{folder}/")}
     assert (outcome.file_errors, outcome.skipped_files) == ({}, ())
+
+
+def test_a_dot_is_the_whole_working_directory(tmp_path):
+    files, outcome = collect(tmp_path, TREE, *Action.shell("", outputs=["./"]).outputs)
+    assert (files, outcome.file_errors, outcome.skipped_files) == (set(TREE), {}, ())
+
+
+@pytest.mark.parametrize("folder", [".", "empty"])
+def test_an_empty_folder_is_no_error(tmp_path, folder):
+    (tmp_path / "empty").mkdir()
+    files, outcome = collect(tmp_path, [], folder, "absent")
+    assert (files, list(outcome.file_errors)) == (set(), ["absent"])
 
 
 @given(st.lists(PARTS, min_size=1, max_size=4).map("/".join))

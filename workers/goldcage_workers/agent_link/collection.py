@@ -15,7 +15,6 @@ _SECONDS_A_FILE = 0.02
 _REASONS = {
     protocol.MISSING: "no such file was written",
     protocol.LINK: "it is a symbolic link; only regular files are returned",
-    protocol.FOLDER: "it is a directory that holds no file",
     protocol.SPECIAL: "it is a pipe, socket or device; only regular files are returned",
     protocol.TOO_LARGE: "it is too large; a job's files may hold {limit:,} bytes together",
     protocol.TOO_MANY: f"it matches too many files; a job may return {protocol.MAX_FILES:,}",

@@ -6,10 +6,11 @@ from collections.abc import Iterable, Iterator
 from goldcage_core.contract.result import STREAMS
 from goldcage_core.contract.status import Status
 from goldcage_core.errors import InvalidAction
+from goldcage_core.policy.variables import PROXY_PORT, TRUST_PATH
 from goldcage_workers.agent_link.channel import Broken, Channel, Refused
 from goldcage_workers.agent_link.collection import Collection
 from goldcage_workers.agent_link.sandbox import Sandbox, SandboxStartError
-from goldcage_workers.agent_link.task import PROXY_PORT, TRUST_PATH, Content, Outcome, Sink, Task
+from goldcage_workers.agent_link.task import Content, Outcome, Sink, Task
 from goldcage_workers.agent_link.watch import Watch
 from goldcage_workers.guest import protocol
 from goldcage_workers.guest.protocol import frame

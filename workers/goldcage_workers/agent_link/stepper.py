@@ -12,6 +12,7 @@ from typing import Any
 from goldcage_core.contract.operations import FileOperation
 from goldcage_core.contract.status import Status
 from goldcage_core.errors import InvalidAction
+from goldcage_core.policy.variables import PROXY_PORT, TRUST_PATH
 from goldcage_workers.agent_link import bundle, exchange
 from goldcage_workers.agent_link.channel import Broken, Refused
 from goldcage_workers.agent_link.exchange import LOAD_PATIENCE, encode
@@ -19,7 +20,7 @@ from goldcage_workers.agent_link.file_calls import FileCall
 from goldcage_workers.agent_link.sandbox import Sandbox, SandboxStartError
 from goldcage_workers.agent_link.session_channel import Idler, SessionChannel
 from goldcage_workers.agent_link.step_watch import STOP_SECONDS, StepWatch
-from goldcage_workers.agent_link.task import PROXY_PORT, TRUST_PATH, Outcome, Sink, Task
+from goldcage_workers.agent_link.task import Outcome, Sink, Task
 from goldcage_workers.guest import protocol
 from goldcage_workers.guest.protocol import frame
 

@@ -8,9 +8,6 @@ from typing import Literal, Protocol
 from goldcage_core.contract.result import Cut
 from goldcage_core.contract.status import Status
 
-PROXY_PORT = 3128
-TRUST_PATH = "/run/goldcage/ca.pem"
-
 Content = Callable[[], Iterable[bytes]]
 """Gives an input's bytes in pieces, afresh on each call, so that none is held whole."""
 

@@ -9,7 +9,6 @@ from typing import Self
 
 from goldcage_core.contract.result import EgressDecision
 from goldcage_core.policy import Profile, variables
-from goldcage_workers.agent_link.task import PROXY_PORT, TRUST_PATH
 from goldcage_workers.egress import addresses, tls
 from goldcage_workers.egress.conversation import Conversation
 from goldcage_workers.egress.downstream import notice
@@ -51,7 +50,7 @@ class EgressProxy:
         self._threads: list[threading.Thread] = []
         self._lock = threading.Lock()
         self.trust = self._authority.pem
-        self.env = _variables(profile) | self._shared.keyring.env
+        self.env = variables.for_hosts(profile.hosts) | self._shared.keyring.env
         tls.keep_names_off_stderr()
 
     @property
@@ -106,19 +105,3 @@ class EgressProxy:
             except RuntimeError:
                 raise Refusal("the worker cannot take another connection now", 503) from None
             self._threads.append(thread)
-
-
-def _variables(profile: Profile) -> dict[str, str]:
-    # The sandbox's loopback stays its own, unless the profile means the worker's by that name.
-    local = {"localhost": "localhost", "127.0.0.1": "127.0.0.1", "::1": "[::1]"}
-    direct = ",".join(
-        name
-        for name, pattern in local.items()
-        if not any(each == pattern or each.startswith(f"{pattern}:") for each in profile.hosts)
-    )
-    return {
-        **dict.fromkeys(variables.PROXY, f"http://127.0.0.1:{PROXY_PORT}"),
-        **dict.fromkeys(variables.NO_PROXY, direct),
-        **dict.fromkeys(variables.TRUST, TRUST_PATH),
-        **dict.fromkeys(variables.SWITCHES, "1"),
-    }

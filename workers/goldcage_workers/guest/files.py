@@ -46,9 +46,10 @@ class Collector:
             self._name(skipped - self._told)
 
     def _deliver(self, pattern: str, found: search.Search) -> None:
-        if not (found.found or found.faults):
-            empty = search.is_folder(self._work, patterns.split(pattern))
-            return self._refuse(pattern, protocol.FOLDER if empty else protocol.MISSING)
+        if not (
+            found.found or found.faults or search.is_folder(self._work, patterns.split(pattern))
+        ):
+            return self._refuse(pattern, protocol.MISSING)
         every: list[tuple[str, os.stat_result | int]] = [*found.found, *found.faults]
         for name, what in every:
             if name in self._told:

@@ -43,7 +43,7 @@ def advance(parts: list[str], places: set[int], name: str, dots: bool = False) -
 def matches(pattern: str, path: str) -> bool:
     """Says whether an output asks for a file: by a pattern, or as the folder that holds it."""
     parts, places = split(pattern), {0}
-    if parts and path.split("/")[: len(parts)] == parts:
+    if path.split("/")[: len(parts)] == parts:
         return True
     for name in path.split("/"):
         places = advance(parts, places, name)

@@ -75,7 +75,7 @@ SKIPPED = 32  # a name that a wildcard passed over
 SCRIPT = b"/script"
 STDIN = b"/stdin"
 
-MISSING, LINK, FOLDER, SPECIAL, TOO_LARGE, TOO_MANY, BAD_NAME, UNREADABLE, SHRANK = range(9)
+MISSING, LINK, SPECIAL, TOO_LARGE, TOO_MANY, BAD_NAME, UNREADABLE, SHRANK = range(8)
 KEPT, LOST_NOW, LOST_EARLIER = range(3)
 """What became of a session's variables."""
 ENTRY_KINDS = ("file", "directory", "link", "other")

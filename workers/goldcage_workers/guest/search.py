@@ -79,8 +79,8 @@ class Search:
 def for_output(work: str, pattern: str) -> Search:
     """Searches for a pattern. One that is the path of a folder takes all that is in it."""
     parts = patterns.split(pattern)
-    if parts and ".." not in parts and is_folder(work, parts):
-        return Search(work, ["**"], "/".join(parts) + "/", {0}, dots=True)
+    if ".." not in parts and is_folder(work, parts):
+        return Search(work, ["**"], "".join(f"{part}/" for part in parts), {0}, dots=True)
     return Search(work, parts, "", {0})
 
 

@@ -1,6 +1,5 @@
 """Holds a session to the policy, and a step to its session."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -9,15 +8,12 @@ from goldcage_core.contract.action import Action, an_action
 from goldcage_core.contract.options import SHAPE
 from goldcage_core.contract.session import SessionOptions
 from goldcage_core.errors import GoldcageError, InvalidAction
-from goldcage_core.explain import quote
 from goldcage_core.ledger.redis.connection import milliseconds
 from goldcage_core.ledger.sessions.records import FORMAT, SessionRecord
 from goldcage_core.policy import Decision, Policy
 from goldcage_core.policy.grants import above_ceiling
 
 FIXED = ("image", "profile", *SHAPE)
-_READ_AT_START = re.compile(r"PYTHON(?!UNBUFFERED$)[A-Z0-9]+|(LD|MALLOC|GLIBC)_.*")
-"""Variables that would do nothing in an interpreter that runs already."""
 
 
 def check_allowed(
@@ -74,8 +70,6 @@ def bound(
     for name, value in fixed.items():
         if action.gives(name) and getattr(action, name) is not None:
             raise _fixed(name, value)
-    if action.kind == "python":
-        _check_cell(action)
 
     labels = session.labels | action.labels
     step = action.model_copy(update={**fixed, "risk": session.risk, "labels": labels})
@@ -88,15 +82,6 @@ def bound(
         )
     reasons = [*decision.reasons[:-1], f"its session runs at {session.risk}"]
     return step, replace(decision, reasons=reasons, repeatable=False)
-
-
-def _check_cell(action: Action) -> None:
-    if name := next(filter(_READ_AT_START.fullmatch, action.env), None):
-        raise InvalidAction(
-            f"Python reads {quote(name)} as it starts, and a session has one interpreter; "
-            "put it in the session's env",
-            field="env",
-        )
 
 
 def _fixed(name: str, value: object) -> InvalidAction:

@@ -47,7 +47,6 @@ def test_only_regular_files_of_a_fair_size_come_back(run):
         "through/passwd": "no such file",
         "through/*": "no such file",
         "fifo": "pipe",
-        "folder": "directory",
         "sparse": "too large",
         "bad\N{REPLACEMENT CHARACTER}[0m": "control character",
         "bad\N{REPLACEMENT CHARACTER}": "not UTF-8",

@@ -8,9 +8,9 @@ from contextlib import closing
 import pytest
 
 from goldcage import InvalidAction
+from goldcage_core.policy.variables import PROXY_PORT, TRUST_PATH
 from goldcage_workers.agent_link.sandbox import SandboxStartError
 from goldcage_workers.agent_link.stepper import OUT_OF_MEMORY
-from goldcage_workers.agent_link.task import PROXY_PORT, TRUST_PATH
 from tests.support.waiting import SLOWNESS, WAIT
 from tests.workers.runtimes.conformance.features import Feature, shows
 from tests.workers.runtimes.conformance.support import SMALL

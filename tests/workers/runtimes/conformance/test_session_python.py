@@ -1,7 +1,11 @@
 """A session's Python steps, which behave as a notebook's cells do."""
 
+import pytest
+
+from goldcage import InvalidAction
 from goldcage_workers.guest.protocol import MAX_PAYLOAD
 from tests.workers.runtimes.conformance.features import Feature, shows
+from tests.workers.stepping import Stepping
 
 
 @shows(Feature.SESSIONS)
@@ -23,6 +27,26 @@ def test_a_cells_own_time_zone_holds_for_that_cell(session):
     zone = "__import__('time').strftime('%z')"
     assert session.run("python", zone, env={"TZ": "JST-9"}).value == "'+0900'"
     assert session.value(zone) == "'+0000'"
+
+
+@shows(Feature.SESSIONS)
+def test_a_cells_own_python_variables_hold_for_that_cell(session):
+    session.run("shell", "mkdir lib; echo 'x = 7' > lib/mine.py")
+    state = "import sys; sys.path, sys.dont_write_bytecode"
+    before = session.value(state)
+    env = {"PYTHONPATH": "lib", "PYTHONDONTWRITEBYTECODE": "1"}
+    cell = session.run("python", "import mine, os; mine.x, os.listdir('lib')", env=env)
+    assert cell.value == "(7, ['mine.py'])"
+    assert session.value(state) == before
+
+
+@shows(Feature.SESSIONS)
+def test_a_cell_may_repeat_its_sessions_hash_seed_but_not_change_it(sandboxes):
+    with Stepping(sandboxes, env={"PYTHONHASHSEED": "1"}) as session:
+        assert session.run("python", "x = 5; x", env={"PYTHONHASHSEED": "1"}).value == "5"
+        with pytest.raises(InvalidAction, match="session's env"):
+            session.run("python", "x = 6", env={"PYTHONHASHSEED": "2"})
+        assert session.value("x") == "5"
 
 
 @shows(Feature.SESSIONS)

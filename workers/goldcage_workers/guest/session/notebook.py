@@ -131,6 +131,11 @@ class Notebook:
         hidden = {name: os.environb.get(name) for name in env}
         os.environb.update(env)
         _heed_the_zone(env)
+        searched = _search_first(env.get(b"PYTHONPATH", b""))
+        asked = env.get(b"PYTHONDONTWRITEBYTECODE", b"0") not in (b"", b"0")
+        sparing = asked and not sys.dont_write_bytecode
+        if sparing:
+            sys.dont_write_bytecode = True
         _forget_listings()
 
         self._value = None
@@ -145,6 +150,10 @@ class Notebook:
                 del os.environb[name]
                 os.environb.update({} if value is None else {name: value})
         _heed_the_zone(env)
+        if searched:
+            sys.path[:] = [each for each in sys.path if each not in searched]
+        if sparing:
+            sys.dont_write_bytecode = False
         _flush()
         null = os.open(os.devnull, os.O_RDWR)
         for standard in range(3):
@@ -255,6 +264,15 @@ def _attach(streams: "list[int]") -> None:
 def _heed_the_zone(changed: "dict[bytes, bytes]") -> None:
     if b"TZ" in changed:
         __import__("time").tzset()
+
+
+def _search_first(path: bytes) -> "list[str]":
+    """Heeds a cell's PYTHONPATH, as Python would have at its start. Gives the folders it adds."""
+    parts = os.fsdecode(path).split(":") if path else []
+    folders = (os.path.normpath(os.path.join("/work", part)) for part in parts)
+    added = [folder for folder in folders if folder not in sys.path]
+    sys.path[:0] = added
+    return added
 
 
 def _is_closed(stream: object) -> bool:

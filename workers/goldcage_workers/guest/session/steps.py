@@ -16,6 +16,7 @@ from .session_init import BEGIN, INTERPRETER, QUIET, STEP, SWEEP
 from .transfers import Transfers, Withdrawn
 
 _CELL_PATH = f"{SCRIPTS}/.cell"
+_FIXED_AT_START = (b"PYTHONHASHSEED", b"PYTHONOPTIMIZE")
 _SCRIPTS_MB = 64
 
 Settings = tuple[Environment, int, dict[str, bytes], bytes]
@@ -96,7 +97,9 @@ class _Session:
         try:
             if kind == "python":
                 order = marshal.dumps((args, env), protocol.MARSHAL_VERSION)
-                code, variables = self._run_cell(self._transfers.load(_CELL_PATH, order), cap)
+                spool = self._transfers.load(_CELL_PATH, order)
+                self._check_cell(env)
+                code, variables = self._run_cell(spool, cap)
             else:
                 spool = self._transfers.load(SCRIPT_PATHS["shell"])
                 code, variables = self._run_process(kind, args, env, spool, cap), protocol.KEPT
@@ -138,6 +141,14 @@ class _Session:
         self._spare = self._fork(Action, STEP)
         self._session_init.ask(BEGIN + STEP)
         return self._spare
+
+    def _check_cell(self, env: Environment) -> None:
+        for name in _FIXED_AT_START:
+            if env.get(name) not in (None, (self._env | self._extra).get(name)):
+                raise Refusal(
+                    f"a session's one Python reads {name.decode()} only as it starts; "
+                    "put it in the session's env"
+                )
 
     def _run_cell(self, spool: str | None, cap: int) -> tuple[int, int]:
         if self._interpreter and not self._interpreter.is_alive():
