@@ -73,7 +73,7 @@ class Recipe(BaseModel):
             recipe = cls.model_validate(table)
         except ValidationError as error:
             field, fault = explain(error, cls.model_fields)
-            where = re.sub(r"\.'(\d+)'$", lambda found: f", entry {int(found[1]) + 1}", field)
+            where = re.sub(r"\.(\d+)$", lambda found: f", entry {int(found[1]) + 1}", field)
             raise ConfigError(f"{path}: {where}: {fault}") from None
         if not (recipe.apt or recipe.pip or recipe.env):
             raise ConfigError(f'{path} lists nothing; add a line such as pip = ["pandas"]')
