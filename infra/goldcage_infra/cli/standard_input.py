@@ -1,7 +1,7 @@
 """Takes `run`'s standard input, all of which must be known before the program starts.
 
 A pipe may stay open and empty for ever, as under ssh, CI systems and agents. So one is waited for
-only if it holds something already, or if it is the pipeline of this very command.
+only if it holds something already, or if it is part of a shell's pipeline.
 """
 
 import fcntl
@@ -10,12 +10,11 @@ import select
 import stat
 import sys
 import termios
-from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 
 from goldcage_core.contract.options import MAX_FILE_BYTES
 from goldcage_core.errors import InvalidAction
+from goldcage_infra.cli.ancestry import input_is_a_pipeline, input_is_a_script
 from goldcage_infra.terminal import notice
 
 _QUIET_SECONDS = 2
@@ -27,9 +26,10 @@ class StandardInput:
     def __init__(self, asked: bool) -> None:
         self.data: bytes | None = None
         self._idle = False
-        if sys.stdin is None or not (asked or _is_redirected()):
+        if sys.stdin is None or not (asked or _is_for_us()):
             return
-        if asked or _ready(0) or _is_pipelined() or _ready(0):  # Its writer may just have ended.
+        # It is looked at twice, as its writer may just have ended.
+        if asked or _ready(0) or input_is_a_pipeline() or _ready(0):
             # To a key, empty input differs from none, and only a file is meant as empty.
             self.data = _read() or (b"" if asked or stat.S_ISREG(os.fstat(0).st_mode) else None)
         else:
@@ -44,9 +44,9 @@ class StandardInput:
         return False
 
 
-def _is_redirected() -> bool:
+def _is_for_us() -> bool:
     write_only = fcntl.fcntl(0, fcntl.F_GETFL) & os.O_ACCMODE == os.O_WRONLY  # As under nohup.
-    return not (write_only or os.isatty(0))
+    return not (write_only or os.isatty(0) or input_is_a_script())
 
 
 def _ready(seconds: float | None) -> bool:
@@ -64,42 +64,3 @@ def _read() -> bytes:
         else:
             return bytes(data)
     raise InvalidAction(f"standard input is larger than {MAX_FILE_BYTES >> 20} MiB")
-
-
-def _is_pipelined() -> bool:
-    """Says whether a process that was started beside this command has the pipe as its output.
-
-    The command includes what wraps it, such as `sudo` or `timeout`. Only Linux can tell.
-    """
-    if not stat.S_ISFIFO(os.fstat(0).st_mode):
-        return False
-    parents = dict(_parents())
-    ours = b"\0".join(map(os.fsencode, sys.argv[1:])) + b"\0"
-    command, starter = {os.getpid()}, os.getppid()
-    while _proc(starter, "cmdline").endswith(ours) and starter not in command:
-        command.add(starter)
-        starter = parents.get(starter, 0)
-    # A shell's `< <(...)` may be a child of the command.
-    family = command | {starter}
-    beside = (pid for pid, parent in parents.items() if parent in family and pid not in command)
-    return any(map(_writes_to_us, beside))
-
-
-def _parents() -> Iterator[tuple[int, int]]:
-    for folder in Path("/proc").glob("[0-9]*"):
-        if fields := _proc(int(folder.name), "stat").rpartition(b")")[2].split():
-            yield int(folder.name), int(fields[1])
-
-
-def _proc(pid: int, name: str) -> bytes:
-    try:
-        return Path(f"/proc/{pid}/{name}").read_bytes()
-    except OSError:
-        return b""
-
-
-def _writes_to_us(pid: int) -> bool:
-    try:
-        return os.path.samestat(os.stat(f"/proc/{pid}/fd/1"), os.fstat(0))
-    except OSError:
-        return False
