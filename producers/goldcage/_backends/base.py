@@ -153,7 +153,8 @@ class Backend(ABC, Generic[W]):
         """Whether the fleet has ever answered. Only then is its silence waited out."""
 
     @abstractmethod
-    def submit(self, action: Action) -> str: ...
+    def submit(self, action: Action, *, most_output: bool = False) -> str:
+        """Queues the action; with `most_output`, wishing for all the room that is given freely."""
 
     @abstractmethod
     def run(self, action: Action, wait: float | None, inbox: Inbox) -> Call[Result]: ...

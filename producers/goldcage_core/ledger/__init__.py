@@ -127,7 +127,12 @@ class Ledger:
         changes = {"key": key, "delay": 0, "risk": old.risk}
         action = self.intake.action(job_id).model_copy(update=changes)
         submission = Submission(
-            id=id or new_id(), tenant=old.tenant, lane="retries", parent=job_id, replay=replay
+            id=id or new_id(),
+            tenant=old.tenant,
+            lane="retries",
+            parent=job_id,
+            replay=replay,
+            output_room=old.output_room,
         )
         return (
             self.submit(action, policy.decide(action, tenant=old.tenant), submission).id

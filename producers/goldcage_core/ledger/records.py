@@ -135,6 +135,8 @@ class Record(Stored):
     error: str | None = None
     share: str | None = None
     """The batch whose actions may share a kernel with this one."""
+    output_room: int | None = None
+    """The `max_output` that it would like in place of the default. The worker may give less."""
     dead: bool = False
     parent: str | None = None
     """The job that an operator retried to make this one."""

@@ -6,6 +6,9 @@ import pytest
 
 from goldcage import Action, Client
 from goldcage_core.ledger.content.log import entry
+from goldcage_core.policy import Policy, load_policy
+from goldcage_workers.attempts.plan import judge
+from goldcage_workers.runtimes.gvisor.runtime import Gvisor
 from tests.support.cli import Cli
 
 POLICY = """
@@ -48,12 +51,26 @@ def test_every_line_arrives_up_to_a_profiles_ceiling_and_past_it_the_command_fai
     assert b"stdout: 388,895 bytes were dropped after the first 1,500,000" in done.stderr
 
 
-def test_a_rule_about_output_does_not_meet_a_limit_that_nobody_asked_for(cli, way):
-    assert cli("run", "--label", "watched", "echo", "hi", env=way).stdout == b"hi\n"
+@pytest.mark.parametrize("label", ["watched", "wary"])
+def test_the_room_for_output_stops_short_of_a_rule(cli, way, label):
+    arguments = ("--label", label, "--queue-timeout", "20", "seq", "400000")
+    assert len(cli("run", *arguments, env=way, code=125).stdout) == 2_000_000
 
 
-def test_nor_does_it_raise_the_risk(cli):
-    assert cli("run", "--label", "wary", "--queue-timeout", "20", "true").stderr == b""
+@pytest.mark.parametrize("side", ["producer", "worker"])
+def test_a_rule_holds_the_room_back_whichever_side_has_it(hand, redis_server, tmp_path, side):
+    hand.beat()
+    (path := tmp_path / "policy.toml").write_text(POLICY)
+    known = {"GOLDCAGE_POLICY": str(path)} if side == "producer" else {}
+    cli = Cli(tmp_path, GOLDCAGE_REDIS_URL=redis_server.url, **known)
+    with cli.start("run", "--label", "watched", "true") as run:
+        claim = hand.begin()
+        hand.finish(claim)
+        assert run.wait(60) == 0
+    # An operator's retry has the same room.
+    again = hand.claim(hand.ledger.retry(claim.job.id, Policy()))
+    policy = load_policy(path) if side == "worker" else Policy()
+    assert judge(again, again.spec(), policy, Gvisor)[1].max_output == 2_000_000
 
 
 def test_a_ceiling_of_nothing_is_a_ceiling(cli):
@@ -64,6 +81,13 @@ def test_a_key_finds_the_job_that_a_client_made_of_the_same_action(cli):
     with cli.client() as cage:
         first = cage.run(Action.command(["date", "+%N"], key="once"))
     assert cli("run", "--key", "once", "date", "+%N").stdout == first.stdout
+
+
+def test_and_a_client_finds_the_job_that_the_command_made(cli, way):
+    key = f"first-{len(way)}"
+    first = cli("run", "--key", key, "date", "+%N", env=way)
+    with Client(cli.gateway, key=cli.operator_key) if way else cli.client() as cage:
+        assert cage.run(Action.command(["date", "+%N"], key=key)).stdout == first.stdout
 
 
 def test_a_cut_fails_json_and_logs_too_and_is_shown_with_the_job(cli):

@@ -13,6 +13,7 @@ from goldcage_core.ledger.jobs.claims import Claim
 from goldcage_core.ledger.jobs.queues import BASE, queue_for
 from goldcage_core.ledger.records import Spec
 from goldcage_core.policy import Decision, Policy
+from goldcage_core.policy.output_room import output_room
 from goldcage_workers.agent_link.sandbox import Shape
 from goldcage_workers.agent_link.task import Task
 from goldcage_workers.images import tool_lists
@@ -35,7 +36,7 @@ class Plan:
 
     decision: Decision
     spec: Spec
-    """Within the limits that the decision lowered."""
+    """Within the limits that the decision lowered, and with the room for output that it gets."""
     source: bytes
     image: Image
     """As it was built, before any tool list narrowed it."""
@@ -73,6 +74,8 @@ def judge(
     # The producer's ceiling may be the lower one, and room was found for no more than that.
     if job.memory_mb < limits.get("memory_mb", spec.memory_mb):
         limits = limits | {"memory_mb": job.memory_mb}
+    if job.output_room and (room := output_room(policy, spec, job.tenant, source, job.output_room)):
+        limits = limits | {"max_output": room}
     return decision, spec.model_copy(update=limits) if limits else spec, source
 
 

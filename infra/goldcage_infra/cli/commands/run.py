@@ -87,7 +87,7 @@ def run(
     from goldcage_core.contract.action import Action
     from goldcage_core.policy import load_policy
     from goldcage_infra.cli import outputs, private_fleet
-    from goldcage_infra.cli.running import follow, submit
+    from goldcage_infra.cli.running import follow
     from goldcage_infra.cli.standard_input import StandardInput
     from goldcage_infra.embedded import reach
 
@@ -121,17 +121,17 @@ def run(
     if (fault := private_fleet.unhonoured(action)) and private_fleet.needed(settings):
         raise InvalidAction(f"--{fault}")
     # A gateway judges by its own policy.
-    policy = None if settings.url else load_policy(settings.policy)
-    decision = policy and policy.decide(action, tenant=tenant)
+    decision = None if settings.url else load_policy(settings.policy).decide(action, tenant=tenant)
     folder = output_dir or Path()
     if output and not as_json:
         outputs.check_folder(folder)
 
     with reach(settings, [decision.risk]) if decision else nullcontext(settings.url) as url:
         from goldcage import Client
+        from goldcage.cli_api import submit_for_most_output
 
         with Client(url, tenant=tenant) as cage:
-            start = partial(submit, cage, action, policy, tenant, widen=max_output is None)
+            start = partial(submit_for_most_output, cage, action)
             result = follow(start, action, live=not as_json)
             if as_json:
                 print_json(result.to_json())

@@ -96,8 +96,10 @@ class HttpBackend(Backend[Watcher]):
             if may_wait:
                 self._holds.release()
 
-    def submit(self, action: Action, path: str = "/v1/jobs") -> str:
+    def submit(self, action: Action, path: str = "/v1/jobs", *, most_output: bool = False) -> str:
         headers = self.mint()[1]
+        if most_output:
+            headers["Prefer"] = "most-output"
         with closing(RequestBody(self.link, an_action(action))) as request_body:
             view = self.link.call(
                 "POST", path, request_body.json, headers=headers, silence=request_body.silence

@@ -27,6 +27,7 @@ from goldcage_core.ledger.redis.listener import Listener
 from goldcage_core.ledger.sessions.records import LOOK_AT_STEP
 from goldcage_core.patience import patience
 from goldcage_core.policy import Decision, Policy, PolicyFile
+from goldcage_core.policy.output_room import output_room
 
 BRIEFLY = 0.03
 """Seconds of patience with an outage that only allow for replacing a stale connection."""
@@ -110,8 +111,12 @@ class RedisBackend(Backend[Listener]):
     def submission(self, lane: str, **details: Any) -> Submission:
         return Submission(id=new_id(), tenant=self.tenant, lane=lane, **details)
 
-    def submit(self, action: Action) -> str:
-        submission = self.submission(self._lane)
+    def output_room(self, action: Action) -> int | None:
+        return output_room(self.policy, action, self.tenant, action.source)
+
+    def submit(self, action: Action, *, most_output: bool = False) -> str:
+        room = self.output_room(action) if most_output else None
+        submission = self.submission(self._lane, output_room=room)
         return self.ledger.submit(action, self.decide(action), submission).id or submission.id
 
     def run(self, action: Action, wait: float | None, inbox: Inbox) -> Call[Result]:

@@ -173,6 +173,7 @@ def _record(action: Action, decision: Decision, submission: Submission) -> dict[
         "tenant": submission.tenant,
         "lane": submission.lane,
         "share": submission.share,
+        "output_room": submission.output_room,
         "mapped": submission.index is not None or None,
         "parent": submission.parent,
         "session": submission.session,

@@ -17,6 +17,7 @@ class Submission:
     """Jobs of one lane run in order; a tenant's lanes take turns."""
     channel: str | None = None
     share: str | None = None
+    output_room: int | None = None
     batch: str | None = None
     index: int | None = None
     """Its place in a `map`."""

@@ -1,6 +1,8 @@
 """The routes that submit jobs, wait for them, list them and steer them."""
 
+import re
 from contextlib import suppress
+from dataclasses import replace
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
@@ -49,8 +51,10 @@ FIRST_LOOK = 0.5
 """Seconds for which a new job's waiter trusts that it will be woken. A repeat may not be."""
 
 _JOB = ref("Job")
+_MOST_OUTPUT = re.compile(r"(^|,)\s*most-output\s*($|[,;])", re.IGNORECASE)
 _HEADERS = [
     header("Idempotency-Key", "The action's `key`: the same key and action give the same job."),
+    header("Prefer", "With `most-output`, `max_output` defaults to the most that is given freely."),
     header("traceparent", "W3C trace context, which the job's spans continue."),
     REPEATED,
 ]
@@ -84,9 +88,12 @@ async def submit_job(request: Request, wait: Wait = 0) -> Response:
         nonlocal value
         action = with_key(to_action(gateway, caller, value), headers.get("idempotency-key"))
         decision = backend.decide(action)
+        wished = submission
+        if _MOST_OUTPUT.search(",".join(headers.getlist("prefer"))):
+            wished = replace(submission, output_room=backend.output_room(action))
         value = None
         forget_body(request)
-        return gateway.ledger.submit(action, decision, submission), decision.risk
+        return gateway.ledger.submit(action, decision, wished), decision.risk
 
     def outcome(inbox: Inbox) -> Call[Response]:
         with backend.listening([submission.id], inbox):
