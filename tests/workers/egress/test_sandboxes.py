@@ -18,8 +18,9 @@ def test_an_action_whose_secret_is_missing_never_begins(fleet, redis_server, tmp
     (tmp_path / "policy.toml").write_text(whole_way.POLICY.format(risk="medium", port=1))
     monkeypatch.setenv("GOLDCAGE_POLICY", str(tmp_path / "policy.toml"))
     monkeypatch.setenv("GOLDCAGE_MAX_TRIES", "1")
-    fleet.start_worker(slots=1, warm=0)
+    worker = fleet.start_worker(slots=1, warm=0)
     with Client(redis_server.url) as cage:
         result = cage.run(Action.shell("true", profile="tracker"), WAIT)
     assert (result.status, result.attempts[0].began_at) == ("error", None)
-    assert "cannot use the secret TOKEN from env:REAL_TOKEN" in result.error
+    assert result.error.startswith("cannot use the secret TOKEN: set its variable")
+    assert "TOKEN from env:REAL_TOKEN" in worker.wait_for("attempt failed")["cause"]

@@ -43,7 +43,7 @@ def test_a_value_that_fits_no_header_is_refused_unquoted(tmp_path, content, word
 def test_a_missing_value_is_named(tmp_path, monkeypatch):
     os.mkfifo(tmp_path / "pipe")
     monkeypatch.setitem(sys.modules, "boto3", None)
-    assert "set that variable" in fault("env:GOLDCAGE_TEST_UNSET")
+    assert "set its variable" in fault("env:GOLDCAGE_TEST_UNSET")
     assert "No such file" in fault(f"file:{tmp_path}/absent")
     assert "not a regular file" in fault(f"file:{tmp_path}/pipe")
     assert "install goldcage[aws]" in fault("aws:token")

@@ -30,7 +30,7 @@ def served(driver, lease, request, fleet, odd_home, monkeypatch):
     if risk == "medium":
         request.getfixturevalue("dockerd")
     env = {"GOLDCAGE_HOME": odd_home}
-    worker = fleet.start_worker(risk, runtime=driver, warm=0, lease=lease, env=env)
+    worker = fleet.start_worker(risk, runtime=driver, warm=0, lease=lease, max_outage=1, env=env)
     with Client(fleet.url) as cage:
         yield worker, lambda script: Action.shell(script, risk=risk, profile="low"), cage
 
@@ -56,7 +56,7 @@ def test_a_killed_worker_leaves_nothing(served, driver, odd_home, request):
 
 @BOTH
 @pytest.mark.parametrize("lease", [3 * SLOWNESS])
-def test_a_frozen_workers_sandbox_dies_with_its_lease(served, odd_home):
+def test_a_frozen_workers_sandbox_dies_once_its_lease_is_abandoned(served, odd_home):
     footprint = occupy(served, odd_home)
     served[0].signal(signal.SIGSTOP)
     until(lambda: not alive(footprint.processes), "the sandbox to die")

@@ -78,7 +78,7 @@ def _fit_for_a_header(value: bytes) -> bytes:
 
 def _from_env(variable: str) -> bytes:
     if variable not in os.environ:
-        raise ConfigError("set that variable in the worker's environment")
+        raise ConfigError("set its variable in the worker's environment")
     return os.fsencode(os.environ[variable])
 
 

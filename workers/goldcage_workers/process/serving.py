@@ -11,7 +11,7 @@ from goldcage_workers.aws.member import Member
 from goldcage_workers.aws.settings import AwsSettings
 from goldcage_workers.process.departure import archive_the_spool
 from goldcage_workers.process.signals import StopRequests
-from goldcage_workers.process.worker import Worker
+from goldcage_workers.process.worker import LAST_WORDS, Worker
 from goldcage_workers.settings import WorkerSettings
 
 SHUT_DOWN = "its worker was shut down"
@@ -48,5 +48,10 @@ def serve(settings: Settings, options: WorkerSettings) -> None:
                 ends = time.monotonic() + options.grace if ends == math.inf else 0
             if time.monotonic() >= min(ends, member.deadline if member else math.inf):
                 break
-        why = SPOT if member and member.deadline < math.inf else SHUT_DOWN
-        worker.stop_attempts(why, hurried=lambda: requests.wait(0.001))
+
+        def hurried() -> bool:
+            # A Spot host cannot wait out an outage, and needs its last seconds for the audit log.
+            late = member is not None and time.monotonic() >= member.deadline + LAST_WORDS
+            return late or requests.wait(0.001)
+
+        worker.stop_attempts(SPOT if member and member.deadline < math.inf else SHUT_DOWN, hurried)
