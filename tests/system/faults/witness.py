@@ -25,7 +25,7 @@ POLICY = '[profiles.outside]\nhosts = ["api.example.com"]\n'
 BROKEN = "the kernel refused to start it"
 
 _RUNSC = """#!/bin/sh
-[ "$1" = --version ] && exec {runsc} --version
+case "$1" in --version | flags) exec {runsc} "$1" ;; esac
 [ -e {folder}/broken ] && echo {broken} | tee -a {folder}/broken >&2 && exit 1
 for sandbox; do :; done
 exec {runsc} --strace --strace-syscalls=rmdir,unlinkat --debug-log={folder}/seen/$sandbox "$@"
