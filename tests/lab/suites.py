@@ -13,6 +13,7 @@ QUICK = (
     f"{VM}/test_endings.py::test_success",
     f"{VM}/test_endings.py::test_a_timeout",
     f"{VM}/test_endings.py::test_a_vmm_that_dies_under_an_action",
+    f"{VM}/test_endings.py::test_a_vm_that_was_suspended_under_an_action_goes_on",
     f"{VM}/test_fleet.py::test_a_high_risk_job_runs_in_a_restored_vm",
     f"{VM}/test_egress.py",
     f"{SESSIONS}/test_files.py::test_what_is_written_is_what_steps_see_and_what_is_read",

@@ -1,5 +1,6 @@
 """However a VM ends, nothing of it is left: the `enclosures` fixture looks after each test."""
 
+import math
 import os
 import signal
 import time
@@ -12,9 +13,10 @@ from goldcage_workers.agent_link.sandbox import SandboxStartError
 from goldcage_workers.runtimes.firecracker import Firecracker, machine
 from goldcage_workers.runtimes.firecracker.jail import Jail
 from goldcage_workers.runtimes.host.cgroups import Cgroup
+from goldcage_workers.runtimes.host.host_disk import host_disk
 from tests.support.remains import remains
 from tests.support.waiting import SLOWNESS, until
-from tests.workers.runtimes.firecracker.vm.support import Run, vmm_of
+from tests.workers.runtimes.firecracker.vm.support import Run, is_suspended, vmm_of
 
 FOREVER = "echo began; while :; do read -t 1 <>/dev/ptmx; done"
 
@@ -71,6 +73,18 @@ def test_a_worker_that_stops_renewing_its_hold(start):
     assert Run(vm, FOREVER, on_output=lambda: vm.hold_until(time.monotonic())).status == "lost"
 
 
+def test_a_vm_that_was_suspended_under_an_action_goes_on(start):
+    vm = start()
+
+    def suspend_and_resume():
+        vm.hold_until(math.inf, suspend_at=0)
+        until(lambda: is_suspended(vm))
+        vm.hold_until(math.inf)
+
+    run = Run(vm, "echo began; sleep 1; echo ended", on_output=suspend_and_resume)
+    assert (run.status, run.text) == ("succeeded", "began\nended\n")
+
+
 def test_a_guest_that_panics(start, configured, shape):
     """This guest's kernel is told to panic where it would kill the action."""
     runtime = configured(kernel_args="sysctl.vm.panic_on_oom=2")
@@ -119,6 +133,7 @@ def kill_a_worker(settings, shape, step, enclosures, folder, with_watchdog=False
     real = getattr(owner, name)
     if (worker := os.fork()) == 0:
         try:
+            host_disk.cache_clear()  # The parent's guard may have held its lock at the fork.
             runtime = Firecracker(settings)
 
             def then_die(*arguments, **options):
