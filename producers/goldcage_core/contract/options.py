@@ -21,6 +21,7 @@ from goldcage_core.explain import AnyCase, fold, nearest, quote
 MIB = 1 << 20
 DAY = 86_400
 MAX_FILE_BYTES = 64 * MIB
+MAX_OUTPUT_BYTES = 64 * MIB
 MAX_STORED_BYTES = 5 * 1024 * MIB
 MAX_FILES = 1000
 MAX_ARGUMENT_BYTES = 128 * 1024 - 1  # Linux's limit on one argument or variable
@@ -134,7 +135,7 @@ class Options(BaseModel):
     memory_mb: Whole = Field(default=512, ge=16, le=1024 * 1024)
     cpus: Number = Field(default=1, ge=0.1, le=32)
     disk_mb: Whole = Field(default=1024, ge=1, le=1024 * 1024)
-    max_output: Whole = Field(default=MIB, ge=0, le=64 * MIB)
+    max_output: Whole = Field(default=MIB, ge=0, le=MAX_OUTPUT_BYTES)
     args: Arguments = Field(default=(), max_length=10_000, repr=False)
     env: dict[str, str] = Field(default={}, max_length=1000, repr=False)
     outputs: Annotated[tuple[_Output, ...], BeforeValidator(_listed)] = Field(

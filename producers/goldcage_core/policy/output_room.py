@@ -3,16 +3,13 @@
 from contextlib import suppress
 
 from goldcage_core.contract.action import Outline
-from goldcage_core.contract.options import MIB
+from goldcage_core.contract.options import MAX_OUTPUT_BYTES
 from goldcage_core.errors import InvalidAction
 from goldcage_core.policy.policy import Policy
 
-MOST_OUTPUT = 64 * MIB
-"""The most that `max_output` may be."""
-
 
 def output_room(
-    policy: Policy, action: Outline, tenant: str, text: bytes, most: int = MOST_OUTPUT
+    policy: Policy, action: Outline, tenant: str, text: bytes, most: int = MAX_OUTPUT_BYTES
 ) -> int | None:
     """Finds the largest `max_output`, up to `most`, that is not refused and raises no risk.
 

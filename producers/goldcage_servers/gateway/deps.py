@@ -1,5 +1,6 @@
 """The routes' dependencies. `AuthMiddleware` has found the caller; these only hand it over."""
 
+import re
 from typing import Annotated
 
 from fastapi import Depends, Request
@@ -35,6 +36,12 @@ def gateway_of(scope: Scope) -> Gateway:
     """Gives the gateway that serves a request."""
     gateway: Gateway = scope["goldcage.gateway"]
     return gateway
+
+
+def prefers(request: Request, preference: str) -> bool:
+    """Says whether a request's `Prefer` headers name the preference."""
+    listed = ",".join(request.headers.getlist("prefer"))
+    return bool(re.search(rf"(^|,)\s*{preference}\s*($|[,;])", listed, re.IGNORECASE))
 
 
 def allow_file(request: Request, max_bytes: int, advice: str = "") -> None:

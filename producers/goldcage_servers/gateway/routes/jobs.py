@@ -1,6 +1,5 @@
 """The routes that submit jobs, wait for them, list them and steer them."""
 
-import re
 from contextlib import suppress
 from dataclasses import replace
 from typing import Annotated
@@ -27,7 +26,7 @@ from goldcage_servers.gateway.actions import (
 )
 from goldcage_servers.gateway.answers import as_json
 from goldcage_servers.gateway.callers import Caller
-from goldcage_servers.gateway.deps import Fleet, Who, caller_of, gateway_of, own_job
+from goldcage_servers.gateway.deps import Fleet, Who, caller_of, gateway_of, own_job, prefers
 from goldcage_servers.gateway.fragments import (
     ONCE,
     REPEATED,
@@ -51,7 +50,6 @@ FIRST_LOOK = 0.5
 """Seconds for which a new job's waiter trusts that it will be woken. A repeat may not be."""
 
 _JOB = ref("Job")
-_MOST_OUTPUT = re.compile(r"(^|,)\s*most-output\s*($|[,;])", re.IGNORECASE)
 _HEADERS = [
     header("Idempotency-Key", "The action's `key`: the same key and action give the same job."),
     header("Prefer", "With `most-output`, `max_output` defaults to the most that is given freely."),
@@ -89,7 +87,7 @@ async def submit_job(request: Request, wait: Wait = 0) -> Response:
         action = with_key(to_action(gateway, caller, value), headers.get("idempotency-key"))
         decision = backend.decide(action)
         wished = submission
-        if _MOST_OUTPUT.search(",".join(headers.getlist("prefer"))):
+        if prefers(request, "most-output"):
             wished = replace(submission, output_room=backend.output_room(action))
         value = None
         forget_body(request)

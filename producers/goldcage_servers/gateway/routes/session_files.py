@@ -1,6 +1,5 @@
 """The routes that read, write and list a session's files. Each call takes its turn as a step."""
 
-import re
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import replace
 from typing import Annotated, Any
@@ -20,7 +19,7 @@ from goldcage_core.ledger.content.uploads import returned_file
 from goldcage_core.ledger.jobs.results import Recorded, Standing
 from goldcage_servers.gateway import problems
 from goldcage_servers.gateway.answers import as_json
-from goldcage_servers.gateway.deps import Fleet, Who, allow_file
+from goldcage_servers.gateway.deps import Fleet, Who, allow_file, prefers
 from goldcage_servers.gateway.fragments import ATTACHMENT, BYTES, REPEATED, answer, header
 from goldcage_servers.gateway.schemas import Shape, ref
 from goldcage_servers.gateway.settings import MAX_WAIT
@@ -35,7 +34,6 @@ FileWait = Annotated[
     float, Query(ge=0, le=MAX_WAIT, description="Seconds to wait, as earlier steps come first.")
 ]
 
-_ASYNC = re.compile(r"(^|,)\s*respond-async\s*($|[,;])", re.IGNORECASE)
 _PREFER = header("Prefer", "With `respond-async`, a `wait` that runs out is 202 instead of 408.")
 _HEADERS = {"parameters": [REPEATED, _PREFER]}
 _LATER = answer(
@@ -162,7 +160,5 @@ async def _answer(
 
 def _takes_a_job(request: Request) -> bool:
     """Whether the caller knows a 202 from the file. Most code takes any success for it."""
-    headers = request.headers
     # The Python client does, and its first release says so only by its name.
-    asked = _ASYNC.search(",".join(headers.getlist("prefer")))
-    return bool(asked) or headers.get("user-agent") == "goldcage"
+    return prefers(request, "respond-async") or request.headers.get("user-agent") == "goldcage"
