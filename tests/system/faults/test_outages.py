@@ -127,7 +127,8 @@ def test_an_action_has_no_effect_once_it_is_lost(server, fleet, witness, proxy, 
     worker.signal(signal.SIGCONT)
 
     worker.wait_for("attempt superseded; its result is dropped")
-    assert (len(server.seen), run.alive, witness.runs()) == (seen, False, [run])
+    until(lambda: not run.alive, "the suspended sandbox to be killed")
+    assert (len(server.seen), witness.runs()) == (seen, [run])
 
 
 def test_a_killed_worker_leaves_a_record_of_what_its_actions_reached(server, fleet, cage, witness):
