@@ -1,5 +1,6 @@
 """From a URL to a Redis client: plain, TLS, a unix socket or Sentinel."""
 
+from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -33,7 +34,10 @@ def connect(url: str, connections: int) -> redis.Redis:
         "driver_info": None,
     }
     try:
-        if urlsplit(url).scheme in _SENTINEL_SCHEMES:
+        scheme = urlsplit(url).scheme
+        if scheme.startswith("rediss"):
+            options["redis_connect_func"] = _greet_over_tls
+        if scheme in _SENTINEL_SCHEMES:
             return _through_sentinel(url, options)
         pool = redis.ConnectionPool(**options | _parse(url))
         pool.connection_class(**pool.connection_kwargs)  # Refuses an unknown option now.
@@ -44,6 +48,14 @@ def connect(url: str, connections: int) -> redis.Redis:
         raise ConfigError(
             f"the Redis URL is not valid; write {_FORMS}, and percent-encode any password"
         ) from None
+
+
+def _greet_over_tls(connection: Any) -> None:
+    """Reads past the tickets that follow a TLS 1.3 handshake, which look like a stray reply."""
+    connection.on_connect()
+    connection.send_command("PING", check_health=False)
+    with suppress(redis.ResponseError):  # Any reply will do.
+        connection.read_response()
 
 
 def _parse(url: str) -> dict[str, Any]:
