@@ -6,9 +6,10 @@ from contextlib import contextmanager
 import pytest
 
 from goldcage import Action, Client
+from goldcage_workers.process.worker import GIVING_UP, LAST_WORDS
 from tests.support.redis_server import free_port
 from tests.support.waiting import WAIT, until
-from tests.system.faults.support import LEASE, audited, check, endings, outlast, through
+from tests.system.faults.support import FILE_PIECE, LEASE, audited, check, endings, outlast, through
 from tests.system.faults.witness import held, witnessed
 from tests.workers.egress.support import Server
 
@@ -88,18 +89,23 @@ def test_time_spent_suspended_does_not_count_toward_the_timeout(fleet, cage, wit
     assert [job.result(WAIT).status for job in jobs] == ["succeeded", "timed_out"]
 
 
-def test_a_drain_holds_a_finished_result_until_redis_is_back(fleet, cage, witness, redis_server):
-    worker = fleet.start_worker(lease=LEASE, grace=0)
+def test_a_drain_holds_a_finished_result_until_redis_is_back(
+    fleet, cage, witness, proxy, redis_server
+):
+    worker = fleet.start_worker(env=through(proxy), lease=LEASE, grace=0)
     job = cage.submit(held("job", "open('f', 'w').write('kept')", outputs=["f"], repeatable=False))
     other = cage.submit(held("other"))
     run, other_run = witness.next_run("job"), witness.next_run("other")
+    upload = proxy.hold_reply(FILE_PIECE)  # It shows that the action has ended.
+    witness.tell(run)
+    upload.wait()
 
     with away(redis_server, "restarted"):
-        witness.tell(run)
+        proxy.reset()
         worker.wait_for("cannot renew leases")
         worker.signal(signal.SIGTERM)
         until(lambda: not other_run.alive, "the grace to end")
-        outlast(11)
+        outlast(LAST_WORDS + GIVING_UP + 1)
 
     assert job.result(WAIT).files["f"] == b"kept"
     assert (worker.process.wait(WAIT), other.state()) == (0, "queued")
