@@ -12,7 +12,7 @@ from goldcage_workers.runtimes.firecracker import disks
 from goldcage_workers.runtimes.firecracker.jail import Jail
 from goldcage_workers.runtimes.firecracker.runtime import MicroVm
 from goldcage_workers.runtimes.host.enclosures import Enclosures
-from goldcage_workers.runtimes.host.host_disk import HostDisk
+from goldcage_workers.runtimes.host.host_disk import HostDisk, free_bytes
 from goldcage_workers.runtimes.host.loop_disk import LoopDisk
 from goldcage_workers.runtimes.host.scratch import Scratch
 from tests.support.small_disk import small_disk
@@ -56,7 +56,7 @@ def test_only_the_largest_that_still_writes_is_stopped(disk, writers):
     idle, large, small = writers
     idle.grow(120)
     known = idle.guard._writers["a"]
-    until(lambda: known.size and not known.growth, "the guard to see it at rest")
+    until(lambda: known.size >= 120 * MIB and not known.growth, "the guard to see it at rest")
     small.grow(8)
     large.grow(disk.free_mb() - 60)
     assert large.stopped.wait(WAIT)
@@ -64,6 +64,20 @@ def test_only_the_largest_that_still_writes_is_stopped(disk, writers):
     for unharmed in (idle, small):
         unharmed.verify()
         assert not unharmed.stopped.is_set()
+
+
+def test_one_write_that_lands_in_the_middle_of_a_look_is_not_missed(disk, writers, monkeypatch):
+    pending = [disk.free_mb() - 50]
+
+    def read_and_then_grow(home):
+        free = free_bytes(home)
+        if pending and home == disk.home:
+            writers[0].grow(pending.pop())
+        return free
+
+    monkeypatch.setattr(HostDisk, "_may_be_short", lambda _: True)
+    monkeypatch.setattr(f"{HostDisk.__module__}.free_bytes", read_and_then_grow)
+    assert writers[0].stopped.wait(WAIT)
 
 
 def test_of_several_that_fill_the_disk_together_the_largest_spends_a_try(disk, writers):
@@ -102,14 +116,17 @@ def test_a_loop_disk_knows_of_a_lost_write_that_nobody_watched(disk, lost):
             fd = os.open("file", os.O_WRONLY | os.O_CREAT, dir_fd=loop.root)
             os.write(fd, b"x")
             os.fsync(fd)
-            os.write(fd, os.urandom(4 * MIB))
         else:
-            os.mkdir("folder", dir_fd=loop.root)
             fd = os.open(loop.device, os.O_RDONLY)
         stack.callback(os.close, fd)
         assert not loop.damaged()
-        with disk.full(), pytest.raises(OSError):  # noqa: PT011
-            os.fsync(fd)
+        with disk.full():
+            if lost == "data":
+                os.write(fd, os.urandom(4 * MIB))
+            else:
+                os.mkdir("folder", dir_fd=loop.root)
+            with pytest.raises(OSError):  # noqa: PT011
+                os.fsync(fd)
         assert loop.damaged()
         assert loop.damaged()
 

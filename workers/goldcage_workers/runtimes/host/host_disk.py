@@ -56,7 +56,9 @@ class _Writer:
     room: float
     """What was free when its action began."""
     size: int = 0
+    earlier_size: int = 0
     growth: int = 0
+    """Over two looks, as one may see a write in the size and not yet in the free space."""
     owed: int = 0
     """What it has written that has yet to reach the host's disk."""
     stopped: bool = False
@@ -65,7 +67,8 @@ class _Writer:
     def measure(self) -> None:
         with suppress(OSError):  # It is being removed.
             size = self.scratch.written_bytes()
-            self.size, self.growth = size, size - self.size
+            self.growth = size - self.earlier_size
+            self.earlier_size, self.size = self.size, size
             self.owed = max(0, size - self.scratch.host_bytes())
 
     def wrote_since(self, moment: float) -> bool:
