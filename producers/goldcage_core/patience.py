@@ -185,10 +185,10 @@ def _attend(errand: Errand[T], wait: Wait, silence: float, least: float) -> bool
     looked = time.monotonic()
     while not errand.wait(TICK):
         now = time.monotonic()
-        if now - looked > LEAST_SILENCE:  # It is this process that stood still.
-            errand.moved = now
+        if (late := now - looked - 2 * TICK) > 0:  # It is this process that stood still.
+            errand.moved = min(now, errand.moved + late)
         wait.held_up(wait.failing_since or errand.moved)
-        looked, quiet = time.monotonic(), now - errand.moved
+        looked, quiet = now, now - errand.moved
         spent = now - (wait.failing_since or errand.moved) >= wait.seconds
         if quiet >= silence or (spent and quiet >= least):
             return False

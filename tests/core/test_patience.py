@@ -1,5 +1,6 @@
 """A request that fails or blocks has a deadline, yields to its check, and tells of its wait."""
 
+import itertools
 import math
 import secrets
 import subprocess
@@ -12,6 +13,7 @@ import pytest
 from goldcage_core import errands
 from goldcage_core.errors import Unavailable
 from goldcage_core.patience import Source, check, patience
+from tests.support.callers_clock import CallersClock
 from tests.support.waiting import WAIT, until
 
 
@@ -23,15 +25,10 @@ def cancel(*_):
     raise Cancelled
 
 
-def fail():
-    raise Unavailable("it is away")
-
-
 @pytest.fixture
 def source(monkeypatch):
     monkeypatch.setattr("goldcage_core.patience.TICK", 0.005)
-    monkeypatch.setattr("goldcage_core.patience.HELD_UP", 0.02)
-    monkeypatch.setattr("goldcage_core.patience.LEAST_SILENCE", 0.5)
+    monkeypatch.setattr("goldcage_core.patience.LEAST_SILENCE", WAIT)
     return Source("the store", secrets.token_hex(4), 0.05, lambda: Unavailable("it is silent"))
 
 
@@ -43,8 +40,21 @@ def block():
 
 
 @pytest.fixture(params=["away", "silent"])
-def trouble(request, block):
-    return request.param, fail if request.param == "away" else block
+def trouble(request, block, monkeypatch):
+    """Work that fails or blocks. A thread that is slow to fail is never taken for a silent one."""
+    tries = itertools.count()
+
+    def away():
+        if next(tries) == 1:
+            monkeypatch.setattr("goldcage_core.patience.HELD_UP", 0)
+        raise Unavailable("it is away")
+
+    if request.param == "away":
+        monkeypatch.setattr("goldcage_core.patience.HELD_UP", WAIT)
+        return "away", away
+    monkeypatch.setattr("goldcage_core.patience.HELD_UP", 0.02)
+    monkeypatch.setattr("goldcage_core.patience.LEAST_SILENCE", 0.1)
+    return "silent", block
 
 
 def test_a_request_ends_when_patience_does(source, trouble):
@@ -88,15 +98,30 @@ def test_a_blocked_try_is_left_for_a_new_one(source, block, monkeypatch):
         assert source.request(lambda: next(tries, lambda: "answer")(), "key") == "answer"
 
 
-def test_work_that_moves_is_not_cut(source):
+def test_work_that_moves_is_not_cut(source, monkeypatch):
+    monkeypatch.setattr("goldcage_core.patience.LEAST_SILENCE", 0.02)
+    clock = CallersClock(monkeypatch)
+
     def slow():
-        for _ in range(80):
-            threading.Event().wait(0.01)
+        for _ in range(20):
+            clock.advance(0.005)
             errands.progress()
         return "whole"
 
-    with patience(0):
+    with patience(0, clock.look):
         assert source.request(slow, "key") == "whole"
+
+
+def test_the_callers_own_stalls_are_not_the_sources_silence(source, monkeypatch):
+    clock = CallersClock(monkeypatch)
+
+    def stalled():
+        for _ in range(3):
+            clock.advance(WAIT / 2)
+        return "whole"
+
+    with patience(0, clock.look):
+        assert source.request(stalled, "key") == "whole"
 
 
 def test_blocked_calls_are_bounded_and_one_bad_file_leaves_room_for_others(source, monkeypatch):

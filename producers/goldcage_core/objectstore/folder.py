@@ -67,14 +67,14 @@ class FolderStore(ObjectStore):
             draft.unlink(missing_ok=True)
 
         try:
-            self._do(start, key)
+            self._do(start, key, slow=SYNC_SECONDS)
             size = 0
             for data in content:
                 flushes = size // SYNC_EVERY != (size + len(data)) // SYNC_EVERY
                 self._do(partial(write, data, size), key, slow=flushes * SYNC_SECONDS)
                 size += len(data)
             self._do(seal, key, slow=SYNC_SECONDS)
-            self._do(complete, key)
+            self._do(complete, key, slow=SYNC_SECONDS)
         except BaseException:
             self.source.tidy(draft.unlink, key)
             raise
