@@ -59,6 +59,10 @@ class Sandbox(ABC):
         """Reads the clock for its deadlines, which stands still while it is suspended."""
         return time.monotonic()
 
+    def suspended(self) -> float:
+        """Gives the seconds for which it has been suspended in all."""
+        return 0
+
     @abstractmethod
     def kill(self) -> None:
         """Stops everything inside, without waiting. Any thread may call it, at any time."""

@@ -268,14 +268,14 @@ class AttemptRunner:
     @contextmanager
     def _running_in(self, sandbox: Sandbox) -> Iterator[None]:
         """Notes what the action used, and raises if the host let its sandbox down."""
-        behind = time.monotonic() - sandbox.now()
+        suspended_before = sandbox.suspended()
         try:
             yield
         except (InvalidAction, SandboxStartError):  # Either may be the work of a full disk.
             sandbox.verify()
             raise
         self._usage = Usage(**vars(sandbox.consumed()))
-        self._suspended = max(0, time.monotonic() - sandbox.now() - behind)
+        self._suspended = sandbox.suspended() - suspended_before
         sandbox.verify()
 
     def _session_facts(self) -> dict[str, Any]:

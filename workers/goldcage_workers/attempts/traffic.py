@@ -9,8 +9,8 @@ from goldcage_workers.attempts.lease import Lease
 class Traffic:
     """The proxy's observer. Traffic leaves only once it is on record, and while the lease holds.
 
-    So a killed worker leaves a record of what its actions reached, and a thawed one sends nothing
-    for a job that has been taken from it.
+    So a killed worker leaves a record of what its actions reached, and a thawed one clears nothing
+    more for a job that has been taken from it.
     """
 
     def __init__(self, audit: AttemptAudit, lease: Lease) -> None:

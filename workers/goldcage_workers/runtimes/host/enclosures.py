@@ -244,6 +244,10 @@ class EnclosedSandbox(Sandbox):
         stops_at, behind = self._clock
         return min(time.monotonic(), stops_at) - behind
 
+    def suspended(self) -> float:
+        stops_at, behind = self._clock
+        return behind + max(0, time.monotonic() - stops_at)
+
     def kill(self) -> None:
         self.enclosure.cgroup.kill()
         # The reader gets what has already arrived, then the end, however slow the dying is.
