@@ -107,7 +107,7 @@ def test_delivered_results_are_kept_until_their_room_is_needed(cage, hand, clock
     small, large, kept, keyed = mapped.result()
     clock.advance(120)
     assert cage.job(small.job_id).result(0).files["out"] == bytes(10)
-    redis_server.client.config_set("maxmemory", redis_server.client.info()["used_memory"])
+    redis_server.client.config_set("maxmemory", redis_server.client.info()["used_memory"] // 2)
     with pytest.raises(Overloaded):
         cage.submit(Action.shell(""))
     with pytest.raises(JobNotFound):

@@ -43,7 +43,7 @@ def paused(redis_server, monkeypatch):
             # So that a call which hangs fails its test, by succeeding.
             (alarm := threading.Timer(WAIT, resume)).start()
             try:
-                yield
+                yield patch
                 assert alarm.is_alive(), "a call was held until Redis came back"
             finally:
                 alarm.cancel()
@@ -143,11 +143,11 @@ def test_those_who_stay_lose_nothing(door, holder, session_id, paused):
 
 
 @pytest.mark.parametrize("door", ["http"], indirect=True)
-def test_a_gateway_refuses_new_requests_without_asking_a_silent_redis(door, paused, monkeypatch):
+def test_a_gateway_refuses_new_requests_without_asking_a_silent_redis(door, paused):
     headers = {"Authorization": f"Bearer {door.served.key()}"}
     with httpx2.Client(base_url=door.served.url, headers=headers, timeout=WAIT) as http:
-        with paused():
+        with paused() as patch:
             assert http.get("/readyz").status_code == 503
-            monkeypatch.setattr("goldcage_core.ledger.redis.silence.LEAST_SILENCE", 10 * WAIT)
+            patch.setattr("goldcage_core.ledger.redis.silence.LEAST_SILENCE", 10 * WAIT)
             assert {http.get("/v1/jobs").status_code for _ in range(20)} == {503}
         until(lambda: http.get("/v1/jobs").is_success)

@@ -131,10 +131,7 @@ class Clock:
     def advance(self, seconds):
         """Time passes while Redis serves."""
         self.outage(seconds)
-        if pulse := self._client.hgetall("goldcage:pulse"):
-            passed = round(seconds * 1000)
-            moved = {"heard": int(pulse[b"heard"]) + passed, "grace": 0}
-            self._client.hset("goldcage:pulse", mapping=moved)
+        self._client.delete("goldcage:pulse")  # Or the silence would count as an outage.
 
     def outage(self, seconds):
         """Time passes while nobody reaches Redis."""

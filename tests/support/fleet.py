@@ -30,16 +30,18 @@ class Process:
     def log(self):
         return self.log_path.read_text()
 
-    def events(self, name):
+    def events(self, name, **facts):
+        """The lines that it has logged with this event, and with these fields."""
+        wanted = {"event": name, **facts}.items()
         lines = (line for line in self.log.splitlines(True) if line[0] + line[-2:] == "{}\n")
-        return [event for event in map(json.loads, lines) if event["event"] == name]
+        return [event for event in map(json.loads, lines) if wanted <= event.items()]
 
-    def wait_for(self, name):
-        """The first line that it logs with this event."""
+    def wait_for(self, name, **facts):
+        """The first line that it logs with this event, and with these fields."""
 
         def logged():
             ended = self.process.poll() is not None
-            found = self.events(name)
+            found = self.events(name, **facts)
             assert found or not ended, f"it ended without logging {name!r}"
             return found
 

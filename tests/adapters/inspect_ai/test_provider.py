@@ -90,7 +90,7 @@ async def test_but_one_that_was_asked_for_is_refused(found, tenant, given):
 
 
 async def test_a_sandbox_that_expires_is_not_the_commands_timeout(found, tenant):
-    box = (await GoldcageSandbox.sample_init("task", Config(tenant=tenant, lifetime=2), {}))[
+    box = (await GoldcageSandbox.sample_init("task", Config(tenant=tenant, lifetime=8), {}))[
         "default"
     ]
     for call in (partial(box.exec, ["sleep", "600"]), partial(box.read_file, "any")):

@@ -4,7 +4,7 @@ import os
 import socketserver
 import threading
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import repeat
 
 import pytest
@@ -35,9 +35,18 @@ def cancel(*_):
 
 
 @pytest.fixture
-def briefly(monkeypatch):
-    monkeypatch.setattr("goldcage_core.patience.LEAST_SILENCE", 0.5)
+def times_out(monkeypatch):
+    """Surrounds a call that must time out. Only that has a deadline which a stall could pass."""
     monkeypatch.setenv("GOLDCAGE_REDIS_PATIENCE", "0")
+    monkeypatch.setattr("goldcage_core.patience.LEAST_SILENCE", WAIT)
+
+    @contextmanager
+    def briefly(words):
+        with monkeypatch.context() as patch, pytest.raises(Unavailable, match=words) as caught:  # noqa: PT012
+            patch.setattr("goldcage_core.patience.LEAST_SILENCE", 0.5)
+            yield caught
+
+    return briefly
 
 
 @pytest.fixture
@@ -86,11 +95,11 @@ def begin_reply(handler, size):
 
 
 @in_a_folder
-def test_a_clients_read_of_a_hung_file_has_a_deadline(briefly, store, hang, cage, hand):
+def test_a_clients_read_of_a_hung_file_has_a_deadline(times_out, store, hang, cage, hand):
     job = cage.submit(Action.shell("true"))
     hand.finish(hand.begin(), files={"out": DATA})
     hang(next(store.list("jobs/")).key)
-    with pytest.raises(Unavailable, match="does not answer"):
+    with times_out("does not answer"):
         job.result(0).files["out"]
 
 
@@ -106,7 +115,7 @@ def test_a_hung_read_yields_to_cancel_and_goes_on_when_the_file_is_back(store, h
         assert b"".join(store.get("a/b")) == DATA
 
 
-def test_every_call_to_a_silent_server_has_a_deadline_and_yields_to_cancel(briefly, endpoint):
+def test_every_call_to_a_silent_server_has_a_deadline_and_yields_to_cancel(times_out, endpoint):
     store = endpoint.store
     for call in (
         lambda: store.put("a/b", [b"x"]),
@@ -116,7 +125,7 @@ def test_every_call_to_a_silent_server_has_a_deadline_and_yields_to_cancel(brief
     ):
         with patience(WAIT, cancel), pytest.raises(Cancelled):
             call()
-        with pytest.raises(Unavailable, match="does not answer") as caught:
+        with times_out("does not answer") as caught:
             call()
         assert "bucket" not in caught.value.public_message
 
@@ -165,7 +174,7 @@ def test_an_upload_that_crawls_is_not_cut(endpoint, monkeypatch):
 
 @in_a_folder
 def test_a_hung_pull_holds_up_only_its_own_image_and_those_who_wait_may_leave(
-    briefly, store, hang, tmp_path
+    times_out, store, hang, tmp_path
 ):
     for name in "ab":
         push(store, build(tmp_path / "builder", name))
@@ -183,7 +192,7 @@ def test_a_hung_pull_holds_up_only_its_own_image_and_those_who_wait_may_leave(
     (thread := threading.Thread(target=pull)).start()
     assert pulling.wait(WAIT)
     assert images.get("b").name == "b"
-    with pytest.raises(Unavailable, match="stalled"):
+    with times_out("stalled"):
         images.get("a")
     with patience(WAIT, cancel), pytest.raises(Cancelled):
         images.get("a")

@@ -28,9 +28,7 @@ def test_throttling_and_an_outage_cost_a_job_nothing(moto, fleet, cage):
         if method == "GET":
             worker = fleet.start_worker(slots=1, env={"GOLDCAGE_REDIS_PATIENCE": 0})
         until(lambda: moto.refused > 3)
-    waiting = worker.wait_for("waiting for the store")
-    assert waiting["job_id"] == job.id
-    assert "ServiceUnavailable" in waiting["cause"]
+    assert moto.store.address in worker.wait_for("waiting for the store", job_id=job.id)["cause"]
     moto.fault = lambda request: next(turns)
     result = job.result(WAIT)
     assert result.files["out"] == DATA

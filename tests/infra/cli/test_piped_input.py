@@ -9,7 +9,11 @@ from tests.support.cli import PIPE, Cli
 
 
 def test_piped_input_is_sent(cli):
-    assert cli("run", "wc", "-l", input=b"1\n2\n").stdout == b"2\n"
+    reading, writing = os.pipe()
+    with open(writing, "wb") as pipe:  # Filled first, or the command may find it idle.
+        pipe.write(b"1\n2\n")
+    with open(reading, "rb") as pipe:
+        assert cli("run", "wc", "-l", stdin=pipe).stdout == b"2\n"
 
 
 @pytest.fixture

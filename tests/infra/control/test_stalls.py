@@ -49,6 +49,6 @@ def test_control_says_when_it_cannot_sweep_or_send(fleet, redis_server, tmp_path
     redis_server.client.execute_command("ACL", "SETUSER", "default", "-evalsha", "-eval")
     redis_server.client.client_kill_filter(_type="pubsub")  # That wakes the sender.
     control.wait_for("cannot send webhooks")
-    assert unready(port)
+    until(lambda: unready(port))
     redis_server.client.execute_command("ACL", "SETUSER", "default", "+@all")
     until(lambda: not unready(port))

@@ -42,10 +42,15 @@ def test_a_run_leaves_nothing_and_clears_up_after_one_that_was_killed(cli, jobs,
 
 
 def test_a_named_batch_keeps_its_content_until_its_jobs_go(cli, jobs, tmp_path):
-    row = {"shell": "head -c 2M /dev/zero > out", "outputs": ["out"], "keep": 1}
-    (tmp_path / "rows.jsonl").write_text(json.dumps(row) + "\n")
-    cli("batch", "rows.jsonl", "--name", "kept")
+    def batch(name, keep):
+        row = {"shell": "head -c 2M /dev/zero > out", "outputs": ["out"], "keep": keep}
+        (tmp_path / f"{name}.jsonl").write_text(json.dumps(row) + "\n")
+        cli("batch", f"{name}.jsonl", "--name", name)
+
+    batch("kept", 3600)
     cli("run", "--", "true")
-    assert len(jobs()) == 1
-    cli("batches", "delete", "kept")
-    until(lambda: cli("batches") and not jobs())
+    kept = jobs()
+    assert len(kept) == 1
+    batch("brief", 1)
+    cli("batches", "delete", "brief")
+    until(lambda: cli("batches") and jobs() == kept)

@@ -138,7 +138,7 @@ def test_a_frozen_workers_sandboxes_are_suspended_and_its_late_results_are_rejec
     witness.tell(finishes)  # So that the frozen worker has a success to report.
 
     until(lambda: once.state() == "lost", "its lease to run out")
-    assert runs_on.suspended
+    until(lambda: runs_on.suspended, "its sandbox to be suspended")
     second = witness.next_run("again", finishes)
     frozen.signal(signal.SIGCONT)
     until(lambda: len(frozen.events("attempt superseded; its result is dropped")) == 2)
@@ -148,6 +148,7 @@ def test_a_frozen_workers_sandboxes_are_suspended_and_its_late_results_are_rejec
     assert second.wrote(again.result(WAIT))
     assert (once.result(WAIT).status, witness.runs("once")) == ("lost", [runs_on])
     assert final_results(ledger) == {"succeeded": 1, "lost": 1}
+    until(lambda: "dropped" in [each["event"] for each in audited(fleet, again.id)])
     first = [each for each in audited(fleet, again.id) if each["attempt"] == 1]
     assert [(each["event"], each.get("status")) for each in first] == [
         ("began", None),

@@ -14,6 +14,8 @@ from tests.system.faults.witness import held, witnessed
 from tests.workers.egress.support import Server
 
 CALL = "import urllib.request; urllib.request.urlopen('http://127.0.0.1:{port}/{path}').read()\n"
+ROOMY_LEASE = 2 * LEASE
+"""For an action that is told to go on after the fault: a suspended one cannot hear."""
 
 
 @contextmanager
@@ -36,7 +38,7 @@ def server(witness):
 def test_sessions_actions_and_results_live(server, fleet, cage, witness, redis_server, how):
     port = free_port()
     fleet.start_control()
-    fleet.start_worker(slots=3, lease=LEASE, port=port)
+    fleet.start_worker(slots=3, lease=ROOMY_LEASE, port=port)
     sessions = [cage.session(profile=profile, wait=WAIT) for profile in (None, "outside")]
     for session in sessions:
         session.run(Action.python("x = 6"), WAIT)
@@ -73,8 +75,8 @@ def test_sessions_actions_and_results_live(server, fleet, cage, witness, redis_s
 
 
 def test_time_spent_suspended_does_not_count_toward_the_timeout(fleet, cage, witness, redis_server):
-    timeout = 2 * LEASE
-    fleet.start_worker(lease=LEASE / 2)
+    timeout = 3 * LEASE
+    fleet.start_worker(lease=LEASE)
     jobs = [
         cage.submit(witnessed(name, "told()", repeatable=False, timeout=timeout))
         for name in ("punctual", "late")
@@ -115,7 +117,7 @@ def test_a_drain_holds_a_finished_result_until_redis_is_back(
 def test_an_action_has_no_effect_once_it_is_lost(server, fleet, witness, proxy, fault):
     """Redis is there, so the job is taken from the worker. Its action had a request on the way."""
     fleet.start_control()
-    worker = fleet.start_worker(env=through(proxy), lease=LEASE)
+    worker = fleet.start_worker(env=through(proxy), lease=ROOMY_LEASE)
     with Client(fleet.url) as cage:
         call = CALL.format(port=server.port, path="")
         job = cage.submit(held("job", f"while True:\n  {call}  time.sleep(0.1)", repeatable=False))
@@ -127,14 +129,16 @@ def test_an_action_has_no_effect_once_it_is_lost(server, fleet, witness, proxy, 
         witness.tell(run)
 
         assert job.result(WAIT).status == "lost"
-    seen = len(server.seen)
-    assert run.suspended
+    until(lambda: run.suspended, "the sandbox to be suspended")
+    # A worker that runs may have cleared one request just before the lease ended.
+    most_seen = 0 if fault == "frozen" else len(server.seen) + 1
     proxy.mend()
     worker.signal(signal.SIGCONT)
 
     worker.wait_for("attempt superseded; its result is dropped")
     until(lambda: not run.alive, "the suspended sandbox to be killed")
-    assert (len(server.seen), witness.runs()) == (seen, [run])
+    assert len(server.seen) <= most_seen
+    assert witness.runs() == [run]
 
 
 def test_a_killed_worker_leaves_a_record_of_what_its_actions_reached(server, fleet, cage, witness):

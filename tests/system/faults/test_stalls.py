@@ -34,9 +34,14 @@ def away(store):
         hidden.rename(store)
 
 
+def until_they_wait(worker, *jobs):
+    for job in jobs:
+        worker.wait_for("waiting for the store", job_id=job.id)
+
+
 def blocked(cage, store):
     """A job whose input blocks, and the file that has become a pipe."""
-    job = cage.submit(Action.shell("wc -c <in", files={"in": LARGE}, timeout=3))
+    job = cage.submit(Action.shell("wc -c <in", files={"in": LARGE}, timeout=15))
     (path,) = [each for each in store.glob(f"**/{job.id}/**/*") if each.is_file()]
     path.unlink()
     os.mkfifo(path)
@@ -53,9 +58,7 @@ def test_a_job_that_waits_for_the_store_lends_its_slot_and_can_be_cancelled(
     assert cage.run(Action.shell("true"), WAIT).status == "succeeded"
 
     assert [job.state() for job in jobs] == ["running"] * 2
-    assert {each["job_id"] for each in worker.events("waiting for the store")} == {
-        job.id for job in jobs
-    }
+    until_they_wait(worker, *jobs)
     status, text = check(port, "/readyz")
     assert (status, "waiting for the store" in text) == (503, True)
     until(lambda: "the store" in ledger.admin.workers()[0].problem, "its report")
@@ -73,10 +76,10 @@ def test_past_the_deadline_the_job_is_given_back_with_no_try_spent(store, fleet,
 
     until(lambda: job.state() != "running", "the deadline")
 
-    ledger.admin.pause("medium", False)
     assert str(store) not in ledger.results.standing(job.id).job.attempts[0].error
     path.unlink()
     path.write_bytes(LARGE)
+    ledger.admin.pause("medium", False)
     result = job.result(WAIT)
     assert (endings(result), int(result.stdout)) == (["error", "succeeded"], len(LARGE))
 
@@ -97,7 +100,7 @@ def test_cancelling_a_step_that_waits_for_the_store_keeps_its_session(store, fle
     worker = fleet.start_worker()
     with cage.session(wait=WAIT) as session, away(store):
         step = session.submit(Action.shell("head -c 3M /dev/zero | tee a >b", outputs=["a", "b"]))
-        worker.wait_for("waiting for the store")
+        until_they_wait(worker, step)
 
         step.cancel()
 
@@ -113,7 +116,7 @@ def test_jobs_that_lent_their_slot_wait_their_turn_for_it(store, fleet, cage, le
 
     with away(store):
         ledger.admin.pause("medium", False)
-        until(lambda: len(worker.events("waiting for the store")) == 3, "each to wait")
+        until_they_wait(worker, *jobs)
 
     attempts = sorted((job.result(WAIT).attempts[-1] for job in jobs), key=lambda a: a.began_at)
     assert all(one.ended_at <= other.began_at for one, other in pairwise(attempts))
@@ -143,7 +146,7 @@ def test_a_drain_holds_results_that_wait_for_the_store(store, fleet, cage):
 
     with away(store):
         jobs = [cage.submit(action), session.submit(action)]
-        until(lambda: len(worker.events("waiting for the store")) == 2, "both to wait")
+        until_they_wait(worker, *jobs)
         worker.signal(signal.SIGTERM)
         outlast(LAST_WORDS + 3)
 

@@ -10,8 +10,8 @@ from tests.system.faults.support import check
 
 pytestmark = pytest.mark.needs_setup
 
-# It writes only once the test has seen it begin, and it ends with 0 whatever becomes of that.
-BYSTANDER = "echo begun; sleep 2; head -c 2M /dev/urandom >out; sync out; true"
+# Nothing reaches it, so it gives the test time to fill the disk. It ends with 0 whatever happens.
+BYSTANDER = "echo begun; sleep 6; head -c 2M /dev/urandom >out; sync out; true"
 
 
 def shell(script, **options):
