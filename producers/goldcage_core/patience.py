@@ -182,7 +182,7 @@ class Wait(ExitStack):
 
 def _attend(errand: Errand[T], wait: Wait, silence: float, least: float) -> bool:
     """Waits while a try moves or may yet, and says whether it ended."""
-    looked = time.monotonic()
+    looked = errand.moved
     while not errand.wait(TICK):
         now = time.monotonic()
         if (late := now - looked - 2 * TICK) > 0:  # It is this process that stood still.
