@@ -9,7 +9,6 @@ log, the spans and the log line.
 import os
 import subprocess
 import sys
-import time
 from contextlib import nullcontext
 from types import SimpleNamespace
 from unittest.mock import patch
@@ -73,7 +72,7 @@ def _bare_attempt(_: worker.Worker, lease: Lease, _held: object) -> None:
 
 def serve(url: str, bare: bool) -> None:
     calls = dict.fromkeys(("hold_until", "kill", "verify"), _nothing)
-    sandbox = SimpleNamespace(warm=True, now=time.monotonic, consumed=Consumed, **calls)
+    sandbox = SimpleNamespace(warm=True, suspended=float, consumed=Consumed, **calls)
     pool = SimpleNamespace(
         take=lambda *_: sandbox,
         give_back=_nothing,
