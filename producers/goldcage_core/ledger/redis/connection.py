@@ -3,7 +3,7 @@
 import functools
 import hashlib
 import json
-import queue
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -112,10 +112,8 @@ class RedisConnection:
         self._answered = 0.0
         self._breaker: Breaker | None = None
         self._wire = Wire(self.redis.connection_pool)
-        # A semaphore, at a fraction of the cost of the standard library's.
-        self._turns: queue.SimpleQueue[None] = queue.SimpleQueue()
-        for _ in range(connections):
-            self._turns.put(None)
+        # A SimpleQueue is cheaper, but forgets its timeout if it wakes late and finds nothing.
+        self._turns = threading.Semaphore(connections)
 
     def script(
         self,
@@ -203,7 +201,7 @@ class RedisConnection:
             try:
                 value = work(*args)
             finally:
-                self._turns.put(None)
+                self._turns.release()
         except redis.RedisError as error:
             if self._breaker and isinstance(error, redis.TimeoutError):
                 self._breaker.trip()
@@ -215,10 +213,9 @@ class RedisConnection:
     def _take_turn(self) -> None:
         began = time.monotonic()
         while not (self._breaker and self._breaker.tripped):
-            try:
-                return self._turns.get(timeout=TICK)
-            except queue.Empty:
-                silence.held_up(max(began, self._answered))
+            if self._turns.acquire(timeout=TICK):
+                return
+            silence.held_up(max(began, self._answered))
         raise Unavailable(f"Redis at {self.address} does not answer; see that it is running")
 
     def check_replicas(self) -> None:
