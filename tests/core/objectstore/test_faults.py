@@ -2,6 +2,7 @@
 
 import itertools
 import os
+from functools import partial
 
 import boto3
 import pytest
@@ -28,7 +29,8 @@ def test_throttling_and_an_outage_cost_a_job_nothing(moto, fleet, cage):
         if method == "GET":
             worker = fleet.start_worker(slots=1, env={"GOLDCAGE_REDIS_PATIENCE": 0})
         until(lambda: moto.refused > 3)
-    assert moto.store.address in worker.wait_for("waiting for the store", job_id=job.id)["cause"]
+    waits = partial(worker.events, "waiting for the store", job_id=job.id)
+    until(lambda: any("ServiceUnavailable" in each["cause"] for each in waits()), "the cause")
     moto.fault = lambda request: next(turns)
     result = job.result(WAIT)
     assert result.files["out"] == DATA

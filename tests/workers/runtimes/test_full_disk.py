@@ -91,7 +91,7 @@ def write(runtime, sandbox, megabytes):
 @everywhere
 def test_a_sandbox_that_outgrows_the_host_is_stopped_and_spends_a_try(runtime, start):
     culprit, bystander = start(), start()
-    write(runtime, culprit, 800)  # If the page cache takes it all first, it even exits with 0.
+    assert write(runtime, culprit, 800).status != "succeeded"
     with pytest.raises(HostError, match="the worker's disk had no room for more than"):
         culprit.verify()
     culprit.destroy()
