@@ -28,6 +28,7 @@ from goldcage_core.ledger.jobs.submissions import Entry, Submission
 from goldcage_core.ledger.redis.connection import CONNECTIONS, RedisConnection
 from goldcage_core.ledger.sessions import steps
 from goldcage_core.ledger.sessions.records import SessionRecord, Sessions
+from goldcage_core.ledger.storage import Storage
 from goldcage_core.policy import Decision, Policy
 from goldcage_core.telemetry import tracing
 
@@ -44,6 +45,7 @@ class Ledger:
         self.sessions = Sessions(self.connection)
         self.admin = Admin(self.connection)
         self.reaper = Reaper(self.connection)
+        self.storage = Storage(self.connection)
         self.sweeper = Sweeper(self.connection)
 
     def submit(self, action: Action, decision: Decision, submission: Submission) -> Receipt:

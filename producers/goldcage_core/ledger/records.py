@@ -16,7 +16,9 @@ from goldcage_core.contract.status import Status
 from goldcage_core.contract.times import moment, moment_if
 from goldcage_core.contract.tolerance import OrUnknown, ReportedRisk, final_if
 
-FORMAT = 2
+FORMAT = 3
+WITH_STORE = 2
+"""The version of a job that has content in the store. An archived job has version 3."""
 ALL_IN_REDIS = 1
 """The version of a job that has nothing in the store."""
 

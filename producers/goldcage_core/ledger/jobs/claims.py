@@ -60,6 +60,8 @@ class WorkerInfo(Stored):
     busy: int = 0
     warm: int = 0
     sessions: int = 0
+    most_memory_mb: int | None = None
+    """The largest `memory_mb` that it could ever honour."""
     session_room: int = 0
     """How many more sessions it would take."""
     pools: Annotated[list[dict[str, Any]], EmptyIsList] = []
@@ -177,13 +179,14 @@ class Claims:
         room_mb: int | None = None,
         spare: int = 0,
         sessions: bool = True,
+        **limits: object,
     ) -> list[Claim | Refusal]:
         """Claims the jobs in one round trip.
 
         A job that needs more than `room_mb` is put back for another worker.
 
         So is one that opens a session, unless `sessions`. `spare` is how many jobs the worker
-        is about to fetch after these.
+        is about to fetch after these. `limits` are those that scripts/claim.lua describes.
         """
         arguments = {
             "worker": worker,
@@ -193,6 +196,8 @@ class Claims:
             "room_mb": room_mb,
             "spare": spare,
             "no_sessions": not sessions or None,
+            "store": self._connection.objects is not None,
+            **limits,
         }
         tokens = [secrets.token_hex(8) for _ in job_ids]
         calls = [

@@ -17,7 +17,7 @@ from goldcage_core.ledger.content.reader import PIECE, ContentReader
 from goldcage_core.ledger.jobs.queues import image_for, queue_for
 from goldcage_core.ledger.jobs.refusals import UPLOAD_LOST, refusal
 from goldcage_core.ledger.jobs.submissions import Entry, Submission
-from goldcage_core.ledger.records import ALL_IN_REDIS, FORMAT, Part, Record, Spec
+from goldcage_core.ledger.records import ALL_IN_REDIS, WITH_STORE, Part, Record, Spec
 from goldcage_core.ledger.redis.connection import RedisConnection, ScriptCall, key, milliseconds
 from goldcage_core.ledger.sessions.records import MAX_STEPS, SessionRecord
 from goldcage_core.policy import Decision
@@ -110,7 +110,7 @@ class Intake:
         }
         if packed.large:
             stored = {"folder": inputs_of(submission.id), "slots": list(packed.large)}
-            record |= {"version": FORMAT, "stored": True, "stored_inputs": stored}
+            record |= {"version": WITH_STORE, "stored": True, "stored_inputs": stored}
         batch = submission.batch and {
             "name": f"{submission.tenant}:{submission.batch}",
             "index": submission.index,

@@ -48,6 +48,7 @@ local function conclude(job, status, reason)
     call("ZADD", key("index", "dead"), job.seq, job.id)
   end
   if job.webhook then announce(job) end
+  count_result(job)
   save(job)
   call("SREM", key("unfinished", job.tenant), job.id)
   call("HINCRBY", key("totals"), job.risk .. ":" .. status, 1)
@@ -101,6 +102,7 @@ local function end_attempt(job, ending, reason)
   local attempt = job.attempts[#job.attempts]
   attempt.ending, attempt.ended, attempt.error = ending, now, reason
   job.token = nil
+  count_attempt(job, attempt)
   call("ZREM", key("leases", job.queue), job.id)
   -- Without its report, an attempt's files may be incomplete.
   if not attempt.reported then call("UNLINK", key("job", job.id, "out")) end

@@ -37,6 +37,8 @@ if job.token ~= args.token then
     step_aside("memory")
     return reply({ outcome = "no_room", memory_mb = job.memory_mb })
   end
+  -- This comes last, as it takes the room that it finds.
+  if not find_room(job) then return reply({ outcome = "stale" }) end
   dequeue(job)
   job.aside, job.postponed = nil, nil
   become(job, "running")
