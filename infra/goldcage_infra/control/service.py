@@ -52,7 +52,7 @@ def serve(settings: Settings, options: ControlSettings) -> None:
         def stopped() -> str | None:
             if not reaper.is_alive():
                 return "the reaper has stopped"
-            if settings.store and not sweeper.is_alive():
+            if ledger.connection.objects and not sweeper.is_alive():
                 return "the sweeper has stopped"
             return None if sender.alive else "the sender of webhooks has stopped"
 

@@ -1,7 +1,6 @@
 """Starts and stops the embedded fleet's processes."""
 
 import fcntl
-import hashlib
 import os
 import secrets
 import signal
@@ -16,10 +15,12 @@ from typing import IO, TYPE_CHECKING, Self
 from pydantic import Field
 from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_fixed
 
+from goldcage_core.audit.settings import AuditSettings
+from goldcage_core.config.embedded import BATCHES, DEV, durable_name
 from goldcage_core.config.settings import Section, Settings
 from goldcage_core.contract.status import Risk
 from goldcage_core.errors import HostError
-from goldcage_infra.embedded import leftovers
+from goldcage_infra.embedded import leftovers, store
 from goldcage_infra.embedded.redis_server import RedisServer
 from goldcage_infra.embedded.restarter import Restarter
 
@@ -58,10 +59,9 @@ class Fleet:
     def __enter__(self) -> Self:
         with self._stack as stack:
             name, data, locks = secrets.token_hex(6), None, []
+            home, kind = self._settings.home, BATCHES if self._private else DEV
             if self._durable:
-                folder = self._settings.home.resolve() / ("batches" if self._private else "dev")
-                # The same socket each time, so that waiting callers outlast a restart.
-                name = hashlib.sha256(bytes(folder)).hexdigest()[:12]
+                folder, name = home.resolve() / kind, durable_name(home, kind)
                 data = folder / "redis"
                 folder.parent.mkdir(parents=True, exist_ok=True)
                 folder.mkdir(mode=0o700, exist_ok=True)
@@ -76,10 +76,16 @@ class Fleet:
                 pass_fds=locks,
             )
             self.url = self._redis.url
-            if self._settings.store:
-                stack.callback(leftovers.clear_journals, self._settings)
-                if not self._durable:
-                    stack.callback(os.close, leftovers.begin_journal(self._settings, self.url))
+            self._env = {"GOLDCAGE_REDIS_URL": self.url}
+            stack.callback(leftovers.clear, self._settings)
+            if not (address := self._settings.store):
+                address = stack.enter_context(store.default(home, kind if self._durable else name))
+                # The log is the host's, and outlasts any one fleet's store.
+                _, archive = AuditSettings.load().places(home)
+                self._env[AuditSettings.variable("archive")] = str(archive.path)
+            elif not self._durable:
+                stack.callback(os.close, leftovers.begin_journal(self._settings, self.url))
+            stack.enter_context(store.announced(name, address))
             stack.callback(self._stop)
             self._redis.start()
             self._redis.wait_until_ready()
@@ -95,7 +101,7 @@ class Fleet:
             name,
             # -P: a file in the working directory must not stand in for a module.
             [sys.executable, "-P", "-m", "goldcage_infra", *arguments],
-            env=os.environ | {"GOLDCAGE_REDIS_URL": self.url},
+            env=os.environ | self._env,
             output=self._log() if self._private else None,
             pass_fds=pass_fds,
         )
@@ -175,7 +181,7 @@ class Fleet:
                     child.stop()
                 for child in children:
                     child.join(_STOP_SECONDS if self._private else None)
-            if self._durable and self._settings.store and self._redis.settled:
+            if self._durable and self._redis.settled:
                 leftovers.sweep(self.ledger, alone=self._private)
         finally:
             for child in self._children:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from goldcage_core.config.settings import Settings
 from goldcage_core.errors import GoldcageError
 from goldcage_core.patience import patience
+from goldcage_infra.embedded import store
 from goldcage_infra.terminal import notice
 
 if TYPE_CHECKING:
@@ -21,12 +22,14 @@ def begin_journal(settings: Settings, url: str) -> int:
     return journal.begin(settings, url)
 
 
-def clear_journals(settings: Settings) -> None:
+def clear(settings: Settings) -> None:
     """Removes the content of fleets that forget their jobs: this one, and any that was killed."""
     from goldcage_core.ledger.content import journal
 
     with _or_next_time():
-        journal.clear(settings)
+        store.clear(settings.home)
+        if settings.store:
+            journal.clear(settings)
 
 
 def sweep(connect: Callable[[], "Ledger"], *, alone: bool) -> None:

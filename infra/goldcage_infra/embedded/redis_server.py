@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
+from goldcage_core.config.embedded import socket_of
 from goldcage_core.errors import HostError
 from goldcage_infra.embedded.restarter import Restarter
 from goldcage_infra.host import as_root, owner
@@ -37,8 +38,7 @@ class RedisServer(Restarter):
         program = shutil.which("redis-server")
         if program is None:
             raise HostError(f"redis-server is not installed; run `{as_root('setup')}`")
-        # Not under GOLDCAGE_HOME, as a socket's path may be only 107 bytes long.
-        self.socket = Path(f"/run/goldcage-{name}.sock")
+        self.socket = socket_of(name)
         self.url = f"unix://{self.socket}"
         self._answered = threading.Event()
         options = {

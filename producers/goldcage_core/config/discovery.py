@@ -2,7 +2,9 @@
 
 import json
 import os
+from contextlib import suppress
 
+from goldcage_core.config import embedded
 from goldcage_core.config.settings import Settings
 from goldcage_core.errors import ConfigError
 
@@ -37,6 +39,24 @@ def require_url(settings: Settings) -> str:
     if url := find_url(settings):
         return url
     raise ConfigError("no fleet found; start `goldcage dev`, or set GOLDCAGE_REDIS_URL")
+
+
+def find_store(settings: Settings) -> str | None:
+    """The configured store, or else that of the embedded fleet which the settings lead to."""
+    if settings.store:
+        return settings.store
+    try:
+        name = embedded.name_in(find_url(settings) or "")
+    except ConfigError:  # It is for whatever needs Redis to say so.
+        return None
+    if not name:
+        return None
+    with suppress(OSError):
+        return os.fsdecode(embedded.store_note(name).read_bytes())
+    # A client may be made before `goldcage dev` starts, or while it starts again.
+    if name == embedded.durable_name(settings.home, embedded.DEV):
+        return str(embedded.stores_in(settings.home) / embedded.DEV)
+    return None
 
 
 def _alive(pid: int) -> bool:

@@ -123,6 +123,11 @@ class Settings(Section):
     max_tries: int = Field(default=3, ge=1, le=100)
     """Attempts that may end through the fleet's own fault before a job is dead-lettered."""
 
+    @field_validator("home")
+    @classmethod
+    def _wherever_we_work(cls, given: Path) -> Path:
+        return given.absolute()
+
     @field_validator("store")
     @classmethod
     def _bucket_or_folder(cls, given: str | None) -> str | None:

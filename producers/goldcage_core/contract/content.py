@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from io import BufferedReader
 
+from goldcage_core.config.discovery import find_store
 from goldcage_core.config.settings import Settings
 from goldcage_core.contract.json_bytes import from_content
 from goldcage_core.contract.options import MAX_FILE_BYTES, MAX_FILES, MAX_STORED_BYTES, MIB
@@ -72,7 +73,7 @@ def pieces(content: bytes | Streamed) -> Iterator[bytes]:
 
 
 def has_store() -> bool:
-    return bool(Settings.load().store)
+    return bool(find_store(Settings.load()))
 
 
 def whole(value: object) -> bytes:

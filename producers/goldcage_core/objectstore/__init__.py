@@ -12,6 +12,7 @@ Every key lies under `v1/`, which is the version of this layout:
 
 from pathlib import Path
 
+from goldcage_core.config.discovery import find_store
 from goldcage_core.config.settings import Settings
 from goldcage_core.errors import ConfigError
 from goldcage_core.objectstore.base import Missing, ObjectStore
@@ -21,13 +22,13 @@ __all__ = ["Missing", "ObjectStore", "open_store"]
 
 
 def open_store(settings: Settings) -> ObjectStore | None:
-    """The configured store, if there is one. Nothing connects until it is used."""
-    if not settings.store:
+    """The fleet's store, if it has one. Nothing connects until it is used."""
+    if not (store := find_store(settings)):
         return None
-    if not settings.store.startswith("s3://"):
-        return FolderStore(Path(settings.store), settings.redis_patience)
+    if not store.startswith("s3://"):
+        return FolderStore(Path(store), settings.redis_patience)
     try:
         from goldcage_core.objectstore.s3 import S3Store
     except ImportError:
         raise ConfigError("a store on S3 needs boto3; `pip install 'goldcage[aws]'`") from None
-    return S3Store(settings.store, settings.redis_patience)
+    return S3Store(store, settings.redis_patience)

@@ -165,7 +165,8 @@ def _objects() -> "ObjectStore":
     from goldcage_core.config.settings import Settings
     from goldcage_core.objectstore import open_store
 
-    if not (objects := open_store(Settings.load())):
+    # An embedded fleet's own store is not for images, as that fleet has this host's.
+    if not ((settings := Settings.load()).store and (objects := open_store(settings))):
         raise HostError("there is no store; set GOLDCAGE_STORE to s3://BUCKET/PREFIX or a folder")
     return objects
 
