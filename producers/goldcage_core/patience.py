@@ -94,7 +94,7 @@ def pause(seconds: float) -> None:
 class Source:
     """A place whose requests may fail for a while, or block."""
 
-    what: Literal["the store", "a secret's source"]
+    what: Literal["the store", "a secret's source", "room"]
     address: str
     seconds: float
     """The patience with it outside any `patience`."""

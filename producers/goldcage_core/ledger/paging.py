@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from goldcage_core.contract.status import Status
 from goldcage_core.errors import InvalidAction
 from goldcage_core.explain import quote
 from goldcage_core.ledger.records import Stored
@@ -17,6 +18,7 @@ RECORDS = 100
 SCAN = 1000
 """Records that one script gives, and entries that it looks at, so that Redis is not held up."""
 ROUNDS = 200
+_FINAL = [status for status in Status if status.final]
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,7 @@ def page(
             before=before,
             limit=min(limit - len(items), RECORDS),
             scan=SCAN,
+            final=_FINAL,
             sessions=sessions,
         )
         items += map(model.model_validate_json, records)

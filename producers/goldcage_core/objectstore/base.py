@@ -26,6 +26,13 @@ class Listed(NamedTuple):
     """Changes when the content does."""
 
 
+class Room(NamedTuple):
+    """The bytes of a store that jobs may fill, and how many of them are left."""
+
+    capacity: int
+    free: int
+
+
 class ObjectStore(ABC):
     """A store of files by key. A `folder` is the start of a key, up to and including a slash."""
 
@@ -51,6 +58,10 @@ class ObjectStore(ABC):
     @abstractmethod
     def remove(self, folder: str) -> None:
         """Removes everything under the folder, unfinished uploads included."""
+
+    def room(self) -> Room | None:
+        """Measures the store, unless it has no end."""
+        return None
 
     def _request(self, work: Callable[[], T], key: str, slow: float) -> T:
         def once() -> T:

@@ -10,12 +10,14 @@ from pathlib import Path
 
 from goldcage_core.errands import progress
 from goldcage_core.errors import ConfigError, Unavailable
-from goldcage_core.objectstore.base import CHUNK, LAYOUT, Listed, Missing, ObjectStore, T
+from goldcage_core.objectstore.base import CHUNK, LAYOUT, Listed, Missing, ObjectStore, Room, T
 
 STEP = 1 << 18
 """Bytes that are read or written between two signs of progress."""
 SYNC_EVERY = 16 << 20
 """Bytes. A large file is flushed as it goes, or its last flush would look like a hung mount."""
+KEPT_FREE = 1 << 30
+"""Bytes of its disk that jobs leave for whatever else is there, or a tenth if that is less."""
 SYNC_SECONDS = 10.0
 """What is allowed besides for work that can give no sign of progress."""
 
@@ -119,6 +121,11 @@ class FolderStore(ObjectStore):
         while self._do(lambda: self._top.stat() and (self._root / folder).exists(), folder):
             with suppress(Missing):
                 self._do(partial(shutil.rmtree, self._root / folder), folder, slow=SYNC_SECONDS)
+
+    def room(self) -> Room:
+        total, _, free = self._do(partial(shutil.disk_usage, self._top), "")
+        kept = min(total // 10, KEPT_FREE)
+        return Room(total - kept, max(0, free - kept))
 
     def _make(self, folder: Path) -> None:
         if folder != self._top and not folder.is_dir():

@@ -83,9 +83,11 @@ class Policy(Table):
             if not isinstance(action, Action):
                 raise TypeError("a stored action's text must be given")
             text = action.source
-        # Only at submission: a worker's copy must not deny a job for where its result goes.
+        # Only at submission: a worker's copy must not deny a job for what becomes of its result.
         if action.webhook and isinstance(action, Action):
             self.check_webhook(action.webhook, tenant)
+        if action.gives("keep") and isinstance(action, Action) and not operation:
+            self.allowance(tenant).check_keep(action.keep)
         named = self._profile(action.profile, tenant)
         profile = named or _nothing_granted()
         if action.kind == "wasm":

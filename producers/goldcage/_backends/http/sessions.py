@@ -13,10 +13,12 @@ from goldcage_core.contract.action import Action
 from goldcage_core.contract.content import Streamed, pieces
 from goldcage_core.contract.ids import is_id, no_session
 from goldcage_core.contract.inbox import Inbox
+from goldcage_core.contract.missing_files import MissingFile
 from goldcage_core.contract.operations import FileOperation, List, Open, Read, Write
 from goldcage_core.contract.result import FileInfo, Result
 from goldcage_core.contract.session_info import SessionInfo
 from goldcage_core.contract.tolerance import known_fields
+from goldcage_core.errors import JobNotFound
 
 T = TypeVar("T")
 
@@ -58,6 +60,15 @@ class HttpSessions:
         return self._backend.run(action, wait, inbox, f"{_path(session_id)}/steps", self._hold)
 
     def perform(self, session_id: str, operation: FileOperation[T], inbox: Inbox) -> Call[T]:
+        try:
+            yield from self._perform(session_id, operation, inbox)
+        except (JobNotFound, MissingFile):
+            if not isinstance(operation, Read):
+                raise
+            # The gateway drops a file once it is sent, and that answer never arrived.
+            yield from self._perform(session_id, operation, inbox)
+
+    def _perform(self, session_id: str, operation: FileOperation[T], inbox: Inbox) -> Call[T]:
         request, forever = _request(operation), Deadline(None)
         job_id, headers = self._backend.mint()
         headers["Prefer"] = "respond-async"

@@ -7,7 +7,7 @@ from goldcage._backends.redis.backend import RedisBackend
 from goldcage._backends.sessions import answer_of, check_opened, closed_unless_opened, result_of
 from goldcage_core.contract.ids import new_id
 from goldcage_core.contract.inbox import Inbox
-from goldcage_core.contract.operations import FileOperation, Open, Step
+from goldcage_core.contract.operations import FileOperation, Open, Read, Step
 from goldcage_core.contract.result import Result
 from goldcage_core.contract.session_info import SessionInfo
 from goldcage_core.contract.status import Risk
@@ -90,7 +90,10 @@ class RedisSessions:
 
     def answer(self, session_id: str, operation: FileOperation[T], result: Result) -> T:
         """Reads what an operation that was given to `submit` gave."""
-        return answer_of(self, session_id, operation, result)
+        value = answer_of(self, session_id, operation, result)
+        if isinstance(operation, Read):
+            self._ledger.results.delivered(result.job_id)
+        return value
 
     def close(self, session_id: str) -> None:
         self._ledger.sessions.close(session_id, self._sees)

@@ -14,12 +14,15 @@ from dataclasses import dataclass, field
 
 from goldcage_core.errors import ConfigError, GoldcageError, JobNotFound
 from goldcage_core.ledger.content import journal
+from goldcage_core.ledger.content.room import when_there_is_room
 from goldcage_core.ledger.redis.connection import RedisConnection, key, milliseconds
 from goldcage_core.objectstore import Missing, ObjectStore
 from goldcage_core.patience import patience
 
 log = logging.getLogger(__name__)
 
+PIECE = 1 << 20
+"""Bytes of content that move at a time, so that no command blocks Redis for long."""
 LARGE = 1 << 20
 """A file of more bytes goes to the store."""
 IN_REDIS = 8 << 20
@@ -27,6 +30,8 @@ IN_REDIS = 8 << 20
 LOG_HEAD = 4 << 20
 """Bytes of a log that go to Redis before the store gets any."""
 HOLD = 900.0
+COUNT_EVERY = 8 << 20
+"""Bytes that an attempt puts in the store before it asks for room again."""
 SWEEP_INTERVAL = 2.0
 SWEEP_ROUND = 50
 SWEEP_PATIENCE = 2.0
@@ -50,14 +55,16 @@ def outputs_of(job_id: str, token: str) -> str:
 def required(connection: RedisConnection, job_id: str) -> ObjectStore:
     if not connection.objects:
         raise ConfigError(
-            f"job {job_id} keeps its large content in a store, and none is set here; "
+            f"job {job_id} keeps its content in a store, and none is set here; "
             "set GOLDCAGE_STORE as the rest of the fleet has it"
         )
     return connection.objects
 
 
-def fetch(connection: RedisConnection, job_id: str, key: str, sha256: str) -> Iterator[bytes]:
-    """Reads an object from the store, and checks its digest.
+def fetch(
+    connection: RedisConnection, job_id: str, key: str, sha256: str | None = None
+) -> Iterator[bytes]:
+    """Reads an object from the store, and checks its digest, unless it checks itself.
 
     The last piece is held back until then, so that nobody gets to the end of a damaged one.
     """
@@ -75,7 +82,7 @@ def fetch(connection: RedisConnection, job_id: str, key: str, sha256: str) -> It
         )
         error = JobNotFound(f"{cause} {objects.address}; {mend}", job_id)
         raise error.publicly(f"{cause}; {mend}") from None
-    if digest.hexdigest() != sha256:
+    if sha256 is not None and digest.hexdigest() != sha256:
         cause = f"a file of job {job_id} is damaged in the store"
         raise GoldcageError(f"{cause} {objects.address}").publicly(cause)
     if last:
@@ -92,31 +99,42 @@ class Hold:
     """An attempt's. A producer has none."""
     refusal: Callable[[], GoldcageError] = GoldcageError
     _renewed: float | None = field(default=None, init=False)
+    _stored: int = field(default=0, init=False)
 
     def put(self, key: str, content: Iterable[bytes], patience: float | None = None) -> None:
+        size = counted = self._stored
+
         def renewing() -> Iterator[bytes]:
+            nonlocal size, counted
             for data in content:
-                if time.monotonic() - (self._renewed or 0) > HOLD / 30:
-                    self._renew(patience)
+                size += len(data)
+                stale = time.monotonic() - (self._renewed or 0) > HOLD / 30
+                if stale or size - counted >= COUNT_EVERY:
+                    self._renew(counted := size, patience)
                 yield data
 
         if self._renewed is None:
             journal.note(self.connection.settings, self.connection.address, self.job_id)
-        self._renew(patience)
+        self._renew(size, patience)
         required(self.connection, self.job_id).put(key, renewing())
         # Again, as this process may have stood still while the folder was swept.
-        self._renew(patience)
+        self._renew(size, patience)
+        self._stored = size
 
-    def _renew(self, patience: float | None) -> None:
-        (answer,) = self.connection.script(
-            "hold",
-            id=self.job_id,
-            token=self.token,
-            first=self._renewed is None,
-            hold=milliseconds(HOLD),
-            patience=patience,
-        )
-        if answer["outcome"] == "stale":
+    def _renew(self, size: int, patience: float | None) -> None:
+        def ask() -> str:
+            (answer,) = self.connection.script(
+                "hold",
+                id=self.job_id,
+                token=self.token,
+                size=size,
+                first=self._renewed is None,
+                hold=milliseconds(HOLD),
+                patience=patience,
+            )
+            return str(answer["outcome"])
+
+        if when_there_is_room("the store", self.connection.settings.redis_patience, ask) == "stale":
             raise self.refusal()
         self._renewed = time.monotonic()
 
@@ -139,16 +157,16 @@ class Sweeper:
         faults: dict[str, GoldcageError] = {}
         while objects:
             due, more = self._due(done)
-            ids, cleared = [*{_job_of(entry) for entry in due} - faults.keys()], set()
-            for job_id in random.sample(ids, len(ids)):
+            ids, cleared = [*{_folder_of(entry) for entry in due} - faults.keys()], set()
+            for folder in random.sample(ids, len(ids)):
                 if len(faults) < SWEEP_FAULTS:
                     try:
-                        objects.remove(f"jobs/{job_id}/")
-                        cleared.add(job_id)
+                        objects.remove(f"jobs/{folder}/")
+                        cleared.add(folder)
                     except GoldcageError as error:
-                        faults[job_id] = error
+                        faults[folder] = error
             count += len(cleared)
-            done = [entry for entry in due if _job_of(entry) in cleared]
+            done = [entry for entry in due if _folder_of(entry) in cleared]
             if not done and (due or not more):
                 break
         for fault in faults.values():
@@ -191,5 +209,5 @@ class Sweeper:
         return list(answer["due"]), answer["more"]
 
 
-def _job_of(entry: str) -> str:
+def _folder_of(entry: str) -> str:
     return entry.partition(":")[0]

@@ -2,15 +2,18 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from goldcage_core.contract.ids import files_gone
 from goldcage_core.errors import GoldcageError
+from goldcage_core.ledger.content.archive import Archive
+from goldcage_core.ledger.content.overflow import PIECE as PIECE
 from goldcage_core.ledger.content.overflow import fetch
 from goldcage_core.ledger.records import Part, StoredFiles
 from goldcage_core.ledger.redis.connection import RedisConnection, key
 
-PIECE = 1 << 20
+_SHORT = PIECE - 16
+"""With its header this is a size that Redis allocates, where a whole piece costs a quarter more."""
 
 
 class Tally:
@@ -30,20 +33,23 @@ class Tally:
 
 
 def split(slot: int, content: Iterable[bytes], put: Callable[[str, bytes], object]) -> Part:
-    """Gives each piece of `content` to `put`, with its hash field."""
+    """Gives each piece of `content` to `put`, with its hash field.
+
+    Readers count the pieces by `PIECE`, so the last has what the others are short of.
+    """
     tally, count, buffer = Tally(content), 0, bytearray()
     for data in tally:
         buffer += data
-        while len(buffer) >= PIECE:
-            put(f"{slot}:{count}", bytes(buffer[:PIECE]))
-            del buffer[:PIECE]
+        while len(buffer) > PIECE + count * (PIECE - _SHORT):
+            put(f"{slot}:{count}", bytes(buffer[:_SHORT]))
+            del buffer[:_SHORT]
             count += 1
     if buffer:
         put(f"{slot}:{count}", bytes(buffer))
     return tally.part(slot)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class ContentReader:
     """A job's input or output files, some of whose pieces may be at hand already."""
 
@@ -52,28 +58,35 @@ class ContentReader:
     side: str
     at_hand: Mapping[str, bytes]
     stored: StoredFiles | None = None
+    archive: Archive | None = field(default=None, repr=False)
+    """The job's, once it is known to have one. It may get one between any two reads."""
+
+    def value(self, name: str) -> bytes | None:
+        """Reads one field of this side's hash, wherever that is by now."""
+        if name in self.at_hand:
+            return self.at_hand[name]
+        if not self.archive:
+            held = key("job", self.job_id, self.side)
+            if isinstance(
+                found := self.connection.call(lambda redis: redis.hget(held, name)), bytes
+            ):
+                return found
+            self.archive = Archive.of(self.connection, self.job_id)
+        return self.archive.member(f"{self.side}:{name}") if self.archive else None
 
     def read(self, part: Part) -> Iterator[bytes]:
         if self.stored and part.slot in self.stored.slots:
             return fetch(
                 self.connection, self.job_id, f"{self.stored.folder}{part.slot}", part.sha256
             )
-        return self._from_redis(part)
+        return self._from_pieces(part)
 
-    def _from_redis(self, part: Part) -> Iterator[bytes]:
+    def _from_pieces(self, part: Part) -> Iterator[bytes]:
         digest = hashlib.sha256()
         for count in range(-(-part.size // PIECE)):
-            piece = self._piece(f"{part.slot}:{count}")
+            if not (piece := self.value(f"{part.slot}:{count}")):
+                raise files_gone(self.job_id)
             digest.update(piece)
             yield piece
         if digest.hexdigest() != part.sha256:
             raise GoldcageError(f"a file of job {self.job_id} is damaged in Redis")
-
-    def _piece(self, field: str) -> bytes:
-        name = key("job", self.job_id, self.side)
-        piece = self.at_hand.get(field) or self.connection.call(
-            lambda redis: redis.hget(name, field)
-        )
-        if not isinstance(piece, bytes):
-            raise files_gone(self.job_id)
-        return piece

@@ -11,12 +11,14 @@ from typing import Any
 
 from goldcage_core.contract.ids import checked, is_id, new_id
 from goldcage_core.contract.options import MAX_FILE_BYTES, MAX_STORED_BYTES
-from goldcage_core.errors import GoldcageError, Overloaded, QuotaExceeded, Unavailable
+from goldcage_core.errors import GoldcageError, QuotaExceeded, Unavailable
+from goldcage_core.ledger.content import room
 from goldcage_core.ledger.content.overflow import LARGE, inputs_of
 from goldcage_core.ledger.content.packing import UPLOAD_SECONDS, StoredContent
 from goldcage_core.ledger.content.reader import ContentReader, Tally, split
 from goldcage_core.ledger.records import Part, Report, Stored, StoredFiles
 from goldcage_core.ledger.redis.connection import RedisConnection, key, milliseconds
+from goldcage_core.policy.tenants import Allowance
 
 VERSION = 1
 MAX_UPLOADS = 10_000
@@ -41,8 +43,11 @@ class Uploads:
         self._connection, self._quota = connection, quota
         self.largest = min(quota, MAX_STORED_BYTES if connection.objects else MAX_FILE_BYTES)
 
-    def put(self, tenant: str, content: Iterable[bytes], keep: float) -> tuple[Upload, int]:
+    def put(
+        self, tenant: str, content: Iterable[bytes], keep: float, allowance: Allowance | None = None
+    ) -> tuple[Upload, int]:
         """Stores all of `content` or none. Gives the upload, and when it expires."""
+        allowance = allowance or Allowance()
         upload_id, objects, size = new_id(), self._connection.objects, 0
         rest, start = iter(content), bytearray()
         while objects and len(start) <= LARGE and (data := next(rest, None)) is not None:
@@ -51,7 +56,7 @@ class Uploads:
 
         def count(*field: bytes | str, seconds: float = UPLOAD_SECONDS, first: bool = False) -> int:
             args = {"id": upload_id, "tenant": tenant, "stored": stored, "first": first}
-            return self._count(field, args | {"size": size, "keep": milliseconds(seconds)})
+            return self._count(field, allowance, **args, size=size, keep=milliseconds(seconds))
 
         def counted() -> Iterator[bytes]:
             nonlocal size
@@ -96,10 +101,10 @@ class Uploads:
     def _drop(self, upload_id: str, tenant: str, stored: bool) -> None:
         self._connection.script("upload", drop=True, id=upload_id, tenant=tenant, stored=stored)
 
-    def _count(self, field: tuple[bytes | str, ...], args: dict[str, Any]) -> int:
-        share = self._connection.settings.max_redis_memory
+    def _count(self, field: tuple[bytes | str, ...], allowance: Allowance, **args: Any) -> int:
+        limits = room.limits(self._connection, allowance)
         (answer,) = self._connection.script(
-            "upload", *field, quota=self._quota, most=MAX_UPLOADS, max_memory=share, **args
+            "upload", *field, quota=self._quota, most=MAX_UPLOADS, **limits, **args
         )
         match answer["outcome"]:
             case "quota":
@@ -108,10 +113,9 @@ class Uploads:
                     "files; delete some, or wait until they expire",
                     min(60, max(1, answer["free_in"] / 1000)),
                 )
-            case "memory_full":
-                raise Overloaded(
-                    f"the file would take Redis past {share:.0%} of its memory; try again later"
-                )
+            case "no_room":
+                share = limits["max_memory"]
+                raise room.no_room(answer["detail"], "the file", args["tenant"], allowance, share)
             case "lapsed":
                 raise Unavailable("the start of the file was lost on its way in; send it again")
         return int(answer["expires"])
@@ -119,11 +123,7 @@ class Uploads:
 
 def returned_file(connection: RedisConnection, job_id: str, name: str) -> StoredContent | None:
     """Finds one of a finished job's files, without reading the rest of its result."""
-    out = key("job", checked(job_id), "out")
-    stored = connection.call(lambda redis: redis.hget(out, "report"))
-    report = Report.model_validate_json(stored if stored and isinstance(stored, bytes) else b"{}")
-    if name not in report.files:
-        return None
-    return StoredContent(
-        ContentReader(connection, job_id, "out", {}, report.stored), report.files[name]
-    )
+    outputs = ContentReader(connection, checked(job_id), "out", {})
+    report = Report.model_validate_json(outputs.value("report") or b"{}")
+    outputs.stored = report.stored
+    return StoredContent(outputs, report.files[name]) if name in report.files else None

@@ -3,6 +3,8 @@
 import hashlib
 import logging
 from collections.abc import Iterable
+from contextlib import suppress
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -10,6 +12,7 @@ from goldcage_core.errands import Errand
 from goldcage_core.errors import GoldcageError, Unavailable
 from goldcage_core.ledger.content.overflow import IN_REDIS, LARGE, LOG_HEAD, Hold, outputs_of
 from goldcage_core.ledger.content.reader import PIECE, Tally, split
+from goldcage_core.ledger.content.room import when_there_is_room
 from goldcage_core.ledger.records import Part
 from goldcage_core.ledger.redis.connection import RedisConnection
 from goldcage_core.patience import patience as store_patience
@@ -24,6 +27,10 @@ LAST_WAIT = 5.0
 
 class Superseded(GoldcageError):
     """The attempt's fencing token is no longer the job's."""
+
+
+class _NoRoom(Exception):
+    """Redis has no room for a file that the store can take instead."""
 
 
 def superseded(job_id: str) -> Superseded:
@@ -49,20 +56,22 @@ class Writer:
         self._log_overflows = connection.objects is not None
 
     def file(self, slot: int, content: Iterable[bytes]) -> Part:
+        if not self._connection.objects:
+            return split(slot, content, self._file_piece)
         rest, start = iter(content), bytearray()
-        while self._connection.objects and (data := next(rest, None)) is not None:
+        while len(start) <= LARGE and (data := next(rest, None)) is not None:
             start += data
-            if len(start) > LARGE or self._filed + len(start) > IN_REDIS:
-                tally = Tally(chain([bytes(start)], rest))
-                self._hold.put(f"{self.folder}{slot}", tally)
-                self.stored_slots.append(slot)
-                return tally.part(slot)
+        if len(start) <= min(LARGE, IN_REDIS - self._filed) or not start:
+            with suppress(_NoRoom):
+                return split(slot, [bytes(start)], partial(self._file_piece, optional=True))
+        tally = Tally(chain([bytes(start)], rest))
+        self._hold.put(f"{self.folder}{slot}", tally)
+        self.stored_slots.append(slot)
+        return tally.part(slot)
 
-        def put(field: str, piece: bytes) -> None:
-            self._write(piece, None, offset=self._filed, field=field)
-            self._filed += len(piece)
-
-        return split(slot, chain([bytes(start)], rest), put)
+    def _file_piece(self, field: str, piece: bytes, optional: bool = False) -> None:
+        self._write(piece, None, optional=optional, offset=self._filed, field=field)
+        self._filed += len(piece)
 
     def log(self, data: bytes, patience: float | None) -> int:
         """Appends the start of `data`, and says how much. Zero asks for more of it first.
@@ -131,8 +140,19 @@ class Writer:
         sent, self._sending = self._sending, None
         sent.result()
 
-    def _write(self, data: bytes, patience: float | None, **place: object) -> None:
+    def _write(
+        self, data: bytes, patience: float | None, optional: bool = False, **place: object
+    ) -> None:
+        settings = self._connection.settings
         args: dict[str, Any] = {"id": self._job_id, "token": self._token, **place}
-        (answer,) = self._connection.script("write", data, patience=patience, **args)
-        if answer["outcome"] == "stale":
+        args |= {"optional": optional, "max_memory": settings.max_redis_memory}
+
+        def write() -> str:
+            (answer,) = self._connection.script("write", data, patience=patience, **args)
+            if answer["outcome"] == "full" and optional:
+                raise _NoRoom
+            return str(answer["outcome"])
+
+        seconds = settings.redis_patience if patience is None else patience
+        if when_there_is_room("Redis", seconds, write) == "stale":
             raise superseded(self._job_id)

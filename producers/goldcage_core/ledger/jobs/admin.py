@@ -11,8 +11,9 @@ from goldcage_core.contract.status import Risk, Status
 from goldcage_core.errors import ConfigError, GoldcageError
 from goldcage_core.ledger.jobs.claims import WorkerInfo
 from goldcage_core.ledger.paging import Page, every, page
-from goldcage_core.ledger.records import Record, Stored
+from goldcage_core.ledger.records import Stored
 from goldcage_core.ledger.redis.connection import RedisConnection, key
+from goldcage_core.ledger.stubs import Stub
 
 PAGE = 100
 """Jobs that one script cancels."""
@@ -65,15 +66,15 @@ class Admin:
 
     def page(
         self, *, before: str | None = None, limit: int = 50, **wanted: Unpack[Filters]
-    ) -> Page[Record]:
+    ) -> Page[Stub]:
         """Reads a page of the jobs that match all of `wanted`, newest first."""
         labels, dead = wanted.pop("labels", ()), wanted.pop("dead", False)
         # An empty tenant matches nothing. It must never mean all of them.
         indexes = [f"{name}:{value}" for name, value in wanted.items() if value is not None]
         indexes += [f"label:{label}" for label in labels] + ["dead"] * dead
-        return page(self._connection, Record, indexes or ["all"], before, limit)
+        return page(self._connection, Stub, indexes or ["all"], before, limit)
 
-    def jobs(self, **wanted: Unpack[Filters]) -> Iterator[Record]:
+    def jobs(self, **wanted: Unpack[Filters]) -> Iterator[Stub]:
         """Gives all the jobs that match, a page at a time."""
         return every(self.page, **wanted)
 

@@ -1,38 +1,37 @@
 """Looks into a job without fetching the whole of it: its spec, its report, the start of a file."""
 
+from dataclasses import replace
+
 from goldcage_core.contract.ids import not_found
 from goldcage_core.ledger.content.reader import ContentReader
 from goldcage_core.ledger.records import Part, Record, Report, Spec
-from goldcage_core.ledger.redis.connection import RedisConnection, key
+from goldcage_core.ledger.redis.connection import RedisConnection
 
 
 class Contents:
     """Reads the parts of one job that are kept beside its record."""
 
     def __init__(self, connection: RedisConnection, job: Record) -> None:
-        self._connection, self._job = connection, job
+        self._job = job
+        self._inputs = ContentReader(connection, job.id, "in", {}, job.stored_inputs)
+        self._outputs = ContentReader(connection, job.id, "out", {})
 
     def spec(self) -> Spec:
-        stored = self._field("in", "spec")
+        stored = self._inputs.value("spec")
         if stored is None:
             raise not_found(self._job.id)
         return Spec.model_validate_json(stored)
 
     def report(self) -> Report:
         """Reads the last attempt's report, which is empty until the job ends, or if it has none."""
-        stored = self._field("out", "report") if self._job.finished else None
+        stored = self._outputs.value("report") if self._job.finished else None
         return Report.model_validate_json(stored or b"{}")
 
     def inputs(self) -> ContentReader:
-        return ContentReader(self._connection, self._job.id, "in", {}, self._job.stored_inputs)
+        return self._inputs
 
     def outputs(self, report: Report) -> ContentReader:
-        return ContentReader(self._connection, self._job.id, "out", {}, report.stored)
-
-    def _field(self, side: str, field: str) -> bytes | None:
-        name = key("job", self._job.id, side)
-        stored = self._connection.call(lambda redis: redis.hget(name, field))
-        return stored if isinstance(stored, bytes) else None
+        return replace(self._outputs, stored=report.stored)
 
 
 def start_of(content_reader: ContentReader, part: Part, limit: int) -> bytes:

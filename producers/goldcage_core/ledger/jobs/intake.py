@@ -1,25 +1,30 @@
 """Turns an action into a queued job, and a stored job back into its action."""
 
 import json
+import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from redis import Redis
-
 from goldcage_core.contract.action import Action
 from goldcage_core.contract.ids import not_found
 from goldcage_core.errors import GoldcageError, InvalidAction, Unavailable
+from goldcage_core.ledger.content import room
 from goldcage_core.ledger.content.overflow import Hold, inputs_of, required
-from goldcage_core.ledger.content.packing import UPLOAD_SECONDS, Packed, StoredContent
-from goldcage_core.ledger.content.reader import PIECE, ContentReader
+from goldcage_core.ledger.content.packing import Packed, StoredContent
+from goldcage_core.ledger.content.reader import PIECE
+from goldcage_core.ledger.jobs import needs
+from goldcage_core.ledger.jobs.excerpts import Contents
 from goldcage_core.ledger.jobs.queues import image_for, queue_for
 from goldcage_core.ledger.jobs.refusals import UPLOAD_LOST, refusal
+from goldcage_core.ledger.jobs.results import Results
 from goldcage_core.ledger.jobs.submissions import Entry, Submission
-from goldcage_core.ledger.records import ALL_IN_REDIS, WITH_STORE, Part, Record, Spec
-from goldcage_core.ledger.redis.connection import RedisConnection, ScriptCall, key, milliseconds
+from goldcage_core.ledger.records import ALL_IN_REDIS, WITH_STORE, Part, Spec
+from goldcage_core.ledger.redis.connection import RedisConnection, ScriptCall, milliseconds
 from goldcage_core.ledger.sessions.records import MAX_STEPS, SessionRecord
+from goldcage_core.patience import patience
 from goldcage_core.policy import Decision
 
 
@@ -74,17 +79,11 @@ class Intake:
 
     def action(self, job_id: str) -> Action:
         """Rebuilds the action of a job that is still kept."""
-        name = key("job", job_id)
-        record, stored = self._connection.call(
-            lambda redis: (redis.get(name), redis.hget(f"{name}:in", "spec"))
-        )
-        if not (isinstance(stored, bytes) and isinstance(record, bytes)):
+        job = Results(self._connection).standing(job_id).job
+        content_reader, large = Contents(self._connection, job).inputs(), job.stored_inputs
+        if not (stored := content_reader.value("spec")):
             raise not_found(job_id)
-        spec, large = (
-            Spec.model_validate_json(stored),
-            Record.model_validate_json(record).stored_inputs,
-        )
-        content_reader = ContentReader(self._connection, job_id, "in", {}, large)
+        spec = Spec.model_validate_json(stored)
         if large:
             required(self._connection, job_id)
 
@@ -107,6 +106,9 @@ class Intake:
             "trace": trace,
             "in_size": size,
             "digest": packed.digest,
+            "may_write": needs.may_write(entry),
+            # Only where this producer could read it.
+            "archive": "store" if self._connection.objects else "redis",
         }
         if packed.large:
             stored = {"folder": inputs_of(submission.id), "slots": list(packed.large)}
@@ -122,6 +124,8 @@ class Intake:
             "replay": submission.replay,
             "image": image_for(action, decision),
             "size": size,
+            "cost": needs.cost(action, size),
+            "store_size": sum(part.size for part, _ in packed.large.values()),
             "delay": milliseconds(action.delay),
             "queue_timeout": action.queue_timeout and milliseconds(action.queue_timeout),
             "opens": submission.opens,
@@ -129,32 +133,25 @@ class Intake:
             "max_jobs": decision.allowance.max_jobs,
             "max_sessions": decision.allowance.max_sessions,
             "max_queued": self._connection.settings.max_queued,
-            "max_memory": self._connection.settings.max_redis_memory,
+            **room.limits(self._connection, decision.allowance),
         }
 
     def _submit_large(self, job_id: str, args: dict[str, Any], packed: Packed) -> Any:
         submit = partial(self._connection.script, "submit", replicated=True, **args)
         (answer,) = submit(dry=True)
-        if answer["outcome"] == "admitted":
+        if answer["outcome"] != "admitted":
+            return answer
+        try:
             hold = Hold(self._connection, job_id, refusal=lambda: Unavailable(UPLOAD_LOST))
             for slot in packed.large:
                 hold.put(f"{inputs_of(job_id)}{slot}", packed.content(slot))
-            self._upload(job_id, packed.fields)
-            (answer,) = submit(uploaded=len(packed.fields))
-        return answer
-
-    def _upload(self, job_id: str, fields: dict[str, bytes]) -> None:
-        name = key("upload", job_id)
-
-        def put(field: str, redis: Redis) -> None:
-            # One transaction, so that an abandoned upload always expires.
-            steps = redis.pipeline()
-            steps.hset(name, field, fields[field])
-            steps.expire(name, UPLOAD_SECONDS)
-            steps.execute()
-
-        for field in fields:
-            self._connection.call(partial(put, field))
+            for field, value in packed.fields.items():
+                self._connection.script("stage", field, value, id=job_id)
+        except BaseException:
+            with suppress(GoldcageError), patience(0, fresh=True):  # Then it lapses.
+                self._connection.script("stage", drop=True, id=job_id)
+            raise
+        return submit(uploaded=len(packed.fields))[0]
 
     def _receipt(self, answer: dict[str, Any], entry: Entry) -> Receipt | GoldcageError:
         return refusal(answer, entry, self._connection.settings) or Receipt(
@@ -167,6 +164,7 @@ class Intake:
 
 
 def _record(action: Action, decision: Decision, submission: Submission) -> dict[str, Any]:
+    max_keep = decision.allowance.max_keep
     return {
         "version": ALL_IN_REDIS,
         "id": submission.id,
@@ -190,5 +188,6 @@ def _record(action: Action, decision: Decision, submission: Submission) -> dict[
         "memory_mb": decision.limits.get("memory_mb", action.memory_mb),
         "retries": action.retries,
         "retry_on": dict.fromkeys(action.retry_on if action.retries else (), True),
-        "keep": milliseconds(action.keep),
+        "keep": milliseconds(min(action.keep, max_keep or math.inf)),
+        "max_keep": max_keep and milliseconds(max_keep),
     }

@@ -14,6 +14,7 @@ from goldcage_core.errors import (
     Unavailable,
 )
 from goldcage_core.explain import nearest, quote
+from goldcage_core.ledger.content.room import no_room
 from goldcage_core.ledger.jobs.queues import image_for
 from goldcage_core.ledger.jobs.submissions import Entry
 from goldcage_core.ledger.sessions.records import MAX_STEPS, SessionRecord
@@ -49,10 +50,10 @@ def refusal(answer: dict[str, Any], entry: Entry, settings: Settings) -> Goldcag
                 f"the {decision.risk} queue is full, at {settings.max_queued:,} jobs; "
                 "try again later, or add workers"
             )
-        case "memory_full":
-            return Overloaded(
-                f"the job would take Redis past {settings.max_redis_memory:.0%} of its "
-                "memory; try again later, shorten `keep`, or give Redis more"
+        case "no_room":
+            share = settings.max_redis_memory
+            return no_room(
+                answer["detail"], "the job", submission.tenant, decision.allowance, share
             )
         case "job_quota":
             return QuotaExceeded(

@@ -1,6 +1,7 @@
 """Reads a job: where it stands, its log and its result."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -11,12 +12,17 @@ from goldcage_core.contract.result import STREAMS, Files, Result, Stream, Timing
 from goldcage_core.contract.status import Risk, Status
 from goldcage_core.contract.tolerance import ReportedRisk
 from goldcage_core.errors import GoldcageError
+from goldcage_core.ledger.content.archive import Archive
 from goldcage_core.ledger.content.log import LogReader
 from goldcage_core.ledger.content.overflow import fetch
 from goldcage_core.ledger.content.reader import PIECE, ContentReader
+from goldcage_core.ledger.content.room import why_starved
+from goldcage_core.ledger.jobs.aside import why_aside
 from goldcage_core.ledger.jobs.queues import no_pool
 from goldcage_core.ledger.records import FORMAT, Record, Report, Stored
-from goldcage_core.ledger.redis.connection import RedisConnection, key, pairs
+from goldcage_core.ledger.redis.connection import RedisConnection, pairs
+from goldcage_core.ledger.stubs import Stub
+from goldcage_core.patience import patience as store_patience
 
 
 def unserved(risk: Risk, queue: str, pool: int) -> str | None:
@@ -68,11 +74,8 @@ class Standing(Stored):
         if job.ready > self.now:
             what = "its next attempt" if job.attempts else "its delayed start"
             return f"{what} is due in {(job.ready - self.now) / 1000:.1f} s"
-        if job.aside == "sessions":
-            return (
-                f"the {job.risk} workers hold all the sessions that they may; "
-                "close one, or add workers"
-            )
+        if why := why_starved(job.aside) or why_aside(job):
+            return why
         if job.session and job.op != "open":
             return "it is waiting for the worker that holds its session"
         return f"it is waiting for a free {job.risk} worker, with {self.depth:,} queued"
@@ -114,7 +117,20 @@ class Results:
     def standing(self, job_id: str) -> Standing:
         """Reads a job's record, without its content."""
         (answer,) = self._connection.script("read", id=checked(job_id))
-        return _standing(job_id, answer)
+        if archive := self._archive(job_id, answer):
+            answer["job"] = archive.record
+        return Standing.model_validate(answer)
+
+    def stub(self, job_id: str) -> Stub:
+        """Reads as much of a job's record as needs no store."""
+        (answer,) = self._connection.script("read", id=checked(job_id))
+        _check(job_id, answer)
+        return Stub.model_validate(answer["job"])
+
+    def delivered(self, job_id: str) -> None:
+        """Drops the file that a job read from its session, as its caller has it."""
+        with suppress(GoldcageError):  # Then it expires.
+            self._connection.script("delivered", id=checked(job_id), patience=0)
 
     def read(
         self,
@@ -131,9 +147,10 @@ class Results:
         answer, *content = self._connection.script(
             "read", id=checked(job_id), channel=channel, content=True, patience=patience
         )
-        if content:
-            return self._finished(job_id, answer, content, whole)
-        return _standing(job_id, answer)
+        if _check(job_id, answer).get("finished"):
+            with store_patience(patience):
+                return self._finished(job_id, answer, content, whole)
+        return Standing.model_validate(answer)
 
     def read_ahead(
         self, job_ids: Sequence[str], *, whole: bool = True
@@ -144,21 +161,28 @@ class Results:
         return {
             job_id: partial(self._finished, job_id, answer, content, whole)
             for job_id, (answer, *content) in zip(job_ids, replies, strict=True)
-            if content
+            if answer and answer["job"].get("finished")
         }
 
+    def _archive(self, job_id: str, answer: Any) -> Archive | None:
+        job = _check(job_id, answer)
+        return Archive(self._connection, job) if "archived" in job else None
+
     def _finished(self, job_id: str, answer: Any, content: list[Any], whole: bool) -> Recorded:
-        standing = _standing(job_id, answer)
-        out = pairs(content[1])
+        if archive := self._archive(job_id, answer):
+            answer = answer | {"job": archive.record, "log_size": archive.log_size}
+            out = archive.at_hand("out") or {"report": archive.member("out:report") or b""}
+            head = archive.log(0, PIECE)
+        else:
+            head, out = content[0], pairs(content[1])
+        standing = Standing.model_validate(answer)
         report = Report.model_validate_json(out.pop("report", b"") or b"{}")
         stored = standing.job.stored_log
         size = standing.log_size + (len(stored.pieces) * PIECE if stored else 0)
-        if unread := 0 if whole or size <= PIECE else size:
-            streams = [b"", b""]
-        elif stored:
-            streams = self._streams_by_page(job_id)
-        else:
-            streams = self._streams(job_id, content[0], standing.log_size)
+        unread = 0 if whole or size <= PIECE else size
+        pages = [list(LogReader().feed(head))] if len(head) == size else self.log_pages(job_id)
+        streams = _streams(() if unread else pages)
+        # A result is kept for long, so it finds the archive again if it needs it.
         content_reader = ContentReader(self._connection, job_id, "out", out, report.stored)
         files = Files(
             {name: partial(content_reader.read, part) for name, part in report.files.items()}
@@ -183,6 +207,9 @@ class Results:
         )
         if not answer:
             raise not_found(job_id)
+        if "job" in answer and (archive := self._archive(job_id, answer)):
+            with store_patience(patience):
+                answer, *data = _archived_page(archive, attempt, offset)
         if piece := answer.pop("stored", None):
             data = [b"".join(fetch(self._connection, job_id, piece["key"], piece["sha256"]))]
         answer["state"] = tolerance.status(answer["state"], finished=answer["finished"])
@@ -198,35 +225,41 @@ class Results:
             attempt, more = page.attempt, page.more
             yield list(reader.feed(page.data))
 
-    def _streams_by_page(self, job_id: str) -> list[bytes]:
-        streams = {stream: bytearray() for stream in STREAMS}
-        for entries in self.log_pages(job_id):
-            for stream, content in entries:
-                streams[stream] += content
-        return [bytes(streams[stream]) for stream in STREAMS]
 
-    def _streams(self, job_id: str, data: bytes, size: int) -> list[bytes]:
-        reader, name = LogReader(), key("job", job_id, "log")
-        streams = {stream: bytearray() for stream in STREAMS}
-        while True:
-            for stream, content in reader.feed(data):
-                streams[stream] += content
-            if reader.offset >= size:
-                return [bytes(streams[stream]) for stream in STREAMS]
-            more = self._connection.call(
-                lambda redis: redis.getrange(name, reader.offset, reader.offset + PIECE - 1)
-            )
-            if not (more and isinstance(more, bytes)):
-                raise not_found(job_id)
-            data = more
+def _archived_page(archive: Archive, attempt: int, offset: int) -> tuple[dict[str, Any], bytes]:
+    """Gives what scripts/read_log.lua would have, before the job was archived."""
+    job = archive.record
+    logged = job.get("logged", 0)
+    offset = offset if logged == attempt else 0
+    stored = job.get("stored_log") or {"at": archive.log_size, "pieces": ()}
+    away, data, piece = len(stored["pieces"]) * PIECE, b"", None
+    if offset < stored["at"]:
+        data = archive.log(offset, stored["at"])
+    elif offset < stored["at"] + away:
+        number = (offset - stored["at"]) // PIECE
+        piece = {"key": f"{stored['folder']}log-{number}", "sha256": stored["pieces"][number]}
+    else:
+        data = archive.log(offset - away, archive.log_size)
+    more = offset + (PIECE if piece else len(data)) < archive.log_size + away
+    page = {"attempt": logged, "stored": piece, "more": more, "finished": True, "pool": 0}
+    return page | {name: job[name] for name in ("state", "risk", "queue")}, data
 
 
-def _standing(job_id: str, answer: dict[str, dict[str, int]]) -> Standing:
+def _streams(pages: Iterable[list[tuple[Stream, bytes]]]) -> list[bytes]:
+    streams = {stream: bytearray() for stream in STREAMS}
+    for entries in pages:
+        for stream, content in entries:
+            streams[stream] += content
+    return [bytes(streams[stream]) for stream in STREAMS]
+
+
+def _check(job_id: str, answer: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    """Gives the record in a script's answer, if there is one that this release can read."""
     if not answer:
         raise not_found(job_id)
     if answer["job"]["version"] > FORMAT:
         raise GoldcageError(f"job {job_id} was made by a newer Goldcage; upgrade this one")
-    return Standing.model_validate(answer)
+    return answer["job"]
 
 
 def _result(

@@ -3,9 +3,10 @@
 from goldcage_core.contract.job_summary import JobSummary, Webhook
 from goldcage_core.contract.times import moment, moment_if
 from goldcage_core.ledger.records import Record
+from goldcage_core.ledger.stubs import Stub
 
 
-def summarize(job: Record) -> JobSummary:
+def summarize(job: Record | Stub) -> JobSummary:
     """Makes a job's summary. A status that only a later release knows keeps its text."""
     sent = job.delivery
     return JobSummary(
@@ -20,7 +21,7 @@ def summarize(job: Record) -> JobSummary:
         tenant=job.tenant,
         key=job.key,
         labels=job.labels,
-        attempts=len(job.attempts),
+        attempts=job.tries if isinstance(job, Stub) else len(job.attempts),
         exit_code=job.exit_code,
         error=job.error,
         webhook=Webhook(state=sent.state, tries=sent.tries, at=moment_if(sent.at), error=sent.error)

@@ -38,13 +38,14 @@ GROUP, GROUP_BYTES = 16, 1 << 16
 
 _SCRIPTS = Path(__file__).with_name("scripts")
 _LIBRARY = (
-    *("_keys", "_outages", "_queue", "_outbox", "_usage", "_audit", "_life"),
-    *("_sessions", "_steps", "_batches", "_room", "_workers"),
+    *("_keys", "_holdings", "_outages", "_queue", "_outbox", "_usage", "_audit", "_life"),
+    *("_sessions", "_steps", "_batches", "_room", "_uploads", "_workers"),
 )
 # Redis sets the library up anew for every run. A script that seldom needs more of it than _keys
-# has this line where it does.
+# and _holdings has this line where it does.
 _DEFERRED = "-- (The rest of the library goes here.)"
-# Finishing and purging free memory, so they must run when Redis is full. Submit checks for itself.
+# Finishing and purging free memory, so they must run when Redis is full. Whatever adds
+# content checks for itself (scripts/_room.lua).
 _HEADER = "#!lua flags=allow-oom\n"
 _PASSING = ("BUSY", "MISCONF", "NOREPLICAS", "UNBLOCKED", "LOADING", "READONLY")
 
@@ -56,13 +57,14 @@ def key(*parts: str) -> str:
 
 @functools.cache
 def _script(name: str) -> tuple[str, str]:
-    keys, *others, body, end = (
+    keys, holdings, *others, body, end = (
         (_SCRIPTS / f"{part}.lua").read_text() for part in (*_LIBRARY, name, "_calls")
     )
     library = "\n".join(others)
     if _DEFERRED in body:
         library, body = "", body.replace(_DEFERRED, library)
-    text = _HEADER + "\n".join((keys, library, "local function run(ARGV)", body, "end", end))
+    parts = keys, holdings, library, "local function run(ARGV)", body, "end", end
+    text = _HEADER + "\n".join(parts)
     return hashlib.sha1(text.encode(), usedforsecurity=False).hexdigest(), text
 
 

@@ -57,14 +57,6 @@ local function count_spare(tenant)
   return total
 end
 
-local function bytes_held(id)
-  local total = 0
-  for _, part in ipairs({ "", ":in", ":out", ":log" }) do
-    total = total + (tonumber(redis.pcall("MEMORY", "USAGE", key("job", id) .. part)) or 0)
-  end
-  return total
-end
-
 -- Lets a result go before its `keep` is over, should its room be needed. An entry may outlive its
 -- job, as `purge` knows nothing of it. Those that have expired go first, and cost no result.
 local function offer_room(job)
@@ -73,7 +65,7 @@ local function offer_room(job)
     forget_spare(job.tenant, id)
   end
   if call("ZADD", spare, job.expires or now + job.keep, job.id) == 1 then
-    local size = bytes_held(job.id)
+    local size = job.bytes or bytes_held(job.id) or 0
     call("HSET", sizes, job.id, size)
     call("HINCRBY", sizes, "total", size)
   end
@@ -98,22 +90,26 @@ local function giver(tenant, crowd)
   return tenant and call("EXISTS", key("spare", tenant)) == 1 and tenant or nil
 end
 
--- Says whether `size` more bytes fit within the share `most` of Redis's memory, once spare results
--- have made way. The reaper gives no `tenant`.
-local function make_room(tenant, size, most)
-  if memory_used(size) <= most then return true end
-  local allowed = most * memory.most
-  if size > allowed then return false end
-  for _ = 1, MOST_DROPPED do
-    local from = giver(tenant, CROWDING * allowed)
-    if not from then break end
-    local id = call("ZRANGE", key("spare", from), 0, 0)[1]
-    local held, job = forget_spare(from, id), load(id)
-    count_spare(from)
-    if job and job.finished and not job.dead then
-      purge(job)
-      if memory_used(0 - held) <= most then return true end
-    end
+-- Counts a spare result for what it holds now.
+local function resize_spare(job)
+  local sizes = key("spare", job.tenant, "sizes")
+  local before = tonumber(call("HGET", sizes, job.id))
+  if not before then return end
+  call("HSET", sizes, job.id, job.bytes)
+  call("HINCRBY", sizes, "total", job.bytes - before)
+  count_spare(job.tenant)
+end
+
+-- Drops the next spare result, as `giver` has it, and says whether there was one.
+local function drop_spare(tenant, crowd)
+  local from = giver(tenant, crowd)
+  if not from then return false end
+  local id = call("ZRANGE", key("spare", from), 0, 0)[1]
+  local held, job = forget_spare(from, id), load(id)
+  count_spare(from)
+  if job and job.finished and not job.dead then
+    purge(job)
+    memory_used(0 - held)
   end
-  return false
+  return true
 end

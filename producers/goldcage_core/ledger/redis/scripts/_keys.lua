@@ -4,7 +4,11 @@
 --   job:ID:in, job:ID:out   hashes of the spec or the report, and the pieces of files
 --   job:ID:log              the output of the last attempt that began (content/log.py)
 --   job:ID:watchers         channels to wake when the job changes
---   upload:ID               a large input on its way in
+--   upload:ID               a large input, or an archive, on its way in
+--   archiving:PLACE         finished jobs, by when each is to be archived there (archiver.py)
+--   holds:..., holders, charges, charge-ends, reserved, store-room   who holds what (_holdings.lua)
+--   starved, starved:TENANT   jobs that wait for room (_room.lua)
+--   usage:..., audit:...    what tenants used, and events to audit (_usage.lua, _audit.lua)
 --   sweep                   when to look at a job's folder in the store (overflow.py)
 --   gone:ID                 a job removed so soon that its submit might still be repeated
 --   key:TENANT:KEY          the job that holds an idempotency key
@@ -23,7 +27,7 @@
 --   session:..., session-timers, steps:RISK   sessions (_sessions.lua)
 --   outbox, outbox:..., webhook:ID, signing   webhooks to send, and their secrets (_outbox.lua)
 --   apikeys, signin:HASH    the gateway's keys, hashed, and the console's sign-ins (keys.py)
---   job:ID:file, files:...  files uploaded to the gateway, and their quota (uploads.py)
+--   job:ID:file, files:...  files uploaded to the gateway, and their quota (_uploads.lua)
 --   mcp:...                 MCP connections over HTTP (connections.lua)
 --
 -- And for each queue Q:

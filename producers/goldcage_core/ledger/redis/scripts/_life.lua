@@ -6,11 +6,18 @@ local REPEAT_WINDOW = 600 * 1000
 -- The attempts that a job may lose with no try spent, so that even that has an end.
 local EXCUSES = 100
 
--- What more happens to a job of a session. _steps.lua fills it in.
-local in_session = {}
+-- Most results are read at once, which is quicker from where they are. A file that was read from
+-- a session is left for longer, as its delivery makes archiving it needless.
+local ARCHIVE_AFTER, ARCHIVE_READ_AFTER = 1000, 60 * 1000
+
+-- What more happens to a job of a session, and to those that wait for room. _steps.lua and
+-- _room.lua fill them in.
+local in_session, room = {}, {}
 
 local function indexes(job)
   local names = { "all", "status:" .. job.state, "risk:" .. job.risk, "tenant:" .. job.tenant }
+  -- One entry in place of three, as they are most of what it costs. list.lua reads both kinds.
+  if job.archived then names = { "archived:" .. job.state .. ":" .. job.risk, names[4] } end
   if job.session then table.insert(names, "session:" .. job.session) end
   for name, value in pairs(job.labels) do
     table.insert(names, "label:" .. name)
@@ -36,12 +43,43 @@ local function keep_for(job, milliseconds)
   call("ZADD", key("expiry"), job.expires, job.id)
 end
 
+-- Counts a job for what it holds now. The caller saves it.
+local function recount(job, store_bytes)
+  if not job.bytes then return end
+  local measured = bytes_held(job.id)
+  local entries = #indexes(job) + (job.key and 2 or 1)
+  count_job(job, measured and measured + entries * ENTRY or job.bytes, store_bytes)
+end
+
+-- Drops the files on one `side` of a session's file transfer. The field `kept` stays.
+local function empty(job, side, kept)
+  local name = key("job", job.id, side)
+  local value = call("HGET", name, kept)
+  call("UNLINK", name)
+  if value then call("HSET", name, kept, value) end
+  if job.stored then call("ZADD", key("sweep"), now, job.id .. "/" .. side) end
+  job.emptied = true
+end
+
+-- Has a finished job archived, where its producer can read that. In Redis, an archive is worth
+-- making only if Redis wastes room on the content as it lies.
+local function plan_archive(job)
+  if job.archive == "redis" then
+    local content = job.in_size + (job.out_size or 0) + call("STRLEN", key("job", job.id, "log"))
+    if job.op or job.bytes < 4096 + 1.12 * content then return end
+  end
+  local wait = job.op == "read" and ARCHIVE_READ_AFTER or ARCHIVE_AFTER
+  call("ZADD", key("archiving", job.archive), now + wait, job.id)
+end
+
 -- The only way to a final state.
 local function conclude(job, status, reason)
   become(job, status)
   job.finished, job.error = now, reason
   -- A result may wait its turn in a `map`: for a day, or in a named batch for good.
-  if not job.pinned then keep_for(job, math.max(job.keep, job.mapped and DAY or 0)) end
+  local keep = job.pinned and math.huge or math.max(job.keep, job.mapped and DAY or 0)
+  keep = math.min(keep, job.max_keep or math.huge)
+  if keep < math.huge then keep_for(job, keep) end
   -- A session's job cannot be replayed, so it is no use as a dead letter.
   if (status == "lost" or status == "error") and not job.session then
     job.dead = true
@@ -49,6 +87,9 @@ local function conclude(job, status, reason)
   end
   if job.webhook then announce(job) end
   count_result(job)
+  if job.op == "write" then empty(job, "in", "spec") end
+  recount(job, job.emptied and 0)
+  if job.archive then plan_archive(job) end
   save(job)
   call("SREM", key("unfinished", job.tenant), job.id)
   call("HINCRBY", key("totals"), job.risk .. ":" .. status, 1)
@@ -59,6 +100,7 @@ local function conclude(job, status, reason)
   wake(job)
   call("DEL", key("job", job.id, "watchers"))
   if job.session then in_session.concluded(job) end
+  if job.attempts[1] then room.wake() end
 end
 
 -- The status of a job that the fleet failed. "error" promises that nothing ran.
@@ -103,6 +145,7 @@ local function end_attempt(job, ending, reason)
   attempt.ending, attempt.ended, attempt.error = ending, now, reason
   job.token = nil
   count_attempt(job, attempt)
+  drop_charge(job.id)
   call("ZREM", key("leases", job.queue), job.id)
   -- Without its report, an attempt's files may be incomplete.
   if not attempt.reported then call("UNLINK", key("job", job.id, "out")) end
@@ -113,6 +156,7 @@ local function requeue(job, delay)
   call("UNLINK", key("job", job.id, "out"))
   become(job, "queued")
   job.ready = now + delay
+  recount(job)
   save(job)
   enqueue(job)
 end
@@ -139,6 +183,8 @@ local function purge(job)
   for _, name in ipairs(indexes(job)) do call("ZREM", key("index", name), id) end
   call("ZREM", key("index", "dead"), id)
   call("ZREM", key("expiry"), id)
+  if job.archive then call("ZREM", key("archiving", job.archive), id) end
+  uncount_job(job)
   if job.key then call("DEL", key("key", job.tenant, job.key)) end
   call("UNLINK", key("job", id), key("job", id, "in"), key("job", id, "out"), key("job", id, "log"))
   if job.stored then call("ZADD", key("sweep"), now, id) end

@@ -20,9 +20,15 @@ local function schedule(entry, due)
   rank(key("outbox"), entry.tenant, receivers)
 end
 
+-- The last attempt's exit code, if the job ended as that did.
+local function exit_code_of(job)
+  if job.archived then return job.exit_code end
+  local last = job.attempts[#job.attempts]
+  return last and last.ending == job.state and last.exit_code or nil
+end
+
 -- Asks for a finished job's webhook to be sent. The caller saves the job.
 local function announce(job)
-  local last = job.attempts[#job.attempts]
   local entry = {
     version = 1,
     id = job.id,
@@ -30,7 +36,7 @@ local function announce(job)
     url = job.webhook,
     receiver = job.webhook:lower():match("^%a+://([^/?#]*)") or "",
     status = job.state,
-    exit_code = last and last.ending == job.state and last.exit_code or nil,
+    exit_code = exit_code_of(job),
     risk = job.risk,
     key = job.key,
     labels = job.labels,

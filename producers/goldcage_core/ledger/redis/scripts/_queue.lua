@@ -87,9 +87,19 @@ local function release(queue)
   end
 end
 
+-- A job's name among those that wait for room (_room.lua). It sorts by submission.
+local function starved_name(job)
+  return ("%015d:%s"):format(job.seq, job.id)
+end
+
+local function leave_aside(job)
+  if job.aside then call("ZREM", key("aside", job.queue), job.id) end
+  if job.starved then call("ZREM", key("starved", job.tenant), starved_name(job)) end
+end
+
 -- Queues a job whose record is saved, for the time in its `ready`.
 local function enqueue(job)
-  if job.aside then call("ZREM", key("aside", job.queue), job.id) end
+  leave_aside(job)
   if job.deadline then call("ZADD", key("deadlines"), job.deadline, job.id) end
   if job.ready > now then
     call("ZADD", key("delayed", job.queue), job.ready, job.id)
@@ -105,7 +115,7 @@ local function enqueue(job)
 end
 
 local function dequeue(job)
-  if job.aside then call("ZREM", key("aside", job.queue), job.id) end
+  leave_aside(job)
   if job.deadline then call("ZREM", key("deadlines"), job.id) end
   if call("ZREM", key("waiting", job.queue), job.id) == 0 then
     call("ZREM", key("delayed", job.queue), job.id)

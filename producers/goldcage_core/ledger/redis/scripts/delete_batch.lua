@@ -17,6 +17,9 @@ end
 local more = call("EXISTS", jobs) == 1
 if not more then
   call("UNLINK", key("batch", args.batch, "done"), key("batch", args.batch, "counts"))
-  call("ZREM", key("batches"), args.batch)
+  if call("ZREM", key("batches"), args.batch) == 1 then
+    local tenant = args.batch:match("^[^:]+")
+    audit({ event = "deleted", tenant = tenant, reason = "a named batch was deleted" })
+  end
 end
 return reply({ known = known, more = more })

@@ -14,7 +14,7 @@ if not job.finished then
     depth = call("ZCARD", key("waiting", job.queue)),
   })
 end
-if not args.content then return reply({ job = job, now = now }) end
+if job.archived or not args.content then return reply({ job = job, now = now }) end
 
 local log, out = key("job", job.id, "log"), key("job", job.id, "out")
 local size = call("STRLEN", log)

@@ -2,6 +2,7 @@
 
 local job = current(args.id)
 if not job then return reply({}) end
+if job.archived then return reply({ job = job }) end
 if not job.finished then watch(job.id, args.channel) end
 
 local attempt = job.logged or 0

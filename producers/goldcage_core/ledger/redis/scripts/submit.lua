@@ -1,14 +1,17 @@
 -- Accepts a job: args.job is its record. ARGV[2..] are the fields and values of its input,
 -- unless args.uploaded counts the fields that wait under upload:ID.
--- With args.dry nothing is written: it only says whether the job would be accepted.
+-- With args.dry it only says whether the job would be accepted, and reserves its input's room.
 -- With args.opens, the job opens that session.
 
 local job, batch = args.job, args.batch
 local is_step = job.session and not args.opens
-local upload = key("upload", job.id)
+local upload, staging = key("upload", job.id), "in:" .. job.id
 
 local function answer(outcome, id, detail)
-  if args.uploaded then call("UNLINK", upload) end
+  if args.uploaded then
+    call("UNLINK", upload)
+    drop_charge(staging)
+  end
   return reply({
     outcome = outcome, id = id, detail = detail, pool = serving(job.queue),
     session = args.opens and id and load_session(id) or nil,
@@ -73,9 +76,19 @@ if args.image ~= "base" and call("SISMEMBER", key("images"), args.image) == 0 th
 end
 local depth = call("ZCARD", key("waiting", job.queue)) + call("ZCARD", key("delayed", job.queue))
 if depth >= args.max_queued then return answer("queue_full") end
-if not make_room(job.tenant, args.size, args.max_memory) then return answer("memory_full") end
+local add = { redis = args.cost, store = args.store_size, need = need_for(job.may_write, args.store) }
+if not (args.uploaded and load_charge(staging)) then
+  if args.dry then drop_charge(staging) end
+  local why = admit(job.tenant, add)
+  if why then return answer("no_room", nil, why) end
+  fill_store(add.store)
+end
 parent = parent and load(parent.id)  -- Making room may have purged it.
-if args.dry then return answer("admitted") end
+if args.dry then
+  local charge = { tenant = job.tenant, redis = add.redis, left = add.redis, store = add.store }
+  set_charge(staging, charge, now + STAGED_FOR)
+  return answer("admitted")
+end
 
 if job.stored then
   local hold = job.id .. ":in"
@@ -96,6 +109,9 @@ job.seq = call("INCR", key("sequence"))
 job.created, job.ready = now, now + args.delay
 job.deadline = args.queue_timeout and job.ready + args.queue_timeout
 job.pinned = batch and batch.name
+job.bytes, job.max_stored = 0, args.max_stored
+count_job(job, add.redis, add.store)
+count_submit(job, args.size + add.store)
 save(job)
 
 for _, name in ipairs(indexes(job)) do call("ZADD", key("index", name), job.seq, job.id) end

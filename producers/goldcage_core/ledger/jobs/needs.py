@@ -1,0 +1,40 @@
+"""What a job needs of Redis: for its input, and for all that it may write."""
+
+from goldcage_core.contract.action import Action
+from goldcage_core.contract.operation_jobs import file_operation
+from goldcage_core.contract.operations import List, Open, Read, Write
+from goldcage_core.contract.options import MAX_FILE_BYTES, MIB
+from goldcage_core.ledger.jobs.submissions import Entry
+
+FIGURES = 8 * MIB
+"""The most that a cell's figures hold."""
+RECORD = 2500
+"""What Redis spends on a queued job, besides its input and labels."""
+LABEL = 300
+
+
+def may_write(entry: Entry) -> dict[str, int]:
+    """Gives the most bytes that an attempt may write as its log, its files and its report."""
+    action, decision, submission, _ = entry
+    match submission.op:
+        case Open.name | Write.name:
+            return {}
+        case List.name:
+            return {"files": MIB}
+        case Read.name:
+            limit = getattr(file_operation(Read.name, action.argv, None), "limit", None)
+            return {"files": MAX_FILE_BYTES if limit is None else min(limit, MAX_FILE_BYTES)}
+    stream = submission.output_room or int(decision.limits.get("max_output", action.max_output))
+    if action.outputs:
+        return {"log": 2 * stream, "files": MAX_FILE_BYTES, "report": MIB}
+    if submission.session and action.kind == "python":
+        return {"log": 2 * stream, "files": FIGURES}
+    return {"log": 2 * stream}
+
+
+def cost(action: Action, size: int) -> int:
+    """Estimates what Redis spends on a queued job whose input is of this size."""
+    labels = sum(
+        LABEL + 4 * len(f"{name}{value}".encode()) for name, value in action.labels.items()
+    )
+    return RECORD + labels + size + min(size, MIB) // 4

@@ -1,0 +1,109 @@
+-- Counts the bytes that each tenant holds, in Redis and in the store.
+--
+--   holds:TENANT   a hash of the PARTS below
+--   holders        tenants, by what they store
+--   charges        JSON for each thing that is counted and is no job: an upload, content on its
+--                  way in, or the room of a running attempt. It has a `tenant`, some of the PARTS,
+--                  and `left`, the part of `reserved` that is not written yet
+--   charge-ends    those, by when each lapses
+--   reserved       the sum of their `left`
+--   store-room     a hash: the `capacity` and `free` bytes of a store that has an end
+--
+-- A job counts for its record's `bytes` and `store_bytes`. One that has none came from a release
+-- that does not count, and which would not take it off the count either.
+
+local PARTS = {
+  "jobs", "jobs_store",  -- What its jobs hold in Redis, and in the store.
+  "redis", "store",      -- What its uploads do.
+  "reserved", "promised" -- What its running jobs may yet write to each.
+}
+-- What Redis spends on an entry of an index.
+local ENTRY = 150
+-- How long content on its way in is waited for after its last piece.
+local STAGED_FOR = 900 * 1000
+
+local function holding(tenant)
+  local values, found = call("HMGET", key("holds", tenant), unpack(PARTS)), {}
+  for at, part in ipairs(PARTS) do found[part] = tonumber(values[at]) or 0 end
+  found.in_redis, found.in_store = found.jobs + found.redis, found.jobs_store + found.store
+  return found
+end
+
+local function add_holding(tenant, amounts, sign)
+  local name, stored = key("holds", tenant), 0
+  for _, part in ipairs(PARTS) do
+    local change = sign * (amounts[part] or 0)
+    if change ~= 0 then
+      if call("HINCRBY", name, part, change) <= 0 then call("HDEL", name, part) end
+      if part ~= "reserved" and part ~= "promised" then stored = stored + change end
+    end
+  end
+  if stored ~= 0 and tonumber(call("ZINCRBY", key("holders"), stored, tenant)) <= 0 then
+    call("ZREM", key("holders"), tenant)
+  end
+end
+
+-- Sets what a job counts for. The caller saves it.
+local function count_job(job, bytes, store_bytes)
+  if not job.bytes then return end
+  local before = job.store_bytes or 0
+  store_bytes = store_bytes or before
+  add_holding(job.tenant, { jobs = bytes - job.bytes, jobs_store = store_bytes - before }, 1)
+  job.bytes, job.store_bytes = bytes, store_bytes > 0 and store_bytes or nil
+end
+
+-- A tenant with no job holds nothing for jobs, whatever an earlier release has removed uncounted.
+local function uncount_job(job)
+  count_job(job, 0, 0)
+  if call("EXISTS", key("index", "tenant", job.tenant)) == 1 then return end
+  local rest = holding(job.tenant)
+  add_holding(job.tenant, { jobs = rest.jobs, jobs_store = rest.jobs_store }, -1)
+end
+
+-- What a job's own keys cost Redis, or nil if its ACL will not say.
+local function bytes_held(id)
+  local total
+  for _, part in ipairs({ "", ":in", ":out", ":log" }) do
+    local size = tonumber(redis.pcall("MEMORY", "USAGE", key("job", id) .. part, "SAMPLES", 0))
+    if size then total = (total or 0) + size end
+  end
+  return total
+end
+
+local function load_charge(id)
+  local text = call("HGET", key("charges"), id)
+  return text and cjson.decode(text) or nil
+end
+
+local function drop_charge(id)
+  local charge = load_charge(id)
+  if not charge then return end
+  add_holding(charge.tenant, charge, -1)
+  if (charge.left or 0) > 0 then call("DECRBY", key("reserved"), charge.left) end
+  call("HDEL", key("charges"), id)
+  call("ZREM", key("charge-ends"), id)
+end
+
+local function set_charge(id, charge, ends)
+  drop_charge(id)
+  add_holding(charge.tenant, charge, 1)
+  if (charge.left or 0) > 0 then call("INCRBY", key("reserved"), charge.left) end
+  call("HSET", key("charges"), id, cjson.encode(charge))
+  call("ZADD", key("charge-ends"), ends, id)
+end
+
+-- Notes that `size` bytes of a charge's room have been written.
+local function spend(id, charge, size)
+  size = math.min(size, charge.left)
+  if size <= 0 then return end
+  charge.left = charge.left - size
+  call("DECRBY", key("reserved"), size)
+  call("HSET", key("charges"), id, cjson.encode(charge))
+end
+
+-- Notes bytes that went to the store, until its room is next measured.
+local function fill_store(size)
+  if size > 0 and call("EXISTS", key("store-room")) == 1 then
+    call("HINCRBY", key("store-room"), "free", 0 - size)
+  end
+end
