@@ -24,13 +24,15 @@ from goldcage_servers.gateway.routes import (
     logs,
     session_files,
     sessions,
+    usage,
 )
 from goldcage_servers.gateway.settings import GatewaySettings
 from goldcage_servers.gateway.state import Gateway
 from goldcage_servers.mcp.endpoint import Mcp
 
 ROUTERS = [
-    each.router for each in (jobs, logs, files, batches, sessions, session_files, access, console)
+    each.router
+    for each in (jobs, logs, files, batches, sessions, session_files, usage, access, console)
 ]
 PUBLIC = frozenset({"/openapi.json", *access.PUBLIC, *console.PUBLIC})
 

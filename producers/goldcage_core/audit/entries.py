@@ -1,11 +1,12 @@
 """What the log says of a job. It has no field for a script, a file, a label or an output."""
 
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from goldcage_core.contract.result import EgressDecision
+from goldcage_core.contract.result import EgressDecision, Usage
 from goldcage_core.contract.status import Risk, Status
 
 
@@ -20,6 +21,7 @@ class AuditEntry(BaseModel):
     tenant: str
     digest: str
     """Of the action."""
+    input_bytes: int = 0
     kind: str
     risk: Risk
     reasons: tuple[str, ...] = ()
@@ -41,3 +43,30 @@ class AuditEntry(BaseModel):
     session_state: str | None = None
     reason: str | None = None
     """Why a session ended or an ending was dropped, in our own words."""
+    usage: Usage | None = None
+
+
+class LedgerEntry(BaseModel):
+    """An event that no worker saw, and that waited in Redis for one to write it.
+
+    It is `refused`, `uploaded`, `deleted`, `unreported`, `omitted`, or one of a later release.
+    """
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    event: str
+    at: datetime
+    """When it happened, on Redis's clock."""
+    serial: int
+    """With `at`, it tells an event that two workers wrote from two events."""
+    tenant: str
+    job_id: str | None = None
+    attempt: int | None = None
+    session: str | None = None
+    risk: str | None = None
+    refusal: str | None = None
+    reason: str | None = None
+    of: str | None = None
+    count: int | None = None
+    """How many events of the kind `of` were omitted."""
+    usage: Usage | None = None

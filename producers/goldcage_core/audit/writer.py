@@ -13,7 +13,7 @@ from typing import Self
 
 from goldcage_core.audit import chain
 from goldcage_core.audit.archive import FILE_MODE, FOLDER_MODE, segment_name
-from goldcage_core.audit.entries import AuditEntry
+from goldcage_core.audit.entries import AuditEntry, LedgerEntry
 from goldcage_core.audit.settings import AuditSettings
 from goldcage_core.audit.shipping import Interrupted, Shipper
 from goldcage_core.config.settings import Settings
@@ -63,7 +63,7 @@ class AuditLog:
         for thread in self._upkeep:
             thread.start()
 
-    def record(self, entry: AuditEntry) -> None:
+    def record(self, entry: AuditEntry | LedgerEntry) -> None:
         """Appends an entry.
 
         Raises `GoldcageError` if the entry was not written. The chain stays whole.

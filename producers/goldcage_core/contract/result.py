@@ -32,6 +32,21 @@ class LogChunk:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Usage:
+    """What an attempt used, or a session beside its steps. The runtime's overhead is included."""
+
+    cpu_seconds: float = 0
+    peak_memory_bytes: int = 0
+    memory_mb_seconds: float = 0
+    """The sandbox's `memory_mb`, times the seconds held. A step's is counted as its session's."""
+    session_seconds: float = 0
+    egress_bytes: int = 0
+    """Sent and received."""
+    stored_bytes: int = 0
+    """The output and files that were kept."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Attempt:
     """One worker's try at a job. Times are on Redis's clock."""
 
@@ -44,6 +59,8 @@ class Attempt:
     ended_at: datetime | None
     exit_code: int | None = None
     error: str | None = None
+    usage: Usage = Usage()
+    """If its worker was lost, this is as of the last heartbeat."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,14 +86,6 @@ class Cut:
 
     def __str__(self) -> str:
         return f"{self.size:,} bytes were dropped after the first {self.offset:,}"
-
-
-@dataclass(frozen=True, kw_only=True)
-class Usage:
-    """What the last attempt's sandbox used, the runtime's overhead included."""
-
-    cpu_seconds: float = 0
-    peak_memory_bytes: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -202,6 +211,7 @@ class Result:
     attempts: list[Attempt] = field(default_factory=list)
     timings: Timings = Timings()
     usage: Usage = Usage()
+    """The last attempt's, as its worker reported it at the end."""
     trace_id: str = ""
     labels: Mapping[str, str] = field(default_factory=dict)
     index: int | None = None

@@ -11,11 +11,12 @@ from opentelemetry.trace import SpanKind
 
 from goldcage_core.config.discovery import require_url
 from goldcage_core.config.settings import Settings
-from goldcage_core.contract.action import Action
+from goldcage_core.contract.action import Action, an_action
 from goldcage_core.contract.ids import new_id, no_session
 from goldcage_core.contract.operation_jobs import as_action
 from goldcage_core.contract.operations import FileOperation, Open, Step
 from goldcage_core.errors import GoldcageError, InvalidAction
+from goldcage_core.ledger.audit_queue import AuditQueue
 from goldcage_core.ledger.content.overflow import Sweeper
 from goldcage_core.ledger.jobs.admin import Admin
 from goldcage_core.ledger.jobs.batches import Batches
@@ -29,6 +30,7 @@ from goldcage_core.ledger.redis.connection import CONNECTIONS, RedisConnection
 from goldcage_core.ledger.sessions import steps
 from goldcage_core.ledger.sessions.records import SessionRecord, Sessions
 from goldcage_core.ledger.storage import Storage
+from goldcage_core.ledger.usage import UsageCounts
 from goldcage_core.policy import Decision, Policy
 from goldcage_core.telemetry import tracing
 
@@ -47,6 +49,8 @@ class Ledger:
         self.reaper = Reaper(self.connection)
         self.storage = Storage(self.connection)
         self.sweeper = Sweeper(self.connection)
+        self.usage = UsageCounts(self.connection)
+        self.audit = AuditQueue(self.connection)
 
     def submit(self, action: Action, decision: Decision, submission: Submission) -> Receipt:
         (answer,) = self.submit_all([(action, decision, submission)])
@@ -58,6 +62,19 @@ class Ledger:
         self, page: Sequence[tuple[Action, Decision, Submission]]
     ) -> list[Receipt | GoldcageError]:
         """Queues the actions, each under a span of its own. A refusal is returned, not raised."""
+        answers = self._submit_all(page)
+        self.audit.refused(
+            [
+                (submission.tenant, answer)
+                for (_, _, submission), answer in zip(page, answers, strict=True)
+                if isinstance(answer, GoldcageError)
+            ]
+        )
+        return answers
+
+    def _submit_all(
+        self, page: Sequence[tuple[Action, Decision, Submission]]
+    ) -> list[Receipt | GoldcageError]:
         if not tracing.recording():
             return self.intake.submit([Entry(*each, tracing.unrecorded_carrier()) for each in page])
         spans, entries = [], []
@@ -84,8 +101,9 @@ class Ledger:
     def open_session(self, opening: Open, policy: Policy, submission: Submission) -> Receipt:
         """Queues the job that opens a session. The two have one id."""
         action = as_action(opening)
-        decision = policy.decide(action, tenant=submission.tenant, operation=True)
-        opens = steps.opening(opening.options, decision, submission.tenant)
+        with self.audit.judging(submission.tenant):
+            decision = policy.decide(action, tenant=submission.tenant, operation=True)
+            opens = steps.opening(opening.options, decision, submission.tenant)
         submission = replace(submission, session=submission.id, op=opening.name, opens=opens)
         return self.submit(action, decision, submission)
 
@@ -98,7 +116,9 @@ class Ledger:
         op = None
         if isinstance(step, FileOperation):
             op, step = step.name, as_action(step)
-        action, decision = steps.bound(session, step, policy, operation=op is not None)
+        an_action(step)
+        with self.audit.judging(session.tenant):
+            action, decision = steps.bound(session, step, policy, operation=op is not None)
         return self.submit(action, decision, replace(submission, session=session.id, op=op))
 
     def retry(
@@ -136,10 +156,9 @@ class Ledger:
             replay=replay,
             output_room=old.output_room,
         )
-        return (
-            self.submit(action, policy.decide(action, tenant=old.tenant), submission).id
-            or submission.id
-        )
+        with self.audit.judging(old.tenant):
+            decision = policy.decide(action, tenant=old.tenant)
+        return self.submit(action, decision, submission).id or submission.id
 
     def close(self) -> None:
         self.connection.close()

@@ -96,6 +96,31 @@ class Delivery(Stored):
     error: str | None = None
 
 
+class Used(Stored):
+    """The running totals of an attempt or a session, in whole numbers (_usage.lua)."""
+
+    cpu_us: int = 0
+    peak_bytes: int = 0
+    memory_mb_ms: int = 0
+    session_ms: int = 0
+    egress_bytes: int = 0
+    stored_bytes: int = 0
+
+    def totals(self) -> dict[str, int]:
+        """Gives it as the scripts take it."""
+        return {name: total for name, total in vars(self).items() if total}
+
+    def usage(self) -> Usage:
+        return Usage(
+            cpu_seconds=self.cpu_us / 1e6,
+            peak_memory_bytes=self.peak_bytes,
+            memory_mb_seconds=self.memory_mb_ms / 1000,
+            session_seconds=self.session_ms / 1000,
+            egress_bytes=self.egress_bytes,
+            stored_bytes=self.stored_bytes,
+        )
+
+
 class StoredAttempt(Stored):
     """An attempt, as its job's record holds it."""
 
@@ -108,6 +133,7 @@ class StoredAttempt(Stored):
     ending: Annotated[Status, final_if("ended")]
     exit_code: int | None = None
     error: str | None = None
+    used: Used | None = None
 
 
 class Record(Stored):
@@ -139,6 +165,8 @@ class Record(Stored):
     """The batch whose actions may share a kernel with this one."""
     output_room: int | None = None
     """The `max_output` that it would like in place of the default. The worker may give less."""
+    input_bytes: int = 0
+    """What its submission added to its tenant's `stored_bytes`."""
     dead: bool = False
     parent: str | None = None
     """The job that an operator retried to make this one."""
@@ -183,6 +211,7 @@ class Record(Stored):
                 ended_at=moment_if(each.ended),
                 exit_code=each.exit_code,
                 error=each.error,
+                usage=each.used.usage() if each.used else Usage(),
             )
             for number, each in enumerate(self.attempts, 1)
         ]

@@ -53,6 +53,7 @@ class Stepper:
         self._on_end = on_end
         self._ending = threading.Lock()
         self._in_step = self._ran_out_of_memory = False
+        self._resetting, self._cpu_before = threading.Lock(), 0.0
         sandbox.spoiled = True
         for_init, for_agent, notebook = bundle.session_code()
         variables = {encode(name): encode(value) for name, value in (env or {}).items()}
@@ -80,6 +81,11 @@ class Stepper:
         with self._turn():
             return self._call(FileCall(self._channel, operation, max_bytes), sink)
 
+    def cpu_seconds(self) -> float:
+        """Gives all that the sandbox has used, in steps and between them, to any thread."""
+        with self._resetting:
+            return self._cpu_before + self._sandbox.consumed().cpu_seconds
+
     def close(self) -> None:
         """Kills the sandbox, and waits for a step that was running to return."""
         self._on_end = None
@@ -92,7 +98,9 @@ class Stepper:
             with self._idler.borrow():
                 if self.ended:
                     raise SandboxStartError(f"the session has ended: {self.ended}")
-                self._sandbox.reset_usage()
+                with self._resetting:  # Each step has a peak of its own.
+                    self._cpu_before += self._sandbox.consumed().cpu_seconds
+                    self._sandbox.reset_usage()
                 try:
                     yield
                 finally:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from goldcage_core.audit import AuditEntry, AuditLog
-from goldcage_core.contract.result import EgressDecision
+from goldcage_core.contract.result import EgressDecision, Usage
 from goldcage_core.contract.status import Status
 from goldcage_core.errors import GoldcageError
 from goldcage_core.ledger.records import Record
@@ -29,6 +29,7 @@ class AttemptAudit:
             "attempt": len(job.attempts),
             "tenant": job.tenant,
             "digest": job.digest,
+            "input_bytes": job.input_bytes,
             "kind": job.kind,
             "risk": job.risk,
             "trace_id": job.trace_id,
@@ -65,24 +66,25 @@ class AttemptAudit:
         facts = self._facts | {"risk": risk, "reasons": [reason]}
         self._audit.record(AuditEntry(event="sent_up", **facts))
 
-    def ended(self, outcome: Outcome, egress: Sequence[EgressDecision]) -> None:
+    def ended(self, outcome: Outcome, egress: Sequence[EgressDecision], usage: Usage) -> None:
         ending: dict[str, Any] = {
             "status": outcome.status,
             "exit_code": outcome.exit_code,
             "denial": outcome.error if outcome.status == Status.DENIED else None,
             "egress": egress,
+            "usage": usage,
         }
         self._audit.record(AuditEntry(event="ended", **self._facts, **ending))
 
     def session_ended(
-        self, state: str, reason: str | None, egress: Sequence[EgressDecision]
+        self, state: str, reason: str | None, egress: Sequence[EgressDecision], usage: Usage
     ) -> None:
         """Records the end of the session that the job opened.
 
-        `egress` is what no step has reported.
+        `egress` is what no step has reported, and `usage` what no step has counted.
         """
         ending: dict[str, Any] = {"session_state": state, "reason": reason, "egress": egress}
-        self._audit.record(AuditEntry(event="session_ended", **self._facts, **ending))
+        self._audit.record(AuditEntry(event="session_ended", usage=usage, **self._facts, **ending))
 
 
 @contextmanager

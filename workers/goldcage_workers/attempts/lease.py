@@ -13,6 +13,7 @@ from goldcage_core.contract.status import Status
 from goldcage_core.errors import GoldcageError
 from goldcage_core.ledger import Ledger
 from goldcage_core.ledger.jobs.claims import Claim, WorkerInfo
+from goldcage_core.ledger.records import Used
 from goldcage_core.ledger.redis.listener import Listener
 
 log = logging.getLogger(__name__)
@@ -49,6 +50,8 @@ class Lease:
         """Whether it was stopped for a reason that is not the job's."""
         self.has_result = False
         """Whether its action has ended by itself, so that only the result is left to deliver."""
+        self.used: Callable[[], Used] = Used
+        """Gives the running totals that each heartbeat reports."""
         self._ends, self._max_outage = ends, max_outage
         self._limit = math.inf
         self._abandoned = False
@@ -193,7 +196,10 @@ class Leases:
     def beat(self) -> None:
         leases, sent = self.all(), time.monotonic()
         claims = {lease.claim.token: lease.claim.job.id for lease in leases}
-        verdicts = self._ledger.claims.heartbeat(self._describe(), claims, lease=self.seconds)
+        used = {lease.claim.token: lease.used() for lease in leases}
+        verdicts = self._ledger.claims.heartbeat(
+            self._describe(), claims, lease=self.seconds, used=used
+        )
         for lease in leases:
             verdict = verdicts[lease.claim.token]
             if verdict == "stale":

@@ -12,11 +12,11 @@ from typing import Any, TypeVar
 import tenacity
 
 from goldcage_core.audit import AuditLog
-from goldcage_core.contract.result import EgressDecision, Stream, Usage
+from goldcage_core.contract.result import EgressDecision, Stream
 from goldcage_core.contract.status import Risk, Status
 from goldcage_core.errors import GoldcageError, InvalidAction, Unavailable
 from goldcage_core.ledger.jobs.claims import Superseded
-from goldcage_core.ledger.records import Part, Report, Spec
+from goldcage_core.ledger.records import Part, Report, Spec, Used
 from goldcage_core.patience import patience
 from goldcage_core.policy import Policy, PolicyFile
 from goldcage_workers.agent_link import exchange
@@ -25,6 +25,7 @@ from goldcage_workers.agent_link.task import Outcome, Task
 from goldcage_workers.attempts.audit import AttemptAudit, if_it_can_be_recorded
 from goldcage_workers.attempts.lease import UNRENEWED, Lease, Stopped
 from goldcage_workers.attempts.live_log import LiveLog, LogSender
+from goldcage_workers.attempts.meter import Meter, Reading, traffic_of
 from goldcage_workers.attempts.plan import Misplaced, Plan, make_plan, make_task, understood
 from goldcage_workers.attempts.stages import stages_of
 from goldcage_workers.attempts.stalls import Stalls
@@ -80,7 +81,9 @@ class AttemptRunner:
         self._log = LiveLog(self._claim, context.logs)
         self._files: dict[str, Part] = {}
         self._figures: list[Part] = []
-        self._usage = Usage()
+        self._meter = Meter()
+        self._own_egress: Callable[[], list[EgressDecision]] = list
+        self._stored_bytes = self._peak_bytes = 0
         self._began = self._excused = False
         self._suspended = 0.0
         self.attempt_audit = AttemptAudit(context.audit, self._claim.job)
@@ -90,15 +93,19 @@ class AttemptRunner:
 
     def run(self) -> Status:
         """Runs the action, records how that ended, and gives the ending."""
+        self._lease.used = self._used
         outcome = self._outcome()
         self.stages.stop_clock()
+        # Read once, so that the ledger, the audit log and the span have the same figures.
+        used = self._used()
+        self._lease.used = lambda: used
         with if_it_can_be_recorded():
             if self._move:
                 self.attempt_audit.sent_up(self._move[0], outcome.error or "")
             else:
-                self.attempt_audit.ended(outcome, self._egress)
+                self.attempt_audit.ended(outcome, self._egress, used.usage())
         try:
-            state = self.state = self._finish(outcome)
+            state = self.state = self._finish(outcome, used)
             fields = {"ending": outcome.status, "state": state, "exit_code": outcome.exit_code}
             log.info("attempt ended", extra=fields)
         except Superseded:
@@ -111,7 +118,7 @@ class AttemptRunner:
                 self.attempt_audit.dropped("Redis refused it")
             raise
         finally:
-            self.stages.end(outcome.status, outcome.exit_code)
+            self.stages.end(outcome.status, outcome.exit_code, used.usage())
         return outcome.status
 
     def beginning(self) -> None:
@@ -140,6 +147,7 @@ class AttemptRunner:
 
     def output(self, stream: Stream, data: bytes) -> None:
         self._log.write(stream, data)
+        self._stored_bytes += len(data)
 
     def ended(self) -> None:
         self._lease.has_result = not self._lease.stopped
@@ -152,7 +160,19 @@ class AttemptRunner:
 
     def _keep(self, slot: int, content: Iterable[bytes]) -> Part:
         with patience(ONCE_BEGUN):
-            return self._claim.file(slot, content)
+            part = self._claim.file(slot, content)
+        self._stored_bytes += part.size
+        return part
+
+    def _used(self) -> Used:
+        """Gives the running totals, to any thread."""
+        metered = self._meter.read()
+        others = {
+            "egress_bytes": metered.egress_bytes + traffic_of(self._own_egress()),
+            "stored_bytes": self._stored_bytes,
+            "peak_bytes": self._peak_bytes,
+        }
+        return metered.model_copy(update=others)
 
     def _outcome(self) -> Outcome:
         try:
@@ -239,6 +259,7 @@ class AttemptRunner:
         )
 
         proxy = EgressProxy(profile, observer=Traffic(self.attempt_audit, self._lease))
+        self._own_egress = lambda: proxy.decisions
         try:
             with proxy:
                 env = {**task.env, **proxy.env}
@@ -251,6 +272,9 @@ class AttemptRunner:
     def _use_a_sandbox(self, plan: Plan, task: Task) -> Outcome:
         self._lease.check()
         sandbox, reusable = self._runtime_pool.pool.take(plan.shape, plan.share), False
+        self._meter.start(
+            lambda: Reading(sandbox.consumed().cpu_seconds), memory_mb=plan.shape.memory_mb
+        )
         try:
             self._lease.guard(sandbox, networked=task.egress is not None)
             self._lease.check()
@@ -260,6 +284,7 @@ class AttemptRunner:
             reusable = outcome.status in (Status.SUCCEEDED, Status.FAILED)
             return outcome
         finally:
+            self._meter.stop()
             self._lease.guard(None)
             self._runtime_pool.pool.give_back(
                 sandbox, reusable=reusable and not self._lease.stopped
@@ -267,14 +292,14 @@ class AttemptRunner:
 
     @contextmanager
     def _running_in(self, sandbox: Sandbox) -> Iterator[None]:
-        """Notes what the action used, and raises if the host let its sandbox down."""
+        """Notes the action's peak of memory, and raises if the host let its sandbox down."""
         suspended_before = sandbox.suspended()
         try:
             yield
         except (InvalidAction, SandboxStartError):  # Either may be the work of a full disk.
             sandbox.verify()
             raise
-        self._usage = Usage(**vars(sandbox.consumed()))
+        self._peak_bytes = sandbox.consumed().peak_memory_bytes
         self._suspended = sandbox.suspended() - suspended_before
         sandbox.verify()
 
@@ -282,7 +307,7 @@ class AttemptRunner:
         """Gives what the ledger is told of the job's session with the ending."""
         return {}
 
-    def _finish(self, outcome: Outcome) -> Status:
+    def _finish(self, outcome: Outcome, used: Used) -> Status:
         seconds, plan = self.stages.seconds, self._plan
         report = Report(
             truncated=outcome.truncated,
@@ -295,7 +320,7 @@ class AttemptRunner:
             image=(plan and plan.image.digest) or None,
             egress=self._egress,
             shared_kernel=bool(self._began and plan and plan.share),
-            usage=self._usage,
+            usage=used.usage(),
             value=outcome.value,
             figures=self._figures,
             variables_lost=outcome.variables_lost,
@@ -312,6 +337,7 @@ class AttemptRunner:
             excused=self._excused or self._lease.excused,
             log=self._log.rest(),
             move=self._move,
+            used=used,
             # The result is worth more than the slot, which is of no use without Redis anyway.
             patience=math.inf,
             **self._session_facts(),

@@ -2,10 +2,11 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from opentelemetry.trace import Span, SpanKind
 
-from goldcage_core.contract.result import EgressDecision
+from goldcage_core.contract.result import EgressDecision, Usage
 from goldcage_core.contract.status import Status
 from goldcage_core.ledger.records import Record
 from goldcage_core.telemetry import tracing
@@ -41,7 +42,10 @@ class Stages:
     def stop_clock(self) -> None:
         self._enter("")
 
-    def end(self, ending: Status, exit_code: int | None) -> None:
+    def end(self, ending: Status, exit_code: int | None, usage: Usage) -> None:
+        pass
+
+    def session_ended(self, state: str, usage: Usage) -> None:
         pass
 
     def _enter(self, stage: str) -> None:
@@ -106,7 +110,7 @@ class _Traced(Stages):
             facts = {f"goldcage.egress.{name}": value for name, value in vars(each).items()}
             (self._executing or self._process).add_event("egress", facts)
 
-    def end(self, ending: Status, exit_code: int | None) -> None:
+    def end(self, ending: Status, exit_code: int | None, usage: Usage) -> None:
         error = None if ending == Status.SUCCEEDED else ending.value
         if self._executing and exit_code is not None:
             self._executing.set_attribute("process.exit.code", exit_code)
@@ -115,10 +119,28 @@ class _Traced(Stages):
         if self._collecting:
             self._collecting.end()
         self._process.set_attribute("goldcage.ending", ending.value)
+        self._process.set_attributes(_figures(usage))
         tracing.end_span(self._process, error if ending in (Status.LOST, Status.ERROR) else None)
+
+    def session_ended(self, state: str, usage: Usage) -> None:
+        """Makes the span of the session that this attempt opened, over its whole life."""
+        attributes = {
+            "goldcage.tenant": self._job.tenant,
+            "goldcage.risk": self._job.risk.value,
+            "goldcage.session": self._job.id,
+            "goldcage.ending": state,
+            **_figures(usage),
+        }
+        since = time.time_ns() - int(usage.session_seconds * 1e9)
+        name = f"session {self._job.risk}"
+        tracing.start_span(name, self._process, attributes=attributes, start_time=since).end()
 
     def _open(self, name: str, attributes: tracing.Attributes | None = None) -> Span:
         return tracing.start_span(name, self._process, attributes=attributes)
+
+
+def _figures(usage: Usage) -> dict[str, Any]:
+    return {f"goldcage.usage.{name}": value for name, value in vars(usage).items()}
 
 
 def _variables(carrier: Mapping[str, str]) -> dict[str, str]:

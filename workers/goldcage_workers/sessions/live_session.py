@@ -2,12 +2,16 @@
 
 import math
 import threading
-from contextlib import ExitStack
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
 from goldcage_core.contract.result import EgressDecision
+from goldcage_core.ledger.records import Used
 from goldcage_workers.agent_link.stepper import Stepper
 from goldcage_workers.attempts.lease import UNRENEWED, Lease
+from goldcage_workers.attempts.meter import Meter, Reading, traffic_of
 from goldcage_workers.attempts.plan import Plan
 from goldcage_workers.attempts.traffic import Traffic
 from goldcage_workers.pools.runtime_pool import RuntimePool
@@ -33,6 +37,8 @@ class LiveSession:
         """Held by a step until its result is in, so that the session's end comes after it."""
         self._why: str | None = None
         self._proxy: EgressProxy | None = None
+        self._taking, self._egress_taken = threading.Lock(), 0
+        self._meter = Meter()
         with ExitStack() as stack:
             profile = plan.decision.profile
             if profile and profile.hosts:
@@ -55,6 +61,8 @@ class LiveSession:
             )
             stack.callback(self.stepper.close)
             self._stack = stack.pop_all()
+        self._opened = time.monotonic()
+        self._meter.start(self._gauge)
 
     @property
     def why_over(self) -> str | None:
@@ -83,8 +91,32 @@ class LiveSession:
 
     def reached(self) -> list[EgressDecision]:
         """Takes what the proxy has decided since this was last asked."""
-        return self._proxy.take_decisions() if self._proxy else []
+        with self._taking:
+            decisions = self._proxy.take_decisions() if self._proxy else []
+            self._egress_taken += traffic_of(decisions)
+        return decisions
+
+    @contextmanager
+    def metered_by(self, meter: Meter) -> Iterator[None]:
+        """Counts all that the sandbox uses during the block as a step's, and not its own."""
+        meter.start(self._gauge, self._meter.stop())
+        try:
+            yield
+        finally:
+            self._meter.start(self._gauge, meter.stop())
+
+    def used(self) -> Used:
+        """Gives its time and memory so far, and what its processes used while no step ran."""
+        held = round((time.monotonic() - self._opened) * 1000)
+        own = {"session_ms": held, "memory_mb_ms": held * self.plan.shape.memory_mb}
+        return self._meter.read().model_copy(update=own)
+
+    def _gauge(self) -> Reading:
+        with self._taking:
+            egress = self._egress_taken + traffic_of(self._proxy.decisions if self._proxy else ())
+        return Reading(self.stepper.cpu_seconds(), egress)
 
     def destroy(self) -> None:
         self.sandbox.kill()
+        self._meter.stop()
         self._stack.close()

@@ -8,8 +8,9 @@ from contextlib import ExitStack
 from goldcage_core.contract.status import Status
 from goldcage_core.errors import GoldcageError
 from goldcage_core.ledger import Ledger
+from goldcage_core.ledger.records import Used
 from goldcage_core.policy import PolicyFile
-from goldcage_workers.attempts.audit import AttemptAudit, if_it_can_be_recorded
+from goldcage_workers.attempts.audit import if_it_can_be_recorded
 from goldcage_workers.intake.consumer import Slots
 from goldcage_workers.sessions.live_session import LiveSession
 from goldcage_workers.sessions.opening import Opening
@@ -47,12 +48,11 @@ class SessionRegistry:
             self._destroy(session)
             return
         log.info("session opened", extra={"session": session.id, "sandbox": session.sandbox.id})
-        arguments = session, opening.attempt_audit, lease_hold.pop_all()
+        session.lease.used = session.used
+        arguments = session, opening, lease_hold.pop_all()
         threading.Thread(target=self._attend, args=arguments, name="session", daemon=True).start()
 
-    def _attend(
-        self, session: LiveSession, attempt_audit: AttemptAudit, lease_hold: ExitStack
-    ) -> None:
+    def _attend(self, session: LiveSession, opening: Opening, lease_hold: ExitStack) -> None:
         with lease_hold:
             try:
                 while not session.over.wait(LOOK_AT_POLICY):
@@ -61,18 +61,22 @@ class SessionRegistry:
             finally:
                 with session.turn:
                     session.end("its sandbox died")
-                    state, reason = self._tell_ledger(session)
+                    # From here on heartbeats say less, so these are the ledger's last figures.
+                    session.lease.used = Used
+                    used = session.used()
+                    state, reason = self._tell_ledger(session, used)
                     self._destroy(session)
             with if_it_can_be_recorded():
-                attempt_audit.session_ended(state, reason, session.reached())
+                opening.attempt_audit.session_ended(state, reason, session.reached(), used.usage())
+            opening.stages.session_ended(state, used.usage())
         self._on_end(state)
         log.info("session ended", extra={"session": session.id, "state": state, "reason": reason})
 
-    def _tell_ledger(self, session: LiveSession) -> tuple[str, str | None]:
+    def _tell_ledger(self, session: LiveSession, used: Used) -> tuple[str, str | None]:
         """Gives the state and the reason, which are the ledger's if it ended the session first."""
         why = session.why_over or ""
         try:
-            record = self._ledger.sessions.lose(session.id, why, PATIENCE)
+            record = self._ledger.sessions.lose(session.id, why, PATIENCE, used)
         except GoldcageError:
             return "lost", why
         return record.state, record.why

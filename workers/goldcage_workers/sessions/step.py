@@ -108,7 +108,7 @@ class Step(AttemptRunner):
         try:
             self._lease.check()
             trace = self.stages.sandbox_ready(True)
-            with self._running_in(session.sandbox):
+            with session.metered_by(self._meter), self._running_in(session.sandbox):
                 if operation:
                     outcome = self._perform(session, operation, spec)
                 else:

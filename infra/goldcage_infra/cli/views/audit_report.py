@@ -29,12 +29,19 @@ BUILT_IN = (
     "A job's content is erased when its `keep` ends or it is deleted. The audit log holds none.",
 )
 NOT_SHOWN = (
-    "Actions that no worker saw: refused at submission, or cancelled or expired in the queue.",
+    "Actions that no worker saw: cancelled or expired in the queue, or sent with no valid key.",
     "Chains in another host's spool, or in another archive.",
     "Who may reach Redis and the hosts, and whether their disks, backups and links are encrypted.",
     "Whether the sandboxes hold on these hosts. `goldcage drill` tests that.",
     "What data the actions handled, on what legal basis, and under whose oversight.",
 )
+_TITLES = {
+    "endings": "Endings",
+    "refusals": "Refused at submission",
+    "omitted": "Events that were only counted",
+    "connections": "Connections",
+    "secrets": "Secrets used",
+}
 _COUNTED = {
     "tenant": "Tenants",
     "risk": "Risks",
@@ -64,6 +71,10 @@ class _Tally:
             self.counts["events"]["shared_kernel"] += bool(entry.get("shared_kernel"))
             for name in _COUNTED:
                 self.counts[name][str(entry.get(name) or "none")] += 1
+        elif event == "refused":
+            self.counts["refusals"][str(entry.get("refusal"))] += 1
+        elif event == "omitted":
+            self.counts["omitted"][str(entry.get("of"))] += entry.get("count", 0)
         elif event in ("ended", "dropped"):
             self._end(attempt, str(entry.get("status")))
         # A session's end has some too: what its processes reached after its last step.
@@ -164,10 +175,7 @@ def gather(
             "first": tally.first or None,
             "last": tally.last or None,
             "under_other_policies": ran_under.total() - ran_under[policy.digest],
-            **{
-                name: tally.counts[name]
-                for name in ("events", "endings", "connections", "secrets", *_COUNTED)
-            },
+            **{name: tally.counts[name] for name in ("events", *_TITLES, *_COUNTED)},
         },
         "integrity": integrity(verdict, checkpoint),
         "not_shown": NOT_SHOWN,
@@ -209,6 +217,6 @@ def _evidence(seen: dict[str, Any]) -> Iterator[str]:
     yield f"Actions begun: {events['began']:,}; in a shared kernel: {events['shared_kernel']:,}"
     yield f"Begun under another policy than the one above: {seen['under_other_policies']:,}"
     yield f"Sent up to a higher risk: {events['sent_up']:,}"
-    titles = {"endings": "Endings", "connections": "Connections", "secrets": "Secrets used"}
-    for name, title in (titles | _COUNTED).items():
+    yield f"Deletions: {events['deleted']:,}"
+    for name, title in (_TITLES | _COUNTED).items():
         yield f"{title}: {counts(seen[name]) or 'none'}"

@@ -69,6 +69,7 @@ def _attempt(view: View) -> Attempt:
     given["ending"] = tolerance.status(view["ending"], finished=bool(view["ended_at"]))
     for name in ("claimed_at", "began_at", "ended_at"):
         given[name] = view[name] and datetime.fromisoformat(view[name])
+    given["usage"] = Usage(**known_fields(Usage, view.get("usage", {})))
     return Attempt(**given)
 
 

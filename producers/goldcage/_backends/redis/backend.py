@@ -106,7 +106,10 @@ class RedisBackend(Backend[Listener]):
         self.ledger.close()
 
     def decide(self, action: Action) -> Decision:
-        return self.policy.decide(an_action(action), tenant=self.tenant)
+        """Decides an action that is being submitted, so a refusal goes to the audit log."""
+        action = an_action(action)
+        with self.ledger.audit.judging(self.tenant):
+            return self.policy.decide(action, tenant=self.tenant)
 
     def submission(self, lane: str, **details: Any) -> Submission:
         return Submission(id=new_id(), tenant=self.tenant, lane=lane, **details)
@@ -115,9 +118,10 @@ class RedisBackend(Backend[Listener]):
         return output_room(self.policy, action, self.tenant, action.source)
 
     def submit(self, action: Action, *, most_output: bool = False) -> str:
+        decision = self.decide(action)
         room = self.output_room(action) if most_output else None
         submission = self.submission(self._lane, output_room=room)
-        return self.ledger.submit(action, self.decide(action), submission).id or submission.id
+        return self.ledger.submit(action, decision, submission).id or submission.id
 
     def run(self, action: Action, wait: float | None, inbox: Inbox) -> Call[Result]:
         deadline, decision = Deadline(wait), self.decide(action)
@@ -262,6 +266,7 @@ class RedisBackend(Backend[Listener]):
     ) -> list[Placed | GoldcageError]:
         answers: dict[int, Placed | GoldcageError] = {}
         decided: dict[int, tuple[Action, Decision, Submission]] = {}
+        denied: list[tuple[str, GoldcageError]] = []
         for item in page:
             submission = Submission(
                 id=item.id,
@@ -274,9 +279,13 @@ class RedisBackend(Backend[Listener]):
                 patience=0,
             )
             try:
-                decided[item.index] = item.action, self.decide(item.action), submission
+                decision = self.policy.decide(an_action(item.action), tenant=self.tenant)
+                decided[item.index] = item.action, decision, submission
             except InvalidAction as error:
                 answers[item.index] = error
+                if isinstance(item.action, Action):
+                    denied.append((self.tenant, error))
+        self.ledger.audit.refused(denied, by_policy=True)
         receipts = self.ledger.submit_all(list(decided.values()))
         for (index, (_, decision, _)), receipt in zip(decided.items(), receipts, strict=True):
             if isinstance(receipt, Receipt):

@@ -23,6 +23,7 @@ from goldcage_core.ledger.records import (
     Spec,
     Stored,
     StoredFiles,
+    Used,
 )
 from goldcage_core.ledger.redis.connection import RedisConnection, key, milliseconds, pairs
 
@@ -121,6 +122,7 @@ class Claim:
         move: tuple[Risk, str] | None = None,
         ends_session: str | None = None,
         lifetime: float | None = None,
+        used: Used | None = None,
         patience: float | None = None,
     ) -> Status:
         """Ends the attempt, with the rest of its log, and gives the job's new state.
@@ -150,6 +152,7 @@ class Claim:
             move=move and {"risk": move[0], "queue": move[1]},
             ends_session=ends_session,
             lifetime=None if lifetime is None else milliseconds(lifetime),
+            used=used and used.totals(),
             offset=writer.logged,
             max_tries=self.connection.settings.max_tries,
             patience=patience,
@@ -224,13 +227,22 @@ class Claims:
         return Claim(self._connection, job, token, content_reader)
 
     def heartbeat(
-        self, worker: WorkerInfo, claims: Mapping[str, str], *, lease: float
+        self,
+        worker: WorkerInfo,
+        claims: Mapping[str, str],
+        *,
+        lease: float,
+        used: Mapping[str, Used] | None = None,
     ) -> dict[str, Verdict]:
-        """Renews the leases of `claims` (token to job id), and gives the verdict on each token."""
+        """Renews the leases of `claims` (token to job id), and gives the verdict on each token.
+
+        `used` has their running totals, by token, which count even if this worker then dies.
+        """
         verdicts: dict[str, Verdict] = self._connection.script(
             "heartbeat",
             info=worker.model_dump(),
             claims=claims,
+            used={token: each.totals() for token, each in (used or {}).items()},
             lease=milliseconds(lease),
             patience=0,
         )[0]

@@ -3,12 +3,13 @@
 from typing import Annotated, Any, Literal
 
 from goldcage_core.contract.ids import is_id, no_session
+from goldcage_core.contract.result import Usage
 from goldcage_core.contract.session_info import SessionInfo, SessionState
 from goldcage_core.contract.times import moment_if
 from goldcage_core.contract.tolerance import OrUnknown, ReportedRisk
 from goldcage_core.errors import GoldcageError, SessionEnded
 from goldcage_core.ledger.paging import Page, page
-from goldcage_core.ledger.records import Stored
+from goldcage_core.ledger.records import Stored, Used
 from goldcage_core.ledger.redis.connection import RedisConnection
 
 FORMAT = 1
@@ -46,10 +47,16 @@ class SessionRecord(Stored):
     runtime: str | None = None
     steps: int
     unfinished: int
+    used: Used | None = None
 
     @property
     def live(self) -> bool:
         return self.ended is None
+
+    @property
+    def usage(self) -> Usage:
+        """Its time and memory, and what its processes used while no step ran."""
+        return self.used.usage() if self.used else Usage()
 
     def info(self) -> SessionInfo:
         """Gives the session as callers see it."""
@@ -58,7 +65,8 @@ class SessionRecord(Stored):
             for name in ("created", "opened", "active", "ended")
         }
         seconds = {"idle": self.idle / 1000, "lifetime": self.lifetime / 1000}
-        return SessionInfo.model_validate(vars(self) | times | seconds | {"reason": self.why})
+        others = {"reason": self.why, "usage": self.usage}
+        return SessionInfo.model_validate(vars(self) | times | seconds | others)
 
     def ending(self) -> SessionEnded:
         """Makes the error for a call that came after the session's end."""
@@ -80,9 +88,15 @@ class Sessions:
         """Ends it and its steps, and tells its worker. One that has ended stays as it is."""
         return self._look(session_id, tenant=tenant, ending="closed", patience=patience)
 
-    def lose(self, session_id: str, why: str, patience: float | None = None) -> SessionRecord:
-        """Ends it as lost, on its worker's word that its sandbox is gone or is about to be."""
-        return self._look(session_id, ending="lost", why=why, patience=patience)
+    def lose(
+        self, session_id: str, why: str, patience: float | None = None, used: Used | None = None
+    ) -> SessionRecord:
+        """Ends it as lost, on its worker's word that its sandbox is gone or is about to be.
+
+        `used` is its last totals, which count even if it has ended already.
+        """
+        totals = used and used.totals()
+        return self._look(session_id, ending="lost", why=why, used=totals, patience=patience)
 
     def page(
         self,

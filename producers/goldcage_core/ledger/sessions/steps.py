@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from goldcage_core.contract.action import Action, an_action
+from goldcage_core.contract.action import Action
 from goldcage_core.contract.options import SHAPE
 from goldcage_core.contract.session import SessionOptions
 from goldcage_core.errors import GoldcageError, InvalidAction
@@ -52,7 +52,6 @@ def bound(
     session: SessionRecord, action: Action, policy: Policy, *, operation: bool
 ) -> tuple[Action, Decision]:
     """Gives the action its session's risk, image, profile, shape and labels, and decides it."""
-    an_action(action)
     if action.kind == "wasm":
         raise InvalidAction(
             "a session runs Python, shell and commands; run it outside one", field="wasm"

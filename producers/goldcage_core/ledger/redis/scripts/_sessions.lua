@@ -97,6 +97,14 @@ local function end_session(session, state, why)
   if session.worker then publish(key("wake", session.worker), session.id) end
 end
 
+-- A worker that is gone writes no entry with its session's figures.
+local function audit_unreported_session(session)
+  audit({
+    event = "unreported", tenant = session.tenant, risk = session.risk, session = session.id,
+    used = session.used,
+  })
+end
+
 -- The session as it stands now. Its lifetimes and its lease hold even when no reaper runs.
 -- Nobody can send a step while Redis is away, so idleness is judged as leases are.
 local function current_session(id)
@@ -104,7 +112,10 @@ local function current_session(id)
   if not session then return nil end
   if not session.ended then
     local at, state, why = fate(session)
-    if at <= lease_clock() then end_session(session, state, why) end
+    if at <= lease_clock() then
+      if state == "lost" then audit_unreported_session(session) end
+      end_session(session, state, why)
+    end
   elseif session.ended + DAY <= now then
     unindex_session(session)
     call("DEL", key("session", id))
@@ -123,10 +134,11 @@ local function create_session(session, opener)
 end
 
 -- Renews the session that `token` holds, and says whether there is one.
-local function renew_session(id, token, ends)
+local function renew_session(id, token, ends, used)
   local session = current_session(id)
   if not session or session.token ~= token then return false end
   session.lease = ends
+  count_used(session, session, used)
   save_session(session)
   return true
 end

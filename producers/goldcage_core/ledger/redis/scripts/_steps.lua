@@ -51,7 +51,10 @@ end
 local function lose_sessions_of(worker)
   for _, id in ipairs(call("ZRANGE", key("index", "sessions", "worker", worker), 0, -1)) do
     local session = current_session(id)
-    if session then end_session(session, "lost", "its worker was shut down") end
+    if session and not session.ended then
+      audit_unreported_session(session)
+      end_session(session, "lost", "its worker was shut down")
+    end
   end
 end
 

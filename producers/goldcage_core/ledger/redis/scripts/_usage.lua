@@ -1,6 +1,71 @@
--- Counts what tenants use.
+-- Counts what tenants use, in whole numbers so that sums are exact (usage.py).
+--
+--   usage:v1:DAY          the tenants that used anything on that day, in UTC days since 1970
+--   usage:v1:DAY:TENANT   a hash of counts, by RISK:FIGURE. Uploads have an empty risk
+--
+-- A worker reports running totals, and the attempt or session keeps the highest as `used`. Only
+-- the rise is counted, so a report that is repeated or overtaken adds nothing.
 
-local function count_submit(job, bytes) end
-local function count_upload(tenant, bytes) end
-local function count_attempt(job, attempt) end
+local USAGE = "usage:v1"
+
+-- _audit.lua fills it in.
+local audit
+
+local function today()
+  return math.floor(now / 86400000)
+end
+
+local function count(tenant, risk, figures)
+  if not next(figures) then return end
+  local tenants, counts = key(USAGE, today()), key(USAGE, today(), tenant)
+  for figure, amount in pairs(figures) do
+    call("HINCRBY", counts, risk .. ":" .. figure, ("%.0f"):format(amount))
+  end
+  if call("SADD", tenants, tenant) == 1 then
+    local kept = 400 * 86400 -- KEPT_DAYS, in contract/usage_report.py
+    call("EXPIRE", tenants, kept)
+    call("EXPIRE", counts, kept)
+  end
+end
+
+-- Takes the totals of an attempt of `owner`, or of a session, which is its own owner.
+-- Says whether any rose, and then the caller saves the owner.
+local function count_used(owner, user, totals)
+  local used, rise, rose = user.used or {}, {}, false
+  for figure, total in pairs(totals or {}) do
+    local before = used[figure] or 0
+    if total > before then
+      used[figure], rose = total, true
+      if figure ~= "peak_bytes" then rise[figure] = total - before end
+    end
+  end
+  if rose then user.used = used end
+  count(owner.tenant, owner.risk, rise)
+  return rose
+end
+
+-- The caller saves the job.
+local function count_submit(job, bytes)
+  job.input_bytes = bytes
+  count(job.tenant, job.risk, { jobs = 1, stored_bytes = bytes })
+end
+
+local function count_upload(tenant, bytes)
+  count(tenant, "", { stored_bytes = bytes })
+  audit({ event = "uploaded", tenant = tenant, used = { stored_bytes = bytes } })
+end
+
+-- No worker's entry has the figures of an attempt that ended without its report.
+local function audit_unreported(job, number)
+  audit({
+    event = "unreported", tenant = job.tenant, risk = job.risk, job_id = job.id,
+    session = job.session, attempt = number, used = job.attempts[number].used,
+  })
+end
+
+local function count_attempt(job, attempt)
+  count(job.tenant, job.risk, { attempts = 1 })
+  if not attempt.reported then audit_unreported(job, #job.attempts) end
+end
+
 local function count_result(job) end

@@ -2,13 +2,20 @@
 -- With args.move, the worker's policy sends the job on to another queue.
 -- With args.ends_session, that is why the job's session is lost with this attempt.
 -- With args.excused, the fleet lost the attempt for a reason that was not the job's.
+-- args.used is the attempt's last totals.
 
 local job = load(args.id)
 if not job then return reply({ outcome = "stale" }) end
 if job.token ~= args.token then
-  for _, attempt in ipairs(job.attempts) do
-    if attempt.token == args.token and attempt.reported then
-      return reply({ outcome = "ok", state = job.state })
+  if job.archived == args.token then return reply({ outcome = "ok", state = job.state }) end
+  for number, attempt in ipairs(job.attempts or {}) do
+    if attempt.token == args.token then
+      if attempt.reported then return reply({ outcome = "ok", state = job.state }) end
+      -- What a superseded attempt used still counts, unless that would change a final result.
+      if not job.finished and count_used(job, attempt, args.used) then
+        save(job)
+        audit_unreported(job, number)
+      end
     end
   end
   return reply({ outcome = "stale" })
@@ -16,6 +23,7 @@ end
 
 local attempt = job.attempts[#job.attempts]
 attempt.reported, attempt.exit_code, attempt.excused = true, args.exit_code, args.excused
+count_used(job, attempt, args.used)
 -- The worker knows best: it may have asked to begin, and never heard the answer.
 if not args.began then attempt.began = nil end
 if #ARGV[3] > 0 then call("SETRANGE", key("job", job.id, "log"), args.offset, ARGV[3]) end

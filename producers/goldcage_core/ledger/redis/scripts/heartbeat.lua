@@ -1,5 +1,6 @@
 -- Says that a worker lives, and renews the leases in args.claims (token to job id).
 -- A claim that opened a session goes on as that session's lease.
+-- args.used has their running totals, by token.
 -- The reply has each token's standing. With args.leaving, the worker is struck off instead.
 
 lease_clock(true)
@@ -25,12 +26,13 @@ for _, image in ipairs(info.images) do call("SADD", key("images"), image) end
 
 local standing = {}
 for token, id in pairs(args.claims) do
-  local job = owned(id, token)
+  local job, used = owned(id, token), args.used[token]
   if job then
+    if count_used(job, job.attempts[#job.attempts], used) then save(job) end
     call("ZADD", key("leases", job.queue), ends, id)
     standing[token] = job.cancel and "cancelled" or "ok"
   else
-    standing[token] = renew_session(id, token, ends) and "ok" or "stale"
+    standing[token] = renew_session(id, token, ends, used) and "ok" or "stale"
   end
 end
 return reply(standing)
