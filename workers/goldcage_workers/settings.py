@@ -1,6 +1,5 @@
 """A worker's own settings."""
 
-import os
 from typing import Annotated, ClassVar
 
 from pydantic import Field
@@ -9,6 +8,7 @@ from goldcage_core.config.settings import Section
 from goldcage_core.contract.options import AnyCaseRisk
 from goldcage_core.contract.status import Risk
 from goldcage_core.explain import AnyCase
+from goldcage_workers.runtimes.host.own_cgroup import cores
 
 
 class MonitorSettings(Section):
@@ -26,11 +26,9 @@ class WorkerSettings(MonitorSettings):
     risk: AnyCaseRisk = Risk.MEDIUM
     runtime: Annotated[str, AnyCase] | None = None
     """The one driver to use; the risk's usual ones if unsaid."""
-    slots: int = Field(default_factory=lambda: 2 * len(os.sched_getaffinity(0)), ge=1, le=4096)
-    sessions: int = Field(
-        default_factory=lambda: max(16, 4 * len(os.sched_getaffinity(0))), ge=0, le=4096
-    )
-    """The most that it holds. Each runs its steps beside the slots, not in one."""
+    slots: int = Field(default_factory=lambda: 2 * cores(), ge=1, le=4096)
+    sessions: int = Field(default_factory=lambda: max(16, 4 * cores()) * 8 // 7, ge=0, le=4096)
+    """The most that it holds, of which one tenant may have seven eighths. They take no slots."""
     grace: float = Field(default=30, ge=0)
     """Seconds that running jobs and open sessions get to finish after SIGTERM."""
     lease: float = Field(default=10, ge=1, le=3600)

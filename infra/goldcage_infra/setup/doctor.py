@@ -12,6 +12,8 @@ from goldcage_core.ledger import Ledger
 from goldcage_infra.host import need_root, need_worker_extra
 from goldcage_workers.images.store import ImageStore
 from goldcage_workers.pools.probe import probe
+from goldcage_workers.runtimes.host import cgroups
+from goldcage_workers.runtimes.host.own_cgroup import own_cgroup
 from goldcage_workers.runtimes.registry import DRIVERS, drivers_asked, runtime_named
 
 
@@ -53,7 +55,7 @@ def _try_driver(risk: Risk, driver: str, settings: Settings) -> RiskFinding:
         need_worker_extra("running sandboxes")
         need_root("running sandboxes")
         with closing(runtime_named(driver, settings)) as runtime:
-            finding.advice = runtime.check()
+            finding.advice = runtime.check() + _cgroup_advice()
             image = runtime.usual_image(ImageStore(settings.home))
             began = time.monotonic()
             probe(runtime, image)
@@ -61,6 +63,15 @@ def _try_driver(risk: Risk, driver: str, settings: Settings) -> RiskFinding:
     except (GoldcageError, OSError) as error:
         finding.problem = str(error)
     return finding
+
+
+def _cgroup_advice() -> list[str]:
+    if cgroups.nested() or not own_cgroup().limited():
+        return []
+    return [
+        "this cgroup's limits cannot hold sandboxes, as it lacks the memory, cpu or pids "
+        "controller; run the worker in a unit with Delegate=yes"
+    ]
 
 
 def try_redis(settings: Settings) -> RedisFinding:

@@ -49,7 +49,7 @@ def test_a_host_with_no_headroom_takes_nothing_and_says_why(cage, fleet, ledger)
     with pytest.raises(WaitTimeout):
         cage.run(Action.shell("true"), wait=1)
     assert "MiB of memory is free" in ledger.admin.workers()[0].problem
-    assert [record.attempts for record in ledger.admin.jobs(status=Status.QUEUED)] == [[]]
+    assert [job.tries for job in ledger.admin.jobs(status=Status.QUEUED)] == [0]
 
 
 @pytest.mark.needs_setup
@@ -84,7 +84,7 @@ def test_jobs_that_do_not_fit_do_not_block_those_that_do(cage, fleet, tmp_path):
     fleet.start_worker(slots=4, overcommit=1)
     long = cage.submit(Action.shell("echo begun; sleep 600", timeout=600))
     next(long.logs(follow=True))
-    huge = Action.shell("true", memory_mb=2 * Host.measure(tmp_path).total_mb)
+    huge = Action.shell("true", memory_mb=Host.measure(tmp_path).total_mb)
     waiting = [cage.submit(huge) for _ in range(8)]
     assert cage.run(Action.shell("true"), WAIT).status == "succeeded"
     assert {job.state() for job in waiting} == {"queued"}
@@ -98,6 +98,6 @@ def test_a_large_job_is_not_starved_by_a_stream_of_small_ones(cage, fleet, tmp_p
     small = [cage.submit(Action.shell(f"sleep 0.{2 + n % 5}")) for n in range(200)]
     fleet.start_worker(slots=3, overcommit=1)
     small[0].result(WAIT)
-    huge = Action.shell("true", memory_mb=2 * Host.measure(tmp_path).total_mb)
+    huge = Action.shell("true", memory_mb=Host.measure(tmp_path).total_mb)
     assert cage.run(huge, WAIT).status == "succeeded"
     assert small[100].state() == "queued"

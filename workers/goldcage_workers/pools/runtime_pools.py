@@ -28,7 +28,12 @@ class RuntimePools:
         return iter(self._open)
 
     def open(
-        self, stack: ExitStack, *, fit: Callable[[], None], on_change: Callable[[], None]
+        self,
+        stack: ExitStack,
+        *,
+        warm_mb: int,
+        fit: Callable[[], None],
+        on_change: Callable[[], None],
     ) -> None:
         """Opens a pool for each runtime that works.
 
@@ -42,7 +47,7 @@ class RuntimePools:
                     runtime_named(name, self._settings),
                     images,
                     warm=options.slots if options.warm is None else options.warm,
-                    warm_mb=options.warm_mb // len(self._drivers),
+                    warm_mb=warm_mb // len(self._drivers),
                     fit=fit,
                     on_change=on_change,
                 )

@@ -6,7 +6,6 @@ its own, made to be cheap rather than quick, and leaves the warm ones to callers
 """
 
 import logging
-import os
 import threading
 import time
 from collections import Counter
@@ -22,6 +21,7 @@ from goldcage_workers.agent_link.greeting import prepare
 from goldcage_workers.agent_link.sandbox import Sandbox, SandboxStartError, Shape
 from goldcage_workers.pools.demand import Demand
 from goldcage_workers.runtimes.base import Runtime
+from goldcage_workers.runtimes.host.own_cgroup import cores
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +64,7 @@ class WarmPool:
     def __init__(self, runtime: Runtime, *, size: int, budget_mb: int) -> None:
         self._runtime = runtime
         self._budget = budget_mb << 20
-        self._most_starts = max(1, len(os.sched_getaffinity(0)))
+        self._most_starts = cores()
         self._demand = Demand(size)
         self._changed = threading.Condition()
         self._idle: list[_Entry] = []

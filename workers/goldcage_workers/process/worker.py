@@ -7,8 +7,9 @@ import socket
 import threading
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
+from pathlib import Path
 
 import dramatiq
 
@@ -16,6 +17,7 @@ from goldcage_core.audit import AuditLog
 from goldcage_core.config.settings import Settings
 from goldcage_core.errors import GoldcageError, HostError
 from goldcage_core.ledger import Ledger
+from goldcage_core.ledger.jobs.aside import recall_fitting
 from goldcage_core.ledger.jobs.claims import WorkerInfo
 from goldcage_core.policy import PolicyFile
 from goldcage_core.telemetry import logs
@@ -25,10 +27,11 @@ from goldcage_workers.attempts.runner import AttemptContext, AttemptRunner
 from goldcage_workers.attempts.stalls import Stalls
 from goldcage_workers.intake.admission import Admission
 from goldcage_workers.intake.consumer import Broker, Slots
-from goldcage_workers.intake.headroom import Host
+from goldcage_workers.intake.headroom import MIB, Capacity, Host
 from goldcage_workers.pools.runtime_pools import RuntimePools
 from goldcage_workers.process.metrics import WorkerMetrics
 from goldcage_workers.process.monitor import Monitor
+from goldcage_workers.runtimes.host.host_disk import host_disk
 from goldcage_workers.sessions.intake import steps_broker
 from goldcage_workers.sessions.opening import Opening
 from goldcage_workers.sessions.registry import SessionRegistry
@@ -41,6 +44,8 @@ LAST_WORDS, GIVING_UP = 8.0, 2.0
 """Seconds that attempts get to record their endings after the grace, and then that they cannot."""
 MEASURE_EVERY = 0.25
 """Seconds for which a reading of the host serves. What is promised to jobs is always current."""
+RECALL_EVERY = 5.0
+"""Seconds between looks for jobs that were too large for every other worker."""
 DRAINED = "its worker was shut down before it finished"
 
 
@@ -81,6 +86,7 @@ class Worker:
             room=self._room,
             runtime_of=self._runtime_pools.runtime_of,
             session_room=self._session_room,
+            capacity=self._capacity,
         )
         self._broker = Broker(
             self._ledger, self.slots, self.id, self._serves, admission.admit, admission.instead
@@ -88,7 +94,13 @@ class Worker:
         self._sessions = SessionRegistry(
             self._ledger, policy, options.sessions, self._session_ended
         )
-        self._runtime_pools.open(stack, fit=self._check_fit, on_change=self._changed)
+        host_disk(settings.home.absolute()).reserve = options.reserve_mb * MIB
+        self._runtime_pools.open(
+            stack,
+            warm_mb=self._memory().afforded(options.warm_mb),
+            fit=self._check_fit,
+            on_change=self._changed,
+        )
         audit = self._audit = stack.enter_context(AuditLog(settings, self.id))
         self._context = AttemptContext(
             policy=policy,
@@ -113,6 +125,7 @@ class Worker:
         stop_reaping = threading.Event()
         self._stack.callback(stop_reaping.set)
         threading.Thread(target=self._ledger.reaper.run, args=[stop_reaping], daemon=True).start()
+        threading.Thread(target=self._recall, args=[stop_reaping], daemon=True).start()
         if not self._on_aws:  # There, control always runs, and it alone may delete.
             sweep = self._ledger.sweeper.stand_in
             threading.Thread(target=sweep, args=[stop_reaping], daemon=True).start()
@@ -189,6 +202,23 @@ class Worker:
         if not self._serves(queue):
             return 0
         return self._host().room_mb(self._options, promised_mb, jobs, self._sessions_mb())
+
+    def _memory(self) -> Host:
+        """Returns a reading for its memory, which heartbeats need even if the home is gone."""
+        with suppress(OSError):
+            return self._host()
+        return Host.measure(Path("/"))
+
+    def _capacity(self) -> Capacity:
+        return self._memory().capacity(self._options)
+
+    def _recall(self, stop: threading.Event) -> None:
+        while not self._draining:
+            queues = [queue for queue in self._runtime_pools.routes if self._serves(queue)]
+            with suppress(GoldcageError):
+                recall_fitting(self._ledger.connection, queues, self._capacity().most_memory_mb)
+            if stop.wait(RECALL_EVERY):
+                return
 
     def _sessions_mb(self) -> int:
         return sum(lease.claim.job.memory_mb for lease in self._leases.sessions())
@@ -283,6 +313,7 @@ class Worker:
             busy=len(self._leases.jobs()),
             sessions=len(self._leases.sessions()),
             session_room=self._session_room(),
+            most_memory_mb=self._capacity().most_memory_mb,
             warm=sum(runtime_pool.pool.idle() for runtime_pool in runtime_pools),
             pools=[
                 shape | {"runtime": runtime_pool.runtime.name}

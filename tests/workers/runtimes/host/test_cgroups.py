@@ -33,7 +33,7 @@ def test_limits_are_read_back_from_the_kernel(enclosure):
 def test_a_process_is_inside_from_its_first_instruction(enclosure):
     process = enclosure.spawn(["cat", "/proc/self/cgroup"], stdout=subprocess.PIPE)
     lines = process.communicate()[0].decode().splitlines()
-    joined = [line for line in lines if line.endswith(f":/goldcage/{enclosure.id}")]
+    joined = [line for line in lines if line.endswith(f"/goldcage/{enclosure.id}")]
     assert len(joined) == len(set(enclosure.cgroup.paths.values()))
 
 

@@ -66,6 +66,32 @@ def test_only_the_largest_that_still_writes_is_stopped(disk, writers):
         assert not unharmed.stopped.is_set()
 
 
+def test_a_large_writer_is_stopped_while_the_worker_still_has_its_reserve(disk, writers):
+    writers[0].guard.reserve = 100 * MIB
+    writers[0].grow(disk.free_mb() - 150)
+    assert writers[0].stopped.wait(WAIT)
+
+
+def test_one_sandbox_leaves_an_eighth_of_the_room_to_the_others(tmp_path):
+    with small_disk(tmp_path, 1024) as disk:
+        guard = HostDisk(disk.home)
+        greedy, modest = (Writer(guard, disk.home / name) for name in "ab")
+        try:
+            greedy.grow(disk.free_mb() * 3 // 4)
+            known = guard._writers["a"]
+            until(lambda: known.size > 512 * MIB, "the guard to count it")
+            assert not known.stopped
+            greedy.grow(disk.free_mb() - 90)
+            assert greedy.stopped.wait(WAIT)
+            modest.grow(40)
+            modest.verify()
+            with pytest.raises(HostError, match="write less"):
+                greedy.verify()
+        finally:
+            guard.forget("a")
+            guard.forget("b")
+
+
 def test_one_write_that_lands_in_the_middle_of_a_look_is_not_missed(disk, writers, monkeypatch):
     pending = [disk.free_mb() - 50]
 

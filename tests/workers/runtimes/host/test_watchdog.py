@@ -1,11 +1,13 @@
 """A worker's sandboxes die and are cleared away, whatever becomes of the worker."""
 
 import math
+import secrets
 import select
 import signal
 import subprocess
 import time
 
+from goldcage_workers.runtimes.host.cgroups import Cgroup, hierarchies
 from goldcage_workers.runtimes.host.enclosures import Enclosures
 from tests.support.processes import alive
 from tests.support.remains import is_frozen
@@ -73,6 +75,21 @@ def test_a_sweep_takes_what_the_dead_left_and_nothing_of_the_living(tmp_path):
         until(lambda: not dead.footprint.remains())
         assert Enclosures(tmp_path, "gvisor").sweep() == 0
         assert alive(frozen.footprint.processes)
+
+
+def test_a_sweep_takes_what_the_last_release_left(tmp_path):
+    """It kept no record of where its cgroups were, which was at the top of the tree."""
+    folder = tmp_path / "run/gvisor/00000000" / secrets.token_hex(6)
+    folder.mkdir(parents=True)
+    parents = {name: root / "goldcage" for name, root in hierarchies()[1].items()}
+    cgroup = Cgroup(folder.name, parents)
+    for path in cgroup.paths.values():
+        path.mkdir(parents=True, exist_ok=True)
+    try:
+        assert Enclosures(tmp_path, "gvisor").sweep() == 1
+        assert not any(path.exists() for path in cgroup.paths.values())
+    finally:
+        cgroup.remove()
 
 
 def test_a_suspended_sandbox_goes_on_when_it_is_held_again_and_can_still_be_killed(tmp_path):

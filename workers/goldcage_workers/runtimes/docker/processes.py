@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from goldcage_core.errors import HostError
-from goldcage_workers.runtimes.host.cgroups import Cgroup
+from goldcage_workers.runtimes.host.cgroups import Cgroup, make_expendable
 
 
 def _find(container: str) -> list[int]:
@@ -49,6 +49,8 @@ def adopt(container: str, cgroup: Cgroup) -> None:
     # One may fork before its turn comes.
     while new := set(_find(container)) - moved:
         for pid in new:
+            with suppress(OSError):  # It has ended.
+                make_expendable(pid)
             for folder in set(cgroup.paths.values()):
                 with suppress(ProcessLookupError), open(folder / "cgroup.procs", "wb", 0) as file:
                     file.write(b"%d" % pid)

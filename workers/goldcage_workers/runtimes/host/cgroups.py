@@ -1,6 +1,7 @@
 """One cgroup for each sandbox, under version 1 or 2. Standard library only, for the watchdog."""
 
 import errno
+import json
 import os
 import signal
 import time
@@ -8,47 +9,102 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from goldcage_workers.runtimes.host.own_cgroup import LEAF, own_cgroup, read, table
+
 PARENT = "goldcage"
+RECORD = "cgroups-v1"
+"""In a worker's folder: where its sandboxes' cgroups are."""
 _PERIOD_MICROSECONDS = 100_000
-_V1_CONTROLLERS = ("memory", "cpu", "cpuacct", "pids", "freezer")
-_V2_CONTROLLERS = ("memory", "cpu", "pids")
+_FOR_THE_WORKER = 256 << 20
+"""Of its cgroup's memory, what sandboxes cannot have. It is never more than a third."""
+
+Parents = dict[str, Path]
+"""By controller, the cgroup that holds a worker's sandboxes."""
+
+
+def hierarchies() -> tuple[int, dict[str, Path]]:
+    """Returns the cgroup version in charge of this host, and where each controller is mounted."""
+    return own_cgroup().version, own_cgroup().roots
 
 
 @cache
-def hierarchies() -> tuple[int, dict[str, Path]]:
-    """Returns the cgroup version in charge of this host, and where each controller is mounted."""
-    found: dict[str, Path] = {}
-    for line in Path("/proc/self/mounts").read_text().splitlines():
-        _, where, kind, options, *_ = line.split()
-        if kind == "cgroup":
-            found |= {name: Path(where) for name in _V1_CONTROLLERS if name in options.split(",")}
-        elif kind == "cgroup2":
-            offered = Path(where, "cgroup.controllers").read_text().split()
-            if set(_V2_CONTROLLERS) <= set(offered):
-                return 2, dict.fromkeys(_V2_CONTROLLERS, Path(where))
-    if len(found) < len(_V1_CONTROLLERS):
-        raise OSError(errno.ENOENT, f"not all of these are mounted: {', '.join(_V1_CONTROLLERS)}")
-    return 1, found
+def nested() -> bool:
+    """Says whether sandboxes go inside this process's cgroup, and not at the top of the tree.
+
+    A cgroup with no limit that nobody delegated, such as a login's, is not ours to rearrange.
+    """
+    own = own_cgroup()
+    return (own.limited() or own.delegated()) and own.can_hold_sandboxes()
+
+
+@cache
+def own_parents() -> Parents:
+    return _under(own_cgroup().folders if nested() else own_cgroup().roots)
 
 
 def make_parent() -> None:
-    version, roots = hierarchies()
-    for root in set(roots.values()):
-        (root / PARENT).mkdir(exist_ok=True)
-        if version == 2:
-            for folder in (root, root / PARENT):
-                _write(folder, "cgroup.subtree_control", "+memory +cpu +pids")
+    own, parents = own_cgroup(), own_parents()
+    for parent in set(parents.values()):
+        parent.mkdir(exist_ok=True)
+        if own.version == 2:
+            _hand_down(parent.parent)
+            _hand_down(parent)
+    if nested():
+        # So that memory runs out among the sandboxes, where the kernel cannot pick the worker.
+        name, most = ("memory.limit_in_bytes", "-1") if own.version == 1 else ("memory.max", "max")
+        if memory := own.memory():
+            most = str(memory[0] - min(_FOR_THE_WORKER, memory[0] // 3))
+        with suppress(OSError):  # They hold more just now. The next check tries again.
+            _write(parents["memory"], name, most)
+
+
+def record_parents(owner: Path) -> None:
+    """Notes in a worker's folder where its cgroups go, for a sweeper that lives elsewhere."""
+    (owner / RECORD).write_text(json.dumps(own_parents(), default=str))
+
+
+def recorded_parents(owner: Path) -> Parents:
+    try:
+        record = json.loads((owner / RECORD).read_text())
+    except (FileNotFoundError, ValueError):  # An earlier release's, or one that made no cgroup.
+        return _under(own_cgroup().roots)
+    return {controller: Path(path) for controller, path in record.items()}
+
+
+def make_expendable(pid: int | str = "self") -> None:
+    """Has the kernel kill this process before the worker, if memory runs out around both."""
+    _write(Path(f"/proc/{pid}"), "oom_score_adj", 1000)
+
+
+def _under(folders: dict[str, Path]) -> Parents:
+    return {controller: folder / PARENT for controller, folder in folders.items()}
+
+
+def _hand_down(folder: Path) -> None:
+    """Gives a version 2 cgroup's controllers to its children, for which its processes must go."""
+    for tries_left in reversed(range(10)):  # One may fork before its turn comes.
+        try:
+            return _write(folder, "cgroup.subtree_control", "+memory +cpu +pids")
+        except OSError as error:
+            if error.errno not in (errno.EBUSY, errno.EOPNOTSUPP) or not tries_left:
+                raise
+        (folder / LEAF).mkdir(exist_ok=True)
+        for pid in read(folder, "cgroup.procs").split():
+            with suppress(ProcessLookupError):
+                _write(folder / LEAF, "cgroup.procs", int(pid))
+    return None
 
 
 class Cgroup:
     """One sandbox's cgroup: its limits, its usage and its killing.
 
-    A name is all the state there is, so any process can clean up after any other.
+    A name and its parents are all its state, so any process can clean up after any other.
     """
 
-    def __init__(self, name: str) -> None:
-        self.version, roots = hierarchies()
-        self.paths = {controller: root / PARENT / name for controller, root in roots.items()}
+    def __init__(self, name: str, parents: Parents | None = None) -> None:
+        self.version = own_cgroup().version
+        parents = parents or own_parents()
+        self.paths = {controller: parent / name for controller, parent in parents.items()}
         self._folders = sorted(set(self.paths.values()))
 
     def create(self) -> None:
@@ -70,7 +126,10 @@ class Cgroup:
             with suppress(FileNotFoundError):
                 _write(memory, "memory.swap.max", 0)
         if cpus is not None:
-            quota = max(1000, round(cpus * _PERIOD_MICROSECONDS))
+            quota = round(cpus * _PERIOD_MICROSECONDS)
+            if nested():  # Version 1 refuses a quota above the worker's own.
+                quota = int(min(quota, own_cgroup().cpus() * _PERIOD_MICROSECONDS))
+            quota = max(1000, quota)
             if self.version == 1:
                 _write(cpu, "cpu.cfs_quota_us", quota)
             else:
@@ -82,7 +141,10 @@ class Cgroup:
         """Returns a command that joins this cgroup and only then becomes `argv`."""
         # Moving one thread, as `tasks` does, avoids a lock that stalls every fork on the host.
         entry = "tasks" if self.version == 1 else "cgroup.procs"
-        script = 'while [ "$1" != -- ]; do echo 0 >"$1" || exit 125; shift; done; shift; exec "$@"'
+        script = (
+            "echo 1000 >/proc/self/oom_score_adj; "  # As `make_expendable` does.
+            'while [ "$1" != -- ]; do echo 0 >"$1" || exit 125; shift; done; shift; exec "$@"'
+        )
         return [
             "/bin/sh",
             "-c",
@@ -94,11 +156,11 @@ class Cgroup:
         ]
 
     def pids(self) -> list[int]:
-        return [int(pid) for pid in _read(self.paths["pids"], "cgroup.procs").split()]
+        return [int(pid) for pid in read(self.paths["pids"], "cgroup.procs").split()]
 
     def threads(self) -> list[int]:
         name = "tasks" if self.version == 1 else "cgroup.threads"
-        return [int(thread) for thread in _read(self.paths["pids"], name).split()]
+        return [int(thread) for thread in read(self.paths["pids"], name).split()]
 
     def kill(self) -> None:
         """Kills every process inside, without waiting. Nothing can be forked inside afterwards."""
@@ -145,21 +207,21 @@ class Cgroup:
 
     def oom_kills(self) -> int:
         name = "memory.oom_control" if self.version == 1 else "memory.events"
-        return _table(self.paths["memory"], name).get("oom_kill", 0)
+        return table(self.paths["memory"], name).get("oom_kill", 0)
 
     def cpu_seconds(self) -> float:
         if self.version == 1:
-            return int(_read(self.paths["cpuacct"], "cpuacct.usage") or 0) / 1e9
-        return _table(self.paths["cpu"], "cpu.stat").get("usage_usec", 0) / 1e6
+            return int(read(self.paths["cpuacct"], "cpuacct.usage") or 0) / 1e9
+        return table(self.paths["cpu"], "cpu.stat").get("usage_usec", 0) / 1e6
 
     def memory_bytes(self) -> int:
         name = "memory.usage_in_bytes" if self.version == 1 else "memory.current"
-        return int(_read(self.paths["memory"], name) or 0)
+        return int(read(self.paths["memory"], name) or 0)
 
     def resident_bytes(self) -> int:
         """Returns the memory that the kernel cannot take back by dropping cached files."""
-        table = _table(self.paths["memory"], "memory.stat")
-        return table.get("rss" if self.version == 1 else "anon", 0) + table.get("shmem", 0)
+        stat = table(self.paths["memory"], "memory.stat")
+        return stat.get("rss" if self.version == 1 else "anon", 0) + stat.get("shmem", 0)
 
     def peak_bytes(self) -> int:
         """Returns the most memory that was in use at once.
@@ -167,7 +229,7 @@ class Cgroup:
         Version 2 has a peak from Linux 5.19; before that, this is the present use.
         """
         name = "memory.max_usage_in_bytes" if self.version == 1 else "memory.peak"
-        return int(_read(self.paths["memory"], name) or self.memory_bytes())
+        return int(read(self.paths["memory"], name) or self.memory_bytes())
 
     def reset_peak(self) -> bool:
         """Resets the peak of memory, and returns whether that is possible here."""
@@ -182,19 +244,3 @@ def _write(folder: Path, name: str, value: object) -> None:
         os.write(fd, str(value).encode())
     finally:
         os.close(fd)
-
-
-def _read(folder: Path, name: str) -> bytes:
-    """Empty once the cgroup has been removed."""
-    try:
-        with open(f"{folder}/{name}", "rb", buffering=0) as file:
-            return file.readall()
-    except OSError as error:
-        if error.errno in (errno.ENOENT, errno.ENODEV):
-            return b""
-        raise
-
-
-def _table(folder: Path, name: str) -> dict[str, int]:
-    words = _read(folder, name).split()
-    return {key.decode(): int(value) for key, value in zip(words[::2], words[1::2], strict=True)}

@@ -65,7 +65,7 @@ class Enclosure:
                     process.wait(30)
             self.disk.forget(self.id)
             with self.held:
-                watchdog.remove_enclosure(self.folder)
+                watchdog.remove_enclosure(self.folder, cgroups.own_parents())
             self._enclosures.forget(self.id)
 
 
@@ -108,6 +108,7 @@ class Enclosures:
                 with self._alone():
                     folder = self._root / secrets.token_hex(4)
                     folder.mkdir(mode=0o700)
+                    cgroups.record_parents(folder)
                     lock = os.open(folder / watchdog.LOCK, os.O_CREAT | os.O_RDWR, 0o600)
                     fcntl.flock(lock, fcntl.LOCK_EX)
                 self._owner = folder, lock

@@ -1,8 +1,9 @@
 """The host's disk, which all scratch space shares, and the guard that keeps it from filling.
 
 `disk_mb` is a ceiling and no reservation, so sandboxes together may want more than the host has.
-The guard stops the largest writer while there is still a margin. If the disk fills all the same,
-it notes which sandboxes tried to write meanwhile, as their endings then mean nothing.
+The guard counts what each has written, and stops one that leaves the others too little. If the
+disk fills all the same, it notes which sandboxes tried to write meanwhile, as their endings
+then mean nothing.
 """
 
 import functools
@@ -29,6 +30,8 @@ MARGIN = 64 << 20
 """What the guard keeps free."""
 LARGE = MARGIN // 2
 """Stopping a sandbox that has written less than this would gain too little."""
+TIMES_WHAT_IS_LEFT = 7
+"""One sandbox may have seven eighths of the room that the others leave."""
 
 _FASTEST = 8 << 30
 """Bytes a second. The guard looks again before writers this fast could reach the margin."""
@@ -88,6 +91,8 @@ class HostDisk:
     """Guards the disk, on a thread that runs while there are sandboxes. Safe for many threads."""
 
     def __init__(self, home: Path) -> None:
+        self.reserve = 0
+        """With less than this free the worker takes no job, so no large writer may go there."""
         self._home = home
         self._lock = threading.Lock()
         self._writers: dict[str, _Writer] = {}
@@ -95,7 +100,7 @@ class HostDisk:
         self._free = math.inf
         self._last_with_room = time.time()
         self._times_full = 0
-        self._measured_at, self._owed = -math.inf, 0
+        self._measured_at, self._owed, self._largest = -math.inf, 0, 0
 
     @contextmanager
     def starting(self) -> Iterator[None]:
@@ -142,7 +147,9 @@ class HostDisk:
 
     def _guard(self) -> None:
         while True:
-            time.sleep(min(max((self._look() - MARGIN) / _FASTEST, _SOONEST), _LATEST))
+            spare = self._look() - MARGIN
+            to_go = min(spare, abs(spare - self.reserve))
+            time.sleep(min(max(to_go / _FASTEST, _SOONEST), _LATEST))
             with self._lock:
                 if not self._writers:
                     self._guarding = False
@@ -174,23 +181,30 @@ class HostDisk:
     def _may_be_short(self) -> bool:
         """False while the margin is out of reach, so that a roomy disk costs one system call."""
         since_measured = _FASTEST * (time.monotonic() - self._measured_at)
-        return self._free - self._owed - since_measured < MARGIN
+        to_leave = max(self.reserve + MARGIN, (self._largest + since_measured) / TIMES_WHAT_IS_LEFT)
+        return self._free - self._owed - since_measured < to_leave
 
     def _measured(self) -> list[_Writer]:
         self._measured_at, writers = time.monotonic(), list(self._writers.values())
         for writer in writers:
             writer.measure()
         self._owed = sum(each.owed for each in writers)
+        self._largest = max((each.size for each in writers), default=0)
         return writers
 
     def _too_large(self, writers: list[_Writer]) -> _Writer | None:
         running = [each for each in writers if not each.stopped]
         # One that has been stopped will soon give its room back, so the rest may go further.
-        margin = MARGIN if len(running) == len(writers) else MARGIN // 2
-        if self._free - sum(each.owed for each in running) >= margin:
-            return None
-        growing = [each for each in running if each.growth > 0 and each.size >= LARGE]
-        return max(growing, key=lambda each: each.size, default=None)
+        margin = self.reserve + MARGIN if len(running) == len(writers) else MARGIN // 2
+        left = self._free - sum(each.owed for each in running)
+        coming_back = sum(each.size - each.owed for each in writers if each.stopped)
+        too_large = [
+            each
+            for each in running
+            if each.growth > 0 and each.size >= LARGE
+            if left < margin or each.size > TIMES_WHAT_IS_LEFT * (left + coming_back)
+        ]
+        return max(too_large, key=lambda each: each.size, default=None)
 
     def _fault_of(self, writer: _Writer) -> GoldcageError:
         """Only a cause of the shortage spends a try, or it would be run again for ever.

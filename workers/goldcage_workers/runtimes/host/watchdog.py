@@ -6,7 +6,8 @@ kills it at its deadline. When the input closes, the worker is gone, and the wat
 that it had. Standard library only, to stay small.
 
 A worker's folder is its whole record: a `lock-v1` file that is locked while the worker or
-its watchdog lives, and one folder for each sandbox, named as the sandbox's cgroup is.
+its watchdog lives, a `cgroups-v1` file that says where its cgroups are, and one folder for each
+sandbox, named as the sandbox's cgroup is.
 """
 
 import math
@@ -20,7 +21,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from goldcage_workers.runtimes.host.cgroups import Cgroup
+from goldcage_workers.runtimes.host.cgroups import Cgroup, Parents, recorded_parents
 
 LOCK = "lock-v1"
 Hold = tuple[float, float]
@@ -29,9 +30,9 @@ FOR_GOOD: Hold = math.inf, math.inf
 _ID = re.compile(r"[0-9a-f]{12}")
 
 
-def remove_enclosure(folder: Path) -> None:
+def remove_enclosure(folder: Path, parents: Parents) -> None:
     # The folder goes last, so that a cgroup is never without the record that leads to it.
-    Cgroup(folder.name).remove()
+    Cgroup(folder.name, parents).remove()
     shutil.rmtree(folder, ignore_errors=True)
 
 
@@ -41,19 +42,20 @@ def remove_all(owner: Path) -> int:
         enclosures = [owner / name for name in os.listdir(owner) if _ID.fullmatch(name)]
     except FileNotFoundError:
         return 0
+    parents = recorded_parents(owner)
     for enclosure in enclosures:
-        Cgroup(enclosure.name).kill()
+        Cgroup(enclosure.name, parents).kill()
     removed = 0
     for enclosure in enclosures:
         with suppress(OSError):  # Stuck in the kernel. Its record stays for a later sweep.
-            remove_enclosure(enclosure)
+            remove_enclosure(enclosure, parents)
             removed += 1
     if removed == len(enclosures):
         shutil.rmtree(owner, ignore_errors=True)
     return removed
 
 
-def watch(fd: int) -> None:
+def watch(fd: int, parents: Parents) -> None:
     holds: dict[str, Hold] = {}
     unread = b""
     while True:
@@ -70,16 +72,16 @@ def watch(fd: int) -> None:
                 maybe_frozen = holds.get(name, FOR_GOOD)[1] == math.inf
                 holds[name] = float(deadline), float(suspend_at)
                 if maybe_frozen and min(holds[name]) > time.monotonic():
-                    Cgroup(name).freeze(False)
+                    Cgroup(name, parents).freeze(False)
         now = time.monotonic()
         for name, (kill_at, freeze_at) in list(holds.items()):
             if kill_at <= now:
                 del holds[name]
                 with suppress(OSError):
-                    Cgroup(name).kill()
+                    Cgroup(name, parents).kill()
             elif freeze_at <= now:
                 holds[name] = kill_at, math.inf
-                Cgroup(name).freeze(True)
+                Cgroup(name, parents).freeze(True)
             elif holds[name] == FOR_GOOD:
                 del holds[name]
 
@@ -88,8 +90,9 @@ def main() -> None:
     # A service manager signals every process at once, and the worker may take long to drain.
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
-    watch(0)
-    remove_all(Path(sys.argv[1]))
+    owner = Path(sys.argv[1])
+    watch(0, recorded_parents(owner))
+    remove_all(owner)
 
 
 if __name__ == "__main__":

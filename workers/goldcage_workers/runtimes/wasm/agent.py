@@ -14,7 +14,7 @@ from typing import Any, cast
 from goldcage_workers.guest import files, protocol
 from goldcage_workers.guest.protocol import Link
 from goldcage_workers.guest.relay import Relay
-from goldcage_workers.runtimes.host.cgroups import Cgroup
+from goldcage_workers.runtimes.host.cgroups import Cgroup, make_expendable, recorded_parents
 from goldcage_workers.runtimes.wasm import jail
 from goldcage_workers.runtimes.wasm.engine import Engine
 from goldcage_workers.runtimes.wasm.module import Module, fork, lay_compiled
@@ -30,7 +30,8 @@ class Agent:
         link, order = self._link, self._order
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         folder = Path(order["folder"])
-        for path in set(Cgroup(folder.name).paths.values()):
+        make_expendable()
+        for path in set(Cgroup(folder.name, recorded_parents(folder.parent)).paths.values()):
             tasks = path / "tasks"  # Under version 1 this is the quick way, for a lone thread.
             (tasks if tasks.exists() else path / "cgroup.procs").write_text("0")
         try:

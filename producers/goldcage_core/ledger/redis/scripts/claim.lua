@@ -2,8 +2,16 @@
 -- A job that needs more than args.room_mb steps aside briefly, so that it blocks no other. The
 -- worker that it did not fit may then make room, and claim it with no message. A job that opens
 -- a session steps aside likewise, for a worker that says args.no_sessions.
+--
+-- args.most_memory_mb is the most that the worker could ever honour. A job that is too large for
+-- every worker is no backlog, and waits untouched until one recalls it (recall.lua).
+--
+-- args.shares has what each tenant may still take here: job_mb, session_mb and sessions. Of that
+-- memory, the job that is `awaited` has the first call. A job over its share steps aside for
+-- `wait`. If args.together jobs are claimed at once, each gets a part, and may then try alone.
 
 local ASIDE = 300
+local NEVER = 1e14 -- A job's memory is added, so that those which fit a worker are a range.
 
 call("SREM", fetched_by(args.worker, args.queue), args.id)
 local job = current(args.id)
@@ -12,13 +20,40 @@ if for_steps(job.queue) and job.queue ~= steps_queue(job.risk, args.worker) then
   return reply({ outcome = "stale" })
 end
 
-local function step_aside(lack)
+local function step_aside(lack, wait)
   dequeue(job)
   job.aside = lack
   save(job)
   if job.deadline then call("ZADD", key("deadlines"), job.deadline, job.id) end
-  call("ZADD", key("delayed", job.queue), now + ASIDE, job.id)
-  call("ZADD", key("aside", job.queue), now + ASIDE, job.id)
+  if lack == "too_large" then
+    return call("ZADD", key("delayed", job.queue), NEVER + job.memory_mb, job.id)
+  end
+  local due = now + math.max(ASIDE, wait or 0)
+  call("ZADD", key("delayed", job.queue), due, job.id)
+  call("ZADD", key("aside", job.queue), due, job.id)
+end
+
+local function fits_some_worker()
+  for _, worker in ipairs(call("ZRANGE", key("serving", job.queue), now, "+inf", "BYSCORE")) do
+    local said = worker ~= args.worker and call("HGET", key("worker-info"), worker)
+    -- A worker of an earlier release names no most, and takes any size.
+    if said and job.memory_mb <= (tonumber(cjson.decode(said).most_memory_mb) or math.huge) then
+      return true
+    end
+  end
+  return false
+end
+
+local function over(share)
+  local opens = job.op == "open"
+  if opens and args.together then return "memory" end
+  if not share then return nil end
+  if opens and share.sessions < 1 then return "session_share" end
+  local left = opens and share.session_mb or share.job_mb
+  local awaited = share.awaited and share.awaited ~= job.id and load(share.awaited)
+  if awaited and awaited.state == "queued" then left = left - awaited.memory_mb end
+  if job.memory_mb > left then return "memory_share" end
+  return job.memory_mb * (args.together or 1) > left and "memory" or nil
 end
 
 if job.token ~= args.token then
@@ -28,12 +63,22 @@ if job.token ~= args.token then
   for _, attempt in ipairs(job.attempts) do
     if attempt.token == args.token then return reply({ outcome = "stale" }) end
   end
+  if args.most_memory_mb and job.memory_mb > args.most_memory_mb then
+    step_aside(fits_some_worker() and "larger_worker" or "too_large")
+    return reply({ outcome = job.aside })
+  end
   if args.no_sessions and job.op == "open" then
     step_aside("sessions")
     return reply({ outcome = "no_sessions" })
   end
+  local share = args.shares and args.shares[job.tenant]
+  local lack = over(share)
+  if lack and lack ~= "memory" then
+    step_aside(lack, share.wait)
+    return reply({ outcome = lack })
+  end
   -- A step's memory was promised when its session opened.
-  if args.room_mb and job.memory_mb > args.room_mb and not for_steps(job.queue) then
+  if lack or (args.room_mb and job.memory_mb > args.room_mb and not for_steps(job.queue)) then
     step_aside("memory")
     return reply({ outcome = "no_room", memory_mb = job.memory_mb })
   end
