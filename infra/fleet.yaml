@@ -354,7 +354,7 @@ Resources:
                 Action: [s3:ListBucket, s3:ListBucketMultipartUploads]
                 Resource: !GetAtt Bucket.Arn
               - Effect: Allow
-                Action: [s3:DeleteObject, s3:AbortMultipartUpload]
+                Action: [s3:PutObject, s3:DeleteObject, s3:AbortMultipartUpload]
                 Resource: !Sub "${Bucket.Arn}/goldcage/v1/jobs/*"
               - {Effect: Allow, Action: secretsmanager:GetSecretValue, Resource: !Ref RedisPassword}
 
@@ -472,7 +472,7 @@ Resources:
                       - Name: !FindInMap [Pools, !Ref Pool, Name]
                   - Effect: Allow
                     Action: [s3:PutObject, s3:AbortMultipartUpload]
-                    Resource: !Sub "${Bucket.Arn}/goldcage/v1/jobs/*/out/*"
+                    Resource: !Sub "${Bucket.Arn}/goldcage/v1/jobs/*"
                   - {Effect: Allow, Action: s3:GetObject, Resource: !Sub "${Bucket.Arn}/goldcage/v1/jobs/*"}
                   - {Effect: Allow, Action: s3:GetObject, Resource: !Sub "${Bucket.Arn}/goldcage/v1/images/*"}
                   - Effect: Allow
@@ -622,6 +622,36 @@ Resources:
       Statistic: Maximum
       Period: 60
       EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 1
+      AlarmActions: [!Ref Alerts]
+
+  RedisRoomAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: Redis has little room left for new jobs. `goldcage storage` shows who holds it
+      Namespace: Goldcage
+      MetricName: RedisTaken
+      Dimensions:
+        - {Name: Fleet, Value: !Ref "AWS::StackName"}
+      Statistic: Average
+      Period: 60
+      EvaluationPeriods: 3
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 80
+      AlarmActions: [!Ref Alerts]
+
+  WaitingForRoomAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: Jobs have waited for room for five minutes. `goldcage storage` shows whose
+      Namespace: Goldcage
+      MetricName: WaitingForRoom
+      Dimensions:
+        - {Name: Fleet, Value: !Ref "AWS::StackName"}
+      Statistic: Minimum
+      Period: 60
+      EvaluationPeriods: 5
       ComparisonOperator: GreaterThanOrEqualToThreshold
       Threshold: 1
       AlarmActions: [!Ref Alerts]

@@ -27,6 +27,8 @@ from goldcage_infra.cli.commands import (
     run,
     serve,
     sessions,
+    storage,
+    usage,
     webhooks,
 )
 from goldcage_infra.terminal import notice
@@ -64,6 +66,8 @@ app.add_typer(image.app, name="image")
 app.add_typer(jobs.app, name="jobs")
 app.add_typer(sessions.app, name="sessions")
 app.add_typer(queues.app, name="queues")
+app.add_typer(storage.app, name="storage")
+app.command()(usage.usage)
 app.add_typer(batch.batches, name="batches")
 app.add_typer(keys.app, name="keys")
 app.add_typer(webhooks.app, name="webhooks")

@@ -2,11 +2,11 @@
 
 from fastapi import APIRouter
 
-from goldcage_servers.console import fleet, jobs, pages
+from goldcage_servers.console import fleet, jobs, pages, storage
 from goldcage_servers.console.pages import PUBLIC
 
 __all__ = ["PUBLIC", "router"]
 
 router = APIRouter()
-for _part in (fleet, jobs, pages):
+for _part in (fleet, storage, jobs, pages):
     router.include_router(_part.router)

@@ -78,7 +78,7 @@ def test_a_spot_notice_hands_on_a_job_with_its_files(s3, aws, cloud, cage):
     assert len(keys(s3, "jobs/")) == 2
 
 
-def test_each_grant_on_the_bucket_is_enough_and_is_needed(s3, aws, cloud, cage, ledger):
+def test_each_grant_on_the_bucket_is_enough_and_is_needed(s3, aws, cloud, cage, ledger, hand):
     """The `cloud` fixture fails a test in which any call was denied."""
     s3.put_object(Bucket="bucket", Key="goldcage/v1/images/names/a/manifest.json", Body=b"{}")
     worker = aws.worker(aws.host(*cloud.make_groups(medium=1)), AUDIT_IN_STORE, slots=1)
@@ -86,8 +86,12 @@ def test_each_grant_on_the_bucket_is_enough_and_is_needed(s3, aws, cloud, cage, 
     assert result.files["out"] == DATA
     assert worker.stop() == 0
     s3.create_multipart_upload(Bucket="bucket", Key=f"goldcage/v1/jobs/{result.job_id}/out/left")
-    ledger.admin.delete(result.job_id)
     aws.control()
+    hand.submit(Action.shell("true"))  # With the worker gone, only control can archive it.
+    hand.finish(claim := hand.begin(), stdout=DATA[:100_000])
+    until(lambda: ledger.results.standing(claim.job.id).job.archive, "the archive")
+    for job_id in (result.job_id, claim.job.id):
+        ledger.admin.delete(job_id)
     until(lambda: not keys(s3, "jobs/"), "the sweep")
     with pytest.raises(JobNotFound, match="raise its `keep`"):
         result.files["out"]

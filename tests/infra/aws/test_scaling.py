@@ -32,7 +32,8 @@ def latest(cloud, name):
     return published(cloud).get(("Goldcage", name, dimensions))
 
 
-def test_every_alarm_and_policy_names_a_published_series(aws, cloud):
+def test_every_alarm_and_policy_names_a_published_series(aws, cloud, redis_server):
+    redis_server.client.config_set("maxmemory", "256mb")
     cloud.make_groups()
     aws.control()
     until(lambda: len(cloud.made("PutMetricData")) > 1, "metrics")
@@ -51,10 +52,27 @@ def test_every_alarm_and_policy_names_a_published_series(aws, cloud):
         for r in readers
         if not r["Namespace"].startswith("AWS/")
     }
-    assert len(named) == 10
+    assert len(named) == 12
     # Each group comes on a page of its own, so this fails if one page is not read.
     assert named <= published(cloud).keys()
-    assert set(published(cloud).values()) == {0}
+    assert {name for (_, name, _), value in published(cloud).items() if value} == {
+        "RedisBytes",
+        "RedisTaken",
+    }
+
+
+def test_the_room_and_its_largest_holder_are_published(aws, cloud, hand, redis_server):
+    redis_server.client.config_set("maxmemory", "64mb")
+    hand.submit(Action.shell("true", stdin=bytes(12 << 20)), "acme")
+    cloud.make_groups()
+    aws.control()
+
+    def figure(name, **more):
+        dimensions = frozenset({"Fleet": template.FLEET, **more}.items())
+        return until(lambda: published(cloud).get(("Goldcage", name, dimensions)), name)
+
+    assert 25 < figure("RedisTaken") < 80
+    assert figure("RedisBytes", Tenant="acme") >= 12 << 20
 
 
 @pytest.mark.needs_setup

@@ -182,6 +182,17 @@ def test_a_sessions_steps_are_shown_and_it_is_closed(visit, gateway, tenant, cag
         assert session.state() == "closed"
 
 
+def test_the_overview_shows_an_operator_every_holder_and_a_tenant_itself(visit, gateway, tenant):
+    other = Tenant(gateway)
+    for each in (tenant, other):
+        each.finished(stdout=b"x" * 300_000)
+    holders = visit(gateway.key(operator=True), "overview").locator(".storage")
+    expect(holders).to_contain_text(tenant.name)
+    expect(holders).to_contain_text(other.name)
+    holders = visit(tenant.key, "overview").locator(".storage")
+    expect(holders.locator("tbody tr")).to_have_text([re.compile(f"{tenant.name}.*KiB")])
+
+
 def test_no_page_is_wider_than_a_phone(visit, gateway, tenant):
     long = "w" * 250
     job = tenant.finished(

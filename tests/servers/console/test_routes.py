@@ -42,6 +42,20 @@ def test_the_fleet_is_for_operators(gateway, tenant, route):
     assert operator.request(method, f"/v1/{path}").status_code == 200
 
 
+def test_a_tenant_sees_only_its_own_storage_and_a_monitor_sees_nobodys(gateway, tenant):
+    other = Tenant(gateway)
+    for each in (tenant, other):
+        each.finished(stdout=b"x" * 300_000)
+    (own,) = tenant.http.get("/v1/storage").json()["holders"]
+    assert own["tenant"] == tenant.name
+    assert own["redis_bytes"] >= 300_000
+    everyone = gateway.http(gateway.key(operator=True)).get("/v1/storage").json()["holders"]
+    assert {tenant.name, other.name} <= {each["tenant"] for each in everyone}
+    ready = gateway.http().get("/readyz")
+    assert ready.json()["redis"]["used"] > 600_000
+    assert tenant.name not in ready.text
+
+
 @pytest.mark.parametrize("part", ["detail", "code", "output/stdout", "images/a.png", "figures/0"])
 def test_another_tenants_job_is_not_found(gateway, tenant, part):
     path = f"/v1/jobs/{tenant.finished(files={'a.png': png()}, figures=[png()])}/{part}"

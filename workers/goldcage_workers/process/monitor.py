@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 from opentelemetry.metrics import Meter, NoOpMeter, Observation
 
-from goldcage_core.errors import ConfigError
+from goldcage_core.errors import ConfigError, GoldcageError
+from goldcage_core.ledger.storage import Storage
 from goldcage_core.telemetry import tracing
 from goldcage_workers.settings import MonitorSettings
 
@@ -20,6 +21,14 @@ Check = Callable[[], str | None]
 """Gives what is wrong, or None."""
 Reading = Callable[[], Iterable[tuple[float, dict[str, str]]]]
 """Gives a metric's values now, each with its labels."""
+
+
+def lack_of_room(storage: Storage) -> str | None:
+    """The part of a readiness check that fails while Redis or the store is full."""
+    try:
+        return storage.standing(holders=0, patience=0).problem
+    except GoldcageError as error:
+        return str(error)
 
 
 class Monitor:

@@ -11,19 +11,23 @@ from goldcage_infra.terminal import duration, notice, print_json, print_table
 
 app = group("Look at the queues, pause and resume them.")
 
+HOLDERS = 5
+
 Queue = Annotated[Risk, Argument(case_sensitive=False, metavar="RISK")]
 
 
 @app.callback(invoke_without_command=True)
 @app.command("list")
 def list_queues(context: typer.Context, as_json: AsJson = False) -> None:
-    """Show each queue's depth and oldest wait, and the workers."""
+    """Show each queue's depth and oldest wait, the workers, and the room for storage."""
     if context.invoked_subcommand:
         return
     from goldcage_core.ledger.jobs.queues import no_pool
+    from goldcage_infra.cli.views import storage as storage_views
 
     with open_ledger() as ledger:
         overview, workers = ledger.admin.overview(), ledger.admin.workers()
+        storage = ledger.storage.standing(HOLDERS)
     ready = [worker.queue for worker in workers if worker.state == "ready"]
     if as_json:
         print_json(
@@ -34,6 +38,7 @@ def list_queues(context: typer.Context, as_json: AsJson = False) -> None:
                 ],
                 "workers": [worker.model_dump(mode="json") for worker in workers],
                 "dead_letters": overview.dead_letters,
+                "storage": storage_views.standing_json(storage),
             }
         )
         return
@@ -66,6 +71,8 @@ def list_queues(context: typer.Context, as_json: AsJson = False) -> None:
                 for w in workers
             ),
         )
+    print()
+    storage_views.print_standing(storage)
     for queue in overview.queues:
         if queue.queued and queue.risk not in ready:
             notice(no_pool(queue.risk))

@@ -3,10 +3,12 @@
 import logging
 import threading
 import time
+from collections.abc import Iterator
 from typing import Any
 
 from goldcage_core.contract.status import Risk
 from goldcage_core.ledger.jobs.admin import Admin
+from goldcage_core.ledger.storage import Storage
 from goldcage_infra.control.aws.demand import Demand, Group, surplus
 from goldcage_workers.aws.api import Api, AwsError
 from goldcage_workers.aws.settings import AwsSettings
@@ -17,14 +19,20 @@ NAMESPACE = "Goldcage"
 SLOTS_TAG = "goldcage:slots"
 POLLS_BETWEEN_ROUNDS = 4
 IDS_PER_CALL = 50
-_UNITS = {"Load": "Percent", "OldestWait": "Seconds"}
+HOLDERS = 3
+"""Tenants that have series of their own, each of which is billed."""
+_UNITS = {
+    "OldestWait": "Seconds",
+    **dict.fromkeys(("Load", "RedisTaken", "StoreTaken"), "Percent"),
+    **dict.fromkeys(("RedisBytes", "StoreBytes"), "Bytes"),
+}
 
 
 class Publisher:
     """Publishes the fleet's metrics at intervals, and lifts surplus hosts' protection."""
 
-    def __init__(self, options: AwsSettings, admin: Admin) -> None:
-        self._options, self._admin = options, admin
+    def __init__(self, options: AwsSettings, admin: Admin, storage: Storage) -> None:
+        self._options, self._admin, self._storage = options, admin, storage
         self._cloudwatch, self._autoscaling = Api("cloudwatch"), Api("autoscaling")
         self._demand = {risk: Demand() for risk in Risk}
 
@@ -52,7 +60,7 @@ class Publisher:
             groups = self._groups()
         except AwsError as error:
             fault = error
-        data = [self._datum("DeadLetters", overview.dead_letters)]
+        data = [self._datum("DeadLetters", overview.dead_letters), *self._room()]
         for queue in overview.queues:
             demand, group = self._demand[queue.risk], groups.get(queue.risk)
             figures = demand.metrics(time.monotonic(), queue, workers, group)
@@ -62,6 +70,18 @@ class Publisher:
             raise fault
         for risk, group in groups.items():
             self._release(risk, surplus(group, workers))
+
+    def _room(self) -> Iterator[dict[str, object]]:
+        standing = self._storage.standing(HOLDERS, patience=0)
+        yield self._datum("WaitingForRoom", standing.waiting)
+        for name, room in (("Redis", standing.redis), ("Store", standing.store)):
+            if room:
+                yield self._datum(f"{name}Bytes", room.used)
+            if room and room.capacity and room.free is not None:
+                yield self._datum(f"{name}Taken", 100 * (1 - room.free / room.capacity))
+        for holder in standing.holders:
+            yield self._datum("RedisBytes", holder.redis_bytes, Tenant=holder.tenant)
+            yield self._datum("StoreBytes", holder.store_bytes, Tenant=holder.tenant)
 
     def _datum(self, name: str, value: float, **dimensions: str) -> dict[str, object]:
         named = {"Fleet": self._options.fleet, **dimensions}

@@ -6,6 +6,7 @@ from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel
 
 from goldcage_core.ledger.access.keys import SIGN_IN_SECONDS
+from goldcage_core.ledger.storage import Room
 from goldcage_servers.gateway.callers import COOKIE, Caller
 from goldcage_servers.gateway.deps import Fleet, Who
 from goldcage_servers.gateway.problems import Problem
@@ -18,6 +19,14 @@ class Health(BaseModel):
     """The answer to a health check that passed."""
 
     status: Literal["ok"]
+
+
+class Readiness(Health):
+    """The same, with the room of Redis and of the store in bytes. It names no tenant."""
+
+    redis: Room
+    store: Room | None
+    problem: str | None
 
 
 class Identity(BaseModel):
@@ -37,10 +46,13 @@ async def alive() -> Health:
 
 @router.head("/readyz", include_in_schema=False)
 @router.get("/readyz")
-async def ready(gateway: Fleet) -> Health:
-    """Says that the process is serving, and that Redis answers."""
-    await gateway.ask(gateway.ledger.connection.call, lambda redis: redis.ping())
-    return Health(status="ok")
+async def ready(gateway: Fleet) -> Readiness:
+    """Says that the process is serving and that Redis answers, and how much room there is.
+
+    It passes with no room left, as callers must still be able to read and delete.
+    """
+    room = await gateway.ask(gateway.ledger.storage.standing, holders=0)
+    return Readiness(status="ok", redis=room.redis, store=room.store, problem=room.problem)
 
 
 @router.get("/v1/whoami")

@@ -10,7 +10,7 @@ import { session, sessions } from "./sessions.js";
 import { workers } from "./workers.js";
 
 const SECTIONS = [
-  { path: "overview", title: "Overview", page: overview, operators: true },
+  { path: "overview", title: "Overview", page: overview },
   { path: "jobs", title: "Jobs", page: jobs, item: job },
   { path: "sessions", title: "Sessions", page: sessions, item: session },
   { path: "workers", title: "Workers", page: workers, operators: true },
@@ -31,6 +31,7 @@ async function signOut() {
 export async function start(caller) {
   await Promise.all(["frame.css", "parts.css", "lists.css", "fleet.css", "job.css"].map(styled));
   const sections = SECTIONS.filter((section) => caller.operator || !section.operators);
+  const home = caller.operator ? "overview" : "jobs";
   const nav = h("nav", { "aria-label": "Sections" });
   const main = h("main.stack", { tabindex: -1 });
   const mark = h("img", { src: "console/icon.svg", alt: "", width: 24, height: 24 });
@@ -57,7 +58,7 @@ export async function start(caller) {
     leaving = new AbortController();
     const [path, ...search] = location.hash.replace(/^#\/?/, "").split("?");
     const [name, id, extra] = path.split("/");
-    const section = name ? SECTIONS.find((each) => each.path === name) : sections[0];
+    const section = SECTIONS.find((each) => each.path === (name || home));
     // An id goes into routes' addresses, so a link must not be able to make it a path.
     const page = id ? !extra && /^\w+$/.test(id) && section?.item : section?.page;
     const link = (each) =>

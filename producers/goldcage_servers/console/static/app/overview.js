@@ -1,9 +1,10 @@
-// The fleet at a glance: totals, and four charts for each risk.
+// The fleet at a glance: totals, four charts for each risk, and storage. A tenant sees the last.
 
 import { get, Live, post } from "./api.js";
 import { Chart } from "./chart.js";
 import { h, show } from "./dom.js";
 import { action, heading, note, risk, RISKS, sentence, status, to, toast } from "./parts.js";
+import { storage } from "./storage.js";
 import { capital, compact, count, duration, plural } from "./text.js";
 
 const SPANS = { "10m": "10 min", "1h": "1 hour", "24h": "24 hours" };
@@ -108,7 +109,8 @@ function queueHeader(queue, workers, refresh) {
   ];
 }
 
-export function overview({ query, signal }) {
+export function overview({ caller, query, signal }) {
+  if (!caller.operator) return [heading("Overview"), storage(signal)];
   const span = Object.hasOwn(SPANS, query.get("span")) ? query.get("span") : "10m";
   const sections = RISKS.map((name) => {
     const [head, charts] = [h("div"), CHARTS.map((each) => new Chart(each))];
@@ -161,5 +163,5 @@ export function overview({ query, signal }) {
       label,
     );
   const spans = h("nav.choices", { "aria-label": "Time shown" }, Object.entries(SPANS).map(choice));
-  return [heading("Overview", spans), live.node, queues];
+  return [heading("Overview", spans), live.node, queues, storage(signal)];
 }

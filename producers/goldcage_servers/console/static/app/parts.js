@@ -18,6 +18,12 @@ export const risk = (name) => h("span.risk", { "data-risk": name }, h("i"), h("i
 export const time = (at) => at && h("time", { datetime: at, title: at }, clock(at));
 export const none = () => h("span.faint", "–");
 
+/** A bar that is filled to a share between 0 and 1. */
+export function meter(share) {
+  const width = `${100 * Math.max(0, Math.min(1, share))}%`;
+  return h("span.meter", h("i", { style: { width } }));
+}
+
 /** A link's target within the console. */
 export function to(path, query = {}) {
   const given = Object.entries(query).filter(([, value]) => value);

@@ -2,13 +2,10 @@
 
 import { get, Live } from "./api.js";
 import { h } from "./dom.js";
-import { empty, heading, none, risk, RISKS, sentence, status, table } from "./parts.js";
+import { empty, heading, meter, none, risk, RISKS, sentence, status, table } from "./parts.js";
 import { capital, count, plural, size } from "./text.js";
 
-function busy(worker) {
-  const width = `${Math.min(100, (100 * worker.busy) / worker.slots)}%`;
-  return [h("span.meter", h("i", { style: { width } })), `${worker.busy} of ${worker.slots}`];
-}
+const busy = (worker) => [meter(worker.busy / worker.slots), `${worker.busy} of ${worker.slots}`];
 
 function warm(worker) {
   const shape = (pool) =>
