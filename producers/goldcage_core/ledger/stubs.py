@@ -9,6 +9,9 @@ from goldcage_core.contract.status import Status
 from goldcage_core.contract.tolerance import OrUnknown, ReportedRisk, final_if
 from goldcage_core.ledger.records import Delivery, Stored
 
+STUB_FORMAT = 3
+"""The version of an archived job's record. Earlier releases then say that they cannot read it."""
+
 
 class Stub(Stored):
     """The part of a job's record that stays in Redis. The fields are as in `Record`."""

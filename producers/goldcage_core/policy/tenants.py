@@ -35,10 +35,8 @@ class Allowance(Table):
     def check_keep(self, keep: float) -> None:
         """Raises `InvalidAction` if a `keep` that was asked for is too long."""
         if self.max_keep and keep > self.max_keep:
-            problem = (
-                f"the policy allows {self.max_keep:.10g} at most, not {keep:.10g}; ask for less"
-            )
-            raise InvalidAction(problem, field="keep", ceiling=self.max_keep)
+            problem = f"the policy allows {self.max_keep:.10g} at most, not {keep:.10g}"
+            raise InvalidAction(f"{problem}; ask for less", field="keep", ceiling=self.max_keep)
 
     def over(self, usual: "Allowance") -> "Allowance":
         return usual.model_copy(update={name: each for name, each in self if each is not None})

@@ -4,6 +4,8 @@ import itertools
 
 import pytest
 
+from goldcage_core.config.settings import Settings
+from goldcage_core.ledger import Ledger
 from goldcage_core.ledger.redis import connection
 from tests.support import by_hand
 from tests.support.by_hand import Holder
@@ -16,6 +18,16 @@ local clock = { 1800000000 + math.floor(ticks / 1e6), ticks % 1e6 }"""
 @pytest.fixture
 def holder(ledger):
     return Holder(ledger)
+
+
+@pytest.fixture(params=["no store", "store"])
+def stored_or_not(request, redis_server, tmp_path):
+    """A ledger that waits for nothing, with a folder store and without one."""
+    redis_server.client.config_set("appendonly", "no")
+    (folder := tmp_path / "store").mkdir()
+    store = str(folder) if request.param == "store" else None
+    with Ledger(Settings.load(redis_url=redis_server.url, store=store, redis_patience=0)) as ledger:
+        yield ledger
 
 
 @pytest.fixture

@@ -49,7 +49,7 @@ def test_new_jobs_are_refused_while_redis_still_has_room_to_drain(cage, hand, re
         for _ in range(100):
             jobs.append(cage.submit(Action.shell("true", stdin=bytes(200_000))))
 
-    with pytest.raises(Overloaded, match="past 70% of its memory"):
+    with pytest.raises(Overloaded, match="past its share of Redis's memory"):
         fill()
     with pytest.raises(Overloaded):
         cage.submit(Action.shell("true", stdin=bytes(5 << 20)))

@@ -47,10 +47,14 @@ def test_the_jobs_of_a_page_count_together_against_memory(ledger, hand, redis_se
         redis_server.client.get(f"goldcage:job:{hand.submit(Action.shell('true'))}")
     )
     redis_server.client.config_set("maxmemory", "100mb")
-    terms = {"image": "base", "size": 30 << 20, "delay": 0, "max_queued": 9, "max_memory": 0.75}
-    calls = [({"job": record | {"id": new_id()}, **terms}, ("spec", "")) for _ in range(3)]
+    terms = {"image": "base", "delay": 0, "max_queued": 9, "max_memory": 0.75}
+    terms |= {"size": 0, "cost": 25 << 20, "store_size": 0}
+    calls = [
+        ({"job": record | {"id": new_id(), "tenant": tenant}, **terms}, ("spec", ""))
+        for tenant in "abc"
+    ]
     outcomes = [answer["outcome"] for (answer,) in ledger.connection.scripts("submit", calls)]
-    assert outcomes == ["created", "created", "memory_full"]
+    assert outcomes == ["created", "created", "no_room"]
 
 
 def test_text_that_is_not_unicode_raises_our_own_error(ledger):

@@ -63,7 +63,7 @@ class HttpSessions:
         try:
             yield from self._perform(session_id, operation, inbox)
         except (JobNotFound, MissingFile):
-            if not isinstance(operation, Read):
+            if operation.name != Read.name:
                 raise
             # The gateway drops a file once it is sent, and that answer never arrived.
             yield from self._perform(session_id, operation, inbox)

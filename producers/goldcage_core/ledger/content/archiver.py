@@ -53,10 +53,7 @@ class Archiver:
                     calls.append(self._write(json.loads(text), dict(json.loads(sizes)), values))
             finally:
                 # After a fault, the rest need not wait for their leases to end.
-                for text, *_ in leased[len(calls) :]:
-                    calls.append(
-                        {"id": json.loads(text)["id"], "again": milliseconds(AFTER_A_FAULT)}
-                    )
+                calls += [_later(json.loads(text)) for text, *_ in leased[len(calls) :]]
                 answers = self._connection.scripts("archive", [(each, ()) for each in calls])
             count += sum(answer["outcome"] == "ok" for (answer,) in answers)
         return count
@@ -97,9 +94,8 @@ class Archiver:
         """Writes a job's archive, and gives the arguments that make it the job's."""
         at_hand = dict(zip(sizes, values, strict=False))
         log_size = sizes.pop("log")
-        sizes |= {
-            f"log:{at // PIECE}": min(PIECE, log_size - at) for at in range(0, log_size, PIECE)
-        }
+        for at in range(0, log_size, PIECE):
+            sizes[f"log:{at // PIECE}"] = min(PIECE, log_size - at)
         if "log" in at_hand:
             at_hand["log:0"] = at_hand["log"]
 
@@ -114,7 +110,7 @@ class Archiver:
         put = self._put_in_store if job["archive"] == "store" else self._put_in_redis
         with suppress(JobNotFound):
             return done | put(job, volumes(job, sizes, read))
-        return done | {"again": milliseconds(AFTER_A_FAULT)}
+        return _later(job)
 
     def _field(self, job_id: str, name: str) -> object:
         side, _, field = name.partition(":")
@@ -141,3 +137,7 @@ class Archiver:
             self._connection.script("stage", *fields, id=job["id"])
             count += len(fields) // 2
         return {"staged": count}
+
+
+def _later(job: dict[str, Any]) -> dict[str, Any]:
+    return {"id": job["id"], "again": milliseconds(AFTER_A_FAULT)}

@@ -67,9 +67,8 @@ class ContentReader:
             return self.at_hand[name]
         if not self.archive:
             held = key("job", self.job_id, self.side)
-            if isinstance(
-                found := self.connection.call(lambda redis: redis.hget(held, name)), bytes
-            ):
+            found = self.connection.call(lambda redis: redis.hget(held, name))
+            if isinstance(found, bytes):
                 return found
             self.archive = Archive.of(self.connection, self.job_id)
         return self.archive.member(f"{self.side}:{name}") if self.archive else None

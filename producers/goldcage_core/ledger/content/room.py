@@ -19,12 +19,13 @@ _WAITS_FOR = {
 }
 
 
-def limits(connection: RedisConnection, allowance: Allowance) -> dict[str, Any]:
+def limits(connection: RedisConnection, allowance: Allowance | None = None) -> dict[str, Any]:
     """Gives the arguments by which a script judges whether a tenant may store more."""
+    most = allowance and allowance.max_stored_mb
     return {
         "store": connection.objects is not None,
         "max_memory": connection.settings.max_redis_memory,
-        "max_stored": allowance.max_stored_mb and allowance.max_stored_mb * MIB,
+        "max_stored": most * MIB if most else None,
     }
 
 

@@ -12,7 +12,7 @@ from goldcage_core.errands import Errand
 from goldcage_core.errors import GoldcageError, Unavailable
 from goldcage_core.ledger.content.overflow import IN_REDIS, LARGE, LOG_HEAD, Hold, outputs_of
 from goldcage_core.ledger.content.reader import PIECE, Tally, split
-from goldcage_core.ledger.content.room import when_there_is_room
+from goldcage_core.ledger.content.room import limits, when_there_is_room
 from goldcage_core.ledger.records import Part
 from goldcage_core.ledger.redis.connection import RedisConnection
 from goldcage_core.patience import patience as store_patience
@@ -145,7 +145,7 @@ class Writer:
     ) -> None:
         settings = self._connection.settings
         args: dict[str, Any] = {"id": self._job_id, "token": self._token, **place}
-        args |= {"optional": optional, "max_memory": settings.max_redis_memory}
+        args |= {"optional": optional, **limits(self._connection)}
 
         def write() -> str:
             (answer,) = self._connection.script("write", data, patience=patience, **args)

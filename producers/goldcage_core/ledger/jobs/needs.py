@@ -34,7 +34,5 @@ def may_write(entry: Entry) -> dict[str, int]:
 
 def cost(action: Action, size: int) -> int:
     """Estimates what Redis spends on a queued job whose input is of this size."""
-    labels = sum(
-        LABEL + 4 * len(f"{name}{value}".encode()) for name, value in action.labels.items()
-    )
+    labels = sum(LABEL + 4 * len("".join(pair).encode()) for pair in action.labels.items())
     return RECORD + labels + size + min(size, MIB) // 4

@@ -21,7 +21,7 @@ from goldcage_core.ledger.jobs.aside import why_aside
 from goldcage_core.ledger.jobs.queues import no_pool
 from goldcage_core.ledger.records import FORMAT, Record, Report, Stored
 from goldcage_core.ledger.redis.connection import RedisConnection, pairs
-from goldcage_core.ledger.stubs import Stub
+from goldcage_core.ledger.stubs import STUB_FORMAT, Stub
 from goldcage_core.patience import patience as store_patience
 
 
@@ -257,7 +257,7 @@ def _check(job_id: str, answer: dict[str, dict[str, Any]]) -> dict[str, Any]:
     """Gives the record in a script's answer, if there is one that this release can read."""
     if not answer:
         raise not_found(job_id)
-    if answer["job"]["version"] > FORMAT:
+    if answer["job"]["version"] > (STUB_FORMAT if "archived" in answer["job"] else FORMAT):
         raise GoldcageError(f"job {job_id} was made by a newer Goldcage; upgrade this one")
     return answer["job"]
 

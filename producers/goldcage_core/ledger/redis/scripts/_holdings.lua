@@ -4,7 +4,7 @@
 --   holders        tenants, by what they store
 --   charges        JSON for each thing that is counted and is no job: an upload, content on its
 --                  way in, or the room of a running attempt. It has a `tenant`, some of the PARTS,
---                  and `left`, the part of `reserved` that is not written yet
+--                  and `left`, the room that it has taken in Redis and not yet filled
 --   charge-ends    those, by when each lapses
 --   reserved       the sum of their `left`
 --   store-room     a hash: the `capacity` and `free` bytes of a store that has an end
@@ -13,10 +13,12 @@
 -- that does not count, and which would not take it off the count either.
 
 local PARTS = {
-  "jobs", "jobs_store",  -- What its jobs hold in Redis, and in the store.
-  "redis", "store",      -- What its uploads do.
-  "reserved", "promised" -- What its running jobs may yet write to each.
+  "jobs", "jobs_store",   -- What its jobs hold in Redis, and in the store.
+  "redis", "store",       -- What its uploads and its inputs on their way in do.
+  "arriving",             -- The part of `redis` that is not written yet.
+  "reserved", "promised", -- What its running jobs may come to write to each.
 }
+local STORED = { jobs = true, jobs_store = true, redis = true, store = true }
 -- What Redis spends on an entry of an index.
 local ENTRY = 150
 -- How long content on its way in is waited for after its last piece.
@@ -35,7 +37,7 @@ local function add_holding(tenant, amounts, sign)
     local change = sign * (amounts[part] or 0)
     if change ~= 0 then
       if call("HINCRBY", name, part, change) <= 0 then call("HDEL", name, part) end
-      if part ~= "reserved" and part ~= "promised" then stored = stored + change end
+      if STORED[part] then stored = stored + change end
     end
   end
   if stored ~= 0 and tonumber(call("ZINCRBY", key("holders"), stored, tenant)) <= 0 then
@@ -70,6 +72,10 @@ local function bytes_held(id)
   return total
 end
 
+local function add_reserved(size)
+  if size ~= 0 and call("INCRBY", key("reserved"), size) <= 0 then call("DEL", key("reserved")) end
+end
+
 local function load_charge(id)
   local text = call("HGET", key("charges"), id)
   return text and cjson.decode(text) or nil
@@ -79,7 +85,7 @@ local function drop_charge(id)
   local charge = load_charge(id)
   if not charge then return end
   add_holding(charge.tenant, charge, -1)
-  if (charge.left or 0) > 0 then call("DECRBY", key("reserved"), charge.left) end
+  add_reserved(0 - (charge.left or 0))
   call("HDEL", key("charges"), id)
   call("ZREM", key("charge-ends"), id)
 end
@@ -87,7 +93,7 @@ end
 local function set_charge(id, charge, ends)
   drop_charge(id)
   add_holding(charge.tenant, charge, 1)
-  if (charge.left or 0) > 0 then call("INCRBY", key("reserved"), charge.left) end
+  add_reserved(charge.left or 0)
   call("HSET", key("charges"), id, cjson.encode(charge))
   call("ZADD", key("charge-ends"), ends, id)
 end
@@ -97,7 +103,11 @@ local function spend(id, charge, size)
   size = math.min(size, charge.left)
   if size <= 0 then return end
   charge.left = charge.left - size
-  call("DECRBY", key("reserved"), size)
+  add_reserved(0 - size)
+  if charge.arriving then
+    charge.arriving = charge.left
+    add_holding(charge.tenant, { arriving = size }, -1)
+  end
   call("HSET", key("charges"), id, cjson.encode(charge))
 end
 

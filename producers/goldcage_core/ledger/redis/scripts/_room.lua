@@ -15,6 +15,8 @@ local BOOKKEEPING = 64 * 1024
 -- The most of a log that goes to Redis when there is a store, and the most files without one.
 local LOG_IN_REDIS, FILES = 5 * MIB, 64 * MIB
 local USUAL_LOG = 2 * MIB
+-- A third of less than this would not hold FILES anyway.
+local SMALL_REDIS = 240 * MIB
 -- A job that waits for room is woken when there is some. This is for when that was missed.
 local STARVED_FOR = 600 * 1000
 -- How often an attempt's charge is checked against its job.
@@ -35,15 +37,18 @@ local function store_free()
   return tonumber(call("HGET", key("store-room"), "free")) or math.huge
 end
 
--- What an attempt that may write this much costs Redis at most, as Redis rounds sizes up. On a
--- very small Redis it is less, or nothing would ever start; such a job waits as it writes.
+-- What an attempt that may write this much costs Redis at most, as Redis rounds sizes up. It is
+-- given no more than a part of Redis, or it might never start; past that, it waits as it writes.
 local function need_for(may, store)
   local log, files = may.log or 0, may.files or 0
   if store then log = math.min(log, LOG_IN_REDIS) end
   local need = BOOKKEEPING + 1.25 * (log + math.min(log, MIB) + (may.report or 0))
   if not store then need = need + 1.05 * files end
   memory_used(0)
-  return math.floor(math.min(need, memory and memory.most > 0 and memory.most / 3 or need))
+  if memory and memory.most > 0 then
+    need = math.min(need, memory.most / (memory.most < SMALL_REDIS and 8 or 3))
+  end
+  return math.floor(need)
 end
 
 local function may_write(job)
@@ -54,11 +59,17 @@ local function may_write(job)
   return { log = USUAL_LOG, files = files and FILES or 0 }
 end
 
--- Whether a tenant that has `mine` bytes may take `size` more of the `free` ones, and still leave
--- the others room to start a job that returns files.
-local function leaves_enough(mine, size, free, store)
-  local anothers = need_for({ log = USUAL_LOG, files = FILES, report = MIB }, store)
-  return free - size >= math.min(mine, math.max(anothers, (mine + size) / SHARE))
+-- What a tenant that holds `mine` bytes leaves for the others. It is enough to start a job that
+-- returns files.
+local function left_for_others(mine, store)
+  return math.max(need_for({ log = USUAL_LOG, files = FILES, report = MIB }, store), mine / SHARE)
+end
+
+-- Whether a tenant that has `mine` bytes may reserve `size` more, `ahead` of which go to others.
+-- One that holds little need leave little.
+local function may_reserve(mine, size, store, ahead)
+  local free = redis_free(STARTING) - reserved() - ahead - size
+  return free >= math.min(mine, left_for_others(mine + size, store))
 end
 
 local function store_lack(held, size)
@@ -73,11 +84,12 @@ local function lack_to_store(tenant, add, limits)
   local held, size = holding(tenant), add.redis
   local total = held.in_redis + held.in_store + size + (add.store or 0)
   if limits.max_stored and total > limits.max_stored then return "max_stored" end
-  local free = redis_free(limits.max_memory) - size
+  local mine, free = held.in_redis, redis_free(limits.max_memory) - held.arriving - size
   if free < 0 or redis_free(WRITING) - reserved() < size then return "redis" end
-  if held.in_redis + size > SHARE * free then return "redis_share" end
-  local need = size + (add.need or 0)
-  if not leaves_enough(held.in_redis, need, redis_free(STARTING), limits.store) then
+  if mine + size > SHARE * free then return "redis_share" end
+  -- It stops well short of where its jobs could not start, or those it has queued never would.
+  local wanted = left_for_others(mine, limits.store) + (add.need or 0) + MIB + mine / 50
+  if redis_free(STARTING) - held.arriving - size < math.min(3 * mine, wanted) then
     return "redis_share"
   end
   if (add.store or 0) > 0 then return store_lack(held, add.store) end
@@ -88,9 +100,8 @@ local function lack_to_start(job, need, store, ahead)
   local held = holding(job.tenant)
   local total = held.in_redis + held.in_store + held.reserved + held.promised
   if job.max_stored and total + ahead > job.max_stored then return "max_stored" end
-  local free = redis_free(STARTING) - reserved() - ahead
-  if free < need then return "redis" end
-  if not leaves_enough(held.in_redis + held.reserved + ahead, need, free, store) then
+  if redis_free(STARTING) - reserved() - ahead < need then return "redis" end
+  if not may_reserve(held.in_redis + held.reserved + ahead, need, store, ahead) then
     return "redis_share"
   end
   if store and (may_write(job).files or 0) > 0 then return store_lack(held, 0) end
@@ -152,9 +163,12 @@ local function take_room(job, size, may_go_elsewhere)
   local more = may_go_elsewhere and size or size - charge.left
   local function lack()
     local held = holding(job.tenant)
+    local mine = held.in_redis + held.reserved
     if redis_free(WRITING) - reserved() < more then return "redis" end
-    local free = redis_free(args.max_memory) - charge.left - more
-    if held.in_redis + held.reserved + more > SHARE * free then return "redis_share" end
+    if mine + more > SHARE * (redis_free(args.max_memory) - charge.left - more) then
+      return "redis_share"
+    end
+    if not may_reserve(mine, more, args.store, 0) then return "redis_share" end
   end
   if lack() and (may_go_elsewhere or make_room(job.tenant, lack)) then return false end
   charge.reserved = charge.reserved + more

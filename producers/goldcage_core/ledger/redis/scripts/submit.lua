@@ -85,7 +85,8 @@ if not (args.uploaded and load_charge(staging)) then
 end
 parent = parent and load(parent.id)  -- Making room may have purged it.
 if args.dry then
-  local charge = { tenant = job.tenant, redis = add.redis, left = add.redis, store = add.store }
+  local charge = { tenant = job.tenant, redis = add.redis, store = add.store }
+  charge.arriving, charge.left = add.redis, add.redis
   set_charge(staging, charge, now + STAGED_FOR)
   return answer("admitted")
 end
