@@ -82,7 +82,7 @@ def test_a_command_that_fails_prints_no_key(site, arguments, words):
     assert words in done.stderr
 
 
-@pytest.mark.parametrize(("version", "status"), [(1, 200), (2, 401)])
+@pytest.mark.parametrize(("version", "status"), [(1, 200), (2, 200), (3, 401)])
 def test_a_stored_key_of_this_version_works_and_a_later_one_does_not(site, version, status):
     record = json.dumps(VERSION_1 | {"version": version})
     site.redis.client.hset("goldcage:apikeys", VERSION_1["id"], record)

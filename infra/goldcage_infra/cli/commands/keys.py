@@ -1,5 +1,8 @@
 """`keys`: who may use the gateway."""
 
+import re
+import time
+from datetime import datetime
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -13,11 +16,13 @@ if TYPE_CHECKING:
 
 app = group("Create, list and revoke the gateway's keys.")
 
+_UNITS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+
 
 @app.callback(invoke_without_command=True)
 @app.command("list")
 def list_keys(context: typer.Context, as_json: AsJson = False) -> None:
-    """List the keys, revoked ones too."""
+    """List the keys and their last use, revoked and expired ones too."""
     if context.invoked_subcommand:
         if as_json:
             raise BadParameter(f"options go after `{context.invoked_subcommand}`")
@@ -36,12 +41,12 @@ def list_keys(context: typer.Context, as_json: AsJson = False) -> None:
             key.tenant,
             "operator" if key.operator else "tenant",
             clock(moment(key.created)),
-            key.revoked and clock(moment(key.revoked)),
+            *(at and clock(moment(at)) for at in (key.revoked, key.expires, key.used)),
             key.note,
         )
         for key in keys
     ]
-    print_table(("id", "tenant", "role", "created", "revoked", "note"), rows)
+    print_table(("id", "tenant", "role", "created", "revoked", "expires", "used", "note"), rows)
 
 
 @app.command()
@@ -51,16 +56,23 @@ def create(
         bool, Option("--operator", help="It sees every tenant's jobs, and steers the fleet.")
     ] = False,
     note: Annotated[str, Option(metavar="TEXT", help="What it is for.")] = "",
+    expires: Annotated[
+        str | None,
+        Option(metavar="WHEN", help="When it ends: after 90m, 12h or 30d, or at 2030-01-31."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Make a key and print it. It is never shown again."""
     if tenant is None and not operator:
         raise BadParameter("give a TENANT, or --operator")
+    seconds = None if expires is None else _seconds_until(expires)
     from goldcage_core.ledger.access.keys import Keys
 
     with open_ledger() as ledger:
         name = "default" if tenant is None else tenant
-        key, secret = Keys(ledger.connection).create(name, operator=operator, note=note)
+        key, secret = Keys(ledger.connection).create(
+            name, operator=operator, note=note, expires_in=seconds
+        )
     if as_json:
         print_json(_describe(key) | {"key": secret})
     else:
@@ -84,10 +96,26 @@ def revoke(
         print(key.id, "revoked")
 
 
+def _seconds_until(when: str) -> float:
+    """Reads a length of time, or an ISO 8601 time, which is local unless it names a zone."""
+    # Up to 7 digits, so that 20300131 is a date.
+    found = re.fullmatch(r"([0-9]{1,7}(?:\.[0-9]+)?) *([a-z]*)", when.strip())
+    if found and found[2] in _UNITS:
+        return float(found[1]) * _UNITS[found[2]]
+    try:
+        return datetime.fromisoformat(when.strip()).timestamp() - time.time()
+    except (ValueError, OverflowError):
+        raise BadParameter(
+            "write such as 90m, 12h, 30d, 2030-01-31 or 2030-01-31T18:00Z", param_hint="--expires"
+        ) from None
+
+
 def _describe(key: "Key") -> dict[str, Any]:
     from goldcage_core.contract.times import moment
 
     return key.model_dump(include={"id", "tenant", "operator", "note"}) | {
         "created_at": stamp(moment(key.created)),
         "revoked_at": key.revoked and stamp(moment(key.revoked)),
+        "expires_at": key.expires and stamp(moment(key.expires)),
+        "used_at": key.used and stamp(moment(key.used)),
     }

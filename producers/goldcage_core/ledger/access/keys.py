@@ -9,13 +9,19 @@ import hmac
 import re
 import secrets
 
-from goldcage_core.contract.options import check_name
+from goldcage_core.contract.options import DAY, check_name
 from goldcage_core.errors import GoldcageError, InvalidAction
 from goldcage_core.ledger.records import Stored
-from goldcage_core.ledger.redis.connection import RedisConnection, key
+from goldcage_core.ledger.redis.connection import RedisConnection, key, milliseconds
 from goldcage_core.ledger.redis.listener import Listener
 
-VERSION = 1
+VERSION = 2
+"""That of a key that expires. An earlier gateway refuses it, rather than honour it for good."""
+LASTING = 1
+"""The version of a key that never expires."""
+LONGEST = 36_525 * DAY
+NOTE_USE = 60
+"""Seconds for which a key's further uses are not written down."""
 SIGN_IN_SECONDS = 12 * 3600
 MAX_NOTE = 200
 
@@ -33,6 +39,11 @@ class Key(Stored):
     sha256: str
     created: int
     revoked: int | None = None
+    expires: int | None = None
+    used: int | None = None
+    """When it was last used. It is stored apart, and only `list` and `revoke` fill it in."""
+    seconds_left: float | None = None
+    """Until it expires, whatever this host's clock says. Only `find` fills it in."""
 
 
 def id_of(secret: str, *, sign_in: bool = False) -> str | None:
@@ -57,7 +68,12 @@ class Keys:
         self._connection = connection
 
     def create(
-        self, tenant: str = "default", *, operator: bool = False, note: str = ""
+        self,
+        tenant: str = "default",
+        *,
+        operator: bool = False,
+        note: str = "",
+        expires_in: float | None = None,
     ) -> tuple[Key, str]:
         """Makes a key, and gives its record and the key itself, which cannot be had again."""
         try:
@@ -66,11 +82,19 @@ class Keys:
             raise InvalidAction(str(error), field="tenant") from None
         if len(note) > MAX_NOTE or not note.isprintable():
             raise InvalidAction(f"write one line of up to {MAX_NOTE} characters", field="note")
-        key_id = secrets.token_hex(6)
+        if expires_in is not None and not 0 < expires_in <= LONGEST:
+            raise InvalidAction("give a time in the future, within 100 years", field="expires")
+        key_id, version = secrets.token_hex(6), VERSION if expires_in else LASTING
         secret = f"gck_{key_id}_{secrets.token_hex(24)}"
-        new = {"version": VERSION, "id": key_id, "tenant": tenant, "operator": operator}
+        new = {"version": version, "id": key_id, "tenant": tenant, "operator": operator}
         new |= {"note": note, "sha256": _digest(secret)}
-        _, stored = self._connection.script("change_key", id=key_id, new=new, replicated=True)
+        _, stored = self._connection.script(
+            "change_key",
+            id=key_id,
+            new=new,
+            lasts=expires_in and milliseconds(expires_in),
+            replicated=True,
+        )
         return Key.model_validate_json(stored), secret
 
     def revoke(self, key_id: str) -> Key:
@@ -81,22 +105,31 @@ class Keys:
             _, *stored = self._connection.script("change_key", id=key_id, replicated=True)
         if not stored:  # What was given is not quoted, as it may be most of a key.
             raise GoldcageError("no key has that id; `goldcage keys list` shows them")
-        return Key.model_validate_json(stored[0])
+        used = self._connection.call(lambda redis: redis.hget(key("apikeys", "used"), key_id))
+        return _with_use(stored[0], used)
 
     def list(self) -> list[Key]:
-        """Lists the keys, oldest first, with the revoked ones."""
-        stored = self._connection.call(
-            lambda redis: dict(redis.hscan_iter(key("apikeys"), count=500))
+        """Lists the keys, oldest first, with those that have ended."""
+        stored, used = self._connection.call(
+            lambda redis: [
+                dict(redis.hscan_iter(name, count=500))
+                for name in (key("apikeys"), key("apikeys", "used"))
+            ]
         )
-        return sorted(map(Key.model_validate_json, stored.values()), key=lambda each: each.created)
+        found = (_with_use(record, used.get(key_id)) for key_id, record in stored.items())
+        return sorted(found, key=lambda each: each.created)
 
     def find(self, secret: str, *, sign_in: bool = False) -> Key | None:
-        """Finds the key in force that `secret` is, or is a sign-in of."""
+        """Finds the key in force that `secret` is, or is a sign-in of, and notes its use."""
         if not (key_id := id_of(secret, sign_in=sign_in)):
             return None
         digest = _digest(secret)
-        _, *stored = self._connection.script(
-            "find_key", id=key_id, signin=digest if sign_in else None
+        answer, *stored = self._connection.script(
+            "find_key",
+            id=key_id,
+            signin=digest if sign_in else None,
+            sha256=digest,
+            every=milliseconds(NOTE_USE),
         )
         if not (stored and stored[0]):
             return None
@@ -104,6 +137,8 @@ class Keys:
         # A later version may restrict a key in a way that this one would not enforce.
         if found.revoked or found.version > VERSION:
             return None
+        if found.expires:
+            found = found.model_copy(update={"seconds_left": answer["left"] / 1000})
         return found if sign_in or hmac.compare_digest(found.sha256, digest) else None
 
     def sign_in(self, key_id: str) -> str:
@@ -116,6 +151,10 @@ class Keys:
     def sign_out(self, token: str) -> None:
         if key_id := id_of(token, sign_in=True):
             self._connection.script("change_key", id=key_id, signin=_digest(token))
+
+
+def _with_use(stored: bytes, used: bytes | str | None) -> Key:
+    return Key.model_validate_json(stored).model_copy(update={"used": int(used) if used else None})
 
 
 def _digest(secret: str) -> str:

@@ -1,5 +1,5 @@
--- Stores the new key args.new, or revokes the key args.id, or ends its sign-in args.signin.
--- Every gateway is told of an ending, as it may have requests open under that key.
+-- Stores the new key args.new, which may last args.lasts, or revokes the key args.id, or ends its
+-- sign-in args.signin. Every gateway is told of an ending, as it may have requests open under it.
 
 local function tell_gateways()
   local channels = redis.pcall("PUBSUB", "CHANNELS", key("wake", "gateway-*"))
@@ -8,6 +8,7 @@ end
 
 if args.new then
   args.new.created = now
+  args.new.expires = args.lasts and now + args.lasts
   call("HSETNX", key("apikeys"), args.id, cjson.encode(args.new))
 elseif args.signin then
   call("DEL", key("signin", args.signin))
