@@ -19,6 +19,7 @@ from goldcage_servers.gateway.state import Gateway
 log = logging.getLogger(__name__)
 
 BACKLOG = 4096
+_TIMEOUTS = {"read_timeout", "write_timeout"}
 
 
 class _Server(uvicorn.Server):
@@ -47,7 +48,7 @@ def serve(settings: Settings, options: GatewaySettings, descriptor: int | None =
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     config = uvicorn.Config(
         app,
-        http=type("Protocol", (Protocol,), {"read_timeout": options.read_timeout}),
+        http=type("Protocol", (Protocol,), options.model_dump(include=_TIMEOUTS)),
         ws="none",
         lifespan="on",
         log_config=None,

@@ -2,10 +2,12 @@
 
 import json
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 from starlette.requests import Request
 
+from goldcage_core import patience
 from goldcage_core.contract.action import Action
 from goldcage_core.contract.options import MAX_FILE_BYTES, MAX_FILES, MIB
 from goldcage_core.errors import InvalidAction
@@ -149,4 +151,14 @@ def _uploaded(gateway: Gateway, caller: Caller, where: str, given: dict[str, Any
         raise InvalidAction(
             f"no upload {quote(given['upload'])}; the id is wrong, or it has expired", field=where
         )
-    return gateway.uploads.content(upload)
+    content = gateway.uploads.content(upload)
+    return _WhileWanted(content.content_reader, content.part)
+
+
+class _WhileWanted(StoredContent):
+    """An upload whose copying stops when the caller has gone."""
+
+    def pieces(self) -> Iterator[bytes]:
+        for piece in super().pieces():
+            patience.check()
+            yield piece

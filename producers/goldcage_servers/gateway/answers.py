@@ -17,6 +17,8 @@ from goldcage_servers.gateway.state import Gateway
 
 SLICE = 1 << 18
 """Bytes that are encoded at once. Escapes can make them six times as many."""
+HOLDS = 6 << 20
+"""Bytes that a long answer has in memory: a page of the log, taken apart, and a slice."""
 
 Encode = Callable[[bytes, bool], bytes]
 
@@ -53,8 +55,11 @@ class _Long(StreamingResponse):
         self._around, self._outputs = around, outputs
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        # Before any header goes, so that a log that cannot be read is still a problem.
         gateway, is_text = gateway_of(scope), dict[Output, bool]()
+        visit, made = gateway.visit, sum(map(len, self._around))
+        with visit.buffers.answers.charged(visit.account, made):
+            await visit.stream(HOLDS + made)
+        # Before any header goes, so that a log that cannot be read is still a problem.
         for job_id in {each.job_id for each in self._outputs}:
             is_text |= await _survey(gateway, job_id)
         self.body_iterator = self._pieces(gateway, is_text)

@@ -5,6 +5,7 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Collection
+from contextlib import AbstractContextManager, ExitStack
 
 from opentelemetry import trace
 from starlette.datastructures import Headers
@@ -24,12 +25,15 @@ from goldcage_servers.gateway.forwarded import Proxies
 from goldcage_servers.gateway.limits import Body, Buckets
 from goldcage_servers.gateway.problems import Problem
 from goldcage_servers.gateway.state import Gateway
+from goldcage_servers.gateway.visits import LINK, Visit
 
 log = logging.getLogger(__name__)
 
 GUESSES = 20
 """Wrong keys a second from one address, past which only keys that have worked are looked up."""
 REMEMBERED = 100_000
+SLICE = 256 << 10
+"""Bytes of an answer that are given to its connection at once."""
 
 # A response that sets one of these keeps its own.
 _SAFE_HEADERS = {
@@ -43,8 +47,8 @@ _SAFE_HEADERS = {
 class Reply:
     """Adds the safe headers to a route's response, or sends a refusal in its place."""
 
-    def __init__(self, send: Send, body: Body) -> None:
-        self._send, self._body = send, body
+    def __init__(self, send: Send, body: Body, visit: Visit) -> None:
+        self._send, self._body, self._visit = send, body, visit
         self.status = 0
         self._events = self._complete = False
 
@@ -67,14 +71,25 @@ class Reply:
             given = dict(headers)
             self._events = given.get(b"content-type", b"").startswith(b"text/event-stream")
             headers += [pair for pair in _SAFE_HEADERS.items() if pair[0] not in given]
-            message = {**message, "headers": headers}
-        else:
-            self._complete = not message.get("more_body")
-        await self._send(message)
+            # An earlier answer on this connection may be unread, while this one is in memory.
+            with self._unread(int(given.get(b"content-length", 0))):
+                return await self._send({**message, "headers": headers})
+        body, more = message.get("body", b""), message.get("more_body", False)
+        with self._unread(len(body)):
+            for at in range(0, len(body) or 1, SLICE):
+                self._complete = not more and at + SLICE >= len(body)
+                part = {"body": body[at : at + SLICE], "more_body": not self._complete}
+                await self._send({**message, **part})
+                await self._visit.link.clear.wait()
+        return None
+
+    def _unread(self, size: int) -> AbstractContextManager[None]:
+        visit = self._visit
+        return visit.buffers.answers.charged(visit.account, 0 if visit.streaming else size)
 
 
 class AuthMiddleware:
-    """Finds a request's caller, applies its limits, and ends the request if its key is revoked."""
+    """Finds a request's caller, applies its limits, and ends the request if its key ends."""
 
     def __init__(
         self, app: ASGIApp, gateway: Gateway, callers: Callers, public: Collection[str]
@@ -97,12 +112,14 @@ class AuthMiddleware:
         self._proxies.resolve(scope)
         began, headers = time.monotonic(), Headers(scope=scope)
         body = scope["goldcage.body"] = Body(receive, headers, self._gateway.options)
-        scope["goldcage.gateway"], reply = self._gateway, Reply(send, body)
+        visit = Visit(self._gateway.buffers, scope.get(LINK))
+        scope["goldcage.gateway"], reply = self._gateway, Reply(send, body, visit)
         try:
-            if scope["method"] in READS and scope["path"] in self._public:
-                await self._app(scope, body, reply)
-            else:
-                await self._guarded(scope, headers, body, reply)
+            with visit.begun():
+                if scope["method"] in READS and scope["path"] in self._public:
+                    await self._app(scope, body, reply)
+                else:
+                    await self._guarded(scope, headers, body, reply)
             if body.refusal and not reply.status:
                 raise body.refusal
         except Exception as error:
@@ -121,8 +138,10 @@ class AuthMiddleware:
 
         try:
             async with limit:
-                with self._callers.watching(credential, cut):
+                with self._callers.watching(credential, cut), ExitStack() as timers:
                     caller = scope["goldcage.caller"] = await self._admit(credential, scope)
+                    if (left := caller.seconds_left) is not None:
+                        timers.callback(asyncio.get_running_loop().call_later(left, cut).cancel)
                     await self._serve(caller, scope, headers, body, reply)
         except TimeoutError:
             if limit.expired():
@@ -137,6 +156,7 @@ class AuthMiddleware:
                 memory.clear()
         if known := self._worked.get(mark):
             self._check_rate(known)
+            self._gateway.visit.account = known
         elif mark in self._refused:
             # A client that is stuck on a revoked key must not use up its neighbours' guesses.
             if time.monotonic() < self._refused[mark] + 1:
@@ -149,7 +169,7 @@ class AuthMiddleware:
                 self._guesses.take(address)
             self._refused[mark] = time.monotonic()
             raise unknown_key()
-        self._worked[mark] = account = _account(caller)
+        self._worked[mark] = self._gateway.visit.account = account = _account(caller)
         self._check_rate(account)
         self._rates.take(account)
         return caller

@@ -45,6 +45,8 @@ class Caller:
     operator: bool
     key_id: str
     credential: Credential = field(repr=False)
+    seconds_left: float | None = None
+    """Until its key expires."""
 
     def sees(self, tenant: str) -> bool:
         return self.operator or tenant == self.tenant
@@ -55,8 +57,9 @@ class Caller:
 
 
 def unknown_key() -> Problem:
-    """Makes the refusal of a key that is unknown or revoked."""
-    return Problem(401, "the key is unknown or revoked; `goldcage keys create TENANT` makes one")
+    """Makes the refusal of a key that is unknown, revoked or expired."""
+    mend = "`goldcage keys create TENANT` makes one"
+    return Problem(401, f"the key is unknown or revoked, or has expired; {mend}")
 
 
 def presented(method: str, headers: Headers) -> Credential:
@@ -96,7 +99,9 @@ class Callers:
         key = await self._gateway.ask(
             self._gateway.keys.find, credential.secret, sign_in=credential.by_cookie
         )
-        return Caller(key.tenant, key.operator, key.id, credential) if key else None
+        return (
+            Caller(key.tenant, key.operator, key.id, credential, key.seconds_left) if key else None
+        )
 
     @contextmanager
     def watching(self, credential: Credential, cut: Callable[[], object]) -> Iterator[None]:

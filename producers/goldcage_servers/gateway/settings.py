@@ -50,11 +50,17 @@ class GatewaySettings(Section):
     """Requests a second from one tenant."""
     max_open: int = Field(default=10_000, ge=1)
     """Requests of one tenant that are under way, which are mostly waits and streams."""
+    max_followers: int = Field(default=2000, ge=1)
+    """Log streams of one tenant that are open."""
+    buffer_mb: int = Field(default=96, ge=1)
+    """For downloads on their way out. Uploads have as much, and unread answers a third."""
     max_body_mb: int = Field(default=16, ge=1, le=256)
     upload_quota_mb: int = Field(default=10_240, ge=0)
     """For one tenant's uploads that have not expired."""
     read_timeout: float = Field(default=60, gt=0)
     """Seconds for a request's head to arrive, and for each further piece of its body."""
+    write_timeout: float = Field(default=60, gt=0)
+    """Seconds for which a client may read none of an answer that waits for it."""
     keep_alive: int = Field(default=130, ge=1)
     """Longer than a load balancer's idle timeout, so that it is the one to hang up."""
     grace: int = Field(default=10, ge=0)

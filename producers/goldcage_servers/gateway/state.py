@@ -1,35 +1,43 @@
 """What a gateway's requests share: the ledger, one subscription and a few threads."""
 
 import asyncio
-import contextvars
 import threading
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from functools import partial
 from typing import Any, ParamSpec, TypeVar, cast
 
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 
 from goldcage import AsyncClient
 from goldcage.server_api import BRIEFLY, Call, Deadline, RedisBackend, Sleep, borrowed_client
 from goldcage_core.config.settings import Settings
 from goldcage_core.contract.inbox import Inbox
+from goldcage_core.contract.options import MIB
 from goldcage_core.errors import Unavailable
 from goldcage_core.ledger import Ledger
 from goldcage_core.ledger.access.keys import Keys, gateway_listener
 from goldcage_core.ledger.content.uploads import Uploads
 from goldcage_core.patience import patience
 from goldcage_core.policy import Policy, PolicyFile
-from goldcage_servers.gateway.problems import Problem
 from goldcage_servers.gateway.settings import GatewaySettings
+from goldcage_servers.gateway.shares import Shares
+from goldcage_servers.gateway.threads import Threads
+from goldcage_servers.gateway.visits import Buffers, Visit, current
 
 T = TypeVar("T")
 P = ParamSpec("P")
 
 THREADS = 8
 TRANSFERS = 32
+"""Threads that move pieces of answers, whose room is set aside."""
+READS = 4
+"""Those for work that holds results whole."""
+COPIES = 8
+"""Those for submissions that copy files. With no store they hold them whole, so a quarter do."""
+LEAST_BUFFER = 8 * MIB
+"""Bytes of each kind that a tenant may have, whatever the others hold."""
 UPLOADS = 16
 """Of one tenant at once. Each holds a thread, and more wait their turn."""
 PATIENCE = 2.0
@@ -45,10 +53,9 @@ class Stopping(Unavailable):
 class Waiter:
     """Wakes one waiting request: for its jobs, when its client goes, or when the gateway stops."""
 
-    def __init__(self, request: Request | None) -> None:
-        self._loop, self._request = asyncio.get_running_loop(), request
+    def __init__(self, request: Request | None, visit: Visit) -> None:
+        self._loop, self._request, self._visit = asyncio.get_running_loop(), request, visit
         self._woken = asyncio.Event()
-        self._gone: asyncio.Task[None] | None = None
         self.inbox = Inbox(self.wake)
 
     def wake(self) -> None:
@@ -56,30 +63,19 @@ class Waiter:
             self._loop.call_soon_threadsafe(self._woken.set)
 
     async def wait(self, seconds: float) -> None:
-        """Sleeps until it is woken, or raises `ClientDisconnect` if the client goes.
-
-        The request's body must have been read, if it is wanted.
-        """
-        if self._request and not self._gone:
-            self._gone = asyncio.create_task(self._until_gone(self._request))
+        """Sleeps until it is woken, or raises `ClientDisconnect` if its request's client goes."""
+        if self._request:
+            self._visit.check()
+            self._request.scope["goldcage.body"].release()
         timer = self._loop.call_later(seconds, self._woken.set)
         try:
-            await self._woken.wait()
+            with self._visit.on_hang_up(self._woken.set) if self._request else nullcontext():
+                await self._woken.wait()
         finally:
             timer.cancel()
         self._woken.clear()
-        if self._gone and self._gone.done():
-            raise ClientDisconnect
-
-    def close(self) -> None:
-        if self._gone:
-            self._gone.cancel()
-
-    async def _until_gone(self, request: Request) -> None:
-        with suppress(Problem):
-            while (await request.receive())["type"] != "http.disconnect":
-                pass
-        self._woken.set()
+        if self._request:
+            self._visit.check()
 
 
 class Gateway:
@@ -98,8 +94,17 @@ class Gateway:
         self.uploading = defaultdict[str, asyncio.Semaphore](partial(asyncio.Semaphore, UPLOADS))
         self.closing = False
         self._waiters: set[Waiter] = set()
-        self._threads = ThreadPoolExecutor(THREADS, "gateway")
-        self._transfers = ThreadPoolExecutor(TRANSFERS, "transfer")
+        room = options.buffer_mb * MIB
+        self.buffers = Buffers(*(Shares(size, LEAST_BUFFER) for size in (room, room, room // 3)))
+        self._threads = Threads(THREADS, "gateway")
+        self._transfers = Threads(TRANSFERS, "transfer", long=True)
+        self._reads = Threads(READS, "read", long=True)
+        self._copies = Threads(COPIES if settings.store else COPIES // 4, "copy", long=True)
+
+    @property
+    def visit(self) -> Visit:
+        """The request that is being served."""
+        return current.get(None) or Visit(self.buffers)
 
     @property
     def policy(self) -> Policy:
@@ -115,26 +120,31 @@ class Gateway:
 
     async def call(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Does short, blocking work."""
-        return await _on(self._threads, partial(work, *args, **kwargs))
+        return await self._threads.run(self.visit, partial(work, *args, **kwargs))
 
     async def ask(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Does short work with next to no patience, so that an outage heaps up no requests."""
         with patience(BRIEFLY):
-            return await self.call(work, *args, **kwargs)
+            asked = partial(work, *args, **kwargs)
+            return await self._threads.run(self.visit, asked, answers=False)
 
     async def transfer(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-        """Does work that moves files, apart, so that short work never queues behind it."""
-        return await _on(self._transfers, partial(work, *args, **kwargs))
+        """Does work that reads content, apart, so that short work never queues behind it."""
+        threads = self._transfers if (visit := self.visit).streaming else self._reads
+        return await threads.run(visit, partial(work, *args, **kwargs))
+
+    async def copy(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Does work that submits much content, apart from all that reads it."""
+        return await self._copies.run(self.visit, partial(work, *args, **kwargs))
 
     @contextmanager
     def waiter(self, request: Request | None = None) -> Iterator[Waiter]:
         """Makes a waiter that is woken when the gateway stops."""
-        self._waiters.add(waiter := Waiter(request))
+        self._waiters.add(waiter := Waiter(request, self.visit))
         try:
             yield waiter
         finally:
             self._waiters.discard(waiter)
-            waiter.close()
 
     async def one(
         self,
@@ -175,7 +185,7 @@ class Gateway:
         """
         with self.waiter(request) as waiter:
             running, turn, found = call(waiter.inbox), threading.Lock(), None
-            threads = self._transfers if large else self._threads
+            threads = self._copies if large else self._threads
 
             def advance() -> Any:
                 with turn:
@@ -186,10 +196,11 @@ class Gateway:
                     running.close()
 
             try:
-                while (found := await _on(threads, advance)) is not _END:
+                while (found := await threads.run(self.visit, advance)) is not _END:
                     threads = self._threads
                     if not isinstance(found, Sleep):
                         yield found
+                        found = None
                         continue
                     if not self.closing:
                         await waiter.wait(found.seconds)
@@ -201,7 +212,7 @@ class Gateway:
                         deadline.expire()
             finally:
                 if found is not _END:
-                    threads.submit(close)
+                    threads.pool.submit(close)
 
     def begin_closing(self) -> None:
         """Ends every wait and stream. Their clients go on at another gateway."""
@@ -210,12 +221,8 @@ class Gateway:
             waiter.wake()
 
     def close(self) -> None:
-        self._transfers.shutdown(wait=False, cancel_futures=True)
-        self._threads.shutdown()
+        for threads in (self._transfers, self._reads, self._copies):
+            threads.pool.shutdown(wait=False, cancel_futures=True)
+        self._threads.pool.shutdown()
         self.listener.close()
         self.ledger.close()
-
-
-def _on(threads: ThreadPoolExecutor, work: Callable[[], T]) -> asyncio.Future[T]:
-    # The copied context carries the caller's span.
-    return asyncio.get_running_loop().run_in_executor(threads, contextvars.copy_context().run, work)

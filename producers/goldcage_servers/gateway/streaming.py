@@ -3,6 +3,7 @@
 import asyncio
 import re
 import threading
+from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
@@ -13,11 +14,17 @@ from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from goldcage_core.contract.content import Streamed
-from goldcage_core.contract.options import MIB
+from goldcage_core.contract.options import MAX_FILE_BYTES, MIB
 from goldcage_servers.gateway.fragments import OCTETS
 from goldcage_servers.gateway.state import Gateway
+from goldcage_servers.gateway.visits import current
 
 T = TypeVar("T")
+
+PIECES = 3 * MIB
+"""What a download holds: a piece, the next, and a part in its connection."""
+GATHERED = 5 * MIB
+"""And an upload."""
 
 # Control characters, marks that reorder or hide text, and what a file system would obey.
 _UNSAFE = re.compile(
@@ -28,6 +35,13 @@ _UNSAFE = re.compile(
 class _Stream(StreamingResponse):
     source: AsyncGenerator[bytes, None]
 
+    async def stream_response(self, send: Send) -> None:
+        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+        async for piece in self.body_iterator:
+            await send({"type": "http.response.body", "body": piece, "more_body": True})
+            del piece  # Starlette would keep it for as long as a log is idle.
+        await send({"type": "http.response.body"})
+
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             await super().__call__(scope, receive, send)
@@ -36,18 +50,25 @@ class _Stream(StreamingResponse):
 
 
 async def stream(
-    source: AsyncGenerator[bytes, None], media_type: str, headers: Mapping[str, str]
+    source: AsyncGenerator[bytes, None],
+    media_type: str,
+    headers: Mapping[str, str],
+    *,
+    holds: int = 2 * PIECES,
 ) -> Response:
-    """Makes a response that sends `source` piece by piece.
+    """Makes a response that sends `source` piece by piece, once there is room for what it `holds`.
 
     The first piece is had before any header goes, so that its failure is still a problem.
     """
-    first = await anext(source, b"")
+    if holds:
+        await current.get().stream(holds)
+    first = [await anext(source, b"")]
 
     async def pieces() -> AsyncIterator[bytes]:
-        yield first
+        yield first.pop()
         async for piece in source:
             yield piece
+            del piece  # The next may be long in coming.
 
     response = _Stream(pieces(), headers=headers, media_type=media_type)
     response.source = source
@@ -61,20 +82,26 @@ async def download(gateway: Gateway, content: Streamed, name: str) -> Response:
     """
 
     async def pieces() -> AsyncGenerator[bytes, None]:
-        # One piece behind: a file that fails its digest must not reach its full length.
-        source, held = content.pieces(), b""
-        while piece := await gateway.transfer(next, source, b""):
-            if held:
-                yield held
-            held = piece
-        yield held
+        source, left = content.pieces(), len(content)
+
+        def read() -> bytes:
+            nonlocal left
+            piece = next(source, b"")
+            if (left := left - len(piece)) <= 0:
+                deque(source, 0)  # A file that fails its digest must not reach its full length.
+            return piece
+
+        while piece := await gateway.transfer(read):
+            yield piece
+            if left <= 0:
+                return
 
     headers = {
         "Content-Disposition": attachment(name),
         "Content-Length": str(len(content)),
         "Accept-Ranges": "none",  # Only the whole can be checked against its digest.
     }
-    return await stream(pieces(), OCTETS, headers)
+    return await stream(pieces(), OCTETS, headers, holds=min(len(content) + 1, PIECES))
 
 
 def attachment(path: str) -> str:
@@ -84,8 +111,16 @@ def attachment(path: str) -> str:
     return f"attachment; filename=\"{plain}\"; filename*=UTF-8''{quote(name, safe='')}"
 
 
-async def consume(request: Request, work: Callable[[Iterator[bytes]], T]) -> T:
-    """Gives the body to blocking `work`, on a thread of its own, as the client sets the pace."""
+async def consume(
+    request: Request, work: Callable[[Iterator[bytes]], T], *, whole: bool = False
+) -> T:
+    """Gives the body to blocking `work`, on a thread of its own, as the client sets the pace.
+
+    It first waits for room, which is more if `work` keeps the body `whole`.
+    """
+    size, visit = int(request.headers.get("content-length", MAX_FILE_BYTES)), current.get()
+    holds = 2 * min(size, MAX_FILE_BYTES) if whole else min(3 * size, GATHERED)
+    await visit.take(visit.buffers.incoming, holds)
     loop, source, lock = asyncio.get_running_loop(), request.stream(), threading.Lock()
     coming: Future[bytes] | None = None
     stopped = False
@@ -109,6 +144,7 @@ async def consume(request: Request, work: Callable[[Iterator[bytes]], T]) -> T:
         return await loop.run_in_executor(thread, work, iter(pull, b""))
     finally:
         thread.shutdown(wait=False)
+        visit.buffers.incoming.give_back(visit.account, holds)
         with lock:
             stopped = True
             if coming:

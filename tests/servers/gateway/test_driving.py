@@ -2,7 +2,6 @@
 
 import asyncio
 from contextlib import aclosing, closing
-from functools import partial
 
 import pytest
 
@@ -11,7 +10,7 @@ from goldcage.server_api import Deadline, Sleep
 from goldcage_core.config.settings import Settings
 from goldcage_core.ledger import Ledger
 from goldcage_core.ledger.content.log_cursor import START
-from goldcage_servers.gateway.routes import logs
+from goldcage_servers.gateway import followers
 from goldcage_servers.gateway.settings import GatewaySettings
 from goldcage_servers.gateway.state import Gateway, Stopping
 from tests.support.by_hand import Hand
@@ -101,12 +100,15 @@ def test_a_call_that_is_left_is_closed(driver):
 
 
 def test_an_idle_log_carries_comments_even_in_an_outage(driver, hand, redis_server, monkeypatch):
-    monkeypatch.setattr(logs, "HEARTBEAT", 0.01)
-    call = partial(logs._events, driver.backend("default"), hand.submit(ACTION), START, True)
+    monkeypatch.setattr(followers, "HEARTBEAT", 0.01)
+    job_id = hand.submit(ACTION)
+
+    def follow():
+        return followers.Followers(driver).events("default", job_id, START, True)
 
     async def listen():
-        async with aclosing(driver.drive(call)) as pieces:
-            heard = [await anext(pieces), await anext(pieces)]
+        async with aclosing(follow()) as pieces:
+            heard = [await anext(pieces) + await anext(pieces), await anext(pieces)]
             redis_server.kill()
             return [*heard, await anext(pieces)]
 
@@ -114,4 +116,4 @@ def test_an_idle_log_carries_comments_even_in_an_outage(driver, hand, redis_serv
     assert opening.startswith(b"retry: 1000\n\n")
     assert idle == [b":\n\n"] * 2
     with pytest.raises(Unavailable):  # A stream that has not begun is refused instead.
-        run(anext(driver.drive(call)))
+        run(anext(follow()))

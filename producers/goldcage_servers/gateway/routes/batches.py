@@ -2,7 +2,7 @@
 
 import logging
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from typing import Annotated, Any
@@ -73,10 +73,14 @@ async def submit_batch(request: Request, wait: Wait = 0) -> Response:
     group = Group(asked.name, asked.share_kernel, nonce)
     rows = dict(zip(asked.indexes or range(len(asked.actions)), asked.actions, strict=True))
     large = len(rows) > PAGE or await is_large(request, *asked.actions)
-    thread = gateway.transfer if large else gateway.call
+    thread = gateway.copy if large else gateway.call
     # A name makes a batch safe to repeat already, and keys would stop it from being resumed.
     prefix = None if asked.name else key_prefix(request)
-    placed = await thread(_submit, gateway, caller, group, rows, prefix)
+    placed: dict[int, Placed | GoldcageError] = {}
+    pages = _submit(gateway, caller, group, rows, prefix, placed)
+    # A turn for each page, so that the work stops with its caller and holds no thread for long.
+    while len(placed) < len(rows):
+        await thread(next, pages, None)
     if outage := next((each for each in placed.values() if isinstance(each, Unavailable)), None):
         # A caller who can repeat the request is asked to, as the clients take a problem as final.
         if ids.HEADER in request.headers or Placed not in map(type, placed.values()):
@@ -86,7 +90,7 @@ async def submit_batch(request: Request, wait: Wait = 0) -> Response:
         raise next(each for each in placed.values() if isinstance(each, Overloaded))
 
     entries = [_entry(index, placed[index]) for index in rows]
-    del asked, rows
+    del asked, rows, pages
     forget_body(request)
     jobs = [each for each in entries if each.get("id") and (wait or not each["created"])]
     if jobs:
@@ -94,12 +98,18 @@ async def submit_batch(request: Request, wait: Wait = 0) -> Response:
         with suppress(Unavailable):
             job_ids = [each["id"] for each in jobs]
             states = await until_finished(gateway, caller, request, job_ids, deadline)
-            results = await gateway.transfer(_results, gateway, job_ids, states) if wait else {}
             for entry in jobs:
-                entry |= {"status": states.get(entry["id"])} | results.get(entry["id"], {})
-    return (
-        await gateway.transfer(as_json, {"jobs": entries}) if wait else as_json({"jobs": entries})
-    )
+                entry["status"] = states.get(entry["id"])
+
+            def with_results() -> Response:  # In one turn, so that no results wait in line.
+                results = _results(gateway, job_ids, states)
+                return as_json(
+                    {"jobs": [each | results.get(each.get("id", ""), {}) for each in entries]}
+                )
+
+            if wait:
+                return await gateway.transfer(with_results)
+    return as_json({"jobs": entries})
 
 
 @router.post(
@@ -199,8 +209,14 @@ async def delete_batch(name: str, caller: Who, gateway: Fleet) -> shapes.Deleted
 
 
 def _submit(
-    gateway: Gateway, caller: Caller, group: Group, rows: Mapping[int, object], prefix: str | None
-) -> dict[int, Placed | GoldcageError]:
+    gateway: Gateway,
+    caller: Caller,
+    group: Group,
+    rows: Mapping[int, object],
+    prefix: str | None,
+    placed: dict[int, Placed | GoldcageError],
+) -> Iterator[None]:
+    """Submits a page at each step, and notes in `placed` what became of its rows."""
     backend = gateway.backend(caller.tenant)
     try:
         backend.check_group(group)
@@ -212,7 +228,6 @@ def _submit(
             f"{max(rows):,} is far past the batch's end; send in order", field="indexes"
         )
 
-    placed: dict[int, Placed | GoldcageError] = {}
     page: list[Item] = []
     try:
         for count, (index, row) in enumerate(rows.items(), 1):
@@ -233,10 +248,10 @@ def _submit(
                         raise found
                     placed[item.index] = found
                 page = []
+                yield
     except Unavailable as outage:  # The ids of those that got in must get back.
         doubtful = {item.index: _Doubtful(str(outage), item.id) for item in page}
-        return dict.fromkeys(rows, outage) | doubtful | placed
-    return placed
+        placed |= dict.fromkeys(rows, outage) | doubtful | placed
 
 
 class _Doubtful(Unavailable):

@@ -181,9 +181,7 @@ async def retry_job(
     await _finished_job(gateway, caller, id)
     prefix, new_id = key_prefix(request), caller.job_id(request.headers.get(ids.HEADER))
     key, status = prefix and prefix + id, Status.QUEUED
-    new = await gateway.transfer(
-        lambda: gateway.ledger.retry(id, gateway.policy, key=key, id=new_id)
-    )
+    new = await gateway.copy(lambda: gateway.ledger.retry(id, gateway.policy, key=key, id=new_id))
     if key or ids.HEADER in request.headers:  # It may be an earlier request's job.
         with suppress(Unavailable):  # It is accepted, so its id must get back all the same.
             status = (await own_job(gateway, caller, new)).job.state

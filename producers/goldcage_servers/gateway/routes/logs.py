@@ -1,25 +1,15 @@
 """The route that streams a job's output as it is written."""
 
-import time
-from collections.abc import AsyncGenerator, Callable
-from contextlib import aclosing, closing, suppress
-from functools import partial
 from typing import Annotated
 
-from fastapi import APIRouter, Header, Query, Response
+from fastapi import APIRouter, Header, Query, Request, Response
 
-from goldcage.server_api import Call, LogUpdate, RedisBackend
-from goldcage_core.contract.inbox import Inbox
-from goldcage_core.ledger.content.log_cursor import BadPosition, LogPosition
 from goldcage_servers.gateway.deps import Fleet, Who, own_job
-from goldcage_servers.gateway.events import event, output_event, position_after, unknown_event
-from goldcage_servers.gateway.state import Gateway, Stopping
+from goldcage_servers.gateway.events import position_after
+from goldcage_servers.gateway.followers import Followers
 from goldcage_servers.gateway.streaming import stream
 
 router = APIRouter(tags=["jobs"])
-
-HEARTBEAT = 15.0
-"""Seconds between the comments that keep an idle stream open."""
 
 _EVENTS = (
     'Events `stdout` and `stderr` hold `{"attempt", "data"}`, where `data` is text or '
@@ -34,6 +24,7 @@ _EVENTS = (
     responses={200: {"description": _EVENTS, "content": {"text/event-stream": {}}}},
 )
 async def get_job_logs(
+    request: Request,
     id: str,
     caller: Who,
     gateway: Fleet,
@@ -42,43 +33,9 @@ async def get_job_logs(
 ) -> Response:
     """Streams a job's output as server-sent events."""
     await own_job(gateway, caller, id)
-    backend, start = gateway.backend(caller.tenant), position_after(last_event_id)
-    events = _until_stopped(gateway, partial(_events, backend, id, start, follow))
-    return await stream(events, "text/event-stream", {"X-Accel-Buffering": "no"})
-
-
-async def _until_stopped(
-    gateway: Gateway, call: Callable[[Inbox], Call[bytes]]
-) -> AsyncGenerator[bytes, None]:
-    """A stopping gateway leaves the stream without `end`, so that its client resumes it."""
-    with suppress(Stopping):
-        async with aclosing(gateway.drive(call)) as pieces:
-            async for piece in pieces:
-                yield piece
-                if gateway.closing:
-                    return
-
-
-def _events(
-    backend: RedisBackend, job_id: str, start: LogPosition, follow: bool, inbox: Inbox
-) -> Call[bytes]:
-    """Puts the log's updates into words, on the thread that reads them."""
-    opening, told, sent = "retry: 1000\n\n", False, 0.0
-    try:
-        with closing(backend.log_updates(job_id, follow, inbox, start, HEARTBEAT)) as updates:
-            for update in updates:
-                if not isinstance(update, LogUpdate):
-                    yield update
-                    continue
-                if update.outage and opening:  # No header has gone, so it can still be refused.
-                    raise update.outage
-                text, opening = opening + "".join(output_event(*each) for each in update.chunks), ""
-                if update.no_pool and not told:
-                    text, told = text + event("waiting", {"waiting_for": update.no_pool}), True
-                if update.end:
-                    text += event("end", {"status": update.end})
-                if text or time.monotonic() - sent >= HEARTBEAT - 1:
-                    yield (text or ":\n\n").encode()
-                    sent = time.monotonic()
-    except BadPosition:
-        raise unknown_event() from None
+    if not hasattr(state := request.app.state, "followers"):
+        state.followers = Followers(gateway)
+    followers: Followers = state.followers
+    events = followers.events(caller.tenant, id, position_after(last_event_id), follow)
+    # A stream may be idle for hours, so only what waits to be read is counted.
+    return await stream(events, "text/event-stream", {"X-Accel-Buffering": "no"}, holds=0)

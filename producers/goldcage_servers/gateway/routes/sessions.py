@@ -129,7 +129,7 @@ async def submit_step(request: Request, id: str, wait: Wait = 0) -> Response:
         return sessions_of(request).send(id, action, new_id(request))
 
     large = await is_large(request, value)
-    step = await (gateway.transfer if large else gateway.call)(submit)
+    step = await (gateway.copy if large else gateway.call)(submit)
     value = None
     forget_body(request)
     try:
