@@ -10,9 +10,11 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
-from goldcage_core.errors import GoldcageError, JobNotFound
+from goldcage_core.errands import Errand
+from goldcage_core.errors import JobNotFound
 from goldcage_core.ledger.content import journal
 from goldcage_core.ledger.content.archive import volume_key, volumes
 from goldcage_core.ledger.content.overflow import HOLD, PIECE, required
@@ -44,18 +46,27 @@ class Archiver:
         """Why the last round of `run` failed, if it did."""
 
     def archive(self, stop: threading.Event | None = None) -> int:
-        """Does all that is due, and counts the jobs that it archived."""
+        """Does all that is due, and counts the jobs that it archived.
+
+        A job that fails does not keep the others of its round, and its error is raised after them.
+        """
         count = 0
         while not (stop and stop.is_set()) and (leased := self._lease()):
-            calls: list[dict[str, Any]] = []
-            try:
-                for text, sizes, values in leased:
-                    calls.append(self._write(json.loads(text), dict(json.loads(sizes)), values))
-            finally:
-                # After a fault, the rest need not wait for their leases to end.
-                calls += [_later(json.loads(text)) for text, *_ in leased[len(calls) :]]
-                answers = self._connection.scripts("archive", [(each, ()) for each in calls])
+            jobs = [json.loads(text) for text, *_ in leased]
+            # Side by side, as each mostly waits for the store.
+            errands = [
+                Errand(partial(self._write, job, json.loads(sizes), values), "archives", job["id"])
+                for job, (_, sizes, values) in zip(jobs, leased, strict=True)
+            ]
+            calls = []
+            for job, errand in zip(jobs, errands, strict=True):
+                while not errand.wait(LEASE):
+                    pass
+                calls.append((_later(job) if errand.failed else errand.result(), ()))
+            answers = self._connection.scripts("archive", calls)
             count += sum(answer["outcome"] == "ok" for (answer,) in answers)
+            for errand in errands:
+                errand.result()
         return count
 
     def run(self, stop: threading.Event) -> None:
@@ -63,7 +74,7 @@ class Archiver:
             try:
                 with patience(PATIENCE):
                     self.archive(stop)
-            except GoldcageError as error:
+            except Exception as error:  # Redis would fill if anything ended this thread.
                 if not self.problem:
                     log.warning("cannot archive finished jobs", extra={"cause": str(error)})
                 self.problem = str(error)
@@ -90,8 +101,11 @@ class Archiver:
                 return room._asdict() | {"lasts": milliseconds(MEASURE_LASTS)}
         return None
 
-    def _write(self, job: dict[str, Any], sizes: dict[str, int], values: list[bytes]) -> Any:
+    def _write(
+        self, job: dict[str, Any], fields: list[tuple[str, int]], values: list[bytes]
+    ) -> Any:
         """Writes a job's archive, and gives the arguments that make it the job's."""
+        sizes = dict(fields)
         at_hand = dict(zip(sizes, values, strict=False))
         log_size = sizes.pop("log")
         for at in range(0, log_size, PIECE):
@@ -108,7 +122,10 @@ class Archiver:
         done = {"id": job["id"], "finished": job["finished"], "emptied": "emptied" in job}
         put: Callable[[Any, Iterable[bytes]], dict[str, int]]
         put = self._put_in_store if job["archive"] == "store" else self._put_in_redis
-        with suppress(JobNotFound):
+        with (
+            suppress(JobNotFound),
+            patience(min(PATIENCE, self._connection.settings.redis_patience)),
+        ):
             return done | put(job, volumes(job, sizes, read))
         return _later(job)
 

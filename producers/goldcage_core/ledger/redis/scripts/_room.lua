@@ -62,7 +62,8 @@ end
 -- What a tenant that holds `mine` bytes leaves for the others. It is enough to start a job that
 -- returns files.
 local function left_for_others(mine, store)
-  return math.max(need_for({ log = USUAL_LOG, files = FILES, report = MIB }, store), mine / SHARE)
+  local one_job = need_for({ log = USUAL_LOG, files = FILES, report = MIB }, store)
+  return math.max(1.05 * one_job, mine / SHARE)
 end
 
 -- Whether a tenant that has `mine` bytes may reserve `size` more, `ahead` of which go to others.
@@ -156,11 +157,9 @@ local function find_room(job)
   return false
 end
 
--- Takes room for `size` bytes of a running attempt that its reservation does not cover, and says
--- whether there was any. Bytes that `may_go_elsewhere` leave the reservation to those that may not.
-local function take_room(job, size, may_go_elsewhere)
-  local charge = load_charge(job.id) or { tenant = job.tenant, reserved = 0, left = 0 }
-  local more = may_go_elsewhere and size or size - charge.left
+-- Adds `more` to the reservation of a running attempt, and says whether there was room. No spare
+-- result makes way for bytes that `may_go_elsewhere`.
+local function reserve_more(job, charge, more, may_go_elsewhere)
   local function lack()
     local held = holding(job.tenant)
     local mine = held.in_redis + held.reserved
@@ -171,8 +170,7 @@ local function take_room(job, size, may_go_elsewhere)
     if not may_reserve(mine, more, args.store, 0) then return "redis_share" end
   end
   if lack() and (may_go_elsewhere or make_room(job.tenant, lack)) then return false end
-  charge.reserved = charge.reserved + more
-  if not may_go_elsewhere then charge.left = 0 end
+  charge.reserved, charge.left = charge.reserved + more, charge.left + more
   set_charge(job.id, charge, now + RECHECK)
   return true
 end

@@ -15,21 +15,27 @@ if args.stored then
 end
 
 local out, log = key("job", job.id, "out"), key("job", job.id, "log")
-local size
-if args.field then
-  size = (1 - call("HEXISTS", out, args.field)) * #ARGV[2]
-else
-  size = args.offset + #ARGV[2] - call("STRLEN", log)
-end
--- Redis rounds a size up by as much as a quarter, unless it is that of a whole piece.
-if not (args.field and size > 1040000) then size = math.floor(1.25 * size) end
 
-local charge = not args.optional and load_charge(job.id)
-if charge and size <= charge.left then
-  spend(job.id, charge, size)
-elseif size > 0 then
+local function log_cost()
+  return tonumber(redis.pcall("MEMORY", "USAGE", log)) or call("STRLEN", log)
+end
+
+-- Redis rounds a size up by as much as a quarter, and leaves a log room to grow.
+local before, size = 0, 0
+if not args.field then
+  local length = args.offset + #ARGV[2]
+  before = log_cost()
+  size = math.floor(1.25 * (length + math.min(length, 2 ^ 20))) - before
+elseif call("HEXISTS", out, args.field) == 0 then
+  size = math.min(math.floor(1.25 * #ARGV[2]), #ARGV[2] > 2 ^ 20 - 16 and math.huge or 2 ^ 20)
+end
+
+-- What may go elsewhere leaves the reservation to what may not.
+local charge = load_charge(job.id) or { tenant = job.tenant, reserved = 0, left = 0 }
+local more = args.optional and size or size - charge.left
+if more > 0 then
   -- (The rest of the library goes here.)
-  if not take_room(job, size, args.optional) then
+  if not reserve_more(job, charge, more, args.optional) then
     -- A cancelled job waits for no room. Its worker lets it go, and its lease runs out.
     return reply({ outcome = job.cancel and not args.optional and "stale" or "full" })
   end
@@ -41,6 +47,8 @@ if args.field then
   save(job)
 else
   call("SETRANGE", log, args.offset, ARGV[2])
+  size = log_cost() - before
   wake(job)
 end
+spend(job.id, charge, size)
 return reply({ outcome = "ok" })
