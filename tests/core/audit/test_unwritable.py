@@ -24,7 +24,7 @@ def test_a_worker_that_cannot_write_stops_taking_jobs_until_it_can(cage, fleet, 
     jobs = [cage.submit(Action.shell("echo ran")) for _ in range(4)]
     until(lambda: "audit log" in ledger.admin.workers()[0].problem, "the worker to say why")
     worker.wait_for("attempt ended")  # Until then the ledger takes it to have begun.
-    attempts = [each for record in ledger.admin.jobs() for each in record.attempts]
+    attempts = [each for job in jobs for each in ledger.results.standing(job.id).job.attempts]
     assert [each.began for each in attempts] == [None]
 
     chain.mkdir()

@@ -43,7 +43,7 @@ def test_a_record_from_a_later_format_is_refused_by_name(cage, hand, redis_serve
     job = cage.submit(Action.shell("true"))
     name = f"goldcage:job:{job.id}"
     redis_server.client.set(
-        name, json.dumps(json.loads(redis_server.client.get(name)) | {"version": 3})
+        name, json.dumps(json.loads(redis_server.client.get(name)) | {"version": 99})
     )
     with pytest.raises(GoldcageError, match="newer Goldcage"):
         job.state()

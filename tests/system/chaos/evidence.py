@@ -85,5 +85,9 @@ class Evidence:
     """By job id: its entries in the audit log."""
     webhooks: dict[str, list[str]]
     """By job id: the status in each webhook that the receiver accepted."""
+    counted: dict[str, float]
+    """The ledger's figures of usage."""
+    used: dict[str, float]
+    """The same, summed over every job's inputs and attempts, and every session."""
     crashes: list[str]
     leaks: list[str]

@@ -19,6 +19,7 @@ NEEDLESS_LOSS = "attempts lost on a worker that came to no harm"
 SESSION_LOST = "sessions lost on a worker that came to no harm"
 AUDIT_DIFFERS = "jobs whose result and audit entries disagree"
 WEBHOOK_WRONG = "webhooks missing or untrue"
+USAGE_DIFFERS = "figures of usage that are not the sum over the attempts"
 CRASHES = "processes that logged a traceback"
 LEAKS = "sandboxes, cgroups, mounts, keys or stored files leaked"
 
@@ -49,6 +50,9 @@ def violations(evidence):
             each.id
             for each in evidence.sessions
             if each.state != "closed" and not _harms(evidence, each.worker, each.opened, each.ended)
+        ],
+        USAGE_DIFFERS: [
+            name for name, figure in evidence.counted.items() if figure != evidence.used[name]
         ],
         CRASHES: evidence.crashes,
         LEAKS: evidence.leaks,

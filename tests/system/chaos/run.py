@@ -11,8 +11,10 @@ from unittest import mock
 
 from goldcage_core.config.settings import Settings
 from goldcage_core.ledger import Ledger
+from goldcage_core.ledger.paging import every
 from tests.support.fleet import Fleet
 from tests.support.redis_server import RedisServer
+from tests.support.usage import summed
 from tests.support.waiting import until
 from tests.system.chaos.evidence import EndedSession, Evidence
 from tests.system.chaos.havoc import WARM, Havoc
@@ -28,8 +30,9 @@ _RECORD = re.compile(rb"\nSET\r\n\$\d+\r\ngoldcage:job:[0-9a-f]{24}\r\n\$\d+\r\n
 # What an idle ledger holds of finished jobs until their `keep` ends.
 _KEPT = re.compile(
     r"goldcage:(job:\w+(:in|:out|:log)?|session:\w+|(index|key|gone|history|spare):.*"
+    r"|(usage|audit|holds):.*"
     r"|expiry|totals|latency|sequence|queues|images|pulse|spare|sweep"
-    r"|session-timers|signing|outbox-totals)"
+    r"|session-timers|signing|outbox-totals|holders|store-room)"
 )
 
 
@@ -86,6 +89,7 @@ def run(folder, jobs, seed, say=lambda text: None):
                 str(process.log_path) for process in fleet.processes if "Traceback" in process.log
             ],
             leaks=leaks,
+            **_usage(redis),
         )
 
 
@@ -125,6 +129,17 @@ def _surplus_sandboxes(witness, havoc):
     # Unlike `Path.glob`, this passes over a folder that goes while it looks.
     enclosures = glob.glob("run/*/*/" + "[0-9a-f]" * 12, root_dir=witness.home)
     return [f"sandbox {path}" for path in enclosures[WARM * len(havoc.workers) :]]
+
+
+def _usage(redis):
+    with Ledger(Settings.load(redis_url=redis.url)) as ledger:
+        jobs = [ledger.results.standing(each.id).job for each in ledger.admin.jobs()]
+        parts = [
+            *({"stored_bytes": job.input_bytes} for job in jobs),
+            *(attempt.usage for job in jobs for attempt in job.history()),
+            *(session.usage for session in every(ledger.sessions.page)),
+        ]
+        return {"counted": summed(ledger.usage.report().total), "used": summed(*parts)}
 
 
 def _stray_keys(redis):

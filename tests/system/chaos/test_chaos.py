@@ -106,6 +106,11 @@ def test_a_broken_promise_is_noticed(real, doctor, promise):
     assert name in checks.violations(evidence)[promise]
 
 
+def test_usage_that_was_counted_twice_is_noticed(real):
+    evidence = replace(real, counted=real.used | {"cpu_seconds": 2 * real.used["cpu_seconds"]})
+    assert checks.violations(evidence)[checks.USAGE_DIFFERS] == ["cpu_seconds"]
+
+
 def test_a_session_that_was_lost_for_no_reason_is_noticed(real):
     evidence = replace(real, sessions=[replace(real.sessions[0], state="lost")], harms=[])
     assert checks.violations(evidence)[checks.SESSION_LOST] == [real.sessions[0].id]

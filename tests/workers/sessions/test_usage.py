@@ -30,6 +30,7 @@ def test_background_processes_count_in_steps_and_after_them(tmp_path):
                 steps = [ran(session, shell(f"{BURN}\nwait"))]
                 marks.append(by_the_kernel())
                 steps.append(ran(session, shell(BURN)))
+                marks.append(by_the_kernel())
                 until(lambda: server.connections == 4, "the second loop to end")
                 marks.append(by_the_kernel())
             entries = rig.audit(session)
@@ -45,7 +46,8 @@ def test_background_processes_count_in_steps_and_after_them(tmp_path):
     inside, after = (step.attempts[0].usage for step in steps)
     assert inside == steps[0].usage
     assert inside.cpu_seconds > (marks[1] - marks[0]) / 2
-    assert total.cpu_seconds > (marks[2] - marks[0]) * 0.9
+    assert after.cpu_seconds < marks[2] - marks[1] + 0.001
+    assert total.cpu_seconds > (marks[3] - marks[0]) * 0.9
     assert own.cpu_seconds > 0
     assert own.memory_mb_seconds == round(256 * own.session_seconds, 3) > 0
     reached = [each for entry in entries for each in entry.get("egress", ())]
