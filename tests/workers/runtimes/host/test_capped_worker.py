@@ -66,13 +66,14 @@ def worker(cap, redis_server, tmp_path, monkeypatch):
 def test_sandboxes_live_within_the_workers_limits(cap, worker, cage, ledger):
     (said,) = until(ledger.admin.workers, "a heartbeat")
     assert (said.slots, said.most_memory_mb) == (2, 512)
+    name = "memory.limit_in_bytes" if cap.cgroup.version == 1 else "memory.max"
+    assert int((cap.cgroup.paths["memory"] / PARENT / name).read_text()) // MIB == 266
 
     # Each is within its own ceiling, and asks for more processors than the worker has.
     hogs = cage.map([Action.python(HOG, cpus=2, timeout=WAIT)] * 2, 2 * WAIT)
     assert [each.status for each in hogs] == ["out_of_memory"] * 2
     assert cage.run(Action.shell("true", timeout=WAIT), WAIT).status == "succeeded"
     assert worker.process.poll() is None
-    assert all(each.usage.peak_memory_bytes < 300 * MIB for each in hogs)
 
 
 def test_what_a_dead_worker_left_in_its_cgroup_is_swept_from_outside(cap, tmp_path):
