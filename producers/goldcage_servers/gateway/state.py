@@ -34,8 +34,8 @@ TRANSFERS = 32
 """Threads that move pieces of answers, whose room is set aside."""
 READS = 4
 """Those for work that holds results whole."""
-COPIES = 8
-"""Those for submissions that copy files. With no store they hold them whole, so a quarter do."""
+COPIES = 4
+"""Those for submissions that copy files. With no store they hold them whole, so half do."""
 LEAST_BUFFER = 8 * MIB
 """Bytes of each kind that a tenant may have, whatever the others hold."""
 UPLOADS = 16
@@ -99,7 +99,7 @@ class Gateway:
         self._threads = Threads(THREADS, "gateway")
         self._transfers = Threads(TRANSFERS, "transfer", long=True)
         self._reads = Threads(READS, "read", long=True)
-        self._copies = Threads(COPIES if settings.store else COPIES // 4, "copy", long=True)
+        self._copies = Threads(COPIES if settings.store else COPIES // 2, "copy", long=True)
 
     @property
     def visit(self) -> Visit:

@@ -73,6 +73,8 @@ def test_the_commands_make_list_and_revoke_a_key(site):
     [
         (["create"], "give a TENANT"),
         (["create", "a:b"], "not a valid name"),
+        (["create", "a", "--expires", "soon"], "write such as"),
+        (["create", "a", "--expires", "2001-01-01"], "in the future"),
         (["revoke", "0123456789ab"], "no key has that id"),
     ],
 )
@@ -213,3 +215,52 @@ def test_no_key_is_in_redis_and_no_key_or_payload_is_in_the_log(site):
         assert secret.encode() not in written
         assert secret not in site.process.log
     assert "canary" not in site.process.log
+
+
+def test_a_key_that_expires_is_one_that_the_first_release_refuses(site):
+    lasting, made = (
+        site.key(),
+        json.loads(keys(site, "create", "a", "--expires", "90m", "--json").stdout),
+    )
+    first, second = site.keys.list()
+    assert (first.id, first.version, first.expires) == (id_of(lasting), 1, None)
+    assert (second.version, second.expires - second.created) == (2, 5_400_000)
+    assert made["expires_at"]
+    assert site.http(made["key"]).get("/v1/whoami").is_success
+
+
+def test_a_key_may_expire_at_a_given_time(site):
+    made = json.loads(keys(site, "create", "a", "--expires", "2099-01-31T18:00Z", "--json").stdout)
+    assert made["expires_at"].startswith("2099-01-31T18:0")
+
+
+def test_expiry_ends_a_key_with_its_sign_ins_and_open_requests(site):
+    def ends_in(milliseconds):
+        now = site.redis.client.time()[0] * 1000
+        stored = made.model_copy(update={"expires": now + milliseconds}).model_dump_json(
+            exclude_none=True
+        )
+        site.redis.client.hset("goldcage:apikeys", made.id, stored)
+
+    made, key = site.keys.create("acme", expires_in=3600)
+    browser, client = signed_in(site, key), site.http(key)
+    job_id = submit(client)
+    ends_in(1500)
+    problem(client.get(f"/v1/jobs/{job_id}?wait=600"), 401, "unauthenticated")
+    ends_in(0)
+    for each in (client, browser):
+        assert "expired" in problem(each.get("/v1/whoami"), 401, "unauthenticated")
+
+
+def test_last_use_is_noted_without_a_write_for_each_request(site):
+    key = site.key()
+    site.http(key[:-1] + ("0" if key[-1] != "0" else "1")).get("/v1/whoami")
+    assert site.keys.list()[0].used is None
+    site.http(key).get("/v1/whoami")
+    used = site.keys.list()[0].used
+    assert used
+    for ago, noted in ((1, False), (60_000, True)):
+        site.redis.client.hset("goldcage:apikeys:used", id_of(key), used - ago)
+        site.http(key).get("/v1/whoami")
+        assert (site.keys.list()[0].used >= used) == noted
+    assert json.loads(keys(site, "list", "--json").stdout)[0]["used_at"]
