@@ -89,7 +89,7 @@ def test_each_grant_on_the_bucket_is_enough_and_is_needed(s3, aws, cloud, cage, 
     aws.control()
     hand.submit(Action.shell("true"))  # With the worker gone, only control can archive it.
     hand.finish(claim := hand.begin(), stdout=DATA[:100_000])
-    until(lambda: ledger.results.standing(claim.job.id).job.archive, "the archive")
+    until(lambda: keys(s3, f"jobs/{claim.job.id}/"), "the archive")
     for job_id in (result.job_id, claim.job.id):
         ledger.admin.delete(job_id)
     until(lambda: not keys(s3, "jobs/"), "the sweep")
