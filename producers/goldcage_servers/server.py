@@ -1,5 +1,6 @@
 """Serves the app with uvicorn, and ends its waits and streams when told to stop."""
 
+import ctypes
 import gc
 import logging
 import resource
@@ -19,6 +20,7 @@ from goldcage_servers.gateway.state import Gateway
 log = logging.getLogger(__name__)
 
 BACKLOG = 4096
+_M_ARENA_MAX = -8
 _TIMEOUTS = {"read_timeout", "write_timeout"}
 
 
@@ -41,6 +43,7 @@ class _Server(uvicorn.Server):
 
 def serve(settings: Settings, options: GatewaySettings, descriptor: int | None = None) -> None:
     """Serves until SIGTERM or SIGINT. `descriptor` is a socket that listens already."""
+    _share_heap()
     app = create_app(settings, options)
     listening = _listen(options) if descriptor is None else socket.socket(fileno=descriptor)
     with suppress(ValueError, OSError):  # Each waiting client holds a descriptor.
@@ -75,6 +78,12 @@ def serve(settings: Settings, options: GatewaySettings, descriptor: int | None =
         signal.signal(number, server.handle_exit)
     server.run([listening])
     log.info("gateway stopped")
+
+
+def _share_heap() -> None:
+    """Has glibc keep one heap, as one for each thread would hold on to the most that it used."""
+    with suppress(AttributeError, OSError):
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 def _listen(options: GatewaySettings) -> socket.socket:

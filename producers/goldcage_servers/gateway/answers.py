@@ -4,16 +4,17 @@ import base64
 import codecs
 import json
 import secrets
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
-from starlette.responses import Response, StreamingResponse
+from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from goldcage_core.contract.result import Stream
 from goldcage_servers.gateway.deps import gateway_of
 from goldcage_servers.gateway.state import Gateway
+from goldcage_servers.gateway.streaming import InPieces
 
 SLICE = 1 << 18
 """Bytes that are encoded at once. Escapes can make them six times as many."""
@@ -49,9 +50,9 @@ def as_json(view: object, status: int = 200) -> Response:
     return Response(text, status, media_type="application/json")
 
 
-class _Long(StreamingResponse):
+class _Long(InPieces):
     def __init__(self, around: list[str], outputs: list[Output], status: int) -> None:
-        super().__init__((), status, media_type="application/json")
+        super().__init__(status, "application/json")
         self._around, self._outputs = around, outputs
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -62,10 +63,12 @@ class _Long(StreamingResponse):
         # Before any header goes, so that a log that cannot be read is still a problem.
         for job_id in {each.job_id for each in self._outputs}:
             is_text |= await _survey(gateway, job_id)
-        self.body_iterator = self._pieces(gateway, is_text)
+        self.source = self._pieces(gateway, is_text)
         await super().__call__(scope, receive, send)
 
-    async def _pieces(self, gateway: Gateway, is_text: dict[Output, bool]) -> AsyncIterator[bytes]:
+    async def _pieces(
+        self, gateway: Gateway, is_text: dict[Output, bool]
+    ) -> AsyncGenerator[bytes, None]:
         for before, output in zip(self._around, self._outputs, strict=False):
             text = is_text.get(output, True)
             yield before.encode() + (b'"' if text else b'{"base64":"')

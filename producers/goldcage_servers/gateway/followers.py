@@ -83,10 +83,12 @@ class Followers:
                         self._sends.take(visit.account)
                         await asyncio.sleep(0 if last else self._sends.delay(visit.account))
         finally:
+            text = b""
             self._open[visit.account] -= 1
             feed.followers -= 1
             if not feed.followers:
                 del feeds[name]
+                feed.recent.clear()
 
 
 class _Feed:

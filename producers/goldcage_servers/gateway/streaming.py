@@ -4,7 +4,7 @@ import asyncio
 import re
 import threading
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 from urllib.parse import quote
@@ -17,7 +17,7 @@ from goldcage_core.contract.content import Streamed
 from goldcage_core.contract.options import MAX_FILE_BYTES, MIB
 from goldcage_servers.gateway.fragments import OCTETS
 from goldcage_servers.gateway.state import Gateway
-from goldcage_servers.gateway.visits import current
+from goldcage_servers.gateway.visits import current, leaving_nothing
 
 T = TypeVar("T")
 
@@ -32,20 +32,37 @@ _UNSAFE = re.compile(
 )
 
 
-class _Stream(StreamingResponse):
+class InPieces(StreamingResponse):
+    """A response that keeps no piece once it is sent, or once its client has gone."""
+
     source: AsyncGenerator[bytes, None]
 
+    def __init__(
+        self, status: int, media_type: str, headers: Mapping[str, str] | None = None
+    ) -> None:
+        super().__init__((), status, headers, media_type)
+        self.ready: list[bytes] = []
+        """What goes before the rest of `source`."""
+
     async def stream_response(self, send: Send) -> None:
-        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
-        async for piece in self.body_iterator:
+        start = {"status": self.status_code, "headers": self.raw_headers}
+        with leaving_nothing():
+            await send({"type": "http.response.start", **start})
+            while await self._send_next(send):
+                pass
+            await send({"type": "http.response.body"})
+
+    async def _send_next(self, send: Send) -> bool:
+        piece = self.ready.pop() if self.ready else await anext(self.source, None)
+        if piece:
             await send({"type": "http.response.body", "body": piece, "more_body": True})
-            del piece  # Starlette would keep it for as long as a log is idle.
-        await send({"type": "http.response.body"})
+        return piece is not None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             await super().__call__(scope, receive, send)
         finally:
+            self.ready.clear()
             await self.source.aclose()
 
 
@@ -62,16 +79,8 @@ async def stream(
     """
     if holds:
         await current.get().stream(holds)
-    first = [await anext(source, b"")]
-
-    async def pieces() -> AsyncIterator[bytes]:
-        yield first.pop()
-        async for piece in source:
-            yield piece
-            del piece  # The next may be long in coming.
-
-    response = _Stream(pieces(), headers=headers, media_type=media_type)
-    response.source = source
+    response = InPieces(200, media_type, headers)
+    response.source, response.ready = source, [await anext(source, b"")]
     return response
 
 

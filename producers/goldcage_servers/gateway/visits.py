@@ -1,6 +1,7 @@
 """One request while it lasts: whose shares it draws on, and whether its caller is still there."""
 
 import asyncio
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -111,12 +112,23 @@ class Visit:
         """Makes it the current one. Afterwards its work stops, and what it held is free."""
         token = current.set(self)
         try:
-            yield
+            with leaving_nothing():
+                yield
         finally:
             self._over = True
             self.end_stream()
             with suppress(ValueError):  # A task that is collected unfinished has left its context.
                 current.reset(token)
+
+
+@contextmanager
+def leaving_nothing() -> Iterator[None]:
+    """Frees what abandoned work held. Its traceback is in a cycle, which is seldom collected."""
+    try:
+        yield
+    except (asyncio.CancelledError, ClientDisconnect) as ending:
+        traceback.clear_frames(ending.__traceback__)
+        raise
 
 
 current = ContextVar[Visit]("visit")
