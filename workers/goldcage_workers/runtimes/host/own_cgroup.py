@@ -29,8 +29,8 @@ class OwnCgroup:
         version, mounts = _mounts(proc)
         joined: dict[str, Path] = {}
         for line in (proc / "cgroup").read_text().splitlines():
-            _, controllers, path = line.split(":", 2)
-            joined |= dict.fromkeys(controllers.split(","), Path(path))
+            _, controllers, name = line.split(":", 2)
+            joined |= dict.fromkeys(controllers.split(","), Path(name))
         roots, folders = {}, {}
         for controller, (shown, root) in mounts.items():
             path = joined.get(controller if version == 1 else "", shown)
