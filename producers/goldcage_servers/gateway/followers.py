@@ -25,7 +25,7 @@ from goldcage_servers.gateway.visits import Visit
 
 HEARTBEAT = 15.0
 """Seconds between the comments that keep an idle stream open."""
-SENDS = 1000
+SENDS = 500
 """A second, to all of a tenant's followers. Past that, each gets more events at a time."""
 LARGE = 64 << 10
 """Bytes of events at once, past which their reader needs room as a download does."""
