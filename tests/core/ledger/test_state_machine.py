@@ -31,6 +31,7 @@ ALLOWED = {
 }
 # What may outlive every job. None of it grows with their number, and `gone` expires.
 STANDING = ("sequence", "totals", "latency", "queues", "pulse", "gone:", "test:")
+STANDING += ("usage:", "audit:")  # Counts by day, which expire, and a bounded queue.
 
 
 def leftovers(redis):

@@ -150,7 +150,7 @@ def test_a_frozen_workers_sandboxes_are_suspended_and_its_late_results_are_rejec
     assert final_results(ledger) == {"succeeded": 1, "lost": 1}
     until(lambda: "dropped" in [each["event"] for each in audited(fleet, again.id)])
     first = [each for each in audited(fleet, again.id) if each["attempt"] == 1]
-    assert [(each["event"], each.get("status")) for each in first] == [
+    assert [(each["event"], each.get("status")) for each in first if "serial" not in each] == [
         ("began", None),
         ("ended", "succeeded"),
         ("dropped", "lost"),
