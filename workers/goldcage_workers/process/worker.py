@@ -18,6 +18,7 @@ from goldcage_core.config.settings import Settings
 from goldcage_core.errors import GoldcageError, HostError
 from goldcage_core.ledger import Ledger
 from goldcage_core.ledger.jobs.aside import recall_fitting
+from goldcage_core.ledger.content.archiver import Archiver
 from goldcage_core.ledger.jobs.claims import WorkerInfo
 from goldcage_core.policy import PolicyFile
 from goldcage_core.telemetry import logs
@@ -126,6 +127,8 @@ class Worker:
         self._stack.callback(stop_reaping.set)
         threading.Thread(target=self._ledger.reaper.run, args=[stop_reaping], daemon=True).start()
         threading.Thread(target=self._recall, args=[stop_reaping], daemon=True).start()
+        archive = Archiver(self._ledger.connection).run
+        threading.Thread(target=archive, args=[stop_reaping], daemon=True).start()
         if not self._on_aws:  # There, control always runs, and it alone may delete.
             sweep = self._ledger.sweeper.stand_in
             threading.Thread(target=sweep, args=[stop_reaping], daemon=True).start()
