@@ -34,6 +34,7 @@ HALVES = (
         # The lab has cgroup v2, which the host may not.
         f"{HOST}/test_cgroups.py",
         f"{HOST}/test_watchdog.py",
+        f"{HOST}/test_capped_worker.py",
         f"{GVISOR}::test_an_action_runs_under_gvisor_and_leaves_nothing",
         f"{GVISOR}::test_a_limit_keeps_the_output_and_leaves_nothing",
         *("-k", "not test_gvisor or usual"),

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from goldcage_core.contract.result import Usage
 from goldcage_core.contract.tolerance import OrUnknown, ReportedRisk
 from goldcage_core.errors import SessionEnded
 
@@ -39,6 +40,8 @@ class SessionInfo(BaseModel):
     opened_at: datetime | None
     active_at: datetime | None
     ended_at: datetime | None
+    usage: Usage = Usage()
+    """Its time and memory, and what its processes used while no step ran."""
 
     def ending(self) -> SessionEnded:
         """Makes the error for a call that came after the session's end."""

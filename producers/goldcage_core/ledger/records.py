@@ -16,9 +16,7 @@ from goldcage_core.contract.status import Status
 from goldcage_core.contract.times import moment, moment_if
 from goldcage_core.contract.tolerance import OrUnknown, ReportedRisk, final_if
 
-FORMAT = 3
-WITH_STORE = 2
-"""The version of a job that has content in the store. An archived job has version 3."""
+FORMAT = 2
 ALL_IN_REDIS = 1
 """The version of a job that has nothing in the store."""
 
@@ -180,7 +178,7 @@ class Record(Stored):
     held: bool = False
     """Whether it is a step whose turn has not come."""
     aside: str | None = None
-    """What the last worker to see it had no room for: `memory` or `sessions`."""
+    """What it lacked when a worker last looked at it (jobs/aside.py, content/room.py)."""
     postponed: str | None = None
     """Why the last worker gave it back, such as a store that does not answer."""
     webhook: str | None = Field(default=None, repr=False)

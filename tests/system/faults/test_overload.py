@@ -41,6 +41,8 @@ def test_tens_of_thousands_of_leases_are_recovered_in_short_rounds(cage, ledger,
     model.cancel()
     submit, claim = (redis.script_load(_script(name)[1]) for name in ("submit", "claim"))
     limits = {"image": "base", "size": 0, "delay": 0, "max_queued": LEASES, "max_memory": 1}
+    limits |= {"cost": 0, "store_size": 0}
+    redis.config_set("maxmemory", "1000gb")  # Room for all that so many could write.
     worker = {"worker": "dead", "queue": "medium", "runtime": "gvisor", "lease": 0}
     calls = redis.pipeline(transaction=False)
     for number in range(LEASES):

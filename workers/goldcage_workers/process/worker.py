@@ -22,6 +22,7 @@ from goldcage_core.ledger.content.archiver import Archiver
 from goldcage_core.ledger.jobs.claims import WorkerInfo
 from goldcage_core.policy import PolicyFile
 from goldcage_core.telemetry import logs
+from goldcage_workers.attempts.courier import Courier
 from goldcage_workers.attempts.lease import Lease, Leases
 from goldcage_workers.attempts.live_log import LogSender
 from goldcage_workers.attempts.runner import AttemptContext, AttemptRunner
@@ -103,6 +104,7 @@ class Worker:
             on_change=self._changed,
         )
         audit = self._audit = stack.enter_context(AuditLog(settings, self.id))
+        stack.enter_context(Courier(self._ledger, audit, self.id))
         self._context = AttemptContext(
             policy=policy,
             audit=audit,

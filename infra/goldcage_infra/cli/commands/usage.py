@@ -43,7 +43,7 @@ def usage(
     asked["by"] = [each.value for each in by or By]
     settings = Settings.load()
     if settings.url:
-        from goldcage.cli_usage import usage_from
+        from goldcage.cli_api import usage_from
 
         report = usage_from(settings.url, settings, **asked)
     else:

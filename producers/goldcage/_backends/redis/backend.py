@@ -139,7 +139,7 @@ class RedisBackend(Backend[Listener]):
             yield from self._await(receipt.id or submission.id, deadline, inbox)
 
     def state(self, job_id: str) -> Status:
-        return self.ledger.results.standing(job_id).job.state
+        return self.ledger.results.stub(job_id).state
 
     def look(self, job_id: str) -> Ended | Waiting:
         found = self.ledger.results.read(job_id, self.listener.channel, patience=0)

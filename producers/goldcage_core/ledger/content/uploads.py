@@ -11,7 +11,8 @@ from typing import Any
 
 from goldcage_core.contract.ids import checked, is_id, new_id
 from goldcage_core.contract.options import MAX_FILE_BYTES, MAX_STORED_BYTES
-from goldcage_core.errors import GoldcageError, QuotaExceeded, Unavailable
+from goldcage_core.errors import GoldcageError, Overloaded, QuotaExceeded, Unavailable
+from goldcage_core.ledger.audit_queue import AuditQueue
 from goldcage_core.ledger.content import room
 from goldcage_core.ledger.content.overflow import LARGE, inputs_of
 from goldcage_core.ledger.content.packing import UPLOAD_SECONDS, StoredContent
@@ -75,7 +76,9 @@ class Uploads:
                 part = split(0, counted(), count)
             upload = Upload(id=upload_id, tenant=tenant, part=part, stored=stored)
             return upload, count("record", upload.model_dump_json(), seconds=keep)
-        except BaseException:
+        except BaseException as error:
+            if isinstance(error, Overloaded):
+                AuditQueue(self._connection).refused([(tenant, error)])
             with suppress(GoldcageError):  # Then it expires.
                 self._drop(upload_id, tenant, stored)
             raise

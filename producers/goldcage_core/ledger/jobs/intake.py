@@ -21,7 +21,7 @@ from goldcage_core.ledger.jobs.queues import image_for, queue_for
 from goldcage_core.ledger.jobs.refusals import UPLOAD_LOST, refusal
 from goldcage_core.ledger.jobs.results import Results
 from goldcage_core.ledger.jobs.submissions import Entry, Submission
-from goldcage_core.ledger.records import ALL_IN_REDIS, WITH_STORE, Part, Spec
+from goldcage_core.ledger.records import ALL_IN_REDIS, FORMAT, Part, Spec
 from goldcage_core.ledger.redis.connection import RedisConnection, ScriptCall, milliseconds
 from goldcage_core.ledger.sessions.records import MAX_STEPS, SessionRecord
 from goldcage_core.patience import patience
@@ -112,7 +112,7 @@ class Intake:
         }
         if packed.large:
             stored = {"folder": inputs_of(submission.id), "slots": list(packed.large)}
-            record |= {"version": WITH_STORE, "stored": True, "stored_inputs": stored}
+            record |= {"version": FORMAT, "stored": True, "stored_inputs": stored}
         batch = submission.batch and {
             "name": f"{submission.tenant}:{submission.batch}",
             "index": submission.index,

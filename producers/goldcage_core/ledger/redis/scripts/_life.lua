@@ -86,7 +86,6 @@ local function conclude(job, status, reason)
     call("ZADD", key("index", "dead"), job.seq, job.id)
   end
   if job.webhook then announce(job) end
-  count_result(job)
   if job.op == "write" then empty(job, "in", "spec") end
   recount(job, job.emptied and 0)
   if job.archive then plan_archive(job) end

@@ -67,5 +67,3 @@ local function count_attempt(job, attempt)
   count(job.tenant, job.risk, { attempts = 1 })
   if not attempt.reported then audit_unreported(job, #job.attempts) end
 end
-
-local function count_result(job) end
