@@ -1,5 +1,7 @@
 """An operator sees who holds the room, and frees it."""
 
+import os
+
 import httpx2
 import pytest
 
@@ -19,7 +21,7 @@ def cli(tmp_path, redis_server):
 
 def stored(hand, tenant, size):
     job = hand.submit(Action.shell("true"), tenant)
-    hand.finish(hand.begin(), files={"out": bytes(size)})
+    hand.finish(hand.begin(), files={"out": os.urandom(size)})
     return job
 
 

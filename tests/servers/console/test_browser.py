@@ -110,7 +110,9 @@ def test_a_tenant_pages_through_and_searches_only_its_own_jobs(visit, gateway, t
     jobs = [tenant.submit(delay=600, labels={"run": str(n)}) for n in range(52)][::-1]
     tenant.ledger.admin.cancel(jobs[3])
     page = visit(tenant.key, "")
-    expect(page.locator(".bar nav a")).to_have_text(["Jobs", "Sessions", "Dead letters"])
+    expect(page.locator(".bar nav a")).to_have_text(
+        ["Overview", "Jobs", "Sessions", "Dead letters"]
+    )
     expect(listed(page)).to_have_text(jobs[:50])
     press(page, "Older")
     expect(listed(page)).to_have_text(jobs[50:])
@@ -190,7 +192,7 @@ def test_the_overview_shows_an_operator_every_holder_and_a_tenant_itself(visit, 
     expect(holders).to_contain_text(tenant.name)
     expect(holders).to_contain_text(other.name)
     holders = visit(tenant.key, "overview").locator(".storage")
-    expect(holders.locator("tbody tr")).to_have_text([re.compile(f"{tenant.name}.*KiB")])
+    expect(holders.locator("tbody tr")).to_have_text([re.compile(f"{tenant.name}.*B")])
 
 
 def test_no_page_is_wider_than_a_phone(visit, gateway, tenant):
