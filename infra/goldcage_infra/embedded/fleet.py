@@ -15,7 +15,6 @@ from typing import IO, TYPE_CHECKING, Self
 from pydantic import Field
 from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_fixed
 
-from goldcage_core.audit.settings import AuditSettings
 from goldcage_core.config.embedded import BATCHES, DEV, durable_name
 from goldcage_core.config.settings import Section, Settings
 from goldcage_core.contract.status import Risk
@@ -76,13 +75,9 @@ class Fleet:
                 pass_fds=locks,
             )
             self.url = self._redis.url
-            self._env = {"GOLDCAGE_REDIS_URL": self.url}
             stack.callback(leftovers.clear, self._settings)
             if not (address := self._settings.store):
                 address = stack.enter_context(store.default(home, kind if self._durable else name))
-                # The log is the host's, and outlasts any one fleet's store.
-                _, archive = AuditSettings.load().places(home)
-                self._env[AuditSettings.variable("archive")] = str(archive.path)
             elif not self._durable:
                 stack.callback(os.close, leftovers.begin_journal(self._settings, self.url))
             stack.enter_context(store.announced(name, address))
@@ -101,7 +96,7 @@ class Fleet:
             name,
             # -P: a file in the working directory must not stand in for a module.
             [sys.executable, "-P", "-m", "goldcage_infra", *arguments],
-            env=os.environ | self._env,
+            env=os.environ | {"GOLDCAGE_REDIS_URL": self.url},
             output=self._log() if self._private else None,
             pass_fds=pass_fds,
         )

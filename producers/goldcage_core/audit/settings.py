@@ -32,6 +32,9 @@ class AuditSettings(Section):
         return Folder(spool.absolute()), Folder(archive.absolute())
 
     def stored(self, settings: Settings) -> StoredArchive | None:
-        """The store takes the place of the archive, unless that is set."""
-        store = None if self.archive else open_store(settings)
+        """The store takes the place of the archive, unless that is set.
+
+        An embedded fleet's default store never does, as the log outlasts any one fleet.
+        """
+        store = None if self.archive or not settings.store else open_store(settings)
         return StoredArchive(store) if store else None

@@ -98,7 +98,7 @@ def test_a_tenants_followers_are_bounded(state, acme):
 
 
 def test_a_tenant_past_its_rate_of_sends_waits_for_the_next(state, acme, hand, monkeypatch):
-    monkeypatch.setattr(followers, "SENDS", 1e-6)
+    monkeypatch.setattr(followers, "SENDS", 0.2)
     job_id, claim = submit(acme), hand.begin()
     write(claim, b"one")
 
@@ -108,5 +108,18 @@ def test_a_tenant_past_its_rate_of_sends_waits_for_the_next(state, acme, hand, m
             write(claim, b"two")
             with pytest.raises(TimeoutError):
                 await asyncio.wait_for(anext(live), 0.2)
+
+    run(follow())
+
+
+def test_a_backlog_holds_room_until_its_follower_leaves(state, acme, hand):
+    job_id, room = submit(acme), state.buffers.outgoing
+    finish(hand.begin(), b"x" * 200_000)
+
+    async def follow():
+        async with aclosing(followers.Followers(state).events("acme", job_id, START, True)) as live:
+            await anext(live)
+            assert not room.fits("", 1 << 40)
+        await room.ask("", 1 << 40)
 
     run(follow())

@@ -112,3 +112,10 @@ def test_a_bad_head_is_refused_between_answers_and_never_inside_one(head, status
     assert inside.sent.count(b"HTTP/1.1") == 1
     assert between.closed
     assert inside.closed
+
+
+def test_reading_goes_on_after_a_large_body_so_that_a_hang_up_is_heard():
+    request = post(b"/first", b"x" * 100_000)
+    wire = after(request[:100], request[100:], stalled=True)
+    assert wire.protocol.cycle.response_started
+    assert not wire.protocol.flow.read_paused

@@ -32,7 +32,7 @@ from goldcage_workers.intake.consumer import Broker, Slots
 from goldcage_workers.intake.headroom import MIB, Capacity, Host
 from goldcage_workers.pools.runtime_pools import RuntimePools
 from goldcage_workers.process.metrics import WorkerMetrics
-from goldcage_workers.process.monitor import Monitor
+from goldcage_workers.process.monitor import Monitor, lack_of_room
 from goldcage_workers.runtimes.host.host_disk import host_disk
 from goldcage_workers.sessions.intake import steps_broker
 from goldcage_workers.sessions.opening import Opening
@@ -285,7 +285,9 @@ class Worker:
         return not self._draining and self._runtime_pools.serve(queue)
 
     def _unready(self) -> str | None:
-        return "draining" if self._draining else self._leases.problem or self._problem()
+        if self._draining:
+            return "draining"
+        return self._leases.problem or self._problem() or lack_of_room(self._ledger.storage)
 
     def _problem(self) -> str | None:
         """Says what keeps this worker from its work, other than its link to Redis."""

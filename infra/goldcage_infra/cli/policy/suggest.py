@@ -17,7 +17,7 @@ from goldcage_core.contract.status import Risk, Status
 from goldcage_core.errors import GoldcageError, HostError, JobNotFound
 from goldcage_core.ledger import Ledger
 from goldcage_core.ledger.jobs.results import Recorded
-from goldcage_core.ledger.records import Record
+from goldcage_core.ledger.stubs import Stub
 from goldcage_core.policy import Policy, hosts
 from goldcage_core.policy.grants import INTERPRETERS
 from goldcage_core.policy.profiles import check_tool
@@ -116,7 +116,7 @@ class Use:
                 self.asked[name] = max(self.asked[name], getattr(action, name))
 
 
-def suggest(ledger: Ledger, jobs: Iterable[Record], policy: Policy, store: ImageStore) -> Draft:
+def suggest(ledger: Ledger, jobs: Iterable[Stub], policy: Policy, store: ImageStore) -> Draft:
     linux, wasm, left_out = Use(policy), Use(policy), Counter[str]()
     for job in jobs:
         if job.op:  # A session's opening, or one of its files: no program ran.

@@ -12,13 +12,14 @@ from goldcage_core.ledger import Ledger
 from goldcage_core.ledger.jobs.results import Recorded
 from goldcage_core.ledger.jobs.summaries import summarize
 from goldcage_core.ledger.records import Record
+from goldcage_core.ledger.stubs import Stub
 from goldcage_infra.terminal import clock, duration, print_table, stamp
 
 _TITLES = {"parent": "retry of", "child": "retried as", "expires_at": "kept until"}
 _SHOWN_OTHERWISE = ("id", "op", "created_at", "finished_at", "timeline")
 
 
-def summary(job: Record) -> dict[str, Any]:
+def summary(job: Record | Stub) -> dict[str, Any]:
     """Gives a job's summary as JSON, with its times written as every command writes them."""
     return _stamped(summarize(job).model_dump())
 
@@ -56,7 +57,7 @@ def describe(ledger: Ledger, job_id: str) -> dict[str, Any]:
     return described
 
 
-def print_list(jobs: Iterable[Record], *, as_json: bool) -> None:
+def print_list(jobs: Iterable[Stub], *, as_json: bool) -> None:
     """Prints jobs, one on each line."""
     if as_json:
         # Piece by piece, since there may be a million.

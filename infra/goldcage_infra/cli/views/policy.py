@@ -89,7 +89,9 @@ def tenant_line(name: str, allowance: Allowance) -> str:
     webhooks = (
         f"webhooks to {', '.join(allowance.webhooks)}" if allowance.webhooks else "no webhooks"
     )
-    return f"{who}: {jobs} unfinished jobs, {sessions} sessions, {webhooks}"
+    stored = f"up to {allowance.max_stored_mb:,} MiB stored, " if allowance.max_stored_mb else ""
+    kept = f"results kept for up to {allowance.max_keep:,.10g} s, " if allowance.max_keep else ""
+    return f"{who}: {jobs} unfinished jobs, {sessions} sessions, {stored}{kept}{webhooks}"
 
 
 def rule_line(title: str, rule: Rule) -> str:
