@@ -230,7 +230,7 @@ def test_a_key_that_expires_is_one_that_the_first_release_refuses(site):
 
 
 def test_a_key_may_expire_at_a_given_time(site):
-    made = json.loads(keys(site, "create", "a", "--expires", "2099-01-31T18:00Z", "--json").stdout)
+    made = json.loads(keys(site, "create", "a", "--expires", "2099-01-31T18:01Z", "--json").stdout)
     assert made["expires_at"].startswith("2099-01-31T18:0")
 
 

@@ -65,11 +65,11 @@ def create(
     """Make a key and print it. It is never shown again."""
     if tenant is None and not operator:
         raise BadParameter("give a TENANT, or --operator")
-    seconds = None if expires is None else _seconds_until(expires)
     from goldcage_core.ledger.access.keys import Keys
 
     with open_ledger() as ledger:
         name = "default" if tenant is None else tenant
+        seconds = None if expires is None else _seconds_until(expires)
         key, secret = Keys(ledger.connection).create(
             name, operator=operator, note=note, expires_in=seconds
         )
