@@ -87,7 +87,7 @@ async def replay_job(job_id: JobId, caller: Who, gateway: Fleet) -> Replayed:
     job = (await own_job(gateway, caller, job_id)).job
     if not (job.dead or job.child):
         raise Problem(409, f"job {job_id} is not a dead letter; retry it instead")
-    new_id = await gateway.transfer(gateway.ledger.retry, job_id, gateway.policy, replay=True)
+    new_id = await gateway.copy(gateway.ledger.retry, job_id, gateway.policy, replay=True)
     return Replayed(id=new_id)
 
 

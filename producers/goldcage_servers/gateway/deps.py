@@ -8,6 +8,7 @@ from starlette.types import Scope
 
 from goldcage_core.contract.ids import not_found
 from goldcage_core.ledger.jobs.results import Standing
+from goldcage_core.ledger.stubs import Stub
 from goldcage_servers.gateway.callers import Caller
 from goldcage_servers.gateway.problems import Problem
 from goldcage_servers.gateway.state import Gateway
@@ -75,9 +76,15 @@ Operator = Annotated[Caller, Depends(_operator)]
 Fleet = Annotated[Gateway, Depends(_gateway)]
 
 
-async def own_job(gateway: Gateway, caller: Caller, job_id: str) -> Standing:
-    """Reads a job's record. Another tenant's is refused in the same words as one that never was."""
-    standing = await gateway.call(gateway.ledger.results.standing, job_id)
-    if not caller.sees(standing.job.tenant):
+async def own_stub(gateway: Gateway, caller: Caller, job_id: str) -> Stub:
+    """Reads a job's stub. Another tenant's is refused in the same words as one that never was."""
+    stub = await gateway.call(gateway.ledger.results.stub, job_id)
+    if not caller.sees(stub.tenant):
         raise not_found(job_id)
-    return standing
+    return stub
+
+
+async def own_job(gateway: Gateway, caller: Caller, job_id: str) -> Standing:
+    """Reads a job's whole record, which may be in the store."""
+    await own_stub(gateway, caller, job_id)
+    return await gateway.transfer(gateway.ledger.results.standing, job_id)

@@ -99,7 +99,8 @@ class Gateway:
         self._threads = Threads(THREADS, "gateway")
         self._transfers = Threads(TRANSFERS, "transfer", long=True)
         self._reads = Threads(READS, "read", long=True)
-        self._copies = Threads(COPIES if settings.store else COPIES // 2, "copy", long=True)
+        copies = COPIES if self.ledger.connection.objects else COPIES // 2
+        self._copies = Threads(copies, "copy", long=True)
 
     @property
     def visit(self) -> Visit:

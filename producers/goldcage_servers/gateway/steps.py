@@ -1,15 +1,18 @@
 """What the routes of a session's steps and of its files have in common."""
 
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from typing import TypeVar
 
+from starlette.background import BackgroundTask
 from starlette.requests import Request
+from starlette.responses import Response, StreamingResponse
 
 from goldcage.server_api import Accepted, Call, Deadline, RedisSessions
 from goldcage_core.contract.http import ids
 from goldcage_core.contract.inbox import Inbox
 from goldcage_core.ledger.jobs.results import Recorded, Standing
 from goldcage_servers.gateway.deps import caller_of, gateway_of
+from goldcage_servers.gateway.state import Gateway
 from goldcage_servers.gateway.waiting import seen_by
 
 T = TypeVar("T")
@@ -38,3 +41,21 @@ async def after_step(
         yield use(found)
 
     return await gateway.one(call, request, deadline)
+
+
+def dropped_once_sent(download: StreamingResponse, gateway: Gateway, job_id: str) -> Response:
+    """Has the file that a job read from its session dropped, if all of it is sent."""
+    pieces, sent = download.body_iterator, False
+
+    async def watched() -> AsyncIterator[str | bytes | memoryview]:
+        nonlocal sent
+        async for piece in pieces:
+            yield piece
+        sent = True
+
+    async def drop() -> None:
+        if sent:
+            await gateway.call(gateway.ledger.results.delivered, job_id)
+
+    download.body_iterator, download.background = watched(), BackgroundTask(drop)
+    return download

@@ -10,7 +10,7 @@ from typing import TypeVar
 from urllib.parse import quote
 
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import Response, StreamingResponse
+from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from goldcage_core.contract.content import Streamed
@@ -72,7 +72,7 @@ async def stream(
     headers: Mapping[str, str],
     *,
     holds: int = 2 * PIECES,
-) -> Response:
+) -> StreamingResponse:
     """Makes a response that sends `source` piece by piece, once there is room for what it `holds`.
 
     The first piece is had before any header goes, so that its failure is still a problem.
@@ -84,7 +84,7 @@ async def stream(
     return response
 
 
-async def download(gateway: Gateway, content: Streamed, name: str) -> Response:
+async def download(gateway: Gateway, content: Streamed, name: str) -> StreamingResponse:
     """Makes a response that a browser saves and never runs, whatever it holds.
 
     `AuthMiddleware` adds nosniff and a content security policy.

@@ -5,16 +5,18 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 from starlette.convertors import PathConvertor, register_url_convertor
 
+from goldcage_core.contract.operations import Read
 from goldcage_core.contract.options import DAY
 from goldcage_core.contract.times import moment
 from goldcage_core.explain import quote
 from goldcage_core.ledger.content.uploads import Upload, returned_file
 from goldcage_servers.gateway.callers import Caller
-from goldcage_servers.gateway.deps import Fleet, Who, allow_file, own_job
+from goldcage_servers.gateway.deps import Fleet, Who, allow_file, own_stub
 from goldcage_servers.gateway.fragments import ATTACHMENT, BYTES
 from goldcage_servers.gateway.problems import Problem
 from goldcage_servers.gateway.schemas import UploadReceipt
 from goldcage_servers.gateway.state import Gateway
+from goldcage_servers.gateway.steps import dropped_once_sent
 from goldcage_servers.gateway.streaming import consume, download
 
 
@@ -35,11 +37,16 @@ async def upload_file(
     keep: Annotated[float, Query(ge=1, le=7 * DAY, description="Seconds to keep it.")] = 3600,
 ) -> UploadReceipt:
     """Keeps the body as an upload. An action then names it as `{"upload": ID}`."""
-    advice = "" if gateway.settings.store else "for more, the fleet needs GOLDCAGE_STORE"
+    allowance = gateway.policy.allowance(caller.tenant)
+    if "keep" in request.query_params:
+        allowance.check_keep(keep)
+    keep = min(keep, allowance.max_keep or keep)
+    has_store = gateway.ledger.connection.objects is not None
+    advice = "" if has_store else "for more, the fleet needs GOLDCAGE_STORE"
     allow_file(request, gateway.uploads.largest, advice)
     async with gateway.uploading[caller.tenant]:
         upload, expires = await consume(
-            request, lambda pieces: gateway.uploads.put(caller.tenant, pieces, keep)
+            request, lambda pieces: gateway.uploads.put(caller.tenant, pieces, keep, allowance)
         )
     response.headers["Location"] = f"/v1/files/{upload.id}"
     part = upload.part
@@ -64,12 +71,13 @@ async def delete_upload(id: str, caller: Who, gateway: Fleet) -> None:
 @router.get("/v1/jobs/{id}/files/{name:file_name}", **ATTACHMENT)
 async def download_job_file(id: str, name: str, caller: Who, gateway: Fleet) -> Response:
     """Gives one of the files that a finished job returned."""
-    if not (state := (await own_job(gateway, caller, id)).job.state).final:
-        raise Problem(409, f"job {id} is {state}; its files come with its result")
+    if not (job := await own_stub(gateway, caller, id)).state.final:
+        raise Problem(409, f"job {id} is {job.state}; its files come with its result")
     content = await gateway.call(returned_file, gateway.ledger.connection, id, name)
     if content is None:
         raise Problem(404, f"job {id} returned no file {quote(name)}; see its `file_errors`")
-    return await download(gateway, content, name)
+    response = await download(gateway, content, name)
+    return dropped_once_sent(response, gateway, id) if job.op == Read.name else response
 
 
 async def _own_upload(gateway: Gateway, caller: Caller, upload_id: str) -> Upload:

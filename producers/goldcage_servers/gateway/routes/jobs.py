@@ -26,7 +26,7 @@ from goldcage_servers.gateway.actions import (
 )
 from goldcage_servers.gateway.answers import as_json
 from goldcage_servers.gateway.callers import Caller
-from goldcage_servers.gateway.deps import Fleet, Who, caller_of, gateway_of, own_job, prefers
+from goldcage_servers.gateway.deps import Fleet, Who, caller_of, gateway_of, own_stub, prefers
 from goldcage_servers.gateway.fragments import (
     ONCE,
     REPEATED,
@@ -163,13 +163,13 @@ async def get_job(request: Request, id: str, wait: Wait = 0) -> Response:
 @router.get("/{id}/state")
 async def get_job_state(id: str, caller: Who, gateway: Fleet) -> JobSummary:
     """Gives a job as it is listed, without its output."""
-    return summarize((await own_job(gateway, caller, id)).job)
+    return summarize(await own_stub(gateway, caller, id))
 
 
 @router.post("/{id}/cancel")
 async def cancel_job(id: str, caller: Who, gateway: Fleet) -> JobState:
     """Stops a job. It is `running` until its worker has. A finished job keeps its result."""
-    await own_job(gateway, caller, id)
+    await own_stub(gateway, caller, id)
     return JobState(id=id, status=await gateway.call(gateway.ledger.admin.cancel, id))
 
 
@@ -184,7 +184,7 @@ async def retry_job(
     new = await gateway.copy(lambda: gateway.ledger.retry(id, gateway.policy, key=key, id=new_id))
     if key or ids.HEADER in request.headers:  # It may be an earlier request's job.
         with suppress(Unavailable):  # It is accepted, so its id must get back all the same.
-            status = (await own_job(gateway, caller, new)).job.state
+            status = (await own_stub(gateway, caller, new)).state
     response.headers["Location"] = f"/v1/jobs/{new}"
     return JobState(id=new, status=status)
 
@@ -197,5 +197,5 @@ async def delete_job(id: str, caller: Who, gateway: Fleet) -> None:
 
 
 async def _finished_job(gateway: Gateway, caller: Caller, job_id: str) -> None:
-    if not (state := (await own_job(gateway, caller, job_id)).job.state).final:
+    if not (state := (await own_stub(gateway, caller, job_id)).state).final:
         raise Problem(409, f"job {job_id} is {state}; cancel it or let it finish first")

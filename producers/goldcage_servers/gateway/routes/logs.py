@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Header, Query, Request, Response
 
-from goldcage_servers.gateway.deps import Fleet, Who, own_job
+from goldcage_servers.gateway.deps import Fleet, Who, own_stub
 from goldcage_servers.gateway.events import position_after
 from goldcage_servers.gateway.followers import Followers
 from goldcage_servers.gateway.streaming import stream
@@ -32,7 +32,7 @@ async def get_job_logs(
     last_event_id: Annotated[str, Header(alias="Last-Event-ID", description="Resume here.")] = "",
 ) -> Response:
     """Streams a job's output as server-sent events."""
-    await own_job(gateway, caller, id)
+    await own_stub(gateway, caller, id)
     if not hasattr(state := request.app.state, "followers"):
         state.followers = Followers(gateway)
     followers: Followers = state.followers

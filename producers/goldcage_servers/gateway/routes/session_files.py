@@ -8,13 +8,14 @@ from fastapi import APIRouter, Query, Request, Response
 
 from goldcage.server_api import Accepted, Deadline
 from goldcage_core.contract.http import ids
+from goldcage_core.contract.ids import new_id as fresh_id
 from goldcage_core.contract.ids import not_found
 from goldcage_core.contract.operation_jobs import CONTENT
 from goldcage_core.contract.operations import FileOperation, List, Read, Write
 from goldcage_core.contract.options import MAX_FILE_BYTES
 from goldcage_core.contract.result import FileInfo
 from goldcage_core.contract.status import Status
-from goldcage_core.errors import InvalidAction, Unavailable, WaitTimeout
+from goldcage_core.errors import InvalidAction, JobNotFound, Unavailable, WaitTimeout
 from goldcage_core.ledger.content.uploads import returned_file
 from goldcage_core.ledger.jobs.results import Recorded, Standing
 from goldcage_servers.gateway import problems
@@ -23,7 +24,7 @@ from goldcage_servers.gateway.deps import Fleet, Who, allow_file, prefers
 from goldcage_servers.gateway.fragments import ATTACHMENT, BYTES, REPEATED, answer, header
 from goldcage_servers.gateway.schemas import Shape, ref
 from goldcage_servers.gateway.settings import MAX_WAIT
-from goldcage_servers.gateway.steps import after_step, new_id, sessions_of
+from goldcage_servers.gateway.steps import after_step, dropped_once_sent, new_id, sessions_of
 from goldcage_servers.gateway.streaming import consume, download
 from goldcage_servers.gateway.views import accepted_view, unfinished_view
 
@@ -68,15 +69,25 @@ async def read_session_file(
     What the sandbox refuses is a `file-error` problem, with `errno`.
     """
     read = Read.of(path, limit)
-    step = await gateway.call(sessions_of(request).send, id, read, new_id(request))
 
-    async def send(_: Recorded) -> Response:
-        content = await gateway.call(returned_file, gateway.ledger.connection, step.id, CONTENT)
-        if content is None:
-            raise not_found(step.id)
-        return await download(gateway, content, path)
+    async def answer_with(job_id: str, may_repeat: bool) -> Response:
+        step = await gateway.call(sessions_of(request).send, id, read, job_id)
 
-    return await _answer(request, id, read, step, wait, send)
+        async def send(_: Recorded) -> Response:
+            content = await gateway.call(returned_file, gateway.ledger.connection, step.id, CONTENT)
+            if content is None:
+                raise not_found(step.id)
+            return dropped_once_sent(await download(gateway, content, path), gateway, step.id)
+
+        try:
+            return await _answer(request, id, read, step, wait, send)
+        except JobNotFound:
+            if not may_repeat:
+                raise
+        # The file was dropped when it was sent before, and that answer did not arrive.
+        return await answer_with(fresh_id(), may_repeat=False)
+
+    return await answer_with(new_id(request), may_repeat=ids.HEADER in request.headers)
 
 
 @router.put(
@@ -101,7 +112,7 @@ async def write_session_file(
 
     allow_file(request, MAX_FILE_BYTES)
     async with gateway.uploading[caller.tenant]:
-        step = await consume(request, submit)
+        step = await consume(request, submit, whole=True)
     return await _answer(request, id, write, step, wait, written)
 
 

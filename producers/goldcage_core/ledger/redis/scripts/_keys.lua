@@ -26,7 +26,8 @@
 --   spare, spare:TENANT     delivered results that may go when memory is short (_batches.lua)
 --   session:..., session-timers, steps:RISK   sessions (_sessions.lua)
 --   outbox, outbox:..., webhook:ID, signing   webhooks to send, and their secrets (_outbox.lua)
---   apikeys, signin:HASH    the gateway's keys, hashed, and the console's sign-ins (keys.py)
+--   apikeys, apikeys:used   the gateway's keys, hashed, and when each was last used (keys.py)
+--   signin:HASH             the console's sign-ins
 --   job:ID:file, files:...  files uploaded to the gateway, and their quota (_uploads.lua)
 --   mcp:...                 MCP connections over HTTP (connections.lua)
 --
