@@ -106,7 +106,7 @@ class Storage:
         return [HeldUpload.model_validate(each) for each in found]
 
     def free(self, tenant: str, *, cancel: bool = False) -> Freed:
-        """Deletes a tenant's finished jobs, uploads and named batches.
+        """Deletes a tenant's finished jobs, uploads, ended sessions and named batches.
 
         With `cancel`, its unfinished jobs are cancelled and its sessions closed first.
         """

@@ -1,5 +1,6 @@
 """Makes JSON answers. Long output passes into one from the job's log, a piece at a time."""
 
+import asyncio
 import base64
 import codecs
 import json
@@ -12,6 +13,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from goldcage_core.contract.result import Stream
+from goldcage_core.errors import Unavailable
 from goldcage_servers.gateway.deps import gateway_of
 from goldcage_servers.gateway.state import Gateway
 from goldcage_servers.gateway.streaming import InPieces
@@ -58,8 +60,13 @@ class _Long(InPieces):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         gateway, is_text = gateway_of(scope), dict[Output, bool]()
         visit, made = gateway.visit, sum(map(len, self._around))
-        with visit.buffers.answers.charged(visit.account, made):
-            await visit.stream(HOLDS + made)
+        try:
+            # Those who hold the room may be waiting for this very charge to end.
+            async with asyncio.timeout(gateway.options.write_timeout):
+                with visit.buffers.answers.charged(visit.account, made):
+                    await visit.stream(HOLDS + made)
+        except TimeoutError:
+            raise Unavailable("the tenant has too many answers unread; try again") from None
         # Before any header goes, so that a log that cannot be read is still a problem.
         for job_id in {each.job_id for each in self._outputs}:
             is_text |= await _survey(gateway, job_id)

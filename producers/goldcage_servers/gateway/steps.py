@@ -1,11 +1,11 @@
 """What the routes of a session's steps and of its files have in common."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
-from starlette.background import BackgroundTask
 from starlette.requests import Request
-from starlette.responses import Response, StreamingResponse
+from starlette.responses import Response
 
 from goldcage.server_api import Accepted, Call, Deadline, RedisSessions
 from goldcage_core.contract.http import ids
@@ -13,6 +13,7 @@ from goldcage_core.contract.inbox import Inbox
 from goldcage_core.ledger.jobs.results import Recorded, Standing
 from goldcage_servers.gateway.deps import caller_of, gateway_of
 from goldcage_servers.gateway.state import Gateway
+from goldcage_servers.gateway.streaming import InPieces
 from goldcage_servers.gateway.waiting import seen_by
 
 T = TypeVar("T")
@@ -43,19 +44,7 @@ async def after_step(
     return await gateway.one(call, request, deadline)
 
 
-def dropped_once_sent(download: StreamingResponse, gateway: Gateway, job_id: str) -> Response:
+def dropped_once_sent(download: InPieces, gateway: Gateway, job_id: str) -> Response:
     """Has the file that a job read from its session dropped, if all of it is sent."""
-    pieces, sent = download.body_iterator, False
-
-    async def watched() -> AsyncIterator[str | bytes | memoryview]:
-        nonlocal sent
-        async for piece in pieces:
-            yield piece
-        sent = True
-
-    async def drop() -> None:
-        if sent:
-            await gateway.call(gateway.ledger.results.delivered, job_id)
-
-    download.body_iterator, download.background = watched(), BackgroundTask(drop)
+    download.once_sent = partial(gateway.call, gateway.ledger.results.delivered, job_id)
     return download

@@ -4,11 +4,12 @@ import asyncio
 import re
 import threading
 from collections import deque
-from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 from urllib.parse import quote
 
+from starlette.background import BackgroundTask
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
@@ -43,6 +44,8 @@ class InPieces(StreamingResponse):
         super().__init__((), status, headers, media_type)
         self.ready: list[bytes] = []
         """What goes before the rest of `source`."""
+        self.once_sent: Callable[[], Awaitable[object]] | None = None
+        """What to do if all of it is sent."""
 
     async def stream_response(self, send: Send) -> None:
         start = {"status": self.status_code, "headers": self.raw_headers}
@@ -51,6 +54,7 @@ class InPieces(StreamingResponse):
             while await self._send_next(send):
                 pass
             await send({"type": "http.response.body"})
+            self.background = self.once_sent and BackgroundTask(self.once_sent)
 
     async def _send_next(self, send: Send) -> bool:
         piece = self.ready.pop() if self.ready else await anext(self.source, None)
@@ -72,7 +76,7 @@ async def stream(
     headers: Mapping[str, str],
     *,
     holds: int = 2 * PIECES,
-) -> StreamingResponse:
+) -> InPieces:
     """Makes a response that sends `source` piece by piece, once there is room for what it `holds`.
 
     The first piece is had before any header goes, so that its failure is still a problem.
@@ -84,7 +88,7 @@ async def stream(
     return response
 
 
-async def download(gateway: Gateway, content: Streamed, name: str) -> StreamingResponse:
+async def download(gateway: Gateway, content: Streamed, name: str) -> InPieces:
     """Makes a response that a browser saves and never runs, whatever it holds.
 
     `AuthMiddleware` adds nosniff and a content security policy.

@@ -110,6 +110,13 @@ def test_a_full_queue_takes_only_from_tenants_with_few_waiting(ledger, hand, red
     }
 
 
+def test_a_line_that_has_only_a_count_is_taken(ledger, redis_server):
+    redis_server.client.zadd("goldcage:audit:lines", {"refused:loud": 0})
+    redis_server.client.hset("goldcage:audit:omitted", "refused:loud", 1)
+    (event,) = ledger.audit.take("worker", None).events
+    assert (event.event, event.count) == ("omitted", 1)
+
+
 def test_lost_replies_neither_lose_an_event_nor_repeat_one(redis_server, log, tmp_path):
     with Proxy(redis_server.port) as proxy, Ledger(Settings.load(redis_url=proxy.url)) as ledger:
         traps = [proxy.drop_reply(call_of("audit_take", redis_server)) for _ in range(3)]

@@ -6,8 +6,10 @@ from contextlib import suppress
 import pytest
 
 from goldcage import Action, InvalidAction, Overloaded, Unavailable
+from goldcage_core.config.settings import Settings
 from goldcage_core.contract.ids import new_id
 from goldcage_core.errors import QuotaExceeded
+from goldcage_core.ledger import Ledger
 from goldcage_core.ledger.content.archiver import Archiver
 from goldcage_core.ledger.content.log import entry
 from goldcage_core.ledger.content.uploads import Uploads
@@ -16,6 +18,7 @@ from goldcage_core.ledger.jobs.submissions import Submission
 from goldcage_core.objectstore.base import Room
 from goldcage_core.policy import Policy
 from goldcage_core.policy.tenants import Allowance
+from tests.support.by_hand import Hand
 from tests.support.storage import MIB, archive_all, objects
 from tests.support.waiting import until
 
@@ -152,6 +155,62 @@ def test_a_job_that_waits_for_room_can_be_cancelled_or_expire(ledger, hand, cloc
     ledger.reaper.reap()
     assert hand.state(expired) == "expired"
     assert ledger.storage.standing().waiting == 0
+
+
+@with_no_store
+def test_small_results_leave_others_room_to_submit(ledger, hand, redis_server):
+    redis_server.client.config_set("maxmemory", "64mb")
+    for _ in range(300):
+        hand.submit(Action.shell("true", max_output=100_000), "a")
+    while claims := start_all(hand):
+        for claim in claims:
+            hand.finish(claim, stdout=bytes(200_000))
+    assert ledger.storage.standing().waiting
+    assert serves_another(hand)
+
+
+def test_a_named_batchs_marks_are_counted_before_they_are_written(ledger, hand):
+    def begin_batch():
+        hand.submit(Action.shell("true"), "a", batch=new_id(), index=100_000)
+
+    count, _ = until_refused(begin_batch)
+    assert count * 800_000 < 0.7 * 256 * MIB
+    ledger.storage.free("a", cancel=True)
+    assert ledger.storage.standing().holders == []
+
+
+def test_an_ended_session_counts_until_it_is_freed(ledger, holder):
+    session = holder.ask("a", labels={str(number): "x" * 256 for number in range(32)})
+    ledger.sessions.close(session)
+    ledger.admin.delete(session)
+    (held,) = ledger.storage.standing().holders
+    assert held.redis_bytes > 8192
+    ledger.storage.free("a")
+    assert ledger.storage.standing().holders == ledger.sessions.page().items == []
+
+
+@with_no_store
+def test_a_tenant_has_a_share_of_the_queue(ledger, redis_server):
+    with Ledger(Settings.load(redis_url=redis_server.url, max_queued=40)) as short:
+        hand = Hand(short)
+        count, refusal = until_refused(lambda: hand.submit(Action.shell("", delay=YEAR), "a"))
+        assert (count, type(refusal)) == (37, QuotaExceeded)
+        assert hand.submit(Action.shell("true"), "b")
+
+
+@with_a_store
+def test_past_its_share_of_the_store_a_tenants_jobs_stay_in_redis(ledger, hand, clock, store_room):
+    store_room(10)
+    jobs = [hand.submit(Action.shell("true", stdin=bytes(900_000)), "a") for _ in range(20)]
+    while claims := start_all(hand):
+        for claim in claims:
+            hand.finish(claim)
+    clock.advance(3)
+    store_room(10)
+    assert 5 < len(objects(ledger)) < 11
+    assert all(ledger.intake.action(job).stdin == bytes(900_000) for job in jobs)
+    store_room(10)
+    assert serves_another(hand)
 
 
 def test_uploads_stop_at_the_tenants_share(ledger, hand, redis_server):

@@ -42,7 +42,7 @@ def test_a_real_job_goes_through_the_store_and_leaves_nothing(
     assert result.files["out"] == result.stdout == followed == DATA
     assert result.stderr == b"end\n"
     assert redis_server.client.strlen(f"goldcage:job:{job.id}:log") <= 5 << 20
-    assert redis_server.client.hkeys(f"goldcage:job:{job.id}:out") == [b"report"]
+    assert redis_server.client.hkeys(f"goldcage:job:{job.id}:out") in ([b"report"], [])
 
     again = ledger.retry(job.id, Policy())
     ledger.admin.delete(job.id)

@@ -75,7 +75,7 @@ def test_a_spot_notice_hands_on_a_job_with_its_files(s3, aws, cloud, cage):
     result = job.result(WAIT)
     assert [attempt.ending for attempt in result.attempts] == ["lost", "succeeded"]
     assert (result.files["out"], result.stdout) == (DATA, b"copied\n")
-    assert len(keys(s3, "jobs/")) == 2
+    assert len([key for key in keys(s3, "jobs/") if "/archive/" not in key]) == 2
 
 
 def test_each_grant_on_the_bucket_is_enough_and_is_needed(s3, aws, cloud, cage, ledger, hand):

@@ -13,6 +13,10 @@ tenants = ["zenith"]
 
 [tenants.small]
 max_jobs = 1
+
+[tenants.thrifty]
+max_stored_mb = 3
+max_keep = 60
 """
 
 

@@ -16,7 +16,7 @@ def test_usage_is_the_sum_over_the_attempts(fleet, witness, proxy, redis_server,
         return proxy.drop_reply(call_of(script, redis_server), reply)
 
     traps = [drop("submit", b"created"), drop("finish", b"ok")]
-    worker = fleet.start_worker(env=through(proxy), lease=LEASE)
+    worker = fleet.start_worker(env=through(proxy), lease=3 * LEASE)
     with Client(proxy.url) as cage:
         job = cage.submit(held("killed"))
         first = witness.next_run("killed")

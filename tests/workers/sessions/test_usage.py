@@ -39,7 +39,8 @@ def test_background_processes_count_in_steps_and_after_them(tmp_path):
 
             def spans():
                 found = [span for _, span in collector.spans()]
-                return any(span.name.startswith("session ") for span in found) and found
+                names = [span.name.split()[0] for span in found]
+                return "session" in names and names.count("process") == 3 and found
 
             traced = [attributes(span) for span in until(spans, "the session's span")]
 

@@ -128,8 +128,8 @@ class Admission:
 
     def _note_if_over_share(self, job_id: str) -> None:
         with suppress(GoldcageError, ValueError):  # It comes back by itself.
-            job = self._ledger.results.standing(job_id).job
-            if job.aside in aside.OVER_SHARE:
+            job = self._ledger.results.unfinished(job_id)
+            if job and job.aside in aside.OVER_SHARE:
                 self._shares.turned_away(job, self._held())
 
     def _ended(self, tenant: str) -> None:

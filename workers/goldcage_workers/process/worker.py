@@ -17,8 +17,8 @@ from goldcage_core.audit import AuditLog
 from goldcage_core.config.settings import Settings
 from goldcage_core.errors import GoldcageError, HostError
 from goldcage_core.ledger import Ledger
-from goldcage_core.ledger.jobs.aside import recall_fitting
 from goldcage_core.ledger.content.archiver import Archiver
+from goldcage_core.ledger.jobs.aside import recall_fitting
 from goldcage_core.ledger.jobs.claims import WorkerInfo
 from goldcage_core.policy import PolicyFile
 from goldcage_core.telemetry import logs

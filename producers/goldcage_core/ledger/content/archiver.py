@@ -51,7 +51,7 @@ class Archiver:
         A job that fails does not keep the others of its round, and its error is raised after them.
         """
         count = 0
-        while not (stop and stop.is_set()) and (leased := self._lease()):
+        while not (stop and stop.is_set()) and (leased := self._lease()) is not None:
             jobs = [json.loads(text) for text, *_ in leased]
             # Side by side, as each mostly waits for the store.
             errands = [
@@ -63,7 +63,7 @@ class Archiver:
                 while not errand.wait(LEASE):
                     pass
                 calls.append((_later(job) if errand.failed else errand.result(), ()))
-            answers = self._connection.scripts("archive", calls)
+            answers = self._connection.scripts("archive", calls) if calls else []
             count += sum(answer["outcome"] == "ok" for (answer,) in answers)
             for errand in errands:
                 errand.result()
@@ -81,8 +81,9 @@ class Archiver:
             else:
                 self.problem = None
 
-    def _lease(self) -> list[Any]:
-        _, leased = self._connection.script(
+    def _lease(self) -> list[Any] | None:
+        """Gives None if nothing was due, and no jobs if those that were have no room."""
+        answer, leased = self._connection.script(
             "archive_lease",
             store=self._connection.objects is not None,
             room=self._room(),
@@ -91,7 +92,7 @@ class Archiver:
             hold=milliseconds(HOLD),
             patience=0,
         )
-        return list(leased)
+        return list(leased) if answer["more"] else None
 
     def _room(self) -> dict[str, int] | None:
         objects, now = self._connection.objects, time.monotonic()

@@ -10,6 +10,7 @@ from goldcage_core.contract.operation_jobs import OPS, file_operation
 from goldcage_core.contract.operations import FileOperation
 from goldcage_core.contract.status import Risk, Status
 from goldcage_core.contract.tolerance import OrUnknown
+from goldcage_core.ledger.content import room
 from goldcage_core.ledger.content.packing import StoredContent
 from goldcage_core.ledger.content.reader import ContentReader
 from goldcage_core.ledger.content.writer import Superseded as Superseded
@@ -155,6 +156,7 @@ class Claim:
             used=used and used.totals(),
             offset=writer.logged,
             max_tries=self.connection.settings.max_tries,
+            max_memory=self.connection.settings.max_redis_memory,
             patience=patience,
         )
         if answer["outcome"] == "stale":
@@ -199,7 +201,7 @@ class Claims:
             "room_mb": room_mb,
             "spare": spare,
             "no_sessions": not sessions or None,
-            "store": self._connection.objects is not None,
+            **room.limits(self._connection),
             **limits,
         }
         tokens = [secrets.token_hex(8) for _ in job_ids]

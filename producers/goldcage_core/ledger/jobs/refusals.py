@@ -50,6 +50,11 @@ def refusal(answer: dict[str, Any], entry: Entry, settings: Settings) -> Goldcag
                 f"the {decision.risk} queue is full, at {settings.max_queued:,} jobs; "
                 "try again later, or add workers"
             )
+        case "queue_share":
+            return QuotaExceeded(
+                f"tenant {submission.tenant!r} has its share of the {settings.max_queued:,} jobs "
+                f"that the {decision.risk} queue holds; try again when some have finished"
+            )
         case "no_room":
             share = settings.max_redis_memory
             return no_room(

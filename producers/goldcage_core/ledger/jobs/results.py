@@ -127,6 +127,12 @@ class Results:
         _check(job_id, answer)
         return Stub.model_validate(answer["job"])
 
+    def unfinished(self, job_id: str) -> Record | None:
+        """Reads a job's record unless it has finished, and so never from the store."""
+        (answer,) = self._connection.script("read", id=checked(job_id))
+        job = _check(job_id, answer)
+        return None if job.get("finished") else Record.model_validate(job)
+
     def delivered(self, job_id: str) -> None:
         """Drops the file that a job read from its session, as its caller has it."""
         with suppress(GoldcageError):  # Then it expires.

@@ -190,7 +190,7 @@ def test_a_failed_start_says_why_and_leaves_nothing(gvisor, shape, home):
     with pytest.raises(SandboxStartError, match=r"^gVisor did not start: .+$"):
         gvisor.start(replace(shape, image=image))
     [owner] = home.glob("run/gvisor/*")
-    assert sorted(os.listdir(owner)) == ["agent", "lock-v1"]
+    assert sorted(os.listdir(owner)) == ["agent", "cgroups-v1", "lock-v1"]
 
 
 @pytest.mark.parametrize("gvisor", ["later"], indirect=True)

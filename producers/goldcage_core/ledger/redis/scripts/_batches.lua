@@ -18,7 +18,33 @@ local function delivered_digest(batch, index)
   return mark ~= "" and mark:byte(1) ~= 0 and mark or nil
 end
 
+-- How much more a batch must be charged, for the marks up to `index`. Redis leaves a string as much
+-- room again to grow.
+local function batch_growth(batch, index)
+  local charge, step = load_charge("batch:" .. batch), 4096
+  local wanted = 2 * step * math.ceil((index + 1) * DIGEST / step)
+  return math.max(0, wanted - (charge and charge.redis or 0))
+end
+
+local function charge_batch(batch, growth)
+  local name = "batch:" .. batch
+  local charge = load_charge(name) or { tenant = batch:match("^[^:]+"), redis = 0 }
+  local written = 2 * call("STRLEN", key("batch", batch, "done"))
+  charge.redis = charge.redis + growth
+  charge.arriving = math.max(0, charge.redis - written)
+  set_charge(name, charge, "+inf")
+end
+
+-- Says whether there was such a batch.
+local function remove_batch(batch)
+  for _, part in ipairs({ "jobs", "done", "counts" }) do call("UNLINK", key("batch", batch, part)) end
+  drop_charge("batch:" .. batch)
+  return call("ZREM", key("batches"), batch) == 1
+end
+
 local function join_batch(batch, index, id)
+  local growth = batch_growth(batch, index)
+  if growth > 0 then charge_batch(batch, growth) end
   call("ZADD", key("batches"), "NX", now, batch)
   call("HSET", key("batch", batch, "jobs"), index, id)
 end

@@ -2,9 +2,10 @@
 --
 --   holds:TENANT   a hash of the PARTS below
 --   holders        tenants, by what they store
---   charges        JSON for each thing that is counted and is no job: an upload, content on its
---                  way in, or the room of a running attempt. It has a `tenant`, some of the PARTS,
---                  and `left`, the room that it has taken in Redis and not yet filled
+--   charges        JSON for each thing that is counted and is no job: an upload, a named batch, an
+--                  ended session, content on its way in, or the room of a running attempt. It has a
+--                  `tenant`, some of the PARTS, and
+--                  `left`, the room that it has taken in Redis and not yet filled
 --   charge-ends    those, by when each lapses
 --   reserved       the sum of their `left`
 --   store-room     a hash: the `capacity` and `free` bytes of a store that has an end
@@ -14,7 +15,7 @@
 
 local PARTS = {
   "jobs", "jobs_store",   -- What its jobs hold in Redis, and in the store.
-  "redis", "store",       -- What its uploads and its inputs on their way in do.
+  "redis", "store",       -- What its other charges do.
   "arriving",             -- The part of `redis` that is not written yet.
   "reserved", "promised", -- What its running jobs may come to write to each.
 }

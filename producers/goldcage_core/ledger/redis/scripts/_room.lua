@@ -87,9 +87,10 @@ local function lack_to_store(tenant, add, limits)
   if limits.max_stored and total > limits.max_stored then return "max_stored" end
   local mine, free = held.in_redis, redis_free(limits.max_memory) - held.arriving - size
   if free < 0 or redis_free(WRITING) - reserved() < size then return "redis" end
-  if mine + size > SHARE * free then return "redis_share" end
   -- It stops well short of where its jobs could not start, or those it has queued never would.
-  local wanted = left_for_others(mine, limits.store) + (add.need or 0) + MIB + mine / 50
+  local need = (add.need or 0) + MIB + mine / 50
+  if mine + size > SHARE * (mine > free and free - need or free) then return "redis_share" end
+  local wanted = left_for_others(mine, limits.store) + need
   if redis_free(STARTING) - held.arriving - size < math.min(3 * mine, wanted) then
     return "redis_share"
   end
@@ -102,9 +103,12 @@ local function lack_to_start(job, need, store, ahead)
   local total = held.in_redis + held.in_store + held.reserved + held.promised
   if job.max_stored and total + ahead > job.max_stored then return "max_stored" end
   if redis_free(STARTING) - reserved() - ahead < need then return "redis" end
-  if not may_reserve(held.in_redis + held.reserved + ahead, need, store, ahead) then
-    return "redis_share"
-  end
+  local mine = held.in_redis + held.reserved + ahead
+  if not may_reserve(mine, need, store, ahead) then return "redis_share" end
+  -- Nor may its results take the last of the room for submits. The bound is twice as wide as that
+  -- on its own submits, so that what it has queued can run.
+  local free = redis_free(args.max_memory or 1) - held.reserved - ahead
+  if mine > free and mine + need > 2 * SHARE * (free - need) then return "redis_share" end
   if store and (may_write(job).files or 0) > 0 then return store_lack(held, 0) end
 end
 

@@ -83,6 +83,9 @@ local function end_session(session, state, why)
   session.token, session.unfinished = nil, 0
   index_session(session)
   save_session(session)
+  -- Its record outlasts its jobs, which may be deleted.
+  local size = math.floor(1.25 * #cjson.encode(session)) + 8 * ENTRY
+  set_charge("session:" .. session.id, { tenant = session.tenant, redis = size }, now + DAY)
 
   for _, id in ipairs(ids) do
     local job = load(id)
@@ -105,6 +108,13 @@ local function audit_unreported_session(session)
   })
 end
 
+local function remove_session(session)
+  unindex_session(session)
+  call("DEL", key("session", session.id))
+  call("ZREM", key("session-timers"), session.id)
+  drop_charge("session:" .. session.id)
+end
+
 -- The session as it stands now. Its lifetimes and its lease hold even when no reaper runs.
 -- Nobody can send a step while Redis is away, so idleness is judged as leases are.
 local function current_session(id)
@@ -117,9 +127,7 @@ local function current_session(id)
       end_session(session, state, why)
     end
   elseif session.ended + DAY <= now then
-    unindex_session(session)
-    call("DEL", key("session", id))
-    call("ZREM", key("session-timers"), id)
+    remove_session(session)
     return nil
   end
   return session

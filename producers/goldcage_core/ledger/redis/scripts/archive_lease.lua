@@ -7,7 +7,7 @@ if args.room then
   call("PEXPIRE", key("store-room"), args.room.lasts)
 end
 
-local leased, budget = {}, 4 * INLINE
+local leased, leased_bytes, looked = {}, 0, false
 
 local function fields_of(job)
   local small = job.bytes <= INLINE
@@ -27,14 +27,16 @@ end
 
 -- Says whether the archive has somewhere to go.
 local function prepare(job)
+  local held = holding(job.tenant)
   if job.archive == "store" then
+    -- Past its share of the store, a tenant's jobs stay in Redis, where it has a share too.
+    if store_lack(held, job.bytes + leased_bytes) then return false end
     -- Should the job go meanwhile, the sweeper then removes what is written for it.
     call("ZADD", key("sweep"), now + args.hold, job.id .. ":archive")
     job.stored = true
     save(job)
     return true
   end
-  local held = holding(job.tenant)
   local free = redis_free(STARTING) - reserved()
   if load_charge("in:" .. job.id) then return true end
   if free - job.bytes < math.min(held.in_redis, job.bytes) / SHARE then return false end
@@ -46,7 +48,8 @@ end
 for _, place in ipairs(args.store and { "store", "redis" } or { "redis" }) do
   local due = key("archiving", place)
   for _, id in ipairs(call("ZRANGE", due, "-inf", now, "BYSCORE", "LIMIT", 0, args.limit)) do
-    if budget <= 0 then break end
+    if leased_bytes >= 4 * INLINE then break end
+    looked = true
     local job = current(id)
     if not job or job.archived then
       call("ZREM", due, id)
@@ -54,9 +57,9 @@ for _, place in ipairs(args.store and { "store", "redis" } or { "redis" }) do
       call("ZADD", due, now + args.lease, id)
       if prepare(job) then
         table.insert(leased, fields_of(job))
-        budget = budget - job.bytes
+        leased_bytes = leased_bytes + job.bytes
       end
     end
   end
 end
-return reply({}, leased)
+return reply({ more = looked }, leased)

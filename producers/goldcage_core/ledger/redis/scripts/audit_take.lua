@@ -19,7 +19,7 @@ local function take_turn(line, events)
   local waiting = key("audit", "line", line)
   local found = call("LPOP", waiting, A_TURN) or {}
   for _, each in ipairs(found) do table.insert(events, cjson.decode(each)) end
-  call("HINCRBY", state, "waiting", -#found)
+  call("HINCRBY", state, "waiting", 0 - #found)
 
   local omitted = tonumber(call("HGET", key("audit", "omitted"), line))
   if omitted then

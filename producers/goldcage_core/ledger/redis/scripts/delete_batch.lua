@@ -15,11 +15,8 @@ for at = 1, #some, 2 do
 end
 
 local more = call("EXISTS", jobs) == 1
-if not more then
-  call("UNLINK", key("batch", args.batch, "done"), key("batch", args.batch, "counts"))
-  if call("ZREM", key("batches"), args.batch) == 1 then
-    local tenant = args.batch:match("^[^:]+")
-    audit({ event = "deleted", tenant = tenant, reason = "a named batch was deleted" })
-  end
+if not more and remove_batch(args.batch) then
+  local tenant = args.batch:match("^[^:]+")
+  audit({ event = "deleted", tenant = tenant, reason = "a named batch was deleted" })
 end
 return reply({ known = known, more = more })

@@ -14,4 +14,5 @@ for _, result in ipairs(args.results) do
     if result.brief and not (job.dead or job.pinned) then offer_room(job) end
   end
 end
+if args.batch and load_charge("batch:" .. args.batch) then charge_batch(args.batch, 0) end
 return reply({})

@@ -1,5 +1,5 @@
 -- One bounded round of deleting what args.tenant stores: its jobs after args.after in its index,
--- then its uploads, then its named batches. With args.cancel, unfinished work is ended first.
+-- then its uploads, ended sessions and named batches. With args.cancel, unfinished work ends first.
 
 local tenant, counts = args.tenant, {}
 
@@ -55,14 +55,24 @@ for _, id in ipairs(uploads) do
 end
 if #uploads > 0 then return done(true) end
 
+local sessions = key("index", "sessions", "tenant", tenant)
+local most = args.limit + call("ZCARD", key("index", "sessions", "live", tenant))
+local removed = false
+for _, id in ipairs(call("ZRANGE", sessions, 0, most)) do
+  local session = current_session(id)
+  if session and session.ended then
+    remove_session(session)
+    removed = true
+  end
+end
+if removed then return done(true) end
+
 local cursor = "0"
 repeat
   local page = call("ZSCAN", key("batches"), cursor, "MATCH", tenant .. ":*", "COUNT", 1000)
   cursor = page[1]
   for at = 1, #page[2], 2 do
-    local batch = page[2][at]
-    count("batches", call("ZREM", key("batches"), batch))
-    for _, part in ipairs({ "jobs", "done", "counts" }) do call("UNLINK", key("batch", batch, part)) end
+    if remove_batch(page[2][at]) then count("batches") end
   end
 until cursor == "0" or (counts.batches or 0) >= args.limit
 return done(cursor ~= "0")

@@ -36,6 +36,9 @@ if batch then
   local id = call("HGET", key("batch", batch.name, "jobs"), batch.index)
   local found = id and current(id)
   if found then return found.digest == job.digest and existing(found) or answer("changed") end
+  local growth = batch_growth(batch.name, batch.index)
+  local why = growth > 0 and admit(job.tenant, { redis = growth })
+  if why then return answer("no_room", nil, why) end
 end
 
 if job.key then
@@ -76,6 +79,8 @@ if args.image ~= "base" and call("SISMEMBER", key("images"), args.image) == 0 th
 end
 local depth = call("ZCARD", key("waiting", job.queue)) + call("ZCARD", key("delayed", job.queue))
 if depth >= args.max_queued then return answer("queue_full") end
+local own = math.min(depth, call("SCARD", key("unfinished", job.tenant)))
+if own > SHARE * (args.max_queued - depth) then return answer("queue_share") end
 local add = { redis = args.cost, store = args.store_size, need = need_for(job.may_write, args.store) }
 if not (args.uploaded and load_charge(staging)) then
   if args.dry then drop_charge(staging) end
