@@ -217,7 +217,8 @@ def test_tenants_who_choose_one_name_share_no_batch_and_no_kernel(door, cage, ec
             results = client.map(numbered([number]), WAIT, name="b", share_kernel=True)
             assert texts(results) == [str(number)]
         # A worker keeps sandboxes apart by these two together.
-        shares = [(record.tenant, record.share) for record in ledger.admin.jobs()]
+        records = [ledger.results.standing(job.id).job for job in ledger.admin.jobs()]
+        shares = [(record.tenant, record.share) for record in records]
         assert [tenant for tenant, share in shares if share] == ["other", "default"]
         assert other.delete_batch("b")
     assert [each.tenant for each in ledger.batches.all()] == ["default"]

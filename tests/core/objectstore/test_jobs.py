@@ -5,7 +5,7 @@ import random
 import pytest
 
 from goldcage import Action, Client, ConfigError, GoldcageError, InvalidAction
-from goldcage_core.ledger.content.overflow import HOLD
+from goldcage_core.ledger.content.overflow import HOLD, Hold
 from goldcage_core.ledger.jobs.claims import Superseded
 from goldcage_core.policy import Policy
 from tests.support.by_hand import LEASE
@@ -126,7 +126,8 @@ def test_a_superseded_attempt_uploads_nothing(store, clock, cage, hand, ledger):
 
 def test_only_an_abandoned_upload_is_swept(store, clock, cage, ledger, monkeypatch):
     kept = cage.submit(Action.shell("true", files={"in": DATA}))
-    monkeypatch.setattr("goldcage_core.ledger.jobs.intake.Intake._upload", lambda *_: 1 / 0)
+    put = Hold.put
+    monkeypatch.setattr(Hold, "put", lambda *args: put(*args) or 1 / 0)
     with pytest.raises(ZeroDivisionError):
         cage.submit(Action.shell("true", files={"in": DATA}))
     ledger.sweeper.sweep()
