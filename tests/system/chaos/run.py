@@ -31,8 +31,8 @@ _RECORD = re.compile(rb"\nSET\r\n\$\d+\r\ngoldcage:job:[0-9a-f]{24}\r\n\$\d+\r\n
 _KEPT = re.compile(
     r"goldcage:(job:\w+(:in|:out|:log)?|session:\w+|(index|key|gone|history|spare):.*"
     r"|(usage|audit|holds):.*"
-    r"|expiry|totals|latency|sequence|queues|images|pulse|spare|sweep"
-    r"|session-timers|signing|outbox-totals|holders|store-room)"
+    r"|expiry|totals|latency|sequence|queues|images|pulse|spare|sweep|archiving:\w+"
+    r"|session-timers|signing|outbox-totals|holders|store-room|charges|charge-ends|reserved)"
 )
 
 
@@ -144,7 +144,11 @@ def _usage(redis):
 
 def _stray_keys(redis):
     keys = (key.decode() for key in redis.client.scan_iter(count=1000))
-    return [f"key {key}" for key in keys if not _KEPT.fullmatch(key)]
+    # An ended session is charged for as long as its record is kept. An input that a fault cut off
+    # is, until that lapses.
+    charges = (name.decode() for name in redis.client.hkeys("goldcage:charges"))
+    stray = [f"charge {name}" for name in charges if not name.startswith(("session:", "in:"))]
+    return stray + [f"key {key}" for key in keys if not _KEPT.fullmatch(key)]
 
 
 def _stray_folders(store, redis):

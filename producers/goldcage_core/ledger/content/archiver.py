@@ -23,7 +23,7 @@ from goldcage_core.patience import patience
 
 log = logging.getLogger(__name__)
 
-INTERVAL = 0.5
+INTERVAL = 1.0
 ROUND = 16
 """Jobs that one script leases."""
 LEASE = 30.0
