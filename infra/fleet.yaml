@@ -354,8 +354,9 @@ Resources:
                 Action: [s3:ListBucket, s3:ListBucketMultipartUploads]
                 Resource: !GetAtt Bucket.Arn
               - Effect: Allow
-                Action: [s3:PutObject, s3:DeleteObject, s3:AbortMultipartUpload]
+                Action: [s3:DeleteObject, s3:AbortMultipartUpload]
                 Resource: !Sub "${Bucket.Arn}/goldcage/v1/jobs/*"
+              - {Effect: Allow, Action: s3:PutObject, Resource: !Sub "${Bucket.Arn}/goldcage/v1/jobs/*/archive/*"}
               - {Effect: Allow, Action: secretsmanager:GetSecretValue, Resource: !Ref RedisPassword}
 
   ControlGroup:
@@ -472,7 +473,8 @@ Resources:
                       - Name: !FindInMap [Pools, !Ref Pool, Name]
                   - Effect: Allow
                     Action: [s3:PutObject, s3:AbortMultipartUpload]
-                    Resource: !Sub "${Bucket.Arn}/goldcage/v1/jobs/*"
+                    Resource: !Sub "${Bucket.Arn}/goldcage/v1/jobs/*/out/*"
+                  - {Effect: Allow, Action: s3:PutObject, Resource: !Sub "${Bucket.Arn}/goldcage/v1/jobs/*/archive/*"}
                   - {Effect: Allow, Action: s3:GetObject, Resource: !Sub "${Bucket.Arn}/goldcage/v1/jobs/*"}
                   - {Effect: Allow, Action: s3:GetObject, Resource: !Sub "${Bucket.Arn}/goldcage/v1/images/*"}
                   - Effect: Allow

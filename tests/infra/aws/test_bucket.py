@@ -84,6 +84,7 @@ def test_each_grant_on_the_bucket_is_enough_and_is_needed(s3, aws, cloud, cage, 
     worker = aws.worker(aws.host(*cloud.make_groups(medium=1)), AUDIT_IN_STORE, slots=1)
     result = copy(cage).result(WAIT)
     assert result.files["out"] == DATA
+    until(lambda: keys(s3, f"jobs/{result.job_id}/archive/"), "the worker's archive")
     assert worker.stop() == 0
     s3.create_multipart_upload(Bucket="bucket", Key=f"goldcage/v1/jobs/{result.job_id}/out/left")
     aws.control()
@@ -103,10 +104,10 @@ def test_each_grant_on_the_bucket_is_enough_and_is_needed(s3, aws, cloud, cage, 
         for action, resource in template.grants(template.load(), holder)
         if action.startswith("s3:")
     }
-    # Whoever uploads gives an upload up when it fails.
+    # Whoever uploads in parts gives an upload up when it fails. An archive's volumes are small.
     aborts = {
         (role, "s3:AbortMultipartUpload", resource)
         for role, action, resource in cloud.used
-        if action == "s3:PutObject"
+        if action == "s3:PutObject" and "/archive/" not in resource
     }
     assert cloud.used | aborts == granted

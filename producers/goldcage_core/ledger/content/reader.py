@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from goldcage_core import patience
 from goldcage_core.contract.ids import files_gone
 from goldcage_core.errors import GoldcageError
 from goldcage_core.ledger.content.archive import Archive
@@ -84,7 +83,6 @@ class ContentReader:
     def _from_pieces(self, part: Part) -> Iterator[bytes]:
         digest = hashlib.sha256()
         for count in range(-(-part.size // PIECE)):
-            patience.check()  # A copy stops when nobody wants it any more.
             if not (piece := self.value(f"{part.slot}:{count}")):
                 raise files_gone(self.job_id)
             digest.update(piece)
