@@ -37,6 +37,7 @@ class _Backlog:
         self.ledger = stack.enter_context(Ledger(Settings.load(redis_url=self.rig.redis.url)))
         self.times: dict[str, list[float]] = defaultdict(list)
         self._redis = self.rig.redis.client
+        self._redis.config_set("maxmemory", "1000gb")  # Each claimed job reserves room.
         self._redis.config_set("slowlog-log-slower-than", SLOW_MICROSECONDS)
         self._redis.config_set("slowlog-max-len", 100_000)
         self._jobs = [self.rig.cage.submit(NOOP) for _ in range(depth)]
