@@ -8,7 +8,7 @@ import json
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -121,7 +121,6 @@ class Archiver:
             return value
 
         done = {"id": job["id"], "finished": job["finished"], "emptied": "emptied" in job}
-        put: Callable[[Any, Iterable[bytes]], dict[str, int]]
         put = self._put_in_store if job["archive"] == "store" else self._put_in_redis
         with (
             suppress(JobNotFound),

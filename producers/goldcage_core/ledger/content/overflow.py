@@ -157,8 +157,8 @@ class Sweeper:
         faults: dict[str, GoldcageError] = {}
         while objects:
             due, more = self._due(done)
-            ids, cleared = [*{_folder_of(entry) for entry in due} - faults.keys()], set()
-            for folder in random.sample(ids, len(ids)):
+            folders, cleared = [*{_folder_of(entry) for entry in due} - faults.keys()], set()
+            for folder in random.sample(folders, len(folders)):
                 if len(faults) < SWEEP_FAULTS:
                     try:
                         objects.remove(f"jobs/{folder}/")

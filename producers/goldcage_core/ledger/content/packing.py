@@ -15,8 +15,6 @@ from goldcage_core.ledger.content.overflow import IN_REDIS, LARGE
 from goldcage_core.ledger.content.reader import ContentReader, Tally, split
 from goldcage_core.ledger.records import Part
 
-UPLOAD_SECONDS = 900
-
 
 @dataclass(frozen=True)
 class StoredContent(Streamed):

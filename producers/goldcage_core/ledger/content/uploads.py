@@ -15,13 +15,14 @@ from goldcage_core.errors import GoldcageError, Overloaded, QuotaExceeded, Unava
 from goldcage_core.ledger.audit_queue import AuditQueue
 from goldcage_core.ledger.content import room
 from goldcage_core.ledger.content.overflow import LARGE, inputs_of
-from goldcage_core.ledger.content.packing import UPLOAD_SECONDS, StoredContent
+from goldcage_core.ledger.content.packing import StoredContent
 from goldcage_core.ledger.content.reader import ContentReader, Tally, split
 from goldcage_core.ledger.records import Part, Report, Stored, StoredFiles
 from goldcage_core.ledger.redis.connection import RedisConnection, key, milliseconds
 from goldcage_core.policy.tenants import Allowance
 
 VERSION = 1
+UPLOAD_SECONDS = 900
 MAX_UPLOADS = 10_000
 """Of one tenant at a time."""
 
