@@ -2,6 +2,7 @@
 
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from functools import partial
+from pathlib import PurePath
 from typing import Self
 
 from goldcage._backends.base import named
@@ -79,6 +80,9 @@ class Client:
         memory_mb: int | None = None,
         cpus: float | None = None,
         disk_mb: int | None = None,
+        max_processes: int | None = None,
+        user: str | int | None = None,
+        cwd: str | PurePath | None = None,
         env: Mapping[str, str] | None = None,
         labels: Mapping[str, str] | Sequence[str] | None = None,
         idle: float | None = None,
@@ -93,6 +97,9 @@ class Client:
             memory_mb=memory_mb,
             cpus=cpus,
             disk_mb=disk_mb,
+            max_processes=max_processes,
+            user=user,
+            cwd=cwd,
             env=env,
             labels=labels,
             idle=idle,

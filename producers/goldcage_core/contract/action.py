@@ -1,7 +1,7 @@
 """The action: what to run, with what, within which limits."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePath, PurePosixPath
 from typing import Annotated, Any, Literal, Self, TypedDict, Unpack
 
 from pydantic import (
@@ -37,9 +37,13 @@ class ActionOptions(TypedDict, total=False):
 
     risk: str | None
     timeout: float
+    cpu_timeout: float | None
     memory_mb: int
     cpus: float
     disk_mb: int
+    max_processes: int
+    user: str | int
+    cwd: str | PurePath
     max_output: int
     args: Sequence[str]
     stdin: bytes | str | Path | None

@@ -1,7 +1,9 @@
 """An action's options and their limits."""
 
+import posixpath
 import re
 from collections.abc import Mapping
+from pathlib import PurePath
 from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
 
@@ -26,12 +28,18 @@ MAX_STORED_BYTES = 5 * 1024 * MIB
 MAX_FILES = 1000
 MAX_ARGUMENT_BYTES = 128 * 1024 - 1  # Linux's limit on one argument or variable
 MAX_URL = 2048
+MAX_PROCESSES = 4096
+USUAL_PROCESSES = 1024
+USUAL_USER = "sandbox"
+USUAL_CWD = "/work"
 SHAPE = ("memory_mb", "cpus", "disk_mb")
 """The limits that are fixed when a sandbox starts. They are all that a session has."""
 RETRIABLE = (Status.FAILED, Status.TIMED_OUT, Status.OUT_OF_MEMORY, Status.LOST, Status.ERROR)
 
 _SEVERAL = (list, tuple, set, frozenset)
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.@+-]{0,127}")
+_ACCOUNT = r"[A-Za-z0-9_][A-Za-z0-9_.@$-]{0,63}"
+_USER = re.compile(rf"{_ACCOUNT}(:{_ACCOUNT})?")
 
 
 def check_name(name: str) -> str:
@@ -54,6 +62,29 @@ def _relative_path(path: str) -> str:
     if len(path.encode()) > 1024 or any(len(part.encode()) > 255 for part in parts):
         raise ValueError(f"{quote(path)} is too long; the limit is 1024 bytes, and 255 a part")
     return "/".join(parts)
+
+
+def _user(user: str) -> str:
+    if not _USER.fullmatch(user):
+        raise ValueError(
+            f"{quote(user)} is not a user; give a name or a number, such as 'root' or '1000:1000'"
+        )
+    return user
+
+
+def _folder(path: str) -> str:
+    if not path or len(_argument(path).encode()) > 1024:
+        raise ValueError("must be the path of a folder, of 1024 bytes at most, such as '/app'")
+    return posixpath.normpath(path).replace("//", "/")
+
+
+def within(folder: str, cwd: str) -> str:
+    """Gives the absolute path of a `cwd`, which may be relative to `folder`."""
+    return posixpath.normpath(posixpath.join(folder, cwd))
+
+
+def _spelled(value: object) -> object:
+    return str(value) if isinstance(value, PurePath) else value
 
 
 def _output(path: str) -> str:
@@ -112,6 +143,8 @@ RelativePath = Annotated[str, AfterValidator(_relative_path)]
 Arguments = Annotated[
     tuple[Annotated[str, AfterValidator(_argument)], ...], BeforeValidator(_listed)
 ]
+User = Annotated[str, AfterValidator(_user)]
+Folder = Annotated[str, BeforeValidator(_spelled), AfterValidator(_folder)]
 AnyCaseRisk = Annotated[Risk, AnyCase]
 Whole = Annotated[int, BeforeValidator(_not_a_flag)]
 Number = Annotated[float, BeforeValidator(_not_a_flag)]
@@ -132,9 +165,13 @@ class Options(BaseModel):
 
     risk: AnyCaseRisk | None = None
     timeout: Number = Field(default=60, ge=0.001, le=DAY)
+    cpu_timeout: Number | None = Field(default=None, ge=0.001, le=DAY)
     memory_mb: Whole = Field(default=512, ge=16, le=1024 * 1024)
     cpus: Number = Field(default=1, ge=0.1, le=32)
     disk_mb: Whole = Field(default=1024, ge=1, le=1024 * 1024)
+    max_processes: Whole = Field(default=USUAL_PROCESSES, ge=1, le=MAX_PROCESSES)
+    user: User = USUAL_USER
+    cwd: Folder = USUAL_CWD
     max_output: Whole = Field(default=MIB, ge=0, le=MAX_OUTPUT_BYTES)
     args: Arguments = Field(default=(), max_length=10_000, repr=False)
     env: dict[str, str] = Field(default={}, max_length=1000, repr=False)

@@ -188,6 +188,8 @@ class Result:
     status: Status
     key: str | None = None
     exit_code: int | None = None
+    limit: str | None = None
+    """Of a job that timed out: `cpu` for its `cpu_timeout`, or `wall` for its `timeout`."""
     stdout: bytes = b""
     stderr: bytes = b""
     truncated: bool = False

@@ -4,7 +4,16 @@ from typing import Any, Self
 
 from pydantic import BaseModel, Field, ValidationError
 
-from goldcage_core.contract.options import DAY, AnyCaseRisk, Name, Number, Options, Whole
+from goldcage_core.contract.options import (
+    DAY,
+    AnyCaseRisk,
+    Folder,
+    Name,
+    Number,
+    Options,
+    User,
+    Whole,
+)
 from goldcage_core.errors import InvalidAction
 from goldcage_core.explain import explain
 
@@ -26,6 +35,9 @@ class SessionOptions(BaseModel):
     memory_mb: Whole = _as_for_actions("memory_mb")
     cpus: Number = _as_for_actions("cpus")
     disk_mb: Whole = _as_for_actions("disk_mb")
+    max_processes: Whole = _as_for_actions("max_processes")
+    user: User = _as_for_actions("user")
+    cwd: Folder = _as_for_actions("cwd")
     env: dict[str, str] = _as_for_actions("env")
     labels: dict[str, str] | list[str] = Field(default={}, max_length=32)
     key: str | None = _as_for_actions("key")

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from goldcage_core.contract.options import USUAL_CWD, USUAL_PROCESSES, USUAL_USER
 from goldcage_core.contract.result import Usage
 from goldcage_core.contract.tolerance import OrUnknown, ReportedRisk
 from goldcage_core.errors import SessionEnded
@@ -28,6 +29,10 @@ class SessionInfo(BaseModel):
     memory_mb: int
     cpus: float
     disk_mb: int
+    max_processes: int = USUAL_PROCESSES
+    user: str = USUAL_USER
+    cwd: str = USUAL_CWD
+    """With `user`, what a step has unless it gives its own."""
     labels: dict[str, str]
     idle: float
     lifetime: float

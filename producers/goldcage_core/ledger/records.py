@@ -65,6 +65,7 @@ class Spec(Outline):
 class Report(Stored):
     """What a worker saw of an attempt."""
 
+    limit: str | None = None
     truncated: bool = False
     cuts: dict[str, Cut] = Field(default_factory=dict)
     files: dict[str, Part] = Field(default_factory=dict)

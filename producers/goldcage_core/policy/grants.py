@@ -3,7 +3,7 @@
 import re
 from posixpath import basename
 
-from goldcage_core.contract.options import Options
+from goldcage_core.contract.options import USUAL_USER, Options
 from goldcage_core.contract.status import Risk
 from goldcage_core.errors import InvalidAction
 from goldcage_core.explain import quote
@@ -87,6 +87,27 @@ def check_image(action: Options, profile: Profile, risk: Risk) -> None:
             "ask for a higher risk, or for a profile that names the image",
             field="image",
         )
+
+
+def check_user(action: Options, profile: Profile, risk: Risk, *, allowed: bool) -> None:
+    """Refuses any user but the usual one where root is not allowed, as any may be root's name."""
+    if action.user == USUAL_USER:
+        return
+    if not allowed:
+        why = "the policy has root = false"
+    elif not profile.root:
+        why = f"profile {action.profile!r} has root = false"
+    elif profile.tools:
+        why = f"profile {action.profile!r} has a list of tools"
+    elif risk == Risk.LOW:
+        why = "low risk shares the host's kernel"
+    else:
+        return
+    raise only_the_usual_user(why)
+
+
+def only_the_usual_user(why: str) -> InvalidAction:
+    return InvalidAction(f"{why}, so only {USUAL_USER!r} may run; leave user out", field="user")
 
 
 def lowered_limits(action: Options, profile: Profile) -> dict[str, float]:

@@ -13,7 +13,7 @@ from goldcage_core.contract.status import Risk
 from goldcage_core.errors import InvalidAction
 from goldcage_core.explain import nearest, quote
 from goldcage_core.policy import grants, hosts
-from goldcage_core.policy.profiles import Profile
+from goldcage_core.policy.profiles import Hosts, Profile
 from goldcage_core.policy.rules import MAX_PHRASES, STEP_KINDS, Request, Rule
 from goldcage_core.policy.tables import LIMITS, Table, Whole
 from goldcage_core.policy.tenants import EVERY, Allowance, TenantName
@@ -48,6 +48,9 @@ class Policy(Table):
     version: Whole = FORMAT
     default_risk: AnyCaseRisk = Risk.MEDIUM
     share_kernel: bool = True
+    root: bool = Field(default=True, strict=True)
+    registries: Hosts = ()
+    """Those that tenants' builds may pull images from."""
     profiles: dict[Name, Profile] = {}
     rules: tuple[Rule, ...] = Field(default=(), max_length=1000)
     tenants: dict[TenantName, Allowance] = {}
@@ -117,6 +120,7 @@ class Policy(Table):
         if action.kind == "wasm" and risk != Risk.LOW:
             raise InvalidAction(f"no runtime above low runs Wasm, but {cause}", field="risk")
         grants.check_image(action, profile, risk)
+        grants.check_user(action, profile, risk, allowed=self.root)
         lowered = [f"the profile lowers {name} to {most:.10g}" for name, most in limits.items()]
         return Decision(
             risk=risk,

@@ -95,6 +95,8 @@ class Profile(Table):
     image: Name | None = None
     tools: Tools | None = None
     """None is all that the image holds."""
+    root: bool = Field(default=True, strict=True)
+    """Whether an action may ask for another user than the usual one."""
     hosts: Hosts = ()
     secrets: dict[Annotated[str, AfterValidator(_secret_name)], Secret] = Field(
         default={}, max_length=100
@@ -110,6 +112,11 @@ class Profile(Table):
     max_output: Whole | None = Field(default=None, ge=0)
     max_lifetime: Number | None = Field(default=None, ge=0)
     """Of a session, whose background processes outlast any step's timeout. Zero allows none."""
+
+    @property
+    def networked(self) -> bool:
+        """Whether it lets an action reach anything outside its sandbox."""
+        return bool(self.hosts)
 
     @property
     def ceilings(self) -> dict[str, float]:

@@ -120,7 +120,7 @@ class Rule(Table):
             and (self.tenants is None or request.tenant in self.tenants)
             and (self.profiles is None or options.profile in self.profiles)
             and (self.images is None or request.image in self.images)
-            and self.network in (None, bool(request.profile.hosts))
+            and self.network in (None, request.profile.networked)
             and self.secrets in (None, bool(request.profile.secrets))
             and (self.above is None or self.above.passed_by(request))
             and (self.labels is None or not _labels(options).isdisjoint(self.labels))

@@ -6,6 +6,7 @@ import time
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
+from goldcage_core.contract.options import USUAL_PROCESSES
 from goldcage_core.errors import GoldcageError
 from goldcage_workers.images.store import Image
 
@@ -25,6 +26,7 @@ class Shape:
     memory_mb: int = 512
     cpus: float = 1
     disk_mb: int = 1024
+    max_processes: int = USUAL_PROCESSES
     shared: bool = False
     """Whether a batch's actions will take turns in it, so that CPU matters more than latency."""
 

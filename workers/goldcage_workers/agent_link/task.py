@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
+from goldcage_core.contract.options import USUAL_CWD, USUAL_USER
 from goldcage_core.contract.result import Cut
 from goldcage_core.contract.status import Status
 
@@ -25,7 +26,11 @@ class Task:
     stdin: Content | None = None
     files: Mapping[str, Content] = field(default_factory=dict)
     outputs: Sequence[str] = ()
+    user: str = USUAL_USER
+    cwd: str = USUAL_CWD
+    """An absolute path."""
     timeout: float = 60
+    cpu_timeout: float | None = None
     max_output: int = 1 << 20
     max_file_bytes: int = 64 << 20
     """The most that the returned files may hold together."""
@@ -61,6 +66,8 @@ class Outcome:
     A session's step may also be cancelled.
     """
     exit_code: int | None = None
+    limit: Literal["cpu", "wall"] | None = None
+    """Which timeout it met, if it timed out."""
     truncated: bool = False
     cuts: Mapping[str, Cut] = field(default_factory=dict)
     file_errors: Mapping[str, str] = field(default_factory=dict)

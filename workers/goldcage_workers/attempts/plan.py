@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
-from goldcage_core.contract.options import MAX_FILE_BYTES, MIB
+from goldcage_core.contract.options import MAX_FILE_BYTES, MIB, USUAL_CWD, within
 from goldcage_core.contract.status import Risk
 from goldcage_core.errors import GoldcageError, InvalidAction
 from goldcage_core.ledger.content.overflow import required
@@ -95,7 +95,10 @@ def make_task(claim: Claim, plan: Plan) -> Task:
         stdin=partial(read, spec.stdin) if spec.stdin else None,
         files={name: partial(read, part) for name, part in spec.files.items()},
         outputs=spec.outputs,
+        user=spec.user,
+        cwd=within(USUAL_CWD, spec.cwd),
         timeout=spec.timeout,
+        cpu_timeout=spec.cpu_timeout,
         max_output=spec.max_output,
         max_file_bytes=max_file_bytes(claim, spec),
     )
@@ -123,6 +126,7 @@ def make_plan(claim: Claim, spec: Spec, policy: Policy, runtime_pool: RuntimePoo
             memory_mb=spec.memory_mb,
             cpus=spec.cpus,
             disk_mb=spec.disk_mb,
+            max_processes=spec.max_processes,
         ),
         # By profile too: an action must not inherit a kernel from one that had other grants.
         share=f"{job.tenant}:{job.share}:{spec.profile}" if shares else None,

@@ -205,7 +205,7 @@ class AttemptRunner:
             status, reason = self._lease.stopped
             return replace(outcome, status=status, error=reason)
         if self._sandbox_lease.overran:
-            return replace(outcome, status=Status.TIMED_OUT, error=None)
+            return replace(outcome, status=Status.TIMED_OUT, limit="wall", error=None)
         return replace(outcome, error=UNRENEWED) if self._lease.abandoned else outcome
 
     @contextmanager
@@ -251,7 +251,7 @@ class AttemptRunner:
         spec, policy = self._read()
         plan = self._planned(make_plan(self._claim, spec, policy, self._runtime_pool))
         task, profile = make_task(self._claim, plan), plan.decision.profile
-        if not (profile and profile.hosts):
+        if not (profile and profile.networked):
             return self._retrying(self._use_a_sandbox, plan, task)
 
         from goldcage_workers.egress import (
@@ -310,6 +310,7 @@ class AttemptRunner:
     def _finish(self, outcome: Outcome, used: Used) -> Status:
         seconds, plan = self.stages.seconds, self._plan
         report = Report(
+            limit=outcome.limit,
             truncated=outcome.truncated,
             cuts=dict(outcome.cuts),
             skipped_files=list(outcome.skipped_files),

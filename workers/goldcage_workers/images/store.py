@@ -64,6 +64,9 @@ class Image:
     origin: Mapping[str, str] = field(default_factory=dict, compare=False)
     """What it was last built from, for people and for builders that would skip a build."""
     built: float = field(default=0, compare=False)
+    user: str | None = field(default=None, compare=False)
+    workdir: str | None = field(default=None, compare=False)
+    """With `user`, what its Dockerfile asked for. They are for adapters, and are no defaults."""
     _hold: _Hold | None = field(default=None, compare=False, repr=False)
 
     def __hash__(self) -> int:
@@ -298,7 +301,7 @@ class ImageStore:
             env, kind = tuple(manifest["env"].items()), manifest.get("kind", "linux")
             origin, built = manifest.get("origin", {}), manifest.get("built", 0)
             built = built or (folder / "manifest.json").stat().st_mtime
-            return Image(name, digest, folder / "rootfs", env, kind, origin, built, hold)
+            return Image(name, digest, folder / "rootfs", env, kind, origin, built, _hold=hold)
         except (OSError, ValueError, LookupError, TypeError, AttributeError):
             raise HostError(f"image {quote(name)} is damaged in {folder}; {mend}") from None
 

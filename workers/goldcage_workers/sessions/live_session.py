@@ -41,7 +41,7 @@ class LiveSession:
         self._meter = Meter()
         with ExitStack() as stack:
             profile = plan.decision.profile
-            if profile and profile.hosts:
+            if profile and profile.networked:
                 from goldcage_workers import egress  # Slow to load, and seldom needed.
 
                 self._proxy = stack.enter_context(egress.EgressProxy(profile, observer=traffic))

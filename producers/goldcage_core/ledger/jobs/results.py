@@ -315,4 +315,5 @@ def _result(
         figures=figures,
         figures_dropped=report.figures_dropped,
         variables_lost=report.variables_lost,
+        limit=(report.limit or "wall") if job.state == Status.TIMED_OUT else None,
     )

@@ -3,6 +3,7 @@
 from typing import Annotated, Any, Literal
 
 from goldcage_core.contract.ids import is_id, no_session
+from goldcage_core.contract.options import USUAL_CWD, USUAL_PROCESSES, USUAL_USER
 from goldcage_core.contract.result import Usage
 from goldcage_core.contract.session_info import SessionInfo, SessionState
 from goldcage_core.contract.times import moment_if
@@ -35,6 +36,9 @@ class SessionRecord(Stored):
     memory_mb: int
     cpus: float
     disk_mb: int
+    max_processes: int = USUAL_PROCESSES
+    user: str = USUAL_USER
+    cwd: str = USUAL_CWD
     labels: dict[str, str]
     idle: int
     lifetime: int

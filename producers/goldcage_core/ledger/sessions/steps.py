@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from goldcage_core.contract.action import Action
-from goldcage_core.contract.options import SHAPE
+from goldcage_core.contract.options import SHAPE, USUAL_CWD, within
 from goldcage_core.contract.session import SessionOptions
 from goldcage_core.errors import GoldcageError, InvalidAction
 from goldcage_core.ledger.redis.connection import milliseconds
@@ -13,7 +13,7 @@ from goldcage_core.ledger.sessions.records import FORMAT, SessionRecord
 from goldcage_core.policy import Decision, Policy
 from goldcage_core.policy.grants import above_ceiling
 
-FIXED = ("image", "profile", *SHAPE)
+FIXED = ("image", "profile", "max_processes", *SHAPE)
 
 
 def check_allowed(
@@ -44,6 +44,8 @@ def opening(options: SessionOptions, decision: Decision, tenant: str) -> dict[st
         "idle": milliseconds(options.idle),
         "lifetime": milliseconds(lifetime),
         **({"profile": options.profile} if options.profile else {}),
+        **options.model_dump(include={"user", "max_processes"}, exclude_defaults=True),
+        **({"cwd": within(USUAL_CWD, options.cwd)} if options.cwd != USUAL_CWD else {}),
         **{name: decision.limits.get(name, getattr(options, name)) for name in SHAPE},
     }
 
@@ -70,8 +72,12 @@ def bound(
         if action.gives(name) and getattr(action, name) is not None:
             raise _fixed(name, value)
 
-    labels = session.labels | action.labels
-    step = action.model_copy(update={**fixed, "risk": session.risk, "labels": labels})
+    own = {
+        "user": action.user if action.gives("user") else session.user,
+        "cwd": within(session.cwd, action.cwd) if action.gives("cwd") else session.cwd,
+        "labels": session.labels | action.labels,
+    }
+    step = action.model_copy(update={**fixed, **own, "risk": session.risk})
     decision = policy.decide(step, tenant=session.tenant, operation=operation)
     if decision.risk != session.risk:
         raise InvalidAction(

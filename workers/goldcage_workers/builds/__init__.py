@@ -1,0 +1,1 @@
+"""Builds tenants' images from Dockerfiles and registries, in sandboxes."""
