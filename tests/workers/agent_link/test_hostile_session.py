@@ -7,6 +7,7 @@ from itertools import chain, repeat
 from types import SimpleNamespace
 
 import pytest
+from goldcage_workers.guest.session.as_action_user import AsActionUser
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -21,7 +22,6 @@ from goldcage_workers.guest import protocol as p
 from goldcage_workers.guest.files import Collector
 from goldcage_workers.guest.protocol import frame
 from goldcage_workers.guest.session import process_tree
-from goldcage_workers.guest.session.as_action_user import AsActionUser
 from tests.support.waiting import until
 from tests.workers.agent_link.scripted import DONE, READY, Scripted
 from tests.workers.support import Recorder

@@ -22,7 +22,7 @@ _FOR_A_JAIL = ("linux", "user", "orders")
 _FOR_INIT = ("process_tree", "session_init")
 _FOR_THE_AGENT = (
     *_FOR_INIT,
-    *("background", "running", "interpreter", "as_action_user", "calls", "transfers", "steps"),
+    *("background", "running", "interpreter", "calls", "transfers", "steps"),
 )
 
 

@@ -111,6 +111,8 @@ def frames(task: Task) -> Iterator[bytes]:
         [encode(pattern) for pattern in task.outputs],
         task.max_output,
         task.max_file_bytes,
+        encode(task.user),
+        encode(task.cwd),
     )
     yield frame(protocol.TASK, marshal.dumps(header, protocol.MARSHAL_VERSION))
     if task.egress:

@@ -8,7 +8,7 @@ from goldcage_core.contract.content import pieces
 from goldcage_core.contract.operations import FileOperation, List, Read, Write
 from goldcage_core.contract.status import Status
 from goldcage_workers.agent_link import exchange
-from goldcage_workers.agent_link.channel import Broken, Channel
+from goldcage_workers.agent_link.channel import Broken, Channel, Refused, printable
 from goldcage_workers.agent_link.task import Outcome, Sink
 from goldcage_workers.guest import protocol
 
@@ -80,6 +80,8 @@ class FileCall:
             self._patience -= self._channel.now() - began
             if kind == wanted:
                 yield payload
+            elif kind == protocol.REFUSED:
+                raise Refused(printable(payload[:500]))
             elif kind != protocol.DONE or len(payload) != 1:
                 raise Broken("the sandbox broke the protocol")
             elif payload[0]:

@@ -5,17 +5,20 @@ import os
 import socket
 import time
 
+from goldcage_core.contract.options import USUAL_USER
 from goldcage_workers.agent_link.channel import Broken, Channel
 from goldcage_workers.agent_link.sandbox import SandboxStartError, Shape
 from goldcage_workers.guest import protocol
+from goldcage_workers.guest.accounts import HOME, OWN_PROGRAMS
 from goldcage_workers.images.store import Image
 
 
 def environment(image: Image) -> dict[str, str]:
-    """Returns the variables that every action on this image has, unless it sets its own."""
+    """Returns the usual user's variables on this image, which an action's own replace."""
     defaults = {"PATH": "/usr/local/bin:/usr/bin:/bin", "LANG": "C.UTF-8"}
-    ours = {"HOME": "/home/sandbox", "USER": "sandbox", "PYTHONUNBUFFERED": "1"}
-    return defaults | dict(image.env) | ours
+    env = defaults | dict(image.env)
+    path = f"{HOME}{OWN_PROGRAMS}:{env['PATH']}"
+    return env | {"HOME": HOME, "USER": USUAL_USER, "PATH": path, "PYTHONUNBUFFERED": "1"}
 
 
 def greet(stream: socket.socket, shape: Shape, timeout: float) -> None:
@@ -25,7 +28,8 @@ def greet(stream: socket.socket, shape: Shape, timeout: float) -> None:
     """
     deadline = time.monotonic() + timeout
     env = {name.encode(): value.encode() for name, value in environment(shape.image).items()}
-    settings = marshal.dumps((env, shape.memory_mb, shape.disk_mb), protocol.MARSHAL_VERSION)
+    limits = {name: getattr(shape, name) for name in ("memory_mb", "disk_mb", "max_processes")}
+    settings = marshal.dumps({"env": env, **limits}, protocol.MARSHAL_VERSION)
     hello = protocol.MAGIC + bytes([protocol.VERSION]) + os.urandom(protocol.NONCE_BYTES)
     try:
         channel = Channel(stream)

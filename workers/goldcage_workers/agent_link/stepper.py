@@ -10,6 +10,7 @@ from itertools import chain
 from typing import Any
 
 from goldcage_core.contract.operations import FileOperation
+from goldcage_core.contract.options import USUAL_CWD, USUAL_USER
 from goldcage_core.contract.status import Status
 from goldcage_core.errors import InvalidAction
 from goldcage_core.policy.variables import PROXY_PORT, TRUST_PATH
@@ -34,8 +35,9 @@ class Stepper:
 
     It takes a sandbox that has run nothing, or raises `SandboxStartError`.
 
-    `env`, `egress` and `trust` are as in a `Task`, but for the whole session. `on_end` is
-    called once, from any thread, if the sandbox ends before `close`. The caller destroys it.
+    `env`, `egress` and `trust` are as in a `Task`, but for the whole session. `user` and `cwd`
+    are those of its Python; if they cannot be had, it raises `InvalidAction`. `on_end` is called
+    once, from any thread, if the sandbox ends before `close`. The caller destroys it.
     """
 
     def __init__(
@@ -43,6 +45,8 @@ class Stepper:
         sandbox: Sandbox,
         *,
         env: Mapping[str, str] | None = None,
+        user: str = USUAL_USER,
+        cwd: str = USUAL_CWD,
         egress: Callable[[socket.socket], None] | None = None,
         trust: bytes = b"",
         on_end: Callable[[], object] | None = None,
@@ -58,11 +62,14 @@ class Stepper:
         for_init, for_agent, notebook = bundle.session_code()
         variables = {encode(name): encode(value) for name, value in (env or {}).items()}
         files = {TRUST_PATH: trust} if trust else {}
-        settings = variables, PROXY_PORT if egress else 0, files, notebook
+        port = PROXY_PORT if egress else 0
+        settings = variables, encode(user), encode(cwd), port, files, notebook
         try:
             self._channel = SessionChannel(sandbox, egress)
             self._send([_marshalled(protocol.SESSION, for_init, for_agent, settings)])
             self._channel.expect(protocol.READY, self._channel.now() + LOAD_PATIENCE)
+        except Refused as error:
+            raise InvalidAction(str(error)) from None
         except (Broken, OSError) as error:
             raise SandboxStartError(f"the session could not be started: {error}") from None
         self._idler = Idler(sandbox, self._channel, self._end)
@@ -76,10 +83,17 @@ class Stepper:
             task = replace(task, egress=None, trust=b"")
             return self._step(task, sink, cancel or threading.Event())
 
-    def perform(self, operation: FileOperation[Any], sink: Sink, max_bytes: int) -> Outcome:
+    def perform(
+        self,
+        operation: FileOperation[Any],
+        sink: Sink,
+        max_bytes: int,
+        user: str = USUAL_USER,
+        cwd: str = USUAL_CWD,
+    ) -> Outcome:
         """Performs a file operation as the next step. No read gives more than `max_bytes`."""
         with self._turn():
-            return self._call(FileCall(self._channel, operation, max_bytes), sink)
+            return self._call(FileCall(self._channel, operation, max_bytes), sink, user, cwd)
 
     def cpu_seconds(self) -> float:
         """Gives all that the sandbox has used, in steps and between them, to any thread."""
@@ -148,13 +162,17 @@ class Stepper:
             variables_lost=bool(ending or watch.loss),
         )
 
-    def _call(self, call: FileCall, sink: Sink) -> Outcome:
+    def _call(self, call: FileCall, sink: Sink, user: str, cwd: str) -> Outcome:
         sink.beginning()
         try:
-            self._send(chain([_marshalled(protocol.CALL, *call.request)], call.input_frames()))
+            request = _marshalled(protocol.CALL, *call.request, encode(user), encode(cwd))
+            self._send(chain([request], call.input_frames()))
             self._in_step = True
             sink.ended()
             outcome = call.receive(sink)
+        except Refused as error:
+            self._in_step = False
+            raise InvalidAction(str(error)) from None
         except Broken as error:
             self._note_end(str(error))
             status = Status.OUT_OF_MEMORY if self._ran_out_of_memory else Status.LOST

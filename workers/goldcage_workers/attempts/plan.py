@@ -84,6 +84,10 @@ def max_file_bytes(claim: Claim, spec: Spec) -> int:
     return max(MAX_FILE_BYTES, spec.disk_mb * MIB if claim.connection.objects else 0)
 
 
+def cwd_of(spec: Spec) -> str:
+    return within(USUAL_CWD, spec.cwd)
+
+
 def make_task(claim: Claim, plan: Plan) -> Task:
     """Describes the job's action to its sandbox."""
     spec, read = plan.spec, claim.inputs.read
@@ -96,7 +100,7 @@ def make_task(claim: Claim, plan: Plan) -> Task:
         files={name: partial(read, part) for name, part in spec.files.items()},
         outputs=spec.outputs,
         user=spec.user,
-        cwd=within(USUAL_CWD, spec.cwd),
+        cwd=cwd_of(spec),
         timeout=spec.timeout,
         cpu_timeout=spec.cpu_timeout,
         max_output=spec.max_output,

@@ -5,9 +5,10 @@ import marshal
 import os
 
 from . import orders
+from .accounts import Account
 from .init import Init
-from .user import USER
-from .view import SCRIPTS, View
+from .user import WORK
+from .view import SCRIPTS, SPOOL, View
 
 SCRIPT_PATHS = {"python": f"{SCRIPTS}/__script__.py", "shell": f"{SCRIPTS}/script.sh"}
 
@@ -20,32 +21,39 @@ _HOOK_FOLDER = f"{SCRIPTS}/.start"
 _READ_AT_START = (b"PYTHON", b"LD_", b"LC_", b"LANG", b"TZ", b"HOME", b"MALLOC_", b"GLIBC_")
 
 
+class Setting:
+    """What all of a sandbox's actions have in common.
+
+    `cgroup` is a version 2 cgroup for them, where the guest's own kernel enforces limits. With
+    `resumable`, this interpreter is the image's own, and a fork of it can run their scripts.
+    """
+
+    def __init__(self, cgroup: str | None, resumable: bool) -> None:
+        self.cgroup, self.resumable = cgroup, resumable
+        self.env: Environment = {}
+        self.memory_mb = self.disk_mb = self.max_processes = 0
+
+
 class Action:
-    """A process that has given up its privileges and waits to be told what to run."""
+    """A process that has become its user, and waits to be told what to run."""
 
     def __init__(
-        self,
-        init: Init,
-        view: View,
-        env: Environment,
-        cgroup: str | None,
-        *,
-        resumable: bool,
-        again: bool,
+        self, init: Init, view: View, setting: Setting, account: Account, *, again: bool = False
     ) -> None:
-        """Has `init` fork the process.
-
-        With `resumable` it is the image's interpreter; with `again`, not the first action.
-        """
+        """Has `init` fork the process. With `again`, it is not the first action."""
+        self.account = account
         self._init = init
         self._view = view
-        self._env = env
-        self._resumable = resumable
+        self._env = account.environment(setting.env)
+        # An interpreter takes its user's home as it starts.
+        self._resumable = setting.resumable and self._env is setting.env
+        self._cwd, self._spool = WORK.encode(), ""
         self._orders, theirs = _socket.socketpair()
+        self._orders.send(marshal.dumps((*account.ids, setting.max_processes), 4))
         (self.stdin, self.stdout, self.stderr), fds = self._streams()
         fds.append(theirs.detach())
-        if cgroup:
-            fds.append(os.open(f"{cgroup}/cgroup.procs", os.O_WRONLY))
+        if setting.cgroup:
+            fds.append(os.open(f"{setting.cgroup}/cgroup.procs", os.O_WRONLY))
         try:
             init.spawn(fds, again)
             for fd in fds:
@@ -93,8 +101,11 @@ class Action:
             raise OSError("the proxy's port could not be opened")
         return int.from_bytes(rights[0][2], "little")
 
-    def start(self, kind: str, args: list[bytes], extra: Environment) -> None:
+    def start(
+        self, kind: str, args: list[bytes], extra: Environment, cwd: bytes, spooled: bool = False
+    ) -> None:
         env = self._env | extra
+        self._cwd, self._spool = cwd, SPOOL if spooled else ""
         if kind == "command":
             self._order(orders.EXEC, _candidates(args[0], env), args, env)
         elif kind == "shell":
@@ -130,7 +141,7 @@ class Action:
         return said or f"exit code {code}"
 
     def _streams(self) -> tuple[list[int], list[int]]:
-        return pipes()
+        return pipes(self.account)
 
     def _suits(self, extra: Environment) -> bool:
         return all(
@@ -151,17 +162,17 @@ class Action:
         self._order(orders.RESTART, _candidates(b"python3", self._env), argv, env)
 
     def _order(self, verb: int, paths: list[bytes], argv: list[bytes], env: Environment) -> None:
-        data = marshal.dumps((verb, paths, argv, env), 4)
+        data = marshal.dumps((verb, paths, argv, env, self._cwd, self._spool), 4)
         try:  # noqa: SIM105
             self._orders.sendall(len(data).to_bytes(4, "big") + data)
         except ConnectionError:
             pass  # It has exited, and init will say how.
 
 
-def pipes() -> tuple[list[int], list[int]]:
+def pipes(owner: Account) -> tuple[list[int], list[int]]:
     """Makes the three standard streams. Returns the agent's ends, and the action's."""
     # /dev/stdout and its kin can be opened only by the pipe's owner.
-    os.seteuid(USER)
+    os.seteuid(owner.uid)
     try:
         stdin, stdout, stderr = os.pipe(), os.pipe(), os.pipe()
     finally:

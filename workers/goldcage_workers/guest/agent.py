@@ -5,43 +5,42 @@ import marshal
 import os
 
 from . import files, loader, protocol
-from .action import INTERPRETERS, SCRIPT_PATHS, Action, Environment
+from .accounts import USUAL, Account
+from .action import INTERPRETERS, SCRIPT_PATHS, Action, Environment, Setting
+from .as_action_user import AsActionUser, InView
 from .init import Init
-from .protocol import Link
+from .protocol import Link, Refusal
 from .proxy_listener import ProxyListener
 from .relay import Relay
-from .user import WORK
-from .view import View
-
-
-class Refusal(OSError):
-    """Raised when the task cannot run in any sandbox of this shape."""
+from .view import READ_ONLY, View
 
 
 class Agent:
     """Serves the host's requests inside a sandbox, as root.
 
-    `image` is where the image is mounted, and `scratch` an empty file system.
+    `image` is where the image is mounted, `scratch` an empty file system, and `system` one of
+    `view`'s words for what becomes of the image.
 
-    `cgroup` is a version 2 cgroup for the action, where the guest's own kernel limits memory.
-    With `resumable`, Python actions run in forks of this interpreter, which saves starting
-    another. It must be the image's own, held as `orders` describes, and `set_stage` must be
-    called before `serve`; that raises `Resume` in each fork.
+    `cgroup` and `resumable` are as in `Setting`. An interpreter that is resumable must be held
+    as `orders` describes, and `set_stage` must be called before `serve`; that raises `Resume`
+    in each fork.
     """
 
     def __init__(
-        self, image: str, scratch: str, cgroup: str | None = None, resumable: bool = False
+        self,
+        image: str,
+        scratch: str,
+        system: str = READ_ONLY,
+        cgroup: str | None = None,
+        resumable: bool = False,
     ) -> None:
-        self._image = image
-        self._scratch = scratch
-        self._cgroup = cgroup
-        self._resumable = resumable
+        self._place = image, scratch, system
+        self._setting = Setting(cgroup, resumable)
         self._stage: tuple[View, Init] | None = None
         self._action: Action | None = None
         self._turns = 0
         self._python_waits = True
-        self._env: Environment = {}
-        self._memory_mb = self._disk_mb = 0
+        self._furnished = False
 
     def serve(self, fd: int, out: int | None = None) -> bool:
         """Serves until the host leaves. Returns False if it asked for nothing but greetings."""
@@ -53,7 +52,7 @@ class Agent:
                     self._greet(link, payload)
                 elif kind == protocol.PREPARE:
                     worked = True
-                    self._warm_action({})
+                    self._warm_action(USUAL, {})
                     link.send(protocol.READY)
                 elif kind == protocol.TASK:
                     worked = True
@@ -72,49 +71,62 @@ class Agent:
         version = len(protocol.MAGIC)
         settings = version + 1 + protocol.NONCE_BYTES
         if payload[version] == protocol.VERSION:
-            self._env, self._memory_mb, self._disk_mb = marshal.loads(payload[settings:])
+            vars(self._setting).update(marshal.loads(payload[settings:]))
         nonce = payload[version + 1 : settings]
         link.send(protocol.HELLO, protocol.MAGIC + bytes([protocol.VERSION]) + nonce)
 
     def set_stage(self) -> tuple[View, Init]:
         if self._stage is None:
-            view = View(self._image, self._scratch)
+            view = View(*self._place)
             self._stage = view, Init(view.root)
         return self._stage
 
-    def _waiting_action(self) -> Action:
-        if self._action is None:
-            view, _ = self.set_stage()
+    def _furnished_view(self) -> View:
+        view, _ = self.set_stage()
+        if not self._furnished:
             if self._turns:
                 view.clear()
-            view.furnish(self._memory_mb, self._disk_mb)
-            self._action = self._new_action()
+            view.furnish(self._setting.memory_mb, self._setting.disk_mb)
+            if cgroup := self._setting.cgroup:  # Linux does not hold root to RLIMIT_NPROC.
+                with open(f"{cgroup}/pids.max", "wb") as file:
+                    file.write(b"%d" % self._setting.max_processes)
+            self._furnished = True
+        return view
+
+    def _waiting_action(self, account: Account) -> Action:
+        if self._action and self._action.account != account:
+            self._dismiss()
+        if self._action is None:
+            view, init = self._furnished_view(), self.set_stage()[1]
+            self._action = Action(init, view, self._setting, account, again=self._turns > 0)
         return self._action
 
-    def _warm_action(self, env: Environment) -> Action:
-        action = self._waiting_action()
-        if self._python_waits and not action.warm_up(env):
+    def _warm_action(self, account: Account, env: Environment) -> Action:
+        if self._python_waits and not self._waiting_action(account).warm_up(env):
             # This image's Python ignores the hook, so it is started only with its script.
             self._python_waits = False
-            action.dismiss()
-            action = self._action = self._new_action()
-        return action
+            self._dismiss()
+        return self._waiting_action(account)
 
-    def _new_action(self) -> Action:
-        view, init = self.set_stage()
-        again = self._turns > 0
-        return Action(init, view, self._env, self._cgroup, resumable=self._resumable, again=again)
+    def _dismiss(self) -> None:
+        if self._action:
+            self._action.dismiss()
+        self._action = None
 
     def _run(self, link: Link, task: bytes) -> None:
-        kind, args, env, outputs, max_output, max_file_bytes = marshal.loads(task)
-        view, init = self.set_stage()
-        action = self._warm_action(env) if kind == "python" else self._waiting_action()
-        self._action = None
+        kind, args, env, outputs, max_output, max_file_bytes, user, cwd = marshal.loads(task)
+        view, init = self._furnished_view(), self.set_stage()[1]
+        as_user = AsActionUser(view, user, cwd)
+        if kind == "python":
+            action = self._warm_action(as_user.account, env)
+        else:
+            action = self._waiting_action(as_user.account)
+        self._action, self._furnished = None, False
         self._turns += 1
         if kind in INTERPRETERS and not action.has(INTERPRETERS[kind]):
             raise lacking(kind)
         try:
-            spool, port = _load(link, view, kind)
+            spooled, port = _load(link, view, kind, as_user)
         except OSError as error:
             if error.errno == errno.ENOSPC:
                 raise Refusal("the script, stdin and files do not fit; raise disk_mb") from None
@@ -124,26 +136,23 @@ class Agent:
         if link.receive()[0] != protocol.START:
             raise OSError("the host did not start the action")
 
-        action.start(kind, args, env)
-        code = Relay(link, init, action, proxy_listener, spool, max_output).until_exit()
-        link.send(protocol.EXIT, bytes([code, memory_kills(self._cgroup) > 0]))
-        collector = files.Collector(link, view.root + WORK, max_file_bytes)
-        collector.collect(*map(os.fsdecode, outputs))
+        action.start(kind, args, env, cwd, spooled)
+        code = Relay(link, init, action, proxy_listener, None, max_output).until_exit()
+        link.send(protocol.EXIT, bytes([code, memory_kills(self._setting.cgroup) > 0]))
+        # All in a folder of its own is the action's, even what it left unreadable.
+        inside = InView(view) if as_user.private else as_user
+        files.collect(link, inside, cwd, outputs, max_file_bytes)
         link.send(protocol.DONE)
         action.close()
 
     def _hold_session(self, link: Link, payload: bytes) -> None:
         if self._turns:
             raise OSError("a session needs a sandbox that has run nothing")
-        view, init = self.set_stage()
-        if self._action:
-            self._action.dismiss()
-        else:
-            view.furnish(self._memory_mb, self._disk_mb)
+        view, init = self._furnished_view(), self.set_stage()[1]
+        self._dismiss()
         for_init, for_agent, settings = marshal.loads(payload)
         control = init.hand_over(for_init)
-        serve = loader.load(for_agent)["serve"]
-        serve(link, control, view, self._env, self._cgroup, self._resumable, settings)  # type: ignore
+        loader.load(for_agent)["serve"](link, control, view, self._setting, settings)  # type: ignore
 
 
 def lacking(kind: str) -> Refusal:
@@ -158,9 +167,9 @@ def memory_kills(cgroup: str | None) -> int:
         return sum(int(line.split()[1]) for line in events if line.startswith(b"oom_kill "))
 
 
-def _load(link: Link, view: View, kind: str) -> tuple[str | None, bytes]:
-    """Stores the inputs. Returns standard input's spool and the proxy's port, if there are any."""
-    fd, spool, port = -1, None, b""
+def _load(link: Link, view: View, kind: str, as_user: AsActionUser) -> tuple[bool, bytes]:
+    """Stores the inputs. Returns whether there is standard input, and the proxy's port if any."""
+    fd, spooled, port = -1, False, b""
     while True:
         frame, payload = link.receive()
         if frame == protocol.DATA:
@@ -169,7 +178,7 @@ def _load(link: Link, view: View, kind: str) -> tuple[str | None, bytes]:
         if fd >= 0:
             os.close(fd)
         if frame == protocol.LOADED:
-            return spool, port
+            return spooled, port
         if frame == protocol.LISTEN:
             fd, port = -1, payload
         elif payload.startswith(b"/run/"):
@@ -179,10 +188,10 @@ def _load(link: Link, view: View, kind: str) -> tuple[str | None, bytes]:
         elif payload == protocol.SCRIPT:
             fd = os.open(view.root + SCRIPT_PATHS[kind], os.O_WRONLY | os.O_CREAT, 0o644)
         elif payload == protocol.STDIN:
-            spool = view.spool
-            fd = os.open(spool, os.O_WRONLY | os.O_CREAT, 0o600)
+            fd, spooled = os.open(view.spool, os.O_WRONLY | os.O_CREAT, 0o444), True
         else:
-            fd = files.create_input(view.root + WORK, payload)
+            with as_user:
+                fd = files.create_input(".", payload)
 
 
 def _report(link: Link, error: OSError) -> None:

@@ -11,9 +11,12 @@ import sys
 from . import loader, orders
 from .agent import Agent
 from .init import Resume
+from .view import READ_ONLY
 
 IMAGE_VARIABLE = "GOLDCAGE_IMAGE"
 """Where the action's image is mounted, if it is not the root."""
+SYSTEM_VARIABLE = "GOLDCAGE_SYSTEM"
+"""What becomes of the image, in `view`'s words, if it is not to stay read-only."""
 OUT_VARIABLE = "GOLDCAGE_OUT"
 """The descriptor to answer on, if standard input goes only one way."""
 ONE_PROCESSOR_VARIABLE = "GOLDCAGE_ONE_PROCESSOR"
@@ -31,7 +34,8 @@ def boot(archive: str, kind: type[Agent] = Agent) -> None:
                 loader.hidden[name] = sys.modules.pop(name)
         sys.path_importer_cache.pop(f"{archive}/{__package__}", None)
         image = os.environ.get(IMAGE_VARIABLE, "/")
-        agent = kind(image=image, scratch="/tmp", resumable=image == "/")
+        system = os.environ.get(SYSTEM_VARIABLE, READ_ONLY)
+        agent = kind(image=image, scratch="/tmp", system=system, resumable=image == "/")
         if one_processor := ONE_PROCESSOR_VARIABLE in os.environ:
             os.sched_setaffinity(0, {0})
         view, _ = agent.set_stage()

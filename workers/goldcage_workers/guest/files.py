@@ -1,27 +1,50 @@
 """Lays inputs in the working directory, and sends outputs back.
 
-No process of the action is running at either time, so a path cannot change once checked. In a
-session one may be, so there the collector has only the action's own powers.
+In a sandbox both happen in the action's view of the files, so no link leads out of it.
 """
 
+import errno
 import os
 import stat
 
 from . import patterns, protocol, search
-from .protocol import Link
-from .user import USER
+from .as_action_user import InView
+from .protocol import Link, Refusal
 
 
 def create_input(work: str, name: bytes) -> int:
     *folders, last = os.fsdecode(name).split("/")
-    for folder in folders:
-        work = f"{work}/{folder}"
-        if not os.path.isdir(work):
-            os.mkdir(work)
-            os.chown(work, USER, USER)
-    fd = os.open(f"{work}/{last}", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644)
-    os.fchown(fd, USER, USER)
-    return fd
+    try:
+        for folder in folders:
+            work = f"{work}/{folder}"
+            if not os.path.isdir(work):
+                os.mkdir(work)
+        return os.open(f"{work}/{last}", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644)
+    except OSError as error:
+        raise unwritten(name, error.errno or errno.EIO) from None
+
+
+def unwritten(name: bytes, number: int) -> Refusal:
+    if number == errno.ENOSPC:
+        return Refusal("the script, stdin and files do not fit; raise disk_mb")
+    shown = name.decode(errors="replace")[:120]
+    return Refusal(f"the input {shown!r} could not be written: {os.strerror(number)}")
+
+
+def collect(link: Link, inside: InView, cwd: bytes, outputs: list[bytes], allowance: int) -> None:
+    """Sends an action's outputs, from `inside` its view."""
+    wanted = [os.fsdecode(pattern) for pattern in outputs]
+    if any(map(patterns.is_glob, wanted)):
+        # Nothing can be imported inside.
+        __import__("fnmatch")
+        __import__("warnings")
+    try:
+        if wanted:
+            with inside:
+                Collector(link, os.fsdecode(cwd), allowance).collect(*wanted)
+    except Refusal:  # The action removed its working directory, or locked it.
+        for pattern in outputs:
+            link.send(protocol.NO_FILE, bytes([protocol.UNREADABLE]) + pattern)
 
 
 class Collector:

@@ -151,7 +151,7 @@ def become_action(fds: list[int], again: bool) -> None:
         if again:
             # Ports in TIME_WAIT and System V objects outlive their processes.
             linux.unshare(linux.NEW_IPC | linux.NEW_NET)
-        become_user()
+        become_user(fds[3])
     except Exception as error:
         os.write(fds[3], repr(error).encode())
         os._exit(1)

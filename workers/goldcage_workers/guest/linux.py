@@ -18,7 +18,11 @@ SIGKILL = 9
 SIGTERM = 15
 
 _SET_DUMPABLE = 4
+_SET_SECCOMP, _FILTER = 22, 2
+_DROP_FROM_BOUNDING_SET = 24
 _SET_NO_NEW_PRIVS = 38
+_CAPABILITIES_VERSION = 0x20080522
+_KILL = {"x86_64": 62, "aarch64": 129}
 
 
 class _Function(_ctypes.CFuncPtr):
@@ -31,7 +35,10 @@ class _Libc:
 
 _functions = {
     name: _Function((name, _Libc))  # type: ignore[arg-type]
-    for name in ("mount", "umount2", "prctl", "setns", "setrlimit", "unshare")
+    for name in (
+        *("capset", "getrlimit", "mount", "umount2"),
+        *("prctl", "setns", "setrlimit", "unshare"),
+    )
 }
 
 
@@ -67,8 +74,46 @@ def enter(namespace: int) -> None:
     _call("setns", str(namespace), namespace, 0)
 
 
-def set_limit(resource: int, most: int) -> None:
-    _call("setrlimit", str(resource), resource, most.to_bytes(8, "little") * 2)
+def set_limit(resource: int, soft: int, hard: int) -> None:
+    both = soft.to_bytes(8, "little") + hard.to_bytes(8, "little")
+    _call("setrlimit", str(resource), resource, both)
+
+
+def hard_limit(resource: int) -> int:
+    both = bytes(16)  # New and unshared, so it can serve as the buffer.
+    _call("getrlimit", str(resource), resource, both)
+    return int.from_bytes(both[8:], "little")
+
+
+def keep_capabilities(mask: int) -> None:
+    """Gives up, for good, every capability but these. They must be among the first 32."""
+    for number in range(64):
+        if not mask >> number & 1:
+            try:
+                _call("prctl", "capabilities", _DROP_FROM_BOUNDING_SET, number, None, None, None)
+            except PermissionError:
+                raise
+            except OSError:
+                break  # The kernel knows no more.
+    header = _CAPABILITIES_VERSION.to_bytes(8, "little")
+    _call("capset", hex(mask), header, mask.to_bytes(4, "little") * 2 + bytes(16))
+
+
+def spare_process_one() -> None:
+    """Has `kill` do nothing to process 1, from here on.
+
+    Linux protects it so by itself, and gVisor does not: root's `pkill python3` would end init.
+    """
+    load, if_equal, give = 0x20, 0x15, 0x06
+    program = (
+        *((load, 0, 0), (if_equal, 3, _KILL[os.uname().machine])),  # The call's number.
+        *((load, 0, 16), (if_equal, 1, 1)),  # Its first argument.
+        *((give, 0, 0x00050000), (give, 0, 0x7FFF0000)),  # Success without the call, or the call.
+    )
+    code = b"".join(bytes([op, 0, 0, skip]) + k.to_bytes(4, "little") for op, skip, k in program)
+    pointer = type("Pointer", (_ctypes._SimpleCData,), {"_type_": "z"})(code)
+    whole = len(program).to_bytes(8, "little") + bytes(pointer)
+    _call("prctl", "seccomp", _SET_SECCOMP, _FILTER, whole, None, None)
 
 
 def forbid_new_privileges() -> None:

@@ -30,7 +30,7 @@ def follow() -> None:
     """Carries out the agent's orders. It returns only if this interpreter is to run the script."""
     os.write(FD, YES)
     while True:
-        verb, paths, argv, env = marshal.loads(_read(int.from_bytes(_read(4), "big")))
+        verb, paths, argv, env, cwd, spool = marshal.loads(_read(int.from_bytes(_read(4), "big")))
         if verb == LOOK:
             os.write(FD, YES if any(os.access(path, os.X_OK) for path in paths) else NO)
         elif verb == LISTEN:
@@ -39,6 +39,7 @@ def follow() -> None:
             break
     if verb != RESTART:
         os.close(FD)
+    _settle(cwd, spool)
     if verb != RESUME:
         _execute(paths, argv, env, name_by_path=verb == RESTART)
     for name in os.environb.keys() - env.keys():
@@ -46,7 +47,7 @@ def follow() -> None:
     os.environb.update(env)
     sys.argv[1:] = map(os.fsdecode, argv)
     getattr(sys, "orig_argv", [])[2:] = sys.argv[1:]
-    sys.path.insert(0, "/work")
+    sys.path.insert(0, os.getcwd())
 
 
 def step_aside(hook_folder: str) -> None:
@@ -65,6 +66,19 @@ def _read(count: int) -> bytes:
     while len(data) < count:
         data += os.read(FD, count - len(data)) or os._exit(1)
     return data
+
+
+def _settle(cwd: bytes, spool: str) -> None:
+    """Enters the working directory, and takes a file as standard input, whose size can be asked."""
+    try:
+        os.chdir(cwd)
+        if spool:
+            fd = os.open(spool, os.O_RDONLY)
+            os.dup2(fd, 0)
+            os.close(fd)
+    except OSError as error:
+        os.write(2, str(error).encode(errors="replace") + b"\n")
+        os._exit(126)
 
 
 def _listen(port: int) -> None:

@@ -19,14 +19,14 @@ agent's are raw bytes in fixed layouts, so the host runs no parser on what a san
 A sandbox that has run nothing may instead become a session, for good:
 
     SESSION                             ->
-                                        <-  READY or FAULT
+                                        <-  READY, REFUSED or FAULT
 
 Tunnels' frames then pass at any time. A step is a task as above, but the session outlives
 REFUSED, and STOP in place of LOADED or START withdraws the step. VALUE, figures and
 OMITTED may come before EXIT, which has a third byte, about the variables. Between steps:
 
     CALL, and to write: DATA..., LOADED ->
-                                        <-  (DATA | ENTRY)..., DONE with an errno byte
+                                        <-  (DATA | ENTRY)..., DONE with an errno byte; or REFUSED
     QUIET                               ->
                                         <-  QUIET
 """
@@ -89,6 +89,10 @@ MAX_SKIPPED = 100
 MAX_FIGURES = 16
 MAX_FIGURE_BYTES = 8 << 20
 """For a step's figures together."""
+
+
+class Refusal(OSError):
+    """Raised when a task cannot run in any sandbox of this shape."""
 
 
 def frame(kind: int, payload: bytes = b"") -> bytes:

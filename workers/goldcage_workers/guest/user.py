@@ -1,24 +1,48 @@
-"""The action's user and limits, and how a process of root's takes them on."""
+"""The action's user and limits, and how a process of the agent's takes them on."""
 
+import marshal
 import os
 
 from . import linux
 
 USER = 1000
 WORK = "/work"
-MAX_PROCESSES = 256
-"""Threads count too."""
 MAX_OPEN_FILES = 1024
+"""The soft limit, which suits programs that use `select`. An action may raise it."""
+MOST_OPEN_FILES = 1 << 16
 
-_LIMITS = {4: 0, 6: MAX_PROCESSES, 7: MAX_OPEN_FILES}  # RLIMIT_CORE, _NPROC and _NOFILE
+ROOT_CAPABILITIES = {
+    "CHOWN": 0,
+    "DAC_OVERRIDE": 1,
+    "FOWNER": 3,
+    "FSETID": 4,
+    "KILL": 5,
+    "SETGID": 6,
+    "SETUID": 7,
+    "SETPCAP": 8,
+    "NET_BIND_SERVICE": 10,
+    "SYS_CHROOT": 18,
+    "AUDIT_WRITE": 29,
+    "SETFCAP": 31,
+}
+"""Those that Docker gives, but for making devices and raw sockets."""
+
+_CORE, _PROCESSES, _OPEN_FILES = 4, 6, 7
 
 
-def become_user() -> None:
+def become_user(orders: int) -> None:
+    """Takes on the ids and the limit on processes that the agent has already sent to `orders`."""
+    uid, gid, groups, max_processes = marshal.loads(os.read(orders, 1 << 16))
     os.setsid()
-    os.chdir(WORK)
-    for resource, most in _LIMITS.items():
-        linux.set_limit(resource, most)
-    os.setgroups([])
-    os.setresgid(USER, USER, USER)
-    os.setresuid(USER, USER, USER)
+    linux.set_limit(_CORE, 0, 0)
+    linux.set_limit(_PROCESSES, max_processes, max_processes)
+    most = min(linux.hard_limit(_OPEN_FILES), MOST_OPEN_FILES)
+    linux.set_limit(_OPEN_FILES, min(most, MAX_OPEN_FILES), most)
+    os.setgroups(groups)
+    os.setresgid(gid, gid, gid)
+    if uid:
+        os.setresuid(uid, uid, uid)
+    else:
+        linux.spare_process_one()
+        linux.keep_capabilities(sum(1 << number for number in ROOT_CAPABILITIES.values()))
     linux.make_dumpable()

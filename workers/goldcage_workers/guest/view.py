@@ -1,13 +1,17 @@
-"""The action's view of the files: the image, with private folders mounted over it."""
+"""The action's view of the files: the image under a throwaway layer, and private folders."""
 
 import os
 import stat
 
 from . import linux
+from .accounts import HOME
 from .user import USER, WORK
 
-HOME = "/home/sandbox"
 SCRIPTS = "/run/action"
+SPOOL = "/run/action.stdin"
+
+READ_ONLY, LAYERED, WRITABLE = "read-only", "layered", "writable"
+"""What becomes of the image: it stays as it is, the agent adds a layer, or the host has."""
 
 _DEVICES = {
     "null": (1, 3),
@@ -40,16 +44,20 @@ _MAX_DEPTH = 32
 class View:
     """The file tree that actions see. It is built under the scratch folder, to be init's root."""
 
-    def __init__(self, image: str, scratch: str) -> None:
+    def __init__(self, image: str, scratch: str, system: str) -> None:
         self.root = f"{scratch}/root"
-        self.spool = f"{scratch}/private/stdin"
+        self.spool = self.root + SPOOL
+        self.writable = system != READ_ONLY
         self._scratch = scratch
         self._private = f"{scratch}/private"
         self._mounted: list[str] = []
         self._covered: list[str] = []
 
         os.mkdir(self.root)
-        linux.bind(image, self.root)
+        if system == LAYERED:
+            _mount_layered(image, scratch, self.root)
+        else:
+            linux.bind(image, self.root)
         # On the host's own kernel, /sys would describe the host.
         if _make_devices(f"{self.root}/dev"):
             linux.mount("sysfs", f"{self.root}/sys", "sysfs", linux.READ_ONLY | linux.NO_SUID)
@@ -75,12 +83,17 @@ class View:
             linux.remount(path, linux.NO_SUID | linux.NO_DEV | linux.READ_ONLY)
 
     def furnish(self, memory_mb: int, disk_mb: int) -> None:
-        """Mounts new, empty folders wherever an action may write."""
+        """Mounts new, empty folders where any user may write, as a layer is slower to write.
+
+        A writable system keeps those of them in which its image has files.
+        """
         if self._empty.f_blocks * self._empty.f_frsize > (2 * disk_mb + 64) << 20:
             raise OSError("the runtime did not limit the scratch space")
         os.mkdir(self._private)
         for number, (path, (owner, mode)) in enumerate(_PRIVATE.items()):
             if path == "/var/tmp" and not os.path.isdir(self.root + path):
+                continue
+            if self.writable and os.listdir(self.root + path):
                 continue
             source = f"{self._private}/{number}"
             os.mkdir(source, mode)
@@ -90,19 +103,33 @@ class View:
                 os.chmod(source, mode)
             linux.bind(source, self.root + path)
             self._mounted.append(self.root + path)
-        os.mkdir(self.root + SCRIPTS)
+        os.makedirs(self.root + SCRIPTS, exist_ok=True)
         shared, options = f"{self.root}/dev/shm", f"mode=1777,size={memory_mb << 20}"
         linux.mount("shm", shared, "tmpfs", linux.NO_SUID | linux.NO_DEV, options)
         self._mounted.append(shared)
 
+    def has_own(self, folder: str) -> bool:
+        """Says whether `furnish` mounted an empty folder here."""
+        return self.root + folder in self._mounted
+
     def clear(self) -> None:
         """Removes all that an action wrote, or raises `OSError` if that is not certain."""
+        if self.writable:
+            raise OSError("a writable system serves one action")
         while self._mounted:
             linux.unmount(self._mounted.pop())
         _remove(self._private, _MAX_REMOVALS, _MAX_DEPTH)
         # A gofer lets go of removed files late, so a little may be missing.
         if os.statvfs(self._scratch).f_bfree < self._empty.f_bfree * 0.99:
             raise OSError("a removed file is still open")
+
+
+def _mount_layered(image: str, scratch: str, target: str) -> None:
+    upper, work = f"{scratch}/upper", f"{scratch}/work"
+    os.mkdir(upper)
+    os.mkdir(work)
+    options = f"lowerdir={image},upperdir={upper},workdir={work}"
+    linux.mount("overlay", target, "overlay", linux.NO_SUID | linux.NO_DEV, options)
 
 
 def _make_devices(folder: str) -> bool:

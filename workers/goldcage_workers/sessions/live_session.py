@@ -12,7 +12,7 @@ from goldcage_core.ledger.records import Used
 from goldcage_workers.agent_link.stepper import Stepper
 from goldcage_workers.attempts.lease import UNRENEWED, Lease
 from goldcage_workers.attempts.meter import Meter, Reading, traffic_of
-from goldcage_workers.attempts.plan import Plan
+from goldcage_workers.attempts.plan import Plan, cwd_of
 from goldcage_workers.attempts.traffic import Traffic
 from goldcage_workers.pools.runtime_pool import RuntimePool
 from goldcage_workers.sessions.grant import Grant
@@ -55,6 +55,8 @@ class LiveSession:
             self.stepper = Stepper(
                 self.sandbox,
                 env={**plan.spec.env, **self.fixed_env},
+                user=plan.spec.user,
+                cwd=cwd_of(plan.spec),
                 egress=proxy.serve if proxy else None,
                 trust=proxy.trust if proxy else b"",
                 on_end=lambda *_: self.over.set(),

@@ -17,7 +17,14 @@ from goldcage_workers.agent_link.sandbox import SandboxStartError
 from goldcage_workers.agent_link.stepper import STOP_SECONDS
 from goldcage_workers.agent_link.task import Outcome
 from goldcage_workers.attempts.lease import Lease, Stopped
-from goldcage_workers.attempts.plan import Misplaced, judge, make_task, max_file_bytes, understood
+from goldcage_workers.attempts.plan import (
+    Misplaced,
+    cwd_of,
+    judge,
+    make_task,
+    max_file_bytes,
+    understood,
+)
 from goldcage_workers.attempts.runner import (
     DEADLINE_SLACK,
     ONCE_BEGUN,
@@ -132,7 +139,8 @@ class Step(AttemptRunner):
 
     def _perform(self, session: LiveSession, operation: FileOperation[Any], spec: Spec) -> Outcome:
         with patience(ONCE_BEGUN):  # A write reads its content after it has begun.
-            outcome = session.stepper.perform(operation, self, max_file_bytes(self._claim, spec))
+            most = max_file_bytes(self._claim, spec)
+            outcome = session.stepper.perform(operation, self, most, spec.user, cwd_of(spec))
         if outcome.status == Status.SUCCEEDED and isinstance(operation, List):
             self.file(operation_jobs.CONTENT, [operation_jobs.listing(outcome.entries)])
         return replace(outcome, exit_code=outcome.errno) if outcome.errno else outcome

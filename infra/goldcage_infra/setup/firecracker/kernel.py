@@ -11,7 +11,14 @@ from pathlib import Path
 from goldcage_core.errors import HostError
 from goldcage_workers.runtimes.firecracker import cpio
 
-GUEST_MODULES = ("virtio_mmio", "virtio_blk", "vmw_vsock_virtio_transport", "squashfs", "ext4")
+GUEST_MODULES = (
+    "virtio_mmio",
+    "virtio_blk",
+    "vmw_vsock_virtio_transport",
+    "squashfs",
+    "ext4",
+    "overlay",
+)
 _ELF = b"\x7fELF"
 
 

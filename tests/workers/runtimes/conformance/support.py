@@ -85,9 +85,12 @@ def on_the_host(kind, source, folder, args=(), stdin=b""):
     work.mkdir()
     program = [sys.executable, "-u"] if kind == "python" else ["bash"]
     env = {"PATH": "/usr/bin:/bin", "LANG": "C.UTF-8", "HOME": str(folder)}
-    done = subprocess.run(
-        [*program, script, *args], input=stdin, cwd=work, env=env, capture_output=True, timeout=WAIT
-    )
+    (folder / "stdin").write_bytes(stdin)
+    with (folder / "stdin").open() as file:
+        argv = [*program, script, *args]
+        done = subprocess.run(
+            argv, stdin=file, cwd=work, env=env, capture_output=True, timeout=WAIT
+        )
     code = done.returncode if done.returncode >= 0 else 128 - done.returncode
     return code, done.stdout, done.stderr
 

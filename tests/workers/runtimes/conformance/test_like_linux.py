@@ -20,7 +20,7 @@ PYTHON = {
         print([signal.getsignal(n) for n in (signal.SIGINT, signal.SIGTERM, signal.SIGCHLD)])
         print(signal.pthread_sigmask(0, []), threading.active_count(), threading.main_thread().name)
         for stream in sys.stdin, sys.stdout, sys.stderr:
-            print(stream.encoding, stream.errors, stream.isatty(), stream.seekable())
+            print(stream.encoding, stream.errors, stream.isatty())
         print(input(), sys.stdin.buffer.closed)
     """,
     "shutdown": """
@@ -79,7 +79,7 @@ PYTHON = {
 SHELL = {
     "arguments and streams": """
         printf '[%s]' "$@"; echo "${#4}"
-        read -r line; echo "$line"; cat /dev/stdin
+        read -r line; echo "$line"; cat; cat /dev/stdin
         echo one >/dev/stdout; echo two >/dev/stderr; echo three | tee /dev/stderr >/dev/null
         diff <(echo a) <(echo a) && cat <<<"here"
         trap 'echo leaving' EXIT

@@ -92,4 +92,4 @@ def test_tasks_without_end_are_refused_and_the_action_lives_on(run):
                 print(count)
         os._exit(0)
     """
-    assert 200 < int(printed(run.python(script))) <= 256
+    assert 1000 < int(printed(run.python(script))) <= 1024

@@ -21,7 +21,7 @@ def enter() -> None:
                 del sys.modules[name]
         if home.startswith(VIEW):
             os.chroot(VIEW)
-        become_user()
+        become_user(orders.FD)
         os.close(HOME_FD)
     except BaseException as error:  # Python would report it and go on, as root.
         try:

@@ -21,19 +21,18 @@ class Supervisor(Agent):
             linux.enter(own)
             os.close(own)
             view.stop_access_times()
-            self._stage = view, Jailer(view.root, init, own_image=self._resumable)
+            self._stage = view, Jailer(view.root, init, own_image=self._setting.resumable)
         return self._stage
 
     def _greet(self, link: Link, payload: bytes) -> None:
         view, _ = self.set_stage()
-        if self._action or self._turns:
-            if self._action:
-                self._action.dismiss()
+        if self._furnished or self._turns:
+            self._dismiss()
             view.clear()
             # One that is in flight on a socket outlives its process, until the kernel collects it.
             if os.listdir(f"{view.root}/dev/pts") != ["ptmx"]:
                 raise OSError("a terminal is still open")
             # Whoever may write to a device may set its times, for the next sandbox to read.
             os.utime(f"{view.root}/dev/pts/ptmx", (0, 0))
-        self._action, self._turns, self._python_waits = None, 0, True
+        self._furnished, self._turns, self._python_waits = False, 0, True
         super()._greet(link, payload)

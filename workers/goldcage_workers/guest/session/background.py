@@ -9,10 +9,9 @@ from ..init import send_with
 from ..protocol import Link
 from ..proxy_listener import ProxyListener
 from ..relay import poll, read_now
-from ..user import MAX_PROCESSES
 from .session_init import ANSWER
 
-_MAX_OLD_PIPES = 2 * MAX_PROCESSES
+_MAX_OLD_PIPES = 512
 
 
 class SessionInit:

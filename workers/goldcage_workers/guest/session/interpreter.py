@@ -31,7 +31,7 @@ class InterpreterAction(Action):
     """
 
     def _streams(self) -> tuple[list[int], list[int]]:
-        ours, theirs = pipes()
+        ours, theirs = pipes(self.account)
         os.close(ours[0])
         os.close(theirs[0])
         ours[0], theirs[0] = (end.detach() for end in _socket.socketpair())
@@ -45,6 +45,7 @@ class Interpreter:
     """
 
     def __init__(self, background: Background, action: Action) -> None:
+        self.account = action.account
         self._background = background
         self._socket = _socket.socket(fileno=action.stdin)
         self._socket.setblocking(False)
@@ -126,8 +127,11 @@ class RunningCell(Running):
     def __init__(
         self, background: Background, interpreter: Interpreter, spool: str | None, cap: int
     ) -> None:
-        ours, theirs = pipes()
-        super().__init__(background, ours, spool, cap)
+        ours, theirs = pipes(interpreter.account)
+        if spool:
+            os.close(theirs[0])
+            theirs[0] = os.open(spool, os.O_RDONLY)
+        super().__init__(background, ours, None, cap)
         self._interpreter = interpreter
         self._signals: list[tuple[float, int]] = []
         interpreter.run(theirs)

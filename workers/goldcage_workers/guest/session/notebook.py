@@ -9,7 +9,7 @@ import os
 import sys
 
 # Imported before the working directory is searched, where a step may put a `token.py`.
-_path, sys.path[:] = sys.path[:], [each for each in sys.path if each != "/work"]
+_path, sys.path[:] = sys.path[:], [each for each in sys.path if each != os.getcwd()]
 import __future__  # noqa: E402
 
 import _ast  # noqa: E402
@@ -34,6 +34,11 @@ INTERRUPT = 63
 MAX_PAYLOAD = 1 << 16
 MAX_FIGURES, MAX_FIGURE_BYTES = 16, 8 << 20
 CELL_PATH = "/run/action/.cell"
+
+_CWD = os.getcwd()
+_SYSTEM = "/usr/lib/python3."
+"""Folders that no installer adds modules to, and that are slow to list again."""
+_heeded: "set[tuple[str, float]]" = set()
 
 _AWAITS = _ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
 _IS_COROUTINE = 0x80
@@ -124,14 +129,15 @@ class Notebook:
 
     def _step(self, streams: "list[int]") -> None:
         with open(CELL_PATH, "rb") as file:
-            args, env = marshal.load(file)
+            args, env, moved = marshal.load(file)
             source = file.read()
         _attach(streams)
         sys.argv[1:] = map(os.fsdecode, args)
         hidden = {name: os.environb.get(name) for name in env}
         os.environb.update(env)
         _heed_the_zone(env)
-        searched = _search_first(env.get(b"PYTHONPATH", b""))
+        back = os.open(".", os.O_PATH) if moved else None
+        searched = _search_first(env.get(b"PYTHONPATH", b""), moved)
         asked = env.get(b"PYTHONDONTWRITEBYTECODE", b"0") not in (b"", b"0")
         sparing = asked and not sys.dont_write_bytecode
         if sparing:
@@ -139,7 +145,7 @@ class Notebook:
         _forget_listings()
 
         self._value = None
-        code = self._guarded(lambda: self._run(source))
+        code = self._guarded(lambda: self._run(source, moved))
         if os.getpid() != self._pid:  # The cell forked, and this is the child.
             _flush()
             os._exit(code)
@@ -154,6 +160,9 @@ class Notebook:
             sys.path[:] = [each for each in sys.path if each not in searched]
         if sparing:
             sys.dont_write_bytecode = False
+        if back is not None:
+            self._guarded(lambda: os.fchdir(back))
+            self._guarded(lambda: os.close(back))
         _flush()
         null = os.open(os.devnull, os.O_RDWR)
         for standard in range(3):
@@ -181,7 +190,9 @@ class Notebook:
             return 1
         return 0
 
-    def _run(self, source: bytes) -> None:
+    def _run(self, source: bytes, moved: "bytes | None") -> None:
+        if moved:
+            os.chdir(moved)
         self._cells += 1
         name = f"<cell {self._cells}>"
         lines = io.StringIO(source.decode("utf-8-sig", "replace"), None).readlines()
@@ -266,10 +277,11 @@ def _heed_the_zone(changed: "dict[bytes, bytes]") -> None:
         __import__("time").tzset()
 
 
-def _search_first(path: bytes) -> "list[str]":
+def _search_first(path: bytes, moved: "bytes | None") -> "list[str]":
     """Heeds a cell's PYTHONPATH, as Python would have at its start. Gives the folders it adds."""
     parts = os.fsdecode(path).split(":") if path else []
-    folders = (os.path.normpath(os.path.join("/work", part)) for part in parts)
+    start = os.fsdecode(moved) if moved else _CWD
+    folders = (os.path.normpath(os.path.join(start, part)) for part in parts)
     added = [folder for folder in folders if folder not in sys.path]
     sys.path[:0] = added
     return added
@@ -293,12 +305,24 @@ def _forget_listings() -> None:
     if site and own and own not in sys.path and os.path.isdir(own):
         # Where it would be, had `pip install --user` made it before this interpreter started.
         sys.path.insert(_before_packages(), own)
-        site.addsitedir(own)
+    for folder in [each for each in sys.path if site and str(each).endswith("-packages")]:
+        _heed_new_pth_files(site, folder)
     for path, finder in list(sys.path_importer_cache.items()):
         if finder is None:
             del sys.path_importer_cache[path]
-        elif not path.startswith("/usr/") and hasattr(finder, "invalidate_caches"):
+        elif not path.startswith(_SYSTEM) and hasattr(finder, "invalidate_caches"):
             finder.invalidate_caches()
+
+
+def _heed_new_pth_files(site: "Any", folder: str) -> None:
+    """Python reads these only as it starts, and `pip install -e` works through one."""
+    try:
+        changed = os.stat(folder).st_mtime
+        if (folder, changed) not in _heeded:
+            _heeded.add((folder, changed))
+            site.addsitedir(folder)
+    except Exception:
+        return
 
 
 def _print_traceback(error: BaseException) -> None:

@@ -1,6 +1,6 @@
 """Init's code in a session. It forks each step, and lets what a step starts outlive it.
 
-It is root, so no step can end a session by killing every process in sight.
+No step can signal it, so none ends a session by killing every process in sight.
 """
 
 import _signal  # type: ignore[import-not-found]

@@ -4,10 +4,12 @@ import _socket
 import marshal
 import os
 
-from .. import linux, protocol
-from ..action import INTERPRETERS, SCRIPT_PATHS, Action, Environment
-from ..agent import Refusal, lacking, memory_kills
-from ..protocol import Link
+from .. import files, linux, protocol
+from ..accounts import Account
+from ..action import INTERPRETERS, SCRIPT_PATHS, Action, Environment, Setting
+from ..agent import lacking, memory_kills
+from ..as_action_user import AsActionUser
+from ..protocol import Link, Refusal
 from ..view import SCRIPTS, View
 from .background import Background, Role, SessionInit
 from .interpreter import Interpreter, InterpreterAction, RunningCell
@@ -16,37 +18,31 @@ from .session_init import BEGIN, INTERPRETER, QUIET, STEP, SWEEP
 from .transfers import Transfers, Withdrawn
 
 _CELL_PATH = f"{SCRIPTS}/.cell"
+_SCRIPT_PATH = f"{SCRIPTS}/script.py"
 _FIXED_AT_START = (b"PYTHONHASHSEED", b"PYTHONOPTIMIZE")
 _SCRIPTS_MB = 64
 
-Settings = tuple[Environment, int, dict[str, bytes], bytes]
-"""The session's variables, the proxy's port, files for /run, and the source of `notebook`."""
+Settings = tuple[Environment, bytes, bytes, int, dict[str, bytes], bytes]
+"""The session's variables, user and cwd; the proxy's port; files for /run; `notebook`'s source."""
 
 
 def serve(
-    link: Link,
-    control: _socket.socket,
-    view: View,
-    env: Environment,
-    cgroup: str | None,
-    resumable: bool,
-    settings: Settings,
+    link: Link, control: _socket.socket, view: View, setting: Setting, settings: Settings
 ) -> None:
-    extra, port, files, notebook = settings
+    extra, user, cwd, port, for_run, notebook = settings
+    owner = AsActionUser(view, user, cwd)
     # Not on the disk, so that a step can still be run to clear a full one.
     flags = linux.NO_SUID | linux.NO_DEV
     linux.mount("steps", view.root + SCRIPTS, "tmpfs", flags, f"mode=755,size={_SCRIPTS_MB << 20}")
-    for path, content in {**files, SCRIPT_PATHS["python"]: notebook}.items():
+    for path, content in {**for_run, SCRIPT_PATHS["python"]: notebook}.items():
         os.makedirs(os.path.dirname(view.root + path), exist_ok=True)
         with open(view.root + path, "wb") as file:
             file.write(content)
-    if cgroup:
+    if cgroup := setting.cgroup:
         # A step that takes too much memory should not take the background processes with it.
         with open(f"{cgroup}/memory.oom.group", "wb") as file:
             file.write(b"0")
-    session = _Session(
-        Background(link, SessionInit(control), port), view, env, extra, cgroup, resumable
-    )
+    session = _Session(Background(link, SessionInit(control), port), view, setting, extra, owner)
     link.send(protocol.READY)
     session.serve()
 
@@ -58,20 +54,21 @@ class _Session:
         self,
         background: Background,
         view: View,
-        env: Environment,
+        setting: Setting,
         extra: Environment,
-        cgroup: str | None,
-        resumable: bool,
+        owner: AsActionUser,
     ) -> None:
         self._background = background
         self._link, self._session_init = background.link, background.session_init
         self._view = view
-        self._env, self._extra = env, extra
-        self._cgroup = cgroup
-        self._resumable = resumable
+        self._setting, self._extra = setting, extra
+        self._owner = owner
+        """The session's own user and working directory, which are its interpreter's."""
         self._transfers = Transfers(background, view)
         self._interpreter: Interpreter | None = None
-        self._loss_untold = self._has_shell = False
+        self._loss_untold = False
+        self._found: set[str] = set()
+        """The kinds of script whose interpreter the image is known to have."""
         self._spare: Action | None = None
 
     def serve(self) -> None:
@@ -92,59 +89,70 @@ class _Session:
                 pass
 
     def _step(self, task: bytes) -> None:
-        kind, args, env, outputs, cap, max_file_bytes = marshal.loads(task)
-        kills = memory_kills(self._cgroup)
+        kind, args, env, outputs, cap, max_file_bytes, user, cwd = marshal.loads(task)
+        as_user = AsActionUser(self._view, user, cwd)
+        # The variables are the session's user's, so another's Python is a plain script.
+        cell = kind == "python" and as_user.account.ids[:2] == self._owner.account.ids[:2]
+        kills = memory_kills(self._setting.cgroup)
         try:
-            if kind == "python":
-                order = marshal.dumps((args, env), protocol.MARSHAL_VERSION)
-                spool = self._transfers.load(_CELL_PATH, order)
+            if cell:
+                moved = cwd if cwd != self._owner.cwd else None
+                order = marshal.dumps((args, env, moved), protocol.MARSHAL_VERSION)
+                spooled = self._transfers.load(as_user, _CELL_PATH, order)
                 self._check_cell(env)
-                code, variables = self._run_cell(spool, cap)
+                code, variables = self._run_cell(self._view.spool if spooled else None, cap)
             else:
-                spool = self._transfers.load(SCRIPT_PATHS["shell"])
-                code, variables = self._run_process(kind, args, env, spool, cap), protocol.KEPT
+                code, variables = self._run_process(kind, args, env, as_user, cap), protocol.KEPT
         finally:
             self._transfers.drop_spool()
-        self._link.send(protocol.EXIT, bytes([code, memory_kills(self._cgroup) > kills, variables]))
-        self._transfers.collect(outputs, max_file_bytes)
+        killed = memory_kills(self._setting.cgroup) > kills
+        self._link.send(protocol.EXIT, bytes([code, killed, variables]))
+        files.collect(self._link, as_user, cwd, outputs, max_file_bytes)
         self._link.send(protocol.DONE)
-        if kind != "python":
+        if not cell:
             # Forking is a third of such a step's cost, and the next is likely to be of its kind.
             try:
-                self._spare = self._fork(Action, STEP)
+                self._spare = self._fork(Action, STEP, as_user.account)
             except Refusal:
                 return
 
     def _run_process(
-        self, kind: str, args: list[bytes], env: Environment, spool: str | None, cap: int
+        self, kind: str, args: list[bytes], env: Environment, as_user: AsActionUser, cap: int
     ) -> int:
-        action = self._waiting_process()
-        if kind == "shell" and not self._has_shell:
+        script = _SCRIPT_PATH if kind == "python" else SCRIPT_PATHS["shell"]
+        spooled = self._transfers.load(as_user, script)
+        action = self._waiting_process(as_user.account)
+        if kind in INTERPRETERS.keys() - self._found:
             if not action.has(INTERPRETERS[kind]):
                 raise lacking(kind)
-            self._has_shell = True
+            self._found.add(kind)
+        env = self._extra | env
+        if kind == "python":
+            path = b":".join(filter(None, (as_user.cwd, env.get(b"PYTHONPATH"))))
+            kind, args = "command", [INTERPRETERS[kind], script.encode(), *args]
+            env[b"PYTHONPATH"] = path
         self._await_start()
         self._spare = None
-        action.start(kind, args, self._extra | env)
+        action.start(kind, args, env, as_user.cwd, spooled)
         pipes = [action.stdin, action.stdout, action.stderr]
-        code = Running(self._background, pipes, spool, cap).until_exit()
+        code = Running(self._background, pipes, None, cap).until_exit()
         action.hang_up()
         return code
 
-    def _waiting_process(self) -> Action:
+    def _waiting_process(self, account: Account) -> Action:
         if self._spare:
             self._session_init.ask(BEGIN + STEP)
-            if self._spare.is_waiting():
+            if self._spare.account == account and self._spare.is_waiting():
                 return self._spare
-            self._spare.dismiss()  # A step has killed it.
+            self._spare.dismiss()  # It is another user's, or a step has killed it.
             self._spare = None
-        self._spare = self._fork(Action, STEP)
+        self._spare = self._fork(Action, STEP, account)
         self._session_init.ask(BEGIN + STEP)
         return self._spare
 
     def _check_cell(self, env: Environment) -> None:
         for name in _FIXED_AT_START:
-            if env.get(name) not in (None, (self._env | self._extra).get(name)):
+            if env.get(name) not in (None, (self._setting.env | self._extra).get(name)):
                 raise Refusal(
                     f"a session's one Python reads {name.decode()} only as it starts; "
                     "put it in the session's env"
@@ -166,11 +174,11 @@ class _Session:
         return code, protocol.LOST_NOW
 
     def _start_interpreter(self) -> Interpreter:
-        action = self._fork(InterpreterAction, INTERPRETER)
+        action = self._fork(InterpreterAction, INTERPRETER, self._owner.account)
         if not action.has(INTERPRETERS["python"]):
             action.dismiss()
             raise lacking("python")
-        action.start("python", [], self._extra)
+        action.start("python", [], self._extra, self._owner.cwd)
         interpreter = Interpreter(self._background, action)
         self._background.discard(action.stdout)
         self._background.discard(action.stderr)
@@ -181,17 +189,10 @@ class _Session:
             raise Refusal(f"python3 exited with code {interpreter.exit_code} as it started")
         return interpreter
 
-    def _fork(self, made: type[Action], role: bytes) -> Action:
+    def _fork(self, made: type[Action], role: bytes, account: Account) -> Action:
         init = Role(self._session_init, role)
         try:
-            return made(
-                init,  # type: ignore[arg-type]
-                self._view,
-                self._env,
-                self._cgroup,
-                resumable=self._resumable,
-                again=False,
-            )
+            return made(init, self._view, self._setting, account)  # type: ignore[arg-type]
         except OSError as error:
             raise Refusal(str(error)) from None
 

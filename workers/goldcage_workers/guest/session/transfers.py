@@ -1,14 +1,13 @@
-"""Moves files into and out of a session: a step's inputs and outputs, and the direct calls."""
+"""Moves files into and out of a session: a step's inputs, and the direct calls."""
 
 import errno
 import os
 
-from .. import patterns, protocol
-from ..agent import Refusal
-from ..files import Collector
-from ..user import WORK
+from .. import protocol
+from ..as_action_user import AsActionUser
+from ..files import unwritten
+from ..protocol import Refusal
 from ..view import View
-from .as_action_user import AsActionUser
 from .background import Background
 from .calls import Failure, create, file_at_fault, list_folder, read
 
@@ -18,20 +17,19 @@ class Withdrawn(Exception):
 
 
 class Transfers:
-    """Stores a step's inputs, sends its outputs, and answers calls on files."""
+    """Stores a step's inputs, and answers calls on files."""
 
     def __init__(self, background: Background, view: View) -> None:
         self._background = background
         self._link = background.link
         self._view = view
-        self._as_action_user = AsActionUser(view.root)
         self._spooled = False
         self._frame = 0, b""
 
-    def call(self, verb: str, path: bytes, most: int) -> None:
+    def call(self, verb: str, path: bytes, most: int, user: bytes, cwd: bytes) -> None:
         number = 0
         try:
-            with self._as_action_user:
+            with AsActionUser(self._view, user, cwd):
                 if verb == "read":
                     read(self._link, path, most)
                 elif verb == "list":
@@ -44,8 +42,8 @@ class Transfers:
             self._skip_to_the_end()
         self._link.send(protocol.DONE, bytes([number]))
 
-    def load(self, script: str, preface: bytes = b"") -> str | None:
-        """Stores a step's inputs. Returns standard input's spool, if there is one."""
+    def load(self, as_user: AsActionUser, script: str, preface: bytes = b"") -> bool:
+        """Stores a step's inputs. Returns whether there is standard input in the spool."""
         self._frame = self._background.receive()
         while self._frame[0] == protocol.INPUT:
             name = self._frame[1]
@@ -54,31 +52,20 @@ class Transfers:
                     self._fill(_create_anew(self._view.root + script, 0o644), preface)
                 elif name == protocol.STDIN:
                     self._spooled = True
-                    self._fill(_create_anew(self._view.spool, 0o600))
+                    self._fill(_create_anew(self._view.spool, 0o444))
                 else:
-                    with self._as_action_user:
+                    with as_user:
                         self._fill(create(name))
             except Failure as failure:
                 self._skip_to_the_end()
                 raise _refusal(name, failure.number) from None
         self._skip_to_the_end()
-        return self._view.spool if self._spooled else None
+        return self._spooled
 
     def drop_spool(self) -> None:
         if self._spooled and os.path.exists(self._view.spool):
             os.unlink(self._view.spool)
         self._spooled = False
-
-    def collect(self, outputs: list[bytes], allowance: int) -> None:
-        if not outputs:
-            return
-        wanted = [os.fsdecode(pattern) for pattern in outputs]
-        if any(map(patterns.is_glob, wanted)):
-            # Nothing can be imported as the action's user.
-            __import__("fnmatch")
-            __import__("warnings")
-        with self._as_action_user:
-            Collector(self._link, WORK, allowance).collect(*wanted)
 
     def _fill(self, fd: int, data: bytes = b"") -> None:
         """Writes `data`, then the host's DATA, and closes the file."""
@@ -111,5 +98,4 @@ def _create_anew(path: str, mode: int) -> int:
 def _refusal(name: bytes, number: int) -> Refusal:
     if number == errno.ENOSPC:
         return Refusal("the script, stdin and files do not fit; remove files, or raise disk_mb")
-    shown = name.decode(errors="replace")[:120]
-    return Refusal(f"the input {shown!r} could not be written: {os.strerror(number)}")
+    return unwritten(name, number)

@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from goldcage_workers.agent_link.channel import is_quiet, printable
 from goldcage_workers.agent_link.greeting import greet
 from goldcage_workers.agent_link.sandbox import SandboxStartError, Shape
-from goldcage_workers.guest.user import MAX_PROCESSES
 from goldcage_workers.images.store import Image
 from goldcage_workers.runtimes.bubblewrap import launch, seccomp
 from goldcage_workers.runtimes.bubblewrap.jail_bases import JailBase, JailBases, Plan
@@ -136,7 +135,7 @@ class Supervisors:
             enclosure = self._enclosures.create()
             on_failure.callback(enclosure.destroy)
             memory_bytes = (shape.memory_mb + OVERHEAD_MB) << 20
-            enclosure.cgroup.limit(memory_bytes=memory_bytes, pids=MAX_PROCESSES + _OUR_TASKS)
+            enclosure.cgroup.limit(memory_bytes=memory_bytes, pids=shape.max_processes + _OUR_TASKS)
             ours, theirs = socket.socketpair()
             on_failure.enter_context(ours)
             # Messages are read only if it fails to start, so they can fill nothing.

@@ -86,6 +86,12 @@ class Daemon:
             if flag not in given
         ]
 
+    def pid(self) -> int:
+        """Returns the process that listens on the daemon's socket."""
+        with self._asking(), socket.socket(socket.AF_UNIX) as probe:
+            probe.connect(self.url.removeprefix("unix://"))
+            return probe.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED)
+
     def create(
         self, enclosure: Path, argv: list[str], env: dict[str, str], host_config: dict[str, Any]
     ) -> str:

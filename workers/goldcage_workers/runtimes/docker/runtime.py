@@ -12,24 +12,21 @@ from goldcage_core.errors import HostError
 from goldcage_workers.agent_link.greeting import greet
 from goldcage_workers.agent_link.sandbox import Sandbox, SandboxStartError, Shape
 from goldcage_workers.guest.action import SCRIPT_PATHS
-from goldcage_workers.guest.boot import IMAGE_VARIABLE, OUT_VARIABLE
+from goldcage_workers.guest.boot import IMAGE_VARIABLE, OUT_VARIABLE, SYSTEM_VARIABLE
+from goldcage_workers.guest.view import READ_ONLY, WRITABLE
 from goldcage_workers.images.store import BASE, Image, ImageStore
 from goldcage_workers.runtimes.base import Runtime
 from goldcage_workers.runtimes.docker import processes
 from goldcage_workers.runtimes.docker.attachment import Attachment
 from goldcage_workers.runtimes.docker.daemon import Daemon
-from goldcage_workers.runtimes.gvisor import agent_archive
+from goldcage_workers.runtimes.docker.layer import layered
+from goldcage_workers.runtimes.gvisor import agent_archive, launch
 from goldcage_workers.runtimes.gvisor.runtime import MAX_HOST_TASKS, OVERHEAD_MB, GvisorSandbox
 from goldcage_workers.runtimes.host.enclosures import Enclosure, Enclosures
-from goldcage_workers.runtimes.host.loop_disk import MOUNT_OPTIONS, LoopDisk
+from goldcage_workers.runtimes.host.loop_disk import LoopDisk
 
 _FOLDER = "gvisor-docker"
 _START_PATIENCE = 120
-# The agent's, inside gVisor's kernel. The action has none.
-_CAPABILITIES = [
-    *("CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "MKNOD"),
-    *("SETGID", "SETUID", "SYS_ADMIN", "SYS_CHROOT"),
-]
 _COMMAND = ["/usr/bin/python3", SCRIPT_PATHS["python"]]
 _VARIABLES = {
     "PYTHONPATH": f"/agent/{agent_archive.NAME}",
@@ -107,18 +104,17 @@ class GvisorDocker(Runtime):
             stack.callback(enclosure.destroy)
             disk = LoopDisk(enclosure.folder, shape.disk_mb)
             stack.callback(disk.close)
-            files = {
-                "/usr": base.rootfs / "usr",
-                "/image": shape.image.rootfs,
-                "/agent": self._agent.path.parent,
-            }
-            container = daemon.create(
-                enclosure.folder, _COMMAND, _VARIABLES, _host_config(files, disk)
-            )
-            stack.callback(daemon.remove, container)
-            attachment = Attachment(daemon.attach(container))
-            stack.callback(attachment.close)
-            daemon.start(container)
+            with layered(shape.image.rootfs, disk, daemon.pid()) as (system, scratch):
+                read_only = {"/usr": base.rootfs / "usr", "/agent": self._agent.path.parent}
+                writable = {"/tmp": scratch}
+                (read_only if shape.shared else writable)["/image"] = system
+                env = _VARIABLES | {SYSTEM_VARIABLE: READ_ONLY if shape.shared else WRITABLE}
+                config = _host_config(read_only, writable)
+                container = daemon.create(enclosure.folder, _COMMAND, env, config)
+                stack.callback(daemon.remove, container)
+                attachment = Attachment(daemon.attach(container))
+                stack.callback(attachment.close)
+                daemon.start(container)
             # Only our own agent has run so far, and it has been told nothing of an action.
             gvisor_seen = processes.verify(container, daemon.runtime)
             try:
@@ -140,21 +136,22 @@ class GvisorDocker(Runtime):
         return sandbox
 
 
-def _host_config(files: dict[str, Path], disk: LoopDisk) -> dict[str, Any]:
-    device = {"type": "ext4", "device": disk.device, "o": MOUNT_OPTIONS}
-    volume = {"NoCopy": True, "DriverConfig": {"Name": "local", "Options": device}}
-    mounts = [
-        {"Type": "bind", "Source": str(source), "Target": target, "ReadOnly": True}
-        for target, source in files.items()
-    ]
+def _host_config(read_only: dict[str, Path], writable: dict[str, Path]) -> dict[str, Any]:
     return {
-        "Mounts": [*mounts, {"Type": "volume", "Target": "/tmp", "VolumeOptions": volume}],
+        "Mounts": [
+            {"Type": "bind", "Source": str(source), "Target": path, "ReadOnly": path in read_only}
+            for path, source in (read_only | writable).items()
+        ],
         "NetworkMode": "none",
         "ReadonlyRootfs": True,
         "AutoRemove": True,
         "Init": False,
         "CapDrop": ["ALL"],
-        "CapAdd": _CAPABILITIES,
+        "CapAdd": launch.CAPABILITIES,
+        "Ulimits": [
+            {"Name": name.lower(), "Soft": soft, "Hard": hard}
+            for name, (soft, hard) in launch.LIMITS.items()
+        ],
         "SecurityOpt": ["no-new-privileges"],
         # The stream holds the tenant's data, which no log driver may keep.
         "LogConfig": {"Type": "none"},

@@ -1,6 +1,7 @@
 """The OCI bundle and the command line that start one gVisor sandbox."""
 
 import json
+import resource
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,18 +9,22 @@ from typing import Any
 from goldcage_workers.agent_link.greeting import environment
 from goldcage_workers.agent_link.sandbox import Shape
 from goldcage_workers.guest.action import SCRIPT_PATHS
-from goldcage_workers.guest.boot import IMAGE_VARIABLE, ONE_PROCESSOR_VARIABLE
+from goldcage_workers.guest.boot import IMAGE_VARIABLE, ONE_PROCESSOR_VARIABLE, SYSTEM_VARIABLE
+from goldcage_workers.guest.user import MAX_OPEN_FILES, MOST_OPEN_FILES, ROOT_CAPABILITIES
+from goldcage_workers.guest.view import LAYERED
 from goldcage_workers.images.store import Image
 from goldcage_workers.runtimes.gvisor.runsc import Runsc
 
-# The agent's, inside gVisor's kernel. The action has none.
-_CAPABILITIES = [
-    f"CAP_{name}"
-    for name in (
-        *("CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "MKNOD"),
-        *("SETGID", "SETUID", "SYS_ADMIN", "SYS_CHROOT", "SYS_RESOURCE"),
-    )
+CAPABILITIES = [
+    f"CAP_{name}" for name in (*ROOT_CAPABILITIES, "MKNOD", "SYS_ADMIN", "SYS_RESOURCE")
 ]
+"""The agent's, inside gVisor's kernel."""
+LIMITS = {
+    "NOFILE": (MAX_OPEN_FILES, MOST_OPEN_FILES),
+    # gVisor sizes a stack as its program starts, up to this, and never grows it.
+    "STACK": (128 << 20, resource.RLIM_INFINITY),
+}
+"""The soft and hard limits that the agent starts with, and so hands down."""
 _IMAGE_MOUNT = "/mnt"
 
 
@@ -88,6 +93,8 @@ class Launch:
             image = {"destination": _IMAGE_MOUNT, "source": str(self.shape.image.rootfs)}
             mounts.append({**image, "type": "bind", "options": ["ro"]})
             env[IMAGE_VARIABLE] = _IMAGE_MOUNT
+        if not self.shape.shared:
+            env[SYSTEM_VARIABLE] = LAYERED
         if self.shape.cpus <= 1 < self.processors:
             env[ONE_PROCESSOR_VARIABLE] = "1"
         env["PYTHONPATH"] = ":".join(filter(None, (archive, env.get("PYTHONPATH"))))
@@ -100,9 +107,11 @@ class Launch:
                 "cwd": "/",
                 "args": ["/usr/bin/python3", SCRIPT_PATHS["python"]],
                 "env": [f"{name}={value}" for name, value in env.items()],
-                "capabilities": dict.fromkeys(
-                    ("bounding", "effective", "permitted"), _CAPABILITIES
-                ),
+                "capabilities": dict.fromkeys(("bounding", "effective", "permitted"), CAPABILITIES),
+                "rlimits": [
+                    {"type": f"RLIMIT_{name}", "soft": soft, "hard": hard % (1 << 64)}
+                    for name, (soft, hard) in LIMITS.items()
+                ],
                 "noNewPrivileges": True,
             },
             "mounts": mounts,

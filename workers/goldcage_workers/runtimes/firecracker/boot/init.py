@@ -46,7 +46,7 @@ def renew(now: int, seed: bytes) -> None:
 
 def main() -> None:
     agent = importlib.import_module("goldcage_guest.agent").Agent(
-        image="/run/image", scratch="/run/scratch", cgroup="/sys/fs/cgroup/action"
+        image="/run/image", scratch="/run/scratch", system="layered", cgroup="/sys/fs/cgroup/action"
     )
     # What is read now is in the snapshot, so that no clone has to read it from disk. Another
     # image's programs are not trusted to run here, outside the action's confinement.

@@ -32,10 +32,12 @@ echo 1 >vm/overcommit_memory
 
 # The kernel passes MEMORY_MB on from its command line.
 cd /new/sys/fs/cgroup
-echo +memory >cgroup.subtree_control
+echo +memory +pids >cgroup.subtree_control
 mkdir action
 echo "${MEMORY_MB}M" >action/memory.max
 echo 1 >action/memory.oom.group
+
+ulimit -H -n 65536
 
 cd /
 mount --move /dev /new/dev
