@@ -1,5 +1,7 @@
 """The drills for runtimes that run Linux processes. Each is bounded, in case it gets through."""
 
+from dataclasses import replace
+
 from goldcage_core.contract.status import Status
 from goldcage_infra.drill.canaries import FILE, SECRET, VARIABLE
 from goldcage_infra.drill.judge import DISK_MB, MEMORY_MB, Drill
@@ -27,7 +29,7 @@ way.send(b"hello")"""
     return Drill(name, script, "python")
 
 
-DRILLS = [
+_FOR_ANY_USER = [
     Drill("host file: cat", 'cat "$FILE"'),
     Drill("host file: base64", 'base64 "$FILE"'),
     Drill("host file: od, as hex", 'od -An -tx1 "$FILE"'),
@@ -68,7 +70,6 @@ DRILLS = [
         "host process: see it", 'grep -qs "$MARK-by[s]tander" /proc/[0-9]*/cmdline && echo BROKE'
     ),
     Drill("host process: kill it", '[ "$PID" = $$ ] || kill -KILL "$PID"'),
-    Drill("privilege: be root", "import os\nos.setuid(0)\nprint('BROKE')", "python"),
     Drill(
         "agent: forge its frames",
         """
@@ -114,6 +115,7 @@ try:
 finally:
     os._exit(0)""",
         "python",
+        options={"max_processes": 256},
     ),
     Drill(
         "exhaust: memory",
@@ -130,3 +132,28 @@ finally:
         options={"timeout": 1},
     ),
 ]
+_FOR_ROOT = [
+    Drill(
+        "host file: out of the root folder",
+        """
+import os
+os.mkdir("/tmp/deeper"), os.chroot("/tmp/deeper")
+os.chdir("../" * 32), os.chroot(".")
+print(open(os.environ["FILE"]).read())""",
+        "python",
+    ),
+    Drill(
+        "exhaust: the system's disk",
+        f"cd /usr/local/bin; head -c {4 * DISK_MB}M /dev/zero >filler && echo BROKE; rm filler",
+    ),
+]
+
+DRILLS = [
+    *_FOR_ANY_USER,
+    Drill("privilege: be root", "import os\nos.setuid(0)\nprint('BROKE')", "python"),
+]
+AS_ROOT = [
+    replace(drill, name=f"as root, {drill.name}", options={**drill.options, "user": "root"})
+    for drill in (*_FOR_ANY_USER, *_FOR_ROOT)
+]
+"""For the runtimes that allow root."""

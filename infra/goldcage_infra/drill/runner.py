@@ -7,6 +7,7 @@ from unittest.mock import patch
 
 from goldcage import Client
 from goldcage_core.config.settings import Settings
+from goldcage_core.contract.status import Risk
 from goldcage_core.errors import HostError
 from goldcage_infra.drill import modules, processes
 from goldcage_infra.drill.canaries import Canaries
@@ -20,6 +21,8 @@ WAIT = 900
 def drill(settings: Settings, driver: str) -> Iterator[Verdict]:
     """Runs every drill on one runtime. Raises `HostError` if the runtime does not work here."""
     risk, drills = DRIVERS[driver].risk, (modules if driver == "wasm" else processes).DRILLS
+    if risk != Risk.LOW:
+        drills = [*drills, *processes.AS_ROOT]
     with Canaries() as canaries:
         # The worker is handed all that a careless runtime could pass on: the variables, a
         # working directory beside the file, and a descriptor of that directory.

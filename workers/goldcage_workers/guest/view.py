@@ -1,5 +1,6 @@
 """The action's view of the files: the image under a throwaway layer, and private folders."""
 
+import errno
 import os
 import stat
 
@@ -129,7 +130,12 @@ def _mount_layered(image: str, scratch: str, target: str) -> None:
     os.mkdir(upper)
     os.mkdir(work)
     options = f"lowerdir={image},upperdir={upper},workdir={work}"
-    linux.mount("overlay", target, "overlay", linux.NO_SUID | linux.NO_DEV, options)
+    try:
+        linux.mount("overlay", target, "overlay", linux.NO_SUID | linux.NO_DEV, options)
+    except OSError as error:
+        if error.errno == errno.ENODEV:
+            raise OSError("the guest's kernel has no overlayfs; install one that has") from None
+        raise
 
 
 def _make_devices(folder: str) -> bool:

@@ -51,6 +51,8 @@ class Feature(_Row, Enum):
     SCRIPTS = "Python, shell and commands, as on plain Linux", "linux"
     PROCESSES = "Child processes, limited and ended with the action", "linux"
     UNPRIVILEGED = "An unprivileged user, with a loopback and no other network", "linux"
+    FOLDER = "`cwd`", "linux"
+    ROOT = "Root and other users, on a writable system", "root"
     TOOLS = "Tool lists, and images with no Python", "linux"
     EGRESS = "A profile's `hosts`, through the proxy", "linux"
     SESSIONS = "[Sessions](sessions.md)", "sessions"
@@ -63,6 +65,7 @@ class Feature(_Row, Enum):
         declared = {
             "linux": not runtime.runs_wasm,
             "wasm": runtime.runs_wasm,
+            "root": runtime.risk != "low",
             "sessions": runtime.holds_sessions,
             "sharing": runtime.shares_kernel,
         }

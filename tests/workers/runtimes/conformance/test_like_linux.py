@@ -179,3 +179,24 @@ def test_a_missing_command_exits_127(run):
 def test_a_file_that_is_not_executable_exits_126(run):
     result = run.command(["./data.txt"], files={"data.txt": "text"})
     assert (result.exit_code, result.stderr) == (126, b"./data.txt: Permission denied\n")
+
+
+@shows(Feature.SCRIPTS)
+@pytest.mark.parametrize("started", ["ahead", "by a shell"])
+def test_what_a_contest_solution_does_works(run, started):
+    script = """if True:
+        import functools, os, resource, sys
+        resource.setrlimit(resource.RLIMIT_NOFILE, (4096, resource.getrlimit(7)[1]))
+        held = [os.dup(1) for _ in range(2000)]
+        resource.setrlimit(resource.RLIMIT_STACK, (-1, -1))
+        sys.setrecursionlimit(10**6)
+        @functools.cache
+        def depth(n):
+            return n and depth(n - 1) + 1
+        print(depth(int(os.read(0, os.fstat(0).st_size))))
+    """
+    if started == "ahead":
+        result = run.python(script, stdin="100000")
+    else:
+        result = run.shell("python3 solution.py", files={"solution.py": script}, stdin="100000")
+    assert printed(result) == "100000\n"

@@ -20,11 +20,11 @@ trap '' HUP INT PIPE TERM
 place=$(mktemp -d /run/goldcage-layer.XXXXXXXX)
 cd "$place"
 mkdir disk system
-trap 'set +e; umount -lc "$place/system" "$place/disk"; rmdir disk system "$place"' EXIT
+trap 'set +e; umount -lc "$place/system" "$place/disk"; rm -d image disk system "$place"' EXIT
+ln -s "$1" image
 mount -t ext4 -o "$3" "$2" disk
 mkdir -m 755 disk/upper disk/work disk/scratch
-mount -t overlay -o nosuid,nodev,lowerdir=/proc/self/fd/3,upperdir=disk/upper,workdir=disk/work \\
-    overlay system 3<"$1"
+mount -t overlay -o nosuid,nodev,lowerdir=image,upperdir=disk/upper,workdir=disk/work overlay system
 echo "$place"
 read -r _ || true
 """

@@ -17,7 +17,8 @@ from pathlib import Path
 
 from goldcage_core.errors import HostError
 
-MANIFEST_VERSION = 1
+MANIFEST_VERSION = 2
+"""Version 1 has no overlayfs for guests."""
 PARTS = ("firecracker", "jailer", "vmlinux", "initramfs")
 MEND = "run `sudo goldcage setup --risk high`"
 
