@@ -45,7 +45,9 @@ def test_every_drill_holds_through_docker():
 
 
 @pytest.mark.parametrize(
-    "drill", [*processes.DRILLS, *modules.DRILLS], ids=lambda each: f"{each.kind} {each.name}"
+    "drill",
+    [*processes.DRILLS, *processes.AS_ROOT[-2:], *modules.DRILLS],
+    ids=lambda each: f"{each.kind} {each.name}",
 )
 @pytest.mark.needs_setup
 def test_each_drill_fails_on_a_weakened_set_up(drill, tmp_path):

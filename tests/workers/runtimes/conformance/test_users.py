@@ -39,13 +39,16 @@ def test_root_has_dockers_capabilities_and_none_over_the_agent(run):
             except (OSError, ValueError):
                 return True
             return False
+        def open_the_disk():
+            os.mknod("/dev/disk", stat.S_IFBLK | 0o600, os.makedev(254, 0))
+            open("/dev/disk", "rb")
         status = dict(line.split(":", 1) for line in open("/proc/self/status"))
         socket.create_server(("127.0.0.1", 80))
         print(json.dumps([
             {int(status[name], 16) for name in ("CapEff", "CapPrm", "CapBnd")}.pop(),
             status["CapEff"] == status["CapBnd"],
             ctypes.CDLL(None).mount(b"none", b"/mnt", b"tmpfs", 0, None) == -1,
-            refused(os.mknod, "/dev/disk", stat.S_IFBLK, os.makedev(254, 0)),
+            refused(open_the_disk),
             refused(open, "/proc/1/mem", "rb"),
             refused(resource.setrlimit, resource.RLIMIT_NPROC, (9999, 9999)),
         ]))
