@@ -29,6 +29,8 @@ class AuditEntry(BaseModel):
     """The digest of the policy that decided."""
     profile: str | None = None
     tools: tuple[str, ...] | None = None
+    user: str | None = None
+    """Unless it was the usual one."""
     image: str | None = None
     image_digest: str | None = None
     runtime: str | None = None

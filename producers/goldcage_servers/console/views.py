@@ -60,7 +60,10 @@ class JobCode(BaseModel):
     files: list[NamedFile]
     image: str
     profile: str | None
+    user: str
+    cwd: str
     timeout: float
+    cpu_timeout: float | None
     memory_mb: int
     cpus: float
     disk_mb: int

@@ -29,6 +29,7 @@ export function code(action, op) {
   const mebibytes = (number) => size(number * 2 ** 20);
   const limits = [
     duration(action.timeout),
+    ...(action.cpu_timeout ? [`${duration(action.cpu_timeout)} of CPU time`] : []),
     plural(action.cpus, "CPU"),
     `${mebibytes(action.memory_mb)} memory`,
     `${mebibytes(action.disk_mb)} disk`,
@@ -45,6 +46,8 @@ export function code(action, op) {
       Files: inputs.join(", "),
       Image: action.image !== "base" && action.image,
       Profile: action.profile,
+      User: action.user !== "sandbox" && action.user,
+      Folder: action.cwd !== "/work" && h("span.mono", action.cwd),
       Limits: limits.join(" · "),
     }),
   );
