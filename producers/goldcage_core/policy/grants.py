@@ -29,7 +29,7 @@ def check_tenant(name: str, profile: Profile, tenant: str) -> None:
 def check_wasm(action: Options, profile: Profile) -> None:
     if action.gives("image"):
         raise InvalidAction("Wasm has no root file system; leave image out", field="image")
-    for grant in ("secrets", "hosts", "tools", "image"):
+    for grant in ("secrets", "hosts", "packages", "tools", "image"):
         if getattr(profile, grant):
             raise InvalidAction(
                 f"{action.profile!r} has {grant}, which Wasm cannot take, as it has "
@@ -61,9 +61,9 @@ def check_tools(action: Options, kind: str, argv: tuple[str, ...], tools: tuple[
 
 def check_env(action: Options, profile: Profile) -> None:
     """Refuses a variable that the proxy would give another value."""
-    if not (profile.hosts and action.env):
+    if not (profile.networked and action.env):
         return
-    ours = variables.for_hosts(profile.hosts)
+    ours = variables.for_grants(profile.hosts, profile.packages)
     for name, value in action.env.items():
         if name in profile.secrets or ours.get(name, value) != value:
             purpose = "a secret" if name in profile.secrets else "its proxy"

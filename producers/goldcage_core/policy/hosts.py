@@ -62,6 +62,11 @@ def covers(patterns: Collection[str], others: Iterable[str]) -> bool:
     return all(any(_grants(each, *place) for each in patterns) for place in wanted)
 
 
+def places(patterns: Iterable[str]) -> list[tuple[str, int]]:
+    """Each name, wildcard or address in `patterns`, with each of its ports."""
+    return list(dict.fromkeys(place for pattern in patterns for place in _places(pattern)))
+
+
 def _reaches(pattern: str, other: str) -> bool:
     return any(_grants(pattern, *place) for place in _places(other))
 

@@ -31,7 +31,7 @@ class Decision:
     risk_cause: str
     """What settled the risk, as a clause: "profile 'net' needs high"."""
     repeatable: bool
-    """Whether the action can touch nothing outside its sandbox, and so is safe to run again."""
+    """Whether the action can change nothing outside its sandbox, and so is safe to run again."""
     image: str = grants.BASE
     """For Wasm, the registered module's name if there is one."""
     tools: tuple[str, ...] | None = None
@@ -126,7 +126,7 @@ class Policy(Table):
             risk=risk,
             reasons=lowered + reasons,
             risk_cause=cause,
-            repeatable=not profile.hosts,
+            repeatable=not profile.hosts,  # Package indexes are only read.
             image=image,
             tools=profile.tools,
             profile=named,

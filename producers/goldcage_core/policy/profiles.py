@@ -6,9 +6,10 @@ from typing import Annotated
 from pydantic import AfterValidator, ConfigDict, Field, ValidationInfo, field_validator
 
 from goldcage_core.contract.options import AnyCaseRisk, Name
-from goldcage_core.explain import quote
+from goldcage_core.explain import AnyCase, quote
 from goldcage_core.policy import hosts as host_patterns
 from goldcage_core.policy import variables
+from goldcage_core.policy.packages import Manager
 from goldcage_core.policy.tables import LIMITS, Number, Several, Table, Whole
 
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,127}")
@@ -86,7 +87,7 @@ class Secret(Table):
 
 
 class Profile(Table):
-    """A named grant: an image, tools, hosts, secrets, ceilings and a least risk."""
+    """A named grant: an image, tools, hosts, packages, secrets, ceilings and a least risk."""
 
     min_risk: AnyCaseRisk | None = None
     """None is the risk that the action would have with no profile."""
@@ -98,6 +99,8 @@ class Profile(Table):
     root: bool = Field(default=True, strict=True)
     """Whether an action may ask for another user than the usual one."""
     hosts: Hosts = ()
+    packages: Annotated[tuple[Annotated[Manager, AnyCase], ...], Several] = ()
+    """The package managers whose indexes it may read."""
     secrets: dict[Annotated[str, AfterValidator(_secret_name)], Secret] = Field(
         default={}, max_length=100
     )
@@ -116,7 +119,7 @@ class Profile(Table):
     @property
     def networked(self) -> bool:
         """Whether it lets an action reach anything outside its sandbox."""
-        return bool(self.hosts)
+        return bool(self.hosts or self.packages)
 
     @property
     def ceilings(self) -> dict[str, float]:
@@ -130,6 +133,11 @@ class Profile(Table):
         if tools == ():
             raise ValueError("an empty list lets nothing run; name a program, or leave tools out")
         return tools and tuple(sorted(set(tools)))
+
+    @field_validator("packages")
+    @classmethod
+    def _each_once(cls, packages: tuple[Manager, ...]) -> tuple[Manager, ...]:
+        return tuple(sorted(set(packages)))
 
     @field_validator("secrets")
     @classmethod

@@ -2,6 +2,7 @@
 
 import socket
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from ipaddress import ip_address
 
 import psutil
@@ -25,19 +26,11 @@ def checked(listed: Sequence[str], host: str, port: int, resolver: Resolver) -> 
     # The list comes first: even looking a name up would carry it to someone's name server.
     if not hosts.allows(listed, host, port):
         raise Refusal("this host and port are not among the profile's hosts")
-    try:
-        found = [ip_address(host)]
-    except ValueError:
-        try:
-            found = [ip_address(each) for each in resolver(host)]
-        except (OSError, ValueError):
-            found = []
-    if not found:
-        raise Failure("the host's name could not be resolved")
+    resolved = _resolved(host, resolver)
     own = _own_addresses()
     usable = [
         unmapped(address)
-        for address in dict.fromkeys(found)
+        for address in resolved
         if (is_public(unmapped(address)) and translated(unmapped(address)) not in own)
         or any(hosts.allows(listed, str(form), port) for form in (address, unmapped(address)))
     ]
@@ -47,6 +40,20 @@ def checked(listed: Sequence[str], host: str, port: int, resolver: Resolver) -> 
             "the profile's hosts would have to list that very address too"
         )
     return usable[:MAX_ADDRESSES]
+
+
+def found(host: str, resolver: Resolver) -> list[Address]:
+    """Returns the addresses of a host that the worker's operator chose, whatever they are."""
+    return [*map(unmapped, _resolved(host, resolver))][:MAX_ADDRESSES]
+
+
+def _resolved(host: str, resolver: Resolver) -> list[Address]:
+    with suppress(ValueError):
+        return [ip_address(host)]
+    with suppress(OSError, ValueError):
+        if resolved := [*dict.fromkeys(map(ip_address, resolver(host)))]:
+            return resolved
+    raise Failure("the host's name could not be resolved")
 
 
 def _own_addresses() -> set[Address]:

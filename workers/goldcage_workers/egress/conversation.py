@@ -3,20 +3,26 @@
 import logging
 import socket
 import traceback
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 import h11
 
+from goldcage_core.policy import hosts
 from goldcage_core.policy.public import Address
-from goldcage_workers.egress import addresses, replies, requests
+from goldcage_workers.egress import addresses, index_reads, replies, requests
 from goldcage_workers.egress.downstream import Downstream
+from goldcage_workers.egress.index_reads import only_reads
+from goldcage_workers.egress.packages import Read, Url
 from goldcage_workers.egress.refusals import Hangup, Refusal
 from goldcage_workers.egress.requests import Headers, Place
-from goldcage_workers.egress.tally import UNKNOWN
+from goldcage_workers.egress.tally import LISTED, UNKNOWN
 from goldcage_workers.egress.tls import Authority
-from goldcage_workers.egress.upstream import Shared, Upstream
+from goldcage_workers.egress.upstream import Shared, Upstream, Way
 
 log = logging.getLogger(__name__)
+
+Reply = tuple[h11.Response, Iterable[bytes]]
 
 
 class Conversation:
@@ -29,11 +35,14 @@ class Conversation:
         self._place = self._resolved = UNKNOWN
         self._addresses: list[Address] = []
         self._tunnel: bool | None = None
-        """After a CONNECT, whether it carries TLS."""
+        """Once the connection is tied to one place, whether it carries TLS."""
 
     def run(self) -> None:
         try:
             with suppress(Hangup, OSError):
+                if place := self._action.destination():
+                    self._admit(place)
+                    self._tunnel = self._action.play(place.host, self._authority)
                 while True:
                     self._answer(self._action.request())
         except Refusal as refusal:
@@ -57,11 +66,11 @@ class Conversation:
     def _answer(self, request: h11.Request) -> None:
         target = request.target
         if self._tunnel is None and request.method == b"CONNECT":
-            self._aim(requests.place_in(target))
-            self._tunnel = self._action.open_tunnel(self._place.host, self._authority)
+            self._admit(requests.place_in(target))
+            self._action.open_tunnel()
+            self._tunnel = self._action.play(self._place.host, self._authority)
         elif self._tunnel is None:
-            place, secure, path = requests.split_url(target)
-            self._aim(place)
+            self._place, secure, path = requests.split_url(target)
             self._forward(request, secure, path)
             self._place = UNKNOWN
         elif target.startswith(b"/") or (request.method, target) == (b"OPTIONS", b"*"):
@@ -72,15 +81,56 @@ class Conversation:
                 raise Refusal("the URL is not on the host that the connection was made to")
             self._forward(request, secure, path)
 
-    def _aim(self, place: Place) -> None:
-        self._place, shared = place, self._shared
+    def _admit(self, place: Place) -> None:
+        """Refuses a tunnel to a place where no request could be allowed."""
+        self._place = place
+        if not self._shared.packages.knows(place):
+            self._resolve()
+
+    def _resolve(self) -> None:
+        place, shared = self._place, self._shared
         if place != self._resolved:
             self._addresses = addresses.checked(shared.hosts, *place, shared.resolver)
             self._resolved = place
 
     def _forward(self, request: h11.Request, secure: bool, path: bytes) -> None:
+        shared, place = self._shared, self._place
+        listed = hosts.allows(shared.hosts, *place)
+        # A request that may have a login of its own, or that writes, is for the grant of `hosts`.
+        logs_in = b"authorization" in dict(request.headers) or shared.keyring.trusts(place)
+        own = listed and (logs_in or not only_reads(request))
+        read = None if own else shared.packages.read(Url(place, secure, path), listed=listed)
+        if read:
+            head, body = self._read_an_index(request, read)
+        elif not listed and shared.packages.knows(place):
+            raise Refusal(
+                "the packages grant allows only an index's pages, and the files that they link to"
+            )
+        else:
+            head, body = self._ask_a_host(request, secure, path)
+        self._action.send(head)
+        for piece in body:
+            self._action.send(h11.Data(data=piece))
+        self._action.send(h11.EndOfMessage())
+
+    def _read_an_index(self, request: h11.Request, read: Read) -> Reply:
+        shared = self._shared
+        requests.check_host(request, self._place)
+        if not only_reads(request):
+            raise Refusal("the packages grant is read-only: GET and HEAD, with no body", 405)
+        for _ in self._action.body():
+            pass
+        way = index_reads.way_for(read)
+        server = self._reach(way, lambda: index_reads.locate(shared, read, way))
+        if server.send(index_reads.onward(shared, read, request)):
+            server.send(h11.EndOfMessage())
+        return index_reads.shown(shared, read, request.method, server.reply(), server.body())
+
+    def _ask_a_host(self, request: h11.Request, secure: bool, path: bytes) -> Reply:
+        self._resolve()
         headers, secrets = self._headers(request, secure)
-        server = self._reach(secure)
+        way = Way(self._place, secure, LISTED, self._shared.verifying)
+        server = self._reach(way, lambda: self._addresses)
         heard = server.send(
             h11.Request(method=request.method, target=path, headers=headers), secrets
         )
@@ -88,11 +138,7 @@ class Conversation:
             server.send(h11.EndOfMessage())
 
         blanker, spend = self._shared.keyring.blanker, self._shared.tally.spend
-        head, body = replies.shown(server.reply(), request.method, server.body(), blanker, spend)
-        self._action.send(head)
-        for piece in body:
-            self._action.send(h11.Data(data=piece))
-        self._action.send(h11.EndOfMessage())
+        return replies.shown(server.reply(), request.method, server.body(), blanker, spend)
 
     def _headers(self, request: h11.Request, secure: bool) -> tuple[Headers, list[str]]:
         keyring = self._shared.keyring
@@ -108,11 +154,11 @@ class Conversation:
             headers.append((b"Connection", b"close"))
         return headers, secrets
 
-    def _reach(self, secure: bool) -> Upstream:
+    def _reach(self, way: Way, locate: Callable[[], list[Address]]) -> Upstream:
         if self._server:
-            if self._server.take_again(self._place, secure):
+            if self._server.take_again(way):
                 return self._server
             self._server.close()
             self._shared.tally.connect()  # The first was counted with the action's own.
-        self._server = Upstream(self._shared, self._place, secure, self._addresses)
+        self._server = Upstream(self._shared, way, locate())
         return self._server

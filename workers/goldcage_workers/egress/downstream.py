@@ -11,11 +11,13 @@ import h11
 from goldcage_core.policy import hosts
 from goldcage_workers.egress import tls
 from goldcage_workers.egress.refusals import Hangup, Refusal
-from goldcage_workers.egress.requests import MAX_HEAD_BYTES, TOO_LARGE, check_form
+from goldcage_workers.egress.requests import MAX_HEAD_BYTES, TOO_LARGE, Place, check_form, place_in
 from goldcage_workers.egress.upstream import PIECE, Shared
+from goldcage_workers.guest.network import DIRECT
 
 _TLS_HANDSHAKE = b"\x16"
 _LINGER_SECONDS = 2.0
+_MAX_DESTINATION = 300
 
 
 def notice(refusal: Refusal) -> bytes:
@@ -38,6 +40,18 @@ class Downstream:
         self._http = h11.Connection(h11.SERVER, MAX_HEAD_BYTES)
         self._replying = False
         sock.settimeout(shared.idle)
+
+    def destination(self) -> Place | None:
+        """Reads where the connection was made to, if its client knew nothing of the proxy.
+
+        The agent says so in a first line, which is trusted no more than a CONNECT.
+        """
+        if self._socket.recv(1, socket.MSG_PEEK) != DIRECT:
+            return None
+        line = b""
+        while len(line) < _MAX_DESTINATION and (byte := self._socket.recv(1)) not in (b"", b"\n"):
+            line += byte
+        return place_in(line.removeprefix(DIRECT))
 
     def request(self) -> h11.Request:
         if self._http.our_state is not h11.IDLE:
@@ -62,12 +76,15 @@ class Downstream:
         self._replying |= isinstance(event, h11.Response)
         self._socket.sendall(self._http.send(event) or b"")
 
-    def open_tunnel(self, host: str, authority: tls.Authority) -> bool:
-        """Answers a CONNECT, and then plays `host`. Says whether the action chose TLS."""
+    def open_tunnel(self) -> None:
+        """Answers a CONNECT."""
         if any(True for _ in self.body()) or self._http.trailing_data[0]:
             raise Refusal("nothing may be sent until CONNECT has been answered", 400)
         self._socket.sendall(b"HTTP/1.1 200 Connection established\r\n\r\n")
         self._http = h11.Connection(h11.SERVER, MAX_HEAD_BYTES)
+
+    def play(self, host: str, authority: tls.Authority) -> bool:
+        """Answers as `host` from here on. Says whether the action chose TLS."""
         if self._socket.recv(1, socket.MSG_PEEK) != _TLS_HANDSHAKE:
             return False
         self._socket = self._shared.sockets.wrap(self._socket, authority.posing_as(host), None)

@@ -8,23 +8,25 @@ from contextlib import suppress
 from typing import Self
 
 from goldcage_core.contract.result import EgressDecision
-from goldcage_core.policy import Profile, variables
+from goldcage_core.policy import Profile, hosts, variables
 from goldcage_workers.egress import addresses, tls
 from goldcage_workers.egress.conversation import Conversation
 from goldcage_workers.egress.downstream import notice
 from goldcage_workers.egress.keyring import Keyring
+from goldcage_workers.egress.packages import Packages
 from goldcage_workers.egress.refusals import Hangup, Refusal
 from goldcage_workers.egress.settings import EgressSettings
 from goldcage_workers.egress.sockets import Sockets
 from goldcage_workers.egress.tally import UNKNOWN, Observer, Tally
 from goldcage_workers.egress.upstream import Shared
+from goldcage_workers.guest import network
 
 MAX_AT_ONCE = 128
 _CLOSE_SECONDS = 2.0
 
 
 class EgressProxy:
-    """The HTTP proxy that keeps an action to its profile's hosts, and adds its secrets.
+    """The HTTP proxy that keeps an action to its profile's grants, and adds its secrets.
 
     Making one raises `ConfigError` if a secret or a setting cannot be read.
     """
@@ -39,6 +41,7 @@ class EgressProxy:
         options = EgressSettings.load()
         self._shared = Shared(
             hosts=profile.hosts,
+            packages=Packages(profile.packages, options),
             keyring=Keyring(profile.secrets),
             tally=Tally(profile, observer),
             sockets=Sockets(),
@@ -50,7 +53,11 @@ class EgressProxy:
         self._threads: list[threading.Thread] = []
         self._lock = threading.Lock()
         self.trust = self._authority.pem
-        self.env = variables.for_hosts(profile.hosts) | self._shared.keyring.env
+        self.env = variables.for_grants(profile.hosts, profile.packages) | self._shared.keyring.env
+        places = hosts.places([*profile.hosts, *self._shared.packages.hosts])
+        routes = "".join(f"{name} {port}\n" for name, port in places)
+        self.files = {**self._shared.packages.files, network.ROUTES: routes.encode()}
+        """What the sandbox is told of its grants, by path."""
         tls.keep_names_off_stderr()
 
     @property

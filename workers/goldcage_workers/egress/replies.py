@@ -29,20 +29,30 @@ def shown(
     given = dict(reply.headers)
     length = None if b"transfer-encoding" in given else given.get(b"content-length")
     if blanker:
-        codings = [each for each in tokens(reply, b"content-encoding") if each != b"identity"]
         empty = method == b"HEAD" or reply.status_code in (204, 304) or length == b"0"
-        if codings and not empty:
-            if codings not in _READABLE:
-                raise Refusal(
-                    "the reply is in an encoding that cannot be searched for secrets", 502
-                )
+        if _codings(reply) and not empty:
             headers = [each for each in headers if each[0].lower() != b"content-encoding"]
-            body, length = _unpacked(body, spend), None
+            body, length = plain(reply, body, spend), None
         headers = [(blanker.whole(name), blanker.whole(value)) for name, value in headers]
         reason, body = blanker.whole(reason), blanker.stream(body)
     if length is not None:
         headers.append((b"Content-Length", length))
     return h11.Response(status_code=reply.status_code, reason=reason, headers=headers), body
+
+
+def plain(
+    reply: h11.Response, body: Iterable[bytes], spend: Callable[[int], None]
+) -> Iterable[bytes]:
+    """Returns a reply's body without its `Content-Encoding`."""
+    if not (codings := _codings(reply)):
+        return body
+    if codings not in _READABLE:
+        raise Refusal("the reply is in an encoding that cannot be searched for secrets", 502)
+    return _unpacked(body, spend)
+
+
+def _codings(reply: h11.Response) -> list[bytes]:
+    return [each for each in tokens(reply, b"content-encoding") if each != b"identity"]
 
 
 def _unpacked(pieces: Iterable[bytes], spend: Callable[[int], None]) -> Iterator[bytes]:
@@ -54,16 +64,16 @@ def _unpacked(pieces: Iterable[bytes], spend: Callable[[int], None]) -> Iterator
         while unpacker or len(data) >= 2:
             unpacker = unpacker or zlib.decompressobj(_format(data))
             try:
-                plain = unpacker.decompress(data, _PIECE)
+                text = unpacker.decompress(data, _PIECE)
             except zlib.error:
                 raise Failure(_BROKEN) from None
-            spend(max(len(plain) - paid, 0))
-            paid = max(paid - len(plain), 0)
-            if plain:
-                yield plain
+            spend(max(len(text) - paid, 0))
+            paid = max(paid - len(text), 0)
+            if text:
+                yield text
             if unpacker.eof:
                 data, unpacker = unpacker.unused_data, None
-            elif not (data := unpacker.unconsumed_tail) and not plain:
+            elif not (data := unpacker.unconsumed_tail) and not text:
                 break
     if unpacker or data:
         raise Failure(_BROKEN)

@@ -66,15 +66,18 @@ def check_form(request: h11.Request) -> None:
         raise Refusal("the request's length is ambiguous", 400)
 
 
+def check_host(request: h11.Request, place: Place) -> None:
+    named = dict(request.headers).get(b"host")
+    # Some clients leave the port out. It is the name that chooses among a server's sites.
+    if named is not None and place_in(named, place.port) != place:
+        raise Refusal("the Host header is not the host that the request was sent to")
+
+
 def onward_headers(request: h11.Request, place: Place, secure: bool) -> Headers:
     """Returns the headers that the server is sent, before any secret is put in."""
     usual_port = _usual_port(secure)
     given = dict(request.headers)
-    if b"host" in given:
-        # Some clients leave the port out. It is the name that chooses among a server's sites.
-        named = place_in(given[b"host"], place.port)
-        if named != place:
-            raise Refusal("the Host header is not the host that the request was sent to")
+    check_host(request, place)
     if request.method.upper() in (b"CONNECT", b"TRACE", b"TRACK"):
         raise Refusal("this method does not pass the proxy", 405)
     if b"websocket" in tokens(request, b"upgrade"):

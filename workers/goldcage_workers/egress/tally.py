@@ -66,9 +66,9 @@ class Tally:
             if self._connections > (most := self._profile.max_connections):
                 raise Refusal(f"the action has used up its profile's max_connections ({most})")
 
-    def reach(self, place: Place) -> None:
+    def reach(self, place: Place, reason: str) -> None:
         """Clears a connection to a server, before it is tried."""
-        self._observe((place, True, LISTED))
+        self._observe((place, True, reason))
         self._clear_to_send()
 
     def decide(self, place: Place, allowed: bool, reason: str) -> Key:

@@ -120,22 +120,35 @@ def keep_names_off_stderr() -> None:
     sys.unraisablehook = hook
 
 
-def verifying(ca_file: Path | None, table: str = "egress") -> ssl.SSLContext:
-    """The TLS context for connections to servers. A changed file is read again."""
+def verifying(
+    ca_file: Path | None, table: str = "egress", also: tuple[Path, ...] = ()
+) -> ssl.SSLContext:
+    """The TLS context for connections to servers. A changed file is read again.
+
+    `also` has the files, or folders, of authorities that a package manager trusts.
+    """
     try:
-        return _verifying(ca_file, ca_file.stat().st_mtime_ns if ca_file else 0)
+        others = tuple((path, path.stat().st_mtime_ns) for path in also if path.exists())
+        return _verifying(ca_file, ca_file.stat().st_mtime_ns if ca_file else 0, others)
     except (ssl.SSLError, ValueError):
         raise ConfigError(f"[{table}] ca_file: {ca_file} holds no PEM certificate") from None
     except OSError as error:
         raise ConfigError(f"[{table}] ca_file: cannot read {ca_file}: {error.strerror}") from None
 
 
-@lru_cache(maxsize=4)
-def _verifying(ca_file: Path | None, _version: int) -> ssl.SSLContext:
+@lru_cache(maxsize=8)
+def _verifying(ca_file: Path | None, _version: int, others: tuple[tuple[Path, int], ...]) -> ssl.SSLContext:
     # Not create_default_context, which writes session keys to wherever SSLKEYLOGFILE says.
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.load_default_certs()
     context.set_alpn_protocols(["http/1.1"])
     if ca_file:
         context.load_verify_locations(cadata=ascii_only(ca_file.read_bytes()) or "\n")
+    for path, _ in others:
+        try:
+            context.load_verify_locations(*((None, path) if path.is_dir() else (path,)))
+        except OSError:
+            raise ConfigError(
+                f"a package manager on the worker trusts {path}, which has no readable certificate"
+            ) from None
     return context

@@ -5,14 +5,18 @@ import socket
 import ssl
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import h11
 
+from goldcage_core.policy import hosts
 from goldcage_core.policy.public import Address
 from goldcage_workers.egress.addresses import Resolver
+from goldcage_workers.egress.indexes.source import Login
 from goldcage_workers.egress.keyring import Keyring
+from goldcage_workers.egress.packages import Packages
 from goldcage_workers.egress.refusals import Failure, Hangup, Refusal
-from goldcage_workers.egress.requests import MAX_HEAD_BYTES, Place
+from goldcage_workers.egress.requests import MAX_HEAD_BYTES, Headers, Place
 from goldcage_workers.egress.sockets import Sockets
 from goldcage_workers.egress.tally import Tally
 
@@ -25,6 +29,7 @@ class Shared:
     """What the connections of one attempt have in common."""
 
     hosts: Sequence[str]
+    packages: Packages
     keyring: Keyring
     tally: Tally
     sockets: Sockets
@@ -33,30 +38,44 @@ class Shared:
     idle: float
 
 
+class Way(NamedTuple):
+    """Where a connection leads, and how."""
+
+    place: Place
+    secure: bool
+    reason: str
+    """Why it is allowed."""
+    verifying: ssl.SSLContext
+    proxy: Place | None = None
+    """The proxy through which the worker's host reaches a package index."""
+    login: Login | None = None
+    """That proxy's."""
+
+
 class Upstream:
     """The HTTP client's end of one connection to a server."""
 
-    def __init__(
-        self, shared: Shared, place: Place, secure: bool, addresses: Sequence[Address]
-    ) -> None:
-        self._shared, self._way = shared, (place, secure)
+    def __init__(self, shared: Shared, way: Way, addresses: Sequence[Address]) -> None:
+        self._shared, self._way = shared, way
         self._http = h11.Connection(h11.CLIENT, MAX_HEAD_BYTES)
         self._reused = False
-        shared.tally.reach(place)
-        self._socket = self._connect(addresses, place.port)
+        shared.tally.reach(way.place, way.reason)
+        self._socket = self._connect(addresses, (way.proxy or way.place).port)
         try:
             self._socket.settimeout(shared.idle)
-            if secure:
-                self._shake_hands(place.host)
+            if way.secure and way.proxy:
+                self._open_tunnel()
+            if way.secure:
+                self._shake_hands(way.place.host)
         except BaseException:
             self.close()
             raise
-        self._tally_key = shared.tally.decide(place, True, "listed in the profile")
+        self._tally_key = shared.tally.decide(way.place, True, way.reason)
 
-    def take_again(self, place: Place, secure: bool) -> bool:
+    def take_again(self, way: Way) -> bool:
         """Readies it for another request, unless it leads elsewhere or is not quiet."""
         http = self._http
-        if (place, secure) != self._way or not (http.our_state is http.their_state is h11.DONE):
+        if way != self._way or not (http.our_state is http.their_state is h11.DONE):
             return False
         poll = select.poll()
         poll.register(self._socket, select.POLLIN)
@@ -71,6 +90,9 @@ class Upstream:
 
         Returns False if the server has stopped listening, though it may have said why.
         """
+        if isinstance(event, h11.Request) and self._way.proxy and not self._way.secure:
+            url = b"http://" + dict(event.headers)[b"host"] + event.target
+            event = self._for_the_proxy(event.method, url, event.headers.raw_items())
         data = self._http.send(event) or b""
         self._shared.sockets.check()
         # On record first: a send that fails may still have arrived.
@@ -116,9 +138,28 @@ class Upstream:
         sockets.check()
         raise Failure("the host could not be reached")
 
+    def _for_the_proxy(self, method: bytes, target: bytes, headers: Headers) -> h11.Request:
+        if self._way.login:
+            headers = [*headers, (b"Proxy-Authorization", self._way.login.header)]
+        return h11.Request(method=method, target=target, headers=headers)
+
+    def _open_tunnel(self) -> None:
+        http = h11.Connection(h11.CLIENT, MAX_HEAD_BYTES)
+        place = hosts.pattern_for(*self._way.place).encode()
+        request = self._for_the_proxy(b"CONNECT", place, [(b"Host", place)])
+        try:
+            self._socket.sendall(http.send(request) + http.send(h11.EndOfMessage()))
+            while (answer := http.next_event()) is h11.NEED_DATA:
+                http.receive_data(self._socket.recv(PIECE))
+        except (OSError, h11.RemoteProtocolError):
+            self._shared.sockets.check()
+            raise Failure("the worker's own proxy did not answer") from None
+        if not (isinstance(answer, h11.Response) and answer.status_code == 200):
+            raise Failure("the worker's own proxy refused the connection")
+
     def _shake_hands(self, host: str) -> None:
         try:
-            self._socket = self._shared.sockets.wrap(self._socket, self._shared.verifying, host)
+            self._socket = self._shared.sockets.wrap(self._socket, self._way.verifying, host)
             self._socket.do_handshake()
         except ssl.SSLCertVerificationError:
             raise Refusal(

@@ -1,45 +1,64 @@
-"""The agent's end of the egress tunnel: takes the connections made to the proxy's port."""
+"""The agent's end of the egress tunnel: takes the connections that are to leave the sandbox."""
 
 import _socket
 import select
 
-from . import protocol
+from . import network, protocol
 from .protocol import Link
+from .stand_ins import StandIns
 from .tunnels import MAX_CONNECTIONS, Tunnels
+from .view import View
 
 
 class ProxyListener:
-    """Accepts the action's connections to the proxy's port, and tunnels each to the host."""
+    """Accepts connections to the proxy's port or to a granted host, and tunnels each to the host.
 
-    def __init__(self, link: Link, listener: int) -> None:
+    `namespace` is a descriptor of the action's network namespace, if that may not be the agent's.
+    """
+
+    def __init__(self, link: Link, view: View, listener: int, namespace: int | None = None) -> None:
         self._link = link
         self._listener = _socket.socket(_socket.AF_INET, _socket.SOCK_STREAM, 0, listener)
         self._listener.setblocking(False)
+        self._stand_ins = StandIns(network.settle(view), namespace)
         self._outbox = bytearray()
         self._opened = 0
         self.tunnels = Tunnels(self._outbox)
 
     def interest(self) -> dict[int, int]:
-        wanted = self.tunnels.interest()
+        sockets = [self._stand_ins.resolver]
         if len(self.tunnels) < MAX_CONNECTIONS:
-            wanted[self._listener.fileno()] = select.POLLIN
-        return wanted
+            sockets += [self._listener, *self._stand_ins.listeners.values()]
+        return self.tunnels.interest() | {each.fileno(): select.POLLIN for each in sockets if each}
 
     def serve(self, ready: set[int]) -> None:
+        stand_ins = self._stand_ins
+        listened = len(self.tunnels) < MAX_CONNECTIONS
         for fd in ready:
             self.tunnels.ready(fd)
         if self._listener.fileno() in ready:
-            self._accept()
+            self._accept(self._listener, b"")
+        for (host, port), listener in stand_ins.listeners.items():
+            if listener.fileno() in ready:
+                stand_ins.note_use((host, port))
+                self._accept(listener, network.DIRECT + f"{host}:{port}\n".encode())
+        if listened:  # Or connections may be waiting, unseen.
+            stand_ins.close_idle()
+        if stand_ins.resolver and stand_ins.resolver.fileno() in ready:
+            stand_ins.answer()
         protocol.write_all(self._link.out, bytes(self._outbox))
         self._outbox.clear()
 
     def close(self) -> None:
         self.tunnels.close()
+        self._stand_ins.close()
         self._listener.close()
 
-    def _accept(self) -> None:
+    def _accept(self, listener: _socket.socket, first: bytes) -> None:
+        if len(self.tunnels) >= MAX_CONNECTIONS:
+            return
         try:
-            fd, _ = self._listener._accept()  # type: ignore[attr-defined]
+            fd, _ = listener._accept()  # type: ignore[attr-defined]
         except OSError:
             return
         connection = _socket.socket(_socket.AF_INET, _socket.SOCK_STREAM, 0, fd)
@@ -47,4 +66,4 @@ class ProxyListener:
         self._opened += 1
         number = self._opened.to_bytes(4, "big")
         self._outbox += protocol.frame(protocol.OPEN, number)
-        self.tunnels.add(number, connection)
+        self.tunnels.add(number, connection, first)

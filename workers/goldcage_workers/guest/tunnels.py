@@ -50,9 +50,14 @@ class Tunnels:
     def __contains__(self, number: bytes) -> bool:
         return number in self._by_number
 
-    def add(self, number: bytes, socket: _socket.socket) -> None:
+    def add(self, number: bytes, socket: _socket.socket, first: bytes = b"") -> None:
+        """Carries `first`, and then all that the socket says."""
         socket.setblocking(False)
-        self._by_number[number] = self._by_fd[socket.fileno()] = _Connection(number, socket)
+        connection = _Connection(number, socket)
+        self._by_number[number] = self._by_fd[socket.fileno()] = connection
+        if first:
+            connection.credit -= len(first)
+            self._send(protocol.CARRY, connection, first)
 
     def interest(self) -> dict[int, int]:
         wanted = {}

@@ -73,12 +73,13 @@ def _less(old: Profile, new: Profile) -> str | None:
     """The first of the profile's fields that no longer grants all that it did."""
     kept = {
         "hosts": hosts.covers(new.hosts, old.hosts),
+        "packages": set(old.packages) <= set(new.packages),
         "secrets": all(
             _still(secret, new.secrets.get(name)) for name, secret in old.secrets.items()
         ),
         "tools": new.tools is None or (old.tools is not None and set(old.tools) <= set(new.tools)),
-        "max_egress_mb": not old.hosts or old.max_egress_mb <= new.max_egress_mb,
-        "max_connections": not old.hosts or old.max_connections <= new.max_connections,
+        "max_egress_mb": not old.networked or old.max_egress_mb <= new.max_egress_mb,
+        "max_connections": not old.networked or old.max_connections <= new.max_connections,
     }
     return next((name for name, still in kept.items() if not still), None)
 

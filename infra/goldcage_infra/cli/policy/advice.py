@@ -68,8 +68,12 @@ def _about(profile: Profile) -> Iterator[tuple[Place, str]]:
     for index, message in _wide(profile.hosts):
         yield ("hosts", index), message
     for key in ("max_egress_mb", "max_connections"):
-        if key in profile.model_fields_set and not profile.hosts:
+        if key in profile.model_fields_set and not profile.networked:
             yield (key,), "the profile has no hosts, so its actions have no network at all"
+    if profile.packages and profile.tools:
+        yield ("packages",), "a package can bring any program, whatever the list of tools says"
+    if "apt" in profile.packages and (low or not profile.root):
+        yield ("packages",), "apt installs only as root, which this profile does not run as"
     for name, secret in profile.secrets.items():
         if secret.plain_http:
             yield ("secrets", name, "plain_http"), "an action can send the secret in clear"

@@ -18,7 +18,7 @@ from goldcage_core.errors import GoldcageError, HostError, JobNotFound
 from goldcage_core.ledger import Ledger
 from goldcage_core.ledger.jobs.results import Recorded
 from goldcage_core.ledger.stubs import Stub
-from goldcage_core.policy import Policy, hosts
+from goldcage_core.policy import Policy, hosts, packages
 from goldcage_core.policy.grants import INTERPRETERS
 from goldcage_core.policy.profiles import check_tool
 from goldcage_infra.cli.policy import scripts
@@ -68,6 +68,7 @@ class Use:
         self.started: set[str] = set()
         self.mentioned: set[str] = set()
         self.reached: set[str] = set()
+        self.packages: set[str] = set()
         self.refused: set[str] = set()
         self.inward: set[str] = set()
         """Listed addresses that are not public, to which a name that was reached may have led."""
@@ -91,6 +92,9 @@ class Use:
         if profile and result.egress:
             self.inward.update(filter(inward, profile.hosts))
         for each in result.egress:
+            if managers := [one for one in packages.MANAGERS if each.reason == packages.reason(one)]:
+                self.packages.update(managers)
+                continue
             if not (name := hosts.canonical(each.host)) or not 0 < each.port < 65536:
                 continue
             pattern = hosts.pattern_for(name, each.port)
@@ -165,6 +169,9 @@ def draft(use: Use, store: ImageStore) -> Draft:
         if use.secrets:
             basis = "observed: names and hosts. The rest is today's policy's, or else a guess"
             made.put("secrets", use.secrets, basis)
+    if use.packages:
+        made.put("packages", sorted(use.packages), "observed by the proxy")
+    if use.reached or use.packages:
         _ceiling(made, use, "egress_mb", least=1)
         _ceiling(made, use, "connections", least=4)
     if refused := sorted(use.refused - use.reached):

@@ -29,6 +29,7 @@ def explain(policy: Policy, action: Action, tenant: str) -> dict[str, Any]:
         "image": action.module if wasm else decision.image,
         "tools": decision.tools,
         "hosts": profile.hosts,
+        "packages": profile.packages,
         "secrets": list(profile.secrets),
         "plain_http": [name for name, secret in profile.secrets.items() if secret.plain_http],
         "limits": {name: getattr(action, name) for name in LIMITS} | decision.limits,
@@ -49,6 +50,7 @@ def explanation_rows(said: dict[str, Any]) -> list[tuple[str, object]]:
         ("image", said["image"]),
         ("tools", ", ".join(said["tools"] or ()) or every),
         ("hosts", ", ".join(said["hosts"]) or "none"),
+        ("packages", ", ".join(said["packages"]) or "none"),
         ("secrets", ", ".join(secrets) or "none"),
         ("limits", _limits(said["limits"])),
         ("if its worker dies", again),
@@ -57,9 +59,10 @@ def explanation_rows(said: dict[str, Any]) -> list[tuple[str, object]]:
 
 def profile_lines(profile: Profile, least_risk: Risk) -> list[str]:
     network = "none"
-    if profile.hosts:
+    if profile.networked:
+        places = (*profile.hosts, *(f"{each}'s indexes (read-only)" for each in profile.packages))
         network = (
-            f"{', '.join(profile.hosts)}; at most {profile.max_egress_mb:.10g} MiB "
+            f"{', '.join(places)}; at most {profile.max_egress_mb:.10g} MiB "
             f"and {profile.max_connections} connections an attempt"
         )
     tenants = "all" if profile.tenants is None else ", ".join(profile.tenants) or "none"
