@@ -48,7 +48,9 @@ def test_what_would_not_work_is_refused(action, words):
 
 def test_a_draft_grants_the_packages_that_were_used_and_not_their_hosts(load):
     use = suggest.Use(POLICY)
-    read = EgressDecision(host="a.example", port=443, allowed=True, reason="a package index for pip")
+    read = EgressDecision(
+        host="a.example", port=443, allowed=True, reason="a package index for pip"
+    )
     result = Result(job_id="", status="succeeded", risk=Risk.MEDIUM, egress=[read])
     use.add("default", Action.shell("", profile="p"), result)
     drafted = load("\n".join(suggest.draft(use, ImageStore(Settings.load().home)).toml("d")))

@@ -89,9 +89,10 @@ def serve_apt(server):
         f"{control}Filename: pool/tiny.deb\nSize: {len(deb)}\n"
         f"SHA256: {hashlib.sha256(deb).hexdigest()}\n"
     ).encode()
+    digest = hashlib.sha256(packages).hexdigest()
     release = (
         "Suite: tiny\nComponents: main\nArchitectures: all\nDate: Mon, 01 Jan 2024 00:00:00 UTC\n"
-        f"SHA256:\n {hashlib.sha256(packages).hexdigest()} {len(packages)} main/binary-all/Packages\n"
+        f"SHA256:\n {digest} {len(packages)} main/binary-all/Packages\n"
     )
     absent = reply(status="404 Not Found")
     answers = {

@@ -1,4 +1,4 @@
-"""Connections from clients that know nothing of the proxy, as the host and the resolver see them."""
+"""Connections from clients that ignore the proxy, as the host and the resolver see them."""
 
 import ssl
 from contextlib import suppress
@@ -37,7 +37,9 @@ def test_it_gets_the_secret_as_any_other_does(open_proxy, server):
 def test_what_the_agent_says_of_it_is_judged(open_proxy, plain, place, host, reason):
     looked_up = set()
     proxy = open_proxy(plain, resolver=lambda name: looked_up.add(name) or ["127.0.0.1"])
-    say(proxy, f"\0{place.format(port=plain.port)}\nGET / HTTP/1.1\r\nHost: {host}\r\n\r\n".encode())
+    say(
+        proxy, f"\0{place.format(port=plain.port)}\nGET / HTTP/1.1\r\nHost: {host}\r\n\r\n".encode()
+    )
     assert reason in refusals(proxy)[0]
     assert plain.connections == 0
     assert looked_up <= {"api.test"}

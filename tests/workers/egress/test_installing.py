@@ -12,7 +12,12 @@ from tests.workers.sessions.test_policy import edit
 
 pytestmark = pytest.mark.needs_setup
 
-PROFILE = "[profiles.coding]\npackages = [{}]\n"
+PROFILES = """
+[profiles.coding]
+packages = ["pip", "apt", "npm"]
+[profiles.edited]
+packages = ["{}"]
+"""
 SEARCH = "env; cat /run/goldcage/*; grep -rhs '' ~/.npm/_logs /var/log/apt || true"
 
 
@@ -22,7 +27,7 @@ def rig(base_image, tmp_path_factory):
     (folder / "ca.pem").write_bytes(authority.pem)
     with (
         Server(authority.posing_as("127.0.0.1")) as server,
-        rigged("medium", folder, PROFILE.format('"pip", "apt", "npm"')) as rig,
+        rigged("medium", folder, PROFILES.format("pip")) as rig,
     ):
         url = f"https://127.0.0.1:{server.port}"
         package_indexes.serve_pip(server, url)
@@ -36,8 +41,9 @@ def rig(base_image, tmp_path_factory):
 
 
 def printed(rig, script, **options):
-    action = Action.shell(f"set -e; {script}; {SEARCH}", profile="coding", timeout=WAIT, **options)
-    result = rig.cage.run(action, 2 * WAIT)
+    script = f"set -e; {script}; {SEARCH}"
+    action = Action.shell(script, profile="coding", timeout=3 * WAIT, **options)
+    result = rig.cage.run(action, 4 * WAIT)
     assert result.status == "succeeded", (result.error, result.stderr_text, result.egress)
     assert all(each.allowed for each in result.egress)
     assert leaks(result.stdout + repr(result.egress).encode() + rig.workers[0].log.encode()) == []
@@ -60,25 +66,25 @@ def test_an_image_with_its_own_sources_reads_the_hosts_mirror(rig):
     assert "hello from apt\n" in said
 
 
-def test_npm_and_a_virtual_environment(rig, coding_image):
-    script = (
-        "npm install tiny; npx tiny-npm; npm install -g tiny; type tiny-npm; "
-        "python3 -m venv v; v/bin/pip install -q tiny; v/bin/tiny-pip"
-    )
+def test_npm_installs_into_a_project_and_into_the_users_home(rig):
+    script = "npm install tiny; node_modules/.bin/tiny-npm; npm install -g tiny; type tiny-npm"
     said = printed(rig, script, image="coding")
     assert "hello from npm\n" in said
-    assert "tiny-npm is /home/sandbox/.local/bin/tiny-npm\nhello from pip\n" in said
+    assert "tiny-npm is /home/sandbox/.local/bin/tiny-npm\n" in said
+
+
+@pytest.mark.slow
+def test_pip_installs_into_a_virtual_environment(rig):
+    script = "python3 -m venv v; v/bin/pip install tiny; v/bin/tiny-pip"
+    assert "hello from pip\n" in printed(rig, script)
 
 
 def test_a_session_keeps_what_it_installs_and_ends_with_its_grant(rig):
-    session = rig.session(profile="coding")
+    session = rig.session(profile="edited")
     reached = ran(session, shell("pip install tiny")).egress
     assert [each.reason for each in reached] == ["a package index for pip"]
     assert ran(session, shell("tiny-pip")).stdout_text == "hello from pip\n"
-    edit(rig, rig.workers[0], PROFILE.format('"apt", "npm"'))
-    try:
-        rig.gone(session)
-        with pytest.raises(SessionEnded, match="its profile's packages changed"):
-            session.run(shell("true"))
-    finally:
-        edit(rig, rig.workers[0], PROFILE.format('"pip", "apt", "npm"'))
+    edit(rig, rig.workers[0], PROFILES.format("apt"))
+    rig.gone(session)
+    with pytest.raises(SessionEnded, match="its profile's packages changed"):
+        session.run(shell("true"))

@@ -5,6 +5,7 @@ import json
 import socket
 import threading
 from contextlib import suppress
+from itertools import pairwise
 
 import pytest
 from hypothesis import given
@@ -83,7 +84,10 @@ def test_only_reads_pass(grant, plain, method, more):
     ("manager", "path"),
     [
         *(("pip", path) for path in ("/admin", "/simpler/", "/simple/?go=elsewhere")),
-        *(("pip", f"/simple/{up}admin") for up in ("../", "%2e%2E/", "..;/", "%252e%252e/", "..\\")),
+        *(
+            ("pip", f"/simple/{up}admin")
+            for up in ("../", "%2e%2E/", "..;/", "%252e%252e/", "..\\")
+        ),
         *(("npm", f"/simple/{path}") for path in ("-/npm/v1/tokens", "/%2d/whoami", "./_session")),
     ],
 )
@@ -182,7 +186,8 @@ def test_the_hosts_own_proxy_is_used_with_its_login(grant, plain, server):
             sink.shutdown(socket.SHUT_WR)
 
     def tunnel(listener):
-        with listener.accept()[0] as near, socket.create_connection(server.server_address) as far:
+        with listener.accept()[0] as near, socket.socket() as far:
+            far.connect(("127.0.0.1", server.port))
             heard.append(near.recv(4096))
             near.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
             threading.Thread(target=carry, args=[far, near], daemon=True).start()
@@ -217,5 +222,5 @@ def test_links_are_found_wherever_a_page_is_cut(cuts):
     )
     edges = [0, *sorted(each % 60 + each // 20_000 * 20_060 for each in cuts), len(page)]
     scanner = Scanner("pip")
-    found = [link for a, b in zip(edges, edges[1:], strict=False) for link in scanner.feed(page[a:b])]
+    found = [link for a, b in pairwise(edges) for link in scanner.feed(page[a:b])]
     assert found == ["a.whl?x=1&y=2#sha256=0", "../b.tar.gz"]

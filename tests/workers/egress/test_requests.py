@@ -183,5 +183,6 @@ def test_refusals_are_bounded_and_cannot_hide_what_was_allowed(open_proxy, serve
 
 
 def test_the_sandbox_keeps_its_own_loopback_unless_the_profile_names_it(open_proxy):
-    assert open_proxy(hosts=["api.test"]).env["no_proxy"] == "localhost,127.0.0.1,::1"
-    assert open_proxy(hosts=["127.0.0.1:81", "[::1]"]).env["no_proxy"] == "localhost"
+    others = ",0.0.0.0,sandbox"
+    assert open_proxy(hosts=["api.test"]).env["no_proxy"] == "localhost,127.0.0.1,::1" + others
+    assert open_proxy(hosts=["127.0.0.1:81", "[::1]"]).env["no_proxy"] == "localhost" + others

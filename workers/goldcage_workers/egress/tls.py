@@ -137,7 +137,9 @@ def verifying(
 
 
 @lru_cache(maxsize=8)
-def _verifying(ca_file: Path | None, _version: int, others: tuple[tuple[Path, int], ...]) -> ssl.SSLContext:
+def _verifying(
+    ca_file: Path | None, _version: int, others: tuple[tuple[Path, int], ...]
+) -> ssl.SSLContext:
     # Not create_default_context, which writes session keys to wherever SSLKEYLOGFILE says.
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.load_default_certs()

@@ -92,7 +92,9 @@ class Use:
         if profile and result.egress:
             self.inward.update(filter(inward, profile.hosts))
         for each in result.egress:
-            if managers := [one for one in packages.MANAGERS if each.reason == packages.reason(one)]:
+            if managers := [
+                one for one in packages.MANAGERS if each.reason == packages.reason(one)
+            ]:
                 self.packages.update(managers)
                 continue
             if not (name := hosts.canonical(each.host)) or not 0 < each.port < 65536:

@@ -28,7 +28,9 @@ _ARMOR = "-----BEGIN PGP"
 
 
 def find(named: Path | None) -> Source:
-    only = [f"-oDir::Etc::sourcelist={named.absolute()}", "-oDir::Etc::sourceparts=-"] if named else []
+    only = (
+        [f"-oDir::Etc::sourcelist={named.absolute()}", "-oDir::Etc::sourceparts=-"] if named else []
+    )
     rows = ask("apt", *_TARGETS, *only, _FIELDS, "Identifier: Packages").splitlines()
     config = _host_configuration()
     passwords = _passwords(config)
@@ -65,6 +67,8 @@ def configuration(offered: Sequence[tuple[str, str]]) -> dict[str, bytes]:
         f'Acquire::https::CAInfo "{TRUST_PATH}";\n'
         # The proxy answers one request at a time.
         'Acquire::http::Pipeline-Depth "0";\n'
+        # Or apt takes a server there for the proxy, which has the same address.
+        'Acquire::https::Proxy::127.0.0.1 "DIRECT";\n'
     )
     offer = "".join(f"{release} {line}\n" for release, line in dict.fromkeys(offered))
     return {CONFIGURATION["apt"][1]: settings.encode(), APT_OFFER: offer.encode()}
@@ -79,7 +83,7 @@ def _host_configuration() -> dict[str, str]:
 
 
 def _proxies(config: Mapping[str, str]) -> dict[str, str]:
-    found = {}
+    found: dict[str, str] = {}
     # What is set for http also holds for https, unless that has its own.
     for said, schemes in ("http", ("http", "https")), ("https", ("https",)):
         for name, value in config.items():

@@ -37,7 +37,9 @@ def find(named: str | None) -> Source:
         if _REGISTRY.fullmatch(name)
     }
     proxy = values.get("https-proxy") or values.get("proxy")
-    proxies = dict.fromkeys(("http", "https"), proxy) if proxy not in (None, "false", "null") else {}
+    proxies = (
+        dict.fromkeys(("http", "https"), proxy) if proxy not in (None, "false", "null") else {}
+    )
     if exempt := values.get("noproxy"):
         proxies["no"] = exempt
     return Source(
