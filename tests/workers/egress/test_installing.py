@@ -73,6 +73,12 @@ def test_npm_installs_into_a_project_and_into_the_users_home(rig):
     assert "tiny-npm is /home/sandbox/.local/bin/tiny-npm\n" in said
 
 
+def test_nodes_fetch_reaches_an_index_though_it_ignores_the_proxy(rig):
+    fetch = "fetch(process.argv[1] + 'tiny').then(reply => reply.json()).then(console.log)"
+    script = f'node -e "{fetch}" $(sed -n s/^registry=//p $NPM_CONFIG_GLOBALCONFIG)'
+    assert "latest: '1.0.0'" in printed(rig, script, image="coding")
+
+
 @pytest.mark.slow
 def test_pip_installs_into_a_virtual_environment(rig):
     script = "python3 -m venv v; v/bin/pip install tiny; v/bin/tiny-pip"

@@ -50,6 +50,7 @@ def page_with(*links):
 def test_the_index_gets_its_login_and_the_action_never_sees_it(grant, server):
     proxy = grant(f"https://api.test:{server.port}/simple/")
     sent = {"Authorization": "mine", "X_HTTP_Method_Override": "DELETE", "Range": "bytes=0-3"}
+    sent["If_None_Match"] = '"from an earlier attempt"'
     echoed = get(proxy, server, "/simple/echo", Accept="text/html", **sent).body
     assert dict(server.seen[0].headers) == {
         "Host": f"api.test:{server.port}",
@@ -127,6 +128,17 @@ def test_a_link_leads_to_no_other_internal_server_unless_the_operator_names_it(
     monkeypatch.setenv("GOLDCAGE_EGRESS_PACKAGE_FILES", other)
     assert get(grant(index), server, "/a.whl").status == 200
     assert server.seen[0].headers["Authorization"] is None
+
+
+def test_another_host_cannot_redirect_into_the_indexs_server(grant, plain):
+    index, files = (f"http://{name}.test:{plain.port}" for name in ("api", "files"))
+    plain.routes["/simple/"] = page_with(f"{files}/a.whl")
+    plain.routes["/a.whl"] = reply(b"", f"Location: {index}/admin", status="302 Found")
+    proxy = grant(f"{index}/simple/")
+    answers = [
+        ask(proxy, url)[9:12] for url in (f"{index}/simple/", f"{files}/a.whl", f"{index}/admin")
+    ]
+    assert answers == [b"200", b"302", b"403"]
 
 
 def test_an_npm_packages_author_cannot_open_another_host(grant, plain):

@@ -15,7 +15,8 @@ from goldcage_workers.egress.refusals import Failure, Refusal
 from goldcage_workers.egress.requests import Headers
 from goldcage_workers.egress.upstream import Shared, Way
 
-_PASSED = {b"accept", b"user-agent", b"cache-control", b"if-none-match", b"if-modified-since"}
+_PASSED = {b"accept", b"user-agent", b"cache-control"}
+_CONDITIONS = {b"if-none-match", b"if-modified-since"}
 _RANGES = {b"range", b"if-range"}
 _REDIRECTS = (301, 302, 303, 307, 308)
 _INWARD = (
@@ -67,6 +68,8 @@ def onward(shared: Shared, read: Read, request: h11.Request) -> h11.Request:
     searched = read.root.blanker or shared.keyring.blanker
     # An echo that is fetched a few bytes at a time could not be recognised.
     passed = _PASSED if searched else _PASSED | _RANGES
+    # A page that the client kept from an earlier attempt must still be seen here, for its links.
+    passed = passed - _RANGES if read.shows_links else passed | _CONDITIONS
     packed = b"gzip" in b",".join(requests.tokens(request, b"accept-encoding"))
     headers: Headers = [
         (b"Host", read.url.text.split("/")[2].encode()),

@@ -80,6 +80,14 @@ class Read:
         """Whether it goes to the index's own server, which alone is given its credentials."""
         return self.url[:2] == self.root.url[:2]
 
+    @property
+    def shows_links(self) -> bool:
+        """Whether its reply may link to files that could not be read without that."""
+        manager = self.root.manager
+        # Only npm's links to its own server count, and all of that server may be readable already.
+        wanted = manager == "pip" or (manager == "npm" and self.root.url.path != b"/")
+        return wanted and self.may_be_page
+
 
 class Packages:
     """The indexes that one attempt may read, and the files that they have pointed it to.
@@ -140,18 +148,16 @@ class Packages:
             url = Url.of(urljoin(read.url.text, location.decode("ascii")))
         except (ValueError, Refusal):
             raise Refusal("the index redirects to an address that cannot be used", 502) from None
-        self._allow([url], read.root, read.may_be_page)
+        # Another host must not open more of an index's server, where the login would go too.
+        if read.at_home or all(root.url.place != url.place for root in self._roots):
+            self._allow([url], read.root, read.may_be_page)
         return url.text.encode()
 
     def scanner(self, read: Read, reply: h11.Response) -> Scanner | None:
         """Gives a scanner for a reply, if it is a page whose links the grant lacks so far."""
         kind = dict(reply.headers).get(b"content-type", b"").lower()
-        if not (read.may_be_page and reply.status_code == 200 and re.search(b"html|json", kind)):
-            return None
-        root = read.root
-        # Only npm's links to its own server count, and here all of that server may be read.
-        idle = root.manager == "apt" or (root.manager == "npm" and root.url.path == b"/")
-        return None if idle else Scanner(root.manager)
+        page = read.shows_links and reply.status_code == 200 and re.search(b"html|json", kind)
+        return Scanner(read.root.manager) if page else None
 
     def learn(self, read: Read, links: Iterable[str]) -> None:
         urls = _resolved(read.url.text, links)

@@ -59,6 +59,7 @@ class LiveSession:
                 cwd=cwd_of(plan.spec),
                 egress=proxy.serve if proxy else None,
                 trust=proxy.trust if proxy else b"",
+                network_files=proxy.files if proxy else None,
                 on_end=lambda *_: self.over.set(),
             )
             stack.callback(self.stepper.close)

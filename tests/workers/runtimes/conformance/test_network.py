@@ -63,6 +63,12 @@ def test_the_sandboxs_own_server_is_reached_by_each_of_its_names(run):
 
 
 @shows(Feature.EGRESS)
+def test_a_granted_name_is_served_in_every_kind_of_start(run):
+    script = "import socket; print(socket.gethostbyname('granted.invalid')[:4])"
+    assert printed(run.python(script, profile="hosts")) == "127.\n"
+
+
+@shows(Feature.EGRESS)
 @pytest.mark.parametrize("in_a_session", [False, True])
 def test_clients_that_ignore_the_proxy_meet_the_same_checks(sandboxes, servers, in_a_session):
     secure, plain = servers
@@ -89,12 +95,15 @@ def test_clients_that_ignore_the_proxy_meet_the_same_checks(sandboxes, servers, 
 
 
 @shows(Feature.EGRESS, Feature.SESSIONS)
-def test_a_granted_port_is_free_for_the_sandboxs_own_server(sandboxes):
+def test_a_granted_port_is_free_for_the_sandboxs_own_server(run, sandboxes):
+    port, user = (8000, "sandbox") if run.risk == "low" else (80, "root")
     with (
-        proxy_for(hosts=["api.test:8000"]) as proxy,
-        Stepping(sandboxes, **through(proxy)) as session,
+        proxy_for(hosts=[f"api.test:{port}"]) as proxy,
+        Stepping(sandboxes, user=user, **through(proxy)) as session,
     ):
-        assert session.run("python", OWN_SERVER.format(port=8000)).stdout == "200 200 200 "
+        assert (
+            session.run("python", OWN_SERVER.format(port=port), user=user).stdout == "200 200 200 "
+        )
 
 
 @shows(Feature.EGRESS, Feature.SESSIONS)

@@ -32,8 +32,9 @@ class Login:
     @classmethod
     def basic(cls, user: str, password: str) -> "Login":
         pair = f"{user}:{password}".encode()
-        parts = [each.encode() for each in (user, password) if len(each) >= _SHORTEST_BLANKED]
-        return cls(b"Basic " + base64.b64encode(pair), (pair, *parts))
+        alone = (password or user).encode()
+        secrets = (pair, alone) if len(alone) >= _SHORTEST_BLANKED else (pair,)
+        return cls(b"Basic " + base64.b64encode(pair), secrets)
 
     @classmethod
     def bearer(cls, token: str) -> "Login":

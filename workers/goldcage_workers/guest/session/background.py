@@ -9,6 +9,7 @@ from ..init import send_with
 from ..protocol import Link
 from ..proxy_listener import ProxyListener
 from ..relay import poll, read_now
+from ..view import View
 from .session_init import ANSWER
 
 _MAX_OLD_PIPES = 512
@@ -62,10 +63,10 @@ class Role:
 class Background:
     """The agent's one way to wait in a session, which keeps the background work going."""
 
-    def __init__(self, link: Link, session_init: SessionInit, port: int) -> None:
+    def __init__(self, link: Link, session_init: SessionInit, view: View, port: int) -> None:
         self.link = link
         self.session_init = session_init
-        self._proxy_listener = ProxyListener(link, _listen(port)) if port else None
+        self._proxy_listener = ProxyListener(link, view, _listen(port)) if port else None
         self._old_pipes: list[int] = []
         self._frame: tuple[int, bytes] | None = None
 
