@@ -74,6 +74,7 @@ pytest: test-tools ## Run the tests that ARGS name, as root and one at a time
 
 test-tools: .venv/extras-test setup lab docker
 	@$(call install,$(CHECK_PACKAGES) $(TEST_PACKAGES))
+	@command -v npm >/dev/null || { $(call install,npm); }
 	@$(COMPILE)
 
 lab: .venv/extras-test

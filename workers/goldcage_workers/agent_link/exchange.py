@@ -2,6 +2,7 @@
 
 import marshal
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 from goldcage_core.contract.result import STREAMS
 from goldcage_core.contract.status import Status
@@ -100,6 +101,8 @@ def frames(task: Task) -> Iterator[bytes]:
         inputs[protocol.STDIN] = task.stdin
     if task.trust:
         inputs[TRUST_PATH.encode()] = lambda: [task.trust]
+    for path, data in task.network_files.items():
+        inputs[path.encode()] = partial(list, [data])
     for name, content in task.files.items():
         if protocol.safe_name(encode(name)) is None:
             raise SandboxStartError(f"the input {name[:80]!r} is not a plain relative path")

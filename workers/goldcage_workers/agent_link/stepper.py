@@ -49,6 +49,7 @@ class Stepper:
         cwd: str = USUAL_CWD,
         egress: Callable[[socket.socket], None] | None = None,
         trust: bytes = b"",
+        network_files: Mapping[str, bytes] | None = None,
         on_end: Callable[[], object] | None = None,
     ) -> None:
         self.ended: str | None = None
@@ -61,7 +62,7 @@ class Stepper:
         sandbox.spoiled = True
         for_init, for_agent, notebook = bundle.session_code()
         variables = {encode(name): encode(value) for name, value in (env or {}).items()}
-        files = {TRUST_PATH: trust} if trust else {}
+        files = {**(network_files or {}), **({TRUST_PATH: trust} if trust else {})}
         port = PROXY_PORT if egress else 0
         settings = variables, encode(user), encode(cwd), port, files, notebook
         try:
@@ -80,7 +81,7 @@ class Stepper:
         If it never began, raises `SandboxStartError`, or `InvalidAction` if it never could.
         """
         with self._turn():
-            task = replace(task, egress=None, trust=b"")
+            task = replace(task, egress=None, trust=b"", network_files={})
             return self._step(task, sink, cancel or threading.Event())
 
     def perform(

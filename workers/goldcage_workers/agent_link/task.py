@@ -38,6 +38,8 @@ class Task:
     """Takes over each connection that the action makes to `PROXY_PORT`. It must not block."""
     trust: bytes = b""
     """Certificates, which the action finds at `TRUST_PATH`."""
+    network_files: Mapping[str, bytes] = field(default_factory=dict)
+    """What the proxy tells the sandbox of its grants, by paths in /run."""
 
 
 class Sink(Protocol):

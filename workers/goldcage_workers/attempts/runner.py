@@ -263,7 +263,9 @@ class AttemptRunner:
         try:
             with proxy:
                 env = {**task.env, **proxy.env}
-                task = replace(task, env=env, egress=proxy.serve, trust=proxy.trust)
+                task = replace(
+                    task, env=env, egress=proxy.serve, trust=proxy.trust, network_files=proxy.files
+                )
                 return self._retrying(self._use_a_sandbox, plan, task)
         finally:
             self._egress = proxy.decisions

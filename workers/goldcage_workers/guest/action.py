@@ -4,9 +4,9 @@ import _socket
 import marshal
 import os
 
-from . import orders
+from . import network, orders
 from .accounts import Account
-from .init import Init
+from .init import Init, unpack
 from .user import WORK
 from .view import SCRIPTS, SPOOL, View
 
@@ -94,17 +94,18 @@ class Action:
         self._resumable = self._orders.recv(1) == orders.YES
         return self._resumable
 
-    def listen(self, port: bytes) -> int:
+    def listen(self, port: bytes) -> list[int]:
+        """Returns a socket that listens on the action's loopback, and its network namespace."""
         self._order(orders.LISTEN, [], [port], {})
         _, rights, _, _ = self._orders.recvmsg(1, 64)
         if not rights:
             raise OSError("the proxy's port could not be opened")
-        return int.from_bytes(rights[0][2], "little")
+        return unpack(rights[0][2])
 
     def start(
         self, kind: str, args: list[bytes], extra: Environment, cwd: bytes, spooled: bool = False
     ) -> None:
-        env = self._env | extra
+        env = network.for_user(self._env | extra, self.account)
         self._cwd, self._spool = cwd, SPOOL if spooled else ""
         if kind == "command":
             self._order(orders.EXEC, _candidates(args[0], env), args, env)

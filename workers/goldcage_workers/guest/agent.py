@@ -131,7 +131,7 @@ class Agent:
             if error.errno == errno.ENOSPC:
                 raise Refusal("the script, stdin and files do not fit; raise disk_mb") from None
             raise
-        proxy_listener = ProxyListener(link, action.listen(port)) if port else None
+        proxy_listener = ProxyListener(link, view, *action.listen(port)) if port else None
         link.send(protocol.READY)
         if link.receive()[0] != protocol.START:
             raise OSError("the host did not start the action")

@@ -17,7 +17,7 @@ YES, NO = b"+", b"-"
 LOOK = 0
 """Say whether a program is there."""
 LISTEN = 1
-"""Hand over a socket that listens on a port of this process's loopback."""
+"""Hand over a socket that listens on a port of this process's loopback, and its namespace."""
 EXEC = 2
 """Become another program."""
 RESTART = 3
@@ -87,8 +87,10 @@ def _listen(port: int) -> None:
     listener, agent = _socket.socket(), _socket.socket(fileno=os.dup(FD))
     listener.bind(("127.0.0.1", port))
     listener.listen(1024)
-    fd = listener.fileno().to_bytes(4, "little")
-    agent.sendmsg([YES], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, fd)])
+    namespace = os.open("/proc/self/ns/net", os.O_RDONLY)
+    fds = b"".join(fd.to_bytes(4, "little") for fd in (listener.fileno(), namespace))
+    agent.sendmsg([YES], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, fds)])
+    os.close(namespace)
     listener.close()
     agent.close()
 

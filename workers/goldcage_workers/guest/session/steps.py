@@ -42,7 +42,8 @@ def serve(
         # A step that takes too much memory should not take the background processes with it.
         with open(f"{cgroup}/memory.oom.group", "wb") as file:
             file.write(b"0")
-    session = _Session(Background(link, SessionInit(control), port), view, setting, extra, owner)
+    background = Background(link, SessionInit(control), view, port)
+    session = _Session(background, view, setting, extra, owner)
     link.send(protocol.READY)
     session.serve()
 

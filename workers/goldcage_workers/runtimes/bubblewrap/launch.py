@@ -10,7 +10,7 @@ from goldcage_workers.runtimes.bubblewrap.kit import PLACE, SUPERVISOR, Kit
 
 # The supervisor's, and good only inside the jail base's user namespace. The action has none.
 _CAPABILITIES = (
-    *("CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "NET_ADMIN"),
+    *("CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "NET_ADMIN", "NET_BIND_SERVICE"),
     *("SETGID", "SETPCAP", "SETUID", "SYS_ADMIN", "SYS_CHROOT"),
 )
 _CONFINED = [
