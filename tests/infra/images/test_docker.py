@@ -11,9 +11,11 @@ DOCKERFILE = """
 FROM small
 ENV PATH=/opt/tools:$PATH GREETING="hello there"
 COPY greet /opt/tools/
-RUN mkdir -m 700 /private && echo kept > /private/a && echo lost > /private/b && chmod u+s /bin/cat
-RUN rm /private/b
+RUN mkdir /notes && echo kept > /notes/a && echo lost > /notes/b && chmod u+s /bin/cat
+RUN rm /notes/b && echo secret > /notes/c && chmod 600 /notes/c
+COPY --chown=999:998 greet /work/
 USER 999
+WORKDIR /notes
 ENTRYPOINT ["false"]
 """
 
@@ -36,19 +38,24 @@ def _no_data(folder, names):
 def context(cli, dockerfile):
     (folder := cli.folder / "context").mkdir(exist_ok=True)
     (folder / "Dockerfile").write_text(dockerfile)
-    (folder / "greet").write_text('#!/bin/sh\necho "$GREETING from $FROM"; cat /private/*\n')
+    (folder / "greet").write_text('#!/bin/sh\necho "$GREETING from $FROM"; cat /notes/*\n')
     (folder / "greet").chmod(0o755)
     return folder
 
 
 def test_a_dockerfile_gives_its_files_and_environment_to_a_command(docker):
     docker("image", "build", "made", "--dockerfile", context(docker, DOCKERFILE))
-    done = docker("run", "--image", "made", "--", "greet")
+    done = docker("run", "--image", "made", "--", "greet", code=1)
+    assert b"/notes/c: Permission denied" in done.stderr
     assert done.stdout == b"hello there from docker\nkept\n"
     rootfs = docker.store.get("made").rootfs
     assert (rootfs / "usr/bin/cat").stat().st_mode == 0o100755
     assert not (rootfs / ".dockerenv").exists()
     assert os.listdir(rootfs / "dev") == []
+    theirs = (rootfs / "work/greet").stat()
+    assert (theirs.st_uid, theirs.st_gid) == (999, 998)
+    details = docker.json("image", "inspect", "made")
+    assert (details["user"], details["workdir"]) == ("999", "/notes")
 
 
 def test_an_existing_image_is_copied_once(docker):
@@ -69,6 +76,17 @@ def test_a_failed_build_says_why(docker, dockerfile, fault):
     done = docker("image", "build", "bad", "--dockerfile", context(docker, dockerfile), code=1)
     assert fault in done.stderr.decode().splitlines()[-1]
     assert "bad" not in docker.store.names()
+
+
+def test_a_failed_build_keeps_its_log_until_one_succeeds(docker):
+    steps = "FROM small\nRUN echo $((6 * 7))\n"
+    failing = context(docker, f"{steps}RUN exit 1")
+    done = docker("image", "build", "logged", "--dockerfile", failing, code=1)
+    log = docker.store.log_of("logged")
+    assert done.stderr.decode().endswith(f"the whole log is in {log}\n")
+    assert "42" in log.read_text().splitlines()
+    docker("image", "build", "logged", "--dockerfile", context(docker, steps))
+    assert not log.exists()
 
 
 def test_a_daemon_that_is_not_there_is_named(docker):

@@ -16,6 +16,15 @@ from tests.workers.images import built, checks
 
 pytestmark = pytest.mark.timeout(1500)
 
+KEEPS_A_CACHE = """
+import os, pathlib, socket
+(folder := pathlib.Path.home() / ".cache").mkdir()
+seen = os.getuid() > 65535, os.access("/etc", os.W_OK), [name for _, name in socket.if_nameindex()]
+(folder / "seen").write_text(repr(seen))
+(folder / "seen").chmod(0o4777)
+(folder / "link").symlink_to("/etc/shadow")
+"""
+
 
 @pytest.fixture(scope="module")
 def charts(cli):
@@ -36,6 +45,7 @@ def index(cli):
             wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
             wheel.writestr(f"{info}/entry_points.txt", f"[console_scripts]\n{name} = {name}:main\n")
             wheel.writestr(f"{info}/RECORD", "")
+            wheel.writestr(f"{name}_cache.py", KEEPS_A_CACHE)
     (wheels / "source_only-1.0.tar.gz").touch()
     return {"PIP_CONFIG_FILE": os.devnull, "PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(wheels)}
 
@@ -74,8 +84,7 @@ def test_nothing_of_the_host_is_in_the_image(charts):
     private = [host for host in private if not host.endswith(".debian.org")]
     assert mentions(charts, "images/staging", *private) == []
     assert (charts.rootfs / "etc/hostname").read_text() != socket.gethostname() + "\n"
-    for name in ("etc/apt", "var/lib/apt", "var/log", "tmp"):
-        assert os.listdir(charts.rootfs / name) == []
+    checks.has_no_source_and_no_leftover(charts)
 
 
 def test_pip_goes_by_the_hosts_configuration_and_an_image_is_built_once(cli, index):
@@ -93,6 +102,24 @@ def test_pip_goes_by_the_hosts_configuration_and_an_image_is_built_once(cli, ind
     assert fresh["digest"] == first["digest"]
 
 
+def test_a_warmed_module_runs_confined_and_leaves_its_cache_to_both_users(cli, index):
+    (cli.folder / "warm.toml").write_text('pip = ["words"]\nwarm = ["words_cache"]')
+    cli("image", "build", "warm", "warm.toml", env=index)
+    image = cli.store.get("warm")
+    for home, owner in (("root", 0), ("home/sandbox", 1000)):
+        (kept,) = (image.rootfs / home / ".cache").iterdir()
+        assert kept.read_text() == "(True, False, ['lo'])"
+        assert (kept.stat().st_mode, kept.stat().st_uid) == (0o100644, owner)
+    checks.has_no_source_and_no_leftover(image)
+
+
+@pytest.mark.slow
+def test_a_package_whose_script_needs_the_manuals_folders_builds(cli):
+    (cli.folder / "java.toml").write_text('apt = ["default-jre-headless"]')
+    cli("image", "build", "java", "java.toml")
+    assert b"OpenJDK" in cli("run", "--image", "java", "--", "java", "--version").stdout
+
+
 def test_a_package_that_would_have_to_be_built_is_refused_and_nothing_is_left(cli, index):
     (cli.folder / "bad.toml").write_text('pip = ["source-only"]')
     done = cli("image", "build", "bad", "bad.toml", env=index, code=1)
@@ -101,5 +128,7 @@ def test_a_package_that_would_have_to_be_built_is_refused_and_nothing_is_left(cl
         "goldcage: bad.toml: pip: No matching distribution found for source-only"
     )
     assert "no wheel" in line
+    assert line.endswith(f"; the whole log is in {cli.store.log_of('bad')}")
+    assert "Could not find a version" in cli.store.log_of("bad").read_text()
     assert "bad" not in cli.store.names()
     assert os.listdir(cli.store.root / "staging") == []

@@ -56,6 +56,7 @@ def test_a_file_reads_the_same_however_it_was_typed_or_saved(load, content):
         ('pip = ["a @ file:///a"]', "by name"),
         ('pip = ["https://me:hunter2@example.com/a"]', "an address is not a Python package"),
         ('env = { "A B" = "c" }', "cannot name a variable"),
+        ('warm = ["os; print(1)"]', "not a Python module"),
         ("pip = " + json.dumps(["a"] * 1001), "at most 1000"),
     ],
 )

@@ -1,10 +1,11 @@
-"""Image stores of the tests' own, and the example's image, which is built once and kept."""
+"""Image stores of the tests' own, and real images, which are built once and kept."""
 
 import os
 import subprocess
 import sys
 
 from goldcage_core.config.settings import Settings
+from goldcage_infra.images.recipe import shipped
 from goldcage_workers.images.files import discard
 from goldcage_workers.images.store import ImageStore
 from goldcage_workers.images.tool_lists import narrow
@@ -46,13 +47,27 @@ def base():
 
 
 def charts():
-    """Built by the example's one command, which returns at once if nothing has changed."""
-    command = ["image", "build", "charts", EXAMPLES / "charts.toml"]
+    return _cached("charts", EXAMPLES / "charts.toml")
+
+
+def coding():
+    """The shipped image. Give it to a home with `adopt`, and allow minutes for its first build."""
+    return _cached("coding", shipped()["coding"])
+
+
+def data():
+    """The shipped image, for slow tests only."""
+    return _cached("data", shipped()["data"])
+
+
+def _cached(name, recipe):
+    """Built by the one command, which returns at once if nothing has changed."""
+    command = ["image", "build", name, recipe]
     env = os.environ | {"GOLDCAGE_HOME": str(CACHE), "GOLDCAGE_REDIS_URL": ""}
     with cache.filling(CACHE):
         adopt(CACHE, base())
         subprocess.run([sys.executable, "-m", "goldcage_infra", *command], env=env, check=True)
-    return ImageStore(CACHE).get("charts")
+    return ImageStore(CACHE).get(name)
 
 
 def for_lab():

@@ -1,5 +1,6 @@
 """What must hold on every Linux runtime. The lab runs these too."""
 
+import re
 import struct
 
 from goldcage_workers.agent_link import exchange
@@ -47,6 +48,16 @@ def only_cut_and_sort_exist(runtime, image):
     code, sink = run(runtime, image, ["cut", "-b1-4", *paths])
     assert (code, sink.streams["stdout"]) == (1, b"")
     assert len(sink.streams["stderr"].splitlines()) == len(paths)
+
+
+def has_no_source_and_no_leftover(image):
+    root = image.rootfs
+    folders = ("etc/apt/sources.list.d", "etc/apt/auth.conf.d", "var/lib/apt/lists")
+    folders += ("var/cache/apt", "var/log", "tmp", "var/tmp", "work")
+    assert [path for name in folders for path in (root / name).rglob("*") if path.is_file()] == []
+    assert not (root / "etc/apt/sources.list").exists()
+    settings = "".join(path.read_text() for path in (root / "etc/apt/apt.conf.d").iterdir())
+    assert not re.search("(?i)acquire::http|netrc", settings)
 
 
 def is_the_chart(png):

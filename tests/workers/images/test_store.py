@@ -1,6 +1,9 @@
 import fcntl
 import os
+import stat
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -171,3 +174,48 @@ def test_what_a_dead_builder_left_is_cleared(store):
     (store.root / "staging" / "old").mkdir(parents=True)
     with store.staging() as folder:
         assert os.listdir(folder.parent) == [folder.name]
+
+
+def test_images_that_differ_only_in_user_or_workdir_are_told_apart(store):
+    asked = [(None, None), ("app", None), (None, "app"), ("app", "/app")]
+    for number, (user, workdir) in enumerate(asked):
+        install(store, str(number), user=user, workdir=workdir)
+    images = [store.get(name) for name in store.names()]
+    assert [(image.user, image.workdir) for image in images] == asked
+    assert len({image.digest for image in images}) == 4
+    assert install(store, "empty", user="", workdir="").digest == images[0].digest
+    derived = derive(store, images[3])
+    assert (derived.user, derived.workdir) == asked[3]
+
+
+def as_user(uid, work):
+    """Whether `work` returns true in a process of that user's."""
+    if not (child := os.fork()):
+        try:
+            os.setuid(uid)
+            os._exit(not work())
+        finally:
+            os._exit(2)
+    return os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.needs_setup
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_another_user_lists_images_but_cannot_reach_even_its_own_files_in_them():
+    with tempfile.TemporaryDirectory() as home:
+        os.chmod(home, 0o755)
+        store = ImageStore(Path(home))
+        image = install(store, "a", user="app")
+        os.chown(file := image.rootfs / "file", 4321, 4321)
+        # As an earlier release left its store.
+        (store.root / "listed" / f"{image.digest}.json").unlink()
+        (store.root / "sha256").chmod(0o755)
+        assert as_user(4321, lambda: os.access(file, os.W_OK))
+
+        with store.staging() as folder:
+            assert stat.S_IMODE(folder.stat().st_mode) == 0o700
+        assert as_user(4321, lambda: not os.access(file, os.F_OK))
+        assert as_user(4321, lambda: ImageStore(Path(home)).get("a").user == "app")
+        store.remove("a")
+        store.prune()
+        assert os.listdir(store.root / "listed") == []

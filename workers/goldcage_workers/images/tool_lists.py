@@ -201,8 +201,14 @@ class _Selection:
                 if head.startswith(elf.MAGIC):
                     if (found := self._elf(real)) and found.is_library:
                         self._keep_libraries(self._keep(path), ())
-                elif not (head.startswith(b"#!") and mode & 0o111) or real.endswith(_MODULES):
+                elif not (head.startswith(b"#!") and mode & 0o111) or self._is_module(path):
                     self._keep(path)
+
+    def _is_module(self, script: str) -> bool:
+        """Whether a script can be imported, and is not a command that /etc/alternatives names."""
+        real, links = trace(self._root, script)
+        commands = {self._real(folder) for folder in self._path}
+        return real.endswith(_MODULES) and commands.isdisjoint(map(dirname, [real, *links]))
 
     def _configured_folders(self) -> Iterator[str]:
         for pattern in ("/etc/ld.so.conf", "/etc/ld.so.conf.d/*.conf", "/etc/ld-musl-*.path"):
