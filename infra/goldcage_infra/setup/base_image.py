@@ -141,5 +141,14 @@ def _forget_host(rootfs: Path) -> None:
 
 
 def _recipe() -> str:
-    parts = (PACKAGES, ENVIRONMENT, _MERGED_USR, _DPKG_OPTIONS, _FILES, _REMOVED, _EMPTIED, _FINISH.read_text())
+    parts = (
+        PACKAGES,
+        ENVIRONMENT,
+        _MERGED_USR,
+        _DPKG_OPTIONS,
+        _FILES,
+        _REMOVED,
+        _EMPTIED,
+        _FINISH.read_text(),
+    )
     return hashlib.sha256(repr(parts).encode()).hexdigest() + "\n"
