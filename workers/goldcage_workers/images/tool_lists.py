@@ -22,7 +22,7 @@ from goldcage_workers.images import elf
 from goldcage_workers.images.files import DEFAULT_PATH, furnish, trace
 from goldcage_workers.images.store import Image, ImageStore
 
-_RULES_VERSION = 2
+_RULES_VERSION = 3
 """Part of the cache's key: raise it when the choice of files changes."""
 
 _DATA = (
@@ -201,8 +201,14 @@ class _Selection:
                 if head.startswith(elf.MAGIC):
                     if (found := self._elf(real)) and found.is_library:
                         self._keep_libraries(self._keep(path), ())
-                elif not (head.startswith(b"#!") and mode & 0o111) or real.endswith(_MODULES):
+                elif not (head.startswith(b"#!") and mode & 0o111) or self._is_module(path):
                     self._keep(path)
+
+    def _is_module(self, script: str) -> bool:
+        """Whether a script can be imported, and is not a command that /etc/alternatives names."""
+        real, links = trace(self._root, script)
+        commands = {self._real(folder) for folder in self._path}
+        return real.endswith(_MODULES) and commands.isdisjoint(map(dirname, [real, *links]))
 
     def _configured_folders(self) -> Iterator[str]:
         for pattern in ("/etc/ld.so.conf", "/etc/ld.so.conf.d/*.conf", "/etc/ld-musl-*.path"):
