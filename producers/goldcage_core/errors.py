@@ -118,6 +118,24 @@ class SessionEnded(GoldcageError):
         """What ended the session, without the message's advice."""
 
 
+class ImageNotFound(GoldcageError, LookupError):
+    """The tenant has no image of that name."""
+
+
+class BuildError(GoldcageError):
+    """A build ended without an image. An earlier image of its name stays as it was."""
+
+    def __init__(self, message: str, job_id: str = "", *, status: str = "", log: str = "") -> None:
+        super().__init__(message)
+        self.job_id = job_id
+        self.status = status
+        """How its job ended."""
+        self.log = log
+        """The last lines of its output."""
+        if log:  # For a traceback, where nothing that the build wrote may steer the terminal.
+            self.add_note("".join(c if c.isprintable() or c in "\n\t" else "?" for c in log))
+
+
 class FileError(GoldcageError, OSError):
     """A session could not read, write or list a path. It is also the built-in for its `errno`."""
 

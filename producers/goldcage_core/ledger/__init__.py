@@ -11,6 +11,7 @@ from opentelemetry.trace import SpanKind
 
 from goldcage_core.config.discovery import require_url
 from goldcage_core.config.settings import Settings
+from goldcage_core.contract import build_jobs
 from goldcage_core.contract.action import Action, an_action
 from goldcage_core.contract.ids import new_id, no_session
 from goldcage_core.contract.operation_jobs import as_action
@@ -18,6 +19,8 @@ from goldcage_core.contract.operations import FileOperation, Open, Step
 from goldcage_core.errors import GoldcageError, InvalidAction
 from goldcage_core.ledger.audit_queue import AuditQueue
 from goldcage_core.ledger.content.overflow import Sweeper
+from goldcage_core.ledger.images import builds
+from goldcage_core.ledger.images.records import Images
 from goldcage_core.ledger.jobs.admin import Admin
 from goldcage_core.ledger.jobs.batches import Batches
 from goldcage_core.ledger.jobs.claims import Claims
@@ -45,6 +48,7 @@ class Ledger:
         self.claims = Claims(self.connection)
         self.batches = Batches(self.connection)
         self.sessions = Sessions(self.connection)
+        self.images = Images(self.connection)
         self.admin = Admin(self.connection)
         self.reaper = Reaper(self.connection)
         self.storage = Storage(self.connection)
@@ -121,6 +125,15 @@ class Ledger:
             action, decision = steps.bound(session, step, policy, operation=op is not None)
         return self.submit(action, decision, replace(submission, session=session.id, op=op))
 
+    def submit_build(self, action: Action, policy: Policy, submission: Submission) -> Receipt:
+        """Queues a build, from the action that `Build.as_action` makes."""
+        if not self.connection.objects:
+            raise InvalidAction(builds.NO_STORE)
+        action = builds.with_usual_limits(action, policy)
+        with self.audit.judging(submission.tenant):
+            decision = builds.decide(action, action.source, policy, submission.tenant)
+        return self.submit(action, decision, replace(submission, op=build_jobs.OP))
+
     def retry(
         self,
         job_id: str,
@@ -156,6 +169,8 @@ class Ledger:
             replay=replay,
             output_room=old.output_room,
         )
+        if old.op == build_jobs.OP:
+            return self.submit_build(action, policy, submission).id or submission.id
         with self.audit.judging(old.tenant):
             decision = policy.decide(action, tenant=old.tenant)
         return self.submit(action, decision, submission).id or submission.id

@@ -1,11 +1,15 @@
 """Shows how much room Redis and the store have and who holds it, and frees a tenant's."""
 
 from collections import Counter
+from typing import Any
 
+from goldcage_core.contract.images import ImageInfo
 from goldcage_core.contract.options import check_name
 from goldcage_core.errors import InvalidAction
+from goldcage_core.ledger.images.kept import Kept
+from goldcage_core.ledger.images.records import Images
 from goldcage_core.ledger.records import Stored
-from goldcage_core.ledger.redis.connection import RedisConnection
+from goldcage_core.ledger.redis.connection import RedisConnection, key
 
 ROUND = 100
 """Jobs and uploads that one script removes."""
@@ -73,6 +77,7 @@ class Freed(Stored):
 
     jobs: int = 0
     uploads: int = 0
+    images: int = 0
     batches: int = 0
     bytes: int = 0
     cancelled: int = 0
@@ -105,8 +110,17 @@ class Storage:
         (found,) = self._connection.script("uploads", tenant=_checked(tenant))
         return [HeldUpload.model_validate(each) for each in found]
 
+    def images(self, tenant: str) -> list[ImageInfo]:
+        return [each.info() for each in Images(self._connection).all(_checked(tenant))]
+
+    def cached_bytes(self, tenant: str) -> int:
+        """Sums a tenant's build cache."""
+        name = key("kept", "cache", _checked(tenant))
+        entries: Any = self._connection.call(lambda redis: redis.hvals(name))
+        return sum(Kept.model_validate_json(each).stored for each in entries)
+
     def free(self, tenant: str, *, cancel: bool = False) -> Freed:
-        """Deletes a tenant's finished jobs, uploads, ended sessions and named batches.
+        """Deletes a tenant's finished jobs, uploads, images, ended sessions and named batches.
 
         With `cancel`, its unfinished jobs are cancelled and its sessions closed first.
         """

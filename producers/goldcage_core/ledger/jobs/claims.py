@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
+from goldcage_core.contract import build_jobs
 from goldcage_core.contract.operation_jobs import OPS, file_operation
 from goldcage_core.contract.operations import FileOperation
 from goldcage_core.contract.status import Risk, Status
@@ -71,6 +72,14 @@ class WorkerInfo(Stored):
     images: Annotated[list[str], EmptyIsList] = []
 
 
+class OwnImage(Stored):
+    """How a tenant's image stood when a job that names it was claimed."""
+
+    image: dict[str, Any] | None = None
+    """Its record (images/records.py). None if it is gone, and for a step of a session."""
+    bases: Annotated[list[str], EmptyIsList] = []
+
+
 @dataclass
 class Claim:
     """One attempt's right to a job. Every write is fenced by its token."""
@@ -79,13 +88,15 @@ class Claim:
     job: Record
     token: str
     inputs: ContentReader
+    own: OwnImage | None = None
+    """None unless the job runs on one of its tenant's own images."""
 
     def __post_init__(self) -> None:
         self._writer = Writer(self.connection, self.job.id, self.token)
 
     def spec(self) -> Spec:
         """Reads what the job asks for. Raises ValueError if this release cannot tell all of it."""
-        if self.job.version > FORMAT or self.job.op not in (None, *OPS):
+        if self.job.version > FORMAT or self.job.op not in (None, build_jobs.OP, *OPS):
             raise ValueError("unknown format")
         return Spec.model_validate_json(self.inputs.at_hand.get("spec") or b"")
 
@@ -226,7 +237,8 @@ class Claims:
         content_reader = ContentReader(
             self._connection, job.id, "in", pairs(inputs), job.stored_inputs
         )
-        return Claim(self._connection, job, token, content_reader)
+        own = OwnImage.model_validate(answer["own"]) if "own" in answer else None
+        return Claim(self._connection, job, token, content_reader, own)
 
     def heartbeat(
         self,

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from goldcage_core.contract import build_jobs
 from goldcage_core.contract.action import Action
 from goldcage_core.contract.ids import not_found
 from goldcage_core.errors import GoldcageError, InvalidAction, Unavailable
@@ -17,7 +18,7 @@ from goldcage_core.ledger.content.packing import Packed, StoredContent
 from goldcage_core.ledger.content.reader import PIECE
 from goldcage_core.ledger.jobs import needs
 from goldcage_core.ledger.jobs.excerpts import Contents
-from goldcage_core.ledger.jobs.queues import image_for, queue_for
+from goldcage_core.ledger.jobs.queues import image_for, may_be_own, own_queue, queue_for
 from goldcage_core.ledger.jobs.refusals import UPLOAD_LOST, refusal
 from goldcage_core.ledger.jobs.results import Results
 from goldcage_core.ledger.jobs.submissions import Entry, Submission
@@ -123,6 +124,8 @@ class Intake:
             "channel": submission.channel,
             "replay": submission.replay,
             "image": image_for(action, decision),
+            "own_queue": own_queue(decision.risk) if may_be_own(action, decision) else None,
+            "has_tools": decision.tools is not None or None,
             "size": size,
             "cost": needs.cost(action, size),
             "store_size": sum(part.size for part, _ in packed.large.values()),
@@ -157,14 +160,14 @@ class Intake:
         return refusal(answer, entry, self._connection.settings) or Receipt(
             answer.get("id"),
             answer["outcome"] == "created",
-            queue_for(entry.action, entry.decision),
+            answer["queue"],
             answer["pool"],
             SessionRecord.model_validate(answer["session"]) if "session" in answer else None,
         )
 
 
 def _record(action: Action, decision: Decision, submission: Submission) -> dict[str, Any]:
-    max_keep = decision.allowance.max_keep
+    max_keep, is_build = decision.allowance.max_keep, submission.op == build_jobs.OP
     return {
         "version": ALL_IN_REDIS,
         "id": submission.id,
@@ -178,7 +181,7 @@ def _record(action: Action, decision: Decision, submission: Submission) -> dict[
         "op": submission.op,
         "webhook": action.webhook,
         "risk": decision.risk,
-        "queue": queue_for(action, decision),
+        "queue": own_queue(decision.risk) if is_build else queue_for(action, decision),
         "reasons": decision.reasons,
         "lowered_limits": decision.limits or None,
         "repeatable": decision.repeatable,

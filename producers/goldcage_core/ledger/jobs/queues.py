@@ -2,6 +2,7 @@
 
 medium               processes on the base image
 medium[pandas]       processes on another image
+medium-own           builds, and processes on a tenant's own image, which any worker can pull
 low-wasm             modules that come with their action
 low-wasm[python]     a registered module
 medium@WORKER        steps of the sessions that this worker holds
@@ -9,6 +10,7 @@ medium@WORKER        steps of the sessions that this worker holds
 
 from goldcage_core.contract.action import Action
 from goldcage_core.contract.status import Risk
+from goldcage_core.errors import InvalidAction
 from goldcage_core.ledger.records import Spec
 from goldcage_core.policy import Decision
 
@@ -20,6 +22,10 @@ def queue_name(risk: Risk, *, wasm: bool = False, image: str = BASE) -> str:
     return family if image == BASE else f"{family}[{image}]"
 
 
+def own_queue(risk: Risk) -> str:
+    return f"{risk}-own"
+
+
 def steps_queue(risk: Risk, worker: str) -> str:
     return f"{risk}@{worker}"
 
@@ -27,6 +33,21 @@ def steps_queue(risk: Risk, worker: str) -> str:
 def image_for(action: Action | Spec, decision: Decision) -> str:
     """Names the image that the action needs. A registered module is an image too."""
     return action.module or decision.image
+
+
+def may_be_own(action: Action | Spec, decision: Decision) -> bool:
+    """Says whether the action's image is its tenant's, should that have one of the name."""
+    pinned = decision.profile and decision.profile.image
+    return not (action.module or pinned or decision.image == BASE or decision.risk == Risk.LOW)
+
+
+def no_tools(image: str) -> InvalidAction:
+    """Makes the refusal of a list of tools on an image whose programs its tenant chose."""
+    return InvalidAction(
+        f"{image!r} is the tenant's own, and a list of tools holds only on the operator's images; "
+        "use another image or profile",
+        field="image",
+    )
 
 
 def queue_for(action: Action | Spec, decision: Decision) -> str:
@@ -37,6 +58,11 @@ def no_pool(risk: Risk, queue: str | None = None) -> str:
     """Says why a job waits on a queue that no worker serves."""
     queue = queue or risk
     start = f"start one with `goldcage worker --risk {risk}`"
+    if queue == own_queue(risk):
+        return (
+            f"no worker at {risk} risk takes builds and tenants' images; upgrade the workers and "
+            f"give them the fleet's GOLDCAGE_STORE, or {start}"
+        )
     if image := queue.partition("[")[2].removesuffix("]"):
         return f"no worker at {risk} risk has {image!r}; build it on a worker's host, or {start}"
     what = f"{risk} risk" if queue == risk else "Wasm"

@@ -15,7 +15,7 @@ from goldcage_core.errors import (
 )
 from goldcage_core.explain import nearest, quote
 from goldcage_core.ledger.content.room import no_room
-from goldcage_core.ledger.jobs.queues import image_for
+from goldcage_core.ledger.jobs.queues import image_for, no_tools
 from goldcage_core.ledger.jobs.submissions import Entry
 from goldcage_core.ledger.sessions.records import MAX_STEPS, SessionRecord
 
@@ -45,6 +45,8 @@ def refusal(answer: dict[str, Any], entry: Entry, settings: Settings) -> Goldcag
             field, name = "wasm" if action.module else "image", image_for(action, decision)
             hint = nearest(name, {"base", *answer["detail"].split()})
             return InvalidAction(f"no worker has {name!r}; {hint}", field=field)
+        case "own_image":
+            return no_tools(decision.image)
         case "queue_full":
             return Overloaded(
                 f"the {decision.risk} queue is full, at {settings.max_queued:,} jobs; "

@@ -26,7 +26,7 @@ class Submission:
     replay: bool = False
     session: str | None = None
     op: str | None = None
-    """The name of the session's operation that it stands for."""
+    """What it stands for in place of an action: a session's operation, or a build."""
     opens: dict[str, Any] | None = None
     """The start of the record of the session that it opens."""
 

@@ -2,9 +2,10 @@
 --
 --   holds:TENANT   a hash of the PARTS below
 --   holders        tenants, by what they store
---   charges        JSON for each thing that is counted and is no job: an upload, a named batch, an
---                  ended session, content on its way in, or the room of a running attempt. It has a
---                  `tenant`, some of the PARTS, and `left`, the room in Redis that it has yet to fill
+--   charges        JSON for each thing that is counted and is no job: an upload, an image, a named
+--                  batch, an ended session, content on its way in, or the room of a running attempt.
+--                  It has a `tenant`, some of the PARTS, and `left`, the room in Redis that it has
+--                  yet to fill
 --   charge-ends    those, by when each lapses
 --   reserved       the sum of their `left`
 --   store-room     a hash: the `capacity` and `free` bytes of a store that has an end

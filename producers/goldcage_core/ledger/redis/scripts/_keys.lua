@@ -29,6 +29,7 @@
 --   apikeys, apikeys:used   the gateway's keys, hashed, and when each was last used (keys.py)
 --   signin:HASH             the console's sign-ins
 --   job:ID:file, files:...  files uploaded to the gateway, and their quota (_uploads.lua)
+--   kept:KIND:TENANT        its images, and its build cache (_kept.lua)
 --   mcp:...                 MCP connections over HTTP (connections.lua)
 --
 -- And for each queue Q:

@@ -210,6 +210,8 @@ local function lapse_charge(id)
   if job and job.state == "running" then
     call("ZADD", key("charge-ends"), now + RECHECK, id)
   else
+    local charge = load_charge(id)
+    if charge and charge.kind then forget_kept(charge.kind, charge.tenant, charge.name) end
     drop_charge(id)
     call("ZREM", key("charge-ends"), id)
   end

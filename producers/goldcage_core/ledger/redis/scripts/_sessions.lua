@@ -136,6 +136,7 @@ end
 local function create_session(session, opener)
   session.id, session.tenant, session.seq = opener.id, opener.tenant, opener.seq
   session.risk, session.queue, session.labels = opener.risk, opener.queue, opener.labels
+  session.own_image = opener.own_image
   session.state, session.created, session.steps, session.unfinished = "opening", now, 0, 0
   index_session(session)
   save_session(session)

@@ -40,6 +40,7 @@ local function open_session(job, lifetime)
   session.state, session.opened, session.active = "open", now, now
   session.worker, session.runtime, session.token = attempt.worker, attempt.runtime, attempt.token
   session.risk, session.queue = job.risk, steps_queue(job.risk, attempt.worker)
+  session.bases = job.bases
   session.lease = tonumber(call("ZSCORE", key("leases", job.queue), job.id))
   session.lifetime = math.min(session.lifetime, lifetime or math.huge)
   index_session(session)

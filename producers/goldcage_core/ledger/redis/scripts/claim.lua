@@ -100,8 +100,21 @@ if job.token ~= args.token then
 end
 call("ZADD", key("leases", job.queue), now + args.lease, job.id)
 
+-- An attempt gets the image that has the name now, and a step has that of its session.
+local own
+if job.own_image and for_steps(job.queue) then
+  own = { bases = (load_session(job.session) or {}).bases }
+elseif job.own_image then
+  local image = find_kept("image", job.tenant, job.own_image)
+  own = { image = image, bases = image and image.bases }
+  if job.op == "open" then
+    job.bases = own.bases
+    save(job)
+  end
+end
+
 local input = key("job", job.id, "in")
 return reply(
-  { outcome = "claimed", job = job },
+  { outcome = "claimed", job = job, own = own },
   job.in_size <= INLINE and call("HGETALL", input) or { "spec", call("HGET", input, "spec") }
 )

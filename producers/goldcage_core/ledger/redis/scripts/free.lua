@@ -1,5 +1,6 @@
 -- One bounded round of deleting what args.tenant stores: its jobs after args.after in its index,
--- then its uploads, ended sessions and named batches. With args.cancel, unfinished work ends first.
+-- then its uploads, images, build cache, ended sessions and named batches. With args.cancel,
+-- unfinished work ends first.
 
 local tenant, counts = args.tenant, {}
 
@@ -54,6 +55,17 @@ for _, id in ipairs(uploads) do
   remove_upload(tenant, id)
 end
 if #uploads > 0 then return done(true) end
+
+for _, kind in ipairs({ "image", "cache" }) do
+  local names = call("HRANDFIELD", key("kept", kind, tenant), args.limit)
+  for _, name in ipairs(names) do count("bytes", forget_kept(kind, tenant, name).stored) end
+  if #names > 0 and kind == "image" then
+    count("images", #names)
+    local reason = ("its storage was freed: %d images"):format(#names)
+    audit({ event = "deleted", tenant = tenant, reason = reason })
+  end
+  if #names > 0 then return done(true) end
+end
 
 local sessions = key("index", "sessions", "tenant", tenant)
 local most = args.limit + call("ZCARD", key("index", "sessions", "live", tenant))

@@ -2,10 +2,14 @@
 -- unless args.uploaded counts the fields that wait under upload:ID.
 -- With args.dry it only says whether the job would be accepted, and reserves its input's room.
 -- With args.opens, the job opens that session.
+-- With args.own_queue, it goes there if its tenant has an image of the name args.image.
 
 local job, batch = args.job, args.batch
 local is_step = job.session and not args.opens
 local upload, staging = key("upload", job.id), "in:" .. job.id
+if args.own_queue and not is_step and find_kept("image", job.tenant, args.image) then
+  job.own_image, job.queue = args.image, args.own_queue
+end
 
 local function answer(outcome, id, detail)
   if args.uploaded then
@@ -13,7 +17,7 @@ local function answer(outcome, id, detail)
     drop_charge(staging)
   end
   return reply({
-    outcome = outcome, id = id, detail = detail, pool = serving(job.queue),
+    outcome = outcome, id = id, detail = detail, pool = serving(job.queue), queue = job.queue,
     session = args.opens and id and load_session(id) or nil,
   })
 end
@@ -58,6 +62,7 @@ if is_step then
   if session.ended then return answer("session_ended", nil, session) end
   if session.unfinished >= args.max_steps then return answer("session_full") end
   job.held, job.risk, job.queue = true, session.risk, session.queue
+  job.own_image = session.own_image
 end
 
 local function has_all_its_sessions()
@@ -74,8 +79,12 @@ end
 if args.max_jobs and call("SCARD", key("unfinished", job.tenant)) >= args.max_jobs then
   return answer("job_quota")
 end
-if args.image ~= "base" and call("SISMEMBER", key("images"), args.image) == 0 then
-  return answer("no_image", nil, table.concat(call("SMEMBERS", key("images")), " "))
+if job.own_image then
+  if args.has_tools and not is_step then return answer("own_image") end
+elseif args.image ~= "base" and call("SISMEMBER", key("images"), args.image) == 0 then
+  local own = args.own_queue and call("HRANDFIELD", key("kept", "image", job.tenant), 200) or {}
+  local names = table.concat(call("SMEMBERS", key("images")), " ")
+  return answer("no_image", nil, names .. " " .. table.concat(own, " "))
 end
 local depth = call("ZCARD", key("waiting", job.queue)) + call("ZCARD", key("delayed", job.queue))
 if depth >= args.max_queued then return answer("queue_full") end

@@ -1,0 +1,1 @@
+"""Tenants' images and build caches, and the jobs that build them."""
