@@ -18,7 +18,7 @@ from goldcage_workers.images.files import furnish, inside
 from goldcage_workers.images.unpack import unpack
 
 
-def archive(*entries, mode=0o644):
+def archive(*entries, mode=0o755):
     """Each entry is (name, type, a link's target or a file's text)."""
     stream = io.BytesIO()
     with tarfile.open(fileobj=stream, mode="w") as tar:
@@ -38,6 +38,10 @@ def state(folder):
         for path in (folder, *folder.rglob("*"))
         for info in [path.lstat()]
     }
+
+
+def access(path):
+    return stat.S_IMODE(path.lstat().st_mode), path.lstat().st_uid
 
 
 @pytest.fixture
@@ -91,13 +95,38 @@ def test_what_cannot_stay_inside_is_refused_by_name(root, outside, entry, fault)
 
 
 @pytest.mark.needs_setup
-def test_nothing_is_a_device_setuid_or_another_users(root):
+@pytest.mark.parametrize(
+    ("mode", "of_file", "of_folder"), [(0o7777, 0o777, 0o3777), (0o500, 0o500, 0o500)]
+)
+def test_owners_and_modes_are_kept_but_no_device_and_no_setuid(root, mode, of_file, of_folder):
     special = [(kind.decode(), kind, "") for kind in (CHRTYPE, BLKTYPE, FIFOTYPE)]
-    unpack(archive(*special, ("su", REGTYPE, "a"), ("open", DIRTYPE, ""), mode=0o7777), root)
-    found = {
-        path.name: (stat.S_IMODE(path.stat().st_mode), path.owner()) for path in root.iterdir()
+    entries = [("su", REGTYPE, "a"), ("open", DIRTYPE, ""), ("link", SYMTYPE, "su")]
+    os.umask(0o077)
+    unpack(archive(*special, *entries, ("unlisted/file", REGTYPE, ""), mode=mode), root)
+    assert {path.name: access(path) for path in root.iterdir()} == {
+        "su": (of_file, 1000),
+        "open": (of_folder, 1000),
+        "link": (0o777, 1000),
+        "unlisted": (0o755, 0),
     }
-    assert found == {"su": (0o755, "root"), "open": (0o755, "root")}
+
+
+@pytest.mark.needs_setup
+def test_the_users_folders_are_its_own_unless_the_image_made_them(root):
+    (root / "home/sandbox").mkdir(0o700, parents=True)
+    (root / "tmp").mkdir(0o700)
+    furnish(root)
+    assert access(root / "work") == (0o755, 1000)
+    assert access(root / "home/sandbox") == (0o700, 0)
+    assert access(root / "tmp") == access(root / "var/tmp") == (0o1777, 0)
+
+
+def test_furnishing_keeps_what_the_image_has_in_its_writable_folders(root):
+    kept = [f"{name}/file" for name in ("work", "home/sandbox", "tmp", "var/tmp")]
+    unpack(archive(*((name, REGTYPE, name) for name in [*kept, "dev/file", "run/file"])), root)
+    furnish(root)
+    assert [(root / name).read_text() for name in kept] == kept
+    assert os.listdir(root / "dev") == os.listdir(root / "run") == []
 
 
 def test_a_bomb_is_refused_before_it_is_written(root):
@@ -126,7 +155,7 @@ def test_an_archive_cut_short_is_refused(root):
 def test_furnishing_follows_no_link_out_and_keeps_the_images_own_files(root, outside):
     links = [(name, SYMTYPE, str(outside)) for name in ("home", "tmp", "var")]
     links += [("etc", SYMTYPE, "real"), ("real/hosts", SYMTYPE, f"{outside}/file")]
-    files = [("real/passwd", REGTYPE, "app:x:7:7::/:/bin/sh"), ("work/old", REGTYPE, "")]
+    files = [("real/passwd", REGTYPE, "app:x:7:7::/:/bin/sh"), ("work", REGTYPE, "")]
     unpack(archive(*links, *files), root)
     furnish(root)
     for name in ("proc", "sys", "dev", "run", "tmp", "var/tmp", "work", "home/sandbox"):

@@ -17,7 +17,9 @@ DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _MAX_LINKS = 40
 _REAL_FOLDERS = ("etc", "home", "var")
 """The host writes and mounts under these, so none may be a link."""
-_MOUNT_POINTS = ("proc", "sys", "dev", "run", "tmp", "var/tmp", "work", "home/sandbox")
+_MOUNT_POINTS = ("proc", "sys", "dev", "run")
+_TEMPORARY = ("tmp", "var/tmp")
+_USERS_OWN = ("work", "home/sandbox")
 _MAX_ACCOUNTS = 16 << 20
 _ACCOUNTS = {
     "passwd": (b"root:x:0:0::/root:/bin/sh", b"sandbox:x:1000:1000::/home/sandbox:/bin/sh"),
@@ -68,15 +70,39 @@ def discard(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
+def give(path: Path, uid: int, gid: int) -> None:
+    """Sets an owner, following no link. As with tar, only root's files get one."""
+    if os.geteuid() == 0:
+        os.chown(path, uid, gid, follow_symlinks=False)
+
+
+def make_folder(path: Path) -> bool:
+    """Puts a folder in place of anything else, a link included. Returns whether it had to."""
+    if path.is_dir() and not path.is_symlink():
+        return False
+    path.unlink(missing_ok=True)
+    path.mkdir()
+    path.chmod(0o755)
+    return True
+
+
 def furnish(root: Path) -> None:
-    """Adds what every runtime counts on: empty mount points, the user, and /etc/hosts."""
+    """Adds what every runtime counts on: empty mount points, the user, its folders and /etc/hosts.
+
+    What the image has in /work, /home/sandbox, /tmp and /var/tmp stays.
+    """
     root.chmod(0o755)
     for name in _REAL_FOLDERS:
         _real_folder(root, name)
     for name in _MOUNT_POINTS:
         discard(root / name)
-        (root / name).mkdir()
-        (root / name).chmod(0o1777 if name.endswith("tmp") else 0o755)
+        make_folder(root / name)
+    for name in _TEMPORARY:
+        make_folder(root / name)
+        (root / name).chmod(0o1777)
+    for name in _USERS_OWN:
+        if make_folder(root / name):
+            give(root / name, USER, USER)
     files = dict(_NETWORK)
     for name, (first, ours) in _ACCOUNTS.items():
         lines = [first]

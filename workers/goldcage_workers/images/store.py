@@ -7,7 +7,12 @@ Under `$GOLDCAGE_HOME/images`:
     names/NAME                    a link to one of the above
     derived/DIGEST-KEY            likewise, for an image made from image DIGEST
     pulled/DIGEST-SIZE            likewise, for an image from the store
+    listed/DIGEST.json            a copy of a named image's manifest, for users other than root
     staging/                      images being built
+    logs/NAME.log                 the output of a build that failed
+
+Images keep their own owners and modes, so only root may enter `sha256` and `staging`. Otherwise
+a user of the host could read a tenant's files, or leave one in the /tmp that every sandbox sees.
 
 An `Image` holds a shared lock on its `rootfs` for as long as it lives, and `prune` passes over
 what is locked. So whoever runs a sandbox keeps its `Image`, and the files stay.
@@ -57,7 +62,7 @@ class Image:
 
     name: str
     digest: str
-    """SHA-256, in hex, of the files and the environment."""
+    """SHA-256, in hex, of the files, the environment, `user` and `workdir`."""
     rootfs: Path
     env: tuple[tuple[str, str], ...] = ()
     kind: Kind = "linux"
@@ -128,7 +133,15 @@ class ImageStore:
                 return image
             with self.staging() as folder:
                 fill(rootfs := folder / "rootfs")
-                return self._install(link, parent.name, rootfs, dict(parent.env), parent.kind, {})
+                env, user, workdir = dict(parent.env), parent.user, parent.workdir
+                return self._install(
+                    link, parent.name, rootfs, env, parent.kind, {}, user=user, workdir=workdir
+                )
+
+    def log_of(self, name: str) -> Path:
+        """Returns where the log of this image's failed build is kept."""
+        check_name(name)
+        return self.root / "logs" / f"{name}.log"
 
     @contextmanager
     def staging(self) -> Iterator[Path]:
@@ -154,13 +167,17 @@ class ImageStore:
         *,
         kind: Kind = "linux",
         origin: Mapping[str, str] | None = None,
+        user: str | None = None,
+        workdir: str | None = None,
     ) -> Image:
         """Moves in `rootfs`, which lies in a `staging` folder, and points `name` at it.
 
         The image that had the name stays on disk until `prune`.
         """
         check_name(name)
-        return self._install(f"names/{name}", name, rootfs, env, kind, origin or {})
+        return self._install(
+            f"names/{name}", name, rootfs, env, kind, origin or {}, user=user, workdir=workdir
+        )
 
     def reuse(self, name: str, key: str) -> Image | None:
         """Points `name` at the newest image whose origin has this `key`, if there is one."""
@@ -200,6 +217,7 @@ class ImageStore:
                         if unused:
                             folder.rename(trash / folder.name)
                     (deleted if unused else in_use).append(folder.name)
+                    self._listed(folder.name).unlink(missing_ok=True)
         return deleted, in_use
 
     def _install(
@@ -211,8 +229,13 @@ class ImageStore:
         kind: Kind,
         origin: Mapping[str, str],
         expected: str | None = None,
+        *,
+        user: str | None = None,
+        workdir: str | None = None,
     ) -> Image:
-        digest = digest_of(rootfs, env, "" if kind == "linux" else kind)
+        asked = {key: value for key, value in (("user", user), ("workdir", workdir)) if value}
+        salt = ("" if kind == "linux" else kind) + (json.dumps(asked) if asked else "")
+        digest = digest_of(rootfs, env, salt)
         if expected and digest != expected:
             raise HostError(f"image {quote(name)} does not match its digest; push it again")
         entry = Path(tempfile.mkdtemp(dir=rootfs.parent))
@@ -223,6 +246,7 @@ class ImageStore:
             "kind": kind,
             "origin": dict(origin),
             "built": time.time(),
+            **asked,
         }
         (entry / "manifest.json").write_text(json.dumps(manifest))
         # After a power cut, a name must not point at files that never reached the disk.
@@ -241,9 +265,20 @@ class ImageStore:
 
     def _point(self, link: str, digest: str, scratch: Path) -> None:
         (self.root / link).parent.mkdir(exist_ok=True)
+        if link.startswith("names/"):
+            self._list(digest)
         (scratch / "link").symlink_to(Path("..", "sha256", digest))
         (scratch / "link").replace(self.root / link)
         self._known.pop(link, None)
+
+    def _listed(self, digest: str) -> Path:
+        return self.root / "listed" / f"{digest}.json"
+
+    def _list(self, digest: str) -> None:
+        (listed := self._listed(digest)).parent.mkdir(exist_ok=True)
+        partial = listed.with_name("partial")
+        shutil.copy2(self.root / "sha256" / digest / "manifest.json", partial)
+        partial.replace(listed)
 
     def _target(self, link: str) -> str | None:
         try:
@@ -291,8 +326,11 @@ class ImageStore:
         folder = self.root.resolve() / "sha256" / digest
         mend = "run `sudo goldcage setup`" if name == BASE else "build it again"
         try:
-            hold = _Hold(folder / "rootfs")
-            manifest = json.loads((folder / "manifest.json").read_bytes())
+            try:
+                hold, path = _Hold(folder / "rootfs"), folder / "manifest.json"
+            except PermissionError:
+                hold, path = None, self._listed(digest)
+            manifest = json.loads(path.read_bytes())
             if manifest["version"] != MANIFEST_VERSION:
                 raise HostError(
                     f"image {quote(name)} was built by another version of Goldcage; "
@@ -300,8 +338,9 @@ class ImageStore:
                 )
             env, kind = tuple(manifest["env"].items()), manifest.get("kind", "linux")
             origin, built = manifest.get("origin", {}), manifest.get("built", 0)
-            built = built or (folder / "manifest.json").stat().st_mtime
-            return Image(name, digest, folder / "rootfs", env, kind, origin, built, _hold=hold)
+            built = built or path.stat().st_mtime
+            asked = manifest.get("user"), manifest.get("workdir")
+            return Image(name, digest, folder / "rootfs", env, kind, origin, built, *asked, hold)
         except (OSError, ValueError, LookupError, TypeError, AttributeError):
             raise HostError(f"image {quote(name)} is damaged in {folder}; {mend}") from None
 
@@ -326,7 +365,16 @@ class ImageStore:
         self.root.mkdir(parents=True, exist_ok=True)
         with (self.root / "lock").open("a") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
+            self._keep_private()
             yield
+
+    def _keep_private(self) -> None:
+        (files := self.root / "sha256").mkdir(0o700, exist_ok=True)
+        if files.stat().st_mode & 0o077:
+            for link in self.root.glob("names/*"):
+                with suppress(OSError):  # A damaged image must not keep the others open.
+                    self._list(link.readlink().name)
+            files.chmod(0o700)
 
 
 def _sync_disk_of(folder: Path) -> None:

@@ -22,7 +22,7 @@ from goldcage_workers.images import elf
 from goldcage_workers.images.files import DEFAULT_PATH, furnish, trace
 from goldcage_workers.images.store import Image, ImageStore
 
-_RULES_VERSION = 2
+_RULES_VERSION = 3
 """Part of the cache's key: raise it when the choice of files changes."""
 
 _DATA = (

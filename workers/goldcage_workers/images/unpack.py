@@ -12,7 +12,7 @@ from typing import IO
 
 from goldcage_core.errors import HostError
 from goldcage_core.explain import quote
-from goldcage_workers.images.files import discard, inside
+from goldcage_workers.images.files import discard, give, inside, make_folder
 
 MAX_BYTES = 64 << 30
 MAX_ENTRIES = 2_000_000
@@ -21,12 +21,11 @@ KEEP_FREE = 256 << 20
 """Bytes of the disk that an image may not take, as workers may be using it."""
 
 
-def unpack(stream: IO[bytes], root: Path, *, as_built: bool = False) -> None:
+def unpack(stream: IO[bytes], root: Path) -> None:
     """Makes `root` from the archive, leaving out devices and pipes.
 
-    Root owns every file and anyone may read it. So an action can use all of the image, whichever
-    user it was made for; no user of the host can change it; and nothing is setuid.
-    With `as_built`, owners and modes are kept instead, though still nothing is setuid.
+    Owners and modes are kept, but no file is setuid or setgid. So `root` must lie where no other
+    user of the host can reach it, as in the image store's staging folder.
     """
     root.mkdir()
     root.chmod(0o755)
@@ -46,8 +45,6 @@ def unpack(stream: IO[bytes], root: Path, *, as_built: bool = False) -> None:
                 if size > room:
                     raise HostError(f"the image does not fit on the disk of {root}; free some")
                 _place(archive, entry, root)
-                if as_built:
-                    _restore(entry, root)
     except (tarfile.TarError, OSError, ValueError, OverflowError) as error:
         reason = getattr(error, "strerror", None) or error
         raise HostError(f"cannot unpack the image at {quote(name)}: {reason}") from None
@@ -56,31 +53,32 @@ def unpack(stream: IO[bytes], root: Path, *, as_built: bool = False) -> None:
 def _place(archive: tarfile.TarFile, entry: tarfile.TarInfo, root: Path) -> None:
     if entry.isdev() or (path := _path(root, entry.name)) == root:
         return
-    path.parent.mkdir(parents=True, exist_ok=True)
+    _make_parents(path)
     if entry.isdir():
-        if path.is_symlink() or not path.is_dir():
-            discard(path)
-            path.mkdir()
-        return
-    discard(path)
-    if entry.issym():
-        path.symlink_to(entry.linkname)
-    elif entry.islnk():
-        os.link(_path(root, entry.linkname), path, follow_symlinks=False)
-    elif content := archive.extractfile(entry):
-        with path.open("xb") as file:
-            shutil.copyfileobj(content, file)
-        path.chmod(0o755 if entry.mode & 0o111 else 0o644)
-        # Python's bytecode is checked against its source's time.
-        os.utime(path, (entry.mtime, entry.mtime))
-
-
-def _restore(entry: tarfile.TarInfo, root: Path) -> None:
-    if entry.isdev() or entry.islnk() or (path := _path(root, entry.name)) == root:
-        return
-    os.chown(path, entry.uid, entry.gid, follow_symlinks=False)
-    if not path.is_symlink():
+        make_folder(path)
+    else:
+        discard(path)
+        if entry.islnk():
+            os.link(_path(root, entry.linkname), path, follow_symlinks=False)
+            return
+        if entry.issym():
+            path.symlink_to(entry.linkname)
+        elif content := archive.extractfile(entry):
+            with path.open("xb") as file:
+                shutil.copyfileobj(content, file)
+            # Python's bytecode is checked against its source's time.
+            os.utime(path, (entry.mtime, entry.mtime))
+    give(path, entry.uid, entry.gid)
+    if not entry.issym():
         path.chmod(entry.mode & (0o3777 if entry.isdir() else 0o777))
+
+
+def _make_parents(path: Path) -> None:
+    """Makes the folders that the archive does not list, whatever the umask."""
+    if not path.parent.is_dir():
+        _make_parents(path.parent)
+        path.parent.mkdir()
+        path.parent.chmod(0o755)
 
 
 def _path(root: Path, name: str) -> Path:
