@@ -11,12 +11,14 @@ from typing import Any
 from goldcage_core.contract.result import Pieces
 from goldcage_core.errors import ConfigError, HostError
 from goldcage_core.explain import quote
-from goldcage_infra.setup.progress import Say, complaint, step
+from goldcage_infra.setup.progress import ProgramFailed, Say, complaint, keeping_log, step
 from goldcage_workers.images.files import DEFAULT_PATH, discard, furnish
 from goldcage_workers.images.store import Image, ImageStore
 from goldcage_workers.images.unpack import unpack
 from goldcage_workers.runtimes.docker.daemon import DockerSettings
 
+_METHOD_VERSION = 2
+"""Raise it when the same Docker image should give other files."""
 _PATIENCE = 3600
 """Seconds that Docker may be silent, as it is during a long step of a build."""
 _MACHINES = {"x86_64": "amd64", "aarch64": "arm64"}
@@ -30,7 +32,7 @@ def from_dockerfile(store: ImageStore, name: str, path: Path, *, refresh: bool =
     path = path / "Dockerfile" if path.is_dir() else path
     if not path.is_file():
         raise ConfigError(f"{path} is not a file; name a Dockerfile or its folder")
-    with _daemon() as api:
+    with keeping_log(store.log_of(name)), _daemon() as api:
         with step("Building with Docker") as say:
             events = api.build(
                 path=str(path.parent.absolute()),
@@ -45,7 +47,7 @@ def from_dockerfile(store: ImageStore, name: str, path: Path, *, refresh: bool =
 
 
 def from_image(store: ImageStore, name: str, reference: str, *, refresh: bool = False) -> Image:
-    with _daemon() as api:
+    with keeping_log(store.log_of(name)), _daemon() as api:
         from docker.errors import NotFound
 
         found = None
@@ -85,15 +87,19 @@ def _daemon() -> Iterator[Any]:
 
 def _follow(events: Iterable[dict[str, Any]], say: Say, failure: str) -> str:
     """Shows a build or a pull as it goes. Returns the id of what was built."""
-    built, last = "", ""
+    built, output, this_step = "", list[str](), list[str]()
     for event in events:
         if "error" in event:
-            after = f" (after {quote(complaint(last), 200)})" if last else ""
-            raise HostError(f"{failure}: {complaint(event['error'])}{after}")
+            after = f" (after {quote(complaint(''.join(this_step)), 200)})" if this_step else ""
+            message = f"{failure}: {complaint(event['error'])}{after}"
+            raise ProgramFailed(message, "".join([*output, event["error"], "\n"]))
+        output.append(event.get("stream", ""))
         built = event.get("aux", {}).get("ID", built)
         text = (event.get("stream") or event.get("status") or "").strip()
         if text and not text.startswith(("--->", "Removing intermediate")):
-            say(last := text)
+            say(text)
+            this_step = [] if text.startswith("Step ") else this_step
+            this_step.append(f"{text}\n")
     return built
 
 
@@ -102,9 +108,11 @@ def _copy(api: Any, store: ImageStore, name: str, reference: str, origin: dict[s
     ours = f"linux/{_MACHINES.get(platform.machine(), platform.machine())}"
     if (theirs := f"{details.get('Os')}/{details.get('Architecture')}") != ours:
         raise HostError(f"{quote(reference)} is for {quote(theirs)}; use an image for {ours}")
-    if image := store.reuse(name, details["Id"]):
+    origin = origin | {"key": f"{_METHOD_VERSION}-{details['Id']}"}
+    if image := store.reuse(name, origin["key"]):
         return image
-    settings = (details.get("Config") or {}).get("Env") or []
+    config = details.get("Config") or {}
+    settings = config.get("Env") or []
     env = {"PATH": DEFAULT_PATH} | dict(each.split("=", 1) for each in settings if "=" in each[1:])
 
     with step("Copying the image out of Docker"), store.staging() as folder:
@@ -117,4 +125,5 @@ def _copy(api: Any, store: ImageStore, name: str, reference: str, origin: dict[s
             api.remove_container(container, v=True, force=True)
         discard(rootfs / ".dockerenv")
         furnish(rootfs)
-        return store.install(name, rootfs, env, origin=origin | {"key": details["Id"]})
+        user, workdir = config.get("User"), config.get("WorkingDir")
+        return store.install(name, rootfs, env, origin=origin, user=user, workdir=workdir)

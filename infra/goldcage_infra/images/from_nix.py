@@ -11,7 +11,7 @@ from urllib.parse import quote as escape
 from goldcage_core.errors import ConfigError, HostError
 from goldcage_core.explain import quote
 from goldcage_infra.host import tethered
-from goldcage_infra.setup.progress import complaint, step
+from goldcage_infra.setup.progress import ProgramFailed, complaint, keeping_log, step
 from goldcage_workers.images.files import furnish, inside
 from goldcage_workers.images.store import Image, ImageStore
 
@@ -24,7 +24,7 @@ def build(store: ImageStore, name: str, target: str) -> Image:
 
     `target` is FILE.nix, FILE.nix#ATTRIBUTE, a flake's output, or a store path.
     """
-    with store.staging() as folder:
+    with keeping_log(store.log_of(name)), store.staging() as folder:
         with step("Building with Nix"):
             # The link keeps Nix's garbage collector off the closure until it is copied.
             report = _nix("build", "--json", "--out-link", f"{folder}/result", *_arguments(target))
@@ -92,5 +92,5 @@ def _nix(command: str, *arguments: str) -> str:
         errors = re.findall(r"^\s*error: +(\S.*)", done.stderr, re.MULTILINE)
         # A failed builder is named first, and the cause of a failed evaluation last.
         cause = next((each for each in errors if "builder for" in each), (errors or [""])[-1])
-        raise HostError(f"nix {command} failed: {complaint(cause or done.stderr)}")
+        raise ProgramFailed(f"nix {command} failed: {complaint(cause or done.stderr)}", done.stderr)
     return done.stdout

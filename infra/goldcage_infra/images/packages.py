@@ -6,6 +6,7 @@ The host fetches everything, with its own configuration, and none of that enters
 import hashlib
 import importlib.util
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
 from goldcage_core.errors import HostError
@@ -13,16 +14,20 @@ from goldcage_infra.host import tethered
 from goldcage_infra.images.recipe import Recipe
 from goldcage_infra.setup import base_image
 from goldcage_infra.setup.apt import private_apt
-from goldcage_infra.setup.progress import Say, run, step
+from goldcage_infra.setup.progress import ProgramFailed, Say, keeping_log, run, step
 from goldcage_workers.images import elf
-from goldcage_workers.images.files import discard, furnish, inside
+from goldcage_workers.images.files import USER, discard, furnish, give, inside, make_folder
 from goldcage_workers.images.store import BASE, Image, ImageStore
 
-_METHOD_VERSION = 1
+_METHOD_VERSION = 2
 """Raise it when the same recipe should give other files."""
 _PYTHON = "/usr/bin/python3"
 _PIP = ("-B", "-s", "-P", "-m", "pip", "--no-input", "--disable-pip-version-check")
 _WORKBENCH = "/tmp/pip"
+_WHEELS_TIME = 946_684_800
+"""Given to what pip installs. Bytecode holds its source's time, which would change the digest."""
+_STRANGER = 2_140_000_000
+"""A user that neither the host nor a runtime has."""
 # What packages write about the machine that they were installed on.
 _IDENTITY = (
     *("etc/machine-id", "etc/mailname", "var/lib/dbus/machine-id", "etc/ssh/ssh_host_*"),
@@ -32,12 +37,12 @@ _IDENTITY = (
 
 def build(store: ImageStore, name: str, path: Path, *, refresh: bool = False) -> Image:
     recipe, base = Recipe.load(path), store.get(BASE)
-    inputs = repr((_METHOD_VERSION, base.digest, recipe.apt, recipe.pip, recipe.env))
+    inputs = repr((_METHOD_VERSION, base.digest, recipe.apt, recipe.pip, recipe.env, recipe.warm))
     key = hashlib.sha256(inputs.encode()).hexdigest()
     if not refresh and (image := store.reuse(name, key)):
         return image
 
-    with store.staging() as folder:
+    with keeping_log(store.log_of(name)), store.staging() as folder:
         rootfs = folder / "rootfs"
         if recipe.apt:
             with private_apt() as apt, step("Installing the apt packages") as say:
@@ -52,6 +57,10 @@ def build(store: ImageStore, name: str, path: Path, *, refresh: bool = False) ->
                 _install_wheels(rootfs, recipe.pip, say, f"{path}: pip")
         with step("Finishing the image") as say:
             _compile(rootfs, say)
+            if recipe.warm:
+                _warm(rootfs, recipe, say, f"{path}: warm")
+            for temporary in ("tmp", "var/tmp"):
+                discard(rootfs / temporary)
             for pattern in _IDENTITY:
                 place, _, last = pattern.partition("/")
                 for found in list(inside(rootfs, place).glob(last)):
@@ -87,12 +96,13 @@ def _fetch_wheels(rootfs: Path, packages: list[str], say: Say, failure: str) -> 
     ]
     try:
         run(tethered(argv, "KILL"), say, failure)
-    except HostError as error:
+    except ProgramFailed as error:
         if "No matching distribution" not in str(error):
             raise
-        raise HostError(
+        raise ProgramFailed(
             f"{str(error).replace('ERROR: ', '')}; check its name and version, and that the "
-            "host's pip reaches its index. A package with no wheel needs apt or a Dockerfile"
+            "host's pip reaches its index. A package with no wheel needs apt or a Dockerfile",
+            error.output,
         ) from None
 
 
@@ -108,22 +118,43 @@ def _install_wheels(rootfs: Path, packages: list[str], say: Say, failure: str) -
 def _compile(rootfs: Path, say: Say) -> None:
     """Compiles the image's Python modules.
 
-    An image is read-only, so whatever is not compiled now is compiled by every action.
+    Whatever is not compiled now is compiled again in every sandbox.
     """
     # With -S, no installed package's start-up file runs. A file that does not compile, such as
     # a template, is no fault of the image's.
     program = (
-        "import compileall, py_compile, re\n"
+        "import compileall, os, pathlib, re\n"
+        "for source in pathlib.Path('/usr/local/lib').rglob('*.py'):\n"
+        f"    os.utime(source, ({_WHEELS_TIME},) * 2, follow_symlinks=False)\n"
         "for top in ('/usr/local/lib', '/usr/lib/python3'):\n"
-        "    compileall.compile_dir(top, force=True, quiet=2, rx=re.compile('/tests/'),\n"
-        "        invalidation_mode=py_compile.PycInvalidationMode.UNCHECKED_HASH)\n"
+        "    compileall.compile_dir(top, quiet=2, rx=re.compile('/tests/'))\n"
     )
     argv = ["PYTHONHASHSEED=0", _PYTHON, "-B", "-S", "-P", "-c", program]
     run(_within(rootfs, argv), say, "cannot compile the image's Python files")
 
 
-def _within(rootfs: Path, argv: list[str]) -> list[str]:
+def _warm(rootfs: Path, recipe: Recipe, say: Say, failure: str) -> None:
+    """Imports the modules, and gives the files that they leave at home to root and `sandbox`.
+
+    They run as a user who owns nothing else, with no network, and no process outlives them.
+    """
+    make_folder(home := rootfs / "tmp/home")
+    give(home, _STRANGER, _STRANGER)
+    confined = ["--net", "--ipc", "--pid", "--kill-child"]
+    confined += [f"--setuid={_STRANGER}", f"--setgid={_STRANGER}"]
+    variables = ["HOME=/tmp/home", "PYTHONHASHSEED=0"]
+    argv = [*variables, _PYTHON, "-B", "-P", "-c", f"import {', '.join(recipe.warm)}"]
+    run(_within(rootfs, argv, confined), say, failure)
+    for folder, owner in (("/root", 0), ("/home/sandbox", USER)):
+        for left in sorted(home.rglob("*")):
+            if not left.is_symlink() and (left.is_dir() or left.is_file()):
+                copy = inside(rootfs, f"{folder}/{left.relative_to(home)}")
+                make_folder(copy) if left.is_dir() else shutil.copyfile(left, copy)
+                give(copy, owner, owner)
+
+
+def _within(rootfs: Path, argv: list[str], confined: Sequence[str] = ()) -> list[str]:
     """`argv`, run inside the image with none of the host's environment."""
-    chroot = ["unshare", f"--root={rootfs}", "--wd=/"]
+    chroot = ["unshare", f"--root={rootfs}", "--wd=/", *confined]
     clean = ["/usr/bin/env", "-i", "HOME=/tmp", "LANG=C.UTF-8", "PATH=/usr/bin:/bin"]
     return tethered([*chroot, *clean, *argv], "KILL")

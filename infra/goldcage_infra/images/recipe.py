@@ -48,6 +48,17 @@ def _python_package(text: str) -> str:
     return str(wanted)
 
 
+def _module(text: str) -> str:
+    if not all(part.isidentifier() for part in text.strip().split(".")):
+        raise ValueError(f"{quote(text)} is not a Python module; write one as matplotlib.pyplot")
+    return text.strip()
+
+
+def shipped() -> dict[str, Path]:
+    """Returns the image files that come with Goldcage, by the names of their images."""
+    return {path.stem: path for path in sorted(Path(__file__).with_name("shipped").glob("*.toml"))}
+
+
 _Text = Annotated[str, Field(max_length=MAX_LENGTH)]
 
 
@@ -60,6 +71,8 @@ class Recipe(BaseModel):
     apt: list[Annotated[_Text, AfterValidator(_debian_package)]] = Field([], max_length=MAX_ENTRIES)
     pip: list[Annotated[_Text, AfterValidator(_python_package)]] = Field([], max_length=MAX_ENTRIES)
     env: dict[str, _Text] = Field({}, max_length=MAX_ENTRIES)
+    warm: list[Annotated[_Text, AfterValidator(_module)]] = Field([], max_length=MAX_ENTRIES)
+    """Python modules to import once, for the caches that they leave in the home folder."""
 
     @classmethod
     def load(cls, path: Path) -> "Recipe":

@@ -3,7 +3,6 @@
 import hashlib
 import platform
 import shlex
-import shutil
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,15 +10,16 @@ from pathlib import Path
 from goldcage_core.errors import HostError
 from goldcage_infra.host import tethered
 from goldcage_infra.setup.apt import Apt, network_configuration
-from goldcage_infra.setup.progress import Say, run, step
-from goldcage_workers.images.files import DEFAULT_PATH
+from goldcage_infra.setup.progress import Say, keeping_log, run, step
+from goldcage_workers.images.files import DEFAULT_PATH, discard
 from goldcage_workers.images.store import BASE, Image, ImageStore
 
 # On top of Debian's essential set, which has bash, coreutils, findutils, grep, sed and tar.
 # Python's wheels take libstdc++ for granted.
 PACKAGES = (
-    "bc bzip2 ca-certificates curl file jq libstdc++6 mawk netbase passwd patch procps "
-    "python-is-python3 python3 tzdata unzip xz-utils zip"
+    "apt bc bzip2 ca-certificates curl debian-archive-keyring file jq libstdc++6 mawk netbase "
+    "passwd patch procps python-is-python3 python3 python3-pip python3-venv tzdata unzip "
+    "xz-utils zip"
 )
 ENVIRONMENT = {
     "PATH": DEFAULT_PATH,
@@ -28,13 +28,36 @@ ENVIRONMENT = {
 _DEFAULT_RELEASE = "bookworm"
 _FINISH = Path(__file__).with_name("finish_base.sh")
 _RECIPE = "etc/goldcage-recipe"
-# mmdebstrap fills these from the host.
+# They stay in the image, and so hold for what a sandbox installs too.
+_DPKG_OPTIONS = (
+    # A sandbox is thrown away, so pip may change its Python and dpkg need not wait for its disk.
+    "path-exclude=/usr/lib/python3*/EXTERNALLY-MANAGED",
+    "force-unsafe-io",
+    # Every Python would run this as it starts. setuptools does the same when it is imported.
+    "path-exclude=/usr/lib/python3/dist-packages/distutils-precedence.pth",
+)
+_NO_SERVICES = "usr/sbin/policy-rc.d"
 _FILES = {
+    # mmdebstrap fills these three from the host.
     "etc/hostname": "sandbox\n",
     "etc/hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
     "etc/resolv.conf": "",
+    _NO_SERVICES: "#!/bin/sh\n# Installing a package starts no service.\nexit 101\n",
+    "etc/apt/apt.conf.d/10small": (
+        "// What apt keeps is counted in the sandbox's disk.\n"
+        'Acquire::GzipIndexes "true";\n'
+        'Acquire::Languages "none";\n'
+        'APT::Keep-Downloaded-Packages "false";\n'
+        'Dir::Cache::pkgcache "";\n'
+        'Dir::Cache::srcpkgcache "";\n'
+    ),
 }
-_EMPTIED = ("dev", "etc/apt", "run", "tmp", "var/cache/apt", "var/lib/apt", "var/log")
+_REMOVED = (
+    *("dev/*", "run/*", "tmp/*"),
+    *("etc/apt/sources.list", "etc/apt/sources.list.d/*", "etc/apt/apt.conf.d/*mmdebstrap"),
+)
+_EMPTIED = ("var/cache/apt", "var/lib/apt/lists", "var/log")
+"""Of files only. Programs such as apt and nginx fail without their folders."""
 
 
 def current(store: ImageStore) -> bool:
@@ -46,7 +69,11 @@ def current(store: ImageStore) -> bool:
 
 
 def build(store: ImageStore, apt: Apt) -> Image:
-    with step("Building the base image") as say, store.staging() as folder:
+    with (
+        keeping_log(store.log_of(BASE)),
+        step("Building the base image") as say,
+        store.staging() as folder,
+    ):
         rootfs = bootstrap(folder, apt, say, "cannot build the base image")
         say("hashing and installing")
         return store.install(BASE, rootfs, ENVIRONMENT)
@@ -62,8 +89,7 @@ def bootstrap(folder: Path, apt: Apt, say: Say, failure: str, extra: Sequence[st
         "--verbose",
         f"--include={' '.join([PACKAGES, *extra])}",
         f"--aptopt={folder / 'apt.conf'}",
-        *(f"--dpkgopt=path-exclude=/usr/share/{d}/*" for d in ("doc", "info", "locale", "man")),
-        "--dpkgopt=path-include=/usr/share/doc/*/copyright",
+        *(f"--dpkgopt={option}" for option in _DPKG_OPTIONS),
         f'--customize-hook=chroot "$1" sh < {shlex.quote(str(_FINISH))}',
         *(release, str(rootfs), *sources),
     ]
@@ -98,17 +124,19 @@ def _contained() -> list[str]:
 
 
 def _forget_host(rootfs: Path) -> None:
+    for pattern in _REMOVED:
+        for entry in list(rootfs.glob(pattern)):
+            discard(entry)
     for name in _EMPTIED:
-        for entry in (rootfs / name).glob("*"):
-            if entry.is_dir() and not entry.is_symlink():
-                shutil.rmtree(entry)
-            else:
+        for entry in list((rootfs / name).rglob("*")):
+            if entry.is_symlink() or not entry.is_dir():
                 entry.unlink()
     for name, text in _FILES.items():
         (rootfs / name).unlink(missing_ok=True)
         (rootfs / name).write_text(text)
+    (rootfs / _NO_SERVICES).chmod(0o755)
 
 
 def _recipe() -> str:
-    parts = (PACKAGES, ENVIRONMENT, _FILES, _EMPTIED, _FINISH.read_text())
+    parts = (PACKAGES, ENVIRONMENT, _DPKG_OPTIONS, _FILES, _REMOVED, _EMPTIED, _FINISH.read_text())
     return hashlib.sha256(repr(parts).encode()).hexdigest() + "\n"

@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
@@ -18,6 +19,32 @@ from goldcage_infra.terminal import duration, one_line
 Say = Callable[[str], None]
 
 _ACTIVITY = re.compile(r"^(?:I: |Get:\d+ \S+ |(?=Unpacking|Setting up))(.*)$", re.MULTILINE)
+_DPKG_FAULT = re.compile(r"dpkg: error processing (?:package |archive (?:\S*/)?(?:\d+-)?)([^\s_]+)")
+_UNMET = "The following packages have unmet dependencies:"
+_MAX_CAUSE = 300
+
+
+class ProgramFailed(HostError):
+    """Raised when a program of a long step fails. `output` is all that it printed."""
+
+    def __init__(self, message: str, output: str) -> None:
+        super().__init__(message)
+        self.output = output
+
+
+@contextmanager
+def keeping_log(path: Path) -> Iterator[None]:
+    """Saves the output of a program that fails in the block, and says where. Success removes it."""
+    try:
+        yield
+    except ProgramFailed as error:
+        try:
+            path.parent.mkdir(0o700, exist_ok=True)
+            path.write_text(_without_passwords(error.output), errors="replace")
+        except OSError:  # A full disk may be the very cause, which must still be told.
+            raise error from None
+        raise HostError(f"{error}; the whole log is in {path}") from None
+    path.unlink(missing_ok=True)
 
 
 @contextmanager
@@ -77,11 +104,36 @@ def run(argv: Sequence[str], say: Say, failure: str) -> None:
             process.wait()
             raise
         if process.returncode:
-            raise HostError(f"{failure}: {complaint(tail())}")
+            log.seek(0)
+            output = log.read().decode(errors="replace")
+            raise ProgramFailed(f"{failure}: {complaint(output)}", output)
 
 
 def complaint(output: str) -> str:
-    """The line of a program's output that best says what went wrong, less any password."""
-    lines = [line.strip() for line in output.splitlines() if line.strip()] or ["no output"]
-    line = next((line[3:] for line in lines if line.startswith("E: ")), lines[-1])
-    return re.sub(r"://[^/\s]*@", "://", line)
+    """The part of a program's output that best says what went wrong, less any password."""
+    lines = [line.strip() for line in _without_passwords(output).splitlines() if line.strip()]
+    for number, line in enumerate(lines):
+        if broken := _DPKG_FAULT.match(line):
+            return f"package {broken[1]}: {_dpkg_cause(lines, number)}"
+        if line == _UNMET:
+            return " ".join(lines[number + 1 : number + 2]) or line
+        if line.startswith("E: "):
+            return line[3:]
+    return lines[-1] if lines else "no output"
+
+
+def _dpkg_cause(lines: list[str], fault: int) -> str:
+    """dpkg gives its reason after a fault. If that is a script, the script's own came before."""
+    reason = "".join(lines[fault + 1 : fault + 2])
+    said: list[str] = []
+    if "subprocess" in reason:
+        for line in reversed(lines[:fault]):
+            if line.startswith(("Setting up ", "Preparing to unpack ", "Processing triggers ")):
+                break
+            said.append(line)
+    errors = (line for line in said if re.search("error|exception|fail|cannot", line, re.I))
+    return next(errors, said[0] if said else reason)[:_MAX_CAUSE]
+
+
+def _without_passwords(text: str) -> str:
+    return re.sub(r"://[^/\s]*@", "://", text)
