@@ -20,9 +20,11 @@ from goldcage_core.contract.result import (
 from goldcage_core.contract.status import Risk, Status
 from goldcage_core.errors import (
     AuthenticationError,
+    BuildError,
     ConfigError,
     FileError,
     GoldcageError,
+    ImageNotFound,
     InvalidAction,
     JobNotFound,
     KeyConflict,
@@ -41,6 +43,7 @@ __all__ = [
     "AsyncSession",
     "Attempt",
     "AuthenticationError",
+    "BuildError",
     "Client",
     "ConfigError",
     "Cut",
@@ -49,6 +52,8 @@ __all__ = [
     "FileInfo",
     "Files",
     "GoldcageError",
+    "ImageInfo",
+    "ImageNotFound",
     "InvalidAction",
     "Job",
     "JobNotFound",
@@ -76,6 +81,7 @@ if TYPE_CHECKING:
     from goldcage._client.session_async import AsyncSession
     from goldcage._client.sync import Client
     from goldcage_core.contract.action import Action
+    from goldcage_core.contract.images import ImageInfo
 else:
     # Loaded on first use, so that the command line starts without pydantic and redis.
     _HEAVY = {
@@ -84,6 +90,7 @@ else:
         "AsyncJob": "goldcage._client.job_async",
         "AsyncSession": "goldcage._client.session_async",
         "Client": "goldcage._client.sync",
+        "ImageInfo": "goldcage_core.contract.images",
         "Job": "goldcage._client.job",
         "Session": "goldcage._client.session",
     }

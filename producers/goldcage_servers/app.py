@@ -20,6 +20,7 @@ from goldcage_servers.gateway.routes import (
     access,
     batches,
     files,
+    images,
     jobs,
     logs,
     session_files,
@@ -32,7 +33,7 @@ from goldcage_servers.mcp.endpoint import Mcp
 
 ROUTERS = [
     each.router
-    for each in (jobs, logs, files, batches, sessions, session_files, usage, access, console)
+    for each in (jobs, logs, files, batches, sessions, session_files, images, usage, access, console)
 ]
 PUBLIC = frozenset({"/openapi.json", *access.PUBLIC, *console.PUBLIC})
 

@@ -16,6 +16,8 @@ from goldcage._backends.calls import LOOK_AGAIN, OUTAGE_PAUSE, Call, Deadline, S
 from goldcage._backends.leaving import Left, tidy
 from goldcage_core.contract.action import Action
 from goldcage_core.contract.batches import Batch, Delivery
+from goldcage_core.contract.build_jobs import Build
+from goldcage_core.contract.images import ImageInfo
 from goldcage_core.contract.inbox import Inbox
 from goldcage_core.contract.options import check_name
 from goldcage_core.contract.result import LogChunk, Result
@@ -204,6 +206,19 @@ class Backend(ABC, Generic[W]):
 
     @abstractmethod
     def delete_batch(self, name: str) -> bool: ...
+
+    @abstractmethod
+    def submit_build(self, build: Build, action: Action) -> str:
+        """Queues a build, whose `action` has its options and its context."""
+
+    @abstractmethod
+    def image(self, name: str) -> ImageInfo: ...
+
+    @abstractmethod
+    def images(self) -> list[ImageInfo]: ...
+
+    @abstractmethod
+    def delete_image(self, name: str) -> bool: ...
 
     @property
     def default_risk(self) -> Risk:

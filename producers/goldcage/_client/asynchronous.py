@@ -1,14 +1,18 @@
 """The client for asyncio."""
 
+import inspect
 from collections.abc import (
     AsyncGenerator,
+    Callable,
     Mapping,
     Sequence,
 )
+from contextlib import aclosing
 from functools import partial
 from pathlib import PurePath
-from typing import Self
+from typing import Self, Unpack
 
+from goldcage._backends import builds
 from goldcage._backends.base import named
 from goldcage._backends.sessions import SessionBackend
 from goldcage._client.batch import WINDOW, Batch
@@ -17,8 +21,10 @@ from goldcage._client.driver_async import Actions, Driver, ThreadPoolDriver
 from goldcage._client.job_async import AsyncJob
 from goldcage._client.session_async import AsyncSession, Opening
 from goldcage_core.contract.action import Action
+from goldcage_core.contract.build_jobs import BuildOptions
+from goldcage_core.contract.images import ImageInfo
 from goldcage_core.contract.operations import Open
-from goldcage_core.contract.result import Result
+from goldcage_core.contract.result import LogChunk, Result
 
 
 class AsyncClient:
@@ -120,6 +126,54 @@ class AsyncClient:
             return AsyncSession(self._driver, self._sessions, info.id, owned=False)
 
         return Opening(attached())
+
+    async def build_image(
+        self,
+        name: str,
+        context: str | PurePath | None = None,
+        *,
+        dockerfile: str | bytes | PurePath | None = None,
+        source: str | None = None,
+        build_args: Mapping[str, str] | None = None,
+        target: str | None = None,
+        cache: bool = True,
+        on_log: Callable[[LogChunk], object] | None = None,
+        wait: float | None = None,
+        **options: Unpack[BuildOptions],
+    ) -> ImageInfo:
+        """Builds an image as `Client` does. `on_log` may be a coroutine function."""
+        given = builds.named(name, context, dockerfile, source, build_args, target, cache, options)
+        call = self._driver.drive(partial(builds.run, self._backend, given, wait, bool(on_log)))
+        async with aclosing(call):
+            while isinstance(found := await anext(call), LogChunk):
+                assert on_log
+                if inspect.isawaitable(done := on_log(found)):
+                    await done
+        return found
+
+    async def submit_build(
+        self,
+        name: str,
+        context: str | PurePath | None = None,
+        *,
+        dockerfile: str | bytes | PurePath | None = None,
+        source: str | None = None,
+        build_args: Mapping[str, str] | None = None,
+        target: str | None = None,
+        cache: bool = True,
+        **options: Unpack[BuildOptions],
+    ) -> AsyncJob:
+        given = builds.named(name, context, dockerfile, source, build_args, target, cache, options)
+        return self.job(await self._driver.call(builds.submit, self._backend, given))
+
+    async def image(self, name: str) -> ImageInfo:
+        return await self._driver.call(self._backend.image, name)
+
+    async def images(self) -> list[ImageInfo]:
+        return await self._driver.call(self._backend.images)
+
+    async def delete_image(self, name: str) -> bool:
+        return await self._driver.call(self._backend.delete_image, name)
 
     async def close(self) -> None:
         await self._driver.call(self._backend.close)

@@ -1,10 +1,12 @@
 """The client for ordinary code. One may be shared by many threads."""
 
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from contextlib import closing
 from functools import partial
 from pathlib import PurePath
-from typing import Self
+from typing import Self, Unpack
 
+from goldcage._backends import builds
 from goldcage._backends.base import named
 from goldcage._client.batch import WINDOW, Batch
 from goldcage._client.connect import connect
@@ -12,8 +14,10 @@ from goldcage._client.driver import drive, one
 from goldcage._client.job import Job
 from goldcage._client.session import Session
 from goldcage_core.contract.action import Action
+from goldcage_core.contract.build_jobs import BuildOptions
+from goldcage_core.contract.images import ImageInfo
 from goldcage_core.contract.operations import Open
-from goldcage_core.contract.result import Result
+from goldcage_core.contract.result import LogChunk, Result
 
 
 class Client:
@@ -113,6 +117,60 @@ class Client:
         return Session(
             self._backend, self._sessions, self._sessions.info(session_id).id, owned=False
         )
+
+    def build_image(
+        self,
+        name: str,
+        context: str | PurePath | None = None,
+        *,
+        dockerfile: str | bytes | PurePath | None = None,
+        source: str | None = None,
+        build_args: Mapping[str, str] | None = None,
+        target: str | None = None,
+        cache: bool = True,
+        on_log: Callable[[LogChunk], object] | None = None,
+        wait: float | None = None,
+        **options: Unpack[BuildOptions],
+    ) -> ImageInfo:
+        """Builds one of the tenant's images, in place of any of that name, or raises `BuildError`.
+
+        `context` is a folder. `dockerfile` is a `Path` or its text, if it is not the folder's own.
+        `source` is a registry's reference, in place of both. `on_log` is given the live output.
+        """
+        given = builds.named(name, context, dockerfile, source, build_args, target, cache, options)
+        with closing(drive(partial(builds.run, self._backend, given, wait, bool(on_log)))) as call:
+            while isinstance(found := next(call), LogChunk):
+                assert on_log
+                on_log(found)
+        return found
+
+    def submit_build(
+        self,
+        name: str,
+        context: str | PurePath | None = None,
+        *,
+        dockerfile: str | bytes | PurePath | None = None,
+        source: str | None = None,
+        build_args: Mapping[str, str] | None = None,
+        target: str | None = None,
+        cache: bool = True,
+        **options: Unpack[BuildOptions],
+    ) -> Job:
+        """Queues a build, as `build_image` does, without waiting for it."""
+        given = builds.named(name, context, dockerfile, source, build_args, target, cache, options)
+        return Job(self._backend, builds.submit(self._backend, given))
+
+    def image(self, name: str) -> ImageInfo:
+        """Finds one of the tenant's own images. Raises `ImageNotFound`."""
+        return self._backend.image(name)
+
+    def images(self) -> list[ImageInfo]:
+        """Lists the tenant's own images, by name."""
+        return self._backend.images()
+
+    def delete_image(self, name: str) -> bool:
+        """Deletes an image. Sandboxes that run on it go on. False if there was none."""
+        return self._backend.delete_image(name)
 
     def close(self) -> None:
         """Lets the connections go. Submitted jobs run on."""

@@ -12,6 +12,7 @@ from goldcage_core.errors import GoldcageError
 from goldcage_core.ledger.records import Record
 from goldcage_workers.agent_link.task import Outcome
 from goldcage_workers.attempts.plan import Plan
+from goldcage_workers.images.store import Image
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +35,7 @@ class AttemptAudit:
             "risk": job.risk,
             "trace_id": job.trace_id,
         }
-        if job.session:
+        if job.session or job.op:
             self._facts |= {"session": job.session, "op": job.op}
 
     def judged(self, policy_digest: str, profile: str | None) -> None:
@@ -49,6 +50,10 @@ class AttemptAudit:
             "runtime": self._job.attempts[-1].runtime,
             "shared_kernel": plan.share is not None,
         }
+
+    def builds(self, image: Image) -> None:
+        """Names the image that a build makes. It has a digest once it is published."""
+        self._facts |= {"image": image.name, "image_digest": image.digest or None}
 
     def began(self) -> None:
         self._audit.record(AuditEntry(event="began", **self._facts))

@@ -1,21 +1,24 @@
 """What this worker's own policy makes of a job, whatever the producer's said."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
+from goldcage_core.contract import build_jobs
 from goldcage_core.contract.options import MAX_FILE_BYTES, MIB, USUAL_CWD, within
 from goldcage_core.contract.status import Risk
 from goldcage_core.errors import GoldcageError, InvalidAction
 from goldcage_core.ledger.content.overflow import required
+from goldcage_core.ledger.images import builds
 from goldcage_core.ledger.jobs.claims import Claim
-from goldcage_core.ledger.jobs.queues import BASE, queue_for
+from goldcage_core.ledger.jobs.queues import BASE, may_be_own, no_tools, own_queue, queue_for
 from goldcage_core.ledger.records import Spec
 from goldcage_core.policy import Decision, Policy
 from goldcage_core.policy.output_room import output_room
 from goldcage_workers.agent_link.sandbox import Shape
 from goldcage_workers.agent_link.task import Task
+from goldcage_workers.attempts.own_image import claimed_image
 from goldcage_workers.images import tool_lists
 from goldcage_workers.images.store import Image
 from goldcage_workers.pools.runtime_pool import RuntimePool
@@ -43,6 +46,8 @@ class Plan:
     shape: Shape
     share: str | None
     """Jobs with the same value may take turns in one sandbox."""
+    bases: Sequence[str] = ()
+    """The operator's images that `image` is, or was made from."""
 
 
 @contextmanager
@@ -52,6 +57,15 @@ def understood() -> Iterator[None]:
         yield
     except ValueError:
         raise GoldcageError("the job is from a newer Goldcage; upgrade the workers") from None
+
+
+def place(claim: Claim, spec: Spec, decision: Decision, runtime: Runtime) -> None:
+    """Raises `Misplaced` if the decision needs a higher risk than this runtime's."""
+    if runtime.risk.below(decision.risk):
+        reason = f"raised to {decision.risk} by the worker's policy: {decision.risk_cause}"
+        own = claim.own or claim.job.op == build_jobs.OP
+        queue = own_queue(decision.risk) if own else queue_for(spec, decision)
+        raise Misplaced(reason, decision.risk, queue)
 
 
 def judge(
@@ -64,10 +78,15 @@ def judge(
     source = b"".join(claim.inputs.read(spec.source))
     # Exactly the jobs whose command this worker never runs.
     operation = job.opens_session or bool(job.session and job.op)
-    decision = policy.decide(spec, tenant=job.tenant, text=source, operation=operation)
-    if runtime.risk.below(decision.risk):
-        reason = f"raised to {decision.risk} by the worker's policy: {decision.risk_cause}"
-        raise Misplaced(reason, decision.risk, queue_for(spec, decision))
+    if job.op == build_jobs.OP:
+        decision = builds.decide(spec, source, policy, job.tenant)
+    else:
+        decision = policy.decide(spec, tenant=job.tenant, text=source, operation=operation)
+    if claim.own:
+        decision = builds.with_bases(
+            decision, claim.own.bases, spec, source, policy, tenant=job.tenant, operation=operation
+        )
+    place(claim, spec, decision, runtime)
     if runtime.runs_wasm != (spec.kind == "wasm"):
         raise InvalidAction(f"{runtime.name} does not run {spec.kind} actions")
     limits = decision.limits
@@ -104,12 +123,30 @@ def make_task(claim: Claim, plan: Plan) -> Task:
     )
 
 
+def shape_of(spec: Spec, image: Image) -> Shape:
+    return Shape(
+        image=image,
+        memory_mb=spec.memory_mb,
+        cpus=spec.cpus,
+        disk_mb=spec.disk_mb,
+        max_processes=spec.max_processes,
+    )
+
+
 def make_plan(claim: Claim, spec: Spec, policy: Policy, runtime_pool: RuntimePool) -> Plan:
     """Plans the job, or raises `InvalidAction` if it may not run here."""
     job, runtime = claim.job, runtime_pool.runtime
     decision, spec, source = judge(claim, spec, policy, runtime)
     images = runtime_pool.images
-    whole = runtime.usual_image(images) if decision.image == BASE else images.get(decision.image)
+    bases = [decision.image]
+    if claim.own and may_be_own(spec, decision):
+        if decision.tools is not None:
+            raise no_tools(decision.image)
+        whole, bases = claimed_image(claim, images, decision.image), claim.own.bases
+    elif decision.image == BASE:
+        whole = runtime.usual_image(images)
+    else:
+        whole = images.get(decision.image)
     if runtime.runs_wasm != (whole.kind == "wasm"):
         raise InvalidAction(
             f"{whole.name!r} is a {whole.kind} image, which {runtime.name} cannot run"
@@ -121,13 +158,8 @@ def make_plan(claim: Claim, spec: Spec, policy: Policy, runtime_pool: RuntimePoo
         spec=spec,
         source=source,
         image=whole,
-        shape=Shape(
-            image=whole if tools is None else tool_lists.narrow(images, whole, tools),
-            memory_mb=spec.memory_mb,
-            cpus=spec.cpus,
-            disk_mb=spec.disk_mb,
-            max_processes=spec.max_processes,
-        ),
+        shape=shape_of(spec, whole if tools is None else tool_lists.narrow(images, whole, tools)),
+        bases=bases,
         # By profile too: an action must not inherit a kernel from one that had other grants.
         share=f"{job.tenant}:{job.share}:{spec.profile}" if shares else None,
     )

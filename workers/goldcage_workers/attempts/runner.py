@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import tenacity
 
@@ -18,7 +18,7 @@ from goldcage_core.errors import GoldcageError, InvalidAction, Unavailable
 from goldcage_core.ledger.jobs.claims import Superseded
 from goldcage_core.ledger.records import Part, Report, Spec, Used
 from goldcage_core.patience import patience
-from goldcage_core.policy import Policy, PolicyFile
+from goldcage_core.policy import Policy, PolicyFile, Profile
 from goldcage_workers.agent_link import exchange
 from goldcage_workers.agent_link.sandbox import Sandbox, SandboxStartError
 from goldcage_workers.agent_link.task import Outcome, Task
@@ -31,6 +31,9 @@ from goldcage_workers.attempts.stages import stages_of
 from goldcage_workers.attempts.stalls import Stalls
 from goldcage_workers.attempts.traffic import Traffic
 from goldcage_workers.pools.runtime_pool import RuntimePool
+
+if TYPE_CHECKING:
+    from goldcage_workers.egress import EgressProxy
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +70,7 @@ class AttemptContext:
 class AttemptRunner:
     """Runs one attempt at a job, and is the `Sink` of its exchange with the sandbox.
 
-    A session's opening and steps are kinds of it.
+    A build, and a session's opening and steps, are kinds of it.
     """
 
     def __init__(self, context: AttemptContext, runtime_pool: RuntimePool, lease: Lease) -> None:
@@ -250,9 +253,19 @@ class AttemptRunner:
     def _run_in_a_sandbox(self) -> Outcome:
         spec, policy = self._read()
         plan = self._planned(make_plan(self._claim, spec, policy, self._runtime_pool))
-        task, profile = make_task(self._claim, plan), plan.decision.profile
-        if not (profile and profile.networked):
+        task = make_task(self._claim, plan)
+        with self._network(plan.decision.profile) as proxy:
+            if proxy:
+                env = {**task.env, **proxy.env}
+                task = replace(task, env=env, egress=proxy.serve, trust=proxy.trust)
             return self._retrying(self._use_a_sandbox, plan, task)
+
+    @contextmanager
+    def _network(self, profile: Profile | None) -> Iterator["EgressProxy | None"]:
+        """Runs the attempt's proxy, if its profile grants a network."""
+        if not (profile and profile.networked):
+            yield None
+            return
 
         from goldcage_workers.egress import (
             EgressProxy,  # Slow to load, and most workers never need it.
@@ -262,9 +275,7 @@ class AttemptRunner:
         self._own_egress = lambda: proxy.decisions
         try:
             with proxy:
-                env = {**task.env, **proxy.env}
-                task = replace(task, env=env, egress=proxy.serve, trust=proxy.trust)
-                return self._retrying(self._use_a_sandbox, plan, task)
+                yield proxy
         finally:
             self._egress = proxy.decisions
             self.stages.reached(self._egress)

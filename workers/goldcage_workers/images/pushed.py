@@ -4,22 +4,25 @@ import fcntl
 import gzip
 import hashlib
 import logging
+import math
 import os
+import secrets
 import stat
 import tarfile
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Annotated, BinaryIO, Literal
+from typing import IO, Annotated, BinaryIO, Literal, NamedTuple
 
 from pydantic import BaseModel, Field, ValidationError
 
 from goldcage_core.config.settings import Settings
 from goldcage_core.errors import GoldcageError, HostError, Unavailable
 from goldcage_core.explain import nearest, quote
+from goldcage_core.ledger.images.records import ImageRecord
 from goldcage_core.objectstore import Missing, ObjectStore, open_store
 from goldcage_core.objectstore.base import CHUNK
 from goldcage_core.patience import TICK, Wait, check, patience, pause
@@ -30,6 +33,8 @@ log = logging.getLogger(__name__)
 
 REFRESH = 10.0
 """Seconds between a worker's looks at what has been pushed."""
+_ENTRY = 512
+"""Bytes that each file counts for besides its content, so that empty ones are not free."""
 _NAMES = "images/names/"
 _Digest = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 
@@ -37,13 +42,47 @@ _Digest = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 class Pushed(BaseModel):
     """The manifest of an image in the store."""
 
-    version: Literal[1]
+    version: Literal[1, 2]
+    """2 if it has `user` or `workdir`, without which a worker would not arrive at its digest."""
     digest: _Digest
     archive: _Digest
     size: int = Field(ge=0)
     """Of its files, unpacked."""
     kind: Kind
     env: dict[str, str]
+    user: str | None = None
+    workdir: str | None = None
+
+
+class _Remote(NamedTuple):
+    """An image in the store, and its place in this host's cache."""
+
+    name: str
+    pushed: Pushed
+    key: str
+    link: str
+    tenant: str = ""
+    """Empty for the operator's."""
+
+
+def pack(rootfs: Path, file: IO[bytes], most: float = math.inf) -> int:
+    """Writes an image's archive, and gives what it takes of a disk. Past `most`, it gives up."""
+    size = 0
+
+    def counted(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
+        nonlocal size
+        check()
+        if entry.isdev() or (entry.isreg() and entry.mode & (stat.S_ISUID | stat.S_ISGID)):
+            raise HostError(f"{quote(entry.name)} is setuid or a device; build the image without")
+        size += entry.size + _ENTRY
+        return entry if size <= most else None
+
+    with (
+        gzip.GzipFile("", "wb", 1, file, mtime=0) as packed,
+        tarfile.open(fileobj=packed, mode="w|") as archive,
+    ):
+        archive.add(rootfs, ".", filter=counted)
+    return size
 
 
 def push(objects: ObjectStore, image: Image) -> None:
@@ -51,21 +90,8 @@ def push(objects: ObjectStore, image: Image) -> None:
 
     The name is written last, so a worker sees a whole image or none.
     """
-    size = 0
-
-    def counted(entry: tarfile.TarInfo) -> tarfile.TarInfo:
-        nonlocal size
-        if entry.isdev() or (entry.isreg() and entry.mode & (stat.S_ISUID | stat.S_ISGID)):
-            raise HostError(f"{quote(entry.name)} is setuid or a device; build the image without")
-        size += entry.size
-        return entry
-
     with tempfile.TemporaryFile(dir=image.rootfs.parent) as file:
-        with (
-            gzip.GzipFile("", "wb", 1, file, mtime=0) as packed,
-            tarfile.open(fileobj=packed, mode="w|") as archive,
-        ):
-            archive.add(image.rootfs, ".", filter=counted)
+        size = pack(image.rootfs, file)
         file.seek(0)
         sha256 = hashlib.file_digest(file, "sha256").hexdigest()
         file.seek(0)
@@ -73,9 +99,16 @@ def push(objects: ObjectStore, image: Image) -> None:
         objects.put(_archive(image.name, sha256), content, replace=True)
     env = dict(image.env)
     pushed = Pushed(
-        version=1, digest=image.digest, archive=sha256, size=size, kind=image.kind, env=env
+        version=2 if image.user or image.workdir else 1,
+        digest=image.digest,
+        archive=sha256,
+        size=size,
+        kind=image.kind,
+        env=env,
+        user=image.user,
+        workdir=image.workdir,
     )
-    manifest = pushed.model_dump_json().encode()
+    manifest = pushed.model_dump_json(exclude_none=True).encode()
     objects.put(f"{_NAMES}{image.name}/manifest.json", [manifest], replace=True)
 
 
@@ -95,13 +128,14 @@ class PullingStore(ImageStore):
     """This host's images and the pushed ones, which win where both have a name.
 
     A pulled image is kept by the link `pulled/DIGEST-SIZE`, whose time is its last use.
+    Tenants' images share that cache, under `pulled/DIGEST-WHOSE-SIZE`, and have no name here.
     Raises on construction if the store is away: a worker that could not say which images
     it serves would have their jobs refused.
     """
 
     def __init__(self, home: Path, objects: ObjectStore, cache_mb: int) -> None:
         super().__init__(home)
-        self._objects, self._room = objects, cache_mb << 20
+        self._objects, self.room = objects, cache_mb << 20
         self._pushed: dict[str, tuple[str, Pushed]] = {}
         self._untidy = False
         self._refresh()
@@ -130,7 +164,45 @@ class PullingStore(ImageStore):
         if (local := self._sound(name)) and local.digest == pushed.digest:
             return local
         link = f"pulled/{pushed.digest}-{pushed.size}"
-        image = self._follow(link, name) or self._pull_alone(link, name, pushed)
+        return self._cached(_Remote(name, pushed, _archive(name, pushed.archive), link))
+
+    def own(self, tenant: str, record: ImageRecord) -> Image:
+        """Returns a tenant's image, as TENANT/NAME. Raises `Missing` if the store has it no more."""
+        facts = record.model_dump(include={"digest", "size", "env", "user", "workdir"})
+        pushed = Pushed(version=2, archive=record.sha256, kind="linux", **facts)
+        name = f"{tenant}/{record.name}"
+        link = _own_link(name, record.digest, record.size)
+        return self._cached(_Remote(name, pushed, record.key, link, tenant))
+
+    @contextmanager
+    def adopting(
+        self,
+        tenant: str,
+        name: str,
+        rootfs: Path,
+        size: int,
+        env: Mapping[str, str],
+        user: str | None,
+        workdir: str | None,
+    ) -> Iterator[Image]:
+        """Moves in what the block publishes as a tenant's image, so that it needs no pull here."""
+        name = f"{tenant}/{name}"
+        draft = f"pulled/{secrets.token_hex(8)}-0"
+        asked = {"user": user, "workdir": workdir}
+        image = self._install(draft, name, rootfs, env, "linux", {}, tenant=tenant, **asked)
+        try:
+            yield image
+            link = _own_link(name, image.digest, size)
+            with self._changing_the_cache(), suppress(FileNotFoundError):
+                self._make_room(size, link)
+                (self.root / draft).replace(self.root / link)
+        finally:
+            (self.root / draft).unlink(missing_ok=True)
+            self._untidy = True
+
+    def _cached(self, remote: _Remote) -> Image:
+        link = remote.link
+        image = self._follow(link, remote.name) or self._pull_alone(remote)
         with suppress(FileNotFoundError):
             now = time.time_ns()  # The file system's own clock is too coarse to order uses.
             os.utime(self.root / link, ns=(now, now), follow_symlinks=False)
@@ -154,17 +226,20 @@ class PullingStore(ImageStore):
             if name != BASE:
                 yield name, known
 
-    def _pull_alone(self, link: str, name: str, pushed: Pushed) -> Image:
+    def _pull_alone(self, remote: _Remote) -> Image:
         """Pulls the image, or waits for whoever on this host is pulling it.
 
         The lock's file is touched as the download moves, and is not empty once that is over.
+        A tenant's pulls take turns, so that it cannot fill the disk with unfinished ones.
         """
+        link, name = remote.link, remote.name
+        turn = f"@{remote.tenant}" if remote.tenant else name
         (self.root / "pulls").mkdir(parents=True, exist_ok=True)
-        with (self.root / "pulls" / name).open("ab", buffering=0) as lock:
+        with (self.root / "pulls" / turn).open("ab", buffering=0) as lock:
             self._take_turn(lock, name)
             try:
                 lock.truncate(0)
-                return self._follow(link, name) or self._pull(link, name, pushed, lock)
+                return self._follow(link, name) or self._pull(remote, lock)
             finally:
                 lock.truncate(0)
 
@@ -178,43 +253,57 @@ class PullingStore(ImageStore):
                     seen, moved = info.st_mtime_ns, time.monotonic()
                 wait.quiet(stalled, since=moved)
 
-    def _pull(self, link: str, name: str, pushed: Pushed, lock: BinaryIO) -> Image:
-        if pushed.size > self._room:
+    def _pull(self, remote: _Remote, lock: BinaryIO) -> Image:
+        name, pushed, key, link, tenant = remote
+        if pushed.size > self.room:
             raise HostError(f"image {quote(name)} does not fit; raise [worker] image_cache_mb")
-        self._make_room(pushed.size)
+        self._make_room(pushed.size, link)
         with self.staging() as folder, (folder / "archive").open("w+b") as file:
-            for data in self._objects.get(_archive(name, pushed.archive)):
+            for data in self._objects.get(key):
                 file.write(data)
                 os.utime(lock.fileno())
                 check()
             lock.write(b"unpacking")
             file.seek(0)
             if hashlib.file_digest(file, "sha256").hexdigest() != pushed.archive:
-                raise HostError(f"image {quote(name)} is damaged in the store; push it again")
+                mend = "build" if tenant else "push"
+                raise HostError(f"image {quote(name)} is damaged in the store; {mend} it again")
             file.seek(0)
             with gzip.GzipFile(fileobj=file, mode="rb") as stream:
-                unpack(stream, folder / "rootfs", as_built=True)  # type: ignore[arg-type]
-            with (self.root / "pulling").open("ab") as turn:
-                while not _locked(turn):
-                    pause(TICK)
-                self._make_room(pushed.size)  # Again, as another may have come meanwhile.
+                unpack(stream, folder / "rootfs")  # type: ignore[arg-type]
+            with self._changing_the_cache():
+                self._make_room(pushed.size, link)  # Again, as another may have come meanwhile.
                 image = self._install(
-                    link, name, folder / "rootfs", pushed.env, pushed.kind, {}, pushed.digest
+                    *(link, name, folder / "rootfs", pushed.env, pushed.kind, {}, pushed.digest),
+                    user=pushed.user,
+                    workdir=pushed.workdir,
+                    tenant=tenant,
                 )
         log.info("image pulled", extra={"image": name, "digest": image.digest})
         return image
 
-    def _make_room(self, size: int) -> None:
+    @contextmanager
+    def _changing_the_cache(self) -> Iterator[None]:
+        with (self.root / "pulling").open("ab") as turn:
+            while not _locked(turn):
+                pause(TICK)
+            yield
+
+    def _make_room(self, size: int, new: str) -> None:
         """Drops the longest unused. One that a sandbox is using goes once that has ended."""
+        if whose := new.split("-")[1:-1]:  # No new job can name a tenant's earlier versions.
+            for earlier in self.root.glob(f"pulled/*-{whose[0]}-*"):
+                earlier.unlink(missing_ok=True)
+                self._untidy = True
         used = {}
         for link in self.root.glob("pulled/*"):
             with suppress(FileNotFoundError):
                 used[link] = link.lstat().st_mtime_ns
         for link in sorted(used, key=used.__getitem__, reverse=True):
             size += int(link.name.rpartition("-")[2])
-            if size > self._room:
+            if size > self.room:
                 link.unlink(missing_ok=True)
-        if size > self._room:
+        if size > self.room:
             self._untidy = bool(self.prune()[1])
 
 
@@ -223,6 +312,10 @@ def _locked(file: BinaryIO) -> bool:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         return True
     return False
+
+
+def _own_link(name: str, digest: str, size: int) -> str:
+    return f"pulled/{digest}-{hashlib.sha256(name.encode()).hexdigest()[:32]}-{size}"
 
 
 def _archive(name: str, sha256: str) -> str:

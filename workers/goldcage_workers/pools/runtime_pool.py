@@ -2,8 +2,10 @@
 
 from collections.abc import Callable
 
-from goldcage_core.ledger.jobs.queues import BASE, queue_name
+from goldcage_core.contract.status import Risk
+from goldcage_core.ledger.jobs.queues import BASE, own_queue, queue_name
 from goldcage_workers.agent_link.sandbox import Shape
+from goldcage_workers.images.pushed import PullingStore
 from goldcage_workers.images.store import ImageStore
 from goldcage_workers.pools.health import Health
 from goldcage_workers.pools.warm_pool import WarmPool
@@ -42,7 +44,9 @@ class RuntimePool:
     def queues(self) -> list[str]:
         risk, wasm = self.runtime.risk, self.runtime.runs_wasm
         names = sorted({BASE, *self.health.image_names})
-        return [queue_name(risk, wasm=wasm, image=name) for name in names]
+        queues = [queue_name(risk, wasm=wasm, image=name) for name in names]
+        takes_own = isinstance(self.images, PullingStore) and risk != Risk.LOW
+        return [*queues, own_queue(risk)] if takes_own else queues
 
     def warm_up(self) -> None:
         self.pool.warm(Shape(image=self.runtime.usual_image(self.images)))

@@ -15,6 +15,7 @@ import dramatiq
 
 from goldcage_core.audit import AuditLog
 from goldcage_core.config.settings import Settings
+from goldcage_core.contract import build_jobs
 from goldcage_core.errors import GoldcageError, HostError
 from goldcage_core.ledger import Ledger
 from goldcage_core.ledger.content.archiver import Archiver
@@ -22,6 +23,7 @@ from goldcage_core.ledger.jobs.aside import recall_fitting
 from goldcage_core.ledger.jobs.claims import WorkerInfo
 from goldcage_core.policy import PolicyFile
 from goldcage_core.telemetry import logs
+from goldcage_workers.attempts.building import Building
 from goldcage_workers.attempts.courier import Courier
 from goldcage_workers.attempts.lease import Lease, Leases
 from goldcage_workers.attempts.live_log import LogSender
@@ -262,6 +264,8 @@ class Worker:
                 afterwards.callback(self._sessions.keep, attempt, lease_hold)
             elif job.session:
                 attempt = Step(self._context, runtime_pool, lease, self._sessions.get(job.session))
+            elif job.op == build_jobs.OP:
+                attempt = Building(self._context, runtime_pool, lease)
             else:
                 attempt = AttemptRunner(self._context, runtime_pool, lease)
             self._metrics.record(attempt.run(), attempt.stages.seconds)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from goldcage_core.contract.images import ImageInfo
 from goldcage_core.contract.times import moment
 from goldcage_core.ledger.storage import Freed, HeldUpload, Holder, StorageStanding
 from goldcage_infra.terminal import clock, notice, print_table, stamp
@@ -47,10 +48,25 @@ def print_tenant(holder: Holder, uploads: list[HeldUpload]) -> None:
         )
 
 
+def images_json(images: list[ImageInfo], cached: int) -> dict[str, Any]:
+    shown = {"name", "stored_bytes", "created_at", "expires_at"}
+    listed = [each.model_dump(mode="json", include=shown) for each in images]
+    return {"images": listed, "build_cache_bytes": cached}
+
+
+def print_images(images: list[ImageInfo], cached: int) -> None:
+    rows = [(each.name, size(each.stored_bytes), clock(each.created_at)) for each in images]
+    if cached:
+        rows.append(("(build cache)", size(cached), ""))
+    if rows:
+        print()
+        print_table(("image", "size", "built"), rows)
+
+
 def print_freed(freed: Freed) -> None:
     print_table(
-        ("freed", "jobs", "uploads", "batches", "cancelled"),
-        [(size(freed.bytes), freed.jobs, freed.uploads, freed.batches, freed.cancelled)],
+        ("freed", "jobs", "uploads", "batches", "cancelled", "images"),
+        [(size(freed.bytes), freed.jobs, freed.uploads, freed.batches, freed.cancelled, freed.images)],
     )
 
 

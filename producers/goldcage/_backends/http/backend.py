@@ -1,5 +1,6 @@
 """The clients' backend for whoever holds a gateway's key."""
 
+import json
 import math
 import queue
 import secrets
@@ -36,6 +37,8 @@ from goldcage_core.contract.action import Action, an_action
 from goldcage_core.contract.batches import Batch, Delivery
 from goldcage_core.contract.http import ids
 from goldcage_core.contract.ids import checked
+from goldcage_core.contract.build_jobs import OPTIONS, Build
+from goldcage_core.contract.images import ImageInfo, image_name
 from goldcage_core.contract.inbox import Inbox
 from goldcage_core.contract.result import LogChunk, Result
 from goldcage_core.contract.status import Status
@@ -217,6 +220,34 @@ class HttpBackend(Backend[Watcher]):
     def delete_batch(self, name: str) -> bool:
         self._check_tenant()
         return bool(self.link.call("DELETE", f"/v1/batches/named/{name}")["deleted"])
+
+    def submit_build(self, build: Build, action: Action) -> str:
+        headers = self.mint()[1]
+        body = build.model_dump(exclude_defaults=True)
+        body |= {name: value for name, value in action.given_json().items() if name in OPTIONS}
+        # The context travels as an action's input does: ahead of the request, if it is large.
+        carrier = Action.shell("", stdin=action.stdin)  # type: ignore[arg-type]
+        with closing(RequestBody(self.link, carrier)) as sent:
+            body["context"] = json.loads(sent.json).get("stdin")
+            view = self.link.call("POST", "/v1/images", body, headers=headers, silence=sent.silence)
+        return str(view["id"])
+
+    def image(self, name: str) -> ImageInfo:
+        self._check_tenant()
+        return ImageInfo.model_validate(self.link.call("GET", f"/v1/images/{image_name(name)}"))
+
+    def images(self) -> list[ImageInfo]:
+        self._check_tenant()
+        found, cursor = list[ImageInfo](), ""
+        while cursor is not None:
+            page = self.link.call("GET", "/v1/images", params={"cursor": cursor})
+            found += map(ImageInfo.model_validate, page["images"])
+            cursor = page["next"]
+        return found
+
+    def delete_image(self, name: str) -> bool:
+        self._check_tenant()
+        return bool(self.link.call("DELETE", f"/v1/images/{image_name(name)}")["deleted"])
 
     def _cancel(self, job_ids: Sequence[str]) -> Any:
         return self.link.call("POST", "/v1/batches/cancel", {"ids": job_ids}, silence=LOOKING)

@@ -12,6 +12,8 @@ from goldcage_core.config.settings import Settings
 from goldcage_core.contract.action import Action, an_action
 from goldcage_core.contract.batches import Batch, Delivery
 from goldcage_core.contract.ids import new_id, not_found
+from goldcage_core.contract.build_jobs import Build
+from goldcage_core.contract.images import ImageInfo
 from goldcage_core.contract.inbox import Inbox
 from goldcage_core.contract.result import LogChunk, Result
 from goldcage_core.contract.status import Risk, Status
@@ -314,3 +316,16 @@ class RedisBackend(Backend[Listener]):
 
     def delete_batch(self, name: str) -> bool:
         return self.ledger.batches.delete(self.tenant, name)
+
+    def submit_build(self, build: Build, action: Action) -> str:
+        submission = self.submission("builds")
+        return self.ledger.submit_build(action, self.policy, submission).id or submission.id
+
+    def image(self, name: str) -> ImageInfo:
+        return self.ledger.images.get(self.tenant, name).info()
+
+    def images(self) -> list[ImageInfo]:
+        return [each.info() for each in self.ledger.images.all(self.tenant)]
+
+    def delete_image(self, name: str) -> bool:
+        return self.ledger.images.delete(self.tenant, name)

@@ -48,15 +48,15 @@ def decide(job: Outline, text: bytes, policy: Policy, tenant: str) -> Decision:
 
 
 def with_bases(
-    decision: Decision, bases: Iterable[str], job: Outline, text: bytes, policy: Policy, **how: object
+    decision: Decision, bases: Iterable[str], job: Outline, text: bytes, policy: Policy, *, tenant: str, operation: bool = False
 ) -> Decision:
     """Decides a job again on each of the operator's images that its own was made from.
 
-    So a copy under another name escapes no rule. `how` is for `Policy.decide`.
+    So a copy under another name escapes no rule.
     """
     for name in bases:
         on_base = job.model_copy(update={"image": name})
-        other = policy.decide(on_base, text=text, **how)  # type: ignore[arg-type]
+        other = policy.decide(on_base, tenant=tenant, text=text, operation=operation)
         if decision.risk.below(other.risk):
             reasons = [*decision.reasons, other.reasons[-1]]
             decision = replace(

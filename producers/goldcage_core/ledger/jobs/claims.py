@@ -16,6 +16,7 @@ from goldcage_core.ledger.content.packing import StoredContent
 from goldcage_core.ledger.content.reader import ContentReader
 from goldcage_core.ledger.content.writer import Superseded as Superseded
 from goldcage_core.ledger.content.writer import Writer, superseded
+from goldcage_core.ledger.images.kept import Keeper
 from goldcage_core.ledger.records import (
     FORMAT,
     EmptyIsList,
@@ -28,6 +29,7 @@ from goldcage_core.ledger.records import (
     Used,
 )
 from goldcage_core.ledger.redis.connection import RedisConnection, key, milliseconds, pairs
+from goldcage_core.policy.tenants import Allowance
 
 log = logging.getLogger(__name__)
 
@@ -106,6 +108,10 @@ class Claim:
             return None
         stdin = StoredContent(self.inputs, spec.stdin) if spec.stdin else None
         return file_operation(self.job.op, (*spec.argv, *spec.args), stdin)
+
+    def keeper(self, allowance: Allowance) -> Keeper:
+        """Gives the way to keep images and a build cache for the job's tenant."""
+        return Keeper(self.connection, self.job.id, self.token, self.job.tenant, allowance)
 
     def begin(self, *, repeatable: bool) -> Verdict:
         (answer,) = self.connection.script(

@@ -11,6 +11,7 @@ from typing import Any
 from goldcage_core.contract import build_jobs
 from goldcage_core.contract.action import Action
 from goldcage_core.contract.ids import not_found
+from goldcage_core.contract.status import Risk
 from goldcage_core.errors import GoldcageError, InvalidAction, Unavailable
 from goldcage_core.ledger.content import room
 from goldcage_core.ledger.content.overflow import Hold, inputs_of, required
@@ -36,6 +37,7 @@ class Receipt:
     id: str | None
     """None if a named batch has delivered this action already."""
     created: bool
+    risk: Risk
     queue: str
     pool: int
     """How many workers serve its queue."""
@@ -160,6 +162,7 @@ class Intake:
         return refusal(answer, entry, self._connection.settings) or Receipt(
             answer.get("id"),
             answer["outcome"] == "created",
+            entry.decision.risk,
             answer["queue"],
             answer["pool"],
             SessionRecord.model_validate(answer["session"]) if "session" in answer else None,
