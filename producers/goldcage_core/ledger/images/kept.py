@@ -4,6 +4,7 @@ Each lies as the output of a job that never comes, so it is written, read and sw
 """
 
 import hashlib
+import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -47,7 +48,7 @@ def described(file: BinaryIO) -> dict[str, Any]:
     """Gives the fields that every record has of its file, with a new id."""
     file.seek(0)
     sha256 = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
-    return {"id": new_id(), "sha256": sha256, "stored": file.tell()}
+    return {"id": new_id(), "sha256": sha256, "stored": file.seek(0, os.SEEK_END)}
 
 
 def find(
