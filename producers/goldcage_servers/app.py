@@ -33,7 +33,18 @@ from goldcage_servers.mcp.endpoint import Mcp
 
 ROUTERS = [
     each.router
-    for each in (jobs, logs, files, batches, sessions, session_files, images, usage, access, console)
+    for each in (
+        jobs,
+        logs,
+        files,
+        batches,
+        sessions,
+        session_files,
+        images,
+        usage,
+        access,
+        console,
+    )
 ]
 PUBLIC = frozenset({"/openapi.json", *access.PUBLIC, *console.PUBLIC})
 

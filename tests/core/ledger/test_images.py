@@ -149,7 +149,8 @@ def test_a_publication_that_is_broken_off_changes_nothing(ledger, builder, clock
         if mishap == "fault":
             raise Unavailable("the disk failed")
         if mishap == "cancel":
-            return ledger.admin.cancel(claim.job.id)
+            ledger.admin.cancel(claim.job.id)
+            return
         clock.advance(LEASE + 1 if mishap == "lease" else HOLD + 1)
         if mishap == "stall":
             builder.beat(claim)

@@ -36,12 +36,15 @@ from goldcage_workers.attempts.runner import (
 )
 from goldcage_workers.builds.build import build
 from goldcage_workers.builds.site import BuildFailed
-from goldcage_workers.images.publishing import Unpublishable, publish
-from goldcage_workers.images.store import Image
+from goldcage_workers.images.publishing import Unpublishable, publish, pulling, size_within
+from goldcage_workers.images.store import Image, ImageStore
 from goldcage_workers.pools.runtime_pool import RuntimePool
 
 if TYPE_CHECKING:
     from goldcage_workers.egress import EgressProxy
+
+_HELD = "#"
+"""Starts the name of a tree that a build holds, as no image's name can."""
 
 
 class _OutOfTime(Exception):
@@ -60,7 +63,7 @@ class Building(AttemptRunner):
 
     def __init__(self, context: AttemptContext, runtime_pool: RuntimePool, lease: Lease) -> None:
         super().__init__(context, runtime_pool, lease)
-        self.images = runtime_pool.images
+        self.images: ImageStore = runtime_pool.images
         self._bases: set[str] = set()
         self._proxy: EgressProxy | None = None
 
@@ -72,6 +75,14 @@ class Building(AttemptRunner):
             return None
         self._start_from([name])
         return self.images.get(name)
+
+    def hold(self, key: str, rootfs: Path) -> Image:
+        size = size_within(store := pulling(self.images), rootfs)
+        with store.adopting(self._claim.job.tenant, _HELD + key, rootfs, size, {}) as image:
+            return image
+
+    def held(self, key: str) -> Image | None:
+        return pulling(self.images).adopted(self._claim.job.tenant, _HELD + key)
 
     @contextmanager
     def sandbox(self, image: Image) -> Iterator[Stepper]:
@@ -114,7 +125,9 @@ class Building(AttemptRunner):
         unbuilt = Image(f"{self._claim.job.tenant}/{name}", "", Path())
         shape = shape_of(spec, unbuilt)
         self._planned(
-            Plan(decision=decision, spec=spec, source=source, image=unbuilt, shape=shape, share=None)
+            Plan(
+                decision=decision, spec=spec, source=source, image=unbuilt, shape=shape, share=None
+            )
         )
         self.attempt_audit.builds(unbuilt)
         self.registries = self._policy.registries

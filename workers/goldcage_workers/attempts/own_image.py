@@ -12,7 +12,9 @@ from goldcage_workers.images.store import Image, ImageStore
 def claimed_image(claim: Claim, images: ImageStore, name: str) -> Image:
     """Gives the image that had the name when the job was claimed."""
     if not (claim.own and claim.own.image):  # The operator's of that name is another image.
-        raise InvalidAction(f"{name!r} was deleted, or expired, while the job waited", field="image")
+        raise InvalidAction(
+            f"{name!r} was deleted, or expired, while the job waited", field="image"
+        )
     return pulled(claim, images, records.read(claim.own.image))
 
 

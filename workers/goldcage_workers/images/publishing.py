@@ -11,7 +11,7 @@ from goldcage_core.ledger.images.builds import NO_STORE
 from goldcage_core.ledger.images.kept import Keeper
 from goldcage_core.ledger.images.records import ImageRecord
 from goldcage_workers.images.files import furnish
-from goldcage_workers.images.pushed import PullingStore, pack
+from goldcage_workers.images.pushed import PullingStore, pack, size_of
 from goldcage_workers.images.store import ImageStore
 
 MAX_SETTINGS = 32 << 10
@@ -26,6 +26,16 @@ def pulling(images: ImageStore) -> PullingStore:
     if not isinstance(images, PullingStore):
         raise GoldcageError(NO_STORE)
     return images
+
+
+def size_within(store: PullingStore, rootfs: Path) -> int:
+    """Measures a tree, and refuses one that this worker's cache could not hold."""
+    if (size := size_of(rootfs)) > store.room:
+        raise Unpublishable(
+            f"the image is over the {store.room >> 20:,} MiB that a worker has for images; "
+            "make it smaller, or ask the operator to raise [worker] image_cache_mb"
+        )
+    return size
 
 
 def publish(
@@ -53,12 +63,9 @@ def publish(
     if len(settings) > MAX_SETTINGS:
         raise Unpublishable(f"the image's ENV is over {MAX_SETTINGS >> 10} KiB; use a file instead")
     furnish(rootfs)
+    size = size_within(store, rootfs)
     with tempfile.TemporaryFile(dir=rootfs.parent) as archive:
-        if (size := pack(rootfs, archive, store.room)) > store.room:
-            raise Unpublishable(
-                f"the image is over the {store.room >> 20:,} MiB that a worker has for images; "
-                "make it smaller, or ask the operator to raise [worker] image_cache_mb"
-            )
+        pack(rootfs, archive)
         with store.adopting(keeper.tenant, name, rootfs, size, env, user, workdir) as image:
             record = ImageRecord(
                 **kept.described(archive),

@@ -4,7 +4,6 @@ import fcntl
 import gzip
 import hashlib
 import logging
-import math
 import os
 import secrets
 import stat
@@ -65,24 +64,34 @@ class _Remote(NamedTuple):
     """Empty for the operator's."""
 
 
-def pack(rootfs: Path, file: IO[bytes], most: float = math.inf) -> int:
-    """Writes an image's archive, and gives what it takes of a disk. Past `most`, it gives up."""
-    size = 0
+def size_of(rootfs: Path) -> int:
+    """Gives what a tree counts for in the cache."""
+    size, seen = 0, set[int]()
+    for folder, folders, files in os.walk(rootfs):
+        check()
+        size += _ENTRY * (len(folders) + len(files))
+        for info in (os.lstat(os.path.join(folder, name)) for name in files):
+            if info.st_ino not in seen:
+                size += info.st_size
+            if info.st_nlink > 1:
+                seen.add(info.st_ino)
+    return size
 
-    def counted(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
-        nonlocal size
+
+def pack(rootfs: Path, file: IO[bytes]) -> None:
+    """Writes an image's archive."""
+
+    def checked(entry: tarfile.TarInfo) -> tarfile.TarInfo:
         check()
         if entry.isdev() or (entry.isreg() and entry.mode & (stat.S_ISUID | stat.S_ISGID)):
             raise HostError(f"{quote(entry.name)} is setuid or a device; build the image without")
-        size += entry.size + _ENTRY
-        return entry if size <= most else None
+        return entry
 
     with (
         gzip.GzipFile("", "wb", 1, file, mtime=0) as packed,
         tarfile.open(fileobj=packed, mode="w|") as archive,
     ):
-        archive.add(rootfs, ".", filter=counted)
-    return size
+        archive.add(rootfs, ".", filter=checked)
 
 
 def push(objects: ObjectStore, image: Image) -> None:
@@ -91,7 +100,7 @@ def push(objects: ObjectStore, image: Image) -> None:
     The name is written last, so a worker sees a whole image or none.
     """
     with tempfile.TemporaryFile(dir=image.rootfs.parent) as file:
-        size = pack(image.rootfs, file)
+        pack(image.rootfs, file)
         file.seek(0)
         sha256 = hashlib.file_digest(file, "sha256").hexdigest()
         file.seek(0)
@@ -102,7 +111,7 @@ def push(objects: ObjectStore, image: Image) -> None:
         version=2 if image.user or image.workdir else 1,
         digest=image.digest,
         archive=sha256,
-        size=size,
+        size=size_of(image.rootfs),
         kind=image.kind,
         env=env,
         user=image.user,
@@ -167,7 +176,7 @@ class PullingStore(ImageStore):
         return self._cached(_Remote(name, pushed, _archive(name, pushed.archive), link))
 
     def own(self, tenant: str, record: ImageRecord) -> Image:
-        """Returns a tenant's image, as TENANT/NAME. Raises `Missing` if the store has it no more."""
+        """Returns a tenant's image, as TENANT/NAME. Raises `Missing` if the store lacks it."""
         facts = record.model_dump(include={"digest", "size", "env", "user", "workdir"})
         pushed = Pushed(version=2, archive=record.sha256, kind="linux", **facts)
         name = f"{tenant}/{record.name}"
@@ -182,14 +191,16 @@ class PullingStore(ImageStore):
         rootfs: Path,
         size: int,
         env: Mapping[str, str],
-        user: str | None,
-        workdir: str | None,
+        user: str | None = None,
+        workdir: str | None = None,
     ) -> Iterator[Image]:
-        """Moves in what the block publishes as a tenant's image, so that it needs no pull here."""
+        """Moves a tree of a tenant's into the cache, where it stays if the block succeeds."""
         name = f"{tenant}/{name}"
         draft = f"pulled/{secrets.token_hex(8)}-0"
         asked = {"user": user, "workdir": workdir}
         image = self._install(draft, name, rootfs, env, "linux", {}, tenant=tenant, **asked)
+        if image._hold:
+            self._lent.add(image._hold)
         try:
             yield image
             link = _own_link(name, image.digest, size)
@@ -200,13 +211,24 @@ class PullingStore(ImageStore):
             (self.root / draft).unlink(missing_ok=True)
             self._untidy = True
 
+    def adopted(self, tenant: str, name: str) -> Image | None:
+        """Returns what `adopting` was given under this name, if the cache still has it."""
+        name = f"{tenant}/{name}"
+        for path in self.root.glob(_own_link(name, "*", "*")):
+            if image := self._follow(link := f"pulled/{path.name}", name):
+                self._note_use(link)
+                return image
+        return None
+
     def _cached(self, remote: _Remote) -> Image:
-        link = remote.link
-        image = self._follow(link, remote.name) or self._pull_alone(remote)
+        image = self._follow(remote.link, remote.name) or self._pull_alone(remote)
+        self._note_use(remote.link)
+        return image
+
+    def _note_use(self, link: str) -> None:
         with suppress(FileNotFoundError):
             now = time.time_ns()  # The file system's own clock is too coarse to order uses.
             os.utime(self.root / link, ns=(now, now), follow_symlinks=False)
-        return image
 
     def _refresh(self) -> None:
         self._refresh_at = time.monotonic() + REFRESH
@@ -314,7 +336,7 @@ def _locked(file: BinaryIO) -> bool:
     return False
 
 
-def _own_link(name: str, digest: str, size: int) -> str:
+def _own_link(name: str, digest: str, size: int | str) -> str:
     return f"pulled/{digest}-{hashlib.sha256(name.encode()).hexdigest()[:32]}-{size}"
 
 

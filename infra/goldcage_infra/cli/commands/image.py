@@ -72,7 +72,10 @@ def build(
         list[str] | None, Option(metavar="NAME=VALUE", help="A variable for the module.")
     ] = None,
     refresh: Annotated[
-        bool, Option("--refresh", "--no-cache", help="Fetch and build again, though nothing has changed.")
+        bool,
+        Option(
+            "--refresh", "--no-cache", help="Fetch and build again, though nothing has changed."
+        ),
     ] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -167,7 +170,10 @@ def list_images(tenant: Whose = None, as_json: AsJson = False) -> None:
         )
         for each in images
     ]
-    print_table(("name", "kind", "digest", "built", "source", "user", "workdir"), [*rows, *map(tenant_images.row, own)])
+    print_table(
+        ("name", "kind", "digest", "built", "source", "user", "workdir"),
+        [*rows, *map(tenant_images.row, own)],
+    )
     raise typer.Exit(damaged)
 
 

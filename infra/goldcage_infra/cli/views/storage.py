@@ -66,7 +66,16 @@ def print_images(images: list[ImageInfo], cached: int) -> None:
 def print_freed(freed: Freed) -> None:
     print_table(
         ("freed", "jobs", "uploads", "batches", "cancelled", "images"),
-        [(size(freed.bytes), freed.jobs, freed.uploads, freed.batches, freed.cancelled, freed.images)],
+        [
+            (
+                size(freed.bytes),
+                freed.jobs,
+                freed.uploads,
+                freed.batches,
+                freed.cancelled,
+                freed.images,
+            )
+        ],
     )
 
 

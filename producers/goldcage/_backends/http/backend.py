@@ -35,9 +35,9 @@ from goldcage._backends.http.watcher import PAGE, Watcher
 from goldcage_core.contract import tolerance
 from goldcage_core.contract.action import Action, an_action
 from goldcage_core.contract.batches import Batch, Delivery
+from goldcage_core.contract.build_jobs import OPTIONS, Build
 from goldcage_core.contract.http import ids
 from goldcage_core.contract.ids import checked
-from goldcage_core.contract.build_jobs import OPTIONS, Build
 from goldcage_core.contract.images import ImageInfo, image_name
 from goldcage_core.contract.inbox import Inbox
 from goldcage_core.contract.result import LogChunk, Result

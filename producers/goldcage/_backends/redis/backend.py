@@ -11,8 +11,8 @@ from goldcage._backends.calls import LOOK_AGAIN, OUTAGE_PAUSE, Call, Deadline, S
 from goldcage_core.config.settings import Settings
 from goldcage_core.contract.action import Action, an_action
 from goldcage_core.contract.batches import Batch, Delivery
-from goldcage_core.contract.ids import new_id, not_found
 from goldcage_core.contract.build_jobs import Build
+from goldcage_core.contract.ids import new_id, not_found
 from goldcage_core.contract.images import ImageInfo
 from goldcage_core.contract.inbox import Inbox
 from goldcage_core.contract.result import LogChunk, Result

@@ -48,7 +48,14 @@ def decide(job: Outline, text: bytes, policy: Policy, tenant: str) -> Decision:
 
 
 def with_bases(
-    decision: Decision, bases: Iterable[str], job: Outline, text: bytes, policy: Policy, *, tenant: str, operation: bool = False
+    decision: Decision,
+    bases: Iterable[str],
+    job: Outline,
+    text: bytes,
+    policy: Policy,
+    *,
+    tenant: str,
+    operation: bool = False,
 ) -> Decision:
     """Decides a job again on each of the operator's images that its own was made from.
 

@@ -82,7 +82,10 @@ class Keeper:
         The tenant may have `most` of this kind. Raises `Overloaded` if it has no room.
         """
         connection, keep = self.connection, seconds and milliseconds(seconds)
-        objects, limits = required(connection, self._job_id), room.limits(connection, self.allowance)
+        objects, limits = (
+            required(connection, self._job_id),
+            room.limits(connection, self.allowance),
+        )
         args = {"kind": kind, "record": record.model_dump(exclude_none=True), "keep": keep}
         args |= {"job": self._job_id, "token": self._token, "most": most, "most_bytes": most_bytes}
 

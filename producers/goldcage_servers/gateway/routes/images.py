@@ -65,7 +65,9 @@ async def build_image(request: Request, caller: Who, gateway: Fleet, wait: Wait 
     """
     given, deadline = await read_json(request), Deadline(wait)
     if not isinstance(given, dict):
-        raise InvalidAction('a build is a JSON object, such as {"name": "app", "dockerfile": "..."}')
+        raise InvalidAction(
+            'a build is a JSON object, such as {"name": "app", "dockerfile": "..."}'
+        )
     job_id, backend = caller.job_id(request.headers.get(ids.HEADER)), gateway.backend(caller.tenant)
     submission = Submission(id=job_id, tenant=caller.tenant, lane="builds")
 

@@ -1,0 +1,180 @@
+"""Builds, and jobs on tenants' images, on real workers that each have a host of their own."""
+
+import json
+from types import SimpleNamespace
+
+import pytest
+
+from goldcage import Action, BuildError, Client, InvalidAction
+from goldcage_core.config.settings import Settings
+from goldcage_core.ledger import Ledger
+from goldcage_workers.images.store import ImageStore
+from tests.support.cli import Cli
+from tests.support.doors import Served
+from tests.support.fleet import Fleet
+from tests.support.redis_server import RedisServer
+from tests.support.waiting import WAIT, until
+
+pytestmark = pytest.mark.needs_setup
+
+DOCKERFILE = """\
+FROM base
+ENV GREETING=hello
+WORKDIR /app
+COPY note .
+RUN echo building && date +%N > stamp && chown 1234 note && chmod 600 note
+USER 1234
+"""
+POLICY = """
+[[rules]]
+images = ["licensed"]
+text = ["resell"]
+deny = true
+
+[[rules]]
+images = ["licensed"]
+labels = ["careful"]
+min_risk = "high"
+"""
+
+
+def host(folder):
+    """A home that has the base image, also under the name `licensed`."""
+    real = Settings.load().home
+    base = ImageStore(real).get("base")
+    (names := folder / "images" / "names").mkdir(parents=True)
+    (names.parent / "sha256").mkdir(0o700)
+    (names.parent / "sha256" / base.digest).symlink_to(base.rootfs.parent)
+    for name in ("base", "licensed"):
+        (names / name).symlink_to(f"../sha256/{base.digest}")
+    (folder / "bin").symlink_to(real / "bin")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    """A fleet in which `acme` has built `app`, on a worker that has since left."""
+    folder = tmp_path_factory.mktemp("building")
+    for name in ("store", "project"):
+        (folder / name).mkdir()
+    (folder / "project" / "Dockerfile").write_text(DOCKERFILE)
+    (folder / "project" / "note").write_text("mine\n")
+    (folder / "policy.toml").write_text(POLICY)
+    with (
+        pytest.MonkeyPatch.context() as patch,
+        RedisServer(folder / "redis") as redis,
+        Fleet(redis.url, folder / "fleet") as fleet,
+    ):
+        patch.setenv("GOLDCAGE_STORE", str(folder / "store"))
+        patch.setenv("GOLDCAGE_POLICY", str(folder / "policy.toml"))
+        with Client(redis.url, tenant="acme") as cage:
+            first, log = fleet.start_worker(warm=0, env={"GOLDCAGE_HOME": host(folder / "a")}), []
+            image = cage.build_image("app", folder / "project", on_log=log.append, wait=WAIT)
+            assert first.stop() == 0
+            fleet.start_worker(warm=0, env={"GOLDCAGE_HOME": host(folder / "b")})
+            yield SimpleNamespace(folder=folder, fleet=fleet, cage=cage, image=image, log=log)
+
+
+def run(site, script, **options):
+    return site.cage.run(Action.shell(script, **options), wait=WAIT)
+
+
+def begun(site, **options):
+    """A build whose RUN is under way, and would last for good."""
+    job = site.cage.submit_build(
+        "app", dockerfile="FROM base\nRUN echo $((6*7)); sleep 9d", **options
+    )
+    log = lambda: b"".join(chunk.data for chunk in job.logs())  # noqa: E731
+    until(lambda: job.state().final or b"42\n" in log(), "the step")
+    return job
+
+
+def test_another_worker_runs_the_image_with_its_owners_and_variables(site):
+    image = site.image
+    assert (image.user, image.workdir, image.env["GREETING"]) == ("1234", "/app", "hello")
+    assert "building\n" in "".join(chunk.text for chunk in site.log)
+    script = "echo $GREETING; cat note; stat -c '%u %a' note"
+    result = run(site, script, image="app", user=image.user, cwd=image.workdir)
+    assert (result.stdout, result.image) == (b"hello\nmine\n1234 600\n", image.digest), result
+    with Client(site.fleet.url, tenant="zenith") as other, pytest.raises(InvalidAction):
+        other.submit(Action.shell("true", image="app"))
+
+
+def test_a_build_is_audited_and_metered(site, tmp_path):
+    cli = Cli(tmp_path, GOLDCAGE_AUDIT_ARCHIVE=str(site.folder / "a" / "audit" / "archive"))
+    lines = cli("audit", "export", env={"GOLDCAGE_STORE": str(site.folder / "store")}).stdout
+    (ended,) = (each for each in map(json.loads, lines.splitlines()) if each["event"] == "ended")
+    assert (ended["op"], ended["image"]) == ("build", "acme/app")
+    assert ended["image_digest"] == site.image.digest
+    assert ended["usage"]["cpu_seconds"] > 0
+    assert ended["usage"]["stored_bytes"] > site.image.stored_bytes
+
+
+def test_the_cache_serves_another_worker_and_a_session_outlasts_its_image(site):
+    cage, stamp = site.cage, Action.shell("cat /app/stamp")
+    assert (
+        cage.build_image("again", site.folder / "project", wait=WAIT).digest
+        == site.image.digest
+    )
+    with cage.session(image="again", wait=WAIT) as session:
+        assert cage.delete_image("again")
+        assert session.run(stamp).stdout == run(site, "cat /app/stamp", image="app").stdout != b""
+
+
+def test_a_job_whose_image_was_deleted_does_not_get_the_operators(site):
+    with Client(site.fleet.url, tenant="late") as cage:
+        cage.build_image("licensed", dockerfile="FROM scratch", wait=WAIT)
+        with Ledger(Settings.load(redis_url=site.fleet.url)) as ledger:
+            ledger.admin.pause("medium")
+            job = cage.submit(Action.shell("true", image="licensed"))
+            cage.delete_image("licensed")
+            ledger.admin.pause("medium", False)
+        result = job.result(WAIT)
+    assert result.status == "denied"
+    assert "'licensed' was deleted" in result.error
+
+
+def test_a_copy_of_the_operators_image_escapes_no_rule_on_it(site):
+    cage = site.cage
+    with pytest.raises(BuildError, match="denied by rule 1"):
+        cage.build_image("copy", dockerfile="FROM licensed\nRUN echo resell", wait=WAIT)
+    cage.build_image("copy", source="licensed", wait=WAIT)
+    assert run(site, "echo resell", image="app").ok
+    assert run(site, "echo resell", image="copy").status == "denied"
+    with cage.session(image="copy", wait=WAIT) as session:
+        assert session.run(Action.shell("echo resell")).status == "denied"
+    job = cage.submit(Action.shell("true", image="copy", labels=["careful"]))
+    with Ledger(Settings.load(redis_url=site.fleet.url)) as ledger:
+        until(lambda: ledger.results.standing(job.id).job.queue == "high-own", "the move")
+
+
+def test_a_build_that_fails_is_cancelled_or_times_out_leaves_the_old_image(site):
+    with pytest.raises(BuildError, match="line 2: RUN exited with code 3") as caught:
+        site.cage.build_image(
+            "app", dockerfile="FROM base\nRUN echo $((6*7)); exit 3", wait=WAIT
+        )
+    assert caught.value.log.endswith("42")
+    (job := begun(site)).cancel()
+    assert job.result(WAIT).status == "cancelled"
+    assert begun(site, timeout=1).result(WAIT).status == "timed_out"
+    assert site.cage.image("app") == site.image
+    assert not [*site.folder.glob("b/images/staging/*/build")]
+
+
+def test_the_command_builds_lists_and_removes_with_only_a_key(site, tmp_path):
+    served = Served(site.fleet.url)
+    try:
+        cli = Cli(tmp_path, GOLDCAGE_URL=served.url, GOLDCAGE_KEY=served.key("shell"))
+        (cli.home / "images").unlink()
+        (tmp_path / "app.Dockerfile").write_text("FROM scratch\nARG V\nENV V=$V\nCOPY app.* /\n")
+        (tmp_path / ".dockerignore").write_text("home\n")
+        done = cli("image", "build", "app", "app.Dockerfile", "--build-arg", "V=1=2")
+        assert b"COPY app.* /" in done.stderr
+        (listed,) = cli.json("image", "list")
+        assert (listed["name"], listed["env"]["V"]) == ("app", "1=2")
+        assert done.stdout.decode() == f"Image app is ready: {listed['digest']}\n"
+        cli("image", "remove", "app")
+        assert "has no image 'app'" in cli.refusal("image", "remove", "app")
+        assert "registries" in cli.refusal("image", "build", "a", "--from", "registry.example/a")
+    finally:
+        served.stop()
