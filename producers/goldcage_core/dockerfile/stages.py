@@ -14,8 +14,8 @@ from goldcage_core.errors import InvalidAction
 from goldcage_core.explain import nearest, quote
 
 MAX_STAGES = 50
-MAX_VARIABLES = 512 << 10
-"""Characters in all the names and values that a step sees."""
+MAX_VARIABLES, MAX_VARIABLES_LENGTH = 1000, 512 << 10
+"""Of the variables that a step sees, together."""
 ARCHITECTURE = "arm64" if platform.machine().lower() in ("aarch64", "arm64") else "amd64"
 
 _STAGE_NAME = re.compile(r"[a-z][a-z0-9_.-]*")
@@ -79,8 +79,11 @@ def plan(recipe: Recipe) -> Plan:
 
 def check_variables(*tables: Mapping[str, str]) -> None:
     size = sum(len(name) + len(value) for table in tables for name, value in table.items())
-    if size > MAX_VARIABLES:
-        raise ValueError(f"the variables are over {MAX_VARIABLES >> 10} KiB; put some in files")
+    if size > MAX_VARIABLES_LENGTH or sum(map(len, tables)) > MAX_VARIABLES:
+        raise ValueError(
+            f"there are over {MAX_VARIABLES:,} variables, or over {MAX_VARIABLES_LENGTH >> 10} KiB "
+            "of them; put some in files"
+        )
 
 
 def _platform_arguments() -> dict[str, str]:

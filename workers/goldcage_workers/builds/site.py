@@ -37,6 +37,12 @@ class BuildSite(Protocol):
     def image(self, name: str) -> Image | None:
         """Gives the tenant's image of this name, or else the operator's, if there is one."""
 
+    def hold(self, key: str, rootfs: Path) -> Image:
+        """Moves a tree into this worker's cache, as an unlisted image of the tenant's."""
+
+    def held(self, key: str) -> Image | None:
+        """Gives what `hold` was given under `key`, if this worker still has it."""
+
     def sandbox(self, image: Image) -> AbstractContextManager[Stepper]:
         """Starts a sandbox with the job's limits and its profile's network, for root's steps."""
 
