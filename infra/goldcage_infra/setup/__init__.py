@@ -25,6 +25,7 @@ _PACKAGE_FOR = {
     "mke2fs": "e2fsprogs",
     "mkfs.erofs": "erofs-utils",
     "mount": "mount",
+    "skopeo": "skopeo",
 }
 
 

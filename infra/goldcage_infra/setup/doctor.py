@@ -1,5 +1,6 @@
 """Finds out what this host can serve, by trying, and how its fleet's Redis stands."""
 
+import shutil
 import time
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ from goldcage_core.config.settings import Settings
 from goldcage_core.contract.status import Risk
 from goldcage_core.errors import GoldcageError
 from goldcage_core.ledger import Ledger
+from goldcage_core.policy import load_policy
 from goldcage_infra.host import need_root, need_worker_extra
 from goldcage_workers.images.store import ImageStore
 from goldcage_workers.pools.probe import probe
@@ -55,7 +57,7 @@ def _try_driver(risk: Risk, driver: str, settings: Settings) -> RiskFinding:
         need_worker_extra("running sandboxes")
         need_root("running sandboxes")
         with closing(runtime_named(driver, settings)) as runtime:
-            finding.advice = runtime.check() + _cgroup_advice()
+            finding.advice = runtime.check() + _cgroup_advice() + pull_advice(risk, settings)
             image = runtime.usual_image(ImageStore(settings.home))
             began = time.monotonic()
             probe(runtime, image)
@@ -72,6 +74,13 @@ def _cgroup_advice() -> list[str]:
         "this cgroup's limits cannot hold sandboxes, as it lacks the memory, cpu or pids "
         "controller; run the worker in a unit with Delegate=yes"
     ]
+
+
+def pull_advice(risk: Risk, settings: Settings) -> list[str]:
+    """Says whether builds, which low risk never runs, lack the tool that the policy calls for."""
+    if risk == Risk.LOW or shutil.which("skopeo") or not load_policy(settings.policy).registries:
+        return []
+    return ["builds cannot pull from the policy's registries without skopeo; install skopeo"]
 
 
 def try_redis(settings: Settings) -> RedisFinding:
