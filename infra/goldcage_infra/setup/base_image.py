@@ -27,6 +27,8 @@ ENVIRONMENT = {
 }
 _DEFAULT_RELEASE = "bookworm"
 _FINISH = Path(__file__).with_name("finish_base.sh")
+_MERGED_USR = "/usr/share/mmdebstrap/hooks/merged-usr"
+"""Without these hooks, Debian 12 merges /usr with a script that brings in 50 MB of Perl."""
 _RECIPE = "etc/goldcage-recipe"
 # They stay in the image, and so hold for what a sandbox installs too.
 _DPKG_OPTIONS = (
@@ -87,6 +89,7 @@ def bootstrap(folder: Path, apt: Apt, say: Say, failure: str, extra: Sequence[st
     argv = [
         *("mmdebstrap", "--mode=root", "--variant=essential", "--format=directory"),
         "--verbose",
+        *([f"--hook-dir={_MERGED_USR}"] if release == "bookworm" else []),
         f"--include={' '.join([PACKAGES, *extra])}",
         f"--aptopt={folder / 'apt.conf'}",
         *(f"--dpkgopt={option}" for option in _DPKG_OPTIONS),
@@ -138,5 +141,5 @@ def _forget_host(rootfs: Path) -> None:
 
 
 def _recipe() -> str:
-    parts = (PACKAGES, ENVIRONMENT, _DPKG_OPTIONS, _FILES, _REMOVED, _EMPTIED, _FINISH.read_text())
+    parts = (PACKAGES, ENVIRONMENT, _MERGED_USR, _DPKG_OPTIONS, _FILES, _REMOVED, _EMPTIED, _FINISH.read_text())
     return hashlib.sha256(repr(parts).encode()).hexdigest() + "\n"
