@@ -41,7 +41,8 @@ def submit(backend: Backend[Any], given: Given) -> str:
     if folder and file is None and given.get("source") is None:
         file = folder / "Dockerfile"
     path = Path(file) if isinstance(file, os.PathLike) else None
-    text = dockerfile.read(path or file) if path or isinstance(file, bytes) else file
+    saved = path or (file.encode(errors="surrogatepass") if isinstance(file, str) else file)
+    text = dockerfile.read(saved) if isinstance(saved, Path | bytes) else saved
     build = Build.of({**given, "dockerfile": text})
     dockerfile.check(build.recipe(), None)
     action = build.as_action(None, given)  # Before a large context is packed in vain.

@@ -16,7 +16,6 @@ from typing import Annotated, Any, Self, TypedDict
 
 from pydantic import BaseModel, Field, StrictBool, ValidationError
 
-from goldcage_core import dockerfile
 from goldcage_core.contract.action import Action
 from goldcage_core.contract.builds import Recipe
 from goldcage_core.contract.images import ImageInfo, image_name
@@ -95,7 +94,7 @@ class Build(BaseModel):
     def recipe(self) -> Recipe:
         text = f"FROM {self.source}\n" if self.dockerfile is None else self.dockerfile
         return Recipe(
-            dockerfile=dockerfile.read(text.encode(errors="surrogatepass")),
+            dockerfile=text,
             build_args=self.build_args,
             target=self.target,
             cache=self.cache,

@@ -47,7 +47,7 @@ K = TypeVar("K", bound=Kept)
 def described(file: BinaryIO) -> dict[str, Any]:
     """Gives the fields that every record has of its file, with a new id."""
     file.seek(0)
-    sha256 = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+    sha256 = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
     return {"id": new_id(), "sha256": sha256, "stored": file.seek(0, os.SEEK_END)}
 
 
@@ -86,7 +86,7 @@ class Keeper:
             required(connection, self._job_id),
             room.limits(connection, self.allowance),
         )
-        args = {"kind": kind, "record": record.model_dump(exclude_none=True), "keep": keep}
+        args: dict[str, Any] = {"kind": kind, "record": record.model_dump(exclude_none=True), "keep": keep}
         args |= {"job": self._job_id, "token": self._token, "most": most, "most_bytes": most_bytes}
 
         def ask(step: str, **more: Any) -> Any:

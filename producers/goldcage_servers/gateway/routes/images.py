@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Request, Response
 
 from goldcage.server_api import Call, Deadline
+from goldcage_core import dockerfile
 from goldcage_core.contract.action import Action
 from goldcage_core.contract.build_jobs import OPTIONS, Build
 from goldcage_core.contract.http import ids
@@ -116,6 +117,8 @@ async def delete_image(name: str, caller: Who, gateway: Fleet) -> ImageDeletion:
 
 
 def _action(gateway: Gateway, caller: Caller, given: dict[str, Any]) -> Action:
+    if isinstance(text := given.get("dockerfile"), str):
+        given["dockerfile"] = dockerfile.read(text.encode(errors="surrogatepass"))
     build = Build.of(given)
     try:
         context = to_action(gateway, caller, {"shell": "", "stdin": given.get("context")}).stdin
