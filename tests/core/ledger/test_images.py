@@ -2,6 +2,7 @@
 
 import io
 import random
+import re
 
 import pytest
 
@@ -17,6 +18,7 @@ from goldcage_core.ledger.jobs.claims import Superseded
 from goldcage_core.ledger.jobs.submissions import Submission
 from goldcage_core.policy import Policy
 from tests.support.by_hand import LEASE
+from tests.support.cli import Cli
 from tests.support.images import Builder
 from tests.support.images import store_folder as store_folder
 from tests.support.storage import MIB, noise, objects
@@ -328,3 +330,12 @@ def test_the_store_holds_just_what_is_named_and_counted(ledger, builder, clock, 
         assert in_store(ledger, tenant) == sum(
             each.stored for key, each in named.items() if key[0] == tenant
         )
+
+
+def test_the_storage_command_shows_a_tenants_images(builder, redis_server, store_folder, tmp_path):
+    claim = builder.started()
+    BuildCache(builder.keeper(claim)).put("a", io.BytesIO(b"step"))
+    builder.succeed(claim)
+    cli = Cli(tmp_path, GOLDCAGE_REDIS_URL=redis_server.url, GOLDCAGE_STORE=str(store_folder))
+    shown = cli("storage", "show", "default").stdout.decode()
+    assert re.search(r"(?m)^app +5 B .*\n\(build cache\) +4 B", shown), shown

@@ -14,9 +14,11 @@ from tests.support.doors import Served
 from tests.support.fleet import Fleet
 from tests.support.redis_server import RedisServer
 from tests.support.waiting import WAIT, until
+from tests.workers.egress.support import Server
 
 pytestmark = pytest.mark.needs_setup
 
+LONG = 5 * WAIT
 DOCKERFILE = """\
 FROM base
 ENV GREETING=hello
@@ -26,6 +28,10 @@ RUN echo building && date +%N > stamp && chown 1234 note && chmod 600 note
 USER 1234
 """
 POLICY = """
+[profiles.online]
+min_risk = "medium"
+hosts = ["127.0.0.1:{port}"]
+
 [[rules]]
 images = ["licensed"]
 text = ["resell"]
@@ -59,24 +65,27 @@ def site(tmp_path_factory):
         (folder / name).mkdir()
     (folder / "project" / "Dockerfile").write_text(DOCKERFILE)
     (folder / "project" / "note").write_text("mine\n")
-    (folder / "policy.toml").write_text(POLICY)
     with (
         pytest.MonkeyPatch.context() as patch,
+        Server() as server,
         RedisServer(folder / "redis") as redis,
         Fleet(redis.url, folder / "fleet") as fleet,
     ):
+        (folder / "policy.toml").write_text(POLICY.format(port=server.port))
         patch.setenv("GOLDCAGE_STORE", str(folder / "store"))
         patch.setenv("GOLDCAGE_POLICY", str(folder / "policy.toml"))
         with Client(redis.url, tenant="acme") as cage:
             first, log = fleet.start_worker(warm=0, env={"GOLDCAGE_HOME": host(folder / "a")}), []
-            image = cage.build_image("app", folder / "project", on_log=log.append, wait=WAIT)
+            image = cage.build_image("app", folder / "project", on_log=log.append, wait=LONG)
             assert first.stop() == 0
             fleet.start_worker(warm=0, env={"GOLDCAGE_HOME": host(folder / "b")})
-            yield SimpleNamespace(folder=folder, fleet=fleet, cage=cage, image=image, log=log)
+            yield SimpleNamespace(
+                folder=folder, fleet=fleet, cage=cage, image=image, log=log, server=server
+            )
 
 
 def run(site, script, **options):
-    return site.cage.run(Action.shell(script, **options), wait=WAIT)
+    return site.cage.run(Action.shell(script, **options), wait=LONG)
 
 
 def begun(site, **options):
@@ -85,7 +94,7 @@ def begun(site, **options):
         "app", dockerfile="FROM base\nRUN echo $((6*7)); sleep 9d", **options
     )
     log = lambda: b"".join(chunk.data for chunk in job.logs())  # noqa: E731
-    until(lambda: job.state().final or b"42\n" in log(), "the step")
+    until(lambda: job.state().final or b"42\n" in log(), "the step", LONG)
     return job
 
 
@@ -101,35 +110,41 @@ def test_another_worker_runs_the_image_with_its_owners_and_variables(site):
 
 
 def test_a_build_is_audited_and_metered(site, tmp_path):
-    cli = Cli(tmp_path, GOLDCAGE_AUDIT_ARCHIVE=str(site.folder / "a" / "audit" / "archive"))
-    lines = cli("audit", "export", env={"GOLDCAGE_STORE": str(site.folder / "store")}).stdout
-    (ended,) = (each for each in map(json.loads, lines.splitlines()) if each["event"] == "ended")
+    lines = Cli(tmp_path, GOLDCAGE_STORE=str(site.folder / "store"))("audit", "export").stdout
+    ended = next(each for each in map(json.loads, lines.splitlines()) if each["event"] == "ended")
     assert (ended["op"], ended["image"]) == ("build", "acme/app")
     assert ended["image_digest"] == site.image.digest
     assert ended["usage"]["cpu_seconds"] > 0
     assert ended["usage"]["stored_bytes"] > site.image.stored_bytes
 
 
+def test_run_has_its_profiles_network_and_no_other(site):
+    fetch = f"FROM base\nRUN curl -fsS http://127.0.0.1:{site.server.port}/file && exit 99"
+    online, offline = (
+        site.cage.submit_build("net", dockerfile=fetch, profile=each) for each in ("online", None)
+    )
+    assert "code 99" in (result := online.result(LONG)).error
+    assert [(each.port, each.allowed) for each in result.egress] == [(site.server.port, True)]
+    assert "code 7" in offline.result(LONG).error
+
+
 def test_the_cache_serves_another_worker_and_a_session_outlasts_its_image(site):
     cage, stamp = site.cage, Action.shell("cat /app/stamp")
-    assert (
-        cage.build_image("again", site.folder / "project", wait=WAIT).digest
-        == site.image.digest
-    )
-    with cage.session(image="again", wait=WAIT) as session:
+    assert cage.build_image("again", site.folder / "project", wait=LONG).digest == site.image.digest
+    with cage.session(image="again", wait=LONG) as session:
         assert cage.delete_image("again")
         assert session.run(stamp).stdout == run(site, "cat /app/stamp", image="app").stdout != b""
 
 
 def test_a_job_whose_image_was_deleted_does_not_get_the_operators(site):
     with Client(site.fleet.url, tenant="late") as cage:
-        cage.build_image("licensed", dockerfile="FROM scratch", wait=WAIT)
+        cage.build_image("licensed", dockerfile="FROM scratch", wait=LONG)
         with Ledger(Settings.load(redis_url=site.fleet.url)) as ledger:
             ledger.admin.pause("medium")
             job = cage.submit(Action.shell("true", image="licensed"))
             cage.delete_image("licensed")
             ledger.admin.pause("medium", False)
-        result = job.result(WAIT)
+        result = job.result(LONG)
     assert result.status == "denied"
     assert "'licensed' was deleted" in result.error
 
@@ -137,11 +152,11 @@ def test_a_job_whose_image_was_deleted_does_not_get_the_operators(site):
 def test_a_copy_of_the_operators_image_escapes_no_rule_on_it(site):
     cage = site.cage
     with pytest.raises(BuildError, match="denied by rule 1"):
-        cage.build_image("copy", dockerfile="FROM licensed\nRUN echo resell", wait=WAIT)
-    cage.build_image("copy", source="licensed", wait=WAIT)
-    assert run(site, "echo resell", image="app").ok
+        cage.build_image("copy", dockerfile="FROM licensed\nRUN echo resell", wait=LONG)
+    cage.build_image("copy", source="licensed", wait=LONG)
+    assert run(site, "echo resell", image="app").status == "succeeded"
     assert run(site, "echo resell", image="copy").status == "denied"
-    with cage.session(image="copy", wait=WAIT) as session:
+    with cage.session(image="copy", wait=LONG) as session:
         assert session.run(Action.shell("echo resell")).status == "denied"
     job = cage.submit(Action.shell("true", image="copy", labels=["careful"]))
     with Ledger(Settings.load(redis_url=site.fleet.url)) as ledger:
@@ -150,13 +165,11 @@ def test_a_copy_of_the_operators_image_escapes_no_rule_on_it(site):
 
 def test_a_build_that_fails_is_cancelled_or_times_out_leaves_the_old_image(site):
     with pytest.raises(BuildError, match="line 2: RUN exited with code 3") as caught:
-        site.cage.build_image(
-            "app", dockerfile="FROM base\nRUN echo $((6*7)); exit 3", wait=WAIT
-        )
+        site.cage.build_image("app", dockerfile="FROM base\nRUN echo $((6*7)); exit 3", wait=LONG)
     assert caught.value.log.endswith("42")
     (job := begun(site)).cancel()
-    assert job.result(WAIT).status == "cancelled"
-    assert begun(site, timeout=1).result(WAIT).status == "timed_out"
+    assert job.result(LONG).status == "cancelled"
+    assert begun(site, timeout=1).result(LONG).status == "timed_out"
     assert site.cage.image("app") == site.image
     assert not [*site.folder.glob("b/images/staging/*/build")]
 

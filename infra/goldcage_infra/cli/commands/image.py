@@ -34,7 +34,7 @@ def build(
     packages: Annotated[
         Path | None,
         Argument(
-            metavar="[PATH]",
+            metavar="[FILE|FOLDER]",
             help="A folder or a Dockerfile, or else a TOML file of apt and pip packages.",
         ),
     ] = None,
@@ -84,6 +84,8 @@ def build(
     The fleet builds a folder, a Dockerfile or --from as a tenant's image. The other sources make
     an image of this host's, as root. `coding` and `data` come with Goldcage, and need no source.
     """
+    if packages and packages.suffix.lower() != ".toml" and not packages.exists():
+        raise GoldcageError(f"there is no file or folder {packages}; correct the path")
     options = {"target": target, "profile": profile, "risk": risk, "timeout": timeout}
     options |= {"memory_mb": memory_mb, "cpus": cpus, "disk_mb": disk_mb}
     if source or (packages and tenant_images.is_dockerfile(packages)):
@@ -108,7 +110,7 @@ def build(
         packages = shipped().get(name)
     if sum(map(bool, (packages, dockerfile, docker_image, nix, wasm))) != 1:
         raise typer.BadParameter(
-            "give the image's name and one of PATH, --from, --dockerfile, --docker-image, "
+            "give the image's name and one of FILE, FOLDER, --from, --dockerfile, --docker-image, "
             "--nix and --wasm"
         )
     if (files or env) and not wasm:
