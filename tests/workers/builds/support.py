@@ -2,9 +2,11 @@
 
 import io
 import os
+import re
+import shutil
 import stat
+import subprocess
 import tarfile
-import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 from textwrap import dedent
@@ -23,17 +25,22 @@ class Site:
         self.images = ImageStore(top / "site")
         self.registries = registries
         self.named, self.kept, self.limits, self.session = named, {}, {}, {}
-        self._top, self._runtime = top, runtime
+        self.folder, self._runtime = top / "build", runtime
 
     def build(self, text, context=None, **options):
         """`context` is a tar's bytes, or what `tar_of` takes. Each build has its own `output`."""
-        self.folder = Path(tempfile.mkdtemp(dir=self._top))
+        self.close()
+        self.folder.mkdir()
         self.output, self.sandboxes = "", 0
         path = None
         if context is not None:
             path = self.folder / "context.tar"
             path.write_bytes(context if isinstance(context, bytes) else tar_of(context))
         return build(Recipe(dockerfile=dedent(text).lstrip("\n"), **options), path, self)
+
+    def close(self):
+        """Removes the last build's files, which may be a whole system's."""
+        shutil.rmtree(self.folder, ignore_errors=True)
 
     def image(self, name):
         return self.named.get(name)
@@ -88,6 +95,13 @@ def tar_of(entries, compression=""):
                 setattr(entry, field, each)
             archive.addfile(entry, io.BytesIO(content))
     return packed.getvalue()
+
+
+def programs(*paths):
+    """A tar of this host's programs with their libraries: an image with no Python or other tool."""
+    needs = subprocess.run(["ldd", *paths], capture_output=True, text=True, check=True).stdout
+    paths += tuple(re.findall(r"(/\S+) \(", needs))
+    return tar_of({path: {"content": Path(path).read_bytes(), "mode": 0o755} for path in paths})
 
 
 def listing(top):

@@ -1,9 +1,6 @@
 import base64
 import json
 import os
-import re
-import subprocess
-from pathlib import Path
 
 import pytest
 
@@ -13,7 +10,7 @@ from goldcage_infra.setup.doctor import pull_advice
 from goldcage_workers.builds import workspace
 from goldcage_workers.builds.site import BuildFailed
 from tests.workers.builds.registry_server import PASSWORD, USER, serving
-from tests.workers.builds.support import Site, folder, link, listing, owned, tar_of
+from tests.workers.builds.support import Site, folder, link, listing, owned, programs, tar_of
 
 pytestmark = pytest.mark.needs_setup
 
@@ -31,13 +28,6 @@ def site(registry, gvisor, tmp_path, monkeypatch):
     monkeypatch.setenv("REGISTRY_AUTH_FILE", str(tmp_path / "auth.json"))
     monkeypatch.setenv("SSL_CERT_FILE", str(registry.trust))
     return Site(tmp_path, gvisor, [registry.host])
-
-
-def shell_layer():
-    """This host's /bin/sh with its libraries: an image with no Python, tar or other tool."""
-    needs = subprocess.run(["ldd", "/bin/sh"], capture_output=True, text=True, check=True).stdout
-    paths = ["/bin/sh", *re.findall(r"(/\S+) \(", needs)]
-    return tar_of({path: {"content": Path(path).read_bytes(), "mode": 0o755} for path in paths})
 
 
 def test_layers_are_applied_in_order_with_their_whiteouts_owners_and_settings(registry, site):
@@ -65,7 +55,7 @@ def test_a_short_name_a_digest_and_an_index_lead_to_this_platforms_image(registr
 
 def test_a_pulled_image_runs_steps_and_is_pulled_again_only_when_its_tag_moves(registry, site):
     accounts = tar_of({"etc/passwd": "root:x:0:0::/root:/bin/sh\n"})
-    registry.push("library/shell:1", [shell_layer(), accounts])
+    registry.push("library/shell:1", [programs("/bin/sh"), accounts])
     text = """
         FROM shell:1
         RUN while read -r line; do echo "$line"; done </etc/passwd >/seen; set >/variables
@@ -77,14 +67,14 @@ def test_a_pulled_image_runs_steps_and_is_pulled_again_only_when_its_tag_moves(r
     assert "REGISTRY_AUTH_FILE" not in (built.rootfs / "variables").read_text()
     site.build(text)
     assert ("pulling" in site.output, site.sandboxes) == (False, 0)
-    registry.push("library/shell:1", [shell_layer(), accounts, tar_of({"moved": ""})])
+    registry.push("library/shell:1", [programs("/bin/sh"), accounts, tar_of({"moved": ""})])
     assert (site.build(text).rootfs / "moved").exists()
     assert site.sandboxes == 1
 
 
 def test_scratch_runs_what_was_copied_into_it(site):
     text = 'FROM scratch\nADD shell.tar /\nRUN ["/bin/sh", "-c", "echo ran >/tmp/out"]'
-    assert listing(site.build(text, {"shell.tar": shell_layer()}).rootfs / "tmp") == {
+    assert listing(site.build(text, {"shell.tar": programs("/bin/sh")}).rootfs / "tmp") == {
         "out": "ran\n"
     }
 

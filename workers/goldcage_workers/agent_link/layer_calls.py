@@ -24,7 +24,7 @@ class LayerCalls:
         self._call(chain(self._request("apply"), rest))
 
     def mark(self) -> None:
-        """Has the next `export` count from now."""
+        """Has `export` count from now. A layer that is applied later is no change."""
         self._call(self._request("mark"))
 
     def export(self, write: Callable[[bytes], object]) -> None:

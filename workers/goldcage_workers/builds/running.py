@@ -39,7 +39,6 @@ class Runner(ExitStack):
         self._empty, self._use_cache = empty, cache
         self._session: tuple[Stepper, LayerCalls] | None = None
         self._layers_held = 0
-        self._marked = False
 
     def run(self, step: Instruction) -> None:
         """Adds the step's layer to the stage. Raises `ValueError` if the step fails."""
@@ -75,6 +74,7 @@ class Runner(ExitStack):
         self._state.add(layer, digest, self._workspace)
 
     def _execute(self, task: Task, script: str | None, layer: Path) -> None:
+        is_new = not self._session
         if not self._session:
             stepper = self.enter_context(self._site.sandbox(self._state.image or self._empty()))
             self._session = stepper, LayerCalls(stepper, self._site.seconds_left)
@@ -82,14 +82,12 @@ class Runner(ExitStack):
         with self._explained("the stage's files could not be put in its sandbox"):
             for earlier in self._state.layers[self._layers_held :]:
                 self._send(calls, earlier)
-                self._marked = False
             if script:
                 with LayerWriter(self._state.rootfs, self._workspace, ROOT) as writer:
                     writer.text(_SCRIPT, script.encode(), 0o755)
                 self._send(calls, writer.path)
-            if not self._marked:
+            if is_new:
                 calls.mark()
-                self._marked = True
         log = _Log(self._site.log)
         try:
             outcome = stepper.run(task, log)

@@ -34,7 +34,7 @@ class Layers:
         try:
             with InView(self._view):
                 if verb == "apply":
-                    _apply(incoming)
+                    _apply(incoming, self._marked)
                 elif verb == "mark":
                     self._marked = {path: _signature(info) for path, info in _scan()}
                 else:
@@ -68,9 +68,10 @@ def _scan() -> Iterator[tuple[str, os.stat_result]]:
     ahead = [""]
     while ahead:
         folder = ahead.pop()
-        for name in sorted(os.listdir(folder or "/")):
+        os.chdir(folder or "/")  # On gVisor, each part of a path adds to a look's cost.
+        for name in sorted(os.listdir()):
             if (path := f"{folder}/{name}") not in _UNSCANNED:
-                info = os.lstat(path)
+                info = os.lstat(name)
                 if stat.S_IFMT(info.st_mode) in (stat.S_IFREG, stat.S_IFLNK, stat.S_IFDIR):
                     yield path, info
                 if stat.S_ISDIR(info.st_mode):
@@ -146,7 +147,8 @@ class _Incoming:
         return data
 
 
-def _apply(incoming: _Incoming) -> None:
+def _apply(incoming: _Incoming, marked: dict[str, int]) -> None:
+    """Keeps `marked` in step, which spares a scan."""
     with tarfile.open(fileobj=incoming, mode="r|") as archive:  # type: ignore[call-overload]
         while entry := archive.next():
             archive.members.clear()  # Or it would remember every entry.
@@ -154,26 +156,27 @@ def _apply(incoming: _Incoming) -> None:
             if path in _SANDBOXES or f"/{entry.name.partition('/')[0]}" in _KERNELS:
                 continue
             if name.startswith(_WHITEOUT):
-                _remove(os.path.join(folder, name.removeprefix(_WHITEOUT)))
+                _remove(os.path.join(folder, name.removeprefix(_WHITEOUT)), marked)
             else:
+                if not (entry.isdir() and _is_folder(path)):
+                    _remove(path, marked)
                 _place(archive, entry, path)
+                marked[path] = _signature(os.lstat(path))
 
 
 def _place(archive: tarfile.TarFile, entry: tarfile.TarInfo, path: str) -> None:
     if path.startswith("/run/"):  # Its folders were not in the sandbox's image.
         os.makedirs(os.path.dirname(path), exist_ok=True)
-    if not (entry.isdir() and _is_folder(path)):
-        _remove(path)
-        if entry.islnk():
-            os.link(f"/{entry.linkname}", path, follow_symlinks=False)
-            return
-        if entry.isdir():
-            os.mkdir(path)
-        elif entry.issym():
-            os.symlink(entry.linkname, path)
-        else:
-            archive.makefile(entry, path)
-            os.utime(path, (entry.mtime, entry.mtime))
+    if entry.islnk():
+        os.link(f"/{entry.linkname}", path, follow_symlinks=False)
+        return
+    if entry.issym():
+        os.symlink(entry.linkname, path)
+    elif not entry.isdir():
+        archive.makefile(entry, path)
+        os.utime(path, (entry.mtime, entry.mtime))
+    elif not os.path.isdir(path):
+        os.mkdir(path)
     os.lchown(path, entry.uid, entry.gid)
     if not entry.issym():
         os.chmod(path, entry.mode)
@@ -183,12 +186,13 @@ def _is_folder(path: str) -> bool:
     return os.path.isdir(path) and not os.path.islink(path)
 
 
-def _remove(path: str) -> None:
+def _remove(path: str, marked: dict[str, int]) -> None:
+    marked.pop(path, None)
     if not os.path.lexists(path):
         return
     if not _is_folder(path):
         os.unlink(path)
         return
     for name in os.listdir(path):
-        _remove(f"{path}/{name}")
+        _remove(f"{path}/{name}", marked)
     os.rmdir(path)
