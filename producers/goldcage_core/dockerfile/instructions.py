@@ -18,6 +18,9 @@ METADATA = (
 )
 """These tell Docker how to start a container, and mean nothing to a sandbox."""
 
+MAX_ASSIGNMENTS = 200
+MAX_SOURCE_LENGTH = 1024
+
 _FLAGS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys((*METADATA, "ARG", "ENV", "SHELL", "USER", "WORKDIR"), ()),
     "FROM": ("platform",),
@@ -60,6 +63,8 @@ def assignments(step: Instruction) -> list[tuple[str, str | None]]:
     words = step.words
     if step.keyword == "ENV" and "=" not in words[0] and len(words) > 1:
         return [(words[0], step.text.removeprefix(words[0]).lstrip())]
+    if len(words) > MAX_ASSIGNMENTS:
+        raise ValueError(f"it sets over {MAX_ASSIGNMENTS} variables; split it")
     pairs = [word.partition("=") for word in words]
     if not all(name and (equals or step.keyword == "ARG") for name, equals, _ in pairs):
         raise ValueError(f'write each variable of {step.keyword} like NAME=value or NAME="a value"')
@@ -98,14 +103,16 @@ def mode(text: str) -> int:
     return int(text, 8)
 
 
-def check_local(source: str) -> None:
+def check_source(source: str) -> None:
+    if len(source) > MAX_SOURCE_LENGTH:
+        raise ValueError(f"a source is over {MAX_SOURCE_LENGTH:,} characters; copy its folder")
     if _ADDRESS.match(source):
         raise ValueError("a source may not be an address; fetch it in a RUN, with curl or git")
 
 
 def _validate_copy(step: Instruction) -> None:
     for source in paths(step)[0]:
-        check_local(source)
+        check_source(source)
     if (chmod := step.flag("chmod")) is not None and "$" not in chmod:
         mode(chmod)
     for document in step.documents:

@@ -97,7 +97,7 @@ def _declare(step: Instruction, arguments: dict[str, str], given: Mapping[str, s
             arguments[name] = given[name]
         elif default is not None:
             arguments[name] = expand(default, arguments.get, step.escape)
-        check_variables(arguments)
+    check_variables(arguments)
 
 
 def _open(step: Instruction, earlier: list[Stage], arguments: Mapping[str, str]) -> Stage:

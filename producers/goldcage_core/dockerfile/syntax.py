@@ -79,16 +79,10 @@ def blaming(line: int) -> Iterator[None]:
 
 def read(source: Path | bytes) -> str:
     """Gives a Dockerfile's text, however it was saved."""
-    if not isinstance(source, bytes):
-        try:
-            with open(source, "rb") as file:
-                source = file.read(MAX_BYTES + 1)
-        except OSError as error:
-            problem = f"cannot read {source}: {error.strerror}"
-            raise InvalidAction(problem, field="dockerfile") from None
-    _check_size(len(source))
+    raw = source if isinstance(source, bytes) else _start_of(source)
+    _check_size(len(raw))
     try:
-        return text_files.as_text(source)
+        return text_files.as_text(raw)
     except UnicodeError:
         raise InvalidAction("it is not text; save it as UTF-8", field="dockerfile") from None
 
@@ -112,6 +106,14 @@ def parse(text: str) -> list[Instruction]:
 
 def opens_document(word: str) -> bool:
     return bool(_OPENER.fullmatch(word))
+
+
+def _start_of(path: Path) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            return file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InvalidAction(f"cannot read {path}: {error.strerror}", field="dockerfile") from None
 
 
 def _check_size(size: int) -> None:

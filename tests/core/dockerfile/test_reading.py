@@ -110,9 +110,21 @@ def test_metadata_and_the_flags_that_change_no_files_are_accepted():
     assert len(plan(Recipe(dockerfile=text)).stages[0].steps) == 7
 
 
-def test_variables_that_double_themselves_meet_a_limit():
-    with pytest.raises(InvalidAction, match="over 128 KiB"):
-        check("ARG A=aa\n" + "ARG A=$A$A\n" * 60 + "FROM base")
+@pytest.mark.parametrize(
+    ("said", "text"),
+    [
+        ("over 128 KiB", "ARG A=aa\n" + "ARG A=$A$A\n" * 20),
+        ("over 512 KiB", "ARG A=aa\n" + "ARG A=$A$A\n" * 16 + "ARG B=$A C=$A D=$A E=$A\n"),
+        ("over 200 variables", "ARG " + "A " * 201 + "\n"),
+        ("over 1,000 instructions", "ARG A\n" * 1000),
+        ("over 50 stages", "FROM base\n" * 50),
+        ("over 1,024 characters", f"FROM base\nCOPY {'*' * 1025} /\n"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_dockerfile_has_limits(said, text):
+    with pytest.raises(InvalidAction, match=said):
+        check(text + "FROM base")
 
 
 @pytest.mark.parametrize(

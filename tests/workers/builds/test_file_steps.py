@@ -174,7 +174,11 @@ def test_a_damaged_context_fails_the_build(site, outside, context, said):
 
 @pytest.mark.parametrize(
     ("limit", "value", "said"),
-    [("MAX_BYTES", 1 << 20, "has written over"), ("KEEP_FREE", 1 << 60, "does not fit")],
+    [
+        ("MAX_BYTES", 1 << 20, "has written over"),
+        ("KEEP_FREE", 1 << 60, "does not fit"),
+        ("TIMES_WHAT_IS_LEFT", 1e-9, "does not fit"),
+    ],
 )
 def test_a_small_archive_cannot_fill_the_disk(site, monkeypatch, limit, value, said):
     monkeypatch.setattr(workspace, limit, value)

@@ -92,11 +92,13 @@ class _Build:
                     origin = partial(self._files_of, stage.copied_from[step.line])
                 file_steps.copy(step, state, origin, self._workspace)
             case "ENV":
-                state.env |= _assigned(step, state)
+                state.env |= {
+                    _name(state.expand(name, step)): state.expand(value or "", step)
+                    for name, value in instructions.assignments(step)
+                }
             case "ARG":
                 for name, default in instructions.assignments(step):
                     self._declare(_name(name), default, step, state)
-                    check_variables(state.env, state.arguments)
             case "WORKDIR":
                 state.workdir = state.absolute(state.expand(step.text, step))
                 file_steps.make_folder(state.workdir, state, self._workspace)
@@ -104,6 +106,7 @@ class _Build:
                 state.user = state.expand(step.text, step) or None
             case "SHELL":
                 state.shell = tuple(step.array or ())
+        check_variables(state.env, state.arguments)
 
     def _declare(self, name: str, default: str | None, step: Instruction, state: State) -> None:
         if name in self._recipe.build_args:
@@ -133,15 +136,6 @@ class _Build:
         self._site.log(f"[{self._places[step.line]}] line {step.line}: {shown}\n".encode())
         with _blaming(step.line):
             yield
-
-
-def _assigned(step: Instruction, state: State) -> dict[str, str]:
-    """Gives an ENV's variables, none of which sees another."""
-    assigned = {}
-    for name, value in instructions.assignments(step):
-        assigned[_name(state.expand(name, step))] = state.expand(value or "", step)
-        check_variables(state.env | assigned, state.arguments)
-    return assigned
 
 
 def _name(name: str) -> str:

@@ -13,7 +13,7 @@ from typing import IO, Self
 
 from goldcage_core.dockerfile import patterns
 from goldcage_core.explain import quote
-from goldcage_workers.builds.archives import ENTRY_BYTES
+from goldcage_workers.builds.archives import ENTRY_BYTES, PIECE
 from goldcage_workers.builds.owners import ROOT, Owner
 from goldcage_workers.builds.workspace import Workspace
 from goldcage_workers.images.files import inside, trace
@@ -150,7 +150,9 @@ class LayerWriter:
         self._workspace.take(entry.size + ENTRY_BYTES)
         self._hash.update(repr({**entry.get_info(), "mtime": 0}).encode())
         if content:
-            hashlib.file_digest(content, lambda: self._hash)  # type: ignore[arg-type]
+            while data := content.read(PIECE):
+                self._workspace.site.check()
+                self._hash.update(data)
             content.seek(0)
         self._archive.addfile(entry, content)
         vars(self._archive)["members"].clear()  # Or it would remember every entry.

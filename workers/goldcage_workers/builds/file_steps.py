@@ -61,7 +61,7 @@ def make_folder(path: str, state: State, workspace: Workspace) -> None:
 def _sources(
     pattern: str, step: Instruction, origin: Callable[[], Path], workspace: Workspace
 ) -> list[Found]:
-    instructions.check_local(pattern)
+    instructions.check_source(pattern)
     found = find(origin(), pattern, workspace)
     if not found and not patterns.is_glob(pattern):
         if (stage := step.flag("from")) is not None:

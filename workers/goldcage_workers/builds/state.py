@@ -3,6 +3,7 @@
 import hashlib
 import json
 import posixpath
+from collections import ChainMap
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
@@ -42,7 +43,7 @@ class State:
         return self.arguments | self.env
 
     def expand(self, word: str, step: Instruction) -> str:
-        return expand(word, self.variables.get, step.escape)
+        return expand(word, ChainMap(self.env, self.arguments).get, step.escape)
 
     def absolute(self, path: str) -> str:
         return "/" + posixpath.normpath(posixpath.join(self.workdir or "/", path)).lstrip("/")

@@ -13,6 +13,7 @@ from goldcage_core.errors import HostError
 from goldcage_workers.agent_link.channel import printable
 from goldcage_workers.builds.site import BuildSite
 from goldcage_workers.images.unpack import KEEP_FREE, MAX_BYTES
+from goldcage_workers.runtimes.host.host_disk import TIMES_WHAT_IS_LEFT
 
 _LOOK_EVERY = 16 << 20
 _TICK = 0.1
@@ -87,7 +88,9 @@ class Workspace:
         return copy
 
     def _need(self, size: int) -> None:
-        if shutil.disk_usage(self.site.folder).free - size < KEEP_FREE:
+        """Holds a build to a sandbox's share of the disk, so that other jobs keep some room."""
+        left = shutil.disk_usage(self.site.folder).free - size
+        if left < max(KEEP_FREE, self._written / TIMES_WHAT_IS_LEFT):
             raise ValueError(
                 "the build does not fit on the worker's disk; make it smaller, "
                 "or ask the operator to free some"

@@ -52,6 +52,6 @@ def test_every_kind_of_change_reaches_the_image_and_a_later_sandbox(
     look = "cd /app; echo /tmp/* /etc/debian_v* * $(cat edited link/in) $(stat -c %h,%u,%a two)"
     site.build(f"{DOCKERFILE}    RUN {look}", context)
     assert site.output.count("cached\n") == 2
-    seen = "/tmp/kept /etc/debian_v* edited link moved one swapped two two was 2,5,640\n"
-    assert site.output.endswith(seen)
+    seen = "/tmp/kept /etc/debian_v* edited link moved one swapped two two was 2,5,640"
+    assert site.output.splitlines()[-1] == seen
     site.close()

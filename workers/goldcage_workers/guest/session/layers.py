@@ -168,9 +168,9 @@ def _place(archive: tarfile.TarFile, entry: tarfile.TarInfo, path: str) -> None:
     if path.startswith("/run/"):  # Its folders were not in the sandbox's image.
         os.makedirs(os.path.dirname(path), exist_ok=True)
     if entry.islnk():
+        # gVisor's overlay gives the file to whoever links it, so its owner is set again.
         os.link(f"/{entry.linkname}", path, follow_symlinks=False)
-        return
-    if entry.issym():
+    elif entry.issym():
         os.symlink(entry.linkname, path)
     elif not entry.isdir():
         archive.makefile(entry, path)
