@@ -1,5 +1,6 @@
 """Builds, and jobs on tenants' images, on real workers that each have a host of their own."""
 
+import base64
 import json
 from types import SimpleNamespace
 
@@ -14,6 +15,8 @@ from tests.support.doors import Served
 from tests.support.fleet import Fleet
 from tests.support.redis_server import RedisServer
 from tests.support.waiting import WAIT, until
+from tests.workers.builds.registry_server import PASSWORD, USER, serving
+from tests.workers.builds.support import programs
 from tests.workers.egress.support import Server
 
 pytestmark = pytest.mark.needs_setup
@@ -28,6 +31,8 @@ RUN echo building && date +%N > stamp && chown 1234 note && chmod 600 note
 USER 1234
 """
 POLICY = """
+registries = ["{registry}"]
+
 [profiles.online]
 min_risk = "medium"
 hosts = ["127.0.0.1:{port}"]
@@ -61,17 +66,22 @@ def host(folder):
 def site(tmp_path_factory):
     """A fleet in which `acme` has built `app`, on a worker that has since left."""
     folder = tmp_path_factory.mktemp("building")
-    for name in ("store", "project"):
+    for name in ("store", "project", "registry"):
         (folder / name).mkdir()
     (folder / "project" / "Dockerfile").write_text(DOCKERFILE)
     (folder / "project" / "note").write_text("mine\n")
     with (
         pytest.MonkeyPatch.context() as patch,
         Server() as server,
+        serving(folder / "registry") as registry,
         RedisServer(folder / "redis") as redis,
         Fleet(redis.url, folder / "fleet") as fleet,
     ):
-        (folder / "policy.toml").write_text(POLICY.format(port=server.port))
+        (folder / "policy.toml").write_text(POLICY.format(port=server.port, registry=registry.host))
+        login = {"auth": base64.b64encode(f"{USER}:{PASSWORD}".encode()).decode()}
+        (folder / "auth.json").write_text(json.dumps({"auths": {registry.host: login}}))
+        patch.setenv("REGISTRY_AUTH_FILE", str(folder / "auth.json"))
+        patch.setenv("SSL_CERT_FILE", str(registry.trust))
         patch.setenv("GOLDCAGE_STORE", str(folder / "store"))
         patch.setenv("GOLDCAGE_POLICY", str(folder / "policy.toml"))
         with Client(redis.url, tenant="acme") as cage:
@@ -80,7 +90,13 @@ def site(tmp_path_factory):
             assert first.stop() == 0
             fleet.start_worker(warm=0, env={"GOLDCAGE_HOME": host(folder / "b")})
             yield SimpleNamespace(
-                folder=folder, fleet=fleet, cage=cage, image=image, log=log, server=server
+                folder=folder,
+                fleet=fleet,
+                cage=cage,
+                image=image,
+                log=log,
+                server=server,
+                registry=registry,
             )
 
 
@@ -191,3 +207,21 @@ def test_the_command_builds_lists_and_removes_with_only_a_key(site, tmp_path):
         assert "registries" in cli.refusal("image", "build", "a", "--from", "registry.example/a")
     finally:
         served.stop()
+
+
+def test_a_registrys_image_is_pulled_once_for_each_tenant(site):
+    site.registry.push("team/shell:1", [programs("/bin/sh")], Env=["FROM=afar"])
+    reference = f"{site.registry.host}/team/shell:1"
+
+    def log_of(cage, step):
+        chunks, dockerfile = [], f"FROM {reference}\nRUN echo $FROM {step} > /said"
+        cage.build_image("shell", dockerfile=dockerfile, on_log=chunks.append, wait=LONG)
+        return "".join(chunk.text for chunk in chunks)
+
+    assert "pulling" in log_of(site.cage, 1)
+    assert "pulling" not in log_of(site.cage, 2)
+    with Client(site.fleet.url, tenant="zenith") as other:
+        assert "pulling" in log_of(other, 3)
+        assert other.build_image("plain", source=reference, wait=LONG).env["FROM"] == "afar"
+    read = Action.command(["/bin/sh", "-c", "read line < /said; echo $line"], image="shell")
+    assert site.cage.run(read, wait=LONG).stdout == b"afar 2\n"

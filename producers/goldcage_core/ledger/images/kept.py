@@ -86,7 +86,11 @@ class Keeper:
             required(connection, self._job_id),
             room.limits(connection, self.allowance),
         )
-        args: dict[str, Any] = {"kind": kind, "record": record.model_dump(exclude_none=True), "keep": keep}
+        args: dict[str, Any] = {
+            "kind": kind,
+            "record": record.model_dump(exclude_none=True),
+            "keep": keep,
+        }
         args |= {"job": self._job_id, "token": self._token, "most": most, "most_bytes": most_bytes}
 
         def ask(step: str, **more: Any) -> Any:
