@@ -207,8 +207,11 @@ def _tools(made: Draft, use: Use, store: ImageStore) -> None:
     mentioned = set(filter(_can_be_listed, use.mentioned)) - started
     try:
         image = store.get(min(use.images))
+        image.rootfs.stat()
     except HostError:
         made.notes.append("The image is not on this host: inferred tools may not be programs.")
+    except PermissionError:
+        made.notes.append("Only root can read the image: inferred tools may not be programs.")
     else:
         folders = dict(image.env).get("PATH", DEFAULT_PATH).split(":")
         mentioned = {
