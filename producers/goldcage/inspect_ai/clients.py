@@ -1,18 +1,20 @@
-"""What one run of Inspect holds: a client for each tenant, and the sessions still open."""
+"""What one run of Inspect holds: a client for each tenant, its images and its open sessions."""
 
 import asyncio
 from dataclasses import dataclass, field
 
 import anyio
 
-from goldcage import AsyncClient, AsyncSession
+from goldcage import AsyncClient, AsyncSession, ImageInfo
+from goldcage.inspect_ai.config import Config
 
 
 @dataclass
 class Run:
-    """The clients and open sessions of one run of Inspect."""
+    """The clients, builds and open sessions of one run of Inspect."""
 
     clients: dict[str, AsyncClient] = field(default_factory=dict)
+    builds: dict[Config, asyncio.Task[ImageInfo]] = field(default_factory=dict)
     sessions: dict[str, AsyncSession] = field(default_factory=dict)
 
 

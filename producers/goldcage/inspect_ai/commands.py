@@ -35,6 +35,7 @@ def action_for(
     stdin: str | bytes | None,
     cwd: str | None,
     env: Mapping[str, str],
+    user: str | None,
     timeout: float,
     max_output: int,
 ) -> Action:
@@ -44,6 +45,7 @@ def action_for(
     options: dict[str, Any] = {
         "stdin": stdin,
         "env": env,
+        "user": user,
         "timeout": min(max(timeout, 0.001), DAY),
         "max_output": max_output,
     }

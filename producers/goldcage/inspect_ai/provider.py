@@ -20,10 +20,10 @@ from inspect_ai.util import (
 
 from goldcage import AsyncClient, AsyncSession
 from goldcage.adapter_tools import in_passing, open_session, run_step, within_ceiling
-from goldcage.inspect_ai import clients
+from goldcage.inspect_ai import clients, images
 from goldcage.inspect_ai.blame import loss
 from goldcage.inspect_ai.commands import action_for, exec_result, too_long
-from goldcage.inspect_ai.config import FILE, IDLE, LIFETIME, Config
+from goldcage.inspect_ai.config import DOCKERFILE, FILE, IDLE, LIFETIME, Config
 from goldcage_core.config.discovery import find_gateway
 from goldcage_core.config.settings import Settings
 from goldcage_core.contract.options import MAX_FILE_BYTES
@@ -43,7 +43,8 @@ Given = SandboxEnvironmentConfigType | None
 
 logger = logging.getLogger(__name__)
 
-_USERS = (None, "sandbox", "1000", "1000:1000")
+_USUAL_USER = {"1000": "sandbox", "1000:1000": "sandbox"}
+"""Where the policy forbids root, the usual user is allowed only by its name."""
 
 
 @sandboxenv(name="goldcage")
@@ -56,7 +57,12 @@ class GoldcageSandbox(SandboxEnvironment):
 
     @classmethod
     def config_files(cls) -> list[str]:
-        return [FILE]
+        return [DOCKERFILE, FILE]
+
+    @classmethod
+    def is_docker_compatible(cls) -> bool:
+        """Has Inspect pass on a Dockerfile that was declared for Docker, and not drop it."""
+        return True
 
     @classmethod
     def config_deserialize(cls, config: dict[str, Any]) -> Config:
@@ -64,11 +70,14 @@ class GoldcageSandbox(SandboxEnvironment):
 
     @classmethod
     async def task_init(cls, task_name: str, config: Given) -> None:
-        """Checks the set-up.
+        """Checks the set-up, and builds the Dockerfile.
 
         A wrong configuration or a missing fleet fails the task once, not every sample.
         """
-        clients.shared(Config.of(config).tenant)
+        chosen = Config.of(config)
+        clients.shared(chosen.tenant)
+        if chosen.dockerfile:
+            await images.options_for(chosen)
 
     @classmethod
     async def sample_init(
@@ -78,7 +87,8 @@ class GoldcageSandbox(SandboxEnvironment):
         chosen = Config.of(config)
         labels = {"via": "inspect", "task": task_name, "sample": metadata.get("__sample_id__", "")}
         labels = {name: str(text).replace("\0", "")[:256] for name, text in labels.items()}
-        cage, given = clients.shared(chosen.tenant), chosen.session() | {"labels": labels}
+        cage = clients.shared(chosen.tenant)
+        given = await images.options_for(chosen) | chosen.session() | {"labels": labels}
         session = await _when_there_is_room(
             partial(open_session, cage, given, idle=IDLE, lifetime=LIFETIME)
         )
@@ -107,6 +117,7 @@ class GoldcageSandbox(SandboxEnvironment):
         else:
             for session in run.sessions.values():
                 print(f"Session kept. To end it: inspect sandbox cleanup goldcage {session.id}")
+        await in_passing(images.delete_built())
         await clients.release()
 
     @classmethod
@@ -140,7 +151,7 @@ class GoldcageSandbox(SandboxEnvironment):
             return refused
 
         async def run(seconds: float) -> Result:
-            making = partial(action_for, cmd, input, cwd, env or {}, seconds)
+            making = partial(action_for, cmd, input, cwd, env or {}, _named(user), seconds)
             return await within_ceiling(
                 "max_output",
                 min(SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE, MAX_FILE_BYTES),
@@ -148,18 +159,20 @@ class GoldcageSandbox(SandboxEnvironment):
             )
 
         wanted = self._config.timeout if timeout is None else timeout
-        result = await _step(user, partial(within_ceiling, "timeout", wanted, run))
+        result = await _step(partial(within_ceiling, "timeout", wanted, run))
         # The end of its session stops a command with a status that reads as the command's own.
         ending = {Status.TIMED_OUT: "expired", Status.DENIED: "lost"}.get(result.status)
         if ending and result.error and await self.session.state() == ending:
             raise loss(f"the command was stopped: {result.error}")
+        if user and result.status == Status.DENIED:  # As Docker answers for an unknown user.
+            return ExecResult(False, 126, "", f"{result.error}\n")
         return exec_result(result, cmd[0])
 
     async def write_file(
         self, file: str, contents: str | bytes, *, user: str | None = None
     ) -> None:
         data = contents.encode() if isinstance(contents, str) else contents
-        await _step(user, partial(self.session.write, file, data))
+        await _step(partial(self.session.write, file, data, user=_named(user)))
 
     @overload
     async def read_file(
@@ -176,7 +189,7 @@ class GoldcageSandbox(SandboxEnvironment):
     ) -> str | bytes:
         limit = SandboxEnvironmentLimits.MAX_READ_FILE_SIZE
         try:
-            data = await _step(user, partial(self.session.read, file, limit=limit))
+            data = await _step(partial(self.session.read, file, limit=limit, user=_named(user)))
         except FileError as error:
             if error.errno != errno.EFBIG:
                 raise
@@ -185,16 +198,19 @@ class GoldcageSandbox(SandboxEnvironment):
         return data.decode() if text else data
 
 
-async def _step(user: str | None, work: Callable[[], Awaitable[T]]) -> T:
-    if user not in _USERS:
-        raise SandboxUserUnsupportedError(
-            f"a Goldcage sandbox runs everything as the user 'sandbox', never as {user!r}"
-        )
+def _named(user: str | None) -> str | None:
+    return _USUAL_USER.get(user, user) if user else None
+
+
+async def _step(work: Callable[[], Awaitable[T]]) -> T:
     try:
         return await _when_there_is_room(work)
     except SessionEnded as error:
         raise loss(error.summary) from error
-    except InvalidAction as error:  # As by the policy. Inspect tells the model, and goes on.
+    except InvalidAction as error:
+        if error.field == "user":
+            raise SandboxUserUnsupportedError(str(error)) from error
+        # As by the policy. Inspect tells the model, and goes on.
         raise PermissionError(errno.EACCES, str(error)) from error
 
 

@@ -51,7 +51,8 @@ class AuditEntry(BaseModel):
 class LedgerEntry(BaseModel):
     """An event that no worker saw, and that waited in Redis for one to write it.
 
-    It is `refused`, `uploaded`, `deleted`, `unreported`, `omitted`, or one of a later release.
+    It is `refused`, `uploaded`, `published`, `deleted`, `unreported`, `omitted`, or one of a later
+    release.
     """
 
     model_config = ConfigDict(frozen=True, defer_build=True)

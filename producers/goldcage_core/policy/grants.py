@@ -3,7 +3,7 @@
 import re
 from posixpath import basename
 
-from goldcage_core.contract.options import USUAL_USER, Options
+from goldcage_core.contract.options import USUAL_CWD, USUAL_USER, Options
 from goldcage_core.contract.status import Risk
 from goldcage_core.errors import InvalidAction
 from goldcage_core.explain import quote
@@ -29,6 +29,8 @@ def check_tenant(name: str, profile: Profile, tenant: str) -> None:
 def check_wasm(action: Options, profile: Profile) -> None:
     if action.gives("image"):
         raise InvalidAction("Wasm has no root file system; leave image out", field="image")
+    if action.cwd != USUAL_CWD:
+        raise InvalidAction("Wasm has only the one folder; leave cwd out", field="cwd")
     for grant in ("secrets", "hosts", "packages", "tools", "image"):
         if getattr(profile, grant):
             raise InvalidAction(

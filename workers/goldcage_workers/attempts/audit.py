@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from goldcage_core.audit import AuditEntry, AuditLog
+from goldcage_core.contract.options import USUAL_USER
 from goldcage_core.contract.result import EgressDecision, Usage
 from goldcage_core.contract.status import Status
 from goldcage_core.errors import GoldcageError
@@ -45,6 +46,7 @@ class AttemptAudit:
         self._facts |= {
             "reasons": plan.decision.reasons,
             "tools": plan.decision.tools,
+            "user": plan.spec.user if plan.spec.user != USUAL_USER else None,
             "image": plan.image.name if plan.image.digest else None,
             "image_digest": plan.image.digest or None,
             "runtime": self._job.attempts[-1].runtime,

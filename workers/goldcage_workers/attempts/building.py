@@ -212,6 +212,7 @@ class Building(AttemptRunner):
             env=proxy.env if proxy else {},
             egress=proxy.serve if proxy else None,
             trust=proxy.trust if proxy else b"",
+            network_files=proxy.files if proxy else {},
         )
         stack.callback(stepper.close)
         self._meter.start(lambda: Reading(stepper.cpu_seconds()), memory_mb=shape.memory_mb)

@@ -20,6 +20,7 @@ from goldcage_workers.agent_link.sandbox import Shape
 from goldcage_workers.agent_link.task import Task
 from goldcage_workers.attempts.own_image import claimed_image
 from goldcage_workers.images import tool_lists
+from goldcage_workers.images.files import fills_own_folders
 from goldcage_workers.images.store import Image
 from goldcage_workers.pools.runtime_pool import RuntimePool
 from goldcage_workers.runtimes.base import Runtime
@@ -137,6 +138,11 @@ def shape_of(spec: Spec, image: Image) -> Shape:
     )
 
 
+def _needs_no_layer(spec: Spec, image: Image) -> bool:
+    """Says whether the action would find the same in a shared sandbox, which has no layer."""
+    return f"{cwd_of(spec)}/".startswith(f"{USUAL_CWD}/") and not fills_own_folders(image.rootfs)
+
+
 def make_plan(claim: Claim, spec: Spec, policy: Policy, runtime_pool: RuntimePool) -> Plan:
     """Plans the job, or raises `InvalidAction` if it may not run here."""
     job, runtime = claim.job, runtime_pool.runtime
@@ -157,6 +163,7 @@ def make_plan(claim: Claim, spec: Spec, policy: Policy, runtime_pool: RuntimePoo
         )
     tools = decision.tools
     shares = job.share and policy.share_kernel and runtime.shares_kernel
+    shares = shares and _needs_no_layer(spec, whole)
     return Plan(
         decision=decision,
         spec=spec,

@@ -257,7 +257,9 @@ class AttemptRunner:
         with self._network(plan.decision.profile) as proxy:
             if proxy:
                 env = {**task.env, **proxy.env}
-                task = replace(task, env=env, egress=proxy.serve, trust=proxy.trust, network_files=proxy.files)
+                task = replace(
+                    task, env=env, egress=proxy.serve, trust=proxy.trust, network_files=proxy.files
+                )
             return self._retrying(self._use_a_sandbox, plan, task)
 
     @contextmanager

@@ -86,6 +86,15 @@ def make_folder(path: Path) -> bool:
     return True
 
 
+def fills_own_folders(root: Path) -> bool:
+    """Says whether the image has files where a sandbox with no layer mounts empty folders."""
+    for name in (*_USERS_OWN, "tmp", "var/tmp"):
+        with suppress(OSError), os.scandir(root / name) as entries:
+            if any(entries):
+                return True
+    return False
+
+
 def furnish(root: Path) -> None:
     """Adds what every runtime counts on: empty mount points, the user, its folders and /etc/hosts.
 

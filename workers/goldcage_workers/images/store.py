@@ -232,10 +232,12 @@ class ImageStore:
         *,
         user: str | None = None,
         workdir: str | None = None,
+        tenant: str = "",
     ) -> Image:
         asked = {key: value for key, value in (("user", user), ("workdir", workdir)) if value}
         salt = ("" if kind == "linux" else kind) + (json.dumps(asked) if asked else "")
-        digest = digest_of(rootfs, env, salt)
+        # No two tenants share a copy: its times are not in the digest, and its speed would tell.
+        digest = digest_of(rootfs, env, salt + (tenant and f"/{tenant}/"))
         if expected and digest != expected:
             raise HostError(f"image {quote(name)} does not match its digest; push it again")
         entry = Path(tempfile.mkdtemp(dir=rootfs.parent))

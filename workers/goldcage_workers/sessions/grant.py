@@ -4,13 +4,14 @@ Judging each step is not enough: a background process keeps the sandbox's networ
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from time import monotonic
 
 from goldcage_core.contract.operation_jobs import times_asked
-from goldcage_core.contract.options import SHAPE
+from goldcage_core.contract.options import SHAPE, USUAL_USER
 from goldcage_core.contract.status import Risk
 from goldcage_core.errors import InvalidAction
+from goldcage_core.ledger.images.builds import with_bases
 from goldcage_core.ledger.records import Spec
 from goldcage_core.ledger.sessions.steps import check_allowed
 from goldcage_core.policy import Decision, Policy, Profile, Secret, hosts
@@ -24,8 +25,10 @@ class Grant:
     It raises `InvalidAction` on construction if the policy allows no such session.
     """
 
-    def __init__(self, policy: Policy, spec: Spec, tenant: str, risk: Risk) -> None:
-        self._spec, self._tenant, self._risk = spec, tenant, risk
+    def __init__(
+        self, policy: Policy, spec: Spec, tenant: str, risk: Risk, bases: Sequence[str] = ()
+    ) -> None:
+        self._spec, self._tenant, self._risk, self._bases = spec, tenant, risk, bases
         self._first = first = self._decide(policy, times_asked(spec.argv))
         # From here on, what the sandbox has cannot come down to a ceiling.
         held = {name: first.limits.get(name, getattr(spec, name)) for name in SHAPE}
@@ -40,6 +43,11 @@ class Grant:
             self._judged = policy, self._fault(policy)
         return self._judged[1] or self._outlived(policy)
 
+    def extend_to(self, user: str) -> None:
+        """Notes that a step runs as this user, whose processes and changes may outlast it."""
+        if user != USUAL_USER:
+            self._spec = self._spec.model_copy(update={"user": user})
+
     def _outlived(self, policy: Policy) -> str | None:
         """The ledger keeps the lifetime that it opened with, so a lower one is kept here."""
         profile = policy.profiles.get(self._spec.profile or "")
@@ -50,6 +58,9 @@ class Grant:
 
     def _decide(self, policy: Policy, times: Mapping[str, float]) -> Decision:
         decision = policy.decide(self._spec, tenant=self._tenant, text=b"", operation=True)
+        decision = with_bases(
+            decision, self._bases, self._spec, b"", policy, tenant=self._tenant, operation=True
+        )
         check_allowed(decision, self._tenant, self._spec.profile, times)
         return decision
 

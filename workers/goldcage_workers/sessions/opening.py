@@ -35,7 +35,8 @@ class Opening(AttemptRunner):
     def _run_in_a_sandbox(self) -> Outcome:
         spec, policy = self._read()
         plan = self._planned(make_plan(self._claim, spec, policy, self._runtime_pool))
-        grant = Grant(policy, spec, self._claim.job.tenant, self._runtime_pool.runtime.risk)
+        risk = self._runtime_pool.runtime.risk
+        grant = Grant(policy, spec, self._claim.job.tenant, risk, plan.bases)
         self._lease.check()
         parts = (
             self._runtime_pool,

@@ -22,6 +22,7 @@ TYPES: dict[str, tuple[int, str, type[GoldcageError]]] = {
     "key-conflict": (409, "The idempotency key is taken", errors.KeyConflict),
     "job-not-found": (404, "No such job", errors.JobNotFound),
     "session-not-found": (404, "No such session", errors.SessionNotFound),
+    "image-not-found": (404, "No such image", errors.ImageNotFound),
     "session-ended": (409, "The session has ended", errors.SessionEnded),
     "wait-timeout": (408, "The wait ran out", errors.WaitTimeout),
     "file-error": (409, "The session could not use the path", errors.FileError),

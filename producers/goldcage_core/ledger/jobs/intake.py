@@ -11,6 +11,7 @@ from typing import Any
 from goldcage_core.contract import build_jobs
 from goldcage_core.contract.action import Action
 from goldcage_core.contract.ids import not_found
+from goldcage_core.contract.options import USUAL_USER
 from goldcage_core.contract.status import Risk
 from goldcage_core.errors import GoldcageError, InvalidAction, Unavailable
 from goldcage_core.ledger.content import room
@@ -28,6 +29,7 @@ from goldcage_core.ledger.redis.connection import RedisConnection, ScriptCall, m
 from goldcage_core.ledger.sessions.records import MAX_STEPS, SessionRecord
 from goldcage_core.patience import patience
 from goldcage_core.policy import Decision
+from goldcage_core.policy.grants import only_the_usual_user
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,8 @@ class Intake:
         refused: dict[int, GoldcageError] = {}
         for place, entry in enumerate(page):
             try:
+                if entry.submission.share and entry.action.user != USUAL_USER:
+                    raise only_the_usual_user("with share_kernel, later actions get its kernel")
                 packed = Packed(entry.action, has_store=self._connection.objects is not None)
                 args = self._describe(entry, packed)
                 if args["size"] <= PIECE and not packed.large:

@@ -75,9 +75,10 @@ def bound(
     own = {
         "user": action.user if action.gives("user") else session.user,
         "cwd": within(session.cwd, action.cwd) if action.gives("cwd") else session.cwd,
-        "labels": session.labels | action.labels,
     }
-    step = action.model_copy(update={**fixed, **own, "risk": session.risk})
+    fixed |= {name: value for name, value in own.items() if value != getattr(action, name)}
+    labels = session.labels | action.labels
+    step = action.model_copy(update={**fixed, "risk": session.risk, "labels": labels})
     decision = policy.decide(step, tenant=session.tenant, operation=operation)
     if decision.risk != session.risk:
         raise InvalidAction(
