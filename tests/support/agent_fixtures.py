@@ -16,6 +16,9 @@ POLICY = """
 [profiles.listed]
 hosts = ["listed.example"]
 
+[profiles.rootless]
+root = false
+
 [profiles.tight]
 max_timeout = 3
 max_lifetime = 900

@@ -3,4 +3,4 @@
 import pytest
 from inspect_ai.util._sandbox.self_check import *  # noqa: F403
 
-pytestmark = [pytest.mark.anyio, pytest.mark.slow]
+pytestmark = pytest.mark.anyio

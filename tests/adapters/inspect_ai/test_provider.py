@@ -58,8 +58,10 @@ async def test_refusals_are_the_errors_that_inspect_knows(box):
         await box.write_file("/usr/bin/new", "")
     with pytest.raises(PermissionError):
         await box.exec(["./passwd"], cwd="/etc")
-    with pytest.raises(SandboxUserUnsupportedError):
-        await box.read_file("/etc/passwd", user="root")
+    with pytest.raises(PermissionError):
+        await box.read_file("/etc/shadow")
+    assert "root:" in await box.read_file("/etc/shadow", user="root")
+    assert "no user 'nobdy'" in (await box.exec(["whoami"], user="nobdy")).stderr
     assert (await box.exec(["whoami"], user="sandbox")).stdout == "sandbox\n"
     assert (await box.exec(["no-such-program"])).returncode == 127
 

@@ -88,7 +88,7 @@ def make_folder(path: Path) -> bool:
 
 def fills_own_folders(root: Path) -> bool:
     """Says whether the image has files where a sandbox with no layer mounts empty folders."""
-    for name in (*_USERS_OWN, "tmp", "var/tmp"):
+    for name in (*_USERS_OWN, *_TEMPORARY):
         with suppress(OSError), os.scandir(root / name) as entries:
             if any(entries):
                 return True
