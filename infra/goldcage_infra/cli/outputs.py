@@ -3,14 +3,16 @@
 import os
 import secrets
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from itertools import islice
 from pathlib import Path, PurePosixPath
 
-from goldcage_core.contract.result import Files, LogChunk, Result
+from goldcage_core.contract.result import Files, LogChunk, Result, archive_name
 from goldcage_core.errors import GoldcageError, HostError
 from goldcage_infra.terminal import inert, notice
 
 _SKIPPED_SHOWN = 5
+_LEFT_OUT_SHOWN = 20
 
 
 def relay(chunks: Iterable[LogChunk]) -> set[int]:
@@ -81,22 +83,44 @@ def check_folder(folder: Path) -> None:
         raise HostError(f"cannot write in {folder}; name another folder with --output-dir")
 
 
-def save(files: Files, folder: Path) -> bool:
-    """Writes each file under `folder`, whole or not at all. Says whether all were written."""
-    saved = True
+def tell_what_is_left_out(left_out: Mapping[str, str], folder: Path) -> None:
+    for name, reason in islice(left_out.items(), _LEFT_OUT_SHOWN):
+        notice(f"left out {folder / name}: {reason}")
+    if len(left_out) > _LEFT_OUT_SHOWN:
+        notice(f"left out {len(left_out) - _LEFT_OUT_SHOWN:,} more")
+
+
+def save(files: Files, folder: Path, whole: Iterable[str] = ()) -> bool:
+    """Writes each file under `folder`, whole or not at all. Says whether all were written.
+
+    `whole` names the action's `output_folders`. What is unsafe in one is told of, and no failure.
+    """
+    saved, archives = True, {archive_name(name): name for name in whole}
     for name in files:
         try:
-            _save_one(files, name, folder.resolve())
+            if name in archives:
+                name = archives[name]
+                target = _inside(folder.resolve(), name, name)
+                tell_what_is_left_out(files.save_folder(name, target), folder / name)
+            else:
+                _save_one(files, name, folder.resolve())
         except (OSError, ValueError) as error:
             notice(f"cannot save {name}: {getattr(error, 'strerror', None) or error}")
             saved = False
     return saved
 
 
-def _save_one(files: Files, name: str, folder: Path) -> None:
-    target = folder / name
-    if ".." in PurePosixPath(name).parts or not target.parent.resolve().is_relative_to(folder):
+def _inside(folder: Path, name: str, written_in: str) -> Path:
+    """Gives the place of `name`, unless the folder that is written in leads outside `folder`."""
+    if ".." in PurePosixPath(name).parts or not (folder / written_in).resolve().is_relative_to(
+        folder
+    ):
         raise ValueError(f"it would land outside {folder}")
+    return folder / name
+
+
+def _save_one(files: Files, name: str, folder: Path) -> None:
+    target = _inside(folder, name, os.path.dirname(name))
     target.parent.mkdir(parents=True, exist_ok=True)
     partial = target.with_name(f".goldcage-{secrets.token_hex(8)}")
     try:

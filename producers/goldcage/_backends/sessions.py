@@ -18,6 +18,7 @@ from goldcage_core.contract.status import Status
 from goldcage_core.errors import InvalidAction, WaitTimeout
 
 AnyPath = str | os.PathLike[str]
+AnyUser = str | int | None
 T = TypeVar("T")
 
 

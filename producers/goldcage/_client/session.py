@@ -6,11 +6,11 @@ from typing import Any, Self, TypeVar
 
 from goldcage._backends.base import Backend
 from goldcage._backends.leaving import tidy
-from goldcage._backends.sessions import AnyPath, SessionBackend
+from goldcage._backends.sessions import AnyPath, AnyUser, SessionBackend
 from goldcage._client.driver import one
 from goldcage._client.job import Job
 from goldcage_core.contract.action import Action
-from goldcage_core.contract.operations import FileOperation, List, Read, Write
+from goldcage_core.contract.operations import Download, FileOperation, List, Read, Upload, Write
 from goldcage_core.contract.result import FileInfo, Result
 from goldcage_core.contract.session_info import SessionState
 
@@ -40,17 +40,51 @@ class Session:
         """Queues the action as the next step."""
         return Job(self._jobs, self._sessions.submit(self.id, action))
 
-    def read(self, path: AnyPath, limit: int | None = None) -> bytes:
-        """Reads a file. One of more than `limit` bytes is an error, with errno EFBIG."""
-        return self._perform(Read.of(path, limit))
+    def read(
+        self,
+        path: AnyPath,
+        limit: int | None = None,
+        *,
+        user: AnyUser = None,
+        cwd: AnyPath | None = None,
+    ) -> bytes:
+        """Reads a file. One of more than `limit` bytes is an error, with errno EFBIG.
 
-    def write(self, path: AnyPath, content: bytes | AnyPath) -> None:
+        As in every call on files, `user` and `cwd` are the session's unless they are given.
+        """
+        return self._perform(Read.of(path, limit).by(user, cwd))
+
+    def write(
+        self,
+        path: AnyPath,
+        content: bytes | AnyPath,
+        *,
+        user: AnyUser = None,
+        cwd: AnyPath | None = None,
+    ) -> None:
         """Writes bytes, text or a local `Path`'s content, and makes any missing folders."""
-        self._perform(Write.of(path, content))
+        self._perform(Write.of(path, content).by(user, cwd))
 
-    def list(self, path: AnyPath = ".") -> builtins.list[FileInfo]:
+    def list(
+        self, path: AnyPath = ".", *, user: AnyUser = None, cwd: AnyPath | None = None
+    ) -> builtins.list[FileInfo]:
         """Lists what a folder holds, by name."""
-        return self._perform(List.of(path))
+        return self._perform(List.of(path).by(user, cwd))
+
+    def upload(
+        self, local: AnyPath, remote: AnyPath, *, user: AnyUser = None, cwd: AnyPath | None = None
+    ) -> None:
+        """Copies a local file or folder to `remote`, whole. A folder merges into one there."""
+        self._perform(Upload.of(local, remote).by(user, cwd))
+
+    def download(
+        self, remote: AnyPath, local: AnyPath, *, user: AnyUser = None, cwd: AnyPath | None = None
+    ) -> dict[str, str]:
+        """Copies a file or a folder to `local`, whole. A folder merges into one there.
+
+        Gives the paths that were left out, such as links that lead outside, each with the reason.
+        """
+        return self._perform(Download.of(remote, local).by(user, cwd))
 
     def state(self) -> SessionState:
         """Says `open`, or how it ended: `closed`, `expired` or `lost`."""

@@ -8,13 +8,13 @@ from typing import Any, Self, TypeVar
 
 from goldcage._backends.calls import Call
 from goldcage._backends.leaving import tidy
-from goldcage._backends.sessions import AnyPath, SessionBackend
+from goldcage._backends.sessions import AnyPath, AnyUser, SessionBackend
 from goldcage._client.driver_async import Driver
 from goldcage._client.job_async import AsyncJob, submitted
 from goldcage._client.session_order import Turns
 from goldcage_core.contract.action import Action
 from goldcage_core.contract.inbox import Inbox
-from goldcage_core.contract.operations import FileOperation, List, Read, Write
+from goldcage_core.contract.operations import Download, FileOperation, List, Read, Upload, Write
 from goldcage_core.contract.result import FileInfo, Result
 from goldcage_core.contract.session_info import SessionState
 
@@ -41,14 +41,40 @@ class AsyncSession:
         async with self._turns.next():
             return await submitted(self._driver, partial(self._sessions.submit, self.id), action)
 
-    async def read(self, path: AnyPath, limit: int | None = None) -> bytes:
-        return await self._perform(partial(Read.of, path, limit))
+    async def read(
+        self,
+        path: AnyPath,
+        limit: int | None = None,
+        *,
+        user: AnyUser = None,
+        cwd: AnyPath | None = None,
+    ) -> bytes:
+        return await self._perform(lambda: Read.of(path, limit).by(user, cwd))
 
-    async def write(self, path: AnyPath, content: bytes | AnyPath) -> None:
-        await self._perform(partial(Write.of, path, content))
+    async def write(
+        self,
+        path: AnyPath,
+        content: bytes | AnyPath,
+        *,
+        user: AnyUser = None,
+        cwd: AnyPath | None = None,
+    ) -> None:
+        await self._perform(lambda: Write.of(path, content).by(user, cwd))
 
-    async def list(self, path: AnyPath = ".") -> builtins.list[FileInfo]:
-        return await self._perform(partial(List.of, path))
+    async def list(
+        self, path: AnyPath = ".", *, user: AnyUser = None, cwd: AnyPath | None = None
+    ) -> builtins.list[FileInfo]:
+        return await self._perform(lambda: List.of(path).by(user, cwd))
+
+    async def upload(
+        self, local: AnyPath, remote: AnyPath, *, user: AnyUser = None, cwd: AnyPath | None = None
+    ) -> None:
+        await self._perform(lambda: Upload.of(local, remote).by(user, cwd))
+
+    async def download(
+        self, remote: AnyPath, local: AnyPath, *, user: AnyUser = None, cwd: AnyPath | None = None
+    ) -> dict[str, str]:
+        return await self._perform(lambda: Download.of(remote, local).by(user, cwd))
 
     async def state(self) -> SessionState:
         return (await self._driver.call(self._sessions.info, self.id)).state

@@ -1,10 +1,14 @@
 """The action: what to run, with what, within which limits."""
 
+import os
+import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path, PurePath, PurePosixPath
 from typing import Annotated, Any, Literal, Self, TypedDict, Unpack
 
 from pydantic import (
+    BeforeValidator,
     ConfigDict,
     Field,
     PlainValidator,
@@ -14,8 +18,9 @@ from pydantic import (
 )
 from pydantic_core.core_schema import ValidatorFunctionWrapHandler
 
-from goldcage_core.contract.content import Streamed, whole, whole_or_streamed
+from goldcage_core.contract.content import Streamed, file_or_folder, whole, whole_or_streamed
 from goldcage_core.contract.json_bytes import to_content
+from goldcage_core.contract.modes import USUAL_MODE
 from goldcage_core.contract.options import (
     MAX_FILE_BYTES,
     MAX_FILES,
@@ -23,13 +28,16 @@ from goldcage_core.contract.options import (
     Name,
     Options,
     RelativePath,
+    _listed,
+    _Output,
 )
 from goldcage_core.errors import InvalidAction
 from goldcage_core.explain import explain, nearest, quote
 
 Kind = Literal["python", "shell", "command", "wasm"]
 KINDS = ("python", "shell", "command", "wasm")
-OPTIONS = (*Options.model_fields, "stdin", "files")
+FILE_OPTIONS = ("modes", "unpack", "output_folders")
+OPTIONS = (*Options.model_fields, "stdin", "files", *FILE_OPTIONS)
 
 
 class ActionOptions(TypedDict, total=False):
@@ -49,7 +57,10 @@ class ActionOptions(TypedDict, total=False):
     stdin: bytes | str | Path | None
     env: Mapping[str, str]
     files: Mapping[str, bytes | str | Path]
+    modes: Mapping[str, str]
+    unpack: Sequence[str]
     outputs: Sequence[str]
+    output_folders: Sequence[str]
     image: str
     profile: str | None
     retries: int
@@ -62,8 +73,17 @@ class ActionOptions(TypedDict, total=False):
     webhook: str | None
 
 
+def _mode(value: object) -> str:
+    if not (isinstance(value, str) and re.fullmatch("0?[0-7]{3}", value)):
+        raise ValueError(f"{quote(value)} is not a mode; give three digits as text, such as '755'")
+    return value[-3:]
+
+
+_Mode = Annotated[str, BeforeValidator(_mode)]
+_Folders = Annotated[tuple[_Output, ...], BeforeValidator(_listed)]
 _Script = Annotated[bytes, PlainValidator(whole)]
 _Content = Annotated[bytes | Streamed, PlainValidator(whole_or_streamed)]
+_Input = Annotated[bytes | Streamed, PlainValidator(file_or_folder)]
 
 
 class Outline(Options):
@@ -72,6 +92,19 @@ class Outline(Options):
     kind: Kind
     argv: tuple[str, ...] = ()
     module: str | None = None
+    modes: dict[RelativePath, _Mode] = Field(default={}, max_length=MAX_FILES, repr=False)
+    """Of those `files` that are not to have 644."""
+    unpack: _Folders = Field(default=(), max_length=MAX_FILES, repr=False)
+    """Those `files` that are tar archives, each of which becomes a folder of its name."""
+    output_folders: _Folders = Field(default=(), max_length=MAX_FILES)
+    """Folders that come back whole, each as a tar archive."""
+
+    @model_validator(mode="after")
+    def _can_unpack(self) -> Self:
+        # A module's agent is the host's root, which should not read a tenant's archive.
+        if self.kind == "wasm" and self.unpack:
+            raise ValueError("files: a wasm action takes no folder; give its files one by one")
+        return self
 
 
 class Action(Outline):
@@ -83,7 +116,7 @@ class Action(Outline):
     argv: Arguments = Field(default=(), max_length=10_000, repr=False)
     module: Name | None = None
     stdin: _Content | None = Field(default=None, repr=False)
-    files: dict[RelativePath, _Content] = Field(default={}, max_length=MAX_FILES, repr=False)
+    files: dict[_Output, _Input] = Field(default={}, max_length=MAX_FILES, repr=False)
 
     def __init__(self, **fields: Any) -> None:
         try:
@@ -97,6 +130,10 @@ class Action(Outline):
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
         """Copies the action. Unlike pydantic's own method, it checks what it changes."""
         given = {name: getattr(self, name) for name in self.model_fields_set}
+        if update and isinstance(files := update.get("files"), Mapping):
+            kept = {name for name, content in self.files.items() if files.get(name) is content}
+            given["modes"] = {name: mode for name, mode in self.modes.items() if name in kept}
+            given["unpack"] = [name for name in self.unpack if name in kept]
         return type(self)(**{**given, **(update or {})})
 
     @classmethod
@@ -151,6 +188,7 @@ class Action(Outline):
             options["stdin"] = to_content(bytes(self.stdin))
         if self.files:
             options["files"] = {name: to_content(bytes(data)) for name, data in self.files.items()}
+        options |= self.model_dump(mode="json", include={*FILE_OPTIONS}, exclude_defaults=True)
         return {self.kind: what, **options}
 
     @classmethod
@@ -180,6 +218,29 @@ class Action(Outline):
                 where = kind + where.removeprefix(field)
             raise InvalidAction(fault, field=where) from None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _as_on_disk(cls, given: Any) -> Any:
+        """Notes which local paths are folders, and the modes of the others."""
+        if not (isinstance(given, dict) and isinstance(given.get("files"), Mapping)):
+            return given
+        modes, folders = {}, []
+        for name, path in given["files"].items():
+            if not isinstance(path, os.PathLike):
+                continue
+            if os.path.isdir(path):
+                folders.append(name)
+                continue
+            with suppress(OSError):  # Reading it will say why.
+                # The action may always read and write what it is given.
+                if (mode := os.stat(path).st_mode & 0o777 | 0o600) != USUAL_MODE:
+                    modes[name] = f"{mode:o}"
+        if modes and isinstance(said := given.get("modes", {}), Mapping):
+            given = given | {"modes": {**modes, **said}}
+        if folders and isinstance(said := given.get("unpack", ()), list | tuple):
+            given = given | {"unpack": sorted([*said, *folders], key=str)}
+        return given
+
     @field_validator("files", mode="wrap")
     @classmethod
     def _distinct(cls, given: Any, handler: ValidatorFunctionWrapHandler) -> dict[str, Any]:
@@ -188,7 +249,7 @@ class Action(Outline):
             raise ValueError("two names spell the same path; keep one")
         for name in files:
             for folder in map(str, PurePosixPath(name).parents):
-                if folder in files:
+                if folder in files and folder != ".":
                     raise ValueError(f"{quote(folder)} is both a file and a folder; rename one")
         return files
 
@@ -200,6 +261,11 @@ class Action(Outline):
             raise ValueError("wasm: 'base' is the image for processes; name a registered module")
         if len(self.source) > MAX_FILE_BYTES:
             raise ValueError(f"{self.kind}: is too large; a script or module may hold 64 MiB")
+        for option in ("modes", "unpack"):
+            for name in {*getattr(self, option)} - self.files.keys():
+                raise ValueError(f"{option}: {quote(name)} is not one of the files")
+        if "." in self.files and "." not in self.unpack:
+            raise ValueError("files: '.' is the working directory; only a folder can go there")
         return self
 
     def _command_line(self) -> tuple[str, ...]:

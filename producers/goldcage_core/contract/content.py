@@ -66,6 +66,49 @@ class OnDisk(Streamed):
         yield data
 
 
+class Tree(OnDisk):
+    """A file or a folder of this host, as a tar archive."""
+
+    def pieces(self) -> Iterator[bytes]:
+        left, digest, last = self.size, hashlib.sha256(), b""
+        for data in _packed(self.path):
+            digest.update(data)
+            if (left := left - len(data)) < 0:
+                break
+            if last:
+                yield last
+            last = data
+        if digest.hexdigest() != self.sha256:
+            raise InvalidAction(
+                f"{quote(self.path)} changed before it was sent; "
+                "stop what writes in it, and send it again"
+            )
+        yield last
+
+
+def tree(path: str) -> bytes | Tree:
+    """Reads a file or a folder as a tar archive. Raises ValueError if it cannot be sent."""
+    size, digest, start = 0, hashlib.sha256(), b""
+    for data in _packed(path):
+        digest.update(data)
+        start = start or data
+        if (size := size + len(data)) > MAX_STORED_BYTES:
+            raise ValueError("is too large; a file or a folder may hold 5 GiB")
+    return start if size <= _READ_AT_ONCE else Tree(os.path.abspath(path), size, digest.hexdigest())
+
+
+def file_or_folder(value: object) -> bytes | Streamed:
+    if isinstance(value, os.PathLike) and os.path.isdir(value):
+        return tree(os.fspath(value))
+    return whole_or_streamed(value)
+
+
+def _packed(path: str) -> Iterator[bytes]:
+    from goldcage_core.contract.trees import packed  # Most programs never need tarfile.
+
+    return packed(path)
+
+
 def pieces(content: bytes | Streamed) -> Iterator[bytes]:
     if isinstance(content, Streamed):
         return content.pieces()

@@ -5,6 +5,8 @@
     Read        read PATH [LIMIT]                   the file `content`
     Write       write PATH, with the bytes as stdin
     List        list PATH                           the file `content`: [[name, kind, size], ...]
+    Upload      upload PATH, with a tar archive as stdin
+    Download    download PATH                       the file `content`: a tar archive
 
 The record's `op` marks such a job, whose command is never run. A failed one's exit code is the
 errno. None of this may change: idempotency keys hold the command's digest, and clients and
@@ -17,7 +19,15 @@ from typing import Any, TypeVar, cast
 
 from goldcage_core.contract.action import Action
 from goldcage_core.contract.content import Streamed
-from goldcage_core.contract.operations import FileOperation, List, Open, Read, Write
+from goldcage_core.contract.operations import (
+    Download,
+    FileOperation,
+    List,
+    Open,
+    Read,
+    Upload,
+    Write,
+)
 from goldcage_core.contract.result import FileInfo, Result
 from goldcage_core.contract.session import SessionOptions
 from goldcage_core.contract.status import Status
@@ -26,25 +36,32 @@ from goldcage_core.explain import quote
 
 T = TypeVar("T")
 
-OPS = frozenset(each.name for each in (Open, Read, Write, List))
+OPS = frozenset(each.name for each in (Open, Read, Write, List, Upload, Download))
 """Every `op` that this release can perform."""
+FETCHES = (Read.name, Download.name)
+"""Those whose file is dropped as soon as their caller has it."""
 CONTENT = "content"
 """The name of the one file that a job returns."""
+FAULT = "/"
+"""The name, in a failed job's `file_errors`, of what its errno alone would not say."""
 KEPT = 3600
 """Seconds that a file operation's job stays in the ledger. Its content is seldom wanted twice."""
 
 
 def as_action(operation: Open | FileOperation[Any]) -> Action:
     """Makes the action that the policy judges and the ledger stores."""
+    if isinstance(operation, Open):
+        options = operation.options
+        spans = f"--idle={options.idle:.10g}", f"--lifetime={options.lifetime:.10g}"
+        return Action.command(["session", *spans], **options.action_options())
+    argv = [operation.name, operation.path]
+    given: dict[str, Any] = {"user": operation.user, "cwd": operation.cwd, "keep": KEPT}
     match operation:
-        case Open(options):
-            spans = f"--idle={options.idle:.10g}", f"--lifetime={options.lifetime:.10g}"
-            return Action.command(["session", *spans], **options.action_options())
-        case Read(path, limit) if limit is not None:
-            return Action.command([operation.name, path, str(limit)], keep=KEPT)
-        case Write(path, content):
-            return Action.command([operation.name, path], stdin=bytes(content), keep=KEPT)
-    return Action.command([operation.name, operation.path], keep=KEPT)
+        case Read(limit=limit) if limit is not None:
+            argv.append(str(limit))
+        case Write(content=content) | Upload(content=content):
+            given["stdin"] = content
+    return Action.command(argv, **given)
 
 
 def times_asked(argv: Sequence[str]) -> dict[str, float]:
@@ -68,6 +85,10 @@ def file_operation(
             return Write(path, stdin or b"")
         case List.name, List.name, path:
             return List(path)
+        case Upload.name, Upload.name, path:
+            return Upload(path, stdin or b"")
+        case Download.name, Download.name, path:
+            return Download(path)
     raise ValueError("not a file operation")
 
 
@@ -79,7 +100,7 @@ def listing(entries: Iterable[tuple[str, str, int]]) -> bytes:
 def answer(operation: FileOperation[T], result: Result) -> T:
     """Reads what the operation gives from its job's result, or raises why it gave nothing."""
     if result.status == Status.FAILED and result.exit_code:
-        raise file_error(result.exit_code, operation.path)
+        raise file_error(result.exit_code, operation.path, result.file_errors.get(FAULT))
     if result.status != Status.SUCCEEDED:
         kind = InvalidAction if result.status == Status.DENIED else GoldcageError
         why = result.error or f"its job ended {result.status}"
@@ -89,4 +110,9 @@ def answer(operation: FileOperation[T], result: Result) -> T:
         value = result.files[CONTENT]
     elif isinstance(operation, List):
         value = [FileInfo(*entry[:3]) for entry in json.loads(result.files[CONTENT])]
+    elif isinstance(operation, Download) and operation.local:
+        from goldcage_core.contract import saving  # Most programs never need tarfile.
+
+        with result.files.open(CONTENT) as archive:
+            value = {**result.file_errors, **saving.save(archive, operation.local)}
     return cast(T, value)

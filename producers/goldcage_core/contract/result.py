@@ -2,16 +2,20 @@
 
 import io
 import os
+import posixpath
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from datetime import datetime
 from functools import partial
+from pathlib import Path
 from types import NoneType
 from typing import Any, BinaryIO, Literal
 
 from goldcage_core.contract.json_bytes import to_content
 from goldcage_core.contract.missing_files import Absences, MissingFile
+from goldcage_core.contract.modes import MODE_BITS
 from goldcage_core.contract.status import Risk, Status
 
 Stream = Literal["stdout", "stderr"]
@@ -112,6 +116,11 @@ class FileInfo:
     size: int
 
 
+def archive_name(folder: str) -> str:
+    """Names the file that one of an action's `output_folders` comes back as."""
+    return f"{posixpath.normpath(folder)}.tar"
+
+
 class Pieces(io.RawIOBase):
     """A file over pieces that are fetched as they are read."""
 
@@ -137,7 +146,9 @@ class Files(Mapping[str, bytes]):
         self,
         sources: Mapping[str, Callable[[], Iterable[bytes]]] | None = None,
         absences: Absences | None = None,
+        modes: Mapping[str, str] | None = None,
     ) -> None:
+        self._modes = modes or {}
         self._sources = sources or {}
         self._absences = absences or Absences()
 
@@ -166,6 +177,7 @@ class Files(Mapping[str, bytes]):
         return Files, (
             {name: partial(tuple, [data]) for name, data in self.items()},
             self._absences,
+            self._modes,
         )
 
     def open(self, name: str) -> BinaryIO:
@@ -173,11 +185,27 @@ class Files(Mapping[str, bytes]):
         return io.BufferedReader(Pieces(self._read(name)))
 
     def save(self, name: str, path: str | os.PathLike[str]) -> None:
-        """Writes the file to `path`, in flat memory."""
+        """Writes the file to `path`, in flat memory, with the mode that it had in the sandbox."""
         with self.open(name) as source:
             source.peek()  # type: ignore[attr-defined]  # An expired job must not empty `path`.
             with open(path, "wb") as target:
+                if name in self._modes and os.path.isfile(path):  # Not of a device, say.
+                    with suppress(PermissionError):  # It is another user's file.
+                        os.fchmod(target.fileno(), int(self._modes[name], 8) & MODE_BITS | 0o600)
                 shutil.copyfileobj(source, target)
+
+    def save_folder(self, name: str, path: str | os.PathLike[str]) -> dict[str, str]:
+        """Merges one of the action's `output_folders` into the folder `path`, in flat memory.
+
+        Gives the paths that were left out, such as links that lead outside, each with the reason.
+        """
+        from goldcage_core.contract import saving  # Most programs never need tarfile.
+
+        if (archive := archive_name(name)) not in self:
+            why = self._absences.errors.get(f"{posixpath.normpath(name)}/")
+            raise MissingFile(archive, why or "name the folder in `output_folders`")
+        with self.open(archive) as source:
+            return saving.save(source, Path(path), folder_only=True)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -196,6 +224,8 @@ class Result:
     cuts: Mapping[str, Cut] = field(default_factory=dict)
     """What is missing from `stdout`, `stderr` or `value`, by that name."""
     files: Files = field(default_factory=Files)
+    file_modes: Mapping[str, str] = field(default_factory=dict)
+    """The modes of those `files` that did not have 644, such as `755`."""
     file_errors: Mapping[str, str] = field(default_factory=dict)
     skipped_files: list[str] = field(default_factory=list)
     """The first dot files and folders that a wildcard in `outputs` passed over."""
@@ -231,7 +261,7 @@ class Result:
 
     def __post_init__(self) -> None:
         absences = Absences(self.status, self.file_errors, self.skipped_files)
-        object.__setattr__(self, "files", Files(self.files._sources, absences))
+        object.__setattr__(self, "files", Files(self.files._sources, absences, self.file_modes))
 
     @property
     def stdout_text(self) -> str:

@@ -70,6 +70,7 @@ class Report(Stored):
     cuts: dict[str, Cut] = Field(default_factory=dict)
     files: dict[str, Part] = Field(default_factory=dict)
     stored: StoredFiles | None = None
+    file_modes: dict[str, str] = Field(default_factory=dict)
     file_errors: dict[str, str] = Field(default_factory=dict)
     skipped_files: list[str] = Field(default_factory=list)
     image: str | None = None

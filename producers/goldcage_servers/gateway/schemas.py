@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, create_model
 
-from goldcage_core.contract.action import KINDS
+from goldcage_core.contract.action import FILE_OPTIONS, KINDS, Outline
 from goldcage_core.contract.job_summary import JobSummary
 from goldcage_core.contract.options import MAX_FILES, RETRIABLE, Options
 from goldcage_core.contract.result import Result
@@ -144,6 +144,8 @@ def _action() -> dict[str, Any]:
     options["labels"] = {
         "anyOf": [options["labels"], {"type": "array", "items": {"type": "string"}}]
     }
+    outline = Outline.model_json_schema(ref_template=TEMPLATE)["properties"]
+    options |= {name: outline[name] for name in FILE_OPTIONS}
     kinds = dict.fromkeys(KINDS, ref("Input"))
     command = {"type": "array", "items": {"type": "string"}, "minItems": 1}
     files = {"type": "object", "additionalProperties": ref("Input"), "maxProperties": MAX_FILES}

@@ -90,6 +90,7 @@ def _file_fault(error: FileError) -> str:
         errno.E2BIG: "The folder holds too many entries to list; use ls or find in run_shell.",
         errno.EISDIR: "Use list_files to see what it holds.",
         errno.EROFS: "You can write in /work, /tmp and your home.",
+        errno.EACCES: "Give user=root, if you may, or use /work, /tmp or your home.",
         errno.ENOSPC: "Delete some files first.",
     }
     hint = hints.get(error.errno or 0, "")
@@ -102,7 +103,10 @@ def _described(tool: type[Tool], settings: McpSettings) -> types.Tool:
         name: {key: value for key, value in each.items() if key != "title"}
         for name, each in fields["properties"].items()
     }
-    if "timeout" in properties:  # Some models' APIs refuse a choice of types.
+    # Some models' APIs refuse a choice of types. These two also come last, as they matter least.
+    for name in Tool.model_fields:
+        properties[name] = {"type": "string", "description": properties.pop(name)["description"]}
+    if "timeout" in properties:
         about = properties["timeout"]["description"]
         properties["timeout"] = {
             "type": "number",

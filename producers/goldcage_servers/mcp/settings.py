@@ -1,4 +1,4 @@
-"""What the operator fixes. No argument of any tool reaches these."""
+"""What the operator fixes. No argument of any tool reaches these, but `user` and `cwd`."""
 
 from typing import Any, Self
 
@@ -7,7 +7,15 @@ from pydantic import Field, model_validator
 from goldcage_core.config.settings import Section
 from goldcage_core.contract.operation_jobs import as_action
 from goldcage_core.contract.operations import Open
-from goldcage_core.contract.options import DAY, AnyCaseRisk, Name
+from goldcage_core.contract.options import (
+    DAY,
+    USUAL_CWD,
+    USUAL_USER,
+    AnyCaseRisk,
+    Folder,
+    Name,
+    User,
+)
 from goldcage_core.contract.status import Risk
 from goldcage_core.policy import Policy
 
@@ -21,6 +29,9 @@ class McpSettings(Section):
     memory_mb: int = Field(default=512, ge=16, le=1024 * 1024)
     cpus: float = Field(default=1, ge=0.1, le=32)
     disk_mb: int = Field(default=1024, ge=1, le=1024 * 1024)
+    user: User = USUAL_USER
+    cwd: Folder = USUAL_CWD
+    """A call may name another of either. Only the policy can forbid root."""
     timeout: float = Field(default=60, ge=0.001, le=DAY)
     """Seconds that one call may run. The model can ask for less."""
     idle: float = Field(default=1800, ge=1, le=DAY)

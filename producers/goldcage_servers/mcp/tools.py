@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -21,7 +21,9 @@ from goldcage_servers.mcp.settings import McpSettings
 
 MAX_READ = 8 * MIB
 
-_Path = Annotated[str, Field(min_length=1, description="Absolute, or relative to /work.")]
+_Path = Annotated[
+    str, Field(min_length=1, description="Absolute, or relative to the working directory.")
+]
 _Timeout = Annotated[
     float | None, Field(ge=0.001, description="Seconds, to stop it sooner than the limit.")
 ]
@@ -63,6 +65,13 @@ class Tool(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
     name: ClassVar[str]
     reads_only: ClassVar[bool] = False
+    user: str | None = Field(default=None, description="Another user for this call, such as root.")
+    cwd: str | None = Field(default=None, description="Another working directory for this call.")
+
+    @property
+    def _where(self) -> dict[str, Any]:
+        """Some models send an empty string for an argument that they do not mean to give."""
+        return {"user": self.user or None, "cwd": self.cwd or None}
 
     async def serve(self, call: ToolCall) -> Reply:
         raise NotImplementedError
@@ -70,26 +79,28 @@ class Tool(BaseModel):
 
 class RunPython(Tool):
     """Run Python in your sandbox, as a notebook cell: variables and imports are kept for later
-    calls. Gives what it printed, the value of its last expression, and any matplotlib figures."""
+    calls. Gives what it printed, the value of its last expression, and any matplotlib figures.
+    As another user it is a plain script, with none of the variables."""
 
     name = "run_python"
     code: str = Field(description="The Python to run.")
     timeout: _Timeout = None
 
     async def serve(self, call: ToolCall) -> Reply:
-        return await _step(call, partial(Action.python, self.code), self.timeout)
+        return await _step(call, partial(Action.python, self.code, **self._where), self.timeout)
 
 
 class RunShell(Tool):
-    """Run a bash command in your sandbox. Each call starts a new shell in /work, with no input;
-    files and background processes are kept. Gives its output, and its exit code unless 0."""
+    """Run a bash command in your sandbox. Each call starts a new shell in the working directory,
+    with no input; files and background processes are kept. Gives its output, and its exit code
+    unless 0."""
 
     name = "run_shell"
     command: str = Field(description="The command, or a whole script.")
     timeout: _Timeout = None
 
     async def serve(self, call: ToolCall) -> Reply:
-        return await _step(call, partial(Action.shell, self.command), self.timeout)
+        return await _step(call, partial(Action.shell, self.command, **self._where), self.timeout)
 
 
 class ReadFile(Tool):
@@ -101,7 +112,7 @@ class ReadFile(Tool):
     offset: int = Field(default=0, ge=0, description="Characters to skip.")
 
     async def serve(self, call: ToolCall) -> Reply:
-        data = await call.session.read(self.path, limit=MAX_READ)
+        data = await call.session.read(self.path, limit=MAX_READ, **self._where)
         if sizing.image_type(data):
             reply = Reply([f"An image of {len(data):,} bytes."])
             reply.show("It", data)
@@ -133,7 +144,7 @@ class WriteFile(Tool):
 
     async def serve(self, call: ToolCall) -> Reply:
         data = self.content.encode()
-        await call.session.write(self.path, data)
+        await call.session.write(self.path, data, **self._where)
         return Reply([f"Wrote {len(data):,} bytes to {sizing.visible(self.path)}."])
 
 
@@ -146,7 +157,7 @@ class ListFiles(Tool):
 
     async def serve(self, call: ToolCall) -> Reply:
         lines = []
-        for each in await call.session.list(self.path):
+        for each in await call.session.list(self.path, **self._where):
             name = sizing.visible(each.name).replace("\n", "\\n").replace("\r", "\\r")
             about = f"{each.size:,} bytes" if each.kind == "file" else each.kind
             lines.append(f"{name}/" if each.kind == "directory" else f"{name} ({about})")

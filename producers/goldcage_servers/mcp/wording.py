@@ -1,7 +1,8 @@
 """What the model is told, in plain words: what happened, and what it can do next."""
 
+from goldcage_core.contract.options import USUAL_CWD, within
 from goldcage_core.contract.result import Result
-from goldcage_core.contract.status import Status
+from goldcage_core.contract.status import Risk, Status
 from goldcage_core.errors import GoldcageError, InvalidAction, Overloaded, Unavailable, WaitTimeout
 from goldcage_servers.mcp.settings import McpSettings
 
@@ -23,10 +24,17 @@ def instructions(settings: McpSettings) -> str:
         if settings.profile
         else "There is no network, so nothing can be downloaded or installed."
     )
+    if settings.user in ("root", "0"):
+        powers = "and can change the whole system"
+    else:
+        powers = "and can write there, in /tmp and in your home"
+        if settings.risk != Risk.LOW:
+            powers += ". Unless the operator forbids it, a call with user=root can write anywhere"
     return (
         "These tools share one Linux sandbox, which is yours alone. Files, Python variables and "
-        "background processes last from call to call. You are an ordinary user in /work, and can "
-        f"write there, in /tmp and in your home. {network} The sandbox has at most "
+        "background processes last from call to call. "
+        f"You are the user {settings.user} in {within(USUAL_CWD, settings.cwd)}, {powers}. "
+        f"{network} The sandbox has at most "
         f"{settings.memory_mb} MiB of memory and {settings.disk_mb} MiB of disk, and a call runs "
         f"for at most {settings.timeout:g} seconds. You cannot change these limits."
     )

@@ -10,6 +10,7 @@ from typer import Option
 from goldcage_core.contract.status import Risk
 from goldcage_core.errors import HostError
 from goldcage_infra.cli.commands.common import Tenant
+from goldcage_infra.cli.commands.sandbox_options import Cwd, User
 from goldcage_infra.signals import exit_on_signals
 
 app = typer.Typer()
@@ -24,11 +25,14 @@ def mcp(
     memory_mb: Annotated[int | None, Option(help="The sandbox's ceiling on memory.")] = None,
     cpus: Annotated[float | None, Option(help="Its ceiling on processors.")] = None,
     disk_mb: Annotated[int | None, Option(help="Its ceiling on scratch space.")] = None,
+    user: User = None,
+    cwd: Cwd = None,
     tenant: Tenant = "default",
 ) -> None:
     """Serve a sandbox to an MCP client, over standard input and output.
 
-    The model can change none of these options. The sandbox is destroyed when the client leaves.
+    A call may name another user, as far as the policy allows, or another working directory. The
+    model can change no other option. The sandbox is destroyed when the client leaves.
     """
     if not importlib.util.find_spec("mcp"):
         raise HostError("`goldcage mcp` needs the `mcp` extra; install Goldcage with [mcp]")
@@ -54,6 +58,8 @@ def mcp(
         memory_mb=memory_mb,
         cpus=cpus,
         disk_mb=disk_mb,
+        user=user,
+        cwd=cwd,
     )
     fleet: AbstractContextManager[str | None] = nullcontext()
     if not find_gateway(settings):  # A gateway has a policy of its own.

@@ -12,6 +12,7 @@ from typer import Argument, BadParameter, Option
 from goldcage_core.contract.status import Risk, Status
 from goldcage_core.errors import InvalidAction
 from goldcage_infra.cli.commands.common import AsJson, Tenant
+from goldcage_infra.cli.commands.sandbox_options import Cwd, User
 from goldcage_infra.signals import exit_on_signals
 from goldcage_infra.terminal import notice, print_json
 
@@ -39,11 +40,15 @@ def run(
     ] = False,
     file: Annotated[
         list[str] | None,
-        _many("--file", "-f", metavar="[NAME=]PATH", help="Lay a file in the working directory."),
+        _many("--file", "-f", metavar="[NAME=]PATH", help="Lay in a file, or a whole folder."),
     ] = None,
     output: Annotated[
         list[str] | None,
-        _many("--output", "-o", metavar="GLOB", help="Bring back these files, or a whole folder."),
+        _many("--output", "-o", metavar="GLOB", help="Bring back these files, or a folder's."),
+    ] = None,
+    output_folder: Annotated[
+        list[str] | None,
+        _many("--output-folder", "-O", metavar="PATH", help="Bring it back whole, with its links."),
     ] = None,
     output_dir: Annotated[Path | None, Option(help="Where they are saved, if not here.")] = None,
     env: Annotated[
@@ -52,9 +57,13 @@ def run(
     ] = None,
     risk: Annotated[Risk | None, Option(case_sensitive=False, help="The least risk.")] = None,
     timeout: Annotated[float | None, Option(help="Seconds that it may run.")] = None,
+    cpu_timeout: Annotated[float | None, Option(help="Seconds of processor time for it.")] = None,
     memory_mb: Annotated[int | None, Option(help="Its ceiling on memory.")] = None,
     cpus: Annotated[float | None, Option(help="Its ceiling on processors.")] = None,
     disk_mb: Annotated[int | None, Option(help="Its ceiling on scratch space.")] = None,
+    max_processes: Annotated[int | None, Option(help="Its ceiling on processes.")] = None,
+    user: User = None,
+    cwd: Cwd = None,
     max_output: Annotated[
         int | None, Option(help="Bytes kept of each stream; by default, the most allowed.")
     ] = None,
@@ -101,10 +110,15 @@ def run(
         "memory_mb": memory_mb,
         "cpus": cpus,
         "disk_mb": disk_mb,
+        "cpu_timeout": cpu_timeout,
+        "max_processes": max_processes,
+        "user": user,
+        "cwd": cwd,
         "max_output": max_output,
         "env": dict(map(_variable, env or ())),
         "files": _files(file or []),
         "outputs": output,
+        "output_folders": output_folder,
         "image": image,
         "profile": profile,
         "retries": retries,
@@ -123,7 +137,7 @@ def run(
     # A gateway judges by its own policy.
     decision = None if settings.url else load_policy(settings.policy).decide(action, tenant=tenant)
     folder = output_dir or Path()
-    if output and not as_json:
+    if (output or output_folder) and not as_json:
         outputs.check_folder(folder)
 
     with reach(settings, [decision.risk]) if decision else nullcontext(settings.url) as url:
@@ -135,7 +149,7 @@ def run(
             result = follow(start, action, live=not as_json)
             if as_json:
                 print_json(result.to_json())
-            whole = as_json or outputs.save(result.files, folder)
+            whole = as_json or outputs.save(result.files, folder, action.output_folders)
     whole &= outputs.tell_what_is_missing(result)
     if stdin.came_late():
         notice("input arrived after the program began, and it was not given it; -i waits for it")
@@ -146,7 +160,10 @@ def run(
 def _exit_code(result: "Result", action: "Action") -> int:
     """Gives the exit code for how the job ended, and says what its streams did not."""
     if result.status == Status.TIMED_OUT:
-        notice(f"timed out after {_limit(result, action, 'timeout', 's')}")
+        limit = (
+            ("cpu_timeout", "s of processor time") if result.limit == "cpu" else ("timeout", "s")
+        )
+        notice(f"timed out after {_limit(result, action, *limit)}")
         return 124
     if result.status == Status.OUT_OF_MEMORY:
         notice(f"ran out of memory at {_limit(result, action, 'memory_mb', 'MiB')}")
@@ -171,7 +188,7 @@ def _variable(text: str) -> tuple[str, str]:
 
 
 def _files(given: list[str]) -> dict[str, Path]:
-    """Gathers the input files.
+    """Gathers the input files and folders.
 
     A relative path keeps its place in the sandbox. Any other goes by its last part.
     """

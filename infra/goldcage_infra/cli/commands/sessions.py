@@ -1,23 +1,27 @@
-"""`sessions`: finding sessions, looking into them and closing them."""
+"""`sessions`: finding sessions, looking into them, copying their files and closing them."""
 
 from enum import StrEnum
 from itertools import islice
+from pathlib import Path
 from typing import Annotated
 
 import typer
 from typer import Argument, BadParameter, Option
 
+from goldcage_core.errors import GoldcageError, HostError
 from goldcage_infra.cli.commands.common import (
     AsJson,
     Limit,
+    Tenant,
     for_each,
     group,
     notice_more,
     open_ledger,
 )
+from goldcage_infra.cli.commands.sandbox_options import Cwd, User
 from goldcage_infra.terminal import print_json
 
-app = group("List, inspect and close sessions.")
+app = group("List, inspect and close sessions, and copy their files.")
 
 State = StrEnum("State", "live opening open closed expired lost")
 
@@ -56,6 +60,45 @@ def show(session_id: Annotated[str, Argument(metavar="ID")], as_json: AsJson = F
     with open_ledger() as ledger:
         session = session_views.describe(ledger, session_id)
     (print_json if as_json else session_views.print_session)(session)
+
+
+@app.command()
+def upload(
+    session_id: Annotated[str, Argument(metavar="ID")],
+    local: Annotated[Path, Argument(metavar="LOCAL")],
+    remote: Annotated[str, Argument(metavar="REMOTE")],
+    user: User = None,
+    cwd: Cwd = None,
+    tenant: Tenant = "default",
+) -> None:
+    """Copy a file or a folder into a session. A folder merges into one that is there."""
+    from goldcage import Client
+
+    with Client(tenant=tenant) as cage:
+        cage.attach(session_id).upload(local, remote, user=user, cwd=cwd)
+
+
+@app.command()
+def download(
+    session_id: Annotated[str, Argument(metavar="ID")],
+    remote: Annotated[str, Argument(metavar="REMOTE")],
+    local: Annotated[Path, Argument(metavar="LOCAL")],
+    user: User = None,
+    cwd: Cwd = None,
+    tenant: Tenant = "default",
+) -> None:
+    """Copy a file or a folder out of a session. Links that lead outside it are left out."""
+    from goldcage import Client
+    from goldcage_infra.cli.outputs import tell_what_is_left_out
+
+    with Client(tenant=tenant) as cage:
+        try:
+            left_out = cage.attach(session_id).download(remote, local, user=user, cwd=cwd)
+        except OSError as error:
+            if isinstance(error, GoldcageError):
+                raise
+            raise HostError(f"cannot save {local}: {error.strerror}") from None
+    tell_what_is_left_out(left_out, local)
 
 
 @app.command()

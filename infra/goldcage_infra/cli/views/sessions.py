@@ -31,7 +31,7 @@ def describe(ledger: Ledger, session_id: str) -> dict[str, Any]:
 
 def print_list(sessions: Iterable[dict[str, Any]]) -> None:
     """Prints sessions, one on each line."""
-    columns = ("id", "state", "risk", "tenant", "steps", "worker")
+    columns = ("id", "state", "risk", "tenant", "user", "cwd", "steps", "worker")
     print_table(
         (*columns, "created", "labels"),
         (

@@ -8,13 +8,24 @@ from typing import Any, TypeVar
 
 from goldcage._backends.calls import Call, Deadline
 from goldcage._backends.http.backend import HttpBackend
+from goldcage._backends.http.link import SILENCE
+from goldcage._backends.http.request_body import SLOWEST
 from goldcage._backends.sessions import answer_of, check_opened, closed_unless_opened, result_of
 from goldcage_core.contract.action import Action
 from goldcage_core.contract.content import Streamed, pieces
 from goldcage_core.contract.ids import is_id, no_session
 from goldcage_core.contract.inbox import Inbox
 from goldcage_core.contract.missing_files import MissingFile
-from goldcage_core.contract.operations import FileOperation, List, Open, Read, Write
+from goldcage_core.contract.operation_jobs import FETCHES
+from goldcage_core.contract.operations import (
+    Download,
+    FileOperation,
+    List,
+    Open,
+    Read,
+    Upload,
+    Write,
+)
 from goldcage_core.contract.result import FileInfo, Result
 from goldcage_core.contract.session_info import SessionInfo
 from goldcage_core.contract.tolerance import known_fields
@@ -63,7 +74,7 @@ class HttpSessions:
         try:
             yield from self._perform(session_id, operation, inbox)
         except (JobNotFound, MissingFile):
-            if operation.name != Read.name:
+            if operation.name not in FETCHES:
                 raise
             # The gateway drops a file once it is sent, and that answer never arrived.
             yield from self._perform(session_id, operation, inbox)
@@ -78,20 +89,24 @@ class HttpSessions:
                 "Content-Length": str(len(body)),
             }
 
+        given = {"path": operation.path, "user": operation.user, "cwd": operation.cwd}
+        query = {name: value for name, value in given.items() if value} | request.query
+
         def send() -> bytes | None:
-            """Gives the answer's body, or None if the job is still under way."""
+            """Gives the answer's body, or None if its job's result is the answer."""
             with (
                 self._backend.holding(forever, self._hold) as hold,
                 self._link.stream(
                     request.method,
                     f"{_path(session_id)}/{request.route}",
-                    params={"path": operation.path, **request.query, "wait": hold},
+                    params=query | {"wait": hold},
                     headers=headers,
                     content=None if body is None else pieces(body),
+                    silence=SILENCE + len(body or b"") / SLOWEST,
                 ) as response,
             ):
                 answer = response.read()
-                return None if response.status_code == 202 else answer
+                return None if response.status_code in (201, 202) else answer
 
         with self._backend.cancelled_if_left(job_id):
             if (answer := self._link.patiently(send)) is None:
@@ -124,6 +139,10 @@ def _request(operation: FileOperation[Any]) -> _Request:
             return _Request("PUT", "file", lambda _: None, body=content)
         case List():
             return _Request("GET", "entries", _entries)
+        case Upload(content=content):
+            return _Request("PUT", "archive", lambda _: None, body=content)
+        case Download():  # As a job, whose file is checked and whose result says what is left out.
+            return _Request("POST", "archive", lambda _: None)
     raise TypeError(f"no route performs {operation.name}")
 
 

@@ -7,7 +7,8 @@ from goldcage._backends.redis.backend import RedisBackend
 from goldcage._backends.sessions import answer_of, check_opened, closed_unless_opened, result_of
 from goldcage_core.contract.ids import new_id
 from goldcage_core.contract.inbox import Inbox
-from goldcage_core.contract.operations import FileOperation, Open, Read, Step
+from goldcage_core.contract.operation_jobs import FETCHES
+from goldcage_core.contract.operations import FileOperation, Open, Step
 from goldcage_core.contract.result import Result
 from goldcage_core.contract.session_info import SessionInfo
 from goldcage_core.contract.status import Risk
@@ -91,7 +92,7 @@ class RedisSessions:
     def answer(self, session_id: str, operation: FileOperation[T], result: Result) -> T:
         """Reads what an operation that was given to `submit` gave."""
         value = answer_of(self, session_id, operation, result)
-        if isinstance(operation, Read):
+        if operation.name in FETCHES:
             self._ledger.results.delivered(result.job_id)
         return value
 

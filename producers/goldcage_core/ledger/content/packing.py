@@ -49,7 +49,7 @@ class Packed:
             )
         # Defaults are left out and names sorted, so that equal actions have equal digests,
         # also after a release adds an option.
-        described = {*Options.model_fields, "kind", "argv", "module"}
+        described = {*Options.model_fields, "kind", "argv", "module", "unpack", "output_folders"}
         spec = action.model_dump(mode="json", include=described, exclude_defaults=True)
         spec["source"] = self._part(0, action.source)
         if action.stdin is not None:
@@ -59,6 +59,8 @@ class Packed:
             spec["files"] = {name: self._part(slot, action.files[name]) for slot, name in named}
         encode = partial(json.dumps, sort_keys=True, separators=(",", ":"))
         self.digest = hashlib.sha256(encode(spec).encode()).hexdigest()
+        if action.modes:  # Not in the digest, which a local file's mode was never a part of.
+            spec["modes"] = action.modes
         # A worker must know which defaults were given, as no ceiling may lower those.
         self.fields["spec"] = encode(action.given_json() | spec).encode()
 

@@ -2,7 +2,7 @@
 
 from goldcage_core.contract.action import Action
 from goldcage_core.contract.operation_jobs import file_operation
-from goldcage_core.contract.operations import List, Open, Read, Write
+from goldcage_core.contract.operations import Download, List, Open, Read, Upload, Write
 from goldcage_core.contract.options import MAX_FILE_BYTES, MIB
 from goldcage_core.ledger.jobs.submissions import Entry
 
@@ -17,15 +17,17 @@ def may_write(entry: Entry) -> dict[str, int]:
     """Gives the most bytes that an attempt may write as its log, its files and its report."""
     action, decision, submission, _ = entry
     match submission.op:
-        case Open.name | Write.name:
+        case Open.name | Write.name | Upload.name:
             return {}
+        case Download.name:
+            return {"files": MAX_FILE_BYTES, "report": MIB}
         case List.name:
             return {"files": MIB}
         case Read.name:
             limit = getattr(file_operation(Read.name, action.argv, None), "limit", None)
             return {"files": MAX_FILE_BYTES if limit is None else min(limit, MAX_FILE_BYTES)}
     stream = submission.output_room or int(decision.limits.get("max_output", action.max_output))
-    if action.outputs:
+    if action.outputs or action.output_folders:
         return {"log": 2 * stream, "files": MAX_FILE_BYTES, "report": MIB}
     if submission.session and action.kind == "python":
         return {"log": 2 * stream, "files": FIGURES}

@@ -288,6 +288,7 @@ def _result(
         truncated=report.truncated,
         cuts=report.cuts,
         files=files,
+        file_modes=report.file_modes,
         file_errors=report.file_errors,
         skipped_files=report.skipped_files,
         error=job.error,

@@ -5,18 +5,18 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 from starlette.convertors import PathConvertor, register_url_convertor
 
-from goldcage_core.contract.operations import Read
+from goldcage_core.contract.operation_jobs import FETCHES
 from goldcage_core.contract.options import DAY
 from goldcage_core.contract.times import moment
 from goldcage_core.explain import quote
 from goldcage_core.ledger.content.uploads import Upload, returned_file
 from goldcage_servers.gateway.callers import Caller
-from goldcage_servers.gateway.deps import Fleet, Who, allow_file, own_stub
+from goldcage_servers.gateway.deps import Fleet, Who, own_stub
 from goldcage_servers.gateway.fragments import ATTACHMENT, BYTES
 from goldcage_servers.gateway.problems import Problem
 from goldcage_servers.gateway.schemas import UploadReceipt
 from goldcage_servers.gateway.state import Gateway
-from goldcage_servers.gateway.steps import dropped_once_sent
+from goldcage_servers.gateway.steps import allow_upload, dropped_once_sent
 from goldcage_servers.gateway.streaming import consume, download
 
 
@@ -41,9 +41,7 @@ async def upload_file(
     if "keep" in request.query_params:
         allowance.check_keep(keep)
     keep = min(keep, allowance.max_keep or keep)
-    has_store = gateway.ledger.connection.objects is not None
-    advice = "" if has_store else "for more, the fleet needs GOLDCAGE_STORE"
-    allow_file(request, gateway.uploads.largest, advice)
+    allow_upload(request, gateway)
     async with gateway.uploading[caller.tenant]:
         upload, expires = await consume(
             request, lambda pieces: gateway.uploads.put(caller.tenant, pieces, keep, allowance)
@@ -77,7 +75,7 @@ async def download_job_file(id: str, name: str, caller: Who, gateway: Fleet) -> 
     if content is None:
         raise Problem(404, f"job {id} returned no file {quote(name)}; see its `file_errors`")
     response = await download(gateway, content, name)
-    return dropped_once_sent(response, gateway, id) if job.op == Read.name else response
+    return dropped_once_sent(response, gateway, id) if job.op in FETCHES else response
 
 
 async def _own_upload(gateway: Gateway, caller: Caller, upload_id: str) -> Upload:

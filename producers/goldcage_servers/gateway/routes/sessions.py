@@ -20,7 +20,6 @@ from goldcage_servers.gateway.actions import (
     to_action,
     with_key,
 )
-from goldcage_servers.gateway.answers import as_json
 from goldcage_servers.gateway.batch_schemas import body_of
 from goldcage_servers.gateway.deps import Fleet, Who, caller_of, gateway_of
 from goldcage_servers.gateway.fragments import (
@@ -33,8 +32,7 @@ from goldcage_servers.gateway.fragments import (
     json_body,
 )
 from goldcage_servers.gateway.schemas import Shape, ref
-from goldcage_servers.gateway.steps import after_step, new_id, sessions_of
-from goldcage_servers.gateway.views import accepted_view, job_view
+from goldcage_servers.gateway.steps import new_id, sessions_of, step_job
 from goldcage_servers.gateway.waiting import seen_by, until_finished
 
 router = APIRouter(prefix="/v1/sessions", tags=["sessions"])
@@ -132,14 +130,7 @@ async def submit_step(request: Request, id: str, wait: Wait = 0) -> Response:
     step = await (gateway.copy if large else gateway.call)(submit)
     value = None
     forget_body(request)
-    try:
-        response = await after_step(
-            request, step, deadline, lambda job: as_json(job_view(job), 201)
-        )
-    except Unavailable:
-        response = as_json(accepted_view(*step), 201)
-    response.headers["Location"] = f"/v1/jobs/{step.id}"
-    return response
+    return await step_job(request, step, deadline)
 
 
 def _opening(given: dict[str, Any]) -> Open:
