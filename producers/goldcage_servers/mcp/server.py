@@ -90,7 +90,7 @@ def _file_fault(error: FileError) -> str:
         errno.E2BIG: "The folder holds too many entries to list; use ls or find in run_shell.",
         errno.EISDIR: "Use list_files to see what it holds.",
         errno.EROFS: "You can write in /work, /tmp and your home.",
-        errno.EACCES: "Give user=root, if you may, or use /work, /tmp or your home.",
+        errno.EACCES: "You can write in /work, /tmp and your home, or try user=root.",
         errno.ENOSPC: "Delete some files first.",
     }
     hint = hints.get(error.errno or 0, "")

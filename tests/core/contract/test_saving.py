@@ -60,7 +60,7 @@ def test_what_is_unsafe_is_left_out_and_named_and_the_rest_is_saved(target):
         ("up", SYMTYPE, "../target/fine"),
         ("by-door", SYMTYPE, "door/secret"),
         ("early", SYMTYPE, "late/door"),
-        ("back", SYMTYPE, "later/.."),
+        ("old/back", SYMTYPE, "later/.."),
         ("loop", SYMTYPE, "loop"),
         ("hard", LNKTYPE, "shared"),
         ("hard-link", LNKTYPE, "peek"),

@@ -43,7 +43,7 @@ async def test_the_model_cannot_loosen_what_the_operator_fixed(connect, sessions
             for tool in (await client.list_tools()).tools
             for name in tool.input_schema["properties"]
         }
-        assert names == {"code", "command", "timeout", "path", "offset", "content"}
+        assert names == {"code", "command", "timeout", "path", "offset", "content", "user", "cwd"}
         for name, value in {"risk": "low", "profile": "listed", "memory_mb": 4096}.items():
             said = await say(client, "run_shell", command="true", failed=True, **{name: value})
             assert f"did not run: {name}: unknown name" in said
@@ -56,6 +56,18 @@ async def test_the_model_cannot_loosen_what_the_operator_fixed(connect, sessions
     assert [(each.risk, each.profile, each.memory_mb) for each in sessions.all()] == [
         ("medium", None, 128)
     ]
+
+
+async def test_the_operator_gives_the_user_and_folder_and_a_call_may_give_others(connect):
+    async with connect(cwd="/app") as client:
+        assert await say(client, "run_shell", command="echo $USER $PWD", user="") == "sandbox /app"
+        assert "user=root" in await say(client, "write_file", path="/x", content="", failed=True)
+        root = {"user": "root", "cwd": "/srv/new"}
+        await say(client, "write_file", path="note", content="text", **root)
+        assert await say(client, "run_shell", command="stat -c %U note", **root) == "root"
+        assert await say(client, "run_python", code="print(open('note').read())", **root) == "text"
+        assert await say(client, "read_file", path="note", **root) == "text"
+        assert await say(client, "list_files", **root) == "note (4 bytes)"
 
 
 async def test_failures_and_timeouts_are_explained_and_keep_the_sandbox(connect):

@@ -1,19 +1,23 @@
 """Asks a session's agent for a file operation, and checks every size and count of its answer."""
 
+import errno
+import os
 from collections.abc import Iterator
 from typing import Any
 
 from goldcage_core.contract import operation_jobs
 from goldcage_core.contract.content import pieces
-from goldcage_core.contract.operations import FileOperation, List, Read, Write
+from goldcage_core.contract.operations import Download, FileOperation, List, Read, Upload, Write
 from goldcage_core.contract.status import Status
+from goldcage_core.explain import quote
 from goldcage_workers.agent_link import exchange
 from goldcage_workers.agent_link.channel import Broken, Channel, Refused, printable
+from goldcage_workers.agent_link.collection import SECONDS_A_BYTE, why_left_out
 from goldcage_workers.agent_link.task import Outcome, Sink
 from goldcage_workers.guest import protocol
 
 PATIENCE = 120.0
-"""Seconds that the sandbox may keep the host waiting in all."""
+"""Seconds that the sandbox may keep the host waiting in all, and more for an archive's bytes."""
 
 
 class _Failed(Exception):
@@ -29,23 +33,27 @@ class FileCall:
         if isinstance(operation, Read) and operation.limit is not None:
             self._max_bytes = min(max_bytes, operation.limit)
         self._patience = PATIENCE
+        self._named: dict[str, str] = {}
 
     @property
-    def request(self) -> tuple[str, bytes, int]:
+    def request(self) -> tuple[str, bytes, int, list[bytes]]:
         """The values of the `CALL` frame that begins it."""
-        return self._operation.name, exchange.encode(self._operation.path), self._max_bytes
+        operation = self._operation
+        without = operation.without if isinstance(operation, Download) else ()
+        path, *others = map(exchange.encode, (operation.path, *without))
+        return operation.name, path, self._max_bytes, others
 
     def input_frames(self) -> Iterator[bytes]:
         """Yields the frames that follow the request."""
-        if isinstance(self._operation, Write):
+        if isinstance(self._operation, Write | Upload):
             yield from exchange.data_frames(pieces(self._operation.content))
             yield protocol.frame(protocol.LOADED)
 
     def receive(self, sink: Sink) -> Outcome:
-        """Reads the answer. What a `Read` gives goes to the sink as it comes."""
+        """Reads the answer. What a `Read` or a `Download` gives goes to the sink as it comes."""
         entries: list[tuple[str, str, int]] = []
         try:
-            if isinstance(self._operation, Read):
+            if isinstance(self._operation, Read | Download):
                 content = self._content()
                 sink.file(operation_jobs.CONTENT, content)
                 for _ in content:
@@ -56,8 +64,28 @@ class FileCall:
                         raise Broken("the sandbox broke the protocol")
                     entries.append(_entry(payload))
         except _Failed as failure:
-            return Outcome(status=Status.FAILED, exit_code=1, errno=failure.number)
-        return Outcome(status=Status.SUCCEEDED, exit_code=0, entries=tuple(sorted(entries)))
+            fault = self._fault(failure.number)
+            said = {operation_jobs.FAULT: fault} if fault else {}
+            return Outcome(
+                status=Status.FAILED, exit_code=1, errno=failure.number, file_errors=said
+            )
+        listed = tuple(sorted(entries))
+        return Outcome(
+            status=Status.SUCCEEDED, exit_code=0, entries=listed, file_errors=self._named
+        )
+
+    def _fault(self, number: int) -> str | None:
+        """Says what a copy's errno alone would not."""
+        if isinstance(self._operation, Upload) and number == errno.EBADMSG:
+            return f"What was sent {protocol.NOT_A_TAR}"
+        if isinstance(self._operation, Download) and number == errno.EFBIG:
+            return (
+                f"Its archive would be over {self._max_bytes >> 20:,} MiB; download a part of it. "
+                "With GOLDCAGE_STORE set, the limit is twice the session's disk_mb, up to 5 GiB"
+            )
+        for name in self._named:
+            return f"{os.strerror(number)}, at {quote(name, 200)} in the folder"
+        return None
 
     def _content(self) -> Iterator[bytes]:
         """Gathers small frames, so that a sandbox cannot choose how often the sink is called."""
@@ -65,6 +93,8 @@ class FileCall:
         for data in self._frames(protocol.DATA):
             if not data or (room := room - len(data)) < 0:
                 raise Broken("the sandbox sent a file of the wrong size")
+            if isinstance(self._operation, Download):
+                self._patience += len(data) * SECONDS_A_BYTE
             piece += data
             if len(piece) >= protocol.MAX_PAYLOAD:
                 yield bytes(piece)
@@ -73,6 +103,7 @@ class FileCall:
             yield bytes(piece)
 
     def _frames(self, wanted: int) -> Iterator[bytes]:
+        names = protocol.MAX_SKIPPED if isinstance(self._operation, Upload | Download) else 0
         while True:
             # Only the wait is counted: a slow sink is not the sandbox's fault.
             began = self._channel.now()
@@ -80,6 +111,9 @@ class FileCall:
             self._patience -= self._channel.now() - began
             if kind == wanted:
                 yield payload
+            elif kind == protocol.NO_FILE and payload[1:] and (names := names - 1) >= 0:
+                name = printable(payload[1 : 1 + protocol.MAX_NAME_BYTES])
+                self._named[name] = why_left_out(payload[0], self._max_bytes)
             elif kind == protocol.REFUSED:
                 raise Refused(printable(payload[:500]))
             elif kind != protocol.DONE or len(payload) != 1:

@@ -7,27 +7,52 @@ import errno
 import os
 import stat
 
-from . import patterns, protocol, search
+from . import patterns, protocol, search, trees
 from .as_action_user import InView
 from .protocol import Link, Refusal
 
 
 def create_input(work: str, name: bytes) -> int:
+    name, _, mode = name.partition(b"\0")
     *folders, last = os.fsdecode(name).split("/")
     try:
         for folder in folders:
             work = f"{work}/{folder}"
             if not os.path.isdir(work):
                 os.mkdir(work)
-        return os.open(f"{work}/{last}", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644)
+        fd = os.open(f"{work}/{last}", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644)
     except OSError as error:
         raise unwritten(name, error.errno or errno.EIO) from None
+    return with_mode(fd, mode)
+
+
+def with_mode(fd: int, mode: bytes) -> int:
+    try:
+        if mode:
+            os.fchmod(fd, int(mode, 8))
+    except PermissionError:  # The file was there already, and is another user's.
+        pass
+    return fd
+
+
+def unpack_input(link: Link, inside: InView, name: bytes) -> None:
+    """Lays an input that is a folder, and leaves the frame after it to be received."""
+    incoming = trees.Incoming(link.receive)
+    trees.prepare()
+    try:
+        with inside:
+            trees.unpack(incoming, os.fsdecode(name[:-1]))
+    except trees.Failure as failure:
+        raise unwritten(name + os.fsencode(failure.name), failure.number) from None
+    link.unread[:0] = protocol.frame(*incoming.frame)
 
 
 def unwritten(name: bytes, number: int) -> Refusal:
     if number == errno.ENOSPC:
         return Refusal("the script, stdin and files do not fit; raise disk_mb")
     shown = name.decode(errors="replace")[:120]
+    if number == errno.EBADMSG:
+        return Refusal(f"the input {shown!r} {protocol.NOT_A_TAR}")
     return Refusal(f"the input {shown!r} could not be written: {os.strerror(number)}")
 
 
@@ -38,6 +63,8 @@ def collect(link: Link, inside: InView, cwd: bytes, outputs: list[bytes], allowa
         # Nothing can be imported inside.
         __import__("fnmatch")
         __import__("warnings")
+    if any(map(patterns.is_whole_folder, wanted)):
+        trees.prepare()
     try:
         if wanted:
             with inside:
@@ -50,7 +77,7 @@ def collect(link: Link, inside: InView, cwd: bytes, outputs: list[bytes], allowa
 class Collector:
     """Sends the host the files that match an action's output patterns.
 
-    It sends regular files only, and follows no link.
+    It sends regular files, and whole folders as archives. It follows no link.
     """
 
     def __init__(self, link: Link, work: str, allowance: int) -> None:
@@ -62,11 +89,33 @@ class Collector:
     def collect(self, *outputs: str) -> None:
         skipped: set[str] = set()
         for pattern in outputs:
+            if patterns.is_whole_folder(pattern):
+                self._send_folder(pattern)
+                continue
             found = search.for_output(self._work, pattern)
             self._deliver(pattern, found)
             skipped |= search.passed_over(self._work, pattern, found)
         if skipped:
             self._name(skipped - self._told)
+
+    def _send_folder(self, output: str) -> None:
+        if not search.is_folder(self._work, patterns.split(output)):
+            return self._refuse(output, protocol.NO_FOLDER)
+        self._link.send(protocol.FILE, bytes(8) + os.fsencode(output))
+        packer = trees.Packer(self._link, self._allowance)
+        try:
+            packer.send(f"{self._work}/{output}")
+        except trees.Failure as failure:
+            too_large = failure.number == errno.EFBIG
+            return self._refuse(output, protocol.TOO_LARGE if too_large else protocol.UNREADABLE)
+        finally:
+            self._allowance = max(packer.room, 0)
+        self._link.send(protocol.DATA)
+        for name, reason in packer.left_out[: protocol.MAX_FILES - len(self._told)]:
+            if (path := (output + name).removeprefix("./")) not in self._told:
+                self._told.add(path)
+                self._refuse(path, reason)
+        return None
 
     def _deliver(self, pattern: str, found: search.Search) -> None:
         if not (
@@ -108,9 +157,11 @@ class Collector:
         except OSError:
             return self._refuse(name, protocol.UNREADABLE)
         self._allowance -= info.st_size
+        if (mode := info.st_mode & 0o777) != 0o644:
+            raw += b"\0%03o" % mode
         self._link.send(protocol.FILE, info.st_size.to_bytes(8, "big") + raw)
         left = info.st_size
-        while left and (data := _read(fd, min(left, protocol.MAX_PAYLOAD))):
+        while left and (data := trees.read_some(fd, min(left, protocol.MAX_PAYLOAD))):
             self._link.send(protocol.DATA, data)
             left -= len(data)
         if left:
@@ -120,10 +171,3 @@ class Collector:
     def _refuse(self, name: str, reason: int) -> None:
         raw = os.fsencode(name)[: protocol.MAX_NAME_BYTES]
         self._link.send(protocol.NO_FILE, bytes([reason]) + raw)
-
-
-def _read(fd: int, count: int) -> bytes:
-    try:
-        return os.read(fd, count)
-    except OSError:
-        return b""

@@ -9,6 +9,11 @@ def is_glob(text: str) -> bool:
     return "*" in text or "?" in text or "[" in text
 
 
+def is_whole_folder(output: str) -> bool:
+    """Says whether an output asks for a folder as one archive. Its name is then no pattern."""
+    return output.endswith("/")
+
+
 def fits(part: str, name: str, dots: bool = False) -> bool:
     """Says whether one part of a pattern takes one name.
 

@@ -8,7 +8,8 @@ from dataclasses import replace
 from typing import Any
 
 from goldcage_core.contract import operation_jobs
-from goldcage_core.contract.operations import FileOperation, List
+from goldcage_core.contract.operations import Download, FileOperation, List
+from goldcage_core.contract.options import MAX_STORED_BYTES, MIB
 from goldcage_core.contract.status import Status
 from goldcage_core.errors import GoldcageError, InvalidAction
 from goldcage_core.ledger.records import Spec
@@ -140,6 +141,9 @@ class Step(AttemptRunner):
     def _perform(self, session: LiveSession, operation: FileOperation[Any], spec: Spec) -> Outcome:
         with patience(ONCE_BEGUN):  # A write reads its content after it has begun.
             most = max_file_bytes(self._claim, spec)
+            if isinstance(operation, Download) and self._claim.connection.objects:
+                # An archive is larger than its files, and may hold the image's too.
+                most = min(max(most, 2 * spec.disk_mb * MIB), MAX_STORED_BYTES)
             outcome = session.stepper.perform(operation, self, most, spec.user, cwd_of(spec))
         if outcome.status == Status.SUCCEEDED and isinstance(operation, List):
             self.file(operation_jobs.CONTENT, [operation_jobs.listing(outcome.entries)])

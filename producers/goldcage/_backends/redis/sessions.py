@@ -91,10 +91,11 @@ class RedisSessions:
 
     def answer(self, session_id: str, operation: FileOperation[T], result: Result) -> T:
         """Reads what an operation that was given to `submit` gave."""
-        value = answer_of(self, session_id, operation, result)
-        if operation.name in FETCHES:
-            self._ledger.results.delivered(result.job_id)
-        return value
+        try:
+            return answer_of(self, session_id, operation, result)
+        finally:  # One that failed may have left a part of its file.
+            if operation.name in FETCHES:
+                self._ledger.results.delivered(result.job_id)
 
     def close(self, session_id: str) -> None:
         self._ledger.sessions.close(session_id, self._sees)

@@ -2,6 +2,10 @@
 
 import random
 
+import pytest
+
+from tests.support.trees import described, make_tree
+from tests.support.waiting import WAIT
 from tests.workers.runtimes.conformance.features import Feature, shows
 from tests.workers.runtimes.conformance.support import printed
 
@@ -59,3 +63,44 @@ def test_only_regular_files_of_a_fair_size_come_back(run):
 def test_a_file_that_is_never_closed_is_still_flushed(run):
     script = "def unused(): pass\nfile = open('out', 'w')\nfile.write('kept')\nprint('done')"
     assert dict(run.python(script, outputs=["out"]).files) == {"out": b"kept"}
+
+
+@shows(Feature.FILES, Feature.SCRIPTS)
+def test_a_folder_goes_in_and_comes_back_whole(run, tmp_path):
+    tree = make_tree(tmp_path / "in")
+    script = """
+        proj/run.sh; cat proj/.env >/dev/null; stat -c %U proj proj/.env
+        ln -s /usr/bin/python3 proj/python; ln -s proj link
+        mkdir sparse; truncate -s 100G sparse/file
+    """
+    folders = ["sparse", "proj", "link", "never"]
+    result = run.shell(script, files={"proj": tree, "z": "after"}, output_folders=folders)
+    assert printed(result) == "ran\nsandbox\nsandbox\n"
+    assert list(result.files.save_folder("proj", tmp_path / "out")) == ["python"]
+    assert described(tmp_path / "out") == described(tree)
+    assert result.file_errors.keys() == {"sparse/", "link/", "never/"}
+    for name, why in ("sparse", "too large"), ("link", "no such folder"):
+        with pytest.raises(KeyError, match=why):
+            result.files.save_folder(name, tmp_path / name)
+
+
+@shows(Feature.FILES, Feature.SCRIPTS)
+def test_the_working_directory_itself_can_be_the_folder(run, tmp_path):
+    files = {"run.sh": "#!/bin/sh\necho mine", ".": make_tree(tmp_path / "in")}
+    result = run.command(["./run.sh"], files=files, output_folders=["."])
+    assert printed(result) == "mine\n"
+    assert result.files.save_folder(".", tmp_path / "out") == {}
+    assert described(tmp_path / "out").keys() == described(tmp_path / "in").keys()
+    (refused,) = run.cage.map(
+        [run.action("shell", "true", files={"a": "text"}, unpack=["a"])], WAIT
+    )
+    assert (refused.status, "not a whole tar" in refused.error) == ("denied", True)
+
+
+@shows(Feature.FILES, Feature.SCRIPTS)
+def test_a_program_that_came_back_runs_when_it_is_sent_in_again(run, tmp_path):
+    made = run.shell("cp /bin/echo say; chmod 6777 say; touch plain", outputs=["say", "plain"])
+    assert made.file_modes == {"say": "777"}
+    made.files.save("say", tmp_path / "say")
+    assert (tmp_path / "say").stat().st_mode & 0o7777 == 0o775
+    assert printed(run.command(["./say", "hi"], files={"say": tmp_path / "say"})) == "hi\n"

@@ -1,14 +1,20 @@
 """A session's direct calls on files, and its steps' inputs and outputs."""
 
 import errno
+import io
+import tarfile
 
 import pytest
 
 from goldcage import InvalidAction
+from goldcage_core.contract import saving, trees
+from goldcage_core.contract.operations import Download, Upload
 from goldcage_workers.images.store import ImageStore
 from goldcage_workers.images.tool_lists import narrow
+from tests.support.trees import archive, described, make_tree
 from tests.workers.runtimes.conformance.features import Feature, shows
 from tests.workers.stepping import Stepping
+from tests.workers.support import Recorder
 
 
 def causes(session, kind, paths, **options):
@@ -96,3 +102,73 @@ def test_calls_need_neither_python_nor_a_shell(sandboxes):
         step = session.run("command", args=["sort", "in", "-o", "out"], outputs=["o*"])
         assert step.files["out"] == session.read("out") == b"a\nb\n"
         assert [name for name, *_ in session.run("list", path=".").entries] == ["in", "out"]
+
+
+def perform(session, operation, most=64 << 20, **who):
+    sink = Recorder()
+    return session.stepper.perform(operation, sink, most, **who), sink.files.get("content")
+
+
+@shows(Feature.SESSIONS)
+def test_a_folder_is_uploaded_merged_and_downloaded_whole(session, tmp_path):
+    tree = make_tree(tmp_path / "in")
+    session.shell("mkdir -p /tmp/tree; cd /tmp/tree; echo >extra; ln -s /etc/passwd run.sh")
+    for _ in range(2):
+        assert perform(session, Upload.of(tree, "/tmp/tree"))[0].status == "succeeded"
+    script = "cd /tmp/tree; ./run.sh; rm extra; echo >shut; chmod 0 shut; stat -c %U .git"
+    assert session.shell(script) == "ran\nsandbox\n"
+    session.shell("python3 -c \"import socket; socket.socket(1).bind('/tmp/tree/socket')\"")
+    outcome, data = perform(session, Download("/tmp/tree"))
+    assert outcome.file_errors.keys() == {"shut", "socket"}
+    assert saving.save(io.BytesIO(data), tmp_path / "out") == {}
+    copied, given = described(tmp_path / "out"), described(tree)
+    assert copied.keys() == given.keys()
+    assert all(copied[name] == given[name] for name in given if not (tree / name).is_dir())
+
+    step = session.shell("a/b/run.sh; ./go", **folder_and_program(tree))
+    assert step == "ran\nran\n"
+
+
+def folder_and_program(tree):
+    files = {"a/b": lambda: trees.packed(str(tree)), "go": (tree / "run.sh").read_bytes()}
+    return {"files": files, "unpack": ["a/b"], "modes": {"go": "700"}}
+
+
+@shows(Feature.SESSIONS)
+def test_a_copy_that_fails_says_where_and_keeps_the_session(session):
+    session.shell("mkdir -p /tmp/faults/folder; cd /tmp/faults; truncate -s 1T big; mkfifo pipe")
+    after = ("after", tarfile.REGTYPE, bytes(1 << 20))
+    faults = [
+        (Upload("/tmp/faults", archive(("folder", tarfile.REGTYPE, b""), after)), "EISDIR"),
+        (Upload("/tmp/faults/big", archive(after)), "ENOTDIR"),
+        (Upload("/run/planted", archive(after)), "EACCES"),
+        (Upload("/tmp/faults", archive(("../up", tarfile.REGTYPE, b""))), "EBADMSG"),
+        (Upload("/tmp/faults", archive(after)[:9000]), "EBADMSG"),
+        (Upload("/tmp/faults", b""), "EBADMSG"),
+        (Download("/tmp/faults"), "EFBIG"),
+        (Download("/tmp/faults/pipe"), "EINVAL"),
+        (Download("/tmp/faults/absent"), "ENOENT"),
+    ]
+    outcomes = [perform(session, operation) for operation, _ in faults]
+    assert [(errno.errorcode[outcome.errno], data) for outcome, data in outcomes] == [
+        (cause, None) for _, cause in faults
+    ]
+    assert outcomes[0][0].file_errors == {"/": "Is a directory, at 'folder' in the folder"}
+    assert session.shell("echo alive") == "alive\n"
+
+
+@shows(Feature.SESSIONS)
+def test_the_whole_system_can_be_packed_as_it_is(session, run):
+    session.shell("mkdir -p ~/kept; cd ~/kept; echo >a; ln -f a b; ln -sf /etc/passwd c; echo >d")
+    tops = session.shell("ls -A /").split()
+    without = (*(f"/{top}" for top in tops if top not in ("home", "proc")), "/home/sandbox/kept/d")
+    user = "sandbox" if run.risk == "low" else "root"
+    _, data = perform(session, Download("/", without=without), user=user)
+    with tarfile.open(fileobj=io.BytesIO(data)) as tar:
+        found = {each.name: each for each in tar}
+    assert {name.split("/")[1] for name in found if name.count("/") > 1} == {"home"}
+    assert found["./proc"].isdir()
+    a, b, c, d = (found.get(f"./home/sandbox/kept/{name}") for name in "abcd")
+    assert (a.uid, a.gid, a.uname, b.linkname, c.linkname, d) == (
+        *(1000, 1000, "", a.name, "/etc/passwd", None),
+    )

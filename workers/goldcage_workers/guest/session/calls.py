@@ -1,4 +1,4 @@
-"""Reads, writes and lists files, for an agent in `AsActionUser`.
+"""Reads, writes, lists and packs files, for an agent in `AsActionUser`.
 
 Each call fails with a `Failure`.
 """
@@ -9,16 +9,10 @@ import stat
 
 from .. import protocol
 from ..protocol import Link
+from ..trees import Failure, Packer
 
 _KINDS = {stat.S_IFREG: 0, stat.S_IFDIR: 1, stat.S_IFLNK: 2}
 _OTHER = 3
-
-
-class Failure(Exception):
-    """Raised when a call fails on its file. An `OSError` is the stream's, and ends the session."""
-
-    def __init__(self, number: int | None) -> None:
-        self.number = number or errno.EIO
 
 
 class _AsFailure:
@@ -52,6 +46,17 @@ def read(link: Link, path: bytes, most: int) -> None:
             link.send(protocol.DATA, data)
     finally:
         os.close(fd)
+
+
+def download(link: Link, path: bytes, most: int, without: list[bytes]) -> None:
+    packer = Packer(link, most, map(os.fsdecode, without))
+    packer.send(os.fsdecode(path))
+    for name, reason in packer.left_out:
+        name_file(link, name, reason)
+
+
+def name_file(link: Link, name: str, reason: int) -> None:
+    link.send(protocol.NO_FILE, bytes([reason]) + os.fsencode(name)[: protocol.MAX_NAME_BYTES])
 
 
 def create(path: bytes) -> int:

@@ -3,13 +3,14 @@
 import errno
 import os
 
-from .. import protocol
+from .. import protocol, trees
 from ..as_action_user import AsActionUser
-from ..files import unwritten
+from ..files import unwritten, with_mode
 from ..protocol import Refusal
+from ..trees import Failure
 from ..view import View
 from .background import Background
-from .calls import Failure, create, file_at_fault, list_folder, read
+from .calls import create, download, file_at_fault, list_folder, name_file, read
 
 
 class Withdrawn(Exception):
@@ -26,39 +27,53 @@ class Transfers:
         self._spooled = False
         self._frame = 0, b""
 
-    def call(self, verb: str, path: bytes, most: int, user: bytes, cwd: bytes) -> None:
-        number = 0
+    def call(
+        self, verb: str, path: bytes, most: int, without: list[bytes], user: bytes, cwd: bytes
+    ) -> None:
+        number, at = 0, ""
+        if verb in ("upload", "download"):
+            trees.prepare()
         try:
             with AsActionUser(self._view, user, cwd):
                 if verb == "read":
                     read(self._link, path, most)
                 elif verb == "list":
                     list_folder(self._link, path)
+                elif verb == "download":
+                    download(self._link, path, most, without)
+                elif verb == "upload":
+                    self._unpack(path)
                 else:
                     self._fill(create(path))
         except Failure as failure:
-            number = failure.number
-        if verb == "write":
+            number, at = failure.number, failure.name
+        if verb in ("write", "upload"):
             self._skip_to_the_end()
+        if at not in ("", "."):
+            name_file(self._link, at, protocol.UNREADABLE)
         self._link.send(protocol.DONE, bytes([number]))
 
     def load(self, as_user: AsActionUser, script: str, preface: bytes = b"") -> bool:
         """Stores a step's inputs. Returns whether there is standard input in the spool."""
         self._frame = self._background.receive()
         while self._frame[0] == protocol.INPUT:
-            name = self._frame[1]
+            name, _, mode = self._frame[1].partition(b"\0")
             try:
                 if name == protocol.SCRIPT:
                     self._fill(_create_anew(self._view.root + script, 0o644), preface)
                 elif name == protocol.STDIN:
                     self._spooled = True
                     self._fill(_create_anew(self._view.spool, 0o444))
+                elif name.endswith(b"/"):
+                    trees.prepare()
+                    with as_user:
+                        self._unpack(name[:-1])
                 else:
                     with as_user:
-                        self._fill(create(name))
+                        self._fill(with_mode(create(name), mode))
             except Failure as failure:
                 self._skip_to_the_end()
-                raise _refusal(name, failure.number) from None
+                raise _refusal(name + os.fsencode(failure.name), failure.number) from None
         self._skip_to_the_end()
         return self._spooled
 
@@ -66,6 +81,13 @@ class Transfers:
         if self._spooled and os.path.exists(self._view.spool):
             os.unlink(self._view.spool)
         self._spooled = False
+
+    def _unpack(self, path: bytes) -> None:
+        incoming = trees.Incoming(self._background.receive)
+        try:
+            trees.unpack(incoming, os.fsdecode(path))
+        finally:
+            self._frame = incoming.frame
 
     def _fill(self, fd: int, data: bytes = b"") -> None:
         """Writes `data`, then the host's DATA, and closes the file."""
