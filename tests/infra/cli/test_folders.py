@@ -1,5 +1,9 @@
-"""Modes, folders, users and working directories on the command line."""
+"""Modes, folders, and a sandbox's users and limits, on the command line."""
 
+import pytest
+
+from goldcage import Action, Result, Risk, Status
+from goldcage_infra.cli.commands.run import _exit_code
 from tests.support.trees import described, make_tree
 from tests.support.waiting import WAIT
 
@@ -36,3 +40,13 @@ def test_sessions_copies_folders_and_shows_the_user(cli, tmp_path):
         )
         assert b"/tmp/place" in cli("sessions").stdout
     assert described(tmp_path / "out") == described(tree)
+
+
+@pytest.mark.parametrize(
+    ("limit", "said"),
+    [("cpu", "2 s of processor time; --cpu-timeout gives"), ("wall", "9 s; --timeout gives")],
+)
+def test_run_says_which_limit_timed_out(limit, said, capsys):
+    result = Result(job_id="", status=Status.TIMED_OUT, risk=Risk.MEDIUM, limit=limit)
+    assert _exit_code(result, Action.shell("true", timeout=9, cpu_timeout=2)) == 124
+    assert said in capsys.readouterr().err

@@ -140,6 +140,7 @@ def test_any_http_client_can_send_and_fetch_a_tar(stored):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(900)
 def test_a_tree_of_50_000_files_makes_both_round_trips(stored, tmp_path):
     for folder in range(500):
         (tmp_path / f"in/{folder}").mkdir(parents=True)

@@ -104,3 +104,11 @@ def test_a_program_that_came_back_runs_when_it_is_sent_in_again(run, tmp_path):
     made.files.save("say", tmp_path / "say")
     assert (tmp_path / "say").stat().st_mode & 0o7777 == 0o775
     assert printed(run.command(["./say", "hi"], files={"say": tmp_path / "say"})) == "hi\n"
+
+
+@shows(Feature.WASM)
+def test_a_modules_folder_comes_back_whole(run, tmp_path):
+    options = {"files": {"d/go": "text"}, "modes": {"d/go": "750"}, "output_folders": ["d"]}
+    result = run.in_turn(run.action("wasm", b'(module (func (export "_start")))', **options))[0]
+    assert result.files.save_folder("d", tmp_path) == {}
+    assert (tmp_path / "go").stat().st_mode & 0o777 == 0o750
