@@ -10,7 +10,16 @@ from goldcage._backends.sessions import AnyPath, AnyUser, SessionBackend
 from goldcage._client.driver import one
 from goldcage._client.job import Job
 from goldcage_core.contract.action import Action
-from goldcage_core.contract.operations import Download, FileOperation, List, Read, Upload, Write
+from goldcage_core.contract.images import ImageInfo
+from goldcage_core.contract.operations import (
+    Download,
+    FileOperation,
+    List,
+    Read,
+    SaveImage,
+    Upload,
+    Write,
+)
 from goldcage_core.contract.result import FileInfo, Result
 from goldcage_core.contract.session_info import SessionState
 
@@ -85,6 +94,10 @@ class Session:
         Gives the paths that were left out, such as links that lead outside, each with the reason.
         """
         return self._perform(Download.of(remote, local).by(user, cwd))
+
+    def save_image(self, name: str) -> ImageInfo:
+        """Keeps the session's files, with their owners and modes, as an image of the tenant's."""
+        return self._perform(SaveImage.of(name))
 
     def state(self) -> SessionState:
         """Says `open`, or how it ended: `closed`, `expired` or `lost`."""

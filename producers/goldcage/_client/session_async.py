@@ -13,8 +13,17 @@ from goldcage._client.driver_async import Driver
 from goldcage._client.job_async import AsyncJob, submitted
 from goldcage._client.session_order import Turns
 from goldcage_core.contract.action import Action
+from goldcage_core.contract.images import ImageInfo
 from goldcage_core.contract.inbox import Inbox
-from goldcage_core.contract.operations import Download, FileOperation, List, Read, Upload, Write
+from goldcage_core.contract.operations import (
+    Download,
+    FileOperation,
+    List,
+    Read,
+    SaveImage,
+    Upload,
+    Write,
+)
 from goldcage_core.contract.result import FileInfo, Result
 from goldcage_core.contract.session_info import SessionState
 
@@ -75,6 +84,9 @@ class AsyncSession:
         self, remote: AnyPath, local: AnyPath, *, user: AnyUser = None, cwd: AnyPath | None = None
     ) -> dict[str, str]:
         return await self._perform(lambda: Download.of(remote, local).by(user, cwd))
+
+    async def save_image(self, name: str) -> ImageInfo:
+        return await self._perform(lambda: SaveImage.of(name))
 
     async def state(self) -> SessionState:
         return (await self._driver.call(self._sessions.info, self.id)).state

@@ -7,6 +7,7 @@
     List        list PATH                           the file `content`: [[name, kind, size], ...]
     Upload      upload PATH, with a tar archive as stdin
     Download    download PATH                       the file `content`: a tar archive
+    SaveImage   save NAME, as root                  the value: the image, as JSON
 
 The record's `op` marks such a job, whose command is never run. A failed one's exit code is the
 errno. None of this may change: idempotency keys hold the command's digest, and clients and
@@ -19,12 +20,14 @@ from typing import Any, TypeVar, cast
 
 from goldcage_core.contract.action import Action
 from goldcage_core.contract.content import Streamed
+from goldcage_core.contract.images import ImageInfo
 from goldcage_core.contract.operations import (
     Download,
     FileOperation,
     List,
     Open,
     Read,
+    SaveImage,
     Upload,
     Write,
 )
@@ -36,7 +39,7 @@ from goldcage_core.explain import quote
 
 T = TypeVar("T")
 
-OPS = frozenset(each.name for each in (Open, Read, Write, List, Upload, Download))
+OPS = frozenset(each.name for each in (Open, Read, Write, List, Upload, Download, SaveImage))
 """Every `op` that this release can perform."""
 FETCHES = (Read.name, Download.name)
 """Those whose file is dropped as soon as their caller has it."""
@@ -61,6 +64,8 @@ def as_action(operation: Open | FileOperation[Any]) -> Action:
             argv.append(str(limit))
         case Write(content=content) | Upload(content=content):
             given["stdin"] = content
+        case SaveImage():  # It reads every file, so the policy must allow root.
+            given["user"] = "root"
     return Action.command(argv, **given)
 
 
@@ -89,6 +94,8 @@ def file_operation(
             return Upload(path, stdin or b"")
         case Download.name, Download.name, path:
             return Download(path)
+        case SaveImage.name, SaveImage.name, name:
+            return SaveImage.of(name)
     raise ValueError("not a file operation")
 
 
@@ -110,6 +117,8 @@ def answer(operation: FileOperation[T], result: Result) -> T:
         value = result.files[CONTENT]
     elif isinstance(operation, List):
         value = [FileInfo(*entry[:3]) for entry in json.loads(result.files[CONTENT])]
+    elif isinstance(operation, SaveImage):
+        value = ImageInfo.model_validate_json(result.value or "")
     elif isinstance(operation, Download) and operation.local:
         from goldcage_core.contract import saving  # Most programs never need tarfile.
 

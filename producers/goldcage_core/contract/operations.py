@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from goldcage_core.contract.action import Action
 from goldcage_core.contract.content import Streamed, tree, whole_or_streamed
+from goldcage_core.contract.images import ImageInfo, image_name
 from goldcage_core.contract.options import MAX_FILE_BYTES
 from goldcage_core.contract.result import FileInfo
 from goldcage_core.contract.session import SessionOptions
@@ -126,6 +127,17 @@ class Download(FileOperation[dict[str, str]]):
     @classmethod
     def of(cls, remote: object, local: object) -> Self:
         return cls(checked_path(remote, "remote"), _local(local).absolute())
+
+
+@dataclass(frozen=True)
+class SaveImage(FileOperation[ImageInfo]):
+    """Makes all of the sandbox's files an image of the tenant's. `path` is the image's name."""
+
+    name = "save"
+
+    @classmethod
+    def of(cls, name: str) -> Self:
+        return cls(image_name(name))
 
 
 Step = Action | FileOperation[Any]

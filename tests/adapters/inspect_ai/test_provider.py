@@ -29,6 +29,15 @@ async def box(found, tenant):
     await GoldcageSandbox.task_cleanup("task", None, True)
 
 
+async def test_a_user_that_the_policy_forbids_is_unsupported(found, tenant):
+    config = Config(tenant=tenant, profile="rootless")
+    box = (await GoldcageSandbox.sample_init("task", config, {}))["default"]
+    with pytest.raises(SandboxUserUnsupportedError, match="root = false"):
+        await box.exec(["whoami"], user="root")
+    assert (await box.exec(["whoami"], user="1000")).stdout == "sandbox\n"
+    await GoldcageSandbox.task_cleanup("task", None, True)
+
+
 async def test_a_cancelled_command_is_stopped_and_holds_up_no_other(box, sessions):
     async with anyio.create_task_group() as group:
         group.start_soon(box.exec, ["sleep", "600"])

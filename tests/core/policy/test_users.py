@@ -8,7 +8,12 @@ from goldcage import Action, InvalidAction
 from goldcage_core.policy import Policy
 from tests.core.policy.test_sessions import granted
 
-PROFILES = {"plain": {}, "closed": {"root": False}, "low": {"min_risk": "low"}, "ls": {"tools": "ls"}}
+PROFILES = {
+    "plain": {},
+    "closed": {"root": False},
+    "low": {"min_risk": "low"},
+    "ls": {"tools": "ls"},
+}
 
 
 @pytest.mark.parametrize("user", ["root", 0, "toor", "sandbox:0"])

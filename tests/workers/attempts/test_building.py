@@ -6,13 +6,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from goldcage import Action, BuildError, Client, InvalidAction
+from goldcage import Action, BuildError, Client, GoldcageError, InvalidAction
 from goldcage_core.config.settings import Settings
 from goldcage_core.ledger import Ledger
 from goldcage_workers.images.store import ImageStore
 from tests.support.cli import Cli
 from tests.support.doors import Served
 from tests.support.fleet import Fleet
+from tests.support.gateway import Gateway
 from tests.support.redis_server import RedisServer
 from tests.support.waiting import WAIT, until
 from tests.workers.builds.registry_server import PASSWORD, USER, serving
@@ -32,6 +33,9 @@ USER 1234
 """
 POLICY = """
 registries = ["{registry}"]
+
+[tenants.small]
+max_stored_mb = 20
 
 [profiles.online]
 min_risk = "medium"
@@ -225,3 +229,41 @@ def test_a_registrys_image_is_pulled_once_for_each_tenant(site):
         assert other.build_image("plain", source=reference, wait=LONG).env["FROM"] == "afar"
     read = Action.command(["/bin/sh", "-c", "read line < /said; echo $line"], image="shell")
     assert site.cage.run(read, wait=LONG).stdout == b"afar 2\n"
+
+
+@pytest.mark.timeout(600)
+def test_a_session_is_saved_through_the_gateway_and_lives_on(site):
+    work = "echo kept >/work/a; mkdir -m 700 /run/lock; ln -s /etc/hosts link; rm /usr/bin/bc"
+    look = "echo $GREETING; cat /work/a; stat -c '%u %a' note /run/lock; readlink link; ! which bc"
+    with (
+        Gateway(site.fleet) as gateway,
+        Client(gateway.url, key=gateway.key("acme")) as cage,
+        cage.session(image="app", user="root", cwd="/app", env={"TOKEN": "x"}) as session,
+    ):
+        session.run(Action.shell(work), LONG)
+        saved = session.save_image("saved")
+        assert session.read("/work/a") == b"kept\n"
+    assert (saved.user, saved.workdir, "TOKEN" in saved.env) == ("root", "/app", False)
+    result = site.cage.run(Action.shell(look, image="saved", user="root", cwd="/app"), LONG)
+    assert result.stdout_text == "hello\nkept\n1234 600\n0 700\n/etc/hosts\n", result.error
+    assert (result.exit_code, result.image) == (0, saved.digest)
+
+
+@pytest.mark.timeout(600)
+def test_an_image_that_its_tenant_has_no_room_for_costs_no_session(site):
+    with Client(site.fleet.url, tenant="small") as cage, cage.session(wait=LONG) as session:
+        session.write("a", "kept")
+        with pytest.raises(GoldcageError, match="max_stored_mb"):
+            session.save_image("saved")
+        assert (session.read("a"), list(cage.images())) == (b"kept", [])
+
+
+def test_an_image_with_files_in_its_users_folders_shares_no_kernel(site):
+    dockerfile = "FROM base\nCOPY <<END /work/given\nbaked\nEND\n"
+    site.cage.build_image("filled", dockerfile=dockerfile, wait=LONG)
+    actions = [Action.shell("cat given", image="filled"), Action.shell("pwd", cwd="/new")]
+    results = site.cage.map(actions, LONG, share_kernel=True)
+    assert [(one.stdout, one.shared_kernel) for one in results] == [
+        (b"baked\n", False),
+        (b"/new\n", False),
+    ]

@@ -68,6 +68,7 @@ def follow(watch: Watch, channel: Channel, task: Task, sink: Sink) -> tuple[Outc
         exit_code=watch.exit_code if status in _EXITED else None,
         truncated=not watch.cuts.keys().isdisjoint(STREAMS),
         cuts=watch.cuts,
+        file_modes=collection.modes,
         file_errors=collection.errors,
         skipped_files=tuple(collection.skipped),
         files_lost=files_lost,
@@ -103,10 +104,12 @@ def frames(task: Task) -> Iterator[bytes]:
         inputs[TRUST_PATH.encode()] = lambda: [task.trust]
     for path, data in task.network_files.items():
         inputs[path.encode()] = partial(list, [data])
-    for name, content in task.files.items():
-        if protocol.safe_name(encode(name)) is None:
+    # Folders go first, so that a file takes the place of one in them.
+    for name in sorted(task.files, key=lambda name: (name not in task.unpack, name != ".")):
+        if name != "." and protocol.safe_name(encode(name)) is None:
             raise SandboxStartError(f"the input {name[:80]!r} is not a plain relative path")
-        inputs[encode(name)] = content
+        mode = f"\0{task.modes[name]}" if name in task.modes else ""
+        inputs[encode(name + ("/" if name in task.unpack else mode))] = task.files[name]
     header = (
         task.kind,
         [encode(arg) for arg in task.args],

@@ -25,7 +25,10 @@ class Task:
     env: Mapping[str, str] = field(default_factory=dict)
     stdin: Content | None = None
     files: Mapping[str, Content] = field(default_factory=dict)
+    modes: Mapping[str, str] = field(default_factory=dict)
+    unpack: Sequence[str] = ()
     outputs: Sequence[str] = ()
+    """One that ends in a slash is a folder to return whole, as a tar archive."""
     user: str = USUAL_USER
     cwd: str = USUAL_CWD
     """An absolute path."""
@@ -72,6 +75,7 @@ class Outcome:
     """Which timeout it met, if it timed out."""
     truncated: bool = False
     cuts: Mapping[str, Cut] = field(default_factory=dict)
+    file_modes: Mapping[str, str] = field(default_factory=dict)
     file_errors: Mapping[str, str] = field(default_factory=dict)
     skipped_files: tuple[str, ...] = ()
     files_lost: bool = False

@@ -330,6 +330,7 @@ class AttemptRunner:
             figures_dropped=outcome.figures_dropped,
             suspended=round(self._suspended, 2),
             files=self._files,
+            file_modes=dict(outcome.file_modes),
             file_errors=dict(outcome.file_errors),
             image=(plan and plan.image.digest) or None,
             egress=self._egress,

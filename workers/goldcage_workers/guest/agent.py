@@ -189,6 +189,9 @@ def _load(link: Link, view: View, kind: str, as_user: AsActionUser) -> tuple[boo
             fd = os.open(view.root + SCRIPT_PATHS[kind], os.O_WRONLY | os.O_CREAT, 0o644)
         elif payload == protocol.STDIN:
             fd, spooled = os.open(view.spool, os.O_WRONLY | os.O_CREAT, 0o444), True
+        elif payload.endswith(b"/"):
+            fd = -1
+            files.unpack_input(link, as_user, payload)
         else:
             with as_user:
                 fd = files.create_input(".", payload)

@@ -12,6 +12,10 @@
                                         <-  (STDOUT | STDERR | DROPPED)..., EXIT
                                         <-  (FILE, DATA... | NO_FILE)..., SKIPPED..., DONE
 
+An input's or a file's name may be followed by a NUL and its mode, in three octal digits. One that
+ends in a slash is a folder, whose DATA are a tar archive. As an output such a one has no size: an
+empty DATA ends it, or a NO_FILE withdraws it.
+
 If the host said LISTEN, the frames of `tunnels` pass both ways between START and EXIT.
 After DONE the host may begin again at PREPARE. The host's payloads are `marshal` data. The
 agent's are raw bytes in fixed layouts, so the host runs no parser on what a sandbox says.
@@ -25,8 +29,9 @@ Tunnels' frames then pass at any time. A step is a task as above, but the sessio
 REFUSED, and STOP in place of LOADED or START withdraws the step. VALUE, figures and
 OMITTED may come before EXIT, which has a third byte, about the variables. Between steps:
 
-    CALL, and to write: DATA..., LOADED ->
-                                        <-  (DATA | ENTRY)..., DONE with an errno byte; or REFUSED
+    CALL, and to send: DATA..., LOADED  ->
+                                        <-  (DATA | ENTRY)..., NO_FILE..., DONE with an errno byte;
+                                            or REFUSED
     QUIET                               ->
                                         <-  QUIET
 """
@@ -75,7 +80,8 @@ SKIPPED = 32  # a name that a wildcard passed over
 SCRIPT = b"/script"
 STDIN = b"/stdin"
 
-MISSING, LINK, SPECIAL, TOO_LARGE, TOO_MANY, BAD_NAME, UNREADABLE, SHRANK = range(8)
+MISSING, LINK, SPECIAL, TOO_LARGE, TOO_MANY, BAD_NAME, UNREADABLE, SHRANK, NO_FOLDER = range(9)
+NOT_A_TAR = "is not a whole tar archive, or has `..` in a name"
 KEPT, LOST_NOW, LOST_EARLIER = range(3)
 """What became of a session's variables."""
 ENTRY_KINDS = ("file", "directory", "link", "other")

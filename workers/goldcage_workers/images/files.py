@@ -17,7 +17,8 @@ DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _MAX_LINKS = 40
 _REAL_FOLDERS = ("etc", "home", "var")
 """The host writes and mounts under these, so none may be a link."""
-_MOUNT_POINTS = ("proc", "sys", "dev", "run")
+_MOUNT_POINTS = ("proc", "sys", "dev")
+_AGENTS_OWN = ("run/action", "run/action.stdin", "run/goldcage")
 _TEMPORARY = ("tmp", "var/tmp")
 _USERS_OWN = ("work", "home/sandbox")
 _MAX_ACCOUNTS = 16 << 20
@@ -98,7 +99,7 @@ def fills_own_folders(root: Path) -> bool:
 def furnish(root: Path) -> None:
     """Adds what every runtime counts on: empty mount points, the user, its folders and /etc/hosts.
 
-    What the image has in /work, /home/sandbox, /tmp and /var/tmp stays.
+    What the image has in /work, /home/sandbox, /run, /tmp and /var/tmp stays.
     """
     root.chmod(0o755)
     for name in _REAL_FOLDERS:
@@ -106,6 +107,11 @@ def furnish(root: Path) -> None:
     for name in _MOUNT_POINTS:
         discard(root / name)
         make_folder(root / name)
+    make_folder(root / "run")
+    give(root / "run", 0, 0)
+    (root / "run").chmod(0o755)
+    for name in _AGENTS_OWN:
+        discard(root / name)
     for name in _TEMPORARY:
         make_folder(root / name)
         (root / name).chmod(0o1777)

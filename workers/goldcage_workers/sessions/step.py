@@ -8,12 +8,13 @@ from dataclasses import replace
 from typing import Any
 
 from goldcage_core.contract import operation_jobs
-from goldcage_core.contract.operations import Download, FileOperation, List
+from goldcage_core.contract.operations import Download, FileOperation, List, SaveImage
 from goldcage_core.contract.options import MAX_STORED_BYTES, MIB
 from goldcage_core.contract.status import Status
 from goldcage_core.errors import GoldcageError, InvalidAction
 from goldcage_core.ledger.records import Spec
 from goldcage_core.patience import patience
+from goldcage_core.policy import Decision
 from goldcage_workers.agent_link.sandbox import SandboxStartError
 from goldcage_workers.agent_link.stepper import STOP_SECONDS
 from goldcage_workers.agent_link.task import Outcome
@@ -35,6 +36,7 @@ from goldcage_workers.attempts.runner import (
 )
 from goldcage_workers.pools.runtime_pool import RuntimePool
 from goldcage_workers.sessions.live_session import LiveSession
+from goldcage_workers.sessions.saving import save
 
 GONE = "its worker no longer holds its sandbox"
 
@@ -107,6 +109,7 @@ class Step(AttemptRunner):
             decision, spec, source = judge(self._claim, spec, policy, self._runtime_pool.runtime)
         except Misplaced as error:
             raise InvalidAction(f"{error}; a step cannot leave its session's sandbox") from None
+        session.grant.extend_to(spec.user)
         with understood():
             operation = self._claim.file_operation(spec)
         plan = self._planned(replace(session.plan, decision=decision, spec=spec, source=source))
@@ -117,7 +120,9 @@ class Step(AttemptRunner):
             self._lease.check()
             trace = self.stages.sandbox_ready(True)
             with session.metered_by(self._meter), self._running_in(session.sandbox):
-                if operation:
+                if isinstance(operation, SaveImage):
+                    outcome = self._save(session, operation.path, decision)
+                elif operation:
                     outcome = self._perform(session, operation, spec)
                 else:
                     env = {**trace, **spec.env}
@@ -148,6 +153,11 @@ class Step(AttemptRunner):
         if outcome.status == Status.SUCCEEDED and isinstance(operation, List):
             self.file(operation_jobs.CONTENT, [operation_jobs.listing(outcome.entries)])
         return replace(outcome, exit_code=outcome.errno) if outcome.errno else outcome
+
+    def _save(self, session: LiveSession, name: str, decision: Decision) -> Outcome:
+        keeper = self._claim.keeper(decision.allowance)
+        with patience(ONCE_BEGUN):
+            return save(session, name, self._runtime_pool.images, keeper, self)
 
     def _session_facts(self) -> dict[str, Any]:
         return {"ends_session": self._session.why_over if self._session else GONE}

@@ -23,6 +23,7 @@ from goldcage_core.contract.operations import (
     List,
     Open,
     Read,
+    SaveImage,
     Upload,
     Write,
 )
@@ -89,7 +90,7 @@ class HttpSessions:
                 "Content-Length": str(len(body)),
             }
 
-        given = {"path": operation.path, "user": operation.user, "cwd": operation.cwd}
+        given = {request.subject: operation.path, "user": operation.user, "cwd": operation.cwd}
         query = {name: value for name, value in given.items() if value} | request.query
 
         def send() -> bytes | None:
@@ -129,6 +130,8 @@ class _Request:
     decode: Callable[[bytes], Any]
     query: dict[str, int] = field(default_factory=dict)
     body: bytes | Streamed | None = None
+    subject: str = "path"
+    """What the route calls the operation's `path`."""
 
 
 def _request(operation: FileOperation[Any]) -> _Request:
@@ -143,6 +146,8 @@ def _request(operation: FileOperation[Any]) -> _Request:
             return _Request("PUT", "archive", lambda _: None, body=content)
         case Download():  # As a job, whose file is checked and whose result says what is left out.
             return _Request("POST", "archive", lambda _: None)
+        case SaveImage():
+            return _Request("POST", "image", lambda _: None, subject="name")
     raise TypeError(f"no route performs {operation.name}")
 
 

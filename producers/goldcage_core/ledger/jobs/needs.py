@@ -2,7 +2,7 @@
 
 from goldcage_core.contract.action import Action
 from goldcage_core.contract.operation_jobs import file_operation
-from goldcage_core.contract.operations import Download, List, Open, Read, Upload, Write
+from goldcage_core.contract.operations import Download, List, Open, Read, SaveImage, Upload, Write
 from goldcage_core.contract.options import MAX_FILE_BYTES, MIB
 from goldcage_core.ledger.jobs.submissions import Entry
 
@@ -17,7 +17,7 @@ def may_write(entry: Entry) -> dict[str, int]:
     """Gives the most bytes that an attempt may write as its log, its files and its report."""
     action, decision, submission, _ = entry
     match submission.op:
-        case Open.name | Write.name | Upload.name:
+        case Open.name | Write.name | Upload.name | SaveImage.name:
             return {}
         case Download.name:
             return {"files": MAX_FILE_BYTES, "report": MIB}

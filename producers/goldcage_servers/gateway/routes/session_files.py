@@ -17,6 +17,7 @@ from goldcage_core.contract.operations import (
     FileOperation,
     List,
     Read,
+    SaveImage,
     Upload,
     Write,
     checked_path,
@@ -226,6 +227,24 @@ async def submit_session_archive(
     """Queues the making of the same archive. It is the job's file `content`."""
     operation = Download(checked_path(path)).by(user, cwd)
     step = await gateway.call(sessions_of(request).send, id, operation, new_id(request))
+    return await step_job(request, step, Deadline(wait))
+
+
+@router.post(
+    "/image",
+    status_code=201,
+    responses={201: answer("The job that saves the image.", ref("Job"))},
+    openapi_extra={"parameters": [REPEATED]},
+)
+async def save_session_image(
+    request: Request,
+    id: str,
+    name: Annotated[str, Query(description="The image's. It replaces one of that name.")],
+    gateway: Fleet,
+    wait: FileWait = 0,
+) -> Response:
+    """Queues the saving of the session's files as an image, which is the job's `value`."""
+    step = await gateway.call(sessions_of(request).send, id, SaveImage.of(name), new_id(request))
     return await step_job(request, step, Deadline(wait))
 
 

@@ -1,7 +1,8 @@
 -- Drops the file that the job args.id read from its session, as its caller has it.
 
 local job = current(args.id)
-if not (job and job.finished and job.op == "read") or job.emptied then return reply({}) end
+local fetches = job and (job.op == "read" or job.op == "download")
+if not (fetches and job.finished) or job.emptied then return reply({}) end
 if job.archived then
   purge(job)
   return reply({})
