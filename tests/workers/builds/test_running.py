@@ -79,6 +79,7 @@ def test_only_the_steps_after_a_change_run_again(site):
     assert site.sandboxes == 0
     assert ran(context | {"late": "2"}) == ["second"]
     assert ran(context, build_args={"WORD": "new"}) == ["second"]
+    assert ran(context) == ["second"]  # The earlier layer, which the cache still has.
     del site.kept[next(iter(site.kept))]
     assert ran(context) == ["first", "second"]
     assert ran(context, cache=False) == ["first", "second"]
