@@ -5,7 +5,7 @@ BIN := $(CURDIR)/.venv/bin
 
 CHECK_PACKAGES := openssl redis-server
 LAB_PACKAGES := e2fsprogs lz4 qemu-system-x86 squashfs-tools
-TEST_PACKAGES := chromium curl git jq nix-bin patchelf
+TEST_PACKAGES := chromium curl docker-registry git jq nix-bin patchelf
 
 # Two processes for each core, as tests spend much of their time waiting.
 JOBS ?= $(shell n=$$(nproc); echo $$((n < 4 ? 2 * n : 8)))

@@ -7,7 +7,7 @@ from itertools import chain, repeat
 from types import SimpleNamespace
 
 import pytest
-from goldcage_workers.guest.session.as_action_user import AsActionUser
+from goldcage_workers.guest.as_action_user import AsActionUser
 from hypothesis import given, settings
 from hypothesis import strategies as st
 

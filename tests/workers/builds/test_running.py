@@ -87,7 +87,7 @@ def test_only_the_steps_after_a_change_run_again(site):
 
 def test_the_profiles_variables_and_files_reach_a_step_and_not_the_image(site):
     site.session = {"env": {"https_proxy": "the proxy"}, "trust": b"certificates"}
-    built = site.build("FROM base\nRUN echo $https_proxy; cat /run/goldcage/ca.pem; touch /run/a")
+    built = site.build("FROM base\nRUN echo $https_proxy; cat /run/goldcage/ca.pem")
     assert site.output.endswith("the proxy\ncertificates\n")
     assert "https_proxy" not in built.env
     assert list(site.kept.values()) == [bytes(1024)]

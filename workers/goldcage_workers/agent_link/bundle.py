@@ -94,6 +94,12 @@ def _module(part: str, name: str) -> Module:
 
 
 @cache
+def layers_code() -> Module:
+    """Returns what only a build's session is sent."""
+    return _module("session", "layers")
+
+
+@cache
 def session_code() -> tuple[list[Module], list[Module], bytes]:
     """Returns what only a session is sent: init's modules, the agent's, and `notebook`'s source."""
     modules = {name: _module("session", name) for name in _FOR_THE_AGENT}

@@ -15,7 +15,7 @@ from goldcage_core.contract.status import Status
 from goldcage_core.errors import InvalidAction
 from goldcage_core.policy.variables import PROXY_PORT, TRUST_PATH
 from goldcage_workers.agent_link import bundle, exchange
-from goldcage_workers.agent_link.channel import Broken, Refused
+from goldcage_workers.agent_link.channel import Broken, Channel, Refused
 from goldcage_workers.agent_link.exchange import LOAD_PATIENCE, encode
 from goldcage_workers.agent_link.file_calls import FileCall
 from goldcage_workers.agent_link.sandbox import Sandbox, SandboxStartError
@@ -95,6 +95,18 @@ class Stepper:
         """Performs a file operation as the next step. No read gives more than `max_bytes`."""
         with self._turn():
             return self._call(FileCall(self._channel, operation, max_bytes), sink, user, cwd)
+
+    @contextmanager
+    def channel(self) -> Iterator[Channel]:
+        """Lends the channel for one whole exchange. If the block raises, the session ends."""
+        with self._turn():
+            self._in_step = True
+            try:
+                yield self._channel
+            except Broken as error:
+                self._note_end(str(error))
+                raise Broken(self.ended) from None
+            self._in_step = False
 
     def cpu_seconds(self) -> float:
         """Gives all that the sandbox has used, in steps and between them, to any thread."""

@@ -40,8 +40,10 @@ class _Build:
         stages = self._plan.stages
         steps = [step for stage in stages for step in (stage.opening, *stage.steps)]
         self._places = {step.line: f"{at}/{len(steps)}" for at, step in enumerate(steps, 1)}
-        self._workspace = Workspace(site)
-        self._sources = Sources(self._workspace, runs=any(step.keyword == "RUN" for step in steps))
+        self._workspace = Workspace(site.folder, site.check)
+        self._sources = Sources(
+            site, self._workspace, runs=any(step.keyword == "RUN" for step in steps)
+        )
         self._context_tree: Path | None = None
         self._finished: dict[int, State] = {}
 
@@ -73,7 +75,7 @@ class _Build:
             else:
                 state = self._sources.start(stage.parent)
         empty = self._sources.empty_image
-        with Runner(state, self._workspace, empty, cache=self._recipe.cache) as runner:
+        with Runner(self._site, state, self._workspace, empty, cache=self._recipe.cache) as runner:
             for step in stage.steps:
                 with self._step(step):
                     self._take(step, stage, state, runner)

@@ -151,7 +151,7 @@ class LayerWriter:
         self._hash.update(repr({**entry.get_info(), "mtime": 0}).encode())
         if content:
             while data := content.read(PIECE):
-                self._workspace.site.check()
+                self._workspace.take(0)
                 self._hash.update(data)
             content.seek(0)
         self._archive.addfile(entry, content)

@@ -17,6 +17,7 @@ from goldcage_workers.agent_link.task import Outcome, Task
 from goldcage_workers.builds.archives import PIECE
 from goldcage_workers.builds.copying import LayerWriter
 from goldcage_workers.builds.owners import ROOT
+from goldcage_workers.builds.site import BuildSite
 from goldcage_workers.builds.state import State
 from goldcage_workers.builds.workspace import Workspace
 from goldcage_workers.images.store import Image
@@ -24,7 +25,7 @@ from goldcage_workers.images.store import Image
 MAX_OUTPUT = 16 << 20
 """Of each of a step's streams. The job's own `max_output` applies besides."""
 
-_SCRIPT = "/run/here-document"
+_SCRIPT = "/run/action/here-document"
 _MAX_ARGUMENT = (128 << 10) - 1
 
 
@@ -32,10 +33,16 @@ class Runner(ExitStack):
     """The sandbox of one stage. It starts at the first RUN that is not cached."""
 
     def __init__(
-        self, state: State, workspace: Workspace, empty: Callable[[], Image], *, cache: bool
+        self,
+        site: BuildSite,
+        state: State,
+        workspace: Workspace,
+        empty: Callable[[], Image],
+        *,
+        cache: bool,
     ) -> None:
         super().__init__()
-        self._state, self._workspace, self._site = state, workspace, workspace.site
+        self._state, self._workspace, self._site = state, workspace, site
         self._empty, self._use_cache = empty, cache
         self._session: tuple[Stepper, LayerCalls] | None = None
         self._layers_held = 0

@@ -8,6 +8,7 @@ from goldcage_workers.builds import registry
 from goldcage_workers.builds.copying import LayerWriter
 from goldcage_workers.builds.owners import ROOT, lines_of
 from goldcage_workers.builds.registry import Pinned
+from goldcage_workers.builds.site import BuildSite
 from goldcage_workers.builds.state import State
 from goldcage_workers.builds.workspace import Workspace
 from goldcage_workers.images.files import ACCOUNTS, DEFAULT_PATH, furnish, make_folder
@@ -22,8 +23,8 @@ class Sources:
     Unless the build `runs` a step, no sandbox needs what is pulled, and the worker keeps no copy.
     """
 
-    def __init__(self, workspace: Workspace, *, runs: bool) -> None:
-        self._workspace, self._site, self._runs = workspace, workspace.site, runs
+    def __init__(self, site: BuildSite, workspace: Workspace, *, runs: bool) -> None:
+        self._workspace, self._site, self._runs = workspace, site, runs
         self._found: dict[Reference, Image | Pinned] = {}
         self._trees: dict[Reference, Path] = {}
 

@@ -11,7 +11,6 @@ from pathlib import Path
 
 from goldcage_core.errors import HostError
 from goldcage_workers.agent_link.channel import printable
-from goldcage_workers.builds.site import BuildSite
 from goldcage_workers.images.unpack import KEEP_FREE, MAX_BYTES
 from goldcage_workers.runtimes.host.host_disk import TIMES_WHAT_IS_LEFT
 
@@ -25,19 +24,19 @@ class ToolFailed(ValueError):
 
 
 class Workspace:
-    """Gives out paths in the site's folder, and counts all that is written to them."""
+    """Gives out paths in `folder`, and counts what is written there. `check` raises to stop it."""
 
-    def __init__(self, site: BuildSite) -> None:
-        self.site = site
+    def __init__(self, folder: Path, check: Callable[[], None]) -> None:
+        self._folder, self._check = folder, check
         self._numbers = itertools.count()
         self._written = self._looked_at = 0
 
     def new(self, kind: str) -> Path:
-        return self.site.folder / f"{kind}-{next(self._numbers)}"
+        return self._folder / f"{kind}-{next(self._numbers)}"
 
     def take(self, size: int) -> None:
         """Counts bytes that are about to be written. Raises if they may not be, or it must stop."""
-        self.site.check()
+        self._check()
         self._written += size
         if self._written > MAX_BYTES:
             raise ValueError(f"the build has written over {MAX_BYTES >> 30} GiB; make it smaller")
@@ -52,7 +51,7 @@ class Workspace:
         """
         if not shutil.which(argv[0]):
             raise HostError(f"this worker has no {argv[0]}; run `sudo goldcage setup` on it")
-        folder = self.site.folder
+        folder = self._folder
         with (
             tempfile.TemporaryFile(dir=folder) as out,
             tempfile.TemporaryFile(dir=folder) as errors,
@@ -69,7 +68,7 @@ class Workspace:
                 while tool.returncode is None:
                     with suppress(subprocess.TimeoutExpired):
                         tool.wait(_TICK)
-                    self.site.check()
+                    self._check()
                     self._need(0)
                     watch()
             finally:
@@ -89,7 +88,7 @@ class Workspace:
 
     def _need(self, size: int) -> None:
         """Holds a build to a sandbox's share of the disk, so that other jobs keep some room."""
-        left = shutil.disk_usage(self.site.folder).free - size
+        left = shutil.disk_usage(self._folder).free - size
         if left < max(KEEP_FREE, self._written / TIMES_WHAT_IS_LEFT):
             raise ValueError(
                 "the build does not fit on the worker's disk; make it smaller, "

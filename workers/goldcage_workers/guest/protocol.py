@@ -76,6 +76,7 @@ QUIET = 29  # from the agent: 1 if nothing runs in the background
 DROPPED = 30  # STDOUT or STDERR, then in eight bytes how many of its bytes are not sent here
 OMITTED = 31  # in eight bytes each: where the value was cut, by how much, and the figures not sent
 SKIPPED = 32  # a name that a wildcard passed over
+LAYERS = 40  # a build's call, which goes as a CALL does; see `session.layers`
 
 SCRIPT = b"/script"
 STDIN = b"/stdin"

@@ -22,7 +22,7 @@ _AGENTS_OWN = ("run/action", "run/action.stdin", "run/goldcage")
 _TEMPORARY = ("tmp", "var/tmp")
 _USERS_OWN = ("work", "home/sandbox")
 _MAX_ACCOUNTS = 16 << 20
-_ACCOUNTS = {
+ACCOUNTS = {
     "passwd": (b"root:x:0:0::/root:/bin/sh", b"sandbox:x:1000:1000::/home/sandbox:/bin/sh"),
     "group": (b"root:x:0:", b"sandbox:x:1000:"),
 }
@@ -119,7 +119,7 @@ def furnish(root: Path) -> None:
         if make_folder(root / name):
             give(root / name, USER, USER)
     files = dict(_NETWORK)
-    for name, (first, ours) in _ACCOUNTS.items():
+    for name, (first, ours) in ACCOUNTS.items():
         lines = [first]
         if (theirs := inside(root, f"/etc/{name}")).is_file():
             with theirs.open("rb") as file:

@@ -44,13 +44,14 @@ def unpack(stream: IO[bytes], root: Path) -> None:
                     raise HostError(f"the image is over {MAX_BYTES >> 30} GiB; make it smaller")
                 if size > room:
                     raise HostError(f"the image does not fit on the disk of {root}; free some")
-                _place(archive, entry, root)
+                place(archive, entry, root)
     except (tarfile.TarError, OSError, ValueError, OverflowError) as error:
         reason = getattr(error, "strerror", None) or error
         raise HostError(f"cannot unpack the image at {quote(name)}: {reason}") from None
 
 
-def _place(archive: tarfile.TarFile, entry: tarfile.TarInfo, root: Path) -> None:
+def place(archive: tarfile.TarFile, entry: tarfile.TarInfo, root: Path) -> None:
+    """Puts one entry under `root`, in place of what is there."""
     if entry.isdev() or (path := _path(root, entry.name)) == root:
         return
     _make_parents(path)

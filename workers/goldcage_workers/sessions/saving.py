@@ -4,6 +4,7 @@ import os
 import shutil
 from collections.abc import Iterable
 from dataclasses import replace
+from pathlib import Path
 from typing import IO
 
 from goldcage_core.contract.operations import Download
@@ -11,11 +12,14 @@ from goldcage_core.contract.result import Stream
 from goldcage_core.contract.status import Status
 from goldcage_core.errors import HostError, Overloaded, Unavailable
 from goldcage_core.ledger.images.kept import Keeper
+from goldcage_core.patience import check
 from goldcage_workers.agent_link.task import Outcome, Sink
 from goldcage_workers.attempts.plan import cwd_of
+from goldcage_workers.builds.archives import unpacked
+from goldcage_workers.builds.workspace import Workspace
 from goldcage_workers.images.publishing import Unpublishable, publish, pulling
 from goldcage_workers.images.store import ImageStore
-from goldcage_workers.images.unpack import KEEP_FREE, unpack
+from goldcage_workers.images.unpack import KEEP_FREE
 from goldcage_workers.sessions.live_session import LiveSession
 
 
@@ -55,8 +59,7 @@ def save(
         if packed.status != Status.SUCCEEDED:
             return packed
         try:
-            archive.seek(0)
-            unpack(archive, rootfs := folder / "rootfs")
+            rootfs = unpacked(Path(archive.name), Workspace(folder, check))
             archive.truncate(0)
             record = publish(
                 keeper,
@@ -70,6 +73,8 @@ def save(
             )
         except (HostError, Unpublishable, Overloaded, Unavailable) as error:
             return _failed(error.public_message or str(error))
+        except ValueError as error:
+            return _failed(str(error))
         except OSError as error:
             return _failed(f"its worker's disk failed: {error.strerror}")
     return replace(packed, value=record.info().model_dump_json())

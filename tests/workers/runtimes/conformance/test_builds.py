@@ -14,11 +14,11 @@ DOCKERFILE = """
     test "$(stat -c %u:%g /app/edited)" = 7:8
     cd /app
     rm -r gone tree /tmp/gone /etc/debian_version
-    touch -r edited /run/time; echo two >edited; touch -r /run/time edited
+    touch -r edited /dev/shm/time; echo two >edited; touch -r /dev/shm/time edited
     mv swapped moved; ln -s moved swapped
     rm link; mkdir link; echo in >link/in
     echo hard >one; ln one two; chown 5:6 one; chmod 640 one
-    chmod 700 /opt; echo work >/work/kept; echo tmp >/tmp/kept; mkfifo pipe
+    chmod 700 /opt; echo work >/work/kept; echo tmp >/tmp/kept; mkfifo pipe; mkdir /run/d
     EOF
     RUN mv /app/moved /app/other; mv /app/link /app/moved; mv /app/other /app/link
 """
@@ -45,6 +45,7 @@ def test_every_kind_of_change_reaches_the_image_and_a_later_sandbox(
         {"kept": "work\n"},
         {"kept": "tmp\n"},
     )
+    assert os.listdir(root / "run") == ["d"]
     assert not (root / "etc/debian_version").exists()
     assert (base_image.rootfs / "etc/debian_version").exists()
     assert sum(map(len, site.kept.values())) < 50_000, "a layer has files that no step changed"

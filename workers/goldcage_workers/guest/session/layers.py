@@ -13,12 +13,12 @@ from collections.abc import Callable, Iterator
 from .. import protocol
 from ..as_action_user import InView
 from ..protocol import Link
-from ..view import View
+from ..view import SCRIPTS, SPOOL, View
 
 _WHITEOUT = ".wh."
 _KERNELS = ("/proc", "/sys", "/dev")
 _SANDBOXES = ("/etc/hosts", "/etc/hostname", "/etc/resolv.conf")
-_UNSCANNED = frozenset((*_KERNELS, *_SANDBOXES, "/run"))
+_UNSCANNED = frozenset((*_KERNELS, *_SANDBOXES, SCRIPTS, SPOOL, "/run/goldcage"))
 
 
 class Layers:
@@ -165,8 +165,6 @@ def _apply(incoming: _Incoming, marked: dict[str, int]) -> None:
 
 
 def _place(archive: tarfile.TarFile, entry: tarfile.TarInfo, path: str) -> None:
-    if path.startswith("/run/"):  # Its folders were not in the sandbox's image.
-        os.makedirs(os.path.dirname(path), exist_ok=True)
     if entry.islnk():
         # gVisor's overlay gives the file to whoever links it, so its owner is set again.
         os.link(f"/{entry.linkname}", path, follow_symlinks=False)

@@ -4,7 +4,7 @@ import _socket
 import marshal
 import os
 
-from .. import files, linux, protocol
+from .. import files, linux, loader, protocol
 from ..accounts import Account
 from ..action import INTERPRETERS, SCRIPT_PATHS, Action, Environment, Setting
 from ..agent import lacking, memory_kills
@@ -80,6 +80,8 @@ class _Session:
                     self._step(payload)
                 elif kind == protocol.CALL:
                     self._transfers.call(*marshal.loads(payload))
+                elif kind == protocol.LAYERS:
+                    self._call_layers(*marshal.loads(payload))
                 elif kind == protocol.QUIET:
                     self._link.send(protocol.QUIET, bytes([self._session_init.ask(QUIET)]))
                 elif kind == protocol.STOP:  # It crossed the step's EXIT.
@@ -88,6 +90,12 @@ class _Session:
                 self._link.send(protocol.REFUSED, str(refusal).encode(errors="replace"))
             except Withdrawn:
                 pass
+
+    def _call_layers(self, code: list[loader.Module], verb: str) -> None:
+        if code:  # It comes with a build's first call.
+            made = loader.load(code)["Layers"]
+            self._layers = made(self._link, self._background.receive, self._view)  # type: ignore[operator]
+        self._layers.call(verb)
 
     def _step(self, task: bytes) -> None:
         kind, args, env, outputs, cap, max_file_bytes, user, cwd = marshal.loads(task)
