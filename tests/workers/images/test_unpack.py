@@ -122,11 +122,11 @@ def test_the_users_folders_are_its_own_unless_the_image_made_them(root):
 
 
 def test_furnishing_keeps_what_the_image_has_in_its_writable_folders(root):
-    kept = [f"{name}/file" for name in ("work", "home/sandbox", "tmp", "var/tmp")]
-    unpack(archive(*((name, REGTYPE, name) for name in [*kept, "dev/file", "run/file"])), root)
+    kept = [f"{name}/file" for name in ("work", "home/sandbox", "run", "tmp", "var/tmp")]
+    unpack(archive(*((name, REGTYPE, name) for name in [*kept, "dev/file", "run/action"])), root)
     furnish(root)
     assert [(root / name).read_text() for name in kept] == kept
-    assert os.listdir(root / "dev") == os.listdir(root / "run") == []
+    assert (os.listdir(root / "dev"), os.listdir(root / "run")) == ([], ["file"])
 
 
 def test_a_bomb_is_refused_before_it_is_written(root):

@@ -43,6 +43,6 @@ def test_a_missing_or_damaged_installation_gives_the_mend(tmp_path):
         Installation.load(tmp_path)
     assert Installation.store(tmp_path, parts, "1.12.1", "linux") == installed
     (installed.folder / "manifest.json").chmod(0o644)
-    (installed.folder / "manifest.json").write_text('{"version": 2}')
+    (installed.folder / "manifest.json").write_text('{"version": 1}')
     with pytest.raises(HostError, match="another version"):
         Installation.load(tmp_path)
