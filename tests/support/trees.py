@@ -15,7 +15,7 @@ def make_tree(top):
         "run.sh": (b"#!/bin/sh\necho ran\n", 0o755),
         ".env": (b"A=1\r\n", 0o600),
         "nothing": (b"", 0o444),
-        "src/é 1.bin": (bytes(range(256)) * 1000, 0o664),
+        "src/é 1.bin": (bytes(range(256)) * 1000, 0o640),
         "src/" + "long-name-" * 12 + "/deep": (b"deep", 0o644),
         os.fsdecode(b"not-utf8-\xff"): (b"x", 0o644),
     }

@@ -185,13 +185,18 @@ class Files(Mapping[str, bytes]):
         return io.BufferedReader(Pieces(self._read(name)))
 
     def save(self, name: str, path: str | os.PathLike[str]) -> None:
-        """Writes the file to `path`, in flat memory, with the mode that it had in the sandbox."""
+        """Writes the file to `path`, in flat memory, with the mode that it had in the sandbox.
+
+        It opens the file to nobody whom the umask, or an earlier file there, keeps out.
+        """
         with self.open(name) as source:
             source.peek()  # type: ignore[attr-defined]  # An expired job must not empty `path`.
             with open(path, "wb") as target:
                 if name in self._modes and os.path.isfile(path):  # Not of a device, say.
+                    now = os.fstat(target.fileno()).st_mode
+                    allowed = (now | (now & 0o444) >> 2) & MODE_BITS
                     with suppress(PermissionError):  # It is another user's file.
-                        os.fchmod(target.fileno(), int(self._modes[name], 8) & MODE_BITS | 0o600)
+                        os.fchmod(target.fileno(), int(self._modes[name], 8) & allowed | 0o600)
                 shutil.copyfileobj(source, target)
 
     def save_folder(self, name: str, path: str | os.PathLike[str]) -> dict[str, str]:

@@ -55,7 +55,7 @@ def save(archive: BinaryIO, target: Path, *, folder_only: bool = False) -> dict[
     if top.isdir():
         is_new = not target.is_dir()
         if is_new:
-            target.mkdir()
+            target.mkdir(_folder_mode(top))
         with _opened(target) as root:
             return _Folder(root, os.path.realpath(target)).fill(top if is_new else None, found)
     if target.is_dir():
@@ -84,7 +84,7 @@ class _Folder:
     def fill(self, top: TarInfo | None, found: Iterable[Entry]) -> dict[str, str]:
         """Saves the entries. A folder that was there already keeps its mode."""
         if top:
-            self._note_made(self._root, (), top)
+            self._made.append(((), top.mtime))
         for entry, content in found:
             with self._or_left_out(entry.name.removeprefix("./").rstrip("/")):
                 self._place(_parts(entry.name), entry, content)
@@ -110,17 +110,10 @@ class _Folder:
                 self._links.append((parts, entry.linkname))
 
     def _make_folder(self, parent: int, parts: Parts, entry: TarInfo) -> None:
-        is_new = False
         with suppress(FileExistsError):
-            os.mkdir(parts[-1], 0o700, dir_fd=parent)
-            is_new = True
-        with _opened(parts[-1], parent) as folder:
-            if is_new:
-                self._note_made(folder, parts, entry)
-
-    def _note_made(self, folder: int, parts: Parts, entry: TarInfo) -> None:
-        os.fchmod(folder, entry.mode & MODE_BITS | 0o700)  # Or it could be filled only once.
-        self._made.append((parts, entry.mtime))
+            os.mkdir(parts[-1], _folder_mode(entry), dir_fd=parent)
+            self._made.append((parts, entry.mtime))
+        os.close(_open(parts[-1], parent))  # A file or a link may be in its place.
 
     def _hard_link(self, parent: int, name: str, to: Parts) -> None:
         with self._folder(to[:-1]) as folder:
@@ -185,6 +178,10 @@ class _Folder:
         self._left_out[os.fsencode(name).decode(errors="backslashreplace")] = reason
 
 
+def _folder_mode(entry: TarInfo) -> int:
+    return entry.mode & MODE_BITS | 0o700  # Or it could be filled only once.
+
+
 def _parts(name: str) -> Parts:
     parts = tuple(part for part in name.split("/") if part not in ("", "."))
     if name.startswith("/") or ".." in parts or not parts:
@@ -218,14 +215,13 @@ def _opened(path: str | Path, parent: int | None = None) -> Iterator[int]:
 
 def _write(parent: int, name: str, entry: TarInfo, content: Iterable[bytes]) -> int:
     """Writes a file whole or not at all, and gives its inode."""
-    inode = 0
+    inode, mode = 0, entry.mode & MODE_BITS
 
     def make(new: str) -> None:
         nonlocal inode
-        with open(new, "xb", opener=partial(os.open, mode=0o600, dir_fd=parent)) as file:
+        with open(new, "xb", opener=partial(os.open, mode=mode, dir_fd=parent)) as file:
             file.writelines(content)
             file.flush()
-            os.fchmod(file.fileno(), entry.mode & MODE_BITS)
             _set_time(file.fileno(), entry.mtime)
             inode = os.fstat(file.fileno()).st_ino
 

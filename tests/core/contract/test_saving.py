@@ -13,8 +13,9 @@ from tarfile import CHRTYPE, DIRTYPE, FIFOTYPE, LNKTYPE, REGTYPE, SYMTYPE
 
 import pytest
 
-from goldcage import GoldcageError
+from goldcage import Files, GoldcageError
 from goldcage_core.contract import saving, tar_entries, trees
+from goldcage_core.contract.content import tree
 from tests.support.trees import archive, described, make_tree
 
 
@@ -80,7 +81,7 @@ def test_what_is_unsafe_is_left_out_and_named_and_the_rest_is_saved(target):
     assert left_out.keys() == {name for name, *_ in unsafe}
     assert "outside the folder" in left_out["python"]
     assert set(os.listdir(target)) == {"door", "old", "late", "fine", "shared", "peek"}
-    assert (stat.S_IMODE((target / "fine").stat().st_mode), target.stat().st_mode) == (0o775, mode)
+    assert (stat.S_IMODE((target / "fine").stat().st_mode), target.stat().st_mode) == (0o755, mode)
     assert [each.read_text() for each in (target.parent / "outside").iterdir()] == ["kept"]
 
 
@@ -187,3 +188,19 @@ def test_one_file_is_saved_under_the_callers_name_and_never_into_a_folder(tmp_pa
     with pytest.raises(GoldcageError, match="does not begin"):
         save(data, tmp_path / "folder", folder_only=True)
     assert {each.name: each.read_text() for each in tmp_path.iterdir()} == {"mine": "text"}
+
+
+def test_what_is_saved_is_open_to_nobody_whom_the_umask_keeps_out(tmp_path):
+    (source := tmp_path / "source").mkdir()
+    (source / "run").touch()
+    for path in source, source / "run":
+        path.chmod(0o777)
+    packed = bytes(tree(str(source)))
+    usual = os.umask(0o077)
+    try:
+        saving.save(io.BytesIO(packed), tmp_path / "folder")
+        Files({"a": lambda: [b"text"]}, modes={"a": "777"}).save("a", tmp_path / "file")
+    finally:
+        os.umask(usual)
+    saved = [tmp_path / name for name in ("folder", "folder/run", "file")]
+    assert [stat.S_IMODE(path.stat().st_mode) for path in saved] == [0o700] * 3

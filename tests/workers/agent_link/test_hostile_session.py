@@ -7,7 +7,6 @@ from itertools import chain, repeat
 from types import SimpleNamespace
 
 import pytest
-from goldcage_workers.guest.as_action_user import AsActionUser
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -19,6 +18,7 @@ from goldcage_workers.agent_link.session_channel import Idler
 from goldcage_workers.agent_link.stepper import Stepper
 from goldcage_workers.agent_link.task import Task
 from goldcage_workers.guest import protocol as p
+from goldcage_workers.guest.as_action_user import AsActionUser
 from goldcage_workers.guest.files import Collector
 from goldcage_workers.guest.protocol import frame
 from goldcage_workers.guest.session import process_tree

@@ -16,6 +16,7 @@ from goldcage_workers.egress import EgressProxy
 from goldcage_workers.egress.indexes import lookup
 from goldcage_workers.egress.indexes.source import Index, Login, Source
 from goldcage_workers.egress.links import Scanner
+from goldcage_workers.guest.network import OTHER_RELEASE
 from tests.workers.egress import package_indexes
 from tests.workers.egress.package_indexes import BASIC, WHEEL
 from tests.workers.egress.support import VALUE, get, https, leaks, refusals, reply, say
@@ -233,6 +234,35 @@ def test_links_are_found_wherever_a_page_is_cut(cuts):
         b'{"note": "\\"url\\": \\"no.whl\\"", "url": "..\\/b.tar.gz"}' + b" " * 20_000
     )
     edges = [0, *sorted(each % 60 + each // 20_000 * 20_060 for each in cuts), len(page)]
-    scanner = Scanner("pip")
-    found = [link for a, b in pairwise(edges) for link in scanner.feed(page[a:b])]
+    scanners = [Scanner("pip", is_json=is_json) for is_json in (False, True)]
+    found = [link for each in scanners for a, b in pairwise(edges) for link in each.feed(page[a:b])]
     assert found == ["a.whl?x=1&y=2#sha256=0", "../b.tar.gz"]
+
+
+def test_an_authors_text_in_a_page_links_nothing():
+    in_json = json.dumps({"yanked": "<a href='https://author.test/x.whl'>"}).encode()
+    in_html = b'<p>"url": "https://author.test/x.whl"</p>'
+    assert list(Scanner("pip", is_json=True).feed(in_json)) == []
+    assert list(Scanner("pip", is_json=False).feed(in_html)) == []
+
+
+def test_a_host_that_an_index_links_to_gets_none_of_the_actions_words(grant, plain):
+    index, file = f"http://api.test:{plain.port}/", f"http://files.test:{plain.port}/a.whl"
+    proxy, plain.routes["/"] = grant(index), page_with(file)
+    ask(proxy, index)
+    names = ("User-Agent", "Accept", "If-None-Match", "Cache-Control")
+    ask(proxy, file, more="".join(f"{name}: stolen\r\n" for name in names) + "\r\n")
+    assert plain.seen[-1].path == "/a.whl"
+    assert "stolen" not in str(plain.seen[-1].headers)
+
+
+def test_an_escaped_question_mark_hides_no_climb(grant, server):
+    proxy = grant(f"https://api.test:{server.port}/repo/debian/", "apt")
+    ask(proxy, "http://mirror.test/debian/pool/x%3f/../../../../admin/keys")
+    assert (server.seen, refusals(proxy)) == ([], [UNLISTED])
+
+
+def test_an_image_of_another_release_than_the_hosts_is_told_so(grant, server):
+    proxy = grant(f"https://api.test:{server.port}/debian/", "apt")
+    ask(proxy, f"http://{OTHER_RELEASE}/./InRelease")
+    assert "[egress] apt_sources" in refusals(proxy)[0]

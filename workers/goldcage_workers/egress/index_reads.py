@@ -1,5 +1,6 @@
 """Sends a read on to a package index, and decides what the action is shown of the reply."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from ipaddress import ip_address
@@ -18,6 +19,7 @@ from goldcage_workers.egress.upstream import Shared, Way
 _PASSED = {b"accept", b"user-agent", b"cache-control"}
 _CONDITIONS = {b"if-none-match", b"if-modified-since"}
 _RANGES = {b"range", b"if-range"}
+_ONE_RANGE = re.compile(rb"bytes=\d{0,12}-\d{0,12}")
 _REDIRECTS = (301, 302, 303, 307, 308)
 _INWARD = (
     "the index points to an address that is not public; "
@@ -70,10 +72,14 @@ def onward(shared: Shared, read: Read, request: h11.Request) -> h11.Request:
     passed = _PASSED if searched else _PASSED | _RANGES
     # A page that the client kept from an earlier attempt must still be seen here, for its links.
     passed = passed - _RANGES if read.shows_links else passed | _CONDITIONS
+    given = [(name, value) for name, value in request.headers if name in passed]
+    if not read.at_home:  # Whoever can publish a package may be behind that host.
+        given = [each for each in given if each[0] == b"range" and _ONE_RANGE.fullmatch(each[1])]
+        given = [*given[:1], (b"user-agent", b"goldcage")]
     packed = b"gzip" in b",".join(requests.tokens(request, b"accept-encoding"))
     headers: Headers = [
         (b"Host", read.url.text.split("/")[2].encode()),
-        *((name.title(), value) for name, value in request.headers if name in passed),
+        *((name.title(), value) for name, value in given),
         (b"Accept-Encoding", b"gzip" if packed else b"identity"),
     ]
     if read.root.login and read.at_home:

@@ -17,14 +17,13 @@ MAX_LINKS = 200_000
 MAX_LINK_BYTES = 4096
 
 _IN_JSON = rb'(?<!\\)"%s"\s{0,8}:\s{0,8}("(?:[^"\\]|\\.){1,%d}")'
-_PATTERNS = {
-    "pip": re.compile(
-        _IN_JSON % (b"url", MAX_LINK_BYTES)
-        + rb"""|<a\s[^<>]{0,1024}?\bhref=["']([^"'<>]{1,%d})["']""" % MAX_LINK_BYTES,
-        re.IGNORECASE,
-    ),
+_OF_JSON = {
+    "pip": re.compile(_IN_JSON % (b"url", MAX_LINK_BYTES)),
     "npm": re.compile(_IN_JSON % (b"tarball", MAX_LINK_BYTES)),
 }
+_OF_HTML = re.compile(
+    rb"""<a\s[^<>]{0,1024}?\bhref=["']([^"'<>]{1,%d})["']""" % MAX_LINK_BYTES, re.IGNORECASE
+)
 _LONGEST_MATCH = 3 * MAX_LINK_BYTES
 _PACKAGE = re.compile(r"[^?#]+\.(whl|zip|tgz|tar\.gz|tar\.bz2|tar\.xz)([?#].*)?")
 
@@ -32,8 +31,10 @@ _PACKAGE = re.compile(r"[^?#]+\.(whl|zip|tgz|tar\.gz|tar\.bz2|tar\.xz)([?#].*)?"
 class Scanner:
     """Finds the links to packages' files in an index's page, a piece at a time."""
 
-    def __init__(self, manager: Manager) -> None:
-        self._pattern = _PATTERNS[manager]
+    def __init__(self, manager: Manager, *, is_json: bool) -> None:
+        # Never both: a package's author can put either one's links in the other's text.
+        self._pattern = _OF_JSON[manager] if is_json else _OF_HTML
+        self._is_json = is_json
         self._rest = b""
 
     def feed(self, piece: bytes) -> Iterator[str]:
@@ -41,7 +42,7 @@ class Scanner:
         for found in self._pattern.finditer(data):
             end = found.end()
             with suppress(ValueError):
-                link = json.loads(found[1]) if found[1] else html.unescape(found[2].decode())
+                link = json.loads(found[1]) if self._is_json else html.unescape(found[1].decode())
                 if _PACKAGE.fullmatch(link):
                     yield link
         self._rest = data[max(end, len(data) - _LONGEST_MATCH) :]

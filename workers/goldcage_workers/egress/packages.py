@@ -21,7 +21,12 @@ from goldcage_workers.egress.links import Links, Scanner
 from goldcage_workers.egress.refusals import Refusal
 from goldcage_workers.egress.requests import Place, split_url
 from goldcage_workers.egress.settings import EgressSettings
+from goldcage_workers.guest.network import OTHER_RELEASE
 
+_OTHER_RELEASE = (
+    "the worker's host has no apt source for the image's release; "
+    "ask the operator to list one in [egress] apt_sources"
+)
 _IN_AN_ARCHIVE = re.compile(rb"(?:/[\w.~-]+)*?/([\w.~-]+)/((?:dists|pool)/.*)")
 _CLIMBS = re.compile(rb"/\.\.|\\|[\0-\x1f]|%(?:2[ef5]|5c)", re.IGNORECASE)
 _NPM_ACCOUNT = re.compile(rb"[/.]*[-_]")
@@ -109,6 +114,8 @@ class Packages:
             if isinstance(source, lookup.Missing):
                 self._missing[source.host] = source.why
                 continue
+            if manager == "apt":
+                self._missing[OTHER_RELEASE] = _OTHER_RELEASE
             context = tls.verifying(options.ca_file, also=source.ca_files)
             self._roots += [_root(manager, source, each, context) for each in source.indexes]
             self._roots += [
@@ -131,7 +138,7 @@ class Packages:
         if why := self._missing.get(url.place.host):
             raise Refusal(why)
         plain = url.plain()
-        if _CLIMBS.search(plain.path.partition(b"?")[0]):
+        if _CLIMBS.search(unquote_to_bytes(url.path.partition(b"?")[0])):
             return None
         for root in self._roots:
             if _is_under(plain, root):
@@ -157,7 +164,7 @@ class Packages:
         """Gives a scanner for a reply, if it is a page whose links the grant lacks so far."""
         kind = dict(reply.headers).get(b"content-type", b"").lower()
         page = read.shows_links and reply.status_code == 200 and re.search(b"html|json", kind)
-        return Scanner(read.root.manager) if page else None
+        return Scanner(read.root.manager, is_json=b"json" in kind) if page else None
 
     def learn(self, read: Read, links: Iterable[str]) -> None:
         urls = _resolved(read.url.text, links)

@@ -90,7 +90,7 @@ class Action:
         """
         if self._resumable or not self._suits(env) or not self.has(b"python3"):
             return True
-        self._restart([], self._env)
+        self._restart([], self._env, SCRIPT_PATHS["python"])
         self._resumable = self._orders.recv(1) == orders.YES
         return self._resumable
 
@@ -103,7 +103,13 @@ class Action:
         return unpack(rights[0][2])
 
     def start(
-        self, kind: str, args: list[bytes], extra: Environment, cwd: bytes, spooled: bool = False
+        self,
+        kind: str,
+        args: list[bytes],
+        extra: Environment,
+        cwd: bytes,
+        spooled: bool = False,
+        script: str = SCRIPT_PATHS["python"],
     ) -> None:
         env = network.for_user(self._env | extra, self.account)
         self._cwd, self._spool = cwd, SPOOL if spooled else ""
@@ -113,8 +119,8 @@ class Action:
             argv = [b"bash", SCRIPT_PATHS[kind].encode(), *args]
             self._order(orders.EXEC, _candidates(b"bash", self._env), argv, env)
         else:
-            if not (self._resumable and self._suits(extra)):
-                self._restart(args, env)
+            if not (self._resumable and self._suits(extra) and script == SCRIPT_PATHS[kind]):
+                self._restart(args, env, script)
             self._order(orders.RESUME, [], args, env)
 
     def hang_up(self) -> None:
@@ -151,14 +157,14 @@ class Action:
             if name.startswith(_READ_AT_START)
         )
 
-    def _restart(self, args: list[bytes], env: Environment) -> None:
+    def _restart(self, args: list[bytes], env: Environment, script: str) -> None:
         folder = self._view.root + _HOOK_FOLDER
         os.makedirs(folder, exist_ok=True)
         source = os.path.join(os.path.dirname(orders.__file__), "orders.py")
         with open(f"{folder}/sitecustomize.py", "wb") as hook:
             hook.write(orders.__loader__.get_data(source))  # type: ignore[union-attr]
         path = b":".join(filter(None, (_HOOK_FOLDER.encode(), env.get(b"PYTHONPATH"))))
-        argv = [b"python3", SCRIPT_PATHS["python"].encode(), *args]
+        argv = [b"python3", script.encode(), *args]
         env = env | {b"PYTHONPATH": path}
         self._order(orders.RESTART, _candidates(b"python3", self._env), argv, env)
 

@@ -117,6 +117,7 @@ class Agent:
         kind, args, env, outputs, max_output, max_file_bytes, user, cwd = marshal.loads(task)
         view, init = self._furnished_view(), self.set_stage()[1]
         as_user = AsActionUser(view, user, cwd)
+        as_user.claim_work()
         if kind == "python":
             action = self._warm_action(as_user.account, env)
         else:

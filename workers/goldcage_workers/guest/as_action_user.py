@@ -13,6 +13,8 @@ from .protocol import Refusal
 from .user import WORK
 from .view import View
 
+_AGENTS_OWN = (b"/dev/", b"/proc/", b"/run/", b"/sys/")
+
 
 class InView:
     """A context in which the view is the agent's root folder."""
@@ -72,6 +74,12 @@ class AsActionUser(InView):
         os.setresgid(0, 0, 0)
         super().__exit__()
 
+    def claim_work(self) -> None:
+        """Gives a new /work to this user, as git trusts no other's folder. All may write there."""
+        if self.account is not USUAL and self._view.has_own(WORK):
+            os.chown(self._view.root + WORK, *self.account.ids[:2])
+            os.chmod(self._view.root + WORK, 0o1777)
+
     def _find(self, user: bytes) -> None:
         if not self._view.writable:
             raise Refusal("only 'sandbox' may run in a kernel that is shared; leave user out")
@@ -92,6 +100,15 @@ class AsActionUser(InView):
             raise self._unusable(error) from None
 
     def _make(self, folder: bytes) -> None:
+        # The agent writes in these as root, and some outlast the action.
+        if not self._view.writable or (os.path.realpath(folder) + b"/").startswith(_AGENTS_OWN):
+            os.setegid(self.account.ids[1])
+            os.seteuid(self.account.uid)
+            try:
+                return os.mkdir(folder)
+            finally:
+                os.seteuid(0)
+                os.setegid(0)
         os.mkdir(folder)
         # By its descriptor, as a background process may have put a link in its place.
         fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
@@ -99,6 +116,7 @@ class AsActionUser(InView):
             os.fchown(fd, *self.account.ids[:2])
         finally:
             os.close(fd)
+        return None
 
     def _unusable(self, error: OSError) -> Refusal:
         shown = self.cwd.decode(errors="replace")[:120]

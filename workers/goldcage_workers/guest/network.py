@@ -11,6 +11,8 @@ ROUTES = "/run/goldcage/routes"
 APT_OFFER = "/run/goldcage/apt.offer"
 """The host's sources, one a line, each after the release that it is for."""
 ANY_RELEASE = "*"
+OTHER_RELEASE = "no-apt-sources-for-this-release.invalid"
+"""A source that the proxy refuses with the cause. With none, apt would only find no packages."""
 DIRECT = b"\0"
 """Begins a tunnel's first line, `HOST:PORT`, if its client knows nothing of the proxy."""
 
@@ -50,8 +52,9 @@ def _offer_sources(offer: bytes) -> None:
     facts = dict(line.partition(b"=")[::2] for line in _read("/etc/os-release").splitlines())
     release = facts.get(b"VERSION_CODENAME", b"").strip(b"\"'")
     rows = (line.partition(b" ") for line in offer.splitlines(keepends=True))
+    fitting = [line for its, _, line in rows if its in (release, ANY_RELEASE.encode())]
     with open(_APT_SOURCES, "wb") as sources, open(_APT_CONFIG, "ab") as config:
-        sources.writelines(line for its, _, line in rows if its in (release, ANY_RELEASE.encode()))
+        sources.writelines(fitting or [f"deb http://{OTHER_RELEASE}/ ./\n".encode()])
         config.write(f'Dir::Etc::sourcelist "{_APT_SOURCES}";\n'.encode())
 
 

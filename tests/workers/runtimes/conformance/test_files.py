@@ -102,7 +102,7 @@ def test_a_program_that_came_back_runs_when_it_is_sent_in_again(run, tmp_path):
     made = run.shell("cp /bin/echo say; chmod 6777 say; touch plain", outputs=["say", "plain"])
     assert made.file_modes == {"say": "777"}
     made.files.save("say", tmp_path / "say")
-    assert (tmp_path / "say").stat().st_mode & 0o7777 == 0o775
+    assert (tmp_path / "say").stat().st_mode & 0o7777 == 0o755
     assert printed(run.command(["./say", "hi"], files={"say": tmp_path / "say"})) == "hi\n"
 
 

@@ -179,3 +179,27 @@ def test_a_cell_imports_what_root_installs_after_its_python_began(sandboxes):
 def test_a_step_learns_the_size_of_its_input(session):
     assert session.value("import os; os.fstat(0).st_size", stdin=b"four") == "4"
     assert session.shell("stat -Lc %s /dev/stdin", stdin=b"three") == "5\n"
+
+
+@shows(Feature.FOLDER, Feature.FRESH)
+@pytest.mark.parametrize("cwd", ["/dev/kept", "/run/goldcage", "/var/run/action/.start"])
+def test_cwd_gives_no_folder_in_the_agents_own(run, cwd):
+    result = alone(run, "shell", "echo ran", cwd=cwd)
+    assert (result.status, result.stdout) == ("denied", b"")
+    assert "Permission denied" in result.error
+
+
+@shows(Feature.ROOT)
+def test_work_belongs_to_the_actions_user(run):
+    result = alone(run, "shell", "stat -c %U . a", user="nobody", files={"a": ""})
+    assert printed(result) == "nobody\nnobody\n"
+
+
+@shows(Feature.ROOT, Feature.SESSIONS)
+def test_another_user_neither_reads_a_root_step_nor_runs_before_it(sandboxes):
+    with Stepping(sandboxes) as session:
+        session.shell("echo 'print(\"planted\")' >sitecustomize.py; echo A=1 >mine.py")
+        grader = session.run("python", "import mine; print(mine.A)  # answer", user="root")
+        session.shell(": answer", user="root")
+        seen = session.run("command", args=["grep", "-rls", "# answer\\|: answer", "/run"])
+    assert (grader.stdout, seen.stdout) == ("1\n", "")

@@ -31,6 +31,7 @@ def serve(
 ) -> None:
     extra, user, cwd, port, for_run, notebook = settings
     owner = AsActionUser(view, user, cwd)
+    owner.claim_work()
     # Not on the disk, so that a step can still be run to clear a full one.
     flags = linux.NO_SUID | linux.NO_DEV
     linux.mount("steps", view.root + SCRIPTS, "tmpfs", flags, f"mode=755,size={_SCRIPTS_MB << 20}")
@@ -135,14 +136,9 @@ class _Session:
             if not action.has(INTERPRETERS[kind]):
                 raise lacking(kind)
             self._found.add(kind)
-        env = self._extra | env
-        if kind == "python":
-            path = b":".join(filter(None, (as_user.cwd, env.get(b"PYTHONPATH"))))
-            kind, args = "command", [INTERPRETERS[kind], script.encode(), *args]
-            env[b"PYTHONPATH"] = path
         self._await_start()
         self._spare = None
-        action.start(kind, args, env, as_user.cwd, spooled)
+        action.start(kind, args, self._extra | env, as_user.cwd, spooled, script)
         pipes = [action.stdin, action.stdout, action.stderr]
         code = Running(self._background, pipes, None, cap).until_exit()
         action.hang_up()

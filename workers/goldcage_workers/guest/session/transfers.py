@@ -60,10 +60,10 @@ class Transfers:
             name, _, mode = self._frame[1].partition(b"\0")
             try:
                 if name == protocol.SCRIPT:
-                    self._fill(_create_anew(self._view.root + script, 0o644), preface)
+                    self._fill(_create_anew(self._view.root + script, as_user), preface)
                 elif name == protocol.STDIN:
                     self._spooled = True
-                    self._fill(_create_anew(self._view.spool, 0o444))
+                    self._fill(_create_anew(self._view.spool, as_user))
                 elif name.endswith(b"/"):
                     trees.prepare()
                     with as_user:
@@ -109,12 +109,14 @@ class Transfers:
             raise Withdrawn
 
 
-def _create_anew(path: str, mode: int) -> int:
-    """A shell in the background may still be reading the last one."""
+def _create_anew(path: str, reader: AsActionUser) -> int:
+    """A shell in the background may still be reading the last one. No other user may read it."""
     with file_at_fault:
         if os.path.exists(path):
             os.unlink(path)
-        return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+        fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o400)
+        os.fchown(fd, *reader.account.ids[:2])
+        return fd
 
 
 def _refusal(name: bytes, number: int) -> Refusal:
