@@ -93,7 +93,7 @@ class GoldcageSandbox(SandboxEnvironment):
             partial(open_session, cage, given, idle=IDLE, lifetime=LIFETIME)
         )
         clients.this_run().sessions[session.id] = session
-        return {"default": cls(session, chosen)}
+        return {"default": cls(session, chosen.model_copy(update={"user": given.get("user")}))}
 
     @classmethod
     async def sample_cleanup(
@@ -151,7 +151,7 @@ class GoldcageSandbox(SandboxEnvironment):
             return refused
 
         async def run(seconds: float) -> Result:
-            making = partial(action_for, cmd, input, cwd, env or {}, _named(user), seconds)
+            making = partial(action_for, cmd, input, cwd, env or {}, self._named(user), seconds)
             return await within_ceiling(
                 "max_output",
                 min(SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE, MAX_FILE_BYTES),
@@ -172,7 +172,7 @@ class GoldcageSandbox(SandboxEnvironment):
         self, file: str, contents: str | bytes, *, user: str | None = None
     ) -> None:
         data = contents.encode() if isinstance(contents, str) else contents
-        await _step(partial(self.session.write, file, data, user=_named(user)))
+        await _step(partial(self.session.write, file, data, user=self._named(user)))
 
     @overload
     async def read_file(
@@ -189,7 +189,9 @@ class GoldcageSandbox(SandboxEnvironment):
     ) -> str | bytes:
         limit = SandboxEnvironmentLimits.MAX_READ_FILE_SIZE
         try:
-            data = await _step(partial(self.session.read, file, limit=limit, user=_named(user)))
+            data = await _step(
+                partial(self.session.read, file, limit=limit, user=self._named(user))
+            )
         except FileError as error:
             if error.errno != errno.EFBIG:
                 raise
@@ -197,9 +199,9 @@ class GoldcageSandbox(SandboxEnvironment):
             raise OutputLimitExceededError(exceeded, None) from None
         return data.decode() if text else data
 
-
-def _named(user: str | None) -> str | None:
-    return _USUAL_USER.get(user, user) if user else None
+    def _named(self, user: str | None) -> str | None:
+        """On a tenant's image, 1000 may be an account of its own."""
+        return _USUAL_USER.get(user, user) if user and not self._config.user else user or None
 
 
 async def _step(work: Callable[[], Awaitable[T]]) -> T:

@@ -267,3 +267,15 @@ def test_an_image_with_files_in_its_users_folders_shares_no_kernel(site):
         (b"baked\n", False),
         (b"/new\n", False),
     ]
+
+
+@pytest.mark.timeout(600)
+def test_a_step_is_run_again_under_other_grants_and_its_user_is_the_images(site):
+    dockerfile = """FROM base
+        RUN echo "${http_proxy:+online}" >/seen && sed -i 's/^sandbox:/own:/' /etc/passwd
+        ENV HOME=/app
+    """
+    for profile in None, "online":
+        site.cage.build_image("twice", dockerfile=dockerfile, profile=profile, wait=LONG)
+    look = Action.shell("cat /seen; echo $USER $HOME", image="twice", user=1000)
+    assert site.cage.run(look, LONG).stdout == b"online\nown /app\n"

@@ -162,6 +162,7 @@ def test_no_link_leads_a_write_or_a_whiteout_to_the_host(site, outside):
         ({"a": link("a"), "a/b": ""}, "Too many levels"),
         (tar_of({"a": "x" * 5000})[:2000], "unexpected end of data"),
         (tar_of({"a": "x" * 5000}, "xz")[:-30], "cut short"),
+        (tar_of({"a": ""})[:512] + b"junk" * 512, "a header is damaged"),
         (b"no archive" * 100, "cannot read a tar archive"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -194,3 +195,8 @@ def test_the_sites_own_error_is_not_blamed_on_the_dockerfile(site):
     site.check = check
     with pytest.raises(Unavailable):
         site.build("FROM scratch\nCOPY . /", CONTEXT)
+
+
+def test_links_cannot_make_a_wildcards_matches_countless(site):
+    with pytest.raises(BuildFailed, match="over 50,000 matches"):
+        site.build("FROM scratch\nCOPY */*/* /", {str(name): link(".") for name in range(40)})

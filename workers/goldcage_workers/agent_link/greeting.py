@@ -29,7 +29,8 @@ def greet(stream: socket.socket, shape: Shape, timeout: float) -> None:
     deadline = time.monotonic() + timeout
     env = {name.encode(): value.encode() for name, value in environment(shape.image).items()}
     limits = {name: getattr(shape, name) for name in ("memory_mb", "disk_mb", "max_processes")}
-    settings = marshal.dumps({"env": env, **limits}, protocol.MARSHAL_VERSION)
+    home = dict(shape.image.env).get("HOME", "").encode()
+    settings = marshal.dumps({"env": env, "images_home": home, **limits}, protocol.MARSHAL_VERSION)
     hello = protocol.MAGIC + bytes([protocol.VERSION]) + os.urandom(protocol.NONCE_BYTES)
     try:
         channel = Channel(stream)

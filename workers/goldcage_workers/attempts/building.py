@@ -1,5 +1,6 @@
 """An attempt at the job that builds a tenant's image."""
 
+import hashlib
 import tempfile
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -103,14 +104,21 @@ class Building(AttemptRunner):
     def cached(self, key: str) -> Iterable[bytes] | None:
         with ExitStack() as stack:
             file = stack.enter_context(tempfile.TemporaryFile(dir=self.folder))
-            if not self._cache.get(key, file):
+            if not self._cache.get(self._under_profile(key), file):
                 return None
             stack.pop_all()
         return _pieces(file)
 
     def cache(self, key: str, content: Path) -> None:
         with content.open("rb") as file:
-            self._stored_bytes += self._cache.put(key, file)
+            self._stored_bytes += self._cache.put(self._under_profile(key), file)
+
+    def _under_profile(self, key: str) -> str:
+        """What a step makes depends on what it can reach, as `apt-get update` shows."""
+        profile = self._build_plan.decision.profile
+        grants = {"hosts", "secrets", "packages"}
+        reach = profile.model_dump_json(include=grants) if profile and profile.networked else ""
+        return hashlib.sha256(f"{key} {reach}".encode()).hexdigest()
 
     @property
     def _build_plan(self) -> Plan:

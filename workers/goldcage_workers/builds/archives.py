@@ -122,6 +122,9 @@ def _entries(path: Path) -> Iterator[Iterator[tuple[tarfile.TarFile, tarfile.Tar
         archive = tarfile.TarFile(fileobj=file)
         for _ in range(MAX_ENTRIES + 1):
             if (entry := archive.next()) is None:
+                # `tarfile` takes a damaged header for the end.
+                if os.pread(file.fileno(), tarfile.BLOCKSIZE, archive.offset).strip(b"\0"):
+                    raise tarfile.TarError("a header is damaged")
                 return
             if entry.size < 0:
                 raise tarfile.TarError("a size is negative")

@@ -18,6 +18,8 @@ from goldcage_workers.builds.owners import ROOT, Owner
 from goldcage_workers.builds.workspace import Workspace
 from goldcage_workers.images.files import inside, trace
 
+MAX_MATCHES = 50_000
+
 
 @dataclass(frozen=True)
 class Found:
@@ -39,8 +41,9 @@ def find(root: Path, pattern: str, workspace: Workspace) -> list[Found]:
             elif (folder := inside(root, name)).is_dir():
                 held = sorted(os.listdir(folder))
                 fitting = [each for each in held if each == part or patterns.matches(each, part)]
-                workspace.take(len(fitting) * ENTRY_BYTES)  # Links can make them countless.
                 ahead += [f"{name}/{each}" for each in fitting]
+                if len(ahead) > MAX_MATCHES:  # Links can make them countless.
+                    raise ValueError(f"a wildcard has over {MAX_MATCHES:,} matches; copy a folder")
         names = ahead
     found = (Found(posixpath.basename(name), inside(root, name)) for name in names)
     return [each for each in found if each.path.exists()]

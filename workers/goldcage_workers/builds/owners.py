@@ -9,6 +9,8 @@ Owner = tuple[int, int]
 ROOT: Owner = (0, 0)
 
 _MAX_BYTES = 16 << 20
+_MAX_LINES = 100_000
+"""Those after it stay as one."""
 _MAX_ID = (1 << 31) - 1
 _ALWAYS = {"root": 0, "sandbox": USER}
 """A sandbox knows these, whatever its image says."""
@@ -26,7 +28,7 @@ def lines_of(root: Path, table: str) -> list[bytes]:
     if not (path := inside(root, f"/etc/{table}")).is_file():
         return []
     with path.open("rb") as file:
-        return file.read(_MAX_BYTES).splitlines()
+        return [line for line in file.read(_MAX_BYTES).split(b"\n", _MAX_LINES) if line]
 
 
 def _ids(root: Path, table: str, name: str) -> Owner:

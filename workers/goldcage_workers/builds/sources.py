@@ -54,6 +54,8 @@ class Sources:
                 user=found.user,
                 workdir=found.workdir,
             )
+            if "/" in found.name:  # A tenant's, which its Dockerfile gave no such user.
+                self._drop_our_user(state)
         state.env.setdefault("PATH", DEFAULT_PATH)
         return state
 

@@ -25,14 +25,14 @@ class Account:
     def __eq__(self, other: object) -> bool:
         return vars(self) == vars(other)
 
-    def environment(self, usual: dict[bytes, bytes]) -> dict[bytes, bytes]:
-        """Turns the usual user's variables into this one's."""
+    def environment(self, usual: dict[bytes, bytes], images_home: bytes) -> dict[bytes, bytes]:
+        """Turns the usual user's variables into this one's. An image's own HOME comes first."""
         if self is USUAL:
             return usual
-        path = usual[b"PATH"].partition(b":")[2]
+        home, path = images_home or self._home, usual[b"PATH"].partition(b":")[2]
         if self.uid:
-            path = self._home.rstrip(b"/") + OWN_PROGRAMS.encode() + b":" + path
-        return usual | {b"HOME": self._home, b"USER": self._name, b"PATH": path}
+            path = home.rstrip(b"/") + OWN_PROGRAMS.encode() + b":" + path
+        return usual | {b"HOME": home, b"USER": self._name, b"PATH": path}
 
 
 USUAL = Account(USER, USER, [], USUAL_NAME, HOME.encode())
@@ -41,8 +41,9 @@ USUAL = Account(USER, USER, [], USUAL_NAME, HOME.encode())
 def find(given: bytes) -> Account:
     """Reads USER or USER:GROUP, with the view as the root folder. Raises `LookupError`."""
     user, _, group = given.partition(b":")
-    known = [*_rows("/etc/passwd", 7), b"root:x:0:0::/root:".split(b":")]
-    known.insert(0, [USUAL_NAME, b"x", b"%d" % USER, b"%d" % USER, b"", HOME.encode()])
+    known = [] if user == USUAL_NAME else _rows("/etc/passwd", 7)
+    known.append(b"root:x:0:0::/root:".split(b":"))
+    known.append([USUAL_NAME, b"x", b"%d" % USER, b"%d" % USER, b"", HOME.encode()])
     name, _, uid, gid, _, home, *_ = _row(known, user, "user") or (user, 0, user, b"0", 0, b"/")
     teams = _rows("/etc/group", 4)
     if group:

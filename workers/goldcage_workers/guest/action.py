@@ -31,6 +31,7 @@ class Setting:
     def __init__(self, cgroup: str | None, resumable: bool) -> None:
         self.cgroup, self.resumable = cgroup, resumable
         self.env: Environment = {}
+        self.images_home = b""
         self.memory_mb = self.disk_mb = self.max_processes = 0
 
 
@@ -44,7 +45,7 @@ class Action:
         self.account = account
         self._init = init
         self._view = view
-        self._env = account.environment(setting.env)
+        self._env = account.environment(setting.env, setting.images_home)
         # An interpreter takes its user's home as it starts.
         self._resumable = setting.resumable and self._env is setting.env
         self._cwd, self._spool = WORK.encode(), ""

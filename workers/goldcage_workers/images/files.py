@@ -4,6 +4,7 @@ import errno
 import hashlib
 import json
 import os
+import re
 import shutil
 import stat
 from collections.abc import Mapping
@@ -22,6 +23,7 @@ _AGENTS_OWN = ("run/action", "run/action.stdin", "run/goldcage")
 _TEMPORARY = ("tmp", "var/tmp")
 _USERS_OWN = ("work", "home/sandbox")
 _MAX_ACCOUNTS = 16 << 20
+_HAS_USER = re.compile(rb"^[^:\n]*:[^:\n]*:%d(:|$)" % USER, re.MULTILINE)
 ACCOUNTS = {
     "passwd": (b"root:x:0:0::/root:/bin/sh", b"sandbox:x:1000:1000::/home/sandbox:/bin/sh"),
     "group": (b"root:x:0:", b"sandbox:x:1000:"),
@@ -120,13 +122,13 @@ def furnish(root: Path) -> None:
             give(root / name, USER, USER)
     files = dict(_NETWORK)
     for name, (first, ours) in ACCOUNTS.items():
-        lines = [first]
+        table = first
         if (theirs := inside(root, f"/etc/{name}")).is_file():
             with theirs.open("rb") as file:
-                lines = file.read(_MAX_ACCOUNTS).splitlines()
-        if not any(line.split(b":")[2:3] == [b"%d" % USER] for line in lines):
-            lines.append(ours)
-        files[name] = b"".join(line + b"\n" for line in lines)
+                table = file.read(_MAX_ACCOUNTS)
+        if table and not table.endswith(b"\n"):
+            table += b"\n"
+        files[name] = table if _HAS_USER.search(table) else table + ours + b"\n"
     for name, content in files.items():
         # Made anew, as it may be a hard link into another image.
         discard(path := root / "etc" / name)

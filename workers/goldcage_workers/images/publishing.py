@@ -1,6 +1,7 @@
 """Makes a root file system one of a tenant's images, for a build or any other attempt."""
 
 import json
+import os
 import tempfile
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -13,6 +14,7 @@ from goldcage_core.ledger.images.records import ImageRecord
 from goldcage_workers.images.files import furnish
 from goldcage_workers.images.pushed import PullingStore, pack, size_of
 from goldcage_workers.images.store import ImageStore
+from goldcage_workers.images.unpack import MAX_ENTRIES
 
 MAX_SETTINGS = 32 << 10
 """Bytes of an image's variables, user and folder together. They are kept in Redis."""
@@ -29,7 +31,9 @@ def pulling(images: ImageStore) -> PullingStore:
 
 
 def size_within(store: PullingStore, rootfs: Path) -> int:
-    """Measures a tree, and refuses one that this worker's cache could not hold."""
+    """Measures a tree, and refuses one that a worker could not unpack or hold."""
+    if sum(len(folders) + len(files) for _, folders, files in os.walk(rootfs)) >= MAX_ENTRIES:
+        raise Unpublishable(f"the image has over {MAX_ENTRIES:,} files; make it smaller")
     if (size := size_of(rootfs)) > store.room:
         raise Unpublishable(
             f"the image is over the {store.room >> 20:,} MiB that a worker has for images; "

@@ -6,6 +6,7 @@ import hashlib
 import logging
 import os
 import secrets
+import shutil
 import stat
 import tarfile
 import tempfile
@@ -26,14 +27,14 @@ from goldcage_core.objectstore import Missing, ObjectStore, open_store
 from goldcage_core.objectstore.base import CHUNK
 from goldcage_core.patience import TICK, Wait, check, patience, pause
 from goldcage_workers.images.store import BASE, Image, ImageStore, Kind, check_name
-from goldcage_workers.images.unpack import unpack
+from goldcage_workers.images.unpack import KEEP_FREE, unpack
 
 log = logging.getLogger(__name__)
 
 REFRESH = 10.0
 """Seconds between a worker's looks at what has been pushed."""
-_ENTRY = 512
-"""Bytes that each file counts for besides its content, so that empty ones are not free."""
+_ENTRY = 4096
+"""Bytes that each file counts for besides its content, as a small one takes a whole block."""
 _NAMES = "images/names/"
 _Digest = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 
@@ -83,6 +84,7 @@ def pack(rootfs: Path, file: IO[bytes]) -> None:
 
     def checked(entry: tarfile.TarInfo) -> tarfile.TarInfo:
         check()
+        vars(archive)["members"].clear()  # Or it would remember every entry.
         if entry.isdev() or (entry.isreg() and entry.mode & (stat.S_ISUID | stat.S_ISGID)):
             raise HostError(f"{quote(entry.name)} is setuid or a device; build the image without")
         return entry
@@ -321,11 +323,15 @@ class PullingStore(ImageStore):
         for link in self.root.glob("pulled/*"):
             with suppress(FileNotFoundError):
                 used[link] = link.lstat().st_mtime_ns
+        sizes = {link: int(link.name.rpartition("-")[2]) for link in used}
+        # The disk may be short first. An image needs as much again for its archive, or a VM's copy.
+        spare = shutil.disk_usage(self.root).free - KEEP_FREE - size
+        room = min(self.room, sum(sizes.values()) + spare)
         for link in sorted(used, key=used.__getitem__, reverse=True):
-            size += int(link.name.rpartition("-")[2])
-            if size > self.room:
+            size += sizes[link]
+            if size > room:
                 link.unlink(missing_ok=True)
-        if size > self.room:
+        if size > room:
             self._untidy = bool(self.prune()[1])
 
 

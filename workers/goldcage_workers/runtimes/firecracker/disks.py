@@ -2,14 +2,18 @@
 
 import errno
 import os
+import shutil
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
+from goldcage_core.errors import Unavailable
 from goldcage_core.explain import quote
 from goldcage_workers.agent_link.sandbox import SandboxStartError
 from goldcage_workers.images.files import DEFAULT_PATH
+from goldcage_workers.images.pushed import size_of
 from goldcage_workers.images.store import Image
+from goldcage_workers.images.unpack import KEEP_FREE
 from goldcage_workers.runtimes.firecracker.locks import locked
 
 TOOLS = {"mksquashfs": "squashfs-tools", "mke2fs": "e2fsprogs", "unshare": "util-linux"}
@@ -31,6 +35,9 @@ def root_disk(image: Image) -> Path:
         if not path.exists():
             partial = path.with_name("squashfs.part")
             partial.unlink(missing_ok=True)
+            # A try that cannot fit would fill the disk under other sandboxes, at every start.
+            if size_of(image.rootfs) > shutil.disk_usage(path.parent).free - KEEP_FREE:
+                raise Unavailable(f"the host has no room for a disk of image {quote(image.name)}")
             try:
                 _run("mksquashfs", image.rootfs, partial, "-comp", "lz4", "-no-xattrs", "-quiet")
                 partial.chmod(0o444)
