@@ -6,6 +6,7 @@ from goldcage import Action
 from goldcage_core.errors import HostError, QuotaExceeded, Unavailable
 from goldcage_core.policy import Policy
 from goldcage_workers.attempts.own_image import claimed_image
+from goldcage_workers.images import publishing, pushed
 from goldcage_workers.images.publishing import Unpublishable, publish
 from goldcage_workers.images.pushed import PullingStore
 from tests.support.images import Builder
@@ -88,3 +89,18 @@ def test_a_job_whose_image_is_replaced_under_its_pull_goes_back(hosts, ledger, s
     here.builder.submit(Action.shell("true", image="app"))
     with pytest.raises(HostError, match="is not in the store; build it again"):
         claimed_image(here.builder.take(), there, "app")
+
+
+def test_idle_images_are_dropped_when_the_disk_is_short(hosts, monkeypatch):
+    here, there = hosts
+    old, new = here.build(b"old", name="old"), here.build(b"new", name="new")
+    there.own("default", old)
+    monkeypatch.setattr(pushed, "KEEP_FREE", 1 << 60)
+    there.own("default", new)
+    assert len(there.on_disk()) == 1
+
+
+def test_an_image_of_more_files_than_a_worker_unpacks_is_refused(hosts, monkeypatch):
+    monkeypatch.setattr(publishing, "MAX_ENTRIES", 5)
+    with pytest.raises(Unpublishable, match="over 5 files"):
+        hosts[0].build()
