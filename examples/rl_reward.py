@@ -40,7 +40,8 @@ programs = sample(PROMPT)
 
 with Client() as cage:
     results = cage.map(
-        Action.python(program, stdin=case, timeout=5, max_output=1024)
+        # Processor time gives the same verdict on a busy host. The wall clock only stops a sleeper.
+        Action.python(program, stdin=case, cpu_timeout=1, timeout=120, max_output=1024)
         for program in programs.values()
         for case in CASES
     )

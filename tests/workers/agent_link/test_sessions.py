@@ -5,7 +5,6 @@ import struct
 import pytest
 
 from goldcage_workers.agent_link import bundle, session_channel
-from goldcage_workers.agent_link.stepper import OUT_OF_MEMORY
 from goldcage_workers.guest import protocol
 from goldcage_workers.guest.session import interpreter, notebook
 from tests.support.processes import stopped, those, with_pids
@@ -56,13 +55,6 @@ def test_it_is_not_paused_until_its_background_work_is_done(session, kind, sourc
     session.run(kind, source)
     until(lambda: is_paused(session), "the sandbox to be paused")
     assert [name for name, *_ in session.run("list", path=".").entries] == ["done"]
-
-
-def test_memory_that_runs_out_between_steps_ends_the_session_and_says_so(session):
-    session.shell("mkfifo go; (read <go; sleep 0.5; python3 -c \"b'x' * (512 << 20)\") &")
-    session.run("shell", "echo >go")
-    assert session.over.wait(WAIT)
-    assert session.stepper.ended == OUT_OF_MEMORY
 
 
 def test_the_process_that_waits_for_the_next_command_may_be_killed_or_stopped(session):

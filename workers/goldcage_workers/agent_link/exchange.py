@@ -66,6 +66,7 @@ def follow(watch: Watch, channel: Channel, task: Task, sink: Sink) -> tuple[Outc
     outcome = Outcome(
         status=status,
         exit_code=watch.exit_code if status in _EXITED else None,
+        limit=watch.limit if status == Status.TIMED_OUT else None,
         truncated=not watch.cuts.keys().isdisjoint(STREAMS),
         cuts=watch.cuts,
         file_modes=collection.modes,

@@ -4,6 +4,7 @@ import math
 import socket
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from goldcage_core.contract.options import USUAL_PROCESSES
@@ -71,10 +72,25 @@ class Sandbox(ABC):
 
     @abstractmethod
     def out_of_memory(self) -> bool:
-        """Says whether the host killed something in it at its memory limit.
+        """Says whether it met its memory limit on the host, and is of no more use.
 
         Ask before `destroy`.
         """
+
+    def outlive_offenders(self) -> None:  # noqa: B027
+        """Has lack of memory kill the largest process from now on, and spare the rest.
+
+        It is needed only where the host's kernel enforces the limit.
+        """
+
+    def memory_kills(self) -> int:
+        """Returns a count that rises whenever the host finds one of its processes out of memory."""
+        return 0
+
+    def stopwatch(self) -> Callable[[], float]:
+        """Returns what reads the seconds of processor time that its processes use from now on."""
+        before = self.consumed().cpu_seconds
+        return lambda: self.consumed().cpu_seconds - before
 
     @abstractmethod
     def consumed(self) -> Consumed:

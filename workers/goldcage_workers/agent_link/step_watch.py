@@ -35,6 +35,7 @@ class StepWatch(Watch):
         super().__init__(sandbox, channel, task, sink)
         self._cancel = cancel
         self._cancelled = False
+        self._kills_before, self._deaths = sandbox.memory_kills(), 0
         self._figures: list[bytearray] = []
         self._figure: bytearray | None = None
         self._figure_room = protocol.MAX_FIGURE_BYTES
@@ -61,6 +62,15 @@ class StepWatch(Watch):
         status, fault = super().verdict()
         return Status.CANCELLED if self._cancelled and status == Status.TIMED_OUT else status, fault
 
+    def _ran_out_of_memory(self) -> bool:
+        if self._deaths & protocol.KILLED_FOR_MEMORY or self._sandbox.out_of_memory():
+            return True
+        # Linux does not say whom it killed. If that may have been an earlier step's process,
+        # this step is blamed only if it failed.
+        if self._deaths & protocol.EARLIER_ENDED and (self._stopped or self.exit_code == 0):
+            return False
+        return self._out_of_memory or self._sandbox.memory_kills() > self._kills_before
+
     def _step(self, poll: float = _CANCEL_POLL) -> None:
         if self._cancel.is_set() and not self._stopped:
             self._cancelled = True
@@ -79,6 +89,8 @@ class StepWatch(Watch):
                 self._value_cut = Cut(offset=offset, size=min(size, MAX_COUNT))
         elif kind in (protocol.FIGURE, protocol.DATA):
             self._draw(kind == protocol.FIGURE, payload)
+        elif kind == protocol.DEATHS and len(payload) == 1:
+            self._deaths = payload[0]
         elif kind == protocol.EXIT and len(payload) == 3:
             self.loss = _LOSSES.get(payload[2])
             super()._hear(kind, payload[:2])

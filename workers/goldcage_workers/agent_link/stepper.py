@@ -1,6 +1,7 @@
 """Runs a session's steps in its one sandbox. All that comes back is treated as hostile."""
 
 import marshal
+import math
 import socket
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -59,6 +60,7 @@ class Stepper:
         self._ending = threading.Lock()
         self._in_step = self._ran_out_of_memory = False
         self._resetting, self._cpu_before = threading.Lock(), 0.0
+        self._kills_survived: float = 0
         sandbox.spoiled = True
         for_init, for_agent, notebook = bundle.session_code()
         variables = {encode(name): encode(value) for name, value in (env or {}).items()}
@@ -67,6 +69,7 @@ class Stepper:
         settings = variables, encode(user), encode(cwd), port, files, notebook
         try:
             self._channel = SessionChannel(sandbox, egress)
+            sandbox.outlive_offenders()
             self._send([_marshalled(protocol.SESSION, for_init, for_agent, settings)])
             self._channel.expect(protocol.READY, self._channel.now() + LOAD_PATIENCE)
         except Refused as error:
@@ -116,6 +119,7 @@ class Stepper:
     def close(self) -> None:
         """Kills the sandbox, and waits for a step that was running to return."""
         self._on_end = None
+        self._kills_survived = math.inf
         self._note_end("it was closed")
         self._idler.close()
 
@@ -128,6 +132,7 @@ class Stepper:
                 with self._resetting:  # Each step has a peak of its own.
                     self._cpu_before += self._sandbox.consumed().cpu_seconds
                     self._sandbox.reset_usage()
+                self._kills_survived = self._sandbox.memory_kills()
                 try:
                     yield
                 finally:
@@ -164,6 +169,7 @@ class Stepper:
         elif self._sandbox.out_of_memory():
             self._note_end(OUT_OF_MEMORY)
         self._in_step = False
+        self._kills_survived = self._sandbox.memory_kills()
 
         ending = self.ended and f"the session has ended, with its files and variables: {self.ended}"
         return replace(
@@ -212,7 +218,8 @@ class Stepper:
     def _note_end(self, why: str) -> None:
         with self._ending:
             if not self.ended:
-                self._ran_out_of_memory = self._sandbox.out_of_memory()
+                killed = self._sandbox.memory_kills() > self._kills_survived
+                self._ran_out_of_memory = killed or self._sandbox.out_of_memory()
                 self.ended = OUT_OF_MEMORY if self._ran_out_of_memory else why
                 self._sandbox.kill()
 

@@ -1,6 +1,7 @@
 """Follows a running action to its end: its output, its connections and its deadline."""
 
 from contextlib import suppress
+from typing import Literal
 
 from goldcage_core.contract.result import Cut
 from goldcage_core.contract.status import Status
@@ -16,12 +17,13 @@ STOP_GRACE = 2.0
 """Seconds past the timeout for the agent to hand over the last output, before it is killed."""
 
 _MEMORY_POLL = 0.25
+_CPU_POLL = 0.05
 
 
 class Watch:
-    """Enforces a running action's deadline, and passes on its output and connections.
+    """Enforces a running action's timeouts, and passes on its output and connections.
 
-    It trusts only the host's clock.
+    It trusts only the host's clocks.
     """
 
     def __init__(self, sandbox: Sandbox, channel: Channel, task: Task, sink: Sink) -> None:
@@ -35,6 +37,11 @@ class Watch:
         self._egress = egress_end.EgressEnd(channel, task.egress) if task.egress else None
         self._stopped = False
         self._out_of_memory = False
+        self._cpu_timeout = task.cpu_timeout or 0
+        self._cpu_used = sandbox.stopwatch() if task.cpu_timeout else None
+        self._next_cpu_look = 0.0
+        self.limit: Literal["cpu", "wall"] = "wall"
+        """Which timeout it met, if it met one."""
         self.fault: str | None = None
         self.exit_code: int | None = None
 
@@ -47,6 +54,9 @@ class Watch:
             self._channel.send(frame(protocol.START), self._deadline)
             while self.exit_code is None:
                 self._step()
+            # It may have passed its limit since the last look.
+            if not self._stopped and self._is_over_cpu():
+                self._stopped, self.limit = True, "cpu"
         except Broken as error:
             self.fault = str(error)
             self._sandbox.kill()
@@ -57,18 +67,31 @@ class Watch:
             stream.finish()
 
     def verdict(self) -> tuple[Status, str | None]:
-        if self.exit_code == 0 and not self._stopped:
-            return Status.SUCCEEDED, None
-        if self._out_of_memory or self._sandbox.out_of_memory():
+        if self._ran_out_of_memory():
             return Status.OUT_OF_MEMORY, None
         if self._stopped:
             return Status.TIMED_OUT, None
         if self.exit_code is None:
             return Status.LOST, self.fault
-        return Status.FAILED, None
+        return Status.FAILED if self.exit_code else Status.SUCCEEDED, None
+
+    def _ran_out_of_memory(self) -> bool:
+        if self.exit_code == 0 and not self._stopped:
+            return False
+        return self._out_of_memory or self._sandbox.out_of_memory()
+
+    def _is_over_cpu(self) -> bool:
+        return self._cpu_used is not None and self._cpu_used() > self._cpu_timeout
 
     def _step(self, poll: float = _MEMORY_POLL) -> None:
         now = self._channel.now()
+        if self._cpu_used and not self._stopped:
+            if now >= min(self._next_cpu_look, self._deadline):
+                self._next_cpu_look = now + _CPU_POLL
+                if self._is_over_cpu():
+                    self.limit = "cpu"
+                    return self._stop()
+            poll = min(poll, self._next_cpu_look - now)
         if now >= self._deadline:
             return self._at_deadline()
         try:

@@ -26,8 +26,8 @@ A sandbox that has run nothing may instead become a session, for good:
                                         <-  READY, REFUSED or FAULT
 
 Tunnels' frames then pass at any time. A step is a task as above, but the session outlives
-REFUSED, and STOP in place of LOADED or START withdraws the step. VALUE, figures and
-OMITTED may come before EXIT, which has a third byte, about the variables. Between steps:
+REFUSED, and STOP in place of LOADED or START withdraws the step. VALUE, figures, OMITTED
+and DEATHS may come before EXIT, which has a third byte, about the variables. Between steps:
 
     CALL, and to send: DATA..., LOADED  ->
                                         <-  (DATA | ENTRY)..., NO_FILE..., DONE with an errno byte;
@@ -77,6 +77,7 @@ DROPPED = 30  # STDOUT or STDERR, then in eight bytes how many of its bytes are 
 OMITTED = 31  # in eight bytes each: where the value was cut, by how much, and the figures not sent
 SKIPPED = 32  # a name that a wildcard passed over
 LAYERS = 40  # a build's call, which goes as a CALL does; see `session.layers`
+DEATHS = 48  # a byte of KILLED_FOR_MEMORY and EARLIER_ENDED
 
 SCRIPT = b"/script"
 STDIN = b"/stdin"
@@ -85,6 +86,10 @@ MISSING, LINK, SPECIAL, TOO_LARGE, TOO_MANY, BAD_NAME, UNREADABLE, SHRANK, NO_FO
 NOT_A_TAR = "is not a whole tar archive, or has `..` in a name"
 KEPT, LOST_NOW, LOST_EARLIER = range(3)
 """What became of a session's variables."""
+KILLED_FOR_MEMORY, EARLIER_ENDED = 1, 2
+"""During a step: init killed one of its processes for lack of memory; an earlier one ended."""
+MEMORY_IS_SHORT, MEMORY_IS_STILL_SHORT = 10, 12
+"""The signals, SIGUSR1 and SIGUSR2, by which the host has a session under gVisor free memory."""
 ENTRY_KINDS = ("file", "directory", "link", "other")
 
 MAX_PAYLOAD = 1 << 16

@@ -1,12 +1,11 @@
 """Works out how large a job this host can take now."""
 
 import math
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from goldcage_workers.runtimes.host import host_disk
-from goldcage_workers.runtimes.host.own_cgroup import own_cgroup
+from goldcage_workers.runtimes.host.own_cgroup import host_memory
 from goldcage_workers.settings import WorkerSettings
 
 MIB = 1 << 20
@@ -42,16 +41,8 @@ class Host:
 
     @classmethod
     def measure(cls, home: Path) -> "Host":
-        with open("/proc/meminfo", "rb") as file:
-            words = file.read(256).split()
-        total = int(words[words.index(b"MemTotal:") + 1]) // 1024
-        available = int(words[words.index(b"MemAvailable:") + 1]) // 1024
-        limit, left = total, available
-        with suppress(OSError):  # A host with no cgroups is refused in other words.
-            if memory := own_cgroup().memory():
-                limit, left = (each // MIB for each in memory)
-        free_disk = host_disk.free_bytes(home) // MIB
-        return cls(min(total, limit), min(available, left), free_disk, limited=limit < total)
+        total, available, limited = host_memory()
+        return cls(total // MIB, available // MIB, host_disk.free_bytes(home) // MIB, limited)
 
     def capacity(self, options: WorkerSettings) -> Capacity:
         most = self._promisable_mb(options)

@@ -93,3 +93,37 @@ def test_tasks_without_end_are_refused_and_the_action_lives_on(run):
         os._exit(0)
     """
     assert 1000 < int(printed(run.python(script))) <= 1024
+
+
+@shows(Feature.PROCESSES)
+def test_max_processes_holds_for_root_too(run):
+    script = """
+        import os, signal
+        try:
+            for count in range(100):
+                os.fork() or signal.pause()
+        except BlockingIOError:
+            print(count)
+    """
+    user = "sandbox" if run.risk == "low" or run.mode == "shared" else "root"
+    assert 12 <= int(printed(run.python(script, max_processes=20, user=user))) <= 20
+
+
+@shows(Feature.DEADLINE)
+def test_cpu_timeout_stops_a_loop_and_not_a_sleeper(run):
+    spin = run.program("spin", cpu_timeout=SLOWNESS, timeout=WAIT)
+    assert (spin.status, spin.limit, spin.stdout) == ("timed_out", "cpu", b"before\n")
+    assert spin.usage.cpu_seconds >= SLOWNESS
+    sleep = run.program("sleep", cpu_timeout=SLOWNESS, timeout=LIMIT)
+    assert (sleep.status, sleep.limit) == ("timed_out", "wall")
+
+
+@shows(Feature.DEADLINE, Feature.SCRIPTS)
+def test_cpu_timeout_counts_children_and_no_earlier_action(run):
+    children = "while :; do bash -c 'for ((i = 0; i < 20000; i++)); do :; done'; done"
+    first, second = run.in_turn(
+        run.action("shell", children, cpu_timeout=SLOWNESS),
+        run.action("shell", "true", cpu_timeout=SLOWNESS / 2),
+    )
+    assert (first.status, first.limit) == ("timed_out", "cpu")
+    assert (second.status, second.limit) == ("succeeded", None)

@@ -9,8 +9,6 @@ import pytest
 
 from goldcage import InvalidAction
 from goldcage_core.policy.variables import PROXY_PORT, TRUST_PATH
-from goldcage_workers.agent_link.sandbox import SandboxStartError
-from goldcage_workers.agent_link.stepper import OUT_OF_MEMORY
 from tests.support.waiting import SLOWNESS, WAIT
 from tests.workers.runtimes.conformance.features import Feature, shows
 from tests.workers.runtimes.conformance.support import SMALL
@@ -138,19 +136,27 @@ def test_connections_to_the_proxy_outlive_steps_and_are_served_between_them(sand
 
 
 @shows(Feature.SESSIONS)
-def test_a_full_disk_can_be_cleared_and_lack_of_memory_is_reported(run, sandboxes):
+def test_a_full_disk_can_be_cleared(sandboxes):
     with Stepping(sandboxes, SMALL, warm=False) as session:
         assert session.run("shell", "cat /dev/zero >full").exit_code == 1
         with pytest.raises(InvalidAction, match="do not fit"):
             session.run("shell", "true", files={"more": bytes(1 << 20)})
         assert session.value("import os; os.remove('full'); 'cleared'") == "'cleared'"
-        session.shell(AWAIT + "sleep 9020 & await 9020")
 
-        step = session.run("python", "hoard = b'x' * (512 << 20)")
-        assert (step.status, step.variables_lost) == ("out_of_memory", True)
-        if run.driver == "firecracker":  # Its own kernel kills only the largest process.
-            assert session.sleepers() == {"9020"}
-        else:
-            assert (session.stepper.ended, session.over.is_set()) == (OUT_OF_MEMORY, True)
-            with pytest.raises(SandboxStartError, match="ran out of memory"):
-                session.run("shell", "true")
+
+@shows(Feature.SESSIONS)
+def test_a_session_and_its_variables_outlive_a_cpu_timeout(session):
+    session.value("x = 1")
+    for kind, loop in ("shell", "while :; do :; done"), ("python", "while True: pass"):
+        step = session.run(kind, loop, cpu_timeout=SLOWNESS / 2)
+        assert (step.status, step.limit, step.error) == ("timed_out", "cpu", None)
+    assert session.value("x", cpu_timeout=SLOWNESS / 2) == "1"
+
+
+@shows(Feature.SESSIONS, Feature.PROCESSES)
+@pytest.mark.slow
+def test_a_session_outlives_a_fork_bomb(sandboxes):
+    with Stepping(sandboxes, {"max_processes": 40}) as session:
+        bomb = "f() { f | f & }; exec 2>&1; mkfifo never; f; read <never"
+        assert session.until("Resource temporarily", "shell", bomb).status == "cancelled"
+        assert session.shell("pgrep -c bash") == "1\n"

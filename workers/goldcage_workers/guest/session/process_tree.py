@@ -36,6 +36,13 @@ def scan() -> dict[int, Process]:
     return found
 
 
+def kill(target: int, signal: int) -> None:
+    try:
+        os.kill(target, signal)
+    except ProcessLookupError:
+        return
+
+
 def started_by(
     leader: int, everyone: dict[int, Process], before: set[int], earlier: set[int]
 ) -> set[int]:

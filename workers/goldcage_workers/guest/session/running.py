@@ -1,13 +1,26 @@
 """Carries a step's input and output until it ends, and stops it when the host says so."""
 
+import _signal  # type: ignore[import-not-found]
+import _socket
 import os
 
+from .. import protocol
 from ..relay import FLOOD_INTERVAL, Streams
 from .background import Background
-from .session_init import STEP, SWEEP
+from .session_init import DEATHS, FREE_MEMORY, STEP, SWEEP
 
 _PIPE_READS = 17
 """Enough to empty the largest pipe. A background process may never stop refilling it."""
+
+
+def heed_memory_signals(control: _socket.socket) -> None:
+    """Passes them on to init. The agent may be anywhere when one comes, and as any user."""
+
+    def pass_on(number: int, _: object) -> None:
+        control.send(FREE_MEMORY + bytes([number == protocol.MEMORY_IS_STILL_SHORT]))
+
+    for number in protocol.MEMORY_IS_SHORT, protocol.MEMORY_IS_STILL_SHORT:
+        _signal.signal(number, pass_on)
 
 
 class Running:
@@ -34,6 +47,8 @@ class Running:
                 self._stop()
         if self._stopped:
             self._session_init.ask(SWEEP)
+        if deaths := self._session_init.ask(DEATHS):
+            self._background.link.send(protocol.DEATHS, bytes([deaths]))
         self._streams.finish(_PIPE_READS)
         for fd in self._output_pipes:
             if fd in self._streams.open:

@@ -10,13 +10,17 @@ import select
 import time
 
 from ..init import become_action, shell_exit_code, unpack
-from .process_tree import INIT, pids, scan, started_by
+from ..protocol import EARLIER_ENDED, KILLED_FOR_MEMORY
+from .oom_killer import OomKiller
+from .process_tree import INIT, kill, pids, scan, started_by
 
 STEP, INTERPRETER = b"s", b"p"
 """As a request, forks that process. From init, its exit code follows."""
-BEGIN, SIGNAL, SWEEP, QUIET = b"b", b"k", b"x", b"q"
+BEGIN, SIGNAL, SWEEP, QUIET, DEATHS = b"b", b"k", b"x", b"q", b"d"
 """Requests that get an ANSWER. A role follows BEGIN, and a signal for the interpreter SIGNAL."""
 ANSWER = b"="
+FREE_MEMORY = b"m"
+"""A request that gets no answer. A byte follows, which is 1 if the host insists."""
 
 _MAX_ROUNDS = 100
 
@@ -34,6 +38,8 @@ class _SessionInit:
         self._leader = 0
         self._before: set[int] = set()
         self._earlier: set[int] = set()
+        self._oom_killer = OomKiller()
+        self._kills = 0
         self._wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
 
     def serve(self) -> None:
@@ -53,30 +59,46 @@ class _SessionInit:
                     return
                 if rights:
                     self._fork(request, unpack(rights[0][2]))
+                elif request[:1] == FREE_MEMORY:
+                    self._free_memory(insist=bool(request[1]))
                 else:
                     self._control.send(ANSWER + bytes([self._answer(request)]))
 
-    def _answer(self, request: bytes) -> bool:
+    def _answer(self, request: bytes) -> int:
         interpreter = self._children.get(INTERPRETER, 0)
         if request == QUIET:
             return self._is_quiet(interpreter)
+        if request == DEATHS:
+            return self._deaths()
         if request[:1] == BEGIN:
             self._begin(request[1:])
         elif request == SWEEP:
             self._sweep()
         elif interpreter:
-            _kill(interpreter, request[1])
+            kill(interpreter, request[1])
         return True
 
     def _begin(self, role: bytes) -> None:
         """What is started from now on is this step's."""
         self._leader, self._before = self._children.get(role, 0), pids()
+        self._kills = 0
         if self._before <= {INIT, *self._children.values()}:
             self._earlier.clear()
         self._earlier.add(self._leader)
         if role == STEP and self._leader:
             self._before.discard(self._leader)
-            _kill(self._leader, _signal.SIGCONT)  # It has been waiting where steps could stop it.
+            kill(self._leader, _signal.SIGCONT)  # It has been waiting where steps could stop it.
+
+    def _free_memory(self, insist: bool) -> None:
+        victims, everyone = self._oom_killer.relieve(insist)
+        own = {self._leader, *started_by(self._leader, everyone, self._before, self._earlier)}
+        for pid in victims:
+            self._kills |= KILLED_FOR_MEMORY if pid in own else EARLIER_ENDED
+
+    def _deaths(self) -> int:
+        earlier = self._before - {INIT, self._leader}
+        ended = bool(earlier) and not earlier <= pids()
+        return self._kills | EARLIER_ENDED * ended
 
     def _fork(self, role: bytes, fds: list[int]) -> None:
         try:
@@ -90,6 +112,7 @@ class _SessionInit:
             self._control.close()
             for fd in self._wake:
                 os.close(fd)
+            _make_expendable()
             become_action(fds, again=False)
         for fd in fds:
             os.close(fd)
@@ -112,6 +135,8 @@ class _SessionInit:
 
     def _sweep(self) -> None:
         """Kills the last step's processes, but not the interpreter."""
+        if self._leader and self._leader not in self._before:
+            kill(-self._leader, _signal.SIGSTOP)  # A fork bomb would starve the scan.
         for _ in range(_MAX_ROUNDS):
             everyone = scan()
             doomed = started_by(self._leader, everyone, self._before, self._earlier)
@@ -119,7 +144,7 @@ class _SessionInit:
             # A whole group dies at once, which no process that keeps forking can outrun.
             groups = {self._leader, *(everyone[pid].group for pid in doomed)} - spared - {0}
             for target in (*(-group for group in groups), *doomed):
-                _kill(target, _signal.SIGKILL)
+                kill(target, _signal.SIGKILL)
             self._reap()
             if all(everyone[pid].dead for pid in doomed):
                 return
@@ -135,8 +160,11 @@ class _SessionInit:
             return False
 
 
-def _kill(target: int, signal: int) -> None:
+def _make_expendable() -> None:
+    """Has a kernel that runs out of memory kill this process before init or the agent."""
     try:
-        os.kill(target, signal)
-    except ProcessLookupError:
+        fd = os.open("/proc/self/oom_score_adj", os.O_WRONLY)
+    except OSError:
         return
+    os.write(fd, b"1000")
+    os.close(fd)

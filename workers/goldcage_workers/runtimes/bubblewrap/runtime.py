@@ -86,7 +86,13 @@ class Bubblewrap(Runtime):
             disk_mb=shape.disk_mb,
             inodes=(image.rootfs.stat().st_ino, base.rootfs.stat().st_ino),
         )
-        kind = Kind(plan=plan, env=image.env, memory_mb=shape.memory_mb, cpus=shape.cpus)
+        kind = Kind(
+            plan=plan,
+            env=image.env,
+            memory_mb=shape.memory_mb,
+            cpus=shape.cpus,
+            max_processes=shape.max_processes,
+        )
         supervisor = self._supervisors.take(kind, shape, base, found)
         try:
             return BubblewrapSandbox(self._supervisors, supervisor, shape, base)

@@ -3,16 +3,20 @@
 import math
 import threading
 import time
+from contextlib import suppress
 from dataclasses import replace
 
 from goldcage_workers.agent_link.sandbox import Consumed, Shape
 from goldcage_workers.images.store import Image
 from goldcage_workers.runtimes.bubblewrap import supervisors
 from goldcage_workers.runtimes.bubblewrap.supervisors import Supervisor, Supervisors
+from goldcage_workers.runtimes.host.cgroups import make_expendable
 from goldcage_workers.runtimes.host.enclosures import EnclosedSandbox
 
 _WATCHDOG_MARGIN = 1.0
 """Nearer to the deadline than this, the watchdog may kill before it hears of a change."""
+_SUPERVISORS_SCORE = 100
+"""Far below the 1,000 that a session's processes take, and still above the worker's."""
 
 
 class BubblewrapSandbox(EnclosedSandbox):
@@ -29,7 +33,7 @@ class BubblewrapSandbox(EnclosedSandbox):
         self._loan: tuple[Supervisor, Shape, Image] | None = supervisor, shape, base
         self._lent = threading.RLock()
         self._deadline = math.inf
-        self._killed = False
+        self._killed = self._outlives_offenders = False
         super().__init__(supervisor.enclosure, supervisor.stream.dup(), supervisor.jail_base.disk)
 
     def hold_until(self, deadline: float, suspend_at: float = math.inf) -> None:
@@ -44,6 +48,16 @@ class BubblewrapSandbox(EnclosedSandbox):
             if self._loan:
                 self._killed = True
                 super().kill()
+
+    def outlive_offenders(self) -> None:
+        self._outlives_offenders = True
+        self.enclosure.cgroup.kill_singly()
+        for pid in self.enclosure.cgroup.pids():
+            with suppress(FileNotFoundError, ProcessLookupError):
+                make_expendable(pid, _SUPERVISORS_SCORE)
+
+    def out_of_memory(self) -> bool:
+        return not self._outlives_offenders and super().out_of_memory()
 
     def consumed(self) -> Consumed:
         used = super().consumed()

@@ -44,6 +44,7 @@ class Kind:
     env: tuple[tuple[str, str], ...]
     memory_mb: int
     cpus: float
+    max_processes: int
 
 
 class Supervisor:

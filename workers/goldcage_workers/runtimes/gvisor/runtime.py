@@ -4,8 +4,9 @@ import os
 import signal
 import socket
 import threading
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from goldcage_core.config.settings import Settings
@@ -15,40 +16,85 @@ from goldcage_workers.agent_link.greeting import greet
 from goldcage_workers.agent_link.sandbox import Sandbox, SandboxStartError, Shape
 from goldcage_workers.images.store import BASE, ImageStore
 from goldcage_workers.runtimes.base import Runtime
-from goldcage_workers.runtimes.gvisor import erofs, launch, processors, runsc
+from goldcage_workers.runtimes.gvisor import erofs, launch, meminfo, processors, runsc
 from goldcage_workers.runtimes.gvisor.agent_archive import AgentArchive
+from goldcage_workers.runtimes.gvisor.memory_guard import MemoryGuard
 from goldcage_workers.runtimes.gvisor.pinning import Pins
+from goldcage_workers.runtimes.gvisor.stopwatch import Stopwatch
+from goldcage_workers.runtimes.host.cgroups import Cgroup
 from goldcage_workers.runtimes.host.enclosures import EnclosedSandbox, Enclosure, Enclosures
+from goldcage_workers.runtimes.host.memory_brake import MemoryBrake
 from goldcage_workers.runtimes.host.scratch import Scratch
 
 OVERHEAD_MB = 64
 """The memory for gVisor's own processes and the agent, on top of the action's memory."""
-MAX_HOST_TASKS = 4096
-"""The cgroup's limit on tasks. gVisor crashes at it, so the action meets its own much sooner."""
+HOST_TASKS_EACH, HOST_TASKS_BESIDES = 3, 1024
+"""The cgroup's limit on tasks, for each of `max_processes` and besides.
+
+gVisor crashes at it, so the action must meet its own limit first.
+"""
 
 _START_PATIENCE = 120
 _PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 
 
+def confine(cgroup: Cgroup, shape: Shape) -> None:
+    """Sets the host's limits on a sandbox's memory and tasks."""
+    cgroup.limit(
+        memory_bytes=(shape.memory_mb + OVERHEAD_MB) << 20,
+        pids=shape.max_processes * HOST_TASKS_EACH + HOST_TASKS_BESIDES,
+    )
+
+
 class GvisorSandbox(EnclosedSandbox):
     """A sandbox whose gVisor kernel can be stopped while it waits."""
 
-    _paused: int | None = None
+    _paused = _killed_over_limit = False
+    _guard: MemoryGuard | None = None
 
     def pause(self) -> None:
         # An idle gVisor kernel wakes every 400 microseconds, which costs some 4% of a core.
+        self._paused = True
+        self._signal(signal.SIGSTOP)
+
+    def resume(self) -> None:
+        if self._paused:
+            self._paused = False
+            self._signal(signal.SIGCONT)
+
+    def outlive_offenders(self) -> None:
+        # gVisor's kernel passes the signals that it can catch on to the agent.
+        self._guard = MemoryGuard(self, MemoryBrake(self.enclosure.cgroup), self._signal)
+
+    def kill(self) -> None:
+        if self._guard and self._guard.recovering:
+            self._killed_over_limit = True
+        super().kill()
+
+    def out_of_memory(self) -> bool:
+        return self._killed_over_limit or super().out_of_memory()
+
+    def memory_kills(self) -> int:
+        # An offender that ends on borrowed memory, before it can be killed, has run out too.
+        return super().memory_kills() + (self._guard.loans if self._guard else 0)
+
+    def stopwatch(self) -> Callable[[], float]:
+        whole = super().stopwatch()
+        return Stopwatch(whole, self._kernel, self.now) if self._kernel else whole
+
+    @cached_property
+    def _kernel(self) -> int | None:
+        """The process of gVisor's kernel, unless it has died."""
         for pid in self.enclosure.cgroup.pids():
             with suppress(OSError):
                 if Path(f"/proc/{pid}/cmdline").read_bytes().startswith(b"runsc-sandbox\0"):
-                    os.kill(pid, signal.SIGSTOP)
-                    self._paused = pid
-                    return
+                    return pid
+        return None
 
-    def resume(self) -> None:
-        pid, self._paused = self._paused, None
-        if pid is not None and pid in self.enclosure.cgroup.pids():
+    def _signal(self, number: int) -> None:
+        if self._kernel and self._kernel in self.enclosure.cgroup.pids():
             with suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGCONT)
+                os.kill(self._kernel, number)
 
 
 class PinnedSandbox(GvisorSandbox):
@@ -112,8 +158,7 @@ class Gvisor(Runtime):
         with ExitStack() as always, ExitStack() as on_failure:
             enclosure = self._enclosures.create()
             on_failure.callback(enclosure.destroy)
-            memory_bytes = (shape.memory_mb + OVERHEAD_MB) << 20
-            enclosure.cgroup.limit(memory_bytes=memory_bytes, pids=MAX_HOST_TASKS)
+            confine(enclosure.cgroup, shape)
             base = self._images.get(BASE)
             counted = always.enter_context(self._pins.starting(shape))
             program = self._runsc
@@ -124,7 +169,6 @@ class Gvisor(Runtime):
                 agent=self._agent.path,
                 base=base,
                 packed=erofs.packed(base) if program.takes_erofs else None,
-                processors=len(counted),
             )
             ours, theirs = socket.socketpair()
             on_failure.enter_context(ours)
@@ -133,16 +177,18 @@ class Gvisor(Runtime):
             always.enter_context(messages)
             with theirs, their_messages, plan.agent.open("rb") as agent:
                 command = processors.confine(counted) + plan.lay_out(agent.fileno())
+                spawn = partial(
+                    enclosure.spawn,
+                    command,
+                    pass_fds=[agent.fileno()] if plan.passes_agent else [],
+                    stdin=theirs,
+                    stdout=their_messages,
+                    stderr=their_messages,
+                    cwd=enclosure.folder,
+                    env={"PATH": _PATH},
+                )
                 with processors.bequeath(counted):
-                    enclosure.spawn(
-                        command,
-                        pass_fds=[agent.fileno()] if plan.passes_agent else [],
-                        stdin=theirs,
-                        stdout=their_messages,
-                        stderr=their_messages,
-                        cwd=enclosure.folder,
-                        env={"PATH": _PATH},
-                    )
+                    meminfo.with_total(shape.memory_mb, enclosure.folder, spawn)
             try:
                 greet(ours, shape, _START_PATIENCE)
             except SandboxStartError as error:

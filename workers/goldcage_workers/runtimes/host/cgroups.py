@@ -55,7 +55,7 @@ def make_parent() -> None:
         if memory := own.memory():
             most = str(memory[0] - min(_FOR_THE_WORKER, memory[0] // 3))
         with suppress(OSError):  # They hold more just now. The next check tries again.
-            _write(parents["memory"], name, most)
+            write(parents["memory"], name, most)
 
 
 def record_parents(owner: Path) -> None:
@@ -71,9 +71,9 @@ def recorded_parents(owner: Path) -> Parents:
     return {controller: Path(path) for controller, path in record.items()}
 
 
-def make_expendable(pid: int | str = "self") -> None:
+def make_expendable(pid: int | str = "self", score: int = 1000) -> None:
     """Has the kernel kill this process before the worker, if memory runs out around both."""
-    _write(Path(f"/proc/{pid}"), "oom_score_adj", 1000)
+    write(Path(f"/proc/{pid}"), "oom_score_adj", score)
 
 
 def _under(folders: dict[str, Path]) -> Parents:
@@ -84,14 +84,14 @@ def _hand_down(folder: Path) -> None:
     """Gives a version 2 cgroup's controllers to its children, for which its processes must go."""
     for tries_left in reversed(range(10)):  # One may fork before its turn comes.
         try:
-            return _write(folder, "cgroup.subtree_control", "+memory +cpu +pids")
+            return write(folder, "cgroup.subtree_control", "+memory +cpu +pids")
         except OSError as error:
             if error.errno not in (errno.EBUSY, errno.EOPNOTSUPP) or not tries_left:
                 raise
         (folder / LEAF).mkdir(exist_ok=True)
         for pid in read(folder, "cgroup.procs").split():
             with suppress(ProcessLookupError):
-                _write(folder / LEAF, "cgroup.procs", int(pid))
+                write(folder / LEAF, "cgroup.procs", int(pid))
     return None
 
 
@@ -116,26 +116,31 @@ class Cgroup:
     ) -> None:
         memory, cpu = self.paths["memory"], self.paths["cpu"]
         if memory_bytes is not None and self.version == 1:
-            _write(memory, "memory.limit_in_bytes", memory_bytes)
+            write(memory, "memory.limit_in_bytes", memory_bytes)
             with suppress(FileNotFoundError):  # The kernel does not account for swap.
-                _write(memory, "memory.memsw.limit_in_bytes", memory_bytes)
-            _write(memory, "memory.swappiness", 0)
+                write(memory, "memory.memsw.limit_in_bytes", memory_bytes)
+            write(memory, "memory.swappiness", 0)
         elif memory_bytes is not None:
-            _write(memory, "memory.max", memory_bytes)
-            _write(memory, "memory.oom.group", 1)
+            write(memory, "memory.max", memory_bytes)
+            write(memory, "memory.oom.group", 1)
             with suppress(FileNotFoundError):
-                _write(memory, "memory.swap.max", 0)
+                write(memory, "memory.swap.max", 0)
         if cpus is not None:
             quota = round(cpus * _PERIOD_MICROSECONDS)
             if nested():  # Version 1 refuses a quota above the worker's own.
                 quota = int(min(quota, own_cgroup().cpus() * _PERIOD_MICROSECONDS))
             quota = max(1000, quota)
             if self.version == 1:
-                _write(cpu, "cpu.cfs_quota_us", quota)
+                write(cpu, "cpu.cfs_quota_us", quota)
             else:
-                _write(cpu, "cpu.max", f"{quota} {_PERIOD_MICROSECONDS}")
+                write(cpu, "cpu.max", f"{quota} {_PERIOD_MICROSECONDS}")
         if pids is not None:
-            _write(self.paths["pids"], "pids.max", pids)
+            write(self.paths["pids"], "pids.max", pids)
+
+    def kill_singly(self) -> None:
+        """Has the kernel kill one process at the memory limit, as version 1 always does."""
+        if self.version == 2:
+            write(self.paths["memory"], "memory.oom.group", 0)
 
     def wrap(self, argv: list[str]) -> list[str]:
         """Returns a command that joins this cgroup and only then becomes `argv`."""
@@ -165,14 +170,14 @@ class Cgroup:
     def kill(self) -> None:
         """Kills every process inside, without waiting. Nothing can be forked inside afterwards."""
         with suppress(OSError):
-            _write(self.paths["pids"], "pids.max", 0)
+            write(self.paths["pids"], "pids.max", 0)
         with suppress(OSError):
             # Dying takes CPU time too.
             quota = ("cpu.cfs_quota_us", -1) if self.version == 1 else ("cpu.max", "max")
-            _write(self.paths["cpu"], quota[0], quota[1])
+            write(self.paths["cpu"], quota[0], quota[1])
         if self.version == 2:
             with suppress(OSError):  # Linux 5.14 and later.
-                return _write(self.paths["pids"], "cgroup.kill", 1)
+                return write(self.paths["pids"], "cgroup.kill", 1)
         pids = self.pids()
         # All stop first, or an agent could report its action's death as the action's own ending.
         for number in signal.SIGSTOP, signal.SIGKILL:
@@ -185,9 +190,9 @@ class Cgroup:
         """Suspends every process inside, in a way that none can see or undo; or lets them go on."""
         with suppress(OSError):  # It has been removed.
             if self.version == 1:
-                _write(self.paths["freezer"], "freezer.state", "FROZEN" if frozen else "THAWED")
+                write(self.paths["freezer"], "freezer.state", "FROZEN" if frozen else "THAWED")
             else:
-                _write(self.paths["pids"], "cgroup.freeze", int(frozen))
+                write(self.paths["pids"], "cgroup.freeze", int(frozen))
 
     def remove(self, patience: float = 30) -> None:
         """Kills what is inside and waits until it is gone. Safe to repeat."""
@@ -234,11 +239,11 @@ class Cgroup:
     def reset_peak(self) -> bool:
         """Resets the peak of memory, and returns whether that is possible here."""
         if self.version == 1:
-            _write(self.paths["memory"], "memory.max_usage_in_bytes", 0)
+            write(self.paths["memory"], "memory.max_usage_in_bytes", 0)
         return self.version == 1
 
 
-def _write(folder: Path, name: str, value: object) -> None:
+def write(folder: Path, name: str, value: object) -> None:
     fd = os.open(f"{folder}/{name}", os.O_WRONLY | os.O_CLOEXEC)
     try:
         os.write(fd, str(value).encode())

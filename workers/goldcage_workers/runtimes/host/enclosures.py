@@ -258,6 +258,9 @@ class EnclosedSandbox(Sandbox):
     def out_of_memory(self) -> bool:
         return self.enclosure.cgroup.oom_kills() > 0
 
+    def memory_kills(self) -> int:
+        return self.enclosure.cgroup.oom_kills()
+
     def consumed(self) -> Consumed:
         cgroup = self.enclosure.cgroup
         return Consumed(

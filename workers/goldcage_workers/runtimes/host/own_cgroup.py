@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 LEAF = "goldcage-worker"
 """Where the worker goes under version 2, in which a cgroup holds processes or cgroups, not both."""
@@ -99,6 +100,26 @@ def cores() -> int:
     with suppress(OSError):
         count = min(count, own_cgroup().cpus())
     return math.ceil(count)
+
+
+class Memory(NamedTuple):
+    """The host's memory in bytes, as far as this process's cgroup allows."""
+
+    total: int
+    available: int
+    limited: bool
+    """Whether the total is a cgroup's limit."""
+
+
+def host_memory() -> Memory:
+    with open("/proc/meminfo", "rb") as file:
+        words = file.read(256).split()
+    total = int(words[words.index(b"MemTotal:") + 1]) << 10
+    available = int(words[words.index(b"MemAvailable:") + 1]) << 10
+    limit, left = total, available
+    with suppress(OSError):  # A host with no cgroups is refused in other words.
+        limit, left = own_cgroup().memory() or (limit, left)
+    return Memory(min(total, limit), min(available, left), limited=limit < total)
 
 
 def read(folder: Path, name: str) -> bytes:

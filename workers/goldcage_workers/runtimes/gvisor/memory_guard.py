@@ -1,0 +1,103 @@
+"""Has a session that runs out of memory lose its largest process, and not its whole sandbox.
+
+The host's kernel cannot kill one of gVisor's processes without the rest, and gVisor's kernel
+has no limit of its own. So at the limit the host asks the session's init to kill. If the offender
+is quicker, the host lends the sandbox the memory to finish that. A sandbox that is not soon back
+under its limit is killed.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+
+from goldcage_workers.agent_link.sandbox import Sandbox
+from goldcage_workers.guest.protocol import MEMORY_IS_SHORT, MEMORY_IS_STILL_SHORT
+from goldcage_workers.runtimes.host.memory_brake import MOST_OVERRUN, MemoryBrake
+from goldcage_workers.runtimes.host.own_cgroup import host_memory
+
+MOST_LENT = 2 << 30
+"""No signal interrupts one large `read`, which may fill this much before its process dies."""
+PATIENCE = 20.0
+"""Seconds for which a sandbox may be over its limit."""
+
+_INSIST_SECONDS = 1.0
+_GROWTH = 16 << 20
+_LOOK_SECONDS = 0.01
+
+
+class _Loans:
+    """What this process has lent. Each loan is at most half of the free memory that is left."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._lent = 0
+
+    @contextmanager
+    def take(self) -> Iterator[int]:
+        with self._lock:
+            loan = max(0, min(MOST_LENT, (host_memory().available - self._lent) // 2))
+            self._lent += loan
+        try:
+            yield loan
+        finally:
+            with self._lock:
+                self._lent -= loan
+
+
+_loans = _Loans()
+
+
+class MemoryGuard:
+    """One sandbox's thread, which sleeps until its brake holds, and ends when it is killed.
+
+    `signal_agent` sends the agent a signal, which reaches it whatever its stream is doing.
+    """
+
+    def __init__(
+        self, sandbox: Sandbox, brake: MemoryBrake, signal_agent: Callable[[int], object]
+    ) -> None:
+        self._sandbox, self._brake, self._signal_agent = sandbox, brake, signal_agent
+        self._stream = sandbox.stream.dup()
+        self.loans = 0
+        self.recovering = False
+        """Whether the sandbox is over its limit, or was when the guard gave up."""
+        threading.Thread(target=self._run, name="memory-guard", daemon=True).start()
+
+    def _run(self) -> None:
+        with self._stream, closing(self._brake), suppress(OSError):  # The cgroup has been removed.
+            self._brake.add_warnings()
+            while self._brake.wait(self._stream.fileno()):
+                self.recovering = self._brake.excess() > 0
+                if self.recovering and not self._recover():
+                    break
+                self.recovering = False
+                time.sleep(_LOOK_SECONDS)  # Heavy use of files gives warnings without end.
+        # With nobody to release the brake, it could only hang.
+        self._sandbox.kill()
+
+    def _recover(self) -> bool:
+        """Returns whether the sandbox came back under its limit in time."""
+        brake, now = self._brake, self._sandbox.now
+        deadline, insist_at, least = now() + PATIENCE, now() + _INSIST_SECONDS, brake.excess()
+        self._signal_agent(MEMORY_IS_SHORT)
+        brake.release(0)
+        with ExitStack() as loan:
+            lent = False
+            while (excess := brake.excess()) > 0 or not brake.apply():
+                if now() >= deadline:
+                    return False
+                if not lent and excess > MOST_OVERRUN // 2:
+                    lent = True
+                    self.loans += 1
+                    brake.release(loan.enter_context(_loans.take()))
+                if excess < least - _GROWTH:  # gVisor is still freeing a dead process's memory.
+                    least, insist_at = excess, now() + _INSIST_SECONDS
+                elif now() >= insist_at:
+                    insist_at = now() + _INSIST_SECONDS
+                    self._signal_agent(MEMORY_IS_STILL_SHORT)
+                elif excess > least + _GROWTH:
+                    least = excess
+                    self._signal_agent(MEMORY_IS_SHORT)
+                time.sleep(_LOOK_SECONDS)
+        return True
