@@ -7,7 +7,6 @@ from itertools import chain, repeat
 from types import SimpleNamespace
 
 import pytest
-from goldcage_workers.guest.as_action_user import AsActionUser
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -19,6 +18,7 @@ from goldcage_workers.agent_link.session_channel import Idler
 from goldcage_workers.agent_link.stepper import Stepper
 from goldcage_workers.agent_link.task import Task
 from goldcage_workers.guest import protocol as p
+from goldcage_workers.guest.as_action_user import AsActionUser
 from goldcage_workers.guest.files import Collector
 from goldcage_workers.guest.protocol import frame
 from goldcage_workers.guest.session import process_tree
@@ -159,10 +159,11 @@ def test_the_agent_imports_nothing_while_it_has_the_actions_view(tmp_path):
     (tmp_path / "work").mkdir()
     (tmp_path / "work/planted.py").touch()
     tmp_path.chmod(0o755)
+    view = SimpleNamespace(root=str(tmp_path), has_own=lambda _: True)
     if not (child := os.fork()):
         try:
             sys.path.insert(0, "/work")
-            with AsActionUser(str(tmp_path)):
+            with AsActionUser(view, b"sandbox", b"/work"):
                 __import__("planted")
         except ImportError:
             os._exit(7 if os.getuid() == 0 and tmp_path.exists() else 1)

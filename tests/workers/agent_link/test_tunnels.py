@@ -6,6 +6,7 @@ import select
 import socket
 import threading
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from itertools import chain, count
 
 import pytest
@@ -49,7 +50,7 @@ threading.Thread(target=send).start()
 print(hashlib.sha256(stream.makefile("rb").read()).hexdigest(), open("{TRUST_PATH}").read())
 """
     digest = hashlib.sha256(random.Random(1).randbytes(3 << 20)).hexdigest()
-    sandbox = gvisor.start(shape)
+    sandbox = gvisor.start(replace(shape, shared=True))
     for trust in "first", "second":
         said = say(sandbox, script, egress=in_threads(echo), trust=trust.encode())
         assert said.split() == [digest, trust]
