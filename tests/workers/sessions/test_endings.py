@@ -85,15 +85,12 @@ def test_a_sandbox_that_dies_is_never_replaced(shared):
     assert queued.result().attempts == []
 
 
-def test_a_step_that_runs_out_of_memory_says_what_became_of_the_session(shared):
+def test_a_step_that_runs_out_of_memory_keeps_the_session(shared):
     with shared.session(memory_mb=128) as session:
         session.write("kept", "1")
         result = session.run(python("x = bytearray(b'x') * (1 << 30)"), WAIT)
         assert result.status == "out_of_memory"
-        if session.state() == "open":
-            assert (result.variables_lost, session.read("kept")) == (True, b"1")
-        else:
-            assert "memory" in refusal(session)[1]
+        assert (result.variables_lost, session.read("kept")) == (True, b"1")
 
 
 def test_a_killed_worker_takes_its_sessions_with_it(rig):

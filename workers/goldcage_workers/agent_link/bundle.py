@@ -19,7 +19,7 @@ from goldcage_workers.guest.loader import Module
 
 # Each after those that it imports.
 _FOR_A_JAIL = ("linux", "user", "orders")
-_FOR_INIT = ("process_tree", "session_init")
+_FOR_INIT = ("process_tree", "oom_killer", "session_init")
 _FOR_THE_AGENT = (
     *_FOR_INIT,
     *("background", "running", "interpreter", "calls", "transfers", "steps"),

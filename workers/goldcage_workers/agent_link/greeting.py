@@ -12,6 +12,8 @@ from goldcage_workers.guest import protocol
 from goldcage_workers.guest.accounts import HOME, OWN_PROGRAMS
 from goldcage_workers.images.store import Image
 
+_LIMITS = ("memory_mb", "cpus", "disk_mb", "max_processes")
+
 
 def environment(image: Image) -> dict[str, str]:
     """Returns the usual user's variables on this image, which an action's own replace."""
@@ -28,7 +30,7 @@ def greet(stream: socket.socket, shape: Shape, timeout: float) -> None:
     """
     deadline = time.monotonic() + timeout
     env = {name.encode(): value.encode() for name, value in environment(shape.image).items()}
-    limits = {name: getattr(shape, name) for name in ("memory_mb", "disk_mb", "max_processes")}
+    limits = {name: getattr(shape, name) for name in _LIMITS}
     home = dict(shape.image.env).get("HOME", "").encode()
     settings = marshal.dumps({"env": env, "images_home": home, **limits}, protocol.MARSHAL_VERSION)
     hello = protocol.MAGIC + bytes([protocol.VERSION]) + os.urandom(protocol.NONCE_BYTES)

@@ -33,6 +33,7 @@ class Setting:
         self.env: Environment = {}
         self.images_home = b""
         self.memory_mb = self.disk_mb = self.max_processes = 0
+        self.cpus = 0.0
 
 
 class Action:

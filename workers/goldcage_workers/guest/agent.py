@@ -4,7 +4,7 @@ import errno
 import marshal
 import os
 
-from . import files, loader, protocol
+from . import files, hardware, loader, protocol
 from .accounts import USUAL, Account
 from .action import INTERPRETERS, SCRIPT_PATHS, Action, Environment, Setting
 from .as_action_user import AsActionUser, InView
@@ -40,7 +40,7 @@ class Agent:
         self._action: Action | None = None
         self._turns = 0
         self._python_waits = True
-        self._furnished = False
+        self._furnished = self._greeted = False
 
     def serve(self, fd: int, out: int | None = None) -> bool:
         """Serves until the host leaves. Returns False if it asked for nothing but greetings."""
@@ -72,6 +72,9 @@ class Agent:
         settings = version + 1 + protocol.NONCE_BYTES
         if payload[version] == protocol.VERSION:
             vars(self._setting).update(marshal.loads(payload[settings:]))
+            if not self._greeted:
+                self._greeted = True
+                self._show_hardware()
         nonce = payload[version + 1 : settings]
         link.send(protocol.HELLO, protocol.MAGIC + bytes([protocol.VERSION]) + nonce)
 
@@ -80,6 +83,14 @@ class Agent:
             view = View(*self._place)
             self._stage = view, Init(view.root)
         return self._stage
+
+    def _show_hardware(self) -> None:
+        (view, init), setting = self.set_stage(), self._setting
+        init.await_start()
+        if setting.cgroup:
+            hardware.show_cgroup(view, setting.cgroup)
+        else:
+            hardware.show_on_gvisor(view, init.pid, setting.memory_mb, setting.cpus)
 
     def _furnished_view(self) -> View:
         view, _ = self.set_stage()

@@ -19,8 +19,6 @@ SYSTEM_VARIABLE = "GOLDCAGE_SYSTEM"
 """What becomes of the image, in `view`'s words, if it is not to stay read-only."""
 OUT_VARIABLE = "GOLDCAGE_OUT"
 """The descriptor to answer on, if standard input goes only one way."""
-ONE_PROCESSOR_VARIABLE = "GOLDCAGE_ONE_PROCESSOR"
-"""Set if actions are to count one processor, though the sandbox's kernel has more."""
 
 _BORROWED = ("_ctypes", "_socket", "errno", "select")
 
@@ -36,11 +34,7 @@ def boot(archive: str, kind: type[Agent] = Agent) -> None:
         image = os.environ.get(IMAGE_VARIABLE, "/")
         system = os.environ.get(SYSTEM_VARIABLE, READ_ONLY)
         agent = kind(image=image, scratch="/tmp", system=system, resumable=image == "/")
-        if one_processor := ONE_PROCESSOR_VARIABLE in os.environ:
-            os.sched_setaffinity(0, {0})
-        view, _ = agent.set_stage()
-        if one_processor:
-            view.cover("/sys/devices/system/cpu/online", b"0\n")
+        agent.set_stage()
         agent.serve(0, int(os.environ.get(OUT_VARIABLE, 0)))
     except Resume:
         return

@@ -29,11 +29,15 @@ class Init:
     def __init__(self, root: str) -> None:
         self._control, theirs = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
         linux.unshare(linux.NEW_PID)
-        self._pid = os.fork()
-        if self._pid == 0:
+        self.pid = os.fork()
+        if self.pid == 0:
             self._control.close()
             _run_as_init(theirs.detach(), root)
         theirs.close()
+
+    def await_start(self) -> None:
+        """Waits until init has mounted /proc. It must be called once, before anything else."""
+        self.exit_code()
 
     def fileno(self) -> int:
         """Returns a descriptor that is readable once the action and its descendants are gone."""
@@ -53,7 +57,7 @@ class Init:
         return self._control
 
     def stop(self) -> None:
-        os.kill(self._pid, linux.SIGTERM)
+        os.kill(self.pid, linux.SIGTERM)
 
     def exit_code(self) -> int:
         report = self._control.recv(512)
@@ -90,6 +94,7 @@ def _run_as_init(fd: int, root: str) -> None:
         linux.mount("proc", "/proc", "proc", linux.NO_SUID | linux.NO_DEV)
         linux.forbid_new_privileges()
         _signal.signal(linux.SIGTERM, _kill_all)
+        os.write(_CONTROL_FD, b"\0")
         _serve(_socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET, 0, _CONTROL_FD))
     except Exception as error:
         try:
@@ -146,6 +151,7 @@ def become_action(fds: list[int], again: bool) -> None:
         _signal.signal(linux.SIGTERM, _signal.SIG_DFL)
         for cgroup in fds[4:]:
             os.write(cgroup, b"0")
+            linux.unshare(linux.NEW_CGROUP)  # So that it is the root, as it is in the view.
             with open("/proc/self/oom_score_adj", "wb", buffering=0) as file:
                 file.write(b"0")
         if again:

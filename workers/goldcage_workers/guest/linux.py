@@ -3,6 +3,7 @@
 import _ctypes
 import os
 
+NEW_CGROUP = 0x02000000
 NEW_IPC = 0x08000000
 NEW_PID = 0x20000000
 NEW_NET = 0x40000000

@@ -83,9 +83,9 @@ def test_no_namespace_or_mount_can_be_made(bubblewrap, shape, monkeypatch, filte
     script = """
         for flag in --user --mount --net; do unshare $flag true 2>/dev/null || echo refused; done
         /usr/sbin/chroot / true 2>/dev/null || echo refused
-        cat /proc/sys/user/max_user_namespaces; ls -A /sys
+        cat /proc/sys/user/max_user_namespaces; findmnt -no FSTYPE /sys
     """
-    assert say(bubblewrap.start(shape), script, "shell").split() == ["refused"] * 4 + ["0"]
+    assert say(bubblewrap.start(shape), script, "shell").split() == ["refused"] * 4 + ["0", "tmpfs"]
 
 
 def test_what_one_sandbox_holds_is_still_there_for_another(bubblewrap, shape):

@@ -6,7 +6,7 @@ import os
 from .. import linux, loader
 from ..action import SCRIPT_PATHS
 from ..init import Init, shell_exit_code
-from . import entry
+from . import entry, hardware
 
 BWRAP_VARIABLE = "GOLDCAGE_BWRAP"
 """The command that runs the host's bwrap here, in words with spaces between."""
@@ -43,6 +43,8 @@ class Jailer(Init):
         else:
             self._argv += ["--cap-add", "CAP_SYS_CHROOT", "--ro-bind", BASE, "/"]
             self._argv += ["--dev-bind", root, entry.VIEW, "--proc", f"{entry.VIEW}/proc"]
+        for path in hardware.IN_PROC:
+            self._argv += ["--ro-bind", root + path, path if own_image else entry.VIEW + path]
         self._argv += ["/usr/bin/python3", SCRIPT_PATHS["python"]]
 
     def fileno(self) -> int:

@@ -7,6 +7,7 @@ from ..agent import Agent
 from ..init import Init
 from ..protocol import Link
 from ..view import View
+from . import hardware
 from .jailer import Jailer
 
 
@@ -20,9 +21,14 @@ class Supervisor(Agent):
             view, init = super().set_stage()
             linux.enter(own)
             os.close(own)
-            view.stop_access_times()
+            init.await_start()
             self._stage = view, Jailer(view.root, init, own_image=self._setting.resumable)
         return self._stage
+
+    def _show_hardware(self) -> None:
+        view, _ = self.set_stage()
+        hardware.show(view, self._setting.memory_mb, self._setting.cpus)
+        view.stop_access_times()
 
     def _greet(self, link: Link, payload: bytes) -> None:
         view, _ = self.set_stage()

@@ -13,7 +13,7 @@ from ..protocol import Link, Refusal
 from ..view import SCRIPTS, View
 from .background import Background, Role, SessionInit
 from .interpreter import Interpreter, InterpreterAction, RunningCell
-from .running import Running
+from .running import Running, heed_memory_signals
 from .session_init import BEGIN, INTERPRETER, QUIET, STEP, SWEEP
 from .transfers import Transfers, Withdrawn
 
@@ -43,6 +43,7 @@ def serve(
         # A step that takes too much memory should not take the background processes with it.
         with open(f"{cgroup}/memory.oom.group", "wb") as file:
             file.write(b"0")
+    heed_memory_signals(control)
     background = Background(link, SessionInit(control), view, port)
     session = _Session(background, view, setting, extra, owner)
     link.send(protocol.READY)

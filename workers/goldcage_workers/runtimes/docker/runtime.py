@@ -21,12 +21,13 @@ from goldcage_workers.runtimes.docker.attachment import Attachment
 from goldcage_workers.runtimes.docker.daemon import Daemon
 from goldcage_workers.runtimes.docker.layer import layered
 from goldcage_workers.runtimes.gvisor import agent_archive, launch
-from goldcage_workers.runtimes.gvisor.runtime import MAX_HOST_TASKS, OVERHEAD_MB, GvisorSandbox
+from goldcage_workers.runtimes.gvisor.runtime import GvisorSandbox, confine
 from goldcage_workers.runtimes.host.enclosures import Enclosure, Enclosures
 from goldcage_workers.runtimes.host.loop_disk import LoopDisk
 
 _FOLDER = "gvisor-docker"
 _START_PATIENCE = 120
+_LEAST_MB = 128
 _COMMAND = ["/usr/bin/python3", SCRIPT_PATHS["python"]]
 _VARIABLES = {
     "PYTHONPATH": f"/agent/{agent_archive.NAME}",
@@ -110,6 +111,8 @@ class GvisorDocker(Runtime):
                 (read_only if shape.shared else writable)["/image"] = system
                 env = _VARIABLES | {SYSTEM_VARIABLE: READ_ONLY if shape.shared else WRITABLE}
                 config = _host_config(read_only, writable)
+                # gVisor shows this as its total. It limits only the start, which needs some room.
+                config["Memory"] = max(shape.memory_mb, _LEAST_MB) << 20
                 container = daemon.create(enclosure.folder, _COMMAND, env, config)
                 stack.callback(daemon.remove, container)
                 attachment = Attachment(daemon.attach(container))
@@ -127,8 +130,8 @@ class GvisorDocker(Runtime):
                     "host, outside any container, and do not give runsc --ignore-cgroups"
                 )
             processes.adopt(container, enclosure.cgroup)
-            memory_bytes = (shape.memory_mb + OVERHEAD_MB) << 20
-            enclosure.cgroup.limit(memory_bytes=memory_bytes, cpus=shape.cpus, pids=MAX_HOST_TASKS)
+            confine(enclosure.cgroup, shape)
+            enclosure.cgroup.limit(cpus=shape.cpus)
             rest = stack.pop_all()
         sandbox = DockerSandbox(enclosure, attachment.stream, disk, rest, [shape.image, base])
         self._live.add(sandbox)

@@ -9,7 +9,7 @@ from typing import Any
 from goldcage_workers.agent_link.greeting import environment
 from goldcage_workers.agent_link.sandbox import Shape
 from goldcage_workers.guest.action import SCRIPT_PATHS
-from goldcage_workers.guest.boot import IMAGE_VARIABLE, ONE_PROCESSOR_VARIABLE, SYSTEM_VARIABLE
+from goldcage_workers.guest.boot import IMAGE_VARIABLE, SYSTEM_VARIABLE
 from goldcage_workers.guest.user import MAX_OPEN_FILES, MOST_OPEN_FILES, ROOT_CAPABILITIES
 from goldcage_workers.guest.view import LAYERED
 from goldcage_workers.images.store import Image
@@ -41,8 +41,6 @@ class Launch:
     """The agent's own root. If the action has another image, that is mounted inside it."""
     packed: Path | None
     """The base as an EROFS file. Without one, a gofer serves its folder."""
-    processors: int
-    """How many processors gVisor's kernel will count."""
 
     @property
     def passes_agent(self) -> bool:
@@ -95,8 +93,6 @@ class Launch:
             env[IMAGE_VARIABLE] = _IMAGE_MOUNT
         if not self.shape.shared:
             env[SYSTEM_VARIABLE] = LAYERED
-        if self.shape.cpus <= 1 < self.processors:
-            env[ONE_PROCESSOR_VARIABLE] = "1"
         env["PYTHONPATH"] = ":".join(filter(None, (archive, env.get("PYTHONPATH"))))
         return {
             "ociVersion": "1.0.0",
