@@ -149,7 +149,7 @@ class Agent:
             raise OSError("the host did not start the action")
 
         action.start(kind, args, env, cwd, spooled)
-        code = Relay(link, init, action, proxy_listener, None, max_output).until_exit()
+        code = Relay(link, init, action, proxy_listener, max_output).until_exit()
         link.send(protocol.EXIT, bytes([code, memory_kills(self._setting.cgroup) > 0]))
         # All in a folder of its own is the action's, even what it left unreadable.
         inside = InView(view) if as_user.private else as_user

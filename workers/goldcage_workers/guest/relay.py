@@ -1,4 +1,4 @@
-"""Carries a running action's input and output until it ends."""
+"""Carries a running action's output until it ends."""
 
 import os
 import select
@@ -47,46 +47,14 @@ class Output:
         self.held.clear()
 
 
-class Input:
-    """Feeds the spooled input to a pipe as fast as the action takes it."""
-
-    def __init__(self, pipe: int, spool: str | None) -> None:
-        self.pipe: int | None = pipe
-        self._spool = os.open(spool, os.O_RDONLY) if spool else None
-        self._fed = 0
-        if spool:
-            os.set_blocking(pipe, False)
-        else:
-            self.close()
-
-    def feed(self) -> bool:
-        """Writes the next piece to the pipe, and returns whether there is more."""
-        assert self.pipe is not None
-        assert self._spool is not None
-        data = os.pread(self._spool, MAX_PAYLOAD, self._fed)
-        try:
-            self._fed += os.write(self.pipe, data)
-        except BlockingIOError:
-            pass
-        except BrokenPipeError:
-            return False
-        return bool(data)
-
-    def close(self) -> None:
-        for fd in (self.pipe, self._spool):
-            if fd is not None:
-                os.close(fd)
-        self.pipe = self._spool = None
-
-
 class Streams:
-    """Carries a process's standard input, output and error, through its three `pipes`.
+    """Carries a process's output and error. The first of its three `pipes`, the input, is closed.
 
     Its owner polls for `interest`, no longer than `patience`, and calls `serve`.
     """
 
-    def __init__(self, link: Link, pipes: list[int], spool: str | None, cap: int) -> None:
-        self._stdin = Input(pipes[0], spool)
+    def __init__(self, link: Link, pipes: list[int], cap: int) -> None:
+        os.close(pipes[0])
         self._outputs = {
             pipes[1]: Output(link, protocol.STDOUT, cap),
             pipes[2]: Output(link, protocol.STDERR, cap),
@@ -98,18 +66,13 @@ class Streams:
             os.set_blocking(fd, False)
 
     def interest(self) -> dict[int, int]:
-        wanted = dict.fromkeys(self.open, select.POLLIN)
-        if self._stdin.pipe is not None:
-            wanted[self._stdin.pipe] = select.POLLOUT
-        return wanted
+        return dict.fromkeys(self.open, select.POLLIN)
 
     def patience(self) -> float | None:
         """Returns the seconds until held output is due, or None if none is held."""
         return FLOOD_INTERVAL if any(output.held for output in self._outputs.values()) else None
 
     def serve(self, ready: set[int]) -> None:
-        if self._stdin.pipe in ready and not self._stdin.feed():
-            self._stdin.close()
         for fd in ready & self.open:
             self._pass_on(fd)
         if time.monotonic() - self._flushed >= FLOOD_INTERVAL:
@@ -118,8 +81,7 @@ class Streams:
             self._flushed = time.monotonic()
 
     def finish(self, most_reads: float = float("inf")) -> None:
-        """Closes the input, and sends what each output pipe still holds, up to `most_reads`."""
-        self._stdin.close()
+        """Sends what each output pipe still holds, up to `most_reads`."""
         for fd, output in self._outputs.items():
             reads = 0
             while reads < most_reads and fd in self.open and self._pass_on(fd):
@@ -143,13 +105,12 @@ class Relay:
         init: Init,
         action: Action,
         proxy_listener: ProxyListener | None,
-        spool: str | None,
         cap: int,
     ) -> None:
         self._link = link
         self._init = init
         self._proxy_listener = proxy_listener
-        self._streams = Streams(link, [action.stdin, action.stdout, action.stderr], spool, cap)
+        self._streams = Streams(link, [action.stdin, action.stdout, action.stderr], cap)
 
     def until_exit(self) -> int:
         """Returns the exit code, once no process of the action is left and its output is sent."""

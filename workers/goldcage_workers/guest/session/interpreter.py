@@ -131,7 +131,7 @@ class RunningCell(Running):
         if spool:
             os.close(theirs[0])
             theirs[0] = os.open(spool, os.O_RDONLY)
-        super().__init__(background, ours, None, cap)
+        super().__init__(background, ours, cap)
         self._interpreter = interpreter
         self._signals: list[tuple[float, int]] = []
         interpreter.run(theirs)

@@ -1,4 +1,4 @@
-"""Carries a step's input and output until it ends, and stops it when the host says so."""
+"""Carries a step's output until it ends, and stops it when the host says so."""
 
 import _signal  # type: ignore[import-not-found]
 import _socket
@@ -29,12 +29,10 @@ class Running:
     `pipes` are its stdin, stdout and stderr.
     """
 
-    def __init__(
-        self, background: Background, pipes: list[int], spool: str | None, cap: int
-    ) -> None:
+    def __init__(self, background: Background, pipes: list[int], cap: int) -> None:
         self._background = background
         self._session_init = background.session_init
-        self._streams = Streams(background.link, pipes, spool, cap)
+        self._streams = Streams(background.link, pipes, cap)
         self._output_pipes = pipes[1:]
         self._stopped = False
 

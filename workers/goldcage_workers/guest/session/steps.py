@@ -141,7 +141,7 @@ class _Session:
         self._spare = None
         action.start(kind, args, self._extra | env, as_user.cwd, spooled, script)
         pipes = [action.stdin, action.stdout, action.stderr]
-        code = Running(self._background, pipes, None, cap).until_exit()
+        code = Running(self._background, pipes, cap).until_exit()
         action.hang_up()
         return code
 

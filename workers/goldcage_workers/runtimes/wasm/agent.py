@@ -77,8 +77,8 @@ class Agent:
             its_jail.enter()
             return self._engine.run(jail.COMPILED, argv, variables, jail.WORK, its_jail.read_only)
 
-        module = cast(Any, Module(work))
-        code = Relay(link, module, module, None, spool, max_output).until_exit()
+        module = cast(Any, Module(work, spool))
+        code = Relay(link, module, module, None, max_output).until_exit()
         link.send(protocol.EXIT, bytes([code, 0]))
         collector = files.Collector(link, its_jail.work, max_file_bytes)
         collector.collect(*map(os.fsdecode, outputs))

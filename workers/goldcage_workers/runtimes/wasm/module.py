@@ -34,9 +34,12 @@ def exit_code(pid: int) -> int:
 class Module:
     """A module's running process. To `guest.relay` it is both the action and its init."""
 
-    def __init__(self, work: Callable[[], int]) -> None:
+    def __init__(self, work: Callable[[], int], spool: str | None) -> None:
         theirs = [0, 0, 0]
         theirs[0], self.stdin = os.pipe()
+        if spool:
+            os.close(theirs[0])
+            theirs[0] = os.open(spool, os.O_RDONLY)
         self.stdout, theirs[1] = os.pipe()
         self.stderr, theirs[2] = os.pipe()
 
