@@ -18,6 +18,8 @@ from goldcage_workers.runtimes.host.own_cgroup import host_memory
 
 MOST_LENT = 2 << 30
 """No signal interrupts one large `read`, which may fill this much before its process dies."""
+MOST_OVERHEAD = 512 << 20
+"""What gVisor itself may come to take, which is enough for the usual `max_processes`."""
 PATIENCE = 20.0
 """Seconds for which a sandbox may be over its limit."""
 
@@ -52,13 +54,19 @@ class MemoryGuard:
     """One sandbox's thread, which sleeps until its brake holds, and ends when it is killed.
 
     `signal_agent` sends the agent a signal, which reaches it whatever its stream is doing.
+    `overhead` is the bytes that the limit allows for gVisor itself.
     """
 
     def __init__(
-        self, sandbox: Sandbox, brake: MemoryBrake, signal_agent: Callable[[int], object]
+        self,
+        sandbox: Sandbox,
+        brake: MemoryBrake,
+        signal_agent: Callable[[int], object],
+        overhead: int,
     ) -> None:
         self._sandbox, self._brake, self._signal_agent = sandbox, brake, signal_agent
         self._stream = sandbox.stream.dup()
+        self._overhead = overhead
         self.loans = 0
         self.recovering = False
         """Whether the sandbox is over its limit, or was when the guard gave up."""
@@ -68,6 +76,7 @@ class MemoryGuard:
         with self._stream, closing(self._brake), suppress(OSError):  # The cgroup has been removed.
             self._brake.add_warnings()
             while self._brake.wait(self._stream.fileno()):
+                self._allow_for_gvisor()
                 self.recovering = self._brake.excess() > 0
                 if self.recovering and not self._recover():
                     break
@@ -75,6 +84,16 @@ class MemoryGuard:
                 time.sleep(_LOOK_SECONDS)  # Heavy use of files gives warnings without end.
         # With nobody to release the brake, it could only hang.
         self._sandbox.kill()
+
+    def _allow_for_gvisor(self) -> None:
+        """gVisor keeps what a crowd of processes cost it, so no kill would give that back.
+
+        The processes' own memory is shared memory to the host, so the rest is gVisor's.
+        """
+        more = min(self._brake.not_shared(), MOST_OVERHEAD) - self._overhead
+        if more > _GROWTH:
+            self._overhead += more
+            self._brake.raise_by(more)
 
     def _recover(self) -> bool:
         """Returns whether the sandbox came back under its limit in time."""

@@ -64,7 +64,8 @@ class GvisorSandbox(EnclosedSandbox):
 
     def outlive_offenders(self) -> None:
         # gVisor's kernel passes the signals that it can catch on to the agent.
-        self._guard = MemoryGuard(self, MemoryBrake(self.enclosure.cgroup), self._signal)
+        brake = MemoryBrake(self.enclosure.cgroup)
+        self._guard = MemoryGuard(self, brake, self._signal, OVERHEAD_MB << 20)
 
     def kill(self) -> None:
         if self._guard and self._guard.recovering:

@@ -69,6 +69,18 @@ class MemoryBrake:
         cached = stat.get("active_file", 0) + stat.get("inactive_file", 0)
         return int(read(self._folder, name) or 0) - cached - (self._limit - _NEAR)
 
+    def not_shared(self) -> int:
+        """Returns the bytes that are neither shared memory nor cached files."""
+        stat = table(self._folder, "memory.stat")
+        name = "memory.usage_in_bytes" if self._version == 1 else "memory.current"
+        return int(read(self._folder, name) or 0) - stat["cache" if self._version == 1 else "file"]
+
+    def raise_by(self, more: int) -> None:
+        """Moves the limit up for good."""
+        self._limit += more
+        self._set(self._limit, slow_from=self._limit, rising=True)
+        self.add_warnings()
+
     def release(self, margin: int) -> None:
         """Lets the processes go on, at full speed, with `margin` bytes more than the overrun."""
         limit = self._limit + margin
