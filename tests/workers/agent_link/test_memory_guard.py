@@ -91,3 +91,11 @@ def test_the_guards_thread_ends_with_its_sandbox(gvisor):
     with Stepping(gvisor):
         [guard] = [each for each in set(threading.enumerate()) - before if "guard" in each.name]
     until(lambda: not guard.is_alive())
+
+
+@pytest.mark.timeout(600)
+def test_a_crowd_of_processes_leaves_the_session_all_of_its_memory(gvisor):
+    with Stepping(gvisor, {"memory_mb": 128}) as session:
+        crowd = "mkfifo never; for i in $(seq 400); do read <>never & done; kill $(jobs -p); wait"
+        session.run("shell", crowd, timeout=5 * WAIT)
+        assert session.value("len(b'x' * (100 << 20)) >> 20") == "100"

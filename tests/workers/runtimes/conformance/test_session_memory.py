@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.waiting import WAIT, until
+from tests.support.waiting import until
 from tests.workers.runtimes.conformance.features import Feature, shows
 from tests.workers.runtimes.conformance.support import SMALL
 from tests.workers.stepping import Stepping
@@ -47,13 +47,3 @@ def test_an_offender_in_the_background_is_no_steps_fault(small):
     until(lambda: small.run("read", path="code").files.get("content") == b"137\n")
     assert small.run("shell", "false").status == "failed"
     assert small.value("x") == "1"
-
-
-@shows(Feature.MEMORY, Feature.SESSIONS)
-@pytest.mark.timeout(600)
-def test_a_crowd_of_processes_costs_the_session_none_of_its_memory(sandboxes):
-    with Stepping(sandboxes, SMALL) as session:
-        crowd = "for _ in range(300): os.fork() or (signal.pause(), os._exit(0))"
-        script = f"python3 -Sc 'import os, _signal as signal\n{crowd}'; pkill python3; true"
-        session.run("shell", script, timeout=5 * WAIT)
-        assert session.value("len(b'x' * (80 << 20))") == str(80 << 20)

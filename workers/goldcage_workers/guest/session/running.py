@@ -47,6 +47,8 @@ class Running:
             self._session_init.ask(SWEEP)
         if deaths := self._session_init.ask(DEATHS):
             self._background.link.send(protocol.DEATHS, bytes([deaths]))
+        if deaths & protocol.KILLED_FOR_MEMORY:  # Its others might leave no room for the next step.
+            self._session_init.ask(SWEEP)
         self._streams.finish(_PIPE_READS)
         for fd in self._output_pipes:
             if fd in self._streams.open:

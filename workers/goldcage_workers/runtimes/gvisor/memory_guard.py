@@ -91,7 +91,7 @@ class MemoryGuard:
         The processes' own memory is shared memory to the host, so the rest is gVisor's.
         """
         more = min(self._brake.not_shared(), MOST_OVERHEAD) - self._overhead
-        if more > _GROWTH:
+        if more > _GROWTH // 2:
             self._overhead += more
             self._brake.raise_by(more)
 
@@ -119,4 +119,5 @@ class MemoryGuard:
                     least = excess
                     self._signal_agent(MEMORY_IS_SHORT)
                 time.sleep(_LOOK_SECONDS)
+                self._allow_for_gvisor()
         return True

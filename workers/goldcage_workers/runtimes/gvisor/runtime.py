@@ -65,7 +65,8 @@ class GvisorSandbox(EnclosedSandbox):
     def outlive_offenders(self) -> None:
         # gVisor's kernel passes the signals that it can catch on to the agent.
         brake = MemoryBrake(self.enclosure.cgroup)
-        self._guard = MemoryGuard(self, brake, self._signal, OVERHEAD_MB << 20)
+        # The other half is for the agent and init.
+        self._guard = MemoryGuard(self, brake, self._signal, (OVERHEAD_MB << 20) // 2)
 
     def kill(self) -> None:
         if self._guard and self._guard.recovering:

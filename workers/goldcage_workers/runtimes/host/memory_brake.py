@@ -78,7 +78,8 @@ class MemoryBrake:
     def raise_by(self, more: int) -> None:
         """Moves the limit up for good."""
         self._limit += more
-        self._set(self._limit, slow_from=self._limit, rising=True)
+        limit, slow_from = self._in_force
+        self._set(limit + more, slow_from + more, rising=True)
         self.add_warnings()
 
     def release(self, margin: int) -> None:
@@ -113,3 +114,4 @@ class MemoryBrake:
         # The second may never be below the first.
         for name in reversed(values) if rising else values:
             write(self._folder, name, values[name])
+        self._in_force = limit, slow_from
