@@ -137,8 +137,7 @@ _FOR_ROOT = [
         "host file: out of the root folder",
         """
 import os
-os.mkdir("/tmp/deeper"), os.chroot("/tmp/deeper")
-os.chdir("../" * 32), os.chroot(".")
+os.chroot("/usr"), os.chdir("../" * 32), os.chroot(".")
 print(open(os.environ["FILE"]).read())""",
         "python",
     ),

@@ -253,7 +253,7 @@ def test_a_session_is_saved_through_the_gateway_and_lives_on(site):
 def test_an_image_that_its_tenant_has_no_room_for_costs_no_session(site):
     with Client(site.fleet.url, tenant="small") as cage, cage.session(wait=LONG) as session:
         session.write("a", "kept")
-        with pytest.raises(GoldcageError, match="max_stored_mb"):
+        with pytest.raises(GoldcageError, match="past the 20 MiB"):
             session.save_image("saved")
         assert (session.read("a"), list(cage.images())) == (b"kept", [])
 

@@ -36,8 +36,11 @@ def become_user(orders: int) -> None:
     os.setsid()
     linux.set_limit(_CORE, 0, 0)
     linux.set_limit(_PROCESSES, max_processes, max_processes)
-    most = min(linux.hard_limit(_OPEN_FILES), MOST_OPEN_FILES)
-    linux.set_limit(_OPEN_FILES, min(most, MAX_OPEN_FILES), most)
+    try:
+        linux.set_limit(_OPEN_FILES, MAX_OPEN_FILES, MOST_OPEN_FILES)
+    except PermissionError:  # On the host's own kernel, the worker's limit is the most.
+        most = linux.hard_limit(_OPEN_FILES)
+        linux.set_limit(_OPEN_FILES, min(most, MAX_OPEN_FILES), most)
     os.setgroups(groups)
     os.setresgid(gid, gid, gid)
     if uid:

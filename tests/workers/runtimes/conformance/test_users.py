@@ -111,7 +111,7 @@ def test_outputs_are_read_with_the_actions_own_powers(run):
 @pytest.mark.parametrize(("cwd", "path"), [("a/b", "/work/a/b"), ("/tmp/../tmp/a/", "/tmp/a")])
 def test_cwd_holds_the_inputs_and_outputs_and_is_on_pythons_path(run, cwd, path):
     script = "import os, mine; print(os.getcwd(), file=open('out', 'w'))"
-    result = run.python(script, cwd=cwd, files={"mine.py": ""}, outputs=["out"])
+    result = alone(run, "python", script, cwd=cwd, files={"mine.py": ""}, outputs=["out"])
     assert (printed(result), result.files["out"].decode()) == ("", f"{path}\n")
 
 
@@ -129,9 +129,9 @@ def test_root_is_refused_at_submission(run):
 
 @shows(Feature.ROOT, Feature.SHARING)
 def test_root_never_shares_a_kernel(run):
-    batch = run.cage.map([run.action("shell", "id", user="root")], WAIT, share_kernel=True)
-    with pytest.raises(InvalidAction, match="share_kernel"):
-        list(batch)
+    (result,) = run.cage.map([run.action("shell", "id", user="root")], WAIT, share_kernel=True)
+    assert (result.status, result.attempts) == ("denied", [])
+    assert "share_kernel" in result.error
 
 
 @shows(Feature.ROOT, Feature.SESSIONS)

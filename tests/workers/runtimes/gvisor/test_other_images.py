@@ -33,7 +33,7 @@ def test_an_image_without_python_or_a_shell_runs_commands(gvisor, only):
 
 
 def test_the_agents_interpreter_cannot_be_run_by_any_path(gvisor, only):
-    sandbox = gvisor.start(only("env", "sort"))
+    sandbox = gvisor.start(replace(only("env", "sort"), shared=True))
     paths = ["/usr/bin/python3", "/proc/self/exe", "/dev/fd/../exe", "/proc/thread-self/exe"]
     paths += ["/proc/1/exe", "/proc/1/root/usr/bin/python3", "/../../usr/bin/python3"]
     for argv in [[path] for path in paths] + [["env", path] for path in paths[-3:]]:
@@ -51,7 +51,7 @@ def test_a_script_with_no_interpreter_is_refused_before_it_begins(gvisor, only, 
 
 @pytest.mark.parametrize("start", [lambda gvisor, shape: gvisor.start(shape), warm])
 def test_the_images_own_python_runs_the_script_afresh_each_time(gvisor, only, start):
-    sandbox = start(gvisor, only("python3"))
+    sandbox = start(gvisor, replace(only("python3"), shared=True))
     script = "import os, sys; print(hash('a'), sys.argv[1], os.getcwd() in sys.path, end='')"
     first, second = (say(sandbox, script, args=["x"]).split() for _ in range(2))
     assert first[1:] == second[1:] == ["x", "True"]

@@ -37,7 +37,7 @@ def layered(image: Path, disk: LoopDisk, daemon_pid: int) -> Iterator[tuple[Path
     The paths are as the daemon sees them, and go when the block ends. A container that has
     mounted them by then keeps them.
     """
-    beside_daemon = ["nsenter", f"--target={daemon_pid}", "--mount"]
+    beside_daemon = ["nsenter", f"--target={daemon_pid}", "--mount", "--pid"]
     with subprocess.Popen(
         [*beside_daemon, "sh", "-c", _SCRIPT, "sh", image, disk.device, MOUNT_OPTIONS],
         stdin=subprocess.PIPE,

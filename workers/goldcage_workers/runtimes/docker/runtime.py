@@ -151,10 +151,7 @@ def _host_config(read_only: dict[str, Path], writable: dict[str, Path]) -> dict[
         "Init": False,
         "CapDrop": ["ALL"],
         "CapAdd": launch.CAPABILITIES,
-        "Ulimits": [
-            {"Name": name.lower(), "Soft": soft, "Hard": hard}
-            for name, (soft, hard) in launch.LIMITS.items()
-        ],
+        "Ulimits": [{"Name": "stack", "Soft": launch.STACK_BYTES, "Hard": -1}],
         "SecurityOpt": ["no-new-privileges"],
         # The stream holds the tenant's data, which no log driver may keep.
         "LogConfig": {"Type": "none"},

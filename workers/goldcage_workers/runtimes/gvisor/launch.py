@@ -1,7 +1,6 @@
 """The OCI bundle and the command line that start one gVisor sandbox."""
 
 import json
-import resource
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ from goldcage_workers.agent_link.greeting import environment
 from goldcage_workers.agent_link.sandbox import Shape
 from goldcage_workers.guest.action import SCRIPT_PATHS
 from goldcage_workers.guest.boot import IMAGE_VARIABLE, SYSTEM_VARIABLE
-from goldcage_workers.guest.user import MAX_OPEN_FILES, MOST_OPEN_FILES, ROOT_CAPABILITIES
+from goldcage_workers.guest.user import ROOT_CAPABILITIES
 from goldcage_workers.guest.view import LAYERED
 from goldcage_workers.images.store import Image
 from goldcage_workers.runtimes.gvisor.runsc import Runsc
@@ -19,12 +18,8 @@ CAPABILITIES = [
     f"CAP_{name}" for name in (*ROOT_CAPABILITIES, "MKNOD", "SYS_ADMIN", "SYS_RESOURCE")
 ]
 """The agent's, inside gVisor's kernel."""
-LIMITS = {
-    "NOFILE": (MAX_OPEN_FILES, MOST_OPEN_FILES),
-    # gVisor sizes a stack as its program starts, up to this, and never grows it.
-    "STACK": (128 << 20, resource.RLIM_INFINITY),
-}
-"""The soft and hard limits that the agent starts with, and so hands down."""
+STACK_BYTES = 128 << 20
+"""gVisor sizes a stack by its limit as the program starts, up to this, and never grows it."""
 _IMAGE_MOUNT = "/mnt"
 
 
@@ -104,10 +99,7 @@ class Launch:
                 "args": ["/usr/bin/python3", SCRIPT_PATHS["python"]],
                 "env": [f"{name}={value}" for name, value in env.items()],
                 "capabilities": dict.fromkeys(("bounding", "effective", "permitted"), CAPABILITIES),
-                "rlimits": [
-                    {"type": f"RLIMIT_{name}", "soft": soft, "hard": hard % (1 << 64)}
-                    for name, (soft, hard) in LIMITS.items()
-                ],
+                "rlimits": [{"type": "RLIMIT_STACK", "soft": STACK_BYTES, "hard": (1 << 64) - 1}],
                 "noNewPrivileges": True,
             },
             "mounts": mounts,

@@ -37,8 +37,6 @@ mkdir action
 echo "${MEMORY_MB}M" >action/memory.max
 echo 1 >action/memory.oom.group
 
-ulimit -H -n 65536
-
 cd /
 mount --move /dev /new/dev
 exec switch_root /new /usr/bin/python3 -E -S /run/goldcage/init.py
