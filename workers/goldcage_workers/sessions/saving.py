@@ -17,10 +17,13 @@ from goldcage_workers.agent_link.task import Outcome, Sink
 from goldcage_workers.attempts.plan import cwd_of
 from goldcage_workers.builds.archives import unpacked
 from goldcage_workers.builds.workspace import Workspace
+from goldcage_workers.guest.view import SCRIPTS
 from goldcage_workers.images.publishing import Unpublishable, publish, pulling
 from goldcage_workers.images.store import ImageStore
 from goldcage_workers.images.unpack import KEEP_FREE
 from goldcage_workers.sessions.live_session import LiveSession
+
+_SYSTEM = Download("/", without=(SCRIPTS,))
 
 
 class _Spool:
@@ -52,7 +55,7 @@ def save(
         # Half, as it is on the disk twice while it is unpacked.
         room = max(0, min(store.room, (shutil.disk_usage(folder).free - KEEP_FREE) // 2))
         spool = _Spool(attempt, archive)
-        packed = session.stepper.perform(Download("/"), spool, room, "root", "/")
+        packed = session.stepper.perform(_SYSTEM, spool, room, "root", "/")
         if packed.errno or spool.fault:
             why = spool.fault.strerror if spool.fault else os.strerror(packed.errno or 0)
             return _failed(f"{why}; its worker has room for an image of {room >> 20:,} MiB")

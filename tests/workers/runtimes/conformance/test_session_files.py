@@ -125,13 +125,13 @@ def test_a_folder_is_uploaded_merged_and_downloaded_whole(session, tmp_path):
     assert copied.keys() == given.keys()
     assert all(copied[name] == given[name] for name in given if not (tree / name).is_dir())
 
-    step = session.shell("a/b/run.sh; ./go", **folder_and_program(tree))
+    step = session.shell("a/b/run.sh; ./program", **folder_and_program(tree))
     assert step == "ran\nran\n"
 
 
 def folder_and_program(tree):
-    files = {"a/b": lambda: trees.packed(str(tree)), "go": (tree / "run.sh").read_bytes()}
-    return {"files": files, "unpack": ["a/b"], "modes": {"go": "700"}}
+    files = {"a/b": lambda: trees.packed(str(tree)), "program": (tree / "run.sh").read_bytes()}
+    return {"files": files, "unpack": ["a/b"], "modes": {"program": "700"}}
 
 
 @shows(Feature.SESSIONS)
@@ -159,16 +159,21 @@ def test_a_copy_that_fails_says_where_and_keeps_the_session(session):
 
 @shows(Feature.SESSIONS)
 def test_the_whole_system_can_be_packed_as_it_is(session, run):
-    session.shell("mkdir -p ~/kept; cd ~/kept; echo >a; ln -f a b; ln -sf /etc/passwd c; echo >d")
+    session.shell(
+        "mkdir -p ~/packed; cd ~/packed; echo >a; ln -f a b; ln -sf /etc/passwd c; echo >d"
+    )
     tops = session.shell("ls -A /").split()
-    without = (*(f"/{top}" for top in tops if top not in ("home", "proc")), "/home/sandbox/kept/d")
+    without = (
+        *(f"/{top}" for top in tops if top not in ("home", "proc")),
+        "/home/sandbox/packed/d",
+    )
     user = "sandbox" if run.risk == "low" else "root"
     _, data = perform(session, Download("/", without=without), user=user)
     with tarfile.open(fileobj=io.BytesIO(data)) as tar:
         found = {each.name: each for each in tar}
     assert {name.split("/")[1] for name in found if name.count("/") > 1} == {"home"}
     assert found["./proc"].isdir()
-    a, b, c, d = (found.get(f"./home/sandbox/kept/{name}") for name in "abcd")
+    a, b, c, d = (found.get(f"./home/sandbox/packed/{name}") for name in "abcd")
     assert (a.uid, a.gid, a.uname, b.linkname, c.linkname, d) == (
         *(1000, 1000, "", a.name, "/etc/passwd", None),
     )

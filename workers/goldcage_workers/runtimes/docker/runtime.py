@@ -150,7 +150,8 @@ def _host_config(read_only: dict[str, Path], writable: dict[str, Path]) -> dict[
         "AutoRemove": True,
         "Init": False,
         "CapDrop": ["ALL"],
-        "CapAdd": launch.CAPABILITIES,
+        # A daemon that lacks this one itself refuses to give it.
+        "CapAdd": [name for name in launch.CAPABILITIES if name != "CAP_SYS_RESOURCE"],
         "Ulimits": [{"Name": "stack", "Soft": launch.STACK_BYTES, "Hard": -1}],
         "SecurityOpt": ["no-new-privileges"],
         # The stream holds the tenant's data, which no log driver may keep.
