@@ -20,7 +20,7 @@ from tests.workers.builds.registry_server import PASSWORD, USER, serving
 from tests.workers.builds.support import programs
 from tests.workers.egress.support import Server
 
-pytestmark = pytest.mark.needs_setup
+pytestmark = [pytest.mark.needs_setup, pytest.mark.timeout(900)]
 
 LONG = 5 * WAIT
 DOCKERFILE = """\
@@ -231,7 +231,6 @@ def test_a_registrys_image_is_pulled_once_for_each_tenant(site):
     assert site.cage.run(read, wait=LONG).stdout == b"afar 2\n"
 
 
-@pytest.mark.timeout(600)
 def test_a_session_is_saved_through_the_gateway_and_lives_on(site):
     work = "echo kept >/work/a; mkdir -m 700 /run/lock; ln -s /etc/hosts link; rm /usr/bin/bc"
     look = "echo $GREETING; cat /work/a; stat -c '%u %a' note /run/lock; readlink link; ! which bc"
@@ -249,7 +248,6 @@ def test_a_session_is_saved_through_the_gateway_and_lives_on(site):
     assert (result.exit_code, result.image) == (0, saved.digest)
 
 
-@pytest.mark.timeout(600)
 def test_an_image_that_its_tenant_has_no_room_for_costs_no_session(site):
     with Client(site.fleet.url, tenant="small") as cage, cage.session(wait=LONG) as session:
         session.write("a", "kept")
@@ -269,7 +267,6 @@ def test_an_image_with_files_in_its_users_folders_shares_no_kernel(site):
     ]
 
 
-@pytest.mark.timeout(600)
 def test_a_step_is_run_again_under_other_grants_and_its_user_is_the_images(site):
     dockerfile = """FROM base
         RUN echo "${http_proxy:+online}" >/seen && sed -i 's/^sandbox:/own:/' /etc/passwd

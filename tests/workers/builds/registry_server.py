@@ -4,7 +4,6 @@ import gzip
 import hashlib
 import json
 import shutil
-import socket
 import ssl
 import subprocess
 from contextlib import contextmanager, suppress
@@ -13,6 +12,7 @@ import httpx
 
 from goldcage_core.dockerfile.stages import ARCHITECTURE
 from tests.support.certificates import certificate
+from tests.support.redis_server import free_port
 from tests.support.waiting import WAIT, until
 
 _OCI = "application/vnd.oci.image"
@@ -58,8 +58,7 @@ class Registry:
 def serving(folder):
     assert shutil.which("docker-registry"), "install the package docker-registry"
     public, key = certificate(folder)
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        host = f"127.0.0.1:{spare.getsockname()[1]}"
+    host = f"127.0.0.1:{free_port()}"
     (folder / "passwords").write_text(f"{USER}:{_BCRYPT}\n")
     config = {
         "version": "0.1",

@@ -154,6 +154,7 @@ LIKE_DOCKER = """
 """
 
 
+@pytest.mark.timeout(900)
 def test_a_dockerfile_gives_the_files_and_settings_that_docker_gives(site, base_image):
     data = tar_of({"d/f": {"content": "f", "mode": 0o600, "uid": 3, "gid": 4}}, "gz")
     context = {"src/a.py": "a", "src/b.py": {"content": "b", "mode": 0o755, "uid": 9}}

@@ -3,14 +3,16 @@
 import pytest
 
 from goldcage import Action, SessionEnded
+from goldcage_core.config.settings import Settings
 from goldcage_workers.egress.tls import Authority
 from tests.support.waiting import WAIT
 from tests.workers.egress import package_indexes
 from tests.workers.egress.support import Server, leaks
+from tests.workers.images import built
 from tests.workers.sessions.support import ran, rigged, shell
 from tests.workers.sessions.test_policy import edit
 
-pytestmark = pytest.mark.needs_setup
+pytestmark = [pytest.mark.needs_setup, pytest.mark.timeout(1500)]
 
 PROFILES = """
 [profiles.coding]
@@ -36,6 +38,11 @@ def rig(base_image, tmp_path_factory):
         env = package_indexes.host_set_up_for(url, folder)
         with (folder / "apt.conf").open("a") as config:
             config.write(f'Acquire::https::CAInfo "{folder}/ca.pem";\n')
+        (home := folder / "home").mkdir()
+        (home / "bin").symlink_to(Settings.load().home / "bin")
+        for image in built.base(), built.coding():
+            built.adopt(home, image)
+        env["GOLDCAGE_HOME"] = home
         rig.worker(env | dict.fromkeys(("PIP_CERT", "npm_config_cafile"), folder / "ca.pem"))
         yield rig
 

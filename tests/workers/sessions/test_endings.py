@@ -88,7 +88,7 @@ def test_a_sandbox_that_dies_is_never_replaced(shared):
 def test_a_step_that_runs_out_of_memory_keeps_the_session(shared):
     with shared.session(memory_mb=128) as session:
         session.write("kept", "1")
-        result = session.run(python("x = bytearray(b'x') * (1 << 30)"), WAIT)
+        result = session.run(python("x = bytearray(b'x') * (1 << 30)\nwhile x: pass"), WAIT)
         assert result.status == "out_of_memory"
         assert (result.variables_lost, session.read("kept")) == (True, b"1")
 

@@ -65,6 +65,8 @@ class StepWatch(Watch):
     def _ran_out_of_memory(self) -> bool:
         if self._deaths & protocol.KILLED_FOR_MEMORY or self._sandbox.out_of_memory():
             return True
+        if self._deaths & protocol.EARLIER_KILLED:
+            return False
         # Linux does not say whom it killed. If that may have been an earlier step's process,
         # this step is blamed only if it failed.
         if self._deaths & protocol.EARLIER_ENDED and (self._stopped or self.exit_code == 0):

@@ -77,7 +77,7 @@ DROPPED = 30  # STDOUT or STDERR, then in eight bytes how many of its bytes are 
 OMITTED = 31  # in eight bytes each: where the value was cut, by how much, and the figures not sent
 SKIPPED = 32  # a name that a wildcard passed over
 LAYERS = 40  # a build's call, which goes as a CALL does; see `session.layers`
-DEATHS = 48  # a byte of KILLED_FOR_MEMORY and EARLIER_ENDED
+DEATHS = 48  # a byte of KILLED_FOR_MEMORY, EARLIER_ENDED and EARLIER_KILLED
 
 SCRIPT = b"/script"
 STDIN = b"/stdin"
@@ -86,8 +86,8 @@ MISSING, LINK, SPECIAL, TOO_LARGE, TOO_MANY, BAD_NAME, UNREADABLE, SHRANK, NO_FO
 NOT_A_TAR = "is not a whole tar archive, or has `..` in a name"
 KEPT, LOST_NOW, LOST_EARLIER = range(3)
 """What became of a session's variables."""
-KILLED_FOR_MEMORY, EARLIER_ENDED = 1, 2
-"""During a step: init killed one of its processes for lack of memory; an earlier one ended."""
+KILLED_FOR_MEMORY, EARLIER_ENDED, EARLIER_KILLED = 1, 2, 4
+"""During a step: init killed one of its processes for memory; an earlier one ended, or was so."""
 MEMORY_IS_SHORT, MEMORY_IS_STILL_SHORT = 10, 12
 """The signals, SIGUSR1 and SIGUSR2, by which the host has a session under gVisor free memory."""
 ENTRY_KINDS = ("file", "directory", "link", "other")

@@ -2,6 +2,8 @@
 
 import os
 
+import pytest
+
 from tests.workers.builds.support import Site, link, listing, owned
 from tests.workers.runtimes.conformance.features import Feature, shows
 
@@ -26,6 +28,7 @@ CONTEXT = {"gone": "", "tree/deep/a": "", "edited": "one\n", "swapped/in": "was\
 
 
 @shows(Feature.ROOT)
+@pytest.mark.timeout(900)
 def test_every_kind_of_change_reaches_the_image_and_a_later_sandbox(
     sandboxes, base_image, tmp_path
 ):

@@ -6,7 +6,7 @@ from tests.workers.runtimes.conformance.support import SMALL, printed
 # As libuv, Java and Go find them.
 CGROUP = """
     from pathlib import Path
-    groups = dict(line.split(":")[1:] for line in open("/proc/self/cgroup").read().split())
+    groups = dict(line.split(":")[1:] for line in Path("/proc/self/cgroup").read_text().split())
     if "memory" in groups:
         limit = f"/sys/fs/cgroup/memory{groups['memory']}/memory.limit_in_bytes"
     else:

@@ -7,7 +7,8 @@ from tests.workers.runtimes.conformance.features import Feature, shows
 from tests.workers.runtimes.conformance.support import SMALL
 from tests.workers.stepping import Stepping
 
-HOG = "python3 -c 'b\"x\" * (400 << 20)'"
+HOARD = 'hoard = b"x" * (400 << 20); import time; time.sleep(999)'
+HOG = f"python3 -c '{HOARD}'"
 
 
 @pytest.fixture
@@ -32,7 +33,7 @@ def test_a_child_that_takes_too_much_costs_only_its_step(small):
 
 @shows(Feature.SESSIONS, Feature.MEMORY)
 def test_a_cell_that_takes_too_much_costs_only_the_variables(small):
-    step = small.run("python", "hoard = b'x' * (400 << 20)")
+    step = small.run("python", HOARD)
     assert (step.status, step.variables_lost) == ("out_of_memory", True)
     assert small.value("'x' in globals()") == "False"
 

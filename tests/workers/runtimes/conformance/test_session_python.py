@@ -163,3 +163,4 @@ def test_what_a_cell_leaves_behind_does_not_cost_the_variables(session):
     assert session.run("python", "print(kept)").stdout == "1\n"
     session.value("import builtins; builtins.open = None")
     assert session.value("kept") == "1"
+    session.value("import io; builtins.open = io.open")

@@ -21,12 +21,14 @@ class OomKiller:
     def __init__(self) -> None:
         self._last_kill = -_CALM_SECONDS
 
-    def relieve(self, insist: bool) -> tuple[set[int], dict[int, Process]]:
+    def relieve(self, insist: bool, asked: float) -> tuple[set[int], dict[int, Process]]:
         """Kills if the processes are seen to fill the memory, or else if the host insists.
 
         Returns the victims, and all the processes as they were before.
         """
-        insist = insist and time.monotonic() > self._last_kill + _CALM_SECONDS
+        if asked < self._last_kill:  # That kill was the answer.
+            return set(), {}
+        insist = insist and asked > self._last_kill + _CALM_SECONDS
         # A crowd would starve the search. A few are left alone, as a stop interrupts some calls.
         if crowded := len(pids()) > _CROWD:
             kill(-1, _signal.SIGSTOP)

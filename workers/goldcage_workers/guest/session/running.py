@@ -3,6 +3,7 @@
 import _signal  # type: ignore[import-not-found]
 import _socket
 import os
+import time
 
 from .. import protocol
 from ..relay import FLOOD_INTERVAL, Streams
@@ -17,7 +18,8 @@ def heed_memory_signals(control: _socket.socket) -> None:
     """Passes them on to init. The agent may be anywhere when one comes, and as any user."""
 
     def pass_on(number: int, _: object) -> None:
-        control.send(FREE_MEMORY + bytes([number == protocol.MEMORY_IS_STILL_SHORT]))
+        insists = bytes([number == protocol.MEMORY_IS_STILL_SHORT])
+        control.send(FREE_MEMORY + insists + time.monotonic_ns().to_bytes(8, "big"))
 
     for number in protocol.MEMORY_IS_SHORT, protocol.MEMORY_IS_STILL_SHORT:
         _signal.signal(number, pass_on)

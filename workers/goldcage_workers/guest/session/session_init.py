@@ -10,7 +10,7 @@ import select
 import time
 
 from ..init import become_action, shell_exit_code, unpack
-from ..protocol import EARLIER_ENDED, KILLED_FOR_MEMORY
+from ..protocol import EARLIER_ENDED, EARLIER_KILLED, KILLED_FOR_MEMORY
 from .oom_killer import OomKiller
 from .process_tree import INIT, kill, pids, scan, started_by
 
@@ -20,7 +20,7 @@ BEGIN, SIGNAL, SWEEP, QUIET, DEATHS = b"b", b"k", b"x", b"q", b"d"
 """Requests that get an ANSWER. A role follows BEGIN, and a signal for the interpreter SIGNAL."""
 ANSWER = b"="
 FREE_MEMORY = b"m"
-"""A request that gets no answer. A byte follows, which is 1 if the host insists."""
+"""A request that gets no answer. A byte follows, 1 if the host insists, and then the time."""
 
 _MAX_ROUNDS = 100
 
@@ -54,13 +54,13 @@ class _SessionInit:
                     os.read(fd, 4096)
                     self._reap()
                     continue
-                request, rights, _, _ = self._control.recvmsg(2, 64)
+                request, rights, _, _ = self._control.recvmsg(10, 64)
                 if not request:
                     return
                 if rights:
                     self._fork(request, unpack(rights[0][2]))
                 elif request[:1] == FREE_MEMORY:
-                    self._free_memory(insist=bool(request[1]))
+                    self._free_memory(bool(request[1]), int.from_bytes(request[2:], "big") / 1e9)
                 else:
                     self._control.send(ANSWER + bytes([self._answer(request)]))
 
@@ -89,11 +89,11 @@ class _SessionInit:
             self._before.discard(self._leader)
             kill(self._leader, _signal.SIGCONT)  # It has been waiting where steps could stop it.
 
-    def _free_memory(self, insist: bool) -> None:
-        victims, everyone = self._oom_killer.relieve(insist)
+    def _free_memory(self, insist: bool, asked: float) -> None:
+        victims, everyone = self._oom_killer.relieve(insist, asked)
         own = {self._leader, *started_by(self._leader, everyone, self._before, self._earlier)}
         for pid in victims:
-            self._kills |= KILLED_FOR_MEMORY if pid in own else EARLIER_ENDED
+            self._kills |= KILLED_FOR_MEMORY if pid in own else EARLIER_KILLED
 
     def _deaths(self) -> int:
         earlier = self._before - {INIT, self._leader}

@@ -99,6 +99,7 @@ class MemoryGuard:
         """Returns whether the sandbox came back under its limit in time."""
         brake, now = self._brake, self._sandbox.now
         deadline, insist_at, least = now() + PATIENCE, now() + _INSIST_SECONDS, brake.excess()
+        self._sandbox.resume()  # A paused one could free nothing.
         self._signal_agent(MEMORY_IS_SHORT)
         brake.release(0)
         with ExitStack() as loan:
@@ -110,9 +111,9 @@ class MemoryGuard:
                     lent = True
                     self.loans += 1
                     brake.release(loan.enter_context(_loans.take()))
-                if excess < least - _GROWTH:  # gVisor is still freeing a dead process's memory.
+                elif excess < least - _GROWTH:  # gVisor is still freeing a dead process's memory.
                     least, insist_at = excess, now() + _INSIST_SECONDS
-                elif now() >= insist_at:
+                elif now() >= insist_at and brake.excess() >= max(excess, 1):  # Not on old news.
                     insist_at = now() + _INSIST_SECONDS
                     self._signal_agent(MEMORY_IS_STILL_SHORT)
                 elif excess > least + _GROWTH:

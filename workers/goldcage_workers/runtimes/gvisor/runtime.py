@@ -54,8 +54,9 @@ class GvisorSandbox(EnclosedSandbox):
 
     def pause(self) -> None:
         # An idle gVisor kernel wakes every 400 microseconds, which costs some 4% of a core.
-        self._paused = True
-        self._signal(signal.SIGSTOP)
+        if not (self._guard and self._guard.recovering):
+            self._paused = True
+            self._signal(signal.SIGSTOP)
 
     def resume(self) -> None:
         if self._paused:

@@ -64,16 +64,11 @@ class MemoryBrake:
 
     def excess(self) -> int:
         """Returns the bytes to be freed, if above 0. Cached files go by themselves."""
-        stat = table(self._folder, "memory.stat")
-        name = "memory.usage_in_bytes" if self._version == 1 else "memory.current"
-        cached = stat.get("active_file", 0) + stat.get("inactive_file", 0)
-        return int(read(self._folder, name) or 0) - cached - (self._limit - _NEAR)
+        return self._usage_without("active_file", "inactive_file") - (self._limit - _NEAR)
 
     def not_shared(self) -> int:
         """Returns the bytes that are neither shared memory nor cached files."""
-        stat = table(self._folder, "memory.stat")
-        name = "memory.usage_in_bytes" if self._version == 1 else "memory.current"
-        return int(read(self._folder, name) or 0) - stat["cache" if self._version == 1 else "file"]
+        return self._usage_without("cache" if self._version == 1 else "file")
 
     def raise_by(self, more: int) -> None:
         """Moves the limit up for good."""
@@ -96,6 +91,14 @@ class MemoryBrake:
                 raise
             return False
         return True
+
+    def _usage_without(self, *kinds: str) -> int:
+        name = "memory.usage_in_bytes" if self._version == 1 else "memory.current"
+        # On both sides of the table, or what came or went meanwhile would seem of another kind.
+        before = int(read(self._folder, name) or 0)
+        stat = table(self._folder, "memory.stat")
+        usage = min(before, int(read(self._folder, name) or 0))
+        return usage - sum(stat.get(kind, 0) for kind in kinds)
 
     def _subscribe(self, name: str, argument: object = "") -> None:
         with open(self._folder / name, "rb") as file:
