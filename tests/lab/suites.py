@@ -17,6 +17,7 @@ QUICK = (
     f"{VM}/test_fleet.py::test_a_high_risk_job_runs_in_a_restored_vm",
     f"{VM}/test_egress.py",
     f"{SESSIONS}/test_files.py::test_what_is_written_is_what_steps_see_and_what_is_read",
+    f"{CONFORMANCE}/test_users.py::test_root_changes_the_system_and_the_next_action_finds_it_as_built",
     f"{HOST}/test_cgroups.py",
 )
 
@@ -34,6 +35,7 @@ HALVES = (
         # The lab has cgroup v2, which the host may not.
         f"{HOST}/test_cgroups.py",
         f"{HOST}/test_watchdog.py",
+        "tests/workers/agent_link/test_memory_guard.py",
         f"{HOST}/test_capped_worker.py",
         f"{GVISOR}::test_an_action_runs_under_gvisor_and_leaves_nothing",
         f"{GVISOR}::test_a_limit_keeps_the_output_and_leaves_nothing",

@@ -182,7 +182,7 @@ def test_a_step_learns_the_size_of_its_input(session):
 
 
 @shows(Feature.FOLDER, Feature.FRESH)
-@pytest.mark.parametrize("cwd", ["/dev/kept", "/run/goldcage", "/var/run/action/.start"])
+@pytest.mark.parametrize("cwd", ["/dev/kept", "/run/goldcage", "/var/run/action/new"])
 def test_cwd_gives_no_folder_in_the_agents_own(run, cwd):
     result = alone(run, "shell", "echo ran", cwd=cwd)
     assert (result.status, result.stdout) == ("denied", b"")
