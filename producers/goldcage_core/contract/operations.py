@@ -180,6 +180,6 @@ def _content(content: object) -> bytes:
     except ValueError as error:
         raise InvalidAction(str(error), field="content") from None
     if len(data) > MAX_FILE_BYTES:
-        problem = "is over 64 MiB; send it as one of a step's `files` instead"
+        problem = "is over 64 MiB; send it with `upload` instead"
         raise InvalidAction(problem, field="content")
     return bytes(data)
