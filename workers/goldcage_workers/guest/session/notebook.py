@@ -142,7 +142,7 @@ class Notebook:
         sparing = asked and not sys.dont_write_bytecode
         if sparing:
             sys.dont_write_bytecode = True
-        _forget_listings()
+        _forget_listings(imports=b"import" in source)
 
         self._value = None
         code = self._guarded(lambda: self._run(source, moved))
@@ -298,15 +298,16 @@ def _before_packages() -> int:
     return next((at for at, path in enumerate(sys.path) if "-packages" in str(path)), len(sys.path))
 
 
-def _forget_listings() -> None:
+def _forget_listings(imports: bool) -> None:
     """Another step may have written or installed a module since the last import."""
     site = sys.modules.get("site")
     own = site and site.ENABLE_USER_SITE and site.USER_SITE
     if site and own and own not in sys.path and os.path.isdir(own):
         # Where it would be, had `pip install --user` made it before this interpreter started.
         sys.path.insert(_before_packages(), own)
-    for folder in [each for each in sys.path if site and str(each).endswith("-packages")]:
-        _heed_new_pth_files(site, folder)
+    if site and imports:  # Only then, as looking adds a tenth to a small cell.
+        for folder in [each for each in sys.path if str(each).endswith("-packages")]:
+            _heed_new_pth_files(site, folder)
     for path, finder in list(sys.path_importer_cache.items()):
         if finder is None:
             del sys.path_importer_cache[path]
