@@ -99,24 +99,29 @@ class AsActionUser(InView):
         except OSError as error:
             raise self._unusable(error) from None
 
-    def _make(self, folder: bytes) -> None:
+    def _make(self, path: bytes) -> None:
+        # From inside its parent, as a background process may put links on the way.
+        above, name = os.path.split(path)
+        os.chdir(above)
         # The agent writes in these as root, and some outlast the action.
-        if not self._view.writable or (os.path.realpath(folder) + b"/").startswith(_AGENTS_OWN):
-            os.setegid(self.account.ids[1])
-            os.seteuid(self.account.uid)
-            try:
-                return os.mkdir(folder)
-            finally:
-                os.seteuid(0)
-                os.setegid(0)
-        os.mkdir(folder)
-        # By its descriptor, as a background process may have put a link in its place.
-        fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        if not self._view.writable or (os.getcwdb() + b"/").startswith(_AGENTS_OWN):
+            self._make_as_the_user(name)
+            return
+        os.mkdir(name)
+        fd = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
         try:
             os.fchown(fd, *self.account.ids[:2])
         finally:
             os.close(fd)
-        return None
+
+    def _make_as_the_user(self, name: bytes) -> None:
+        os.setegid(self.account.ids[1])
+        os.seteuid(self.account.uid)
+        try:
+            os.mkdir(name)
+        finally:
+            os.seteuid(0)
+            os.setegid(0)
 
     def _unusable(self, error: OSError) -> Refusal:
         shown = self.cwd.decode(errors="replace")[:120]
