@@ -101,8 +101,8 @@ def test_a_models_mistakes_are_told_to_it_and_the_sample_goes_on(tenant):
         ("bash", {"command": "echo \0"}),
         ("bash", {"command": "touch script; ./script"}),
         ("bash", {"command": "true " + "x" * 200_000}),
-        ("bash", {"command": "python3 -c 'b\"x\" * 2**30'"}),
-        ("bash", {"command": "true"}),
+        ("bash", {"command": "python3 -c 'x = b\"x\" * 2**30\nwhile x: 0'"}),
+        ("bash", {"command": "ls"}),
     )
     config = {"tenant": tenant, "memory_mb": 128}
     ruled, nul, denied, long, greedy, after = tool_replies(
@@ -114,10 +114,7 @@ def test_a_models_mistakes_are_told_to_it_and_the_sample_goes_on(tenant):
     assert "./script: Permission denied" in denied.text
     assert "Argument list too long" in long.text
     assert "out of memory" in greedy.text
-    assert (after.error.type, "out of memory" in after.error.message) == (
-        "sandbox_unavailable",
-        True,
-    )
+    assert (after.error, after.text) == (None, "script\n")
 
 
 @pytest.mark.timeout(600)  # They are 15 MB to unpack and start.

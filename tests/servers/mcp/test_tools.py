@@ -195,10 +195,22 @@ async def test_an_expired_sandbox_is_told_of_before_another_is_used(connect, ses
         assert said.endswith("[The folder is empty.]")
 
 
-async def test_a_step_that_ends_its_sandbox_says_so_at_once(connect):
+async def test_a_step_that_runs_out_of_memory_keeps_its_sandbox(connect):
     async with connect(memory_mb=64) as client:
-        said = await say(client, "run_python", code="b'x' * 2**30", failed=True)
+        await say(client, "run_shell", command="echo kept >file")
+        said = await say(client, "run_python", code="x = b'x' * 2**30\nwhile x: 0", failed=True)
         assert "used up its memory, of at most 64 MiB" in said
+        assert await say(client, "run_shell", command="cat file") == "kept"
+
+
+async def test_a_step_whose_sandbox_ends_says_so_at_once(connect, sessions):
+    def close_it():
+        sessions.wait_for_a_step()
+        sessions.ledger.sessions.close(sessions.all()[0].id)
+
+    async with connect(timeout=600) as client, anyio.create_task_group() as group:
+        group.start_soon(anyio.to_thread.run_sync, close_it)
+        said = await say(client, "run_shell", command="sleep 600", failed=True)
         assert "Your sandbox has ended too" in said
         assert "new, empty sandbox" in await say(client, "run_shell", command="true")
         assert await say(client, "run_shell", command="echo on") == "on"

@@ -58,7 +58,8 @@ def test_a_safe_name_stays_inside_its_folder(pieces):
         assert name.isprintable()
 
 
-def test_the_greeting_can_be_repeated_on_a_new_connection(shape):
+def test_the_greeting_can_be_repeated_on_a_new_connection(shape, monkeypatch):
+    monkeypatch.setattr(Agent, "_show_hardware", lambda _: None)  # That takes a sandbox.
     agent = Agent("unused", "unused")
     for _ in range(2):
         ours, theirs = socket.socketpair()

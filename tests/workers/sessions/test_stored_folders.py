@@ -37,7 +37,7 @@ def test_each_file_call_can_be_another_users_and_from_another_folder(stored, tmp
             session.read(".env", cwd="/app")
         assert session.read(".env", **root) == b"A=1\r\n"
         assert [each.name for each in session.list(".git", **root)] == ["refs"]
-        assert session.download("/app", tmp_path / "some").keys() == {".env", ".git"}
+        assert session.download("/app", tmp_path / "some").keys() == {".env", ".git", "src/é 1.bin"}
         assert session.download(".", tmp_path / "all", **root) == {}
         with pytest.raises(InvalidAction, match="nobody-here"):
             session.upload(tmp_path / "in", "x", user="nobody-here")
