@@ -20,11 +20,9 @@ from goldcage_core.errors import GoldcageError
 from goldcage_core.explain import quote
 from goldcage_workers.builds.workspace import Workspace
 from goldcage_workers.images.files import discard, make_folder, trace
-from goldcage_workers.images.unpack import MAX_ENTRIES, place
+from goldcage_workers.images.unpack import ENTRY_BYTES, MAX_ENTRIES, place
 
 PIECE = 1 << 20
-ENTRY_BYTES = 4096
-"""What an entry takes of a disk, besides its content."""
 MAX_HEADER_BYTES = 16 << 10
 
 _WHITEOUT, _OPAQUE = ".wh.", ".wh..wh..opq"

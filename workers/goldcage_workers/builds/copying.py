@@ -13,10 +13,11 @@ from typing import IO, Self
 
 from goldcage_core.dockerfile import patterns
 from goldcage_core.explain import quote
-from goldcage_workers.builds.archives import ENTRY_BYTES, PIECE
+from goldcage_workers.builds.archives import PIECE
 from goldcage_workers.builds.owners import ROOT, Owner
 from goldcage_workers.builds.workspace import Workspace
 from goldcage_workers.images.files import inside, trace
+from goldcage_workers.images.unpack import ENTRY_BYTES
 
 MAX_MATCHES = 50_000
 

@@ -27,14 +27,12 @@ from goldcage_core.objectstore import Missing, ObjectStore, open_store
 from goldcage_core.objectstore.base import CHUNK
 from goldcage_core.patience import TICK, Wait, check, patience, pause
 from goldcage_workers.images.store import BASE, Image, ImageStore, Kind, check_name
-from goldcage_workers.images.unpack import KEEP_FREE, unpack
+from goldcage_workers.images.unpack import ENTRY_BYTES, KEEP_FREE, unpack
 
 log = logging.getLogger(__name__)
 
 REFRESH = 10.0
 """Seconds between a worker's looks at what has been pushed."""
-_ENTRY = 4096
-"""Bytes that each file counts for besides its content, as a small one takes a whole block."""
 _NAMES = "images/names/"
 _Digest = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 
@@ -70,7 +68,7 @@ def size_of(rootfs: Path) -> int:
     size, seen = 0, set[int]()
     for folder, folders, files in os.walk(rootfs):
         check()
-        size += _ENTRY * (len(folders) + len(files))
+        size += ENTRY_BYTES * (len(folders) + len(files))
         for info in (os.lstat(os.path.join(folder, name)) for name in files):
             if info.st_ino not in seen:
                 size += info.st_size

@@ -19,6 +19,8 @@ MAX_ENTRIES = 2_000_000
 MAX_DEPTH = 128
 KEEP_FREE = 256 << 20
 """Bytes of the disk that an image may not take, as workers may be using it."""
+ENTRY_BYTES = 4096
+"""Bytes that each entry counts for besides its content, as a small one takes a whole block."""
 
 
 def unpack(stream: IO[bytes], root: Path) -> None:
@@ -37,7 +39,7 @@ def unpack(stream: IO[bytes], root: Path) -> None:
                 # Or it would remember every entry.
                 vars(archive)["members"].clear()
                 name = entry.name
-                size += max(entry.size, 0) + 4096
+                size += max(entry.size, 0) + ENTRY_BYTES
                 if count > MAX_ENTRIES:
                     raise HostError(f"the image has over {MAX_ENTRIES:,} files; make it smaller")
                 if size > MAX_BYTES:
