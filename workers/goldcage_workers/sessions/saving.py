@@ -37,7 +37,7 @@ class _Spool:
     def output(self, stream: Stream, data: bytes) -> None:
         pass
 
-    def file(self, name: str, content: Iterable[bytes], mode: int | None = None) -> None:
+    def file(self, name: str, content: Iterable[bytes]) -> None:
         for data in content:
             try:
                 self._file.write(data)
