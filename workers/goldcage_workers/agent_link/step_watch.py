@@ -1,11 +1,9 @@
 """Follows a session's step to its end, with its value and figures, which are only bytes here."""
 
-import struct
 import threading
 
-from goldcage_core.contract.result import Cut
 from goldcage_core.contract.status import Status
-from goldcage_workers.agent_link.capped_stream import MAX_COUNT
+from goldcage_workers.agent_link.cell_report import CellReport
 from goldcage_workers.agent_link.channel import Channel
 from goldcage_workers.agent_link.sandbox import Sandbox
 from goldcage_workers.agent_link.task import Sink, Task
@@ -16,8 +14,6 @@ STOP_SECONDS = 10.0
 """How long a step may take to stop before its whole sandbox is killed."""
 
 _CANCEL_POLL = 0.05
-_PNG = b"\x89PNG\r\n\x1a\n"
-_OMITTED = struct.Struct(">QQQ")
 _LOSSES = {
     protocol.LOST_NOW: "the session's Python ended during this step, so its variables are lost",
     protocol.LOST_EARLIER: (
@@ -36,27 +32,9 @@ class StepWatch(Watch):
         self._cancel = cancel
         self._cancelled = False
         self._kills_before, self._deaths = sandbox.memory_kills(), 0
-        self._figures: list[bytearray] = []
-        self._figure: bytearray | None = None
-        self._figure_room = protocol.MAX_FIGURE_BYTES
-        self._figures_begun = self._figures_unsent = 0
-        self._value_cut: Cut | None = None
-        self.value: str | None = None
+        self.cell = CellReport()
         self.loss: str | None = None
         """How the variables were lost, if they were."""
-
-    @property
-    def figures(self) -> tuple[bytes, ...]:
-        """The step's figures. There are none without its exit, as the last might not be whole."""
-        return () if self.exit_code is None else tuple(map(bytes, self._figures))
-
-    @property
-    def figures_dropped(self) -> int:
-        return min(self._figures_begun + self._figures_unsent - len(self.figures), MAX_COUNT)
-
-    @property
-    def cuts(self) -> dict[str, Cut]:
-        return super().cuts | ({"value": self._value_cut} if self._value_cut else {})
 
     def verdict(self) -> tuple[Status, str | None]:
         status, fault = super().verdict()
@@ -83,14 +61,8 @@ class StepWatch(Watch):
         super()._stop(STOP_SECONDS)
 
     def _hear(self, kind: int, payload: bytes) -> None:
-        if kind == protocol.VALUE:
-            self.value, self._value_cut = payload.decode(errors="replace"), None
-        elif kind == protocol.OMITTED and len(payload) == _OMITTED.size:
-            offset, size, self._figures_unsent = _OMITTED.unpack(payload)
-            if size and self.value and offset <= protocol.MAX_PAYLOAD:
-                self._value_cut = Cut(offset=offset, size=min(size, MAX_COUNT))
-        elif kind in (protocol.FIGURE, protocol.DATA):
-            self._draw(kind == protocol.FIGURE, payload)
+        if kind in protocol.CELL_KINDS:
+            self.cell.hear(kind, payload)
         elif kind == protocol.DEATHS and len(payload) == 1:
             self._deaths = payload[0]
         elif kind == protocol.EXIT and len(payload) == 3:
@@ -98,20 +70,3 @@ class StepWatch(Watch):
             super()._hear(kind, payload[:2])
         else:
             super()._hear(kind, payload)
-
-    def _draw(self, first: bool, data: bytes) -> None:
-        """Drops a figure that is past the limits, or that no viewer would take for a PNG."""
-        if first:
-            self._figures_begun += 1
-            self._figure = None
-            if data.startswith(_PNG) and len(self._figures) < protocol.MAX_FIGURES:
-                self._figure = bytearray()
-                self._figures.append(self._figure)
-        if self._figure is None:
-            return
-        self._figure_room -= len(data)
-        if self._figure_room >= 0:
-            self._figure += data
-        else:
-            self._figures.pop()
-            self._figure = None

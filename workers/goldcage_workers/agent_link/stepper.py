@@ -172,14 +172,9 @@ class Stepper:
         self._kills_survived = self._sandbox.memory_kills()
 
         ending = self.ended and f"the session has ended, with its files and variables: {self.ended}"
-        return replace(
-            outcome,
-            error=ending or watch.loss,
-            value=watch.value,
-            figures=watch.figures,
-            figures_dropped=watch.figures_dropped,
-            variables_lost=bool(ending or watch.loss),
-        )
+        outcome = watch.cell.added_to(outcome, exited=watch.exit_code is not None)
+        loss = ending or watch.loss
+        return replace(outcome, error=loss, variables_lost=bool(loss))
 
     def _call(self, call: FileCall, sink: Sink, user: str, cwd: str) -> Outcome:
         sink.beginning()

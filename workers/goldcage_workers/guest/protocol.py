@@ -78,6 +78,11 @@ OMITTED = 31  # in eight bytes each: where the value was cut, by how much, and t
 SKIPPED = 32  # a name that a wildcard passed over
 LAYERS = 40  # a build's call, which goes as a CALL does; see `session.layers`
 DEATHS = 48  # a byte of KILLED_FOR_MEMORY, EARLIER_ENDED and EARLIER_KILLED
+DISPLAY = 49  # the first piece of one of a cell's rich outputs; the rest follows as DATA
+EXCEPTION = 50  # what a cell raised
+
+CELL_KINDS = (VALUE, FIGURE, DISPLAY, EXCEPTION, DATA, OMITTED)
+"""What a session's Python says of a cell, which the agent only passes on."""
 
 SCRIPT = b"/script"
 STDIN = b"/stdin"

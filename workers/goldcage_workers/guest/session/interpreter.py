@@ -21,7 +21,6 @@ INTERRUPT = 63
 # Seconds after STOP. Some libraries' native code listens only for SIGINT.
 _ESCALATION = ((0, INTERRUPT), (1, _signal.SIGINT), (3, _signal.SIGKILL))
 _ANSWER_SECONDS = 1
-_FOR_THE_HOST = (protocol.VALUE, protocol.FIGURE, protocol.DATA, protocol.OMITTED)
 
 
 class InterpreterAction(Action):
@@ -104,7 +103,7 @@ class Interpreter:
                 self._answered = True
             elif kind == protocol.EXIT and payload:
                 self.reported = payload[0]
-            elif kind in _FOR_THE_HOST and in_a_cell:
+            elif kind in protocol.CELL_KINDS and in_a_cell:
                 self._background.link.send(kind, payload)
 
     def close(self) -> None:
