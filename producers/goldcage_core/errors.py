@@ -118,6 +118,20 @@ class SessionEnded(GoldcageError):
         """What ended the session, without the message's advice."""
 
 
+class PortClosed(GoldcageError, ConnectionRefusedError):
+    """Nothing listens on that port of the session's sandbox."""
+
+
+class ProcessEnded(GoldcageError, BrokenPipeError):
+    """The process has ended, or its input is closed, so it takes no more."""
+
+
+class StreamBroken(GoldcageError, ConnectionResetError):
+    """A live stream could not be opened, or was cut short. A new one may work."""
+
+    retryable = True
+
+
 class ImageNotFound(GoldcageError, LookupError):
     """The tenant has no image of that name."""
 
