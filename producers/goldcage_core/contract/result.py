@@ -13,6 +13,7 @@ from pathlib import Path
 from types import NoneType
 from typing import Any, BinaryIO, Literal
 
+from goldcage_core.contract.displays import Display
 from goldcage_core.contract.json_bytes import to_content
 from goldcage_core.contract.missing_files import Absences, MissingFile
 from goldcage_core.contract.modes import MODE_BITS
@@ -105,6 +106,17 @@ class EgressDecision:
     connections: int = 1
     bytes_sent: int = 0
     bytes_received: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExceptionInfo:
+    """What a cell raised. A long message or traceback loses its middle."""
+
+    name: str
+    """Its class's, such as `ValueError`."""
+    message: str
+    traceback: str
+    """As Python prints it, without colour."""
 
 
 @dataclass(frozen=True)
@@ -261,6 +273,12 @@ class Result:
     """The matplotlib figures that a Python step drew, as PNG."""
     figures_dropped: int = 0
     """How many more it drew, which were past the limits or could not be rendered."""
+    displays: tuple[Display, ...] = field(default=(), repr=False)
+    """A Python step's rich outputs in order, its figures among them."""
+    displays_dropped: int = 0
+    """How many more it made, which were past the limits or could not be rendered."""
+    exception: ExceptionInfo | None = None
+    """What a Python step raised, unless that was `SystemExit`."""
     variables_lost: bool = False
     """Whether the session's Python had to start afresh. Its files are as they were."""
 
@@ -291,7 +309,9 @@ def _plain(value: object) -> object:
             return value.isoformat(timespec="milliseconds")
         case Status() | Risk():
             return value.value
-        case Attempt() | Cut() | EgressDecision() | Timings() | Usage():
+        case Display():
+            return value.to_json()
+        case Attempt() | Cut() | EgressDecision() | ExceptionInfo() | Timings() | Usage():
             return _plain(vars(value))
         case Mapping():
             return {name: _plain(item) for name, item in value.items()}

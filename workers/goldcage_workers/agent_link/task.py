@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 from goldcage_core.contract.options import USUAL_CWD, USUAL_USER
-from goldcage_core.contract.result import Cut
+from goldcage_core.contract.result import Cut, ExceptionInfo
 from goldcage_core.contract.status import Status
 
 Content = Callable[[], Iterable[bytes]]
@@ -87,6 +87,10 @@ class Outcome:
     figures: tuple[bytes, ...] = ()
     """They begin as PNG files do. Nothing more is known of them."""
     figures_dropped: int = 0
+    displays: tuple[bytes, ...] = ()
+    """Each in the layout of `contract.displays`. Nothing is known of their content."""
+    displays_dropped: int = 0
+    exception: ExceptionInfo | None = None
     variables_lost: bool = False
     errno: int | None = None
     """Why a file operation failed."""

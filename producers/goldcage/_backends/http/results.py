@@ -11,11 +11,13 @@ from goldcage._backends.base import Ended, Waiting
 from goldcage._backends.calls import LOOK_AGAIN, OUTAGE_PAUSE
 from goldcage._backends.http.link import Link
 from goldcage_core.contract import tolerance
+from goldcage_core.contract.displays import PNG, Display
 from goldcage_core.contract.ids import files_gone
 from goldcage_core.contract.result import (
     Attempt,
     Cut,
     EgressDecision,
+    ExceptionInfo,
     Files,
     Result,
     Timings,
@@ -40,6 +42,8 @@ def standing(link: Link, view: View) -> Ended | Waiting:
 def finished(link: Link, view: View) -> Ended:
     """Reads a finished job's result. Files that it only links to are fetched when they are read."""
     sources = {name: _source(link, view["id"], file) for name, file in view["files"].items()}
+    figures = tuple(b"".join(_source(link, view["id"], each)()) for each in view["figures"])
+    raised = view.get("exception")
     decoded: dict[str, Any] = {
         "status": _status(view),
         "risk": tolerance.risk(view["risk"]),
@@ -47,7 +51,9 @@ def finished(link: Link, view: View) -> Ended:
         "stderr": tolerance.content(view["stderr"]),
         "cuts": {name: Cut(**known_fields(Cut, cut)) for name, cut in view.get("cuts", {}).items()},
         "files": Files(sources),
-        "figures": tuple(b"".join(_source(link, view["id"], each)()) for each in view["figures"]),
+        "figures": figures,
+        "displays": _displays(view, figures),
+        "exception": raised and ExceptionInfo(**known_fields(ExceptionInfo, raised)),
         "attempts": [_attempt(each) for each in view["attempts"]],
         "egress": [_decision(each) for each in view["egress"]],
         "timings": Timings(**known_fields(Timings, view["timings"])),
@@ -62,6 +68,14 @@ def finished(link: Link, view: View) -> Ended:
 def _status(view: View) -> Status:
     """Reads a job's status. Only an unfinished job says what it is waiting for."""
     return tolerance.status(view["status"], finished=view.get("waiting_for") is None)
+
+
+def _displays(view: View, figures: tuple[bytes, ...]) -> tuple[Display, ...]:
+    """A gateway of an earlier release tells only of figures."""
+    return tuple(
+        Display({name: tolerance.content(content) for name, content in each.items()})
+        for each in view.get("displays", [{PNG: figure} for figure in figures])
+    )
 
 
 def _attempt(view: View) -> Attempt:
