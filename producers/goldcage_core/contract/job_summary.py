@@ -39,7 +39,11 @@ class JobSummary(BaseModel):
     risk: Risk
     kind: Annotated[Kind, OrUnknown]
     op: str | None
-    """What a session's job does in place of running an action."""
+    """What a session's job does in place of running an action, or `start` for a process."""
+    pid: int | None = None
+    """A process's, in its sandbox, once it has begun."""
+    tty: bool = False
+    """Whether it is a process with a terminal."""
     session: str | None
     tenant: str
     key: str | None

@@ -177,6 +177,10 @@ class Record(Stored):
     """The session that it is a step of, or that it opens."""
     op: str | None = None
     """The name of the operation that a session's job stands for (contract/operation_jobs.py)."""
+    terminal: tuple[int, int] | None = None
+    """The columns and rows of the terminal that a process starts with."""
+    pid: int | None = None
+    """A process's, in its sandbox, once it has begun."""
     held: bool = False
     """Whether it is a step whose turn has not come."""
     aside: str | None = None

@@ -33,6 +33,8 @@ class Stub(Stored):
     child: str | None = None
     session: str | None = None
     op: str | None = None
+    terminal: tuple[int, int] | None = None
+    pid: int | None = None
     delivery: Delivery | None = None
     tries: int = 0
     """How many attempts it has had."""

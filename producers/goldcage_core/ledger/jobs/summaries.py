@@ -17,6 +17,8 @@ def summarize(job: Record | Stub) -> JobSummary:
         risk=job.risk,
         kind=job.kind,
         op=job.op,
+        pid=job.pid,
+        tty=job.terminal is not None,
         session=job.session,
         tenant=job.tenant,
         key=job.key,

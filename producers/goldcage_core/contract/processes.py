@@ -1,0 +1,28 @@
+"""A session's running process as callers see it, and the limits on processes."""
+
+from datetime import datetime
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict
+
+from goldcage_core.contract.action import Kind
+from goldcage_core.contract.tolerance import OrUnknown
+
+MAX_RUNNING = 128
+"""Unfinished processes and watches of one session."""
+
+
+class ProcessInfo(BaseModel):
+    """A process that has begun, and has no result yet."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True, use_attribute_docstrings=True)
+
+    id: str
+    """Its job's."""
+    session: str
+    pid: int
+    """As programs in the sandbox see it."""
+    kind: Annotated[Kind, OrUnknown]
+    tty: bool
+    labels: dict[str, str]
+    started_at: datetime
