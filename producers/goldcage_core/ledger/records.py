@@ -11,7 +11,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from goldcage_core.contract.action import Kind, Outline
 from goldcage_core.contract.job_summary import WebhookState
 from goldcage_core.contract.operations import Open
-from goldcage_core.contract.result import Attempt, Cut, EgressDecision, Usage
+from goldcage_core.contract.result import Attempt, Cut, EgressDecision, ExceptionInfo, Usage
 from goldcage_core.contract.status import Status
 from goldcage_core.contract.times import moment, moment_if
 from goldcage_core.contract.tolerance import OrUnknown, ReportedRisk, final_if
@@ -84,6 +84,10 @@ class Report(Stored):
     value: str | None = None
     figures: list[Part] = Field(default_factory=list)
     figures_dropped: int = 0
+    displays: Part | None = None
+    """All of them, as `contract.displays` stores them."""
+    displays_dropped: int = 0
+    exception: ExceptionInfo | None = None
     variables_lost: bool = False
 
 

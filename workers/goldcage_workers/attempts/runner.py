@@ -84,6 +84,7 @@ class AttemptRunner:
         self._log = LiveLog(self._claim, context.logs)
         self._files: dict[str, Part] = {}
         self._figures: list[Part] = []
+        self._displays: Part | None = None
         self._meter = Meter()
         self._own_egress: Callable[[], list[EgressDecision]] = list
         self._stored_bytes = self._peak_bytes = 0
@@ -338,6 +339,9 @@ class AttemptRunner:
             usage=used.usage(),
             value=outcome.value,
             figures=self._figures,
+            displays=self._displays,
+            displays_dropped=outcome.displays_dropped,
+            exception=outcome.exception,
             variables_lost=outcome.variables_lost,
             start=seconds.get("start", 0),
             run=seconds.get("run", 0),

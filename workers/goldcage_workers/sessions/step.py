@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
-from goldcage_core.contract import operation_jobs
+from goldcage_core.contract import displays, operation_jobs
 from goldcage_core.contract.operations import Download, FileOperation, List, SaveImage
 from goldcage_core.contract.options import MAX_STORED_BYTES, MIB
 from goldcage_core.contract.status import Status
@@ -141,6 +141,9 @@ class Step(AttemptRunner):
             raise Stopped
         slots = enumerate(outcome.figures, len(self._files))
         self._figures = [self._keep(slot, [figure]) for slot, figure in slots]
+        if outcome.displays:
+            slot = len(self._files) + len(self._figures)
+            self._displays = self._keep(slot, [displays.stored_form(outcome.displays)])
         return outcome
 
     def _perform(self, session: LiveSession, operation: FileOperation[Any], spec: Spec) -> Outcome:

@@ -1,6 +1,7 @@
 """What a job needs of Redis: for its input, and for all that it may write."""
 
 from goldcage_core.contract.action import Action
+from goldcage_core.contract.displays import MAX_DISPLAY_BYTES
 from goldcage_core.contract.operation_jobs import file_operation
 from goldcage_core.contract.operations import Download, List, Open, Read, SaveImage, Upload, Write
 from goldcage_core.contract.options import MAX_FILE_BYTES, MIB
@@ -30,7 +31,7 @@ def may_write(entry: Entry) -> dict[str, int]:
     if action.outputs or action.output_folders:
         return {"log": 2 * stream, "files": MAX_FILE_BYTES, "report": MIB}
     if submission.session and action.kind == "python":
-        return {"log": 2 * stream, "files": FIGURES}
+        return {"log": 2 * stream, "files": FIGURES + MAX_DISPLAY_BYTES}
     return {"log": 2 * stream}
 
 
