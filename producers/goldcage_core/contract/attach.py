@@ -39,6 +39,8 @@ class Hello:
     taken: int = 0
     controls: int = 0
     """With `taken`, the last `Taken` that this writer saw, in case the worker has forgotten it."""
+    lossless: bool = False
+    """Whether the program waits for this client however long it stalls, as for a pipe's reader."""
 
 
 @dataclass(frozen=True)
@@ -130,7 +132,7 @@ _STREAMS: tuple[Stream, ...] = get_args(Stream)
 _NO_OUTPUT, _NOW, _COUNTS = range(3)
 # Each message's kind, and the layout of its fixed part. Data or text follows that.
 _LAYOUTS: dict[type[Message], tuple[int, struct.Struct]] = {
-    Hello: (1, struct.Struct(f"!B{WRITER_BYTES}sBQQQQ")),
+    Hello: (1, struct.Struct(f"!B{WRITER_BYTES}sBQQQQ?")),
     Input: (2, struct.Struct("!Q")),
     CloseStdin: (3, struct.Struct("!Q")),
     Resize: (4, struct.Struct("!QHH")),
@@ -148,13 +150,13 @@ _KINDS = {kind: (cls, layout) for cls, (kind, layout) in _LAYOUTS.items()}
 def encode(message: Message) -> bytes:
     kind, layout = _LAYOUTS[type(message)]
     match message:
-        case Hello(writer, since, taken, controls):
+        case Hello(writer, since, taken, controls, lossless):
             start = (
                 (_COUNTS, *since)
                 if isinstance(since, tuple)
                 else (_NOW if since else _NO_OUTPUT, 0, 0)
             )
-            payload = layout.pack(VERSION, writer, *start, taken, controls)
+            payload = layout.pack(VERSION, writer, *start, taken, controls, lossless)
         case Input(offset, data):
             payload = layout.pack(offset) + data
         case Output(stream, offset, data):
@@ -201,11 +203,11 @@ def _decode(kind: int, payload: bytes) -> Message:
         raise BadMessage(f"{cls.__name__} cannot hold {len(payload):,} bytes")
     fields = layout.unpack_from(payload)
     if cls is Hello:
-        _, writer, start, stdout, stderr, taken, controls = fields
+        _, writer, start, stdout, stderr, *others = fields
         starts: dict[int, Since] = {_NO_OUTPUT: None, _NOW: "now", _COUNTS: (stdout, stderr)}
         if start not in starts:
             raise BadMessage(f"output cannot start at a place of kind {start}")
-        return Hello(writer, starts[start], taken, controls)
+        return Hello(writer, starts[start], *others)
     if cls is Input:
         return Input(fields[0], rest)
     if cls is Output:
