@@ -15,7 +15,7 @@ class AuditEntry(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
-    event: Literal["began", "egress", "ended", "dropped", "sent_up", "session_ended"]
+    event: Literal["began", "egress", "ended", "dropped", "sent_up", "session_ended", "port"]
     job_id: str
     attempt: int
     tenant: str
@@ -42,6 +42,9 @@ class AuditEntry(BaseModel):
     egress: Sequence[EgressDecision] = ()
     session: str | None = None
     op: str | None = None
+    port: int | None = None
+    via: str | None = None
+    """Who asked for the port: `client`, `key:ID`, `url`, or `url:ID` with its maker's key."""
     session_state: str | None = None
     reason: str | None = None
     """Why a session ended or an ending was dropped, in our own words."""

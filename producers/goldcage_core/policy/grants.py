@@ -112,6 +112,23 @@ def only_the_usual_user(why: str) -> InvalidAction:
     return InvalidAction(f"{why}, so only {USUAL_USER!r} may run; leave user out", field="user")
 
 
+def ports_refusal(name: str, profile: Profile) -> str | None:
+    """Says why the profile shuts its sessions' ports, if it does.
+
+    Whoever reaches a port can have its server spend the secrets, or feed the tools, unrecorded.
+    """
+    if profile.ports is not None:
+        return None if profile.ports else f"profile {name!r} has ports = false"
+    if profile.secrets or profile.tools:
+        held = "secrets" if profile.secrets else "a list of tools"
+        return f"profile {name!r} has {held}, and does not say ports = true"
+    return None
+
+
+def no_ports(why: str) -> InvalidAction:
+    return InvalidAction(f"{why}, so no port can be reached; ask the operator to allow ports")
+
+
 def lowered_limits(action: Options, profile: Profile) -> dict[str, float]:
     """The unsaid limits that come down to a ceiling. One that was given is refused instead."""
     lowered = {}

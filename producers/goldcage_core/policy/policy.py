@@ -49,6 +49,7 @@ class Policy(Table):
     default_risk: AnyCaseRisk = Risk.MEDIUM
     share_kernel: bool = True
     root: bool = Field(default=True, strict=True)
+    ports: bool = Field(default=True, strict=True)
     registries: Hosts = ()
     """Those that tenants' builds may pull images from."""
     profiles: dict[Name, Profile] = {}
@@ -141,6 +142,16 @@ class Policy(Table):
     def allowance(self, tenant: str) -> Allowance:
         own, usual = self.tenants.get(tenant), self.tenants.get(EVERY)
         return own.over(usual) if own and usual else own or usual or _nothing_said()
+
+    def ports_refusal(self, profile: str | None) -> str | None:
+        """Says why the ports of a session under that profile may not be reached, if they may not."""
+        if not self.ports:
+            return "the policy has ports = false"
+        if profile is None:
+            return None
+        if profile not in self.profiles:
+            return f"the policy has no profile {profile!r}"
+        return grants.ports_refusal(profile, self.profiles[profile])
 
     def webhook_hosts(self, tenant: str) -> tuple[str, ...]:
         return self.allowance(tenant).webhooks or ()

@@ -98,6 +98,8 @@ class Profile(Table):
     """None is all that the image holds."""
     root: bool = Field(default=True, strict=True)
     """Whether an action may ask for another user than the usual one."""
+    ports: bool | None = Field(default=None, strict=True)
+    """Whether a session's ports may be reached. None is yes, unless it has secrets or tools."""
     hosts: Hosts = ()
     packages: Annotated[tuple[Annotated[Manager, AnyCase], ...], Several] = ()
     """The package managers whose indexes it may read."""

@@ -63,6 +63,11 @@ class AttemptAudit:
     def egress(self, decision: EgressDecision) -> None:
         self._audit.record(AuditEntry(event="egress", **self._facts, egress=[decision]))
 
+    def port(self, number: int, via: str, policy_digest: str, denial: str | None) -> None:
+        """Records that a port of the job's session is about to be opened, or was refused."""
+        facts = self._facts | {"policy": policy_digest, "port": number, "via": via}
+        self._audit.record(AuditEntry(event="port", denial=denial, **facts))
+
     def dropped(self, reason: str) -> None:
         """Records that the ending which is on record did not become the job's."""
         self._audit.record(
