@@ -11,6 +11,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from goldcage_core.contract.action import Kind, Outline
 from goldcage_core.contract.job_summary import WebhookState
 from goldcage_core.contract.operations import Open
+from goldcage_core.contract.processes import START, WATCH
 from goldcage_core.contract.result import Attempt, Cut, EgressDecision, ExceptionInfo, Usage
 from goldcage_core.contract.status import Status
 from goldcage_core.contract.times import moment, moment_if
@@ -54,12 +55,22 @@ class StoredLog(Stored):
     """Their digests."""
 
 
+class ProcessSpec(Stored):
+    """What a process asks for besides its action."""
+
+    terminal: tuple[int, int] | None = None
+    timed: bool = False
+    """Whether it was given a timeout. Without one, it has its profile's ceiling or none."""
+
+
 class Spec(Outline):
     """An action with its content stored apart. An unknown option is refused, never ignored."""
 
     source: Part
     stdin: Part | None = None
     files: dict[str, Part] = Field(default_factory=dict)
+    process: ProcessSpec | None = None
+    """It is here so that the digest covers it, and so that earlier workers refuse the job."""
 
 
 class Report(Stored):
@@ -197,6 +208,11 @@ class Record(Stored):
     @property
     def opens_session(self) -> bool:
         return self.op == Open.name
+
+    @property
+    def is_process(self) -> bool:
+        """Whether it runs beside its session's steps, as a watch does too."""
+        return self.op in (START, WATCH)
 
     @property
     def trace_id(self) -> str:

@@ -13,7 +13,7 @@ from goldcage_core.contract.options import MAX_FILE_BYTES, MIB, Options
 from goldcage_core.errors import InvalidAction
 from goldcage_core.ledger.content.overflow import IN_REDIS, LARGE
 from goldcage_core.ledger.content.reader import ContentReader, Tally, split
-from goldcage_core.ledger.records import Part
+from goldcage_core.ledger.records import Part, ProcessSpec
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,9 @@ class Packed:
     The spec says nothing of where content is kept, so neither does the action's digest.
     """
 
-    def __init__(self, action: Action, *, has_store: bool) -> None:
+    def __init__(
+        self, action: Action, *, has_store: bool, process: ProcessSpec | None = None
+    ) -> None:
         self.fields: dict[str, bytes] = {}
         """Of the job's input hash."""
         self.large: dict[int, tuple[Part, bytes | Streamed]] = {}
@@ -57,6 +59,8 @@ class Packed:
         if action.files:
             named = enumerate(sorted(action.files), 2)
             spec["files"] = {name: self._part(slot, action.files[name]) for slot, name in named}
+        if process:
+            spec["process"] = process.model_dump(mode="json", exclude_defaults=True)
         encode = partial(json.dumps, sort_keys=True, separators=(",", ":"))
         self.digest = hashlib.sha256(encode(spec).encode()).hexdigest()
         if action.modes:  # Not in the digest, which a local file's mode was never a part of.

@@ -2,13 +2,14 @@
 
 import logging
 import secrets
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
 
 from goldcage_core.contract import build_jobs
 from goldcage_core.contract.operation_jobs import OPS, file_operation
 from goldcage_core.contract.operations import FileOperation
+from goldcage_core.contract.processes import START
 from goldcage_core.contract.status import Risk, Status
 from goldcage_core.contract.tolerance import OrUnknown
 from goldcage_core.ledger.content import room
@@ -96,26 +97,36 @@ class Claim:
     def __post_init__(self) -> None:
         self._writer = Writer(self.connection, self.job.id, self.token)
 
+    def through(self, connection: RedisConnection) -> "Claim":
+        """Gives the same claim on another connection. Ask before it has written anything."""
+        inputs = replace(self.inputs, connection=connection)
+        return replace(self, connection=connection, inputs=inputs)
+
     def spec(self) -> Spec:
         """Reads what the job asks for. Raises ValueError if this release cannot tell all of it."""
-        if self.job.version > FORMAT or self.job.op not in (None, build_jobs.OP, *OPS):
+        if self.job.version > FORMAT or self.job.op not in (None, build_jobs.OP, START, *OPS):
             raise ValueError("unknown format")
         return Spec.model_validate_json(self.inputs.at_hand.get("spec") or b"")
 
     def file_operation(self, spec: Spec) -> FileOperation[Any] | None:
         """Reads the file operation that the job stands for, if any. Raises ValueError."""
-        if self.job.op is None:
+        if self.job.op in (None, START):
             return None
         stdin = StoredContent(self.inputs, spec.stdin) if spec.stdin else None
-        return file_operation(self.job.op, (*spec.argv, *spec.args), stdin)
+        return file_operation(str(self.job.op), (*spec.argv, *spec.args), stdin)
 
     def keeper(self, allowance: Allowance) -> Keeper:
         """Gives the way to keep images and a build cache for the job's tenant."""
         return Keeper(self.connection, self.job.id, self.token, self.job.tenant, allowance)
 
-    def begin(self, *, repeatable: bool) -> Verdict:
+    def begin(self, *, repeatable: bool, pid: int | None = None) -> Verdict:
         (answer,) = self.connection.script(
-            "begin", id=self.job.id, token=self.token, repeatable=repeatable, replicated=True
+            "begin",
+            id=self.job.id,
+            token=self.token,
+            repeatable=repeatable,
+            pid=pid,
+            replicated=True,
         )
         verdict: Verdict = answer["outcome"]
         return verdict
@@ -253,16 +264,19 @@ class Claims:
         *,
         lease: float,
         used: Mapping[str, Used] | None = None,
+        in_use: Collection[str] = (),
     ) -> dict[str, Verdict]:
         """Renews the leases of `claims` (token to job id), and gives the verdict on each token.
 
         `used` has their running totals, by token, which count even if this worker then dies.
+        `in_use` has the tokens of sessions that are not idle, though they may have no step.
         """
         verdicts: dict[str, Verdict] = self._connection.script(
             "heartbeat",
             info=worker.model_dump(),
             claims=claims,
             used={token: each.totals() for token, each in (used or {}).items()},
+            in_use=dict.fromkeys(in_use, True),
             lease=milliseconds(lease),
             patience=0,
         )[0]

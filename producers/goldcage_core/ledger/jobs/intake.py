@@ -12,6 +12,7 @@ from goldcage_core.contract import build_jobs
 from goldcage_core.contract.action import Action
 from goldcage_core.contract.ids import not_found
 from goldcage_core.contract.options import USUAL_USER
+from goldcage_core.contract.processes import MAX_RUNNING
 from goldcage_core.contract.status import Risk
 from goldcage_core.errors import GoldcageError, InvalidAction, Unavailable
 from goldcage_core.ledger.content import room
@@ -62,7 +63,8 @@ class Intake:
             try:
                 if entry.submission.share and entry.action.user != USUAL_USER:
                     raise only_the_usual_user("with share_kernel, later actions get its kernel")
-                packed = Packed(entry.action, has_store=self._connection.objects is not None)
+                has_store, process = self._connection.objects is not None, entry.submission.process
+                packed = Packed(entry.action, has_store=has_store, process=process)
                 args = self._describe(entry, packed)
                 if args["size"] <= PIECE and not packed.large:
                     small[place] = args, [item for pair in packed.fields.items() for item in pair]
@@ -103,7 +105,9 @@ class Intake:
             "stdin": spec.stdin and again(spec.stdin),
             "files": {name: again(part) for name, part in spec.files.items()},
         }
-        return Action.model_validate(json.loads(stored) | content)
+        options = json.loads(stored)
+        options.pop("process", None)
+        return Action.model_validate(options | content)
 
     def _describe(self, entry: Entry, packed: Packed) -> dict[str, Any]:
         """The submit script's arguments."""
@@ -139,6 +143,7 @@ class Intake:
             "queue_timeout": action.queue_timeout and milliseconds(action.queue_timeout),
             "opens": submission.opens,
             "max_steps": submission.session and MAX_STEPS,
+            "max_running": submission.process and MAX_RUNNING,
             "max_jobs": decision.allowance.max_jobs,
             "max_sessions": decision.allowance.max_sessions,
             "max_queued": self._connection.settings.max_queued,
@@ -186,6 +191,8 @@ def _record(action: Action, decision: Decision, submission: Submission) -> dict[
         "parent": submission.parent,
         "session": submission.session,
         "op": submission.op,
+        "terminal": submission.process and submission.process.terminal,
+        "timed": (submission.process and submission.process.timed) or None,
         "webhook": action.webhook,
         "risk": decision.risk,
         "queue": own_queue(decision.risk) if is_build else queue_for(action, decision),

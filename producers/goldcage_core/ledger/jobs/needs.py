@@ -12,6 +12,11 @@ FIGURES = 8 * MIB
 RECORD = 2500
 """What Redis spends on a queued job, besides its input and labels."""
 LABEL = 300
+PROCESS_LOG = 64 * 1024
+"""What a process with no more than the usual `max_output` reserves for its log at the start.
+
+Many run at once and for long, and most write little. One that writes more reserves it as it goes.
+"""
 
 
 def may_write(entry: Entry) -> dict[str, int]:
@@ -28,11 +33,12 @@ def may_write(entry: Entry) -> dict[str, int]:
             limit = getattr(file_operation(Read.name, action.argv, None), "limit", None)
             return {"files": MAX_FILE_BYTES if limit is None else min(limit, MAX_FILE_BYTES)}
     stream = submission.output_room or int(decision.limits.get("max_output", action.max_output))
+    log = min(2 * stream, PROCESS_LOG) if submission.process and stream <= MIB else 2 * stream
     if action.outputs or action.output_folders:
-        return {"log": 2 * stream, "files": MAX_FILE_BYTES, "report": MIB}
-    if submission.session and action.kind == "python":
-        return {"log": 2 * stream, "files": FIGURES + MAX_DISPLAY_BYTES}
-    return {"log": 2 * stream}
+        return {"log": log, "files": MAX_FILE_BYTES, "report": MIB}
+    if submission.session and action.kind == "python" and not submission.process:
+        return {"log": log, "files": FIGURES + MAX_DISPLAY_BYTES}
+    return {"log": log}
 
 
 def cost(action: Action, size: int) -> int:

@@ -4,6 +4,7 @@ from typing import Any
 
 from goldcage_core.config.settings import Settings
 from goldcage_core.contract.ids import no_session
+from goldcage_core.contract.processes import MAX_RUNNING
 from goldcage_core.errors import (
     BatchChanged,
     GoldcageError,
@@ -81,6 +82,16 @@ def refusal(answer: dict[str, Any], entry: Entry, settings: Settings) -> Goldcag
             return Overloaded(
                 f"session {submission.session} has {MAX_STEPS} unfinished steps; "
                 "try again when one has finished"
+            )
+        case "processes_full":
+            return Overloaded(
+                f"session {submission.session} has {MAX_RUNNING} unfinished processes and "
+                "watches; cancel one, or try again when one has finished"
+            )
+        case "no_processes":
+            return GoldcageError(
+                f"session {submission.session} is on a worker of an earlier Goldcage, which runs "
+                "no processes or watches; upgrade the workers, and open a new session"
             )
         case "upload_lost":
             raise Unavailable(UPLOAD_LOST)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from goldcage_core.contract.action import Action
+from goldcage_core.ledger.records import ProcessSpec
 from goldcage_core.policy import Decision
 
 
@@ -29,6 +30,7 @@ class Submission:
     """What it stands for in place of an action: a session's operation, or a build."""
     opens: dict[str, Any] | None = None
     """The start of the record of the session that it opens."""
+    process: ProcessSpec | None = None
 
 
 class Entry(NamedTuple):

@@ -4,13 +4,14 @@ from typing import Annotated, Any, Literal
 
 from goldcage_core.contract.ids import is_id, no_session
 from goldcage_core.contract.options import USUAL_CWD, USUAL_PROCESSES, USUAL_USER
+from goldcage_core.contract.processes import START, ProcessInfo
 from goldcage_core.contract.result import Usage
 from goldcage_core.contract.session_info import SessionInfo, SessionState
-from goldcage_core.contract.times import moment_if
+from goldcage_core.contract.times import moment, moment_if
 from goldcage_core.contract.tolerance import OrUnknown, ReportedRisk
 from goldcage_core.errors import GoldcageError, SessionEnded
 from goldcage_core.ledger.paging import Page, page
-from goldcage_core.ledger.records import Stored, Used
+from goldcage_core.ledger.records import Record, Stored, Used
 from goldcage_core.ledger.redis.connection import RedisConnection
 
 FORMAT = 1
@@ -45,7 +46,7 @@ class SessionRecord(Stored):
     created: int
     opened: int | None = None
     active: int | None = None
-    """When it opened, or its latest step finished."""
+    """When it opened, or was last in use."""
     ended: int | None = None
     worker: str | None = None
     runtime: str | None = None
@@ -101,6 +102,28 @@ class Sessions:
         """
         totals = used and used.totals()
         return self._look(session_id, ending="lost", why=why, used=totals, patience=patience)
+
+    def processes(self, session_id: str, tenant: str | None = None) -> list[ProcessInfo]:
+        """Lists its running processes, oldest first. A session that has ended has none."""
+        if not is_id(session_id):
+            raise no_session(session_id)
+        answer, *records = self._connection.script("processes", id=session_id, tenant=tenant)
+        if not answer:
+            raise no_session(session_id)
+        return [
+            ProcessInfo(
+                id=job.id,
+                session=session_id,
+                pid=job.pid,
+                kind=job.kind,
+                tty=job.terminal is not None,
+                labels=job.labels,
+                started_at=moment(began),
+            )
+            for job in map(Record.model_validate_json, records[0])
+            if job.op == START and job.pid and not job.finished
+            if (began := job.attempts[-1].began)
+        ]
 
     def page(
         self,

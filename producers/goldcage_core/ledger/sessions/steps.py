@@ -9,6 +9,7 @@ from goldcage_core.contract.options import SHAPE, USUAL_CWD, within
 from goldcage_core.contract.session import SessionOptions
 from goldcage_core.errors import GoldcageError, InvalidAction
 from goldcage_core.ledger.redis.connection import milliseconds
+from goldcage_core.ledger.sessions import processes
 from goldcage_core.ledger.sessions.records import FORMAT, SessionRecord
 from goldcage_core.policy import Decision, Policy
 from goldcage_core.policy.grants import above_ceiling
@@ -51,7 +52,12 @@ def opening(options: SessionOptions, decision: Decision, tenant: str) -> dict[st
 
 
 def bound(
-    session: SessionRecord, action: Action, policy: Policy, *, operation: bool
+    session: SessionRecord,
+    action: Action,
+    policy: Policy,
+    *,
+    operation: bool,
+    process: bool = False,
 ) -> tuple[Action, Decision]:
     """Gives the action its session's risk, image, profile, shape and labels, and decides it."""
     if action.kind == "wasm":
@@ -79,7 +85,10 @@ def bound(
     fixed |= {name: value for name, value in own.items() if value != getattr(action, name)}
     labels = session.labels | action.labels
     step = action.model_copy(update={**fixed, "risk": session.risk, "labels": labels})
-    decision = policy.decide(step, tenant=session.tenant, operation=operation)
+    if process:
+        decision = processes.decide(step, step.source, policy, session.tenant)
+    else:
+        decision = policy.decide(step, tenant=session.tenant, operation=operation)
     if decision.risk != session.risk:
         raise InvalidAction(
             f"{decision.risk_cause}, but the session runs at {session.risk}; "

@@ -95,6 +95,11 @@ local function owned(id, token)
   return job and job.token == token and job or nil
 end
 
+-- Whether it runs beside its session's steps, and takes no turn among them.
+local function is_process(job)
+  return job.op == "start" or job.op == "watch"
+end
+
 -- Whether it is one worker's queue of steps. That worker's death ends them.
 local function for_steps(queue)
   return queue:find("^%l+@") ~= nil

@@ -66,7 +66,7 @@ end
 local function plan_archive(job)
   if job.archive == "redis" then
     local content = job.in_size + (job.out_size or 0) + call("STRLEN", key("job", job.id, "log"))
-    if job.op or job.bytes < 4096 + 1.12 * content then return end
+    if (job.op and not is_process(job)) or job.bytes < 4096 + 1.12 * content then return end
   end
   local wait = (job.op == "read" or job.op == "download") and ARCHIVE_READ_AFTER or ARCHIVE_AFTER
   call("ZADD", key("archiving", job.archive), now + wait, job.id)

@@ -1,9 +1,11 @@
 -- Sessions. A job opens one, and has the same id. The attempt that succeeds goes on holding it:
 -- that token fences it, and that worker's heartbeat renews it. Its steps are jobs too. Only the
--- first unfinished one is ever queued, on the queue of that worker.
+-- first unfinished one is ever queued, on the queue of that worker. Its processes go to that queue
+-- as they come.
 --
 --   session:ID            the record, as JSON (sessions/records.py)
 --   session:ID:steps      its unfinished steps, in order
+--   session:ID:processes  its unfinished processes, in order
 --   session-timers        session ids by when each must next be looked at
 --   index:sessions:NAME   session ids by order of making, for listing and counting
 --   steps:RISK            all unfinished steps, for counting
@@ -24,7 +26,9 @@ local function fate(session)
     at, state, why = since + span, "expired", wording:format(span / 1000)
   end
   sooner(session.opened, session.lifetime, "it reached its lifetime of %g s")
-  if session.unfinished == 0 then sooner(session.active, session.idle, "it was idle for %g s") end
+  if session.unfinished == 0 and (session.timed or 0) == 0 and not session.in_use then
+    sooner(session.active, session.idle, "it was idle for %g s")
+  end
   return at, state, why
 end
 
@@ -32,6 +36,10 @@ local function save_session(session)
   call("SET", key("session", session.id), cjson.encode(session))
   local due = session.ended and session.ended + DAY or fate(session)
   call("ZADD", key("session-timers"), due, session.id)
+end
+
+local function processes_of(session_id)
+  return key("session", session_id, "processes")
 end
 
 local function session_indexes(session)
@@ -77,7 +85,8 @@ local function end_session(session, state, why)
   local steps = key("session", session.id, "steps")
   local ids = call("ZRANGE", steps, 0, -1)
   if session.state == "opening" then table.insert(ids, session.id) end
-  call("DEL", steps)
+  for _, id in ipairs(call("ZRANGE", processes_of(session.id), 0, -1)) do table.insert(ids, id) end
+  call("DEL", steps, processes_of(session.id))
   unindex_session(session)
   session.state, session.why, session.ended = state, why, now
   session.token, session.unfinished = nil, 0
@@ -110,7 +119,7 @@ end
 
 local function remove_session(session)
   unindex_session(session)
-  call("DEL", key("session", session.id))
+  call("DEL", key("session", session.id), processes_of(session.id))
   call("ZREM", key("session-timers"), session.id)
   drop_charge("session:" .. session.id)
 end
@@ -142,11 +151,13 @@ local function create_session(session, opener)
   save_session(session)
 end
 
--- Renews the session that `token` holds, and says whether there is one.
-local function renew_session(id, token, ends, used)
+-- Renews the session that `token` holds, and says whether there is one. One that is `in_use` is
+-- not idle until a renewal says otherwise, as its `idle` may be shorter than the time between two.
+local function renew_session(id, token, ends, used, in_use)
   local session = current_session(id)
   if not session or session.token ~= token then return false end
-  session.lease = ends
+  if in_use or session.in_use then session.active = now end
+  session.lease, session.in_use = ends, in_use
   count_used(session, session, used)
   save_session(session)
   return true

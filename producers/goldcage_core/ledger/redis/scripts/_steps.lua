@@ -1,24 +1,27 @@
--- A session's jobs: the one that opens it, and its steps. It fills in `in_session` (_life.lua).
+-- A session's jobs: the one that opens it, its steps and its processes. It fills in `in_session`
+-- (_life.lua).
 
 local function steps_queue(risk, worker)
   return risk .. "@" .. worker
 end
 
--- Queues the session's first unfinished step, if it is still held.
-local function release_step(session)
-  if session.state ~= "open" then return end
-  local id = call("ZRANGE", key("session", session.id, "steps"), 0, 0)[1]
-  local job = id and load(id)
-  if not (job and job.held) then return end
-  -- The worker's policy may have sent the session up after this step was accepted.
+-- Queues a job for its session's worker, if there is one and the job is still held.
+local function release_held(session, job)
+  if not (session.state == "open" and job and job.held) then return end
+  -- The worker's policy may have sent the session up after this job was accepted.
   if job.risk ~= session.risk then
-    call("SMOVE", key("steps", job.risk), key("steps", session.risk), id)
+    call("SMOVE", key("steps", job.risk), key("steps", session.risk), job.id)
     change_risk(job, session.risk)
   end
   job.held, job.queue = nil, session.queue
   save(job)
   call("SADD", key("queues"), job.queue)
   enqueue(job)
+end
+
+local function release_step(session)
+  local id = call("ZRANGE", key("session", session.id, "steps"), 0, 0)[1]
+  release_held(session, id and load(id))
 end
 
 -- Takes in a new step, whose record is saved as held.
@@ -31,6 +34,16 @@ local function add_step(session, job)
   release_step(session)
 end
 
+-- The same for a process. Only one that is `timed` keeps its session from being idle.
+local function add_process(session, job)
+  call("ZADD", processes_of(session.id), job.seq, job.id)
+  if job.deadline then call("ZADD", key("deadlines"), job.deadline, job.id) end
+  if job.timed then session.timed = (session.timed or 0) + 1 end
+  session.active = session.active and now
+  save_session(session)
+  release_held(session, job)
+end
+
 -- Hands the session to the running attempt of `job`. False if nobody wants it any more.
 local function open_session(job, lifetime)
   local session = current_session(job.id)
@@ -41,11 +54,16 @@ local function open_session(job, lifetime)
   session.worker, session.runtime, session.token = attempt.worker, attempt.runtime, attempt.token
   session.risk, session.queue = job.risk, steps_queue(job.risk, attempt.worker)
   session.bases = job.bases
+  -- Each worker runs its own release's scripts, so an earlier one's session lacks this.
+  session.runs_processes = true
   session.lease = tonumber(call("ZSCORE", key("leases", job.queue), job.id))
   session.lifetime = math.min(session.lifetime, lifetime or math.huge)
   index_session(session)
   save_session(session)
   release_step(session)
+  for _, id in ipairs(call("ZRANGE", processes_of(session.id), 0, -1)) do
+    release_held(session, load(id))
+  end
   return true
 end
 
@@ -63,7 +81,12 @@ function in_session.concluded(job)
   local session = load_session(job.session)
   call("SREM", key("steps", job.risk), job.id)
   if not session then return end
-  if job.op ~= "open" then
+  if is_process(job) then
+    if call("ZREM", processes_of(session.id), job.id) == 0 or session.ended then return end
+    if job.timed then session.timed = session.timed - 1 end
+    session.active = session.active and now
+    save_session(session)
+  elseif job.op ~= "open" then
     if call("ZREM", key("session", session.id, "steps"), job.id) == 0 then return end
     session.unfinished, session.active = session.unfinished - 1, now
     save_session(session)
@@ -100,8 +123,16 @@ end
 -- whose worker has gone need not wait for a reaper to say so.
 function in_session.current(job)
   local session = current_session(job.session)
-  if session and not session.ended then return job end
+  -- An earlier release knows of no processes when its scripts open or end a session.
+  if session and not session.ended then
+    if is_process(job) then release_held(session, job) end
+    return job
+  end
   job = load(job.id)
+  if is_process(job) and job.state == "queued" then
+    dequeue(job)
+    conclude(job, cut_short(job, session or { state = "lost" }))
+  end
   local lease = call("ZSCORE", key("leases", job.queue), job.id)
   if lease and tonumber(lease) <= lease_clock() then
     settle(job, "lost", "its worker stopped renewing its lease")

@@ -5,7 +5,7 @@
 local KEPT = {
   "id", "state", "tenant", "risk", "kind", "digest", "labels", "key", "seq", "created", "finished",
   "expires", "keep", "error", "dead", "parent", "child", "session", "op", "pinned", "mapped",
-  "webhook", "delivery", "stored", "bytes", "store_bytes",
+  "webhook", "delivery", "stored", "bytes", "store_bytes", "pid", "terminal",
 }
 
 local id, staged = args.id, key("upload", args.id)

@@ -1,4 +1,5 @@
 -- Records that the action is about to begin. From here on it may have had effects.
+-- A process gives args.pid, which its starter waits for.
 
 local job = owned(args.id, args.token)
 if not job then return reply({ outcome = "stale" }) end
@@ -16,7 +17,9 @@ if not attempt.began then
   job.deadline, job.stored_log = nil, nil
   -- Either policy's word that it may touch the outside is enough.
   job.repeatable = job.repeatable and args.repeatable
+  job.pid = args.pid
   save(job)
+  if job.pid then wake(job) end
   if job.logged > 1 then call("UNLINK", key("job", job.id, "log")) end
 end
 return reply({ outcome = "ok" })

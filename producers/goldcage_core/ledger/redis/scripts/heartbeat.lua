@@ -1,6 +1,6 @@
 -- Says that a worker lives, and renews the leases in args.claims (token to job id).
 -- A claim that opened a session goes on as that session's lease.
--- args.used has their running totals, by token.
+-- args.used has their running totals, by token. args.in_use has the sessions that carry streams.
 -- The reply has each token's standing. With args.leaving, the worker is struck off instead.
 
 lease_clock(true)
@@ -32,7 +32,7 @@ for token, id in pairs(args.claims) do
     call("ZADD", key("leases", job.queue), ends, id)
     standing[token] = job.cancel and "cancelled" or "ok"
   else
-    standing[token] = renew_session(id, token, ends, used) and "ok" or "stale"
+    standing[token] = renew_session(id, token, ends, used, args.in_use[token]) and "ok" or "stale"
   end
 end
 return reply(standing)

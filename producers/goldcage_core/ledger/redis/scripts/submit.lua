@@ -60,7 +60,13 @@ local session = is_step and current_session(job.session)
 if is_step then
   if not session or session.tenant ~= job.tenant then return answer("no_session") end
   if session.ended then return answer("session_ended", nil, session) end
-  if session.unfinished >= args.max_steps then return answer("session_full") end
+  if not is_process(job) then
+    if session.unfinished >= args.max_steps then return answer("session_full") end
+  elseif session.state == "open" and not session.runs_processes then
+    return answer("no_processes")
+  elseif call("ZCARD", processes_of(session.id)) >= args.max_running then
+    return answer("processes_full")
+  end
   job.held, job.risk, job.queue = true, session.risk, session.queue
   job.own_image = session.own_image
 end
@@ -140,7 +146,9 @@ if parent then
 end
 watch(job.id, args.channel)
 if args.opens then create_session(args.opens, job) end
-if is_step then
+if is_process(job) then
+  add_process(session, job)
+elseif is_step then
   add_step(session, job)
 else
   call("SADD", key("queues"), job.queue)
