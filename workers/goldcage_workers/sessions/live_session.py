@@ -16,6 +16,7 @@ from goldcage_workers.attempts.plan import Plan, cwd_of
 from goldcage_workers.attempts.traffic import Traffic
 from goldcage_workers.pools.runtime_pool import RuntimePool
 from goldcage_workers.sessions.grant import Grant
+from goldcage_workers.sessions.open_ports import OpenPorts
 
 if TYPE_CHECKING:
     from goldcage_workers.egress import EgressProxy
@@ -28,10 +29,16 @@ class LiveSession:
     """
 
     def __init__(
-        self, runtime_pool: RuntimePool, lease: Lease, plan: Plan, grant: Grant, traffic: Traffic
+        self,
+        runtime_pool: RuntimePool,
+        lease: Lease,
+        plan: Plan,
+        grant: Grant,
+        traffic: Traffic,
+        ports: OpenPorts,
     ) -> None:
         self.id = lease.claim.job.id
-        self.lease, self.plan, self.grant = lease, plan, grant
+        self.lease, self.plan, self.grant, self.ports = lease, plan, grant, ports
         self.over = threading.Event()
         self.turn = threading.Lock()
         """Held by a step until its result is in, so that the session's end comes after it."""

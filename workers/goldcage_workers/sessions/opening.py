@@ -13,6 +13,7 @@ from goldcage_workers.attempts.traffic import Traffic
 from goldcage_workers.pools.runtime_pool import RuntimePool
 from goldcage_workers.sessions.grant import Grant
 from goldcage_workers.sessions.live_session import LiveSession
+from goldcage_workers.sessions.open_ports import OpenPorts
 
 
 class Opening(AttemptRunner):
@@ -44,6 +45,7 @@ class Opening(AttemptRunner):
             plan,
             grant,
             Traffic(self.attempt_audit, self._lease),
+            OpenPorts(self.attempt_audit, spec.profile),
         )
         self.session = self._retrying(LiveSession, *parts)
         self.stages.sandbox_ready(self.session.sandbox.warm)

@@ -56,7 +56,8 @@ class SessionRegistry:
         with lease_hold:
             try:
                 while not session.over.wait(LOOK_AT_POLICY):
-                    if why := session.grant.withdrawn(self._policy.current()) or session.why_over:
+                    session.ports.hold_to(policy := self._policy.current())
+                    if why := session.grant.withdrawn(policy) or session.why_over:
                         session.end(why)
             finally:
                 with session.turn:

@@ -73,6 +73,8 @@ class WorkerInfo(Stored):
     pools: Annotated[list[dict[str, Any]], EmptyIsList] = []
     """Its warm sandboxes, by shape."""
     images: Annotated[list[str], EmptyIsList] = []
+    streams: bool = False
+    """Whether it accepts live streams, which workers of earlier releases do not."""
 
 
 class OwnImage(Stored):
