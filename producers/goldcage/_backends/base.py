@@ -19,6 +19,7 @@ from goldcage_core.contract.batches import Batch, Delivery
 from goldcage_core.contract.build_jobs import Build
 from goldcage_core.contract.images import ImageInfo
 from goldcage_core.contract.inbox import Inbox
+from goldcage_core.contract.job_summary import JobSummary
 from goldcage_core.contract.options import check_name
 from goldcage_core.contract.result import LogChunk, Result
 from goldcage_core.contract.status import Risk, Status
@@ -163,6 +164,10 @@ class Backend(ABC, Generic[W]):
 
     @abstractmethod
     def state(self, job_id: str) -> Status: ...
+
+    @abstractmethod
+    def jobs(self, session_id: str, status: Status, limit: int) -> list[JobSummary]:
+        """Lists the newest of a session's jobs that have this status."""
 
     @abstractmethod
     def look(self, job_id: str) -> Ended | Waiting:

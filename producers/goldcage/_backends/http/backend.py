@@ -40,6 +40,7 @@ from goldcage_core.contract.http import ids
 from goldcage_core.contract.ids import checked
 from goldcage_core.contract.images import ImageInfo, image_name
 from goldcage_core.contract.inbox import Inbox
+from goldcage_core.contract.job_summary import JobSummary
 from goldcage_core.contract.result import LogChunk, Result
 from goldcage_core.contract.status import Status
 from goldcage_core.errors import ConfigError, GoldcageError
@@ -148,6 +149,11 @@ class HttpBackend(Backend[Watcher]):
     def state(self, job_id: str) -> Status:
         summary = self.link.call("GET", f"/v1/jobs/{checked(job_id)}/state")
         return tolerance.status(summary["status"], finished=bool(summary["finished_at"]))
+
+    def jobs(self, session_id: str, status: Status, limit: int) -> list[JobSummary]:
+        asked = {"session": session_id, "status": status.value, "limit": limit}
+        page = self.link.call("GET", "/v1/jobs", params=asked)
+        return [JobSummary.model_validate(each) for each in page["jobs"]]
 
     def look(self, job_id: str) -> Ended | Waiting:
         listener = self.listener

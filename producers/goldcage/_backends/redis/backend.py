@@ -15,6 +15,7 @@ from goldcage_core.contract.build_jobs import Build
 from goldcage_core.contract.ids import new_id, not_found
 from goldcage_core.contract.images import ImageInfo
 from goldcage_core.contract.inbox import Inbox
+from goldcage_core.contract.job_summary import JobSummary
 from goldcage_core.contract.result import LogChunk, Result
 from goldcage_core.contract.status import Risk, Status
 from goldcage_core.errors import ConfigError, GoldcageError, InvalidAction, Unavailable
@@ -24,6 +25,7 @@ from goldcage_core.ledger.jobs.intake import Receipt
 from goldcage_core.ledger.jobs.results import Recorded, Standing, unserved
 from goldcage_core.ledger.jobs.states import read_states
 from goldcage_core.ledger.jobs.submissions import Submission
+from goldcage_core.ledger.jobs.summaries import summarize
 from goldcage_core.ledger.redis.connection import CONNECTIONS
 from goldcage_core.ledger.redis.listener import Listener
 from goldcage_core.ledger.sessions.records import LOOK_AT_STEP
@@ -142,6 +144,12 @@ class RedisBackend(Backend[Listener]):
 
     def state(self, job_id: str) -> Status:
         return self.ledger.results.stub(job_id).state
+
+    def jobs(self, session_id: str, status: Status, limit: int) -> list[JobSummary]:
+        page = self.ledger.admin.page(
+            session=session_id, status=status, tenant=self.tenant, limit=limit
+        )
+        return [summarize(each) for each in page.items]
 
     def look(self, job_id: str) -> Ended | Waiting:
         found = self.ledger.results.read(job_id, self.listener.channel, patience=0)
