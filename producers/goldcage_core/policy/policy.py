@@ -144,7 +144,7 @@ class Policy(Table):
         return own.over(usual) if own and usual else own or usual or _nothing_said()
 
     def ports_refusal(self, profile: str | None) -> str | None:
-        """Says why the ports of a session under that profile may not be reached, if they may not."""
+        """Says why a session under that profile has no ports, if it has none."""
         if not self.ports:
             return "the policy has ports = false"
         if profile is None:
