@@ -71,6 +71,7 @@ class ActionOptions(TypedDict, total=False):
     delay: float
     queue_timeout: float | None
     webhook: str | None
+    shell_name: str | None
 
 
 def _mode(value: object) -> str:
@@ -104,6 +105,12 @@ class Outline(Options):
         # A module's agent is the host's root, which should not read a tenant's archive.
         if self.kind == "wasm" and self.unpack:
             raise ValueError("files: a wasm action takes no folder; give its files one by one")
+        return self
+
+    @model_validator(mode="after")
+    def _suits_a_shell(self) -> Self:
+        if self.shell_name and self.kind != "shell":
+            raise ValueError(f"shell_name: a shell runs only shell scripts, not {self.kind}")
         return self
 
 

@@ -5,13 +5,20 @@
     Read        read PATH [LIMIT]                   the file `content`
     Write       write PATH, with the bytes as stdin
     List        list PATH                           the file `content`: [[name, kind, size], ...]
+    Stat        stat PATH [follow]                  the value: a `FileStat`, as JSON
+    Remove      remove PATH [recursive]
+    Move        move SOURCE DESTINATION
+    MakeFolder  mkdir PATH                          the value: whether it was made, as JSON
+    Watch       watch PATH [recursive]              stdout: the events
     Upload      upload PATH, with a tar archive as stdin
     Download    download PATH                       the file `content`: a tar archive
     SaveImage   save NAME, as root                  the value: the image, as JSON
 
 The record's `op` marks such a job, whose command is never run. A failed one's exit code is the
-errno. None of this may change: idempotency keys hold the command's digest, and clients and
-workers of other releases write and read it.
+errno. A `Start` is stored as its own action, which does run.
+
+None of this may change: idempotency keys hold the command's digest, and clients and workers of
+other releases write and read it.
 """
 
 import json
@@ -20,15 +27,22 @@ from typing import Any, TypeVar, cast
 
 from goldcage_core.contract.action import Action
 from goldcage_core.contract.content import Streamed
+from goldcage_core.contract.file_stat import FileStat
 from goldcage_core.contract.images import ImageInfo
 from goldcage_core.contract.operations import (
     Download,
     FileOperation,
     List,
+    MakeFolder,
+    Move,
     Open,
     Read,
+    Remove,
     SaveImage,
+    Start,
+    Stat,
     Upload,
+    Watch,
     Write,
 )
 from goldcage_core.contract.result import FileInfo, Result
@@ -39,7 +53,8 @@ from goldcage_core.explain import quote
 
 T = TypeVar("T")
 
-OPS = frozenset(each.name for each in (Open, Read, Write, List, Upload, Download, SaveImage))
+_ON_FILES = (Read, Write, List, Stat, Remove, Move, MakeFolder, Watch, Upload, Download, SaveImage)
+OPS = frozenset((Open.name, Start.name, *(each.name for each in _ON_FILES)))
 """Every `op` that this release can perform."""
 FETCHES = (Read.name, Download.name)
 """Those whose file is dropped as soon as their caller has it."""
@@ -51,8 +66,10 @@ KEPT = 3600
 """Seconds that a file operation's job stays in the ledger. Its content is seldom wanted twice."""
 
 
-def as_action(operation: Open | FileOperation[Any]) -> Action:
+def as_action(operation: Open | Start | FileOperation[Any]) -> Action:
     """Makes the action that the policy judges and the ledger stores."""
+    if isinstance(operation, Start):
+        return operation.action
     if isinstance(operation, Open):
         options = operation.options
         spans = f"--idle={options.idle:.10g}", f"--lifetime={options.lifetime:.10g}"
@@ -62,6 +79,12 @@ def as_action(operation: Open | FileOperation[Any]) -> Action:
     match operation:
         case Read(limit=limit) if limit is not None:
             argv.append(str(limit))
+        case Stat(follow=True):
+            argv.append("follow")
+        case Remove(recursive=True) | Watch(recursive=True):
+            argv.append("recursive")
+        case Move(destination=destination):
+            argv.append(destination)
         case Write(content=content) | Upload(content=content):
             given["stdin"] = content
         case SaveImage():  # It reads every file, so the policy must allow root.
@@ -90,6 +113,16 @@ def file_operation(
             return Write(path, stdin or b"")
         case List.name, List.name, path:
             return List(path)
+        case Stat.name, Stat.name, path, *flags if flags in ([], ["follow"]):
+            return Stat(path, bool(flags))
+        case Remove.name, Remove.name, path, *flags if flags in ([], ["recursive"]):
+            return Remove(path, bool(flags))
+        case Move.name, Move.name, source, destination:
+            return Move(source, destination)
+        case MakeFolder.name, MakeFolder.name, path:
+            return MakeFolder(path)
+        case Watch.name, Watch.name, path, *flags if flags in ([], ["recursive"]):
+            return Watch(path, bool(flags))
         case Upload.name, Upload.name, path:
             return Upload(path, stdin or b"")
         case Download.name, Download.name, path:
@@ -117,6 +150,10 @@ def answer(operation: FileOperation[T], result: Result) -> T:
         value = result.files[CONTENT]
     elif isinstance(operation, List):
         value = [FileInfo(*entry[:3]) for entry in json.loads(result.files[CONTENT])]
+    elif isinstance(operation, Stat):
+        value = FileStat.model_validate_json(result.value or "")
+    elif isinstance(operation, MakeFolder):
+        value = json.loads(result.value or "")
     elif isinstance(operation, SaveImage):
         value = ImageInfo.model_validate_json(result.value or "")
     elif isinstance(operation, Download) and operation.local:

@@ -1,4 +1,4 @@
-"""What a session is asked to do besides running actions: to open, and to work on its files.
+"""What a session is asked to do besides its actions: open, work on its files, start processes.
 
 Each travels as a job; operation_jobs.py has that form. `of` makes one from a caller's arguments,
 and raises `InvalidAction` for any that is wrong.
@@ -9,8 +9,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
-from goldcage_core.contract.action import Action
+from goldcage_core.contract.action import Action, an_action
 from goldcage_core.contract.content import Streamed, tree, whole_or_streamed
+from goldcage_core.contract.file_stat import FileStat
 from goldcage_core.contract.images import ImageInfo, image_name
 from goldcage_core.contract.options import MAX_FILE_BYTES
 from goldcage_core.contract.result import FileInfo
@@ -21,6 +22,9 @@ from goldcage_core.explain import quote
 T = TypeVar("T", covariant=True)
 
 MAX_PATH_BYTES = 4095
+USUAL_TERMINAL = (80, 24)
+MAX_TERMINAL = 65_535
+"""The most columns, or rows, that Linux can tell a program of."""
 
 
 @dataclass(frozen=True)
@@ -90,6 +94,53 @@ class List(FileOperation[list[FileInfo]]):
 
 
 @dataclass(frozen=True)
+class Stat(FileOperation[FileStat]):
+    """Describes a path. With `follow`, a link stands for what it leads to."""
+
+    name = "stat"
+    follow: bool = False
+
+    @classmethod
+    def of(cls, path: object, follow: object = False) -> Self:
+        return cls(checked_path(path), _flag(follow, "follow"))
+
+
+@dataclass(frozen=True)
+class Remove(FileOperation[None]):
+    """Removes a file, a link or an empty folder; with `recursive`, any folder."""
+
+    name = "remove"
+    recursive: bool = False
+
+    @classmethod
+    def of(cls, path: object, recursive: object = False) -> Self:
+        return cls(checked_path(path), _flag(recursive, "recursive"))
+
+
+@dataclass(frozen=True)
+class Move(FileOperation[None]):
+    """Gives a file, a link or a folder another path, and makes any missing folders above that."""
+
+    name = "move"
+    destination: str
+
+    @classmethod
+    def of(cls, source: object, destination: object) -> Self:
+        return cls(checked_path(source, "source"), checked_path(destination, "destination"))
+
+
+@dataclass(frozen=True)
+class MakeFolder(FileOperation[bool]):
+    """Makes a folder and those above it. It gives False if the folder was there already."""
+
+    name = "mkdir"
+
+    @classmethod
+    def of(cls, path: object) -> Self:
+        return cls(checked_path(path))
+
+
+@dataclass(frozen=True)
 class Upload(FileOperation[None]):
     """Unpacks a tar archive into a folder, which is made if it is missing.
 
@@ -140,8 +191,47 @@ class SaveImage(FileOperation[ImageInfo]):
         return cls(image_name(name))
 
 
-Step = Action | FileOperation[Any]
-"""What takes its turn in an open session."""
+@dataclass(frozen=True)
+class Watch(FileOperation[None]):
+    """Reports changes under a path until it is cancelled. It runs as a process does.
+
+    Its job's standard output holds the events, in the form that file_events.py reads.
+    """
+
+    name = "watch"
+    recursive: bool = False
+
+    @classmethod
+    def of(cls, path: object, recursive: object = False) -> Self:
+        return cls(checked_path(path), _flag(recursive, "recursive"))
+
+
+@dataclass(frozen=True)
+class Start:
+    """Runs an action as a process: beside the session's steps, and not in their order."""
+
+    name: ClassVar[str] = "start"
+    action: Action
+    terminal: tuple[int, int] | None = None
+    """Its terminal's columns and rows, if it has one."""
+
+    @classmethod
+    def of(cls, action: Action, tty: object = False) -> Self:
+        if tty is None or isinstance(tty, bool):
+            return cls(an_action(action), USUAL_TERMINAL if tty else None)
+        return cls(an_action(action), terminal_size(tty))
+
+
+Step = Action | FileOperation[Any] | Start
+"""What an open session is sent. All but a `Start` and a `Watch` take their turns."""
+
+
+def terminal_size(size: object, name: str = "tty") -> tuple[int, int]:
+    match size:
+        case [cols, rows] if all(type(n) is int and 1 <= n <= MAX_TERMINAL for n in (cols, rows)):
+            return cols, rows
+    problem = f"must be columns and rows from 1 to {MAX_TERMINAL}, such as (80, 24)"
+    raise InvalidAction(f"{problem}; not {quote(size)}", field=name)
 
 
 def checked_path(path: object, name: str = "path") -> str:
@@ -165,6 +255,12 @@ def _local(path: object) -> Path:
     if not (isinstance(text, str) and text and "\0" not in text):
         raise InvalidAction("must be the path of a file or a folder on this host", field="local")
     return Path(text)
+
+
+def _flag(value: object, name: str) -> bool:
+    if not isinstance(value, bool):  # The text "false" must not remove a tree.
+        raise InvalidAction(f"must be True or False, not {quote(value)}", field=name)
+    return value
 
 
 def _limit(limit: object) -> int | None:

@@ -55,7 +55,8 @@ def test_a_file_operation_reads_back_as_it_was(operation):
 @pytest.mark.parametrize(
     ("op", "argv"),
     [
-        ("stat", ["stat", "a"]),
+        ("chmod", ["chmod", "a"]),
+        ("remove", ["remove", "a", "forcibly"]),
         ("write", ["read", "a"]),
         ("read", ["read"]),
         ("read", ["read", "a", "-1"]),

@@ -31,6 +31,20 @@ class _AsFailure:
 file_at_fault = _AsFailure()
 
 
+def perform(
+    link: Link, receive: object, verb: str, path: bytes, most: int, others: list[bytes]
+) -> None:
+    """Answers a call that sends no content, all but its DONE."""
+    if verb == "read":
+        read(link, path, most)
+    elif verb == "list":
+        list_folder(link, path)
+    elif verb == "download":
+        download(link, path, most, others)
+    else:
+        raise Failure(errno.ENOSYS)
+
+
 def read(link: Link, path: bytes, most: int) -> None:
     fd = _open(path, os.O_RDONLY)
     try:
