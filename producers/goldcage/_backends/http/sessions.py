@@ -13,6 +13,7 @@ from goldcage._backends.http.request_body import SLOWEST
 from goldcage._backends.sessions import answer_of, check_opened, closed_unless_opened, result_of
 from goldcage_core.contract.action import Action
 from goldcage_core.contract.content import Streamed, pieces
+from goldcage_core.contract.file_stat import FileStat
 from goldcage_core.contract.ids import is_id, no_session
 from goldcage_core.contract.inbox import Inbox
 from goldcage_core.contract.missing_files import MissingFile
@@ -21,9 +22,13 @@ from goldcage_core.contract.operations import (
     Download,
     FileOperation,
     List,
+    MakeFolder,
+    Move,
     Open,
     Read,
+    Remove,
     SaveImage,
+    Stat,
     Upload,
     Write,
 )
@@ -128,7 +133,7 @@ class _Request:
     method: str
     route: str
     decode: Callable[[bytes], Any]
-    query: dict[str, int] = field(default_factory=dict)
+    query: dict[str, int | str] = field(default_factory=dict)
     body: bytes | Streamed | None = None
     subject: str = "path"
     """What the route calls the operation's `path`."""
@@ -142,6 +147,14 @@ def _request(operation: FileOperation[Any]) -> _Request:
             return _Request("PUT", "file", lambda _: None, body=content)
         case List():
             return _Request("GET", "entries", _entries)
+        case Stat(follow=follow):
+            return _Request("GET", "stat", FileStat.model_validate_json, {"follow": follow})
+        case Remove(recursive=recursive):
+            return _Request("DELETE", "file", lambda _: None, {"recursive": recursive})
+        case Move(destination=destination):
+            return _Request("POST", "move", lambda _: None, {"destination": destination})
+        case MakeFolder():
+            return _Request("PUT", "folder", lambda answer: json.loads(answer)["made"])
         case Upload(content=content):
             return _Request("PUT", "archive", lambda _: None, body=content)
         case Download():  # As a job, whose file is checked and whose result says what is left out.

@@ -1,6 +1,6 @@
-"""The routes that work on a session's files. Each call takes its turn as a step."""
+"""The routes that read, write and copy a session's files. Each call takes its turn as a step."""
 
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Annotated, Any
@@ -24,18 +24,24 @@ from goldcage_core.contract.operations import (
 )
 from goldcage_core.contract.options import MAX_FILE_BYTES
 from goldcage_core.contract.result import FileInfo
-from goldcage_core.contract.status import Status
-from goldcage_core.errors import GoldcageError, InvalidAction, JobNotFound, Unavailable, WaitTimeout
+from goldcage_core.errors import GoldcageError, JobNotFound
 from goldcage_core.ledger.content.uploads import UPLOAD_SECONDS, returned_file
-from goldcage_core.ledger.jobs.results import Recorded, Standing
-from goldcage_servers.gateway import problems
+from goldcage_core.ledger.jobs.results import Recorded
 from goldcage_servers.gateway.answers import as_json
-from goldcage_servers.gateway.deps import Fleet, Who, allow_file, gateway_of, prefers
-from goldcage_servers.gateway.fragments import ATTACHMENT, BYTES, REPEATED, answer, header
+from goldcage_servers.gateway.deps import Fleet, Who, allow_file, gateway_of
+from goldcage_servers.gateway.file_calls import (
+    CALL_HEADERS,
+    LATER,
+    AsUser,
+    Cwd,
+    FilePath,
+    FileWait,
+    answer_call,
+    no_content,
+)
+from goldcage_servers.gateway.fragments import ATTACHMENT, BYTES, REPEATED, answer
 from goldcage_servers.gateway.schemas import Shape, ref
-from goldcage_servers.gateway.settings import MAX_WAIT
 from goldcage_servers.gateway.steps import (
-    after_step,
     allow_upload,
     dropped_once_sent,
     new_id,
@@ -43,26 +49,10 @@ from goldcage_servers.gateway.steps import (
     step_job,
 )
 from goldcage_servers.gateway.streaming import consume, download
-from goldcage_servers.gateway.views import accepted_view, unfinished_view
 
 router = APIRouter(prefix="/v1/sessions/{id}", tags=["sessions"])
 
-FilePath = Annotated[str, Query(description="Absolute, or relative to the working directory.")]
-AsUser = Annotated[str | None, Query(description="Whose powers to use, if not the session's.")]
-Cwd = Annotated[str | None, Query(description="The working directory, if not the session's.")]
-FileWait = Annotated[
-    float, Query(ge=0, le=MAX_WAIT, description="Seconds to wait, as earlier steps come first.")
-]
-
 LEFT_OUT = "Goldcage-Left-Out"
-
-_PREFER = header("Prefer", "With `respond-async`, a `wait` that runs out is 202 instead of 408.")
-_HEADERS = {"parameters": [REPEATED, _PREFER]}
-_LATER = answer(
-    "Only with `Prefer: respond-async`: `wait` ran out, and the job goes on. If it fails, its "
-    f"exit code is the errno; what it read is its file `{CONTENT}`.",
-    ref("UnfinishedJob"),
-)
 
 
 class Entries(Shape):
@@ -74,8 +64,8 @@ class Entries(Shape):
 @router.get(
     "/file",
     response_class=Response,
-    responses=ATTACHMENT["responses"] | {202: _LATER},
-    openapi_extra=_HEADERS,
+    responses=ATTACHMENT["responses"] | {202: LATER},
+    openapi_extra=CALL_HEADERS,
 )
 async def read_session_file(
     request: Request,
@@ -96,8 +86,8 @@ async def read_session_file(
 @router.put(
     "/file",
     status_code=204,
-    responses={202: _LATER},
-    openapi_extra={"requestBody": BYTES} | _HEADERS,
+    responses={202: LATER},
+    openapi_extra={"requestBody": BYTES} | CALL_HEADERS,
 )
 async def write_session_file(
     request: Request,
@@ -121,10 +111,10 @@ async def write_session_file(
     allow_file(request, MAX_FILE_BYTES)
     async with gateway.uploading[caller.tenant]:
         step = await consume(request, submit, whole=True)
-    return await _answer(request, id, write, step, wait, _done)
+    return await answer_call(request, id, write, step, wait, no_content)
 
 
-@router.get("/entries", response_model=Entries, responses={202: _LATER}, openapi_extra=_HEADERS)
+@router.get("/entries", response_model=Entries, responses={202: LATER}, openapi_extra=CALL_HEADERS)
 async def list_session_folder(
     request: Request,
     id: str,
@@ -142,14 +132,16 @@ async def list_session_folder(
         entries = sessions.answer(id, operation, found.result)
         return as_json({"entries": [vars(each) for each in entries]})
 
-    return await _answer(request, id, operation, step, wait, lambda job: gateway.call(listing, job))
+    return await answer_call(
+        request, id, operation, step, wait, lambda job: gateway.call(listing, job)
+    )
 
 
 @router.put(
     "/archive",
     status_code=204,
-    responses={202: _LATER},
-    openapi_extra={"requestBody": BYTES} | _HEADERS,
+    responses={202: LATER},
+    openapi_extra={"requestBody": BYTES} | CALL_HEADERS,
 )
 async def upload_session_archive(
     request: Request,
@@ -183,14 +175,14 @@ async def upload_session_archive(
     allow_upload(request, gateway)
     async with gateway.uploading[caller.tenant]:
         step = await consume(request, submit)
-    return await _answer(request, id, upload, step, wait, _done)
+    return await answer_call(request, id, upload, step, wait, no_content)
 
 
 @router.get(
     "/archive",
     response_class=Response,
-    responses=ATTACHMENT["responses"] | {202: _LATER},
-    openapi_extra=_HEADERS,
+    responses=ATTACHMENT["responses"] | {202: LATER},
+    openapi_extra=CALL_HEADERS,
 )
 async def download_session_archive(
     request: Request,
@@ -248,10 +240,6 @@ async def save_session_image(
     return await step_job(request, step, Deadline(wait))
 
 
-async def _done(_: Recorded) -> Response:
-    return Response(status_code=204)
-
-
 async def _fetch(
     request: Request, session_id: str, operation: FileOperation[Any], name: str, wait: float
 ) -> Response:
@@ -272,7 +260,7 @@ async def _fetch(
             return dropped_once_sent(response, gateway, step.id)
 
         try:
-            return await _answer(request, session_id, operation, step, wait, send)
+            return await answer_call(request, session_id, operation, step, wait, send)
         except JobNotFound:
             if not may_repeat:
                 raise
@@ -280,47 +268,3 @@ async def _fetch(
         return await answer_with(fresh_id(), may_repeat=False)
 
     return await answer_with(new_id(request), may_repeat=ids.HEADER in request.headers)
-
-
-async def _answer(
-    request: Request,
-    session_id: str,
-    operation: FileOperation[Any],
-    step: Accepted,
-    wait: float,
-    success: Callable[[Recorded], Awaitable[Response]],
-) -> Response:
-    """Waits for the operation's job, and answers with `success`, or with why it cannot."""
-
-    def checked(found: Recorded | Standing) -> Recorded | Standing:
-        # A repeated Goldcage-Submission may name a job of another kind.
-        if (found.job.session, found.job.op) != (session_id, operation.name):
-            raise InvalidAction("an earlier request used it; send a new one", field=ids.HEADER)
-        if isinstance(found, Recorded) and found.result.status != Status.SUCCEEDED:
-            sessions_of(request).answer(session_id, operation, found.result)  # Raises why.
-        return found
-
-    try:
-        found = await after_step(request, step, Deadline(wait), checked)
-        if isinstance(found, Recorded):
-            return await success(found)
-        view = unfinished_view(found)
-    except Unavailable:
-        view = accepted_view(*step)
-    if _takes_a_job(request):
-        response = as_json(view, 202)
-    else:
-        reason = view["waiting_for"]
-        message = (
-            f"the {operation.name} has no result after {wait:g} s: {reason}; "
-            f"it goes on as job {step.id}"
-        )
-        response = problems.respond(WaitTimeout(message, step.id, waited=wait, reason=reason))
-    response.headers["Location"] = f"/v1/jobs/{step.id}"
-    return response
-
-
-def _takes_a_job(request: Request) -> bool:
-    """Whether the caller knows a 202 from the file. Most code takes any success for it."""
-    # The Python client does, and its first release says so only by its name.
-    return prefers(request, "respond-async") or request.headers.get("user-agent") == "goldcage"
