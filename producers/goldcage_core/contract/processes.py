@@ -8,10 +8,7 @@ from pydantic import BaseModel, ConfigDict
 from goldcage_core.contract.action import Kind
 from goldcage_core.contract.tolerance import OrUnknown
 
-START, WATCH = "start", "watch"
-"""The `op` of a process's job, and of a watch's, which runs as a process does."""
-
-MAX_RUNNING = 128
+MAX_RUNNING = 64
 """Unfinished processes and watches of one session."""
 
 

@@ -10,8 +10,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from goldcage_core.contract.action import Kind, Outline
 from goldcage_core.contract.job_summary import WebhookState
-from goldcage_core.contract.operations import Open
-from goldcage_core.contract.processes import START, WATCH
+from goldcage_core.contract.operations import Open, Start, Watch
 from goldcage_core.contract.result import Attempt, Cut, EgressDecision, ExceptionInfo, Usage
 from goldcage_core.contract.status import Status
 from goldcage_core.contract.times import moment, moment_if
@@ -212,7 +211,7 @@ class Record(Stored):
     @property
     def is_process(self) -> bool:
         """Whether it runs beside its session's steps, as a watch does too."""
-        return self.op in (START, WATCH)
+        return self.op in (Start.name, Watch.name)
 
     @property
     def trace_id(self) -> str:

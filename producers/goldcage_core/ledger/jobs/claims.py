@@ -8,8 +8,7 @@ from typing import Annotated, Any, Literal
 
 from goldcage_core.contract import build_jobs
 from goldcage_core.contract.operation_jobs import OPS, file_operation
-from goldcage_core.contract.operations import FileOperation
-from goldcage_core.contract.processes import START
+from goldcage_core.contract.operations import FileOperation, Start
 from goldcage_core.contract.status import Risk, Status
 from goldcage_core.contract.tolerance import OrUnknown
 from goldcage_core.ledger.content import room
@@ -106,16 +105,16 @@ class Claim:
 
     def spec(self) -> Spec:
         """Reads what the job asks for. Raises ValueError if this release cannot tell all of it."""
-        if self.job.version > FORMAT or self.job.op not in (None, build_jobs.OP, START, *OPS):
+        if self.job.version > FORMAT or self.job.op not in (None, build_jobs.OP, *OPS):
             raise ValueError("unknown format")
         return Spec.model_validate_json(self.inputs.at_hand.get("spec") or b"")
 
     def file_operation(self, spec: Spec) -> FileOperation[Any] | None:
         """Reads the file operation that the job stands for, if any. Raises ValueError."""
-        if self.job.op in (None, START):
+        if self.job.op is None or self.job.op == Start.name:
             return None
         stdin = StoredContent(self.inputs, spec.stdin) if spec.stdin else None
-        return file_operation(str(self.job.op), (*spec.argv, *spec.args), stdin)
+        return file_operation(self.job.op, (*spec.argv, *spec.args), stdin)
 
     def keeper(self, allowance: Allowance) -> Keeper:
         """Gives the way to keep images and a build cache for the job's tenant."""

@@ -63,6 +63,9 @@ class Intake:
             try:
                 if entry.submission.share and entry.action.user != USUAL_USER:
                     raise only_the_usual_user("with share_kernel, later actions get its kernel")
+                if entry.action.shell_name and not entry.submission.session:
+                    problem = "only a session has shells; use session.shell()"
+                    raise InvalidAction(problem, field="shell_name")
                 has_store, process = self._connection.objects is not None, entry.submission.process
                 packed = Packed(entry.action, has_store=has_store, process=process)
                 args = self._describe(entry, packed)

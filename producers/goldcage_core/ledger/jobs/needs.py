@@ -3,7 +3,19 @@
 from goldcage_core.contract.action import Action
 from goldcage_core.contract.displays import MAX_DISPLAY_BYTES
 from goldcage_core.contract.operation_jobs import file_operation
-from goldcage_core.contract.operations import Download, List, Open, Read, SaveImage, Upload, Write
+from goldcage_core.contract.operations import (
+    Download,
+    List,
+    MakeFolder,
+    Move,
+    Open,
+    Read,
+    Remove,
+    SaveImage,
+    Stat,
+    Upload,
+    Write,
+)
 from goldcage_core.contract.options import MAX_FILE_BYTES, MIB
 from goldcage_core.ledger.jobs.submissions import Entry
 
@@ -24,6 +36,8 @@ def may_write(entry: Entry) -> dict[str, int]:
     action, decision, submission, _ = entry
     match submission.op:
         case Open.name | Write.name | Upload.name | SaveImage.name:
+            return {}
+        case Stat.name | Remove.name | Move.name | MakeFolder.name:
             return {}
         case Download.name:
             return {"files": MAX_FILE_BYTES, "report": MIB}

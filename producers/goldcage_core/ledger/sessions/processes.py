@@ -4,11 +4,24 @@ from dataclasses import replace
 from typing import TypeVar
 
 from goldcage_core.contract.action import Outline
+from goldcage_core.contract.operations import Start, Step, Watch
 from goldcage_core.contract.options import DAY
 from goldcage_core.errors import InvalidAction
+from goldcage_core.ledger.records import ProcessSpec
 from goldcage_core.policy import Decision, Policy
 
 Judged = TypeVar("Judged", bound=Outline)
+
+
+LANE = "processes"
+"""They have a lane of their own, so that no step is queued behind many of them."""
+
+
+def spec_of(asked: Step) -> ProcessSpec | None:
+    """Gives None for what takes its turn among the steps."""
+    if isinstance(asked, Start):
+        return ProcessSpec(terminal=asked.terminal, timed=asked.action.gives("timeout"))
+    return ProcessSpec() if isinstance(asked, Watch) else None
 
 
 def decide(action: Outline, text: bytes, policy: Policy, tenant: str) -> Decision:

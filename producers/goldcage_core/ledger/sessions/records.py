@@ -3,8 +3,9 @@
 from typing import Annotated, Any, Literal
 
 from goldcage_core.contract.ids import is_id, no_session
+from goldcage_core.contract.operations import Start
 from goldcage_core.contract.options import USUAL_CWD, USUAL_PROCESSES, USUAL_USER
-from goldcage_core.contract.processes import START, ProcessInfo
+from goldcage_core.contract.processes import ProcessInfo
 from goldcage_core.contract.result import Usage
 from goldcage_core.contract.session_info import SessionInfo, SessionState
 from goldcage_core.contract.times import moment, moment_if
@@ -121,7 +122,7 @@ class Sessions:
                 started_at=moment(began),
             )
             for job in map(Record.model_validate_json, records[0])
-            if job.op == START and job.pid and not job.finished
+            if job.op == Start.name and job.pid and not job.finished
             if (began := job.attempts[-1].began)
         ]
 
