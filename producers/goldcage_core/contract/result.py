@@ -30,6 +30,10 @@ class LogChunk:
     stream: Stream
     data: bytes
     attempt: int
+    offset: int | None = None
+    """Of a `Process`'s output: how many bytes of its stream came before `data`."""
+    dropped: int = 0
+    """Of a `Process`'s output: how many bytes just before `data` this reader will never get."""
 
     @property
     def text(self) -> str:

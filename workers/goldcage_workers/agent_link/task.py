@@ -17,11 +17,13 @@ Content = Callable[[], Iterable[bytes]]
 class Task:
     """One action, as a sandbox sees it."""
 
-    kind: Literal["python", "shell", "command", "wasm"]
+    kind: Literal["python", "shell", "command", "wasm", "watch"]
     source: bytes = b""
     """The script or module; empty for a command, and for a module that is the image's."""
     args: Sequence[str] = ()
     """The script's arguments, or a command's whole argv."""
+    shell_name: str = ""
+    """The session's shell whose state a shell script starts from."""
     env: Mapping[str, str] = field(default_factory=dict)
     stdin: Content | None = None
     files: Mapping[str, Content] = field(default_factory=dict)
