@@ -6,10 +6,13 @@ The names below are the whole public surface.
 import importlib
 from typing import TYPE_CHECKING
 
+from goldcage_core.contract.displays import Display
+from goldcage_core.contract.file_stat import FileStat
 from goldcage_core.contract.result import (
     Attempt,
     Cut,
     EgressDecision,
+    ExceptionInfo,
     FileInfo,
     Files,
     LogChunk,
@@ -30,8 +33,11 @@ from goldcage_core.errors import (
     KeyConflict,
     NoPoolWarning,
     Overloaded,
+    PortClosed,
+    ProcessEnded,
     SessionEnded,
     SessionNotFound,
+    StreamBroken,
     Unavailable,
     WaitTimeout,
 )
@@ -40,16 +46,21 @@ __all__ = [
     "Action",
     "AsyncClient",
     "AsyncJob",
+    "AsyncProcess",
     "AsyncSession",
+    "AsyncShell",
     "Attempt",
     "AuthenticationError",
     "BuildError",
     "Client",
     "ConfigError",
     "Cut",
+    "Display",
     "EgressDecision",
+    "ExceptionInfo",
     "FileError",
     "FileInfo",
+    "FileStat",
     "Files",
     "GoldcageError",
     "ImageInfo",
@@ -61,12 +72,17 @@ __all__ = [
     "LogChunk",
     "NoPoolWarning",
     "Overloaded",
+    "PortClosed",
+    "Process",
+    "ProcessEnded",
     "Result",
     "Risk",
     "Session",
     "SessionEnded",
     "SessionNotFound",
+    "Shell",
     "Status",
+    "StreamBroken",
     "Timings",
     "Unavailable",
     "Usage",
@@ -77,8 +93,11 @@ if TYPE_CHECKING:
     from goldcage._client.asynchronous import AsyncClient
     from goldcage._client.job import Job
     from goldcage._client.job_async import AsyncJob
+    from goldcage._client.process import Process
+    from goldcage._client.process_async import AsyncProcess
     from goldcage._client.session import Session
     from goldcage._client.session_async import AsyncSession
+    from goldcage._client.shell import AsyncShell, Shell
     from goldcage._client.sync import Client
     from goldcage_core.contract.action import Action
     from goldcage_core.contract.images import ImageInfo
@@ -88,11 +107,15 @@ else:
         "Action": "goldcage_core.contract.action",
         "AsyncClient": "goldcage._client.asynchronous",
         "AsyncJob": "goldcage._client.job_async",
+        "AsyncProcess": "goldcage._client.process_async",
         "AsyncSession": "goldcage._client.session_async",
+        "AsyncShell": "goldcage._client.shell",
         "Client": "goldcage._client.sync",
         "ImageInfo": "goldcage_core.contract.images",
         "Job": "goldcage._client.job",
+        "Process": "goldcage._client.process",
         "Session": "goldcage._client.session",
+        "Shell": "goldcage._client.shell",
     }
 
     def __getattr__(name: str) -> object:

@@ -5,11 +5,12 @@ them. This module is the whole of that interface. It is not for other programs, 
 any release.
 """
 
-from collections.abc import Callable
-from typing import Any, NoReturn, Protocol, TypeVar
+from collections.abc import AsyncGenerator, Callable
+from typing import Any, Protocol, TypeVar
 
 from goldcage._backends.base import Backend, Group, Item, Placed
 from goldcage._backends.calls import Call, Deadline, Sleep
+from goldcage._backends.processes.starting import starting
 from goldcage._backends.redis.backend import BRIEFLY, LogUpdate, RedisBackend
 from goldcage._backends.redis.sessions import Accepted, RedisSessions
 from goldcage._client.asynchronous import AsyncClient
@@ -32,6 +33,7 @@ __all__ = [
     "Sleep",
     "borrowed_client",
     "named_batches",
+    "starting",
 ]
 
 T = TypeVar("T")
@@ -44,18 +46,28 @@ class Runner(Protocol):
 
     async def one(self, call: Callable[[Inbox], Call[T]]) -> T: ...
 
+    def drive(self, call: Callable[[Inbox], Call[T]]) -> AsyncGenerator[T, None]: ...
+
 
 class _Borrowed:
     def __init__(self, backend: Backend[Any], runner: Runner) -> None:
         self.backend, self.call, self.one = backend, runner.call, runner.one
+        self._runner = runner
 
-    def drive(self, call: Callable[[Inbox], Call[T]], actions: Actions = ()) -> NoReturn:
-        raise NotImplementedError("a borrowed client follows no log and runs no batch")
+    def drive(
+        self, call: Callable[[Inbox], Call[T]], actions: Actions = ()
+    ) -> AsyncGenerator[T, None]:
+        if actions != ():
+            raise NotImplementedError("a borrowed client runs no batch")
+        return self._runner.drive(call)
 
 
-def borrowed_client(backend: RedisBackend, runner: Runner) -> AsyncClient:
+def borrowed_client(
+    backend: RedisBackend, runner: Runner, *, operator: bool = False
+) -> AsyncClient:
     """Makes a client that runs jobs and sessions on a server's threads. It is not to be closed."""
-    return AsyncClient._borrowed(_Borrowed(backend, runner), RedisSessions(backend))
+    sessions = RedisSessions(backend, operator=operator)
+    return AsyncClient._borrowed(_Borrowed(backend, runner), sessions)
 
 
 def named_batches(client: Client, *, everyones: bool = False) -> list[Batch]:

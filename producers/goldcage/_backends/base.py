@@ -3,11 +3,12 @@
 import hashlib
 import os
 import secrets
+import time
 import warnings
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Generic, NamedTuple, Protocol, TypeVar
@@ -21,7 +22,7 @@ from goldcage_core.contract.images import ImageInfo
 from goldcage_core.contract.inbox import Inbox
 from goldcage_core.contract.job_summary import JobSummary
 from goldcage_core.contract.options import check_name
-from goldcage_core.contract.result import LogChunk, Result
+from goldcage_core.contract.result import Cut, LogChunk, Result
 from goldcage_core.contract.status import Risk, Status
 from goldcage_core.errors import ConfigError, GoldcageError, NoPoolWarning, Unavailable, WaitTimeout
 from goldcage_core.patience import patience
@@ -90,6 +91,12 @@ class Wakes(Protocol):
     def close(self) -> None: ...
 
 
+class Abortable(Protocol):
+    """A live stream that must not outlast its client."""
+
+    def abort(self) -> None: ...
+
+
 T = TypeVar("T")
 W = TypeVar("W", bound=Wakes, covariant=True)
 
@@ -123,6 +130,11 @@ class Backend(ABC, Generic[W]):
     def __init__(self, listener: W | None = None) -> None:
         self._pid = os.getpid()
         self._listener = listener or self._own_listener()
+        self.streams: weakref.WeakSet[Abortable] = weakref.WeakSet()
+
+    @property
+    def closed(self) -> bool:
+        return self._listener.closed
 
     @property
     def listener(self) -> W:
@@ -135,9 +147,28 @@ class Backend(ABC, Generic[W]):
     def close(self) -> None:
         if self._pid == os.getpid():
             self._listener.close()
+        while self.streams:
+            with suppress(KeyError):  # The last one was collected meanwhile.
+                self.streams.pop().abort()
 
     def result(self, job_id: str, wait: float | None, inbox: Inbox) -> Call[Result]:
         return self._await(job_id, Deadline(wait), inbox)
+
+    def begun(self, job_id: str, deadline: Deadline, inbox: Inbox) -> Waits[JobSummary]:
+        """Waits until a process has its pid, or its result."""
+        began = time.monotonic()
+
+        def look() -> tuple[JobSummary, Sleep | None]:
+            job, look_in = self._look_for_pid(job_id, time.monotonic() - began)
+            return job, None if has_begun(job) else Sleep(look_in)
+
+        if not has_begun(job := (yield from self._wait([job_id], look, deadline, inbox))):
+            raise timed_out(job_id, deadline, "its session's worker has not started it")
+        return job
+
+    def cuts(self, job_id: str, inbox: Inbox) -> Waits[Mapping[str, Cut]]:
+        """Waits for a job's end, and returns what is missing from its log."""
+        return (yield from self._ended(job_id, Deadline(None), inbox)).cuts
 
     def within(self, deadline: Deadline) -> AbstractContextManager[None]:
         """Keeps an outage from holding blocking work past `deadline`. Never yield inside it."""
@@ -164,6 +195,9 @@ class Backend(ABC, Generic[W]):
 
     @abstractmethod
     def state(self, job_id: str) -> Status: ...
+
+    @abstractmethod
+    def summary(self, job_id: str) -> JobSummary: ...
 
     @abstractmethod
     def jobs(self, session_id: str, status: Status, limit: int) -> list[JobSummary]:
@@ -233,6 +267,10 @@ class Backend(ABC, Generic[W]):
     @abstractmethod
     def _new_listener(self) -> W: ...
 
+    @abstractmethod
+    def _look_for_pid(self, job_id: str, waited: float) -> tuple[JobSummary, float]:
+        """Reads a job in one try, and says after how many seconds to look again unless woken."""
+
     def _own_listener(self) -> W:
         listener = self._new_listener()
         weakref.finalize(self, listener.abandon)  # A client that nobody closed.
@@ -265,6 +303,9 @@ class Backend(ABC, Generic[W]):
                 yield deadline.sleep(sleep.seconds, sleep.gather)
 
     def _await(self, job_id: str, deadline: Deadline, inbox: Inbox) -> Call[Result]:
+        yield (yield from self._ended(job_id, deadline, inbox))
+
+    def _ended(self, job_id: str, deadline: Deadline, inbox: Inbox) -> Waits[Result]:
         notice = PoolNotice(deadline.wait is None)
 
         def look() -> tuple[Ended | Waiting, Sleep | None]:
@@ -282,7 +323,7 @@ class Backend(ABC, Generic[W]):
             raise ended.publicly("the fleet could not be reached in time") from None
         if isinstance(found, Waiting):
             raise timed_out(job_id, deadline, found.reason)
-        yield found.result
+        return found.result
 
     @contextmanager
     def cancelled_if_left(self, job_id: str, keyed: bool = False) -> Iterator[None]:
@@ -308,6 +349,10 @@ class Backend(ABC, Generic[W]):
         finally:
             for job_id in job_ids:
                 listener.remove(job_id, inbox)
+
+
+def has_begun(process: JobSummary) -> bool:
+    return process.pid is not None or process.finished_at is not None
 
 
 def named(what: str, name: str) -> str:

@@ -1,6 +1,7 @@
 """What a session needs of a fleet, whether it reaches its Redis or its gateway."""
 
 import os
+import socket
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
@@ -11,7 +12,10 @@ from goldcage._backends.leaving import tidy
 from goldcage_core.contract import operation_jobs
 from goldcage_core.contract.action import Action
 from goldcage_core.contract.inbox import Inbox
-from goldcage_core.contract.operations import FileOperation, Open
+from goldcage_core.contract.job_summary import JobSummary
+from goldcage_core.contract.live import Target
+from goldcage_core.contract.operations import FileOperation, Open, Start, Watch
+from goldcage_core.contract.processes import ProcessInfo
 from goldcage_core.contract.result import Result
 from goldcage_core.contract.session_info import SessionInfo
 from goldcage_core.contract.status import Status
@@ -31,6 +35,9 @@ class SessionBackend(Protocol):
     def prompt(self) -> "SessionBackend":
         """Gives a backend whose calls first yield soon after their job is accepted."""
 
+    def everyones(self) -> "SessionBackend":
+        """Gives a backend that reaches every session that the caller may, of whichever tenant."""
+
     def open(self, opening: Open, wait: float | None, inbox: Inbox) -> Call[str]:
         """Opens a session, and yields its id once a worker holds the sandbox."""
 
@@ -44,6 +51,22 @@ class SessionBackend(Protocol):
 
     def perform(self, session_id: str, operation: FileOperation[T], inbox: Inbox) -> Call[T]:
         """Performs the operation after the earlier steps, and yields what it gives."""
+
+    def start(
+        self,
+        session_id: str,
+        step: Start | Watch,
+        wait: float | None,
+        inbox: Inbox,
+        *,
+        most_output: bool = False,
+    ) -> Call[JobSummary]:
+        """Starts a job beside the steps, and yields it once it has begun or ended."""
+
+    def processes(self, session_id: str) -> list[ProcessInfo]: ...
+
+    def dial(self, session_id: str, target: Target) -> socket.socket:
+        """Opens a live stream. It blocks until the session's worker answers."""
 
     def close(self, session_id: str) -> None:
         """Ends the session. It is safe to repeat."""
@@ -66,6 +89,15 @@ def check_opened(backend: SessionBackend, result: Result) -> None:
     if result.status == Status.DENIED:
         raise InvalidAction(f"the worker refused the session: {result.error}")
     backend.info(result.job_id).check()
+
+
+def check_begun(backend: SessionBackend, session_id: str, job: JobSummary) -> JobSummary:
+    """Gives a process's job back, unless it was refused or its session ended before it began."""
+    if job.pid is None and job.status == Status.DENIED:
+        raise InvalidAction(f"the worker refused the process: {job.error}")
+    if job.pid is None and job.exit_code is None:
+        backend.info(session_id).check()
+    return job
 
 
 def answer_of(

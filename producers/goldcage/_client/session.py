@@ -1,23 +1,36 @@
 """A session, for ordinary code."""
 
 import builtins
+import socket
 from functools import partial
 from typing import Any, Self, TypeVar
 
 from goldcage._backends.base import Backend
 from goldcage._backends.leaving import tidy
+from goldcage._backends.processes.route import Route
+from goldcage._backends.processes.starting import Found, Tty, find, starting
 from goldcage._backends.sessions import AnyPath, AnyUser, SessionBackend
 from goldcage._client.driver import one
 from goldcage._client.job import Job
+from goldcage._client.process import Process
+from goldcage._client.shell import Shell
 from goldcage_core.contract.action import Action
+from goldcage_core.contract.file_stat import FileStat
 from goldcage_core.contract.images import ImageInfo
+from goldcage_core.contract.live import Port
 from goldcage_core.contract.operations import (
     Download,
     FileOperation,
     List,
+    MakeFolder,
+    Move,
     Read,
+    Remove,
     SaveImage,
+    Start,
+    Stat,
     Upload,
+    Watch,
     Write,
 )
 from goldcage_core.contract.result import FileInfo, Result
@@ -49,6 +62,29 @@ class Session:
         """Queues the action as the next step."""
         return Job(self._jobs, self._sessions.submit(self.id, action))
 
+    def shell(self, name: str | None = None) -> Shell:
+        """Gives a shell that remembers: a new one, or the session's shell of that name."""
+        return Shell(self.run, self.submit, name)
+
+    def start(self, action: Action, tty: Tty = False, *, wait: float | None = None) -> Process:
+        """Starts the action beside the steps, and returns once it runs or has ended.
+
+        `tty` gives it a terminal: True for 80 by 24, or its columns and rows.
+        """
+        return self._start(starting(action, tty), wait)
+
+    def processes(self) -> builtins.list[Process]:
+        """Lists the running processes, whoever started them."""
+        return [self._process(each) for each in self._sessions.processes(self.id)]
+
+    def process(self, process_id: str) -> Process:
+        """Finds a process by its id, running or not. Raises `JobNotFound`."""
+        return self._process(one(partial(find, self._jobs, self.id, process_id)))
+
+    def connect(self, port: int) -> socket.socket:
+        """Connects to a TCP port of the sandbox. Raises `PortClosed` if nothing listens there."""
+        return self._sessions.dial(self.id, Port(port))
+
     def read(
         self,
         path: AnyPath,
@@ -79,6 +115,43 @@ class Session:
     ) -> builtins.list[FileInfo]:
         """Lists what a folder holds, by name."""
         return self._perform(List.of(path).by(user, cwd))
+
+    def stat(
+        self,
+        path: AnyPath,
+        *,
+        follow: bool = False,
+        user: AnyUser = None,
+        cwd: AnyPath | None = None,
+    ) -> FileStat:
+        """Describes a path. With `follow`, a link stands for what it leads to."""
+        return self._perform(Stat.of(path, follow).by(user, cwd))
+
+    def remove(
+        self,
+        path: AnyPath,
+        recursive: bool = False,
+        *,
+        user: AnyUser = None,
+        cwd: AnyPath | None = None,
+    ) -> None:
+        """Removes a file, a link or an empty folder; with `recursive`, any folder."""
+        self._perform(Remove.of(path, recursive).by(user, cwd))
+
+    def move(
+        self,
+        source: AnyPath,
+        destination: AnyPath,
+        *,
+        user: AnyUser = None,
+        cwd: AnyPath | None = None,
+    ) -> None:
+        """Gives a file, a link or a folder another path, and makes any missing folders."""
+        self._perform(Move.of(source, destination).by(user, cwd))
+
+    def mkdir(self, path: AnyPath, *, user: AnyUser = None, cwd: AnyPath | None = None) -> bool:
+        """Makes a folder and those above it. False if it was there already."""
+        return self._perform(MakeFolder.of(path).by(user, cwd))
 
     def upload(
         self, local: AnyPath, remote: AnyPath, *, user: AnyUser = None, cwd: AnyPath | None = None
@@ -115,6 +188,13 @@ class Session:
             tidy(self.close)
         elif self._owned:
             self.close()
+
+    def _start(self, step: Start | Watch, wait: float | None, most_output: bool = False) -> Process:
+        call = partial(self._sessions.start, self.id, step, wait, most_output=most_output)
+        return self._process(one(call))
+
+    def _process(self, found: Found) -> Process:
+        return Process(Route(self._jobs, self._sessions, self.id, found.id), found)
 
     def _perform(self, operation: FileOperation[T]) -> T:
         return one(partial(self._sessions.perform, self.id, operation))

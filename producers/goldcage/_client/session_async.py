@@ -7,21 +7,34 @@ from functools import partial
 from typing import Any, Self, TypeVar
 
 from goldcage._backends.calls import Call
+from goldcage._backends.dialling import dialled
 from goldcage._backends.leaving import tidy
+from goldcage._backends.processes.route import Route
+from goldcage._backends.processes.starting import Found, Tty, find, starting
 from goldcage._backends.sessions import AnyPath, AnyUser, SessionBackend
 from goldcage._client.driver_async import Driver
 from goldcage._client.job_async import AsyncJob, submitted
+from goldcage._client.process_async import AsyncProcess
 from goldcage._client.session_order import Turns
+from goldcage._client.shell import AsyncShell
 from goldcage_core.contract.action import Action
+from goldcage_core.contract.file_stat import FileStat
 from goldcage_core.contract.images import ImageInfo
 from goldcage_core.contract.inbox import Inbox
+from goldcage_core.contract.live import Port
 from goldcage_core.contract.operations import (
     Download,
     FileOperation,
     List,
+    MakeFolder,
+    Move,
     Read,
+    Remove,
     SaveImage,
+    Start,
+    Stat,
     Upload,
+    Watch,
     Write,
 )
 from goldcage_core.contract.result import FileInfo, Result
@@ -50,6 +63,27 @@ class AsyncSession:
         async with self._turns.next():
             return await submitted(self._driver, partial(self._sessions.submit, self.id), action)
 
+    def shell(self, name: str | None = None) -> AsyncShell:
+        return AsyncShell(self.run, self.submit, name)
+
+    async def start(
+        self, action: Action, tty: Tty = False, *, wait: float | None = None
+    ) -> AsyncProcess:
+        return await self._start(starting(action, tty), wait)
+
+    async def processes(self) -> builtins.list[AsyncProcess]:
+        running = await self._driver.call(self._sessions.processes, self.id)
+        return [self._process(each) for each in running]
+
+    async def process(self, process_id: str) -> AsyncProcess:
+        call = partial(find, self._driver.backend, self.id, process_id)
+        return self._process(await self._driver.one(call))
+
+    async def connect(self, port: int) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        """Connects to a TCP port of the sandbox, as `asyncio.open_connection` does."""
+        dial = partial(dialled, partial(self._sessions.dial, self.id, Port(port)))
+        return await asyncio.open_connection(sock=await self._driver.one(dial))
+
     async def read(
         self,
         path: AnyPath,
@@ -74,6 +108,41 @@ class AsyncSession:
         self, path: AnyPath = ".", *, user: AnyUser = None, cwd: AnyPath | None = None
     ) -> builtins.list[FileInfo]:
         return await self._perform(lambda: List.of(path).by(user, cwd))
+
+    async def stat(
+        self,
+        path: AnyPath,
+        *,
+        follow: bool = False,
+        user: AnyUser = None,
+        cwd: AnyPath | None = None,
+    ) -> FileStat:
+        return await self._perform(lambda: Stat.of(path, follow).by(user, cwd))
+
+    async def remove(
+        self,
+        path: AnyPath,
+        recursive: bool = False,
+        *,
+        user: AnyUser = None,
+        cwd: AnyPath | None = None,
+    ) -> None:
+        await self._perform(lambda: Remove.of(path, recursive).by(user, cwd))
+
+    async def move(
+        self,
+        source: AnyPath,
+        destination: AnyPath,
+        *,
+        user: AnyUser = None,
+        cwd: AnyPath | None = None,
+    ) -> None:
+        await self._perform(lambda: Move.of(source, destination).by(user, cwd))
+
+    async def mkdir(
+        self, path: AnyPath, *, user: AnyUser = None, cwd: AnyPath | None = None
+    ) -> bool:
+        return await self._perform(lambda: MakeFolder.of(path).by(user, cwd))
 
     async def upload(
         self, local: AnyPath, remote: AnyPath, *, user: AnyUser = None, cwd: AnyPath | None = None
@@ -103,6 +172,14 @@ class AsyncSession:
             await asyncio.shield(self._driver.call(tidy, partial(self._sessions.close, self.id)))
         elif self._owned:
             await self.close()
+
+    async def _start(self, step: Start | Watch, wait: float | None) -> AsyncProcess:
+        call = partial(self._sessions.start, self.id, step, wait)
+        return self._process(await self._driver.one(call))
+
+    def _process(self, found: Found) -> AsyncProcess:
+        route = Route(self._driver.backend, self._sessions, self.id, found.id)
+        return AsyncProcess(self._driver, route, found)
 
     async def _perform(self, make: Callable[[], FileOperation[T]]) -> T:
         def call(inbox: Inbox) -> Call[T]:

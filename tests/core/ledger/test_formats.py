@@ -8,8 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from goldcage import Action, GoldcageError
+from goldcage_core.contract.characters import WholeCharacters
 from goldcage_core.contract.result import STREAMS
-from goldcage_core.ledger.content.log import LogReader, WholeCharacters, entry
+from goldcage_core.ledger.content.log import LogReader, entry
 
 # Never regenerate this file: it stands for the Redis of someone who is upgrading.
 STORED = Path(__file__).with_name("redis_version_1.json")

@@ -25,7 +25,7 @@ from goldcage._backends.base import (
     Waiting,
     named,
 )
-from goldcage._backends.calls import LOOK_AGAIN, Call, Deadline, Sleep
+from goldcage._backends.calls import LOOK_AGAIN, OUTAGE_PAUSE, Call, Deadline, Sleep
 from goldcage._backends.http.link import Link
 from goldcage._backends.http.logs import LogStream
 from goldcage._backends.http.pages import Pages
@@ -149,6 +149,15 @@ class HttpBackend(Backend[Watcher]):
     def state(self, job_id: str) -> Status:
         summary = self.link.call("GET", f"/v1/jobs/{checked(job_id)}/state")
         return tolerance.status(summary["status"], finished=bool(summary["finished_at"]))
+
+    def summary(self, job_id: str, **terms: Any) -> JobSummary:
+        view = self.link.call("GET", f"/v1/jobs/{checked(job_id)}/state", **terms)
+        return JobSummary.model_validate(view)
+
+    def _look_for_pid(self, job_id: str, waited: float) -> tuple[JobSummary, float]:
+        """A gateway wakes nobody for this. It is rare, as most begin within their own request."""
+        job = self.summary(job_id, patience=0, silence=LOOKING)
+        return job, min(HOLD / 10 + waited / 4, OUTAGE_PAUSE)
 
     def jobs(self, session_id: str, status: Status, limit: int) -> list[JobSummary]:
         asked = {"session": session_id, "status": status.value, "limit": limit}

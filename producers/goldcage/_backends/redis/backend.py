@@ -1,7 +1,7 @@
 """The backend for whoever may reach Redis: it decides policy and writes the ledger."""
 
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from functools import partial
 from typing import Any, NamedTuple, Self
@@ -16,7 +16,7 @@ from goldcage_core.contract.ids import new_id, not_found
 from goldcage_core.contract.images import ImageInfo
 from goldcage_core.contract.inbox import Inbox
 from goldcage_core.contract.job_summary import JobSummary
-from goldcage_core.contract.result import LogChunk, Result
+from goldcage_core.contract.result import Cut, LogChunk, Result
 from goldcage_core.contract.status import Risk, Status
 from goldcage_core.errors import ConfigError, GoldcageError, InvalidAction, Unavailable
 from goldcage_core.ledger import Ledger
@@ -144,6 +144,19 @@ class RedisBackend(Backend[Listener]):
 
     def state(self, job_id: str) -> Status:
         return self.ledger.results.stub(job_id).state
+
+    def summary(self, job_id: str) -> JobSummary:
+        return summarize(self.ledger.results.stub(job_id))
+
+    def _look_for_pid(self, job_id: str, waited: float) -> tuple[JobSummary, float]:
+        found = self.ledger.results.read(job_id, self.listener.channel, BRIEFLY, whole=False)
+        return summarize(found.job), LOOK_AT_STEP
+
+    def cuts(self, job_id: str, inbox: Inbox) -> Waits[Mapping[str, Cut]]:
+        """Leaves long output unread, which a gateway would otherwise hold for each follower."""
+        found = yield from self.wait_for_job(job_id, Deadline(None), inbox, tenant=None)
+        assert isinstance(found, Recorded)
+        return found.result.cuts
 
     def jobs(self, session_id: str, status: Status, limit: int) -> list[JobSummary]:
         page = self.ledger.admin.page(

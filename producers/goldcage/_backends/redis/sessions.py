@@ -1,14 +1,24 @@
 """Sessions for whoever may reach Redis: a client, or a gateway on a tenant's behalf."""
 
+import socket
 from typing import Any, NamedTuple, TypeVar
 
 from goldcage._backends.calls import Call, Deadline
 from goldcage._backends.redis.backend import RedisBackend
-from goldcage._backends.sessions import answer_of, check_opened, closed_unless_opened, result_of
+from goldcage._backends.sessions import (
+    answer_of,
+    check_begun,
+    check_opened,
+    closed_unless_opened,
+    result_of,
+)
 from goldcage_core.contract.ids import new_id
 from goldcage_core.contract.inbox import Inbox
+from goldcage_core.contract.job_summary import JobSummary
+from goldcage_core.contract.live import Target
 from goldcage_core.contract.operation_jobs import FETCHES
-from goldcage_core.contract.operations import FileOperation, Open, Step
+from goldcage_core.contract.operations import FileOperation, Open, Start, Step, Watch
+from goldcage_core.contract.processes import ProcessInfo
 from goldcage_core.contract.result import Result
 from goldcage_core.contract.session_info import SessionInfo
 from goldcage_core.contract.status import Risk
@@ -36,13 +46,20 @@ class RedisSessions:
     A caller who gives `id` can repeat the call, and gets the same session or job.
     """
 
-    def __init__(self, backend: RedisBackend, *, operator: bool = False) -> None:
+    def __init__(
+        self, backend: RedisBackend, *, operator: bool = False, via: str = "client"
+    ) -> None:
         self._backend, self._ledger = backend, backend.ledger
+        self._via = via
+        """Who opens streams, as the audit log says it."""
         self._sees = None if operator else backend.tenant
         self._known: dict[str, SessionRecord] = {}
 
     def prompt(self) -> "RedisSessions":
         return self
+
+    def everyones(self) -> "RedisSessions":
+        return RedisSessions(self._backend, operator=True, via=self._via)
 
     def open(self, opening: Open, wait: float | None, inbox: Inbox) -> Call[str]:
         backend, deadline, session_id = self._backend, Deadline(wait), new_id()
@@ -96,6 +113,39 @@ class RedisSessions:
         finally:  # One that failed may have left a part of its file.
             if operation.name in FETCHES:
                 self._ledger.results.delivered(result.job_id)
+
+    def start(
+        self,
+        session_id: str,
+        step: Start | Watch,
+        wait: float | None,
+        inbox: Inbox,
+        *,
+        most_output: bool = False,
+    ) -> Call[JobSummary]:
+        backend, deadline, job_id = self._backend, Deadline(wait), new_id()
+        with backend.cancelled_if_left(job_id, isinstance(step, Start) and bool(step.action.key)):
+            with backend.within(deadline):
+                sent = self.send_process(session_id, step, job_id, most_output=most_output)
+            job = yield from backend.begun(sent.id, deadline, inbox)
+        yield check_begun(self, session_id, job)
+
+    def send_process(
+        self, session_id: str, step: Start | Watch, id: str, *, most_output: bool = False
+    ) -> Accepted:
+        """Queues a process; with `most_output`, wishing for all the room that is given freely."""
+        room = None
+        if most_output and isinstance(step, Start):
+            record = self._known.get(session_id) or self._record(session_id)
+            terms = {"risk": record.risk, "profile": record.profile}
+            room = self._backend.output_room(step.action.model_copy(update=terms))
+        return self.send(session_id, step, id, output_room=room)
+
+    def processes(self, session_id: str) -> list[ProcessInfo]:
+        return self._ledger.sessions.processes(session_id, self._sees)
+
+    def dial(self, session_id: str, target: Target) -> socket.socket:
+        return self._ledger.live.dial(self._record(session_id), target, self._via)
 
     def close(self, session_id: str) -> None:
         self._ledger.sessions.close(session_id, self._sees)

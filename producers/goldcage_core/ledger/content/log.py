@@ -4,7 +4,6 @@ Each entry is a stream's number (one byte), a length (four, big-endian) and that
 The live log and the result's `stdout` and `stderr` are the same stored bytes.
 """
 
-import codecs
 import struct
 from collections.abc import Iterator
 
@@ -45,17 +44,3 @@ class LogReader:
                 raise IndexError("the entry names no stream")
             if content and number <= len(STREAMS):
                 yield STREAMS[number - 1], content
-
-
-class WholeCharacters:
-    """Holds back the start of a UTF-8 character until the rest arrives."""
-
-    def __init__(self) -> None:
-        self.held = b""
-
-    def feed(self, data: bytes) -> bytes:
-        data = self.held + data
-        decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        decoder.decode(data[-3:])
-        self.held = decoder.getstate()[0]
-        return data[: len(data) - len(self.held)]

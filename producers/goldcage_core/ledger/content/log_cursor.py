@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from goldcage_core.contract.characters import WholeCharacters
 from goldcage_core.contract.result import STREAMS, LogChunk, Stream
 from goldcage_core.errors import GoldcageError
-from goldcage_core.ledger.content.log import LogReader, WholeCharacters
+from goldcage_core.ledger.content.log import LogReader
 from goldcage_core.ledger.content.reader import PIECE
 
 

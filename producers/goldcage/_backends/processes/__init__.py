@@ -1,0 +1,1 @@
+"""A running process's input and output, written once for both backends and both clients."""
