@@ -10,7 +10,11 @@ from typing import Any, Protocol, TypeVar
 
 from goldcage._backends.base import Backend, Group, Item, Placed
 from goldcage._backends.calls import Call, Deadline, Sleep
+from goldcage._backends.processes import output as process_output
+from goldcage._backends.processes.route import Route
+from goldcage._backends.processes.starting import find as find_process
 from goldcage._backends.processes.starting import starting
+from goldcage._backends.processes.writer import MAX_SIGNAL, Writer
 from goldcage._backends.redis.backend import BRIEFLY, LogUpdate, RedisBackend
 from goldcage._backends.redis.sessions import Accepted, RedisSessions
 from goldcage._client.asynchronous import AsyncClient
@@ -21,6 +25,7 @@ from goldcage_core.contract.inbox import Inbox
 
 __all__ = [
     "BRIEFLY",
+    "MAX_SIGNAL",
     "Accepted",
     "Call",
     "Deadline",
@@ -30,9 +35,13 @@ __all__ = [
     "Placed",
     "RedisBackend",
     "RedisSessions",
+    "Route",
     "Sleep",
+    "Writer",
     "borrowed_client",
+    "find_process",
     "named_batches",
+    "process_output",
     "starting",
 ]
 
@@ -62,12 +71,9 @@ class _Borrowed:
         return self._runner.drive(call)
 
 
-def borrowed_client(
-    backend: RedisBackend, runner: Runner, *, operator: bool = False
-) -> AsyncClient:
+def borrowed_client(backend: RedisBackend, runner: Runner) -> AsyncClient:
     """Makes a client that runs jobs and sessions on a server's threads. It is not to be closed."""
-    sessions = RedisSessions(backend, operator=operator)
-    return AsyncClient._borrowed(_Borrowed(backend, runner), sessions)
+    return AsyncClient._borrowed(_Borrowed(backend, runner), RedisSessions(backend))
 
 
 def named_batches(client: Client, *, everyones: bool = False) -> list[Batch]:

@@ -7,15 +7,23 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from goldcage._backends.calls import Call, Deadline
+from goldcage._backends.http import processes
 from goldcage._backends.http.backend import HttpBackend
 from goldcage._backends.http.link import SILENCE
 from goldcage._backends.http.request_body import SLOWEST
-from goldcage._backends.sessions import answer_of, check_opened, closed_unless_opened, result_of
+from goldcage._backends.sessions import (
+    answer_of,
+    check_begun,
+    check_opened,
+    closed_unless_opened,
+    result_of,
+)
 from goldcage_core.contract.action import Action
 from goldcage_core.contract.content import Streamed, pieces
 from goldcage_core.contract.file_stat import FileStat
 from goldcage_core.contract.ids import is_id, no_session
 from goldcage_core.contract.inbox import Inbox
+from goldcage_core.contract.job_summary import JobSummary
 from goldcage_core.contract.missing_files import MissingFile
 from goldcage_core.contract.operation_jobs import FETCHES
 from goldcage_core.contract.operations import (
@@ -28,10 +36,13 @@ from goldcage_core.contract.operations import (
     Read,
     Remove,
     SaveImage,
+    Start,
     Stat,
     Upload,
+    Watch,
     Write,
 )
+from goldcage_core.contract.processes import ProcessInfo
 from goldcage_core.contract.result import FileInfo, Result
 from goldcage_core.contract.session_info import SessionInfo
 from goldcage_core.contract.tolerance import known_fields
@@ -51,6 +62,10 @@ class HttpSessions:
 
     def prompt(self) -> "HttpSessions":
         return HttpSessions(self._backend, BRIEF_HOLD)
+
+    def everyones(self) -> "HttpSessions":
+        """Gives itself, as the key decides what is reached."""
+        return self
 
     def open(self, opening: Open, wait: float | None, inbox: Inbox) -> Call[str]:
         deadline = Deadline(wait)
@@ -121,6 +136,23 @@ class HttpSessions:
             yield answer_of(self, session_id, operation, result)
         else:
             yield request.decode(answer)
+
+    def start(
+        self,
+        session_id: str,
+        step: Start | Watch,
+        wait: float | None,
+        inbox: Inbox,
+        *,
+        most_output: bool = False,
+    ) -> Call[JobSummary]:
+        path, deadline = _path(session_id), Deadline(wait)
+        job = yield from processes.start(self._backend, path, step, deadline, inbox, most_output)
+        yield check_begun(self, session_id, job)
+
+    def processes(self, session_id: str) -> list[ProcessInfo]:
+        listed = self._link.call("GET", f"{_path(session_id)}/processes")
+        return [ProcessInfo.model_validate(each) for each in listed["processes"]]
 
     def close(self, session_id: str) -> None:
         self._link.call("DELETE", _path(session_id))

@@ -17,7 +17,7 @@ from goldcage_core.explain import quote
 
 Since = Literal["start", "now"] | Counts
 
-PAST_ALL: Counts = (1 << 62, 1 << 62)
+PAST_ALL: Counts = (1 << 53, 1 << 53)
 """What "now" is for a process that has ended."""
 
 

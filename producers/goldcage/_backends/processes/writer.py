@@ -1,5 +1,6 @@
 """The calls that send a process its input and controls, each of which it gets exactly once."""
 
+import hashlib
 import os
 import secrets
 import threading
@@ -25,12 +26,14 @@ class Writer:
     """One stream, which asks for no output, and is kept from one call to the next.
 
     Each call waits until the worker confirms it, so nothing is in doubt once it returns. Any
-    number of threads may share it.
+    number of threads may share it. One with the `name` of an earlier one repeats that one's calls.
     """
 
-    def __init__(self, route: Route, tty: bool) -> None:
+    def __init__(self, route: Route, tty: bool, name: str | None = None) -> None:
         self._route, self._tty = route, tty
         self._reset()
+        if name:
+            self._id = hashlib.sha256(name.encode()).digest()[: attach.WRITER_BYTES]
 
     def _reset(self) -> None:
         self._pid = os.getpid()
@@ -55,7 +58,9 @@ class Writer:
 
         def taken() -> bool:
             nonlocal rest
-            if not rest and self._taken.count == self._sent:
+            if (ahead := min(self._taken.count - self._sent, len(rest))) > 0:  # It is repeated.
+                self._sent, rest = self._sent + ahead, rest[ahead:]
+            if not rest and self._taken.count >= self._sent:
                 return True
             if self._input_closed:
                 raise ProcessEnded(
