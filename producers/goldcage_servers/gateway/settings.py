@@ -4,10 +4,11 @@ from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
 from typing import Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from goldcage_core.config.settings import Section
 from goldcage_core.explain import quote
+from goldcage_servers.gateway.preview_domain import LOCAL, Domain
 
 MAX_DEPTH = 32
 MAX_VALUES = 500_000
@@ -65,6 +66,45 @@ class GatewaySettings(Section):
     """Longer than a load balancer's idle timeout, so that it is the one to hang up."""
     grace: int = Field(default=10, ge=0)
     """Seconds that uploads and downloads get to finish after SIGTERM."""
+    domain: str | None = None
+    """The host name at which callers reach the API and the console."""
+    preview_domain: str | None = None
+    """Sessions' addresses are hosts under it."""
+    preview_timeout: float = Field(default=300, gt=0)
+    """Seconds for a sandbox's server to begin an answer, and for each further piece of it."""
+
+    @property
+    def previews(self) -> Domain | None:
+        return Domain.read(self.preview_domain) if self.preview_domain else None
+
+    @property
+    def address_pattern(self) -> str | None:
+        """An address, with `*` in place of its secret."""
+        domain = self.previews
+        return domain.pattern("https" if self.tls_cert else "http", self.port) if domain else None
+
+    @field_validator("domain")
+    @classmethod
+    def _a_host_name(cls, domain: str | None) -> str | None:
+        return Domain.read(domain).name if domain else None
+
+    @field_validator("preview_domain")
+    @classmethod
+    def _shares_no_cookies(cls, text: str | None, info: ValidationInfo) -> str | None:
+        if not text or (domain := Domain.read(text)).name == LOCAL:
+            return text or None
+        if "." not in domain.name or domain.name.rpartition(".")[2].isdigit():
+            raise ValueError(f"must be {LOCAL}, or a domain of yours such as example.net")
+        if not (own := info.data.get("domain")):
+            raise ValueError(
+                "set domain too, to the gateway's own host name, so that the two can be kept apart"
+            )
+        if domain.may_share_cookies(own):
+            raise ValueError(
+                f"pages under {domain.name} could share cookies with {own}; "
+                "use a separate domain, whose last two labels differ"
+            )
+        return text
 
     @field_validator("proxies")
     @classmethod
