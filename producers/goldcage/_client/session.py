@@ -79,7 +79,7 @@ class Session:
 
     def process(self, process_id: str) -> Process:
         """Finds a process by its id, running or not. Raises `JobNotFound`."""
-        return self._process(one(partial(find, self._jobs, self.id, process_id)))
+        return self._process(one(partial(find, self._jobs, self.id, process_id, None)))
 
     def connect(self, port: int) -> socket.socket:
         """Connects to a TCP port of the sandbox. Raises `PortClosed` if nothing listens there."""

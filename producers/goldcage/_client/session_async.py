@@ -76,7 +76,7 @@ class AsyncSession:
         return [self._process(each) for each in running]
 
     async def process(self, process_id: str) -> AsyncProcess:
-        call = partial(find, self._driver.backend, self.id, process_id)
+        call = partial(find, self._driver.backend, self.id, process_id, None)
         return self._process(await self._driver.one(call))
 
     async def connect(self, port: int) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:

@@ -25,10 +25,12 @@ def starting(action: Action, tty: Tty) -> Start:
     return Start(action.model_copy(update={"env": {**action.env, "TERM": TERM}}), start.terminal)
 
 
-def find(jobs: Backend[Any], session_id: str, job_id: str, inbox: Inbox) -> Call[JobSummary]:
+def find(
+    jobs: Backend[Any], session_id: str, job_id: str, wait: float | None, inbox: Inbox
+) -> Call[JobSummary]:
     """Yields the job of one of a session's processes, once that has begun."""
     job = jobs.summary(job_id)
     if job.op != Start.name or job.session != session_id:
         message = f"job {job_id} is not a process of session {session_id}; `processes` lists those"
         raise JobNotFound(message, job_id)
-    yield job if has_begun(job) else (yield from jobs.begun(job_id, Deadline(None), inbox))
+    yield job if has_begun(job) else (yield from jobs.begun(job_id, Deadline(wait), inbox))

@@ -17,9 +17,10 @@ from goldcage_core.contract.processes import ProcessInfo
 from goldcage_core.errors import InvalidAction, WaitTimeout
 from goldcage_servers.gateway.actions import forget_body, is_large, read_json, to_action, with_key
 from goldcage_servers.gateway.deps import Fleet, Who, allow_file, caller_of, gateway_of, prefers
-from goldcage_servers.gateway.fragments import BYTES, ONCE, REPEATED, Wait, json_body
+from goldcage_servers.gateway.fragments import BYTES, ONCE, REPEATED, json_body
 from goldcage_servers.gateway.process_events import events, since_of
 from goldcage_servers.gateway.schemas import Shape, ref
+from goldcage_servers.gateway.settings import MAX_WAIT
 from goldcage_servers.gateway.steps import new_id, sessions_of
 from goldcage_servers.gateway.streaming import stream
 
@@ -27,6 +28,9 @@ router = APIRouter(prefix="/v1/sessions/{id}/processes", tags=["processes"])
 
 Size = Annotated[int, Query(ge=1, le=MAX_TERMINAL)]
 SizeIfAny = Annotated[int | None, Query(ge=1, le=MAX_TERMINAL, description="With `tty`.")]
+Begun = Annotated[float, Query(ge=0, le=MAX_WAIT, description="Seconds to wait for it to begin.")]
+
+BEGINNING = 30.0
 
 _REPEATABLE = {"parameters": [REPEATED]}
 _EVENTS = (
@@ -53,7 +57,7 @@ async def start_process(
     tty: Annotated[bool, Query(description="Give it a terminal, of 80 by 24 unless told.")] = False,
     cols: SizeIfAny = None,
     rows: SizeIfAny = None,
-    wait: Annotated[Wait, Query(description="Seconds to wait until it has begun.")] = 0,
+    wait: Begun = 0,
 ) -> JobSummary:
     """Starts an action beside the session's steps. It has begun once it has a `pid`."""
     if (cols or rows) and not tty:
@@ -97,6 +101,7 @@ async def write_process_input(
     job: str,
     gateway: Fleet,
     close: Annotated[bool, Query(description="End the input after this.")] = False,
+    wait: Begun = BEGINNING,
 ) -> None:
     """Sends the body to its input, and answers once it has had room for all of it."""
     allow_file(request, MAX_MESSAGE, "send it in parts, or attach by WebSocket")
@@ -110,21 +115,27 @@ async def write_process_input(
         if close:
             yield from writer.close_stdin(inbox)
 
-    await _send(request, id, job, write)
+    await _send(request, id, job, wait, write)
 
 
 @router.post("/{job}/signal", status_code=204, openapi_extra=_REPEATABLE)
 async def signal_process(
-    request: Request, id: str, job: str, number: Annotated[int, Query(ge=1, le=MAX_SIGNAL)]
+    request: Request,
+    id: str,
+    job: str,
+    number: Annotated[int, Query(ge=1, le=MAX_SIGNAL)],
+    wait: Begun = BEGINNING,
 ) -> None:
     """Signals its process group. It does nothing to a process that has ended."""
-    await _send(request, id, job, lambda writer, inbox: writer.signal(number, inbox))
+    await _send(request, id, job, wait, lambda writer, inbox: writer.signal(number, inbox))
 
 
 @router.post("/{job}/resize", status_code=204, openapi_extra=_REPEATABLE)
-async def resize_process(request: Request, id: str, job: str, cols: Size, rows: Size) -> None:
+async def resize_process(
+    request: Request, id: str, job: str, cols: Size, rows: Size, wait: Begun = BEGINNING
+) -> None:
     """Sets the size of its terminal."""
-    await _send(request, id, job, lambda writer, inbox: writer.resize(cols, rows, inbox))
+    await _send(request, id, job, wait, lambda writer, inbox: writer.resize(cols, rows, inbox))
 
 
 @router.get(
@@ -139,27 +150,34 @@ async def get_process_output(
     gateway: Fleet,
     follow: Annotated[bool, Query(description="Go on until it ends.")] = True,
     since: Annotated[str, Query(description="`start`, `now` or an event's id.")] = "start",
+    wait: Begun = BEGINNING,
     last_event_id: Annotated[str, Header(alias="Last-Event-ID", description="Resume here.")] = "",
 ) -> Response:
     """Streams its output as server-sent events, for as long as it runs."""
     start = since_of(last_event_id, "Last-Event-ID") if last_event_id else since_of(since, "since")
-    route, _ = await _found(request, id, job)
+    route, _ = await _found(request, id, job, wait)
     source = events(gateway, route, start, follow)
     return await stream(source, "text/event-stream", {"X-Accel-Buffering": "no"}, holds=0)
 
 
-async def _found(request: Request, session_id: str, job_id: str) -> tuple[Route, JobSummary]:
+async def _found(
+    request: Request, session_id: str, job_id: str, wait: float
+) -> tuple[Route, JobSummary]:
     gateway, sessions = gateway_of(request.scope), sessions_of(request)
     backend = gateway.backend(caller_of(request.scope).tenant)
     await gateway.call(sessions.info, session_id)  # Another tenant's is not found.
-    job = await gateway.one(partial(find_process, backend, session_id, job_id), request)
+    job = await gateway.one(partial(find_process, backend, session_id, job_id, wait), request)
     return Route(backend, sessions, session_id, job_id), job
 
 
 async def _send(
-    request: Request, session_id: str, job_id: str, call: Callable[[Writer, Inbox], Call[None]]
+    request: Request,
+    session_id: str,
+    job_id: str,
+    wait: float,
+    call: Callable[[Writer, Inbox], Call[None]],
 ) -> None:
-    route, job = await _found(request, session_id, job_id)
+    route, job = await _found(request, session_id, job_id, wait)
     # A repeated request is the same writer, so the worker applies it once.
     writer = Writer(route, job.tty, name=new_id(request) if ids.HEADER in request.headers else None)
     try:
