@@ -43,7 +43,9 @@ class Lease:
     The lease of the job that opens a session goes on as the session's.
     """
 
-    def __init__(self, claim: Claim, ends: float, max_outage: float = 0) -> None:
+    def __init__(
+        self, claim: Claim, ends: float, max_outage: float = 0, hurry: Callable[[], object] = bool
+    ) -> None:
         self.claim = claim
         self.stopped: tuple[Status, str | None] | None = None
         self.excused = False
@@ -52,6 +54,10 @@ class Lease:
         """Whether its action has ended by itself, so that only the result is left to deliver."""
         self.used: Callable[[], Used] = Used
         """Gives the running totals that each heartbeat reports."""
+        self.in_use: Callable[[], bool] = bool
+        """Tells each heartbeat whether its session has been in use since the one before."""
+        self.hurry = hurry
+        """Brings the next heartbeat forward."""
         self._ends, self._max_outage = ends, max_outage
         self._limit = math.inf
         self._abandoned = False
@@ -172,7 +178,8 @@ class Leases:
 
         `since` is from before the claim was sent, so we give up no later than Redis does.
         """
-        lease = self._leases[claim.token] = Lease(claim, since + self.seconds, self._max_outage)
+        lease = Lease(claim, since + self.seconds, self._max_outage, self.hurry)
+        self._leases[claim.token] = lease
         if time.monotonic() - since > self.seconds / 4:  # The claim waited for Redis.
             self.hurry()
         self._listener.add(claim.job.id, self._inbox)
@@ -197,8 +204,9 @@ class Leases:
         leases, sent = self.all(), time.monotonic()
         claims = {lease.claim.token: lease.claim.job.id for lease in leases}
         used = {lease.claim.token: lease.used() for lease in leases}
+        in_use = [lease.claim.token for lease in leases if lease.in_use()]
         verdicts = self._ledger.claims.heartbeat(
-            self._describe(), claims, lease=self.seconds, used=used
+            self._describe(), claims, lease=self.seconds, used=used, in_use=in_use
         )
         for lease in leases:
             verdict = verdicts[lease.claim.token]

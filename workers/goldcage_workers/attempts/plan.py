@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from goldcage_core.contract import build_jobs
+from goldcage_core.contract.operations import Start
 from goldcage_core.contract.options import MAX_FILE_BYTES, MIB, USUAL_CWD, within
 from goldcage_core.contract.status import Risk
 from goldcage_core.errors import GoldcageError, InvalidAction
@@ -14,6 +15,7 @@ from goldcage_core.ledger.images import builds
 from goldcage_core.ledger.jobs.claims import Claim
 from goldcage_core.ledger.jobs.queues import BASE, may_be_own, no_tools, own_queue, queue_for
 from goldcage_core.ledger.records import Spec
+from goldcage_core.ledger.sessions import processes
 from goldcage_core.policy import Decision, Policy
 from goldcage_core.policy.output_room import output_room
 from goldcage_workers.agent_link.sandbox import Shape
@@ -78,9 +80,12 @@ def judge(
         required(claim.connection, job.id)
     source = b"".join(claim.inputs.read(spec.source))
     # Exactly the jobs whose command this worker never runs.
-    operation = job.opens_session or bool(job.session and job.op)
+    operation = job.opens_session or bool(job.session and job.op not in (None, Start.name))
     if job.op == build_jobs.OP:
         decision = builds.decide(spec, source, policy, job.tenant)
+    elif job.op == Start.name:
+        decision = processes.decide(spec, source, policy, job.tenant)
+        spec = processes.as_judged(spec, policy)
     else:
         decision = policy.decide(spec, tenant=job.tenant, text=source, operation=operation)
     if claim.own:
@@ -123,6 +128,7 @@ def make_task(claim: Claim, plan: Plan) -> Task:
         outputs=(*spec.outputs, *(f"{name}/" for name in dict.fromkeys(spec.output_folders))),
         user=spec.user,
         cwd=cwd_of(spec),
+        shell_name=spec.shell_name or "",
         timeout=spec.timeout,
         cpu_timeout=spec.cpu_timeout,
         max_output=spec.max_output,

@@ -70,7 +70,7 @@ class AttemptContext:
 class AttemptRunner:
     """Runs one attempt at a job, and is the `Sink` of its exchange with the sandbox.
 
-    A build, and a session's opening and steps, are kinds of it.
+    A build, and a session's opening, steps and processes, are kinds of it.
     """
 
     def __init__(self, context: AttemptContext, runtime_pool: RuntimePool, lease: Lease) -> None:
@@ -130,10 +130,10 @@ class AttemptRunner:
         plan = self._plan
         self._begin(repeatable=plan.decision.repeatable, limit=plan.spec.timeout + DEADLINE_SLACK)
 
-    def _begin(self, *, repeatable: bool, limit: float) -> None:
+    def _begin(self, *, repeatable: bool, limit: float, pid: int | None = None) -> None:
         self._lease.check()
         with patience(ONCE_BEGUN):  # Redis may have recorded it already.
-            verdict = self._claim.begin(repeatable=repeatable)
+            verdict = self._claim.begin(repeatable=repeatable, pid=pid)
         if verdict == "cancelled":
             self._lease.stop(Status.CANCELLED)
         elif verdict == "stale":

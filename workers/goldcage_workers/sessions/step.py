@@ -2,7 +2,6 @@
 
 import math
 import threading
-from collections.abc import Iterable
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
@@ -11,34 +10,18 @@ from goldcage_core.contract import displays, operation_jobs
 from goldcage_core.contract.operations import Download, FileOperation, List, SaveImage
 from goldcage_core.contract.options import MAX_STORED_BYTES, MIB
 from goldcage_core.contract.status import Status
-from goldcage_core.errors import GoldcageError, InvalidAction
 from goldcage_core.ledger.records import Spec
 from goldcage_core.patience import patience
 from goldcage_core.policy import Decision
-from goldcage_workers.agent_link.sandbox import SandboxStartError
 from goldcage_workers.agent_link.stepper import STOP_SECONDS
 from goldcage_workers.agent_link.task import Outcome
-from goldcage_workers.attempts.lease import Lease, Stopped
-from goldcage_workers.attempts.plan import (
-    Misplaced,
-    cwd_of,
-    judge,
-    make_task,
-    max_file_bytes,
-    understood,
-)
-from goldcage_workers.attempts.runner import (
-    DEADLINE_SLACK,
-    ONCE_BEGUN,
-    AttemptContext,
-    AttemptRunner,
-    no_slot,
-)
+from goldcage_workers.attempts.lease import Lease
+from goldcage_workers.attempts.plan import cwd_of, max_file_bytes
+from goldcage_workers.attempts.runner import DEADLINE_SLACK, ONCE_BEGUN, AttemptContext
 from goldcage_workers.pools.runtime_pool import RuntimePool
+from goldcage_workers.sessions.in_session import InSession
 from goldcage_workers.sessions.live_session import LiveSession
 from goldcage_workers.sessions.saving import save
-
-GONE = "its worker no longer holds its sandbox"
 
 
 class _Cancel(threading.Event):
@@ -51,11 +34,8 @@ class _Cancel(threading.Event):
         self.set()
 
 
-class Step(AttemptRunner):
-    """An attempt that runs an action or a file operation in its session's sandbox.
-
-    With no `session`, it says that the sandbox is gone. It never starts another.
-    """
+class Step(InSession):
+    """An attempt that runs an action or a file operation, in its turn."""
 
     def __init__(
         self,
@@ -64,8 +44,7 @@ class Step(AttemptRunner):
         lease: Lease,
         session: LiveSession | None,
     ) -> None:
-        super().__init__(replace(context, lend_slot=no_slot), runtime_pool, lease)
-        self._session, self._gave_up = session, False
+        super().__init__(context, runtime_pool, lease, session)
         if session:
             self._sandbox_lease = session.lease
 
@@ -79,66 +58,29 @@ class Step(AttemptRunner):
         # A file operation may wait for its content, and its frames have deadlines of their own.
         self._begin(repeatable=False, limit=math.inf if self._claim.job.op else limit)
 
-    def file(self, name: str, content: Iterable[bytes]) -> None:
-        """Keeps a file, unless a cancel ends the wait for it. To raise would end the session."""
-        try:
-            if not self._gave_up:
-                super().file(name, content)
-        except Stopped:
-            self._gave_up = True
-
-    def _outcome(self) -> Outcome:
-        outcome = super()._outcome()
-        if outcome.status in (Status.LOST, Status.ERROR) and self._session:
-            # Once a step is lost, nobody knows what state the sandbox is in.
-            if self._began:
-                self._session.end(outcome.error or "a step was lost")
-            return replace(outcome, error=self._session.why_over or outcome.error)
-        return outcome
-
     def _run_in_a_sandbox(self) -> Outcome:
-        if not (session := self._session):
-            raise GoldcageError(GONE)
-        spec, policy = self._read()
-        if withdrawn := session.grant.withdrawn(policy):
-            session.end(withdrawn)
-            raise InvalidAction(f"its session ended: {withdrawn}")
-        if why := session.why_over:
-            raise GoldcageError(why)
-        try:
-            decision, spec, source = judge(self._claim, spec, policy, self._runtime_pool.runtime)
-        except Misplaced as error:
-            raise InvalidAction(f"{error}; a step cannot leave its session's sandbox") from None
-        session.grant.extend_to(spec.user)
-        with understood():
-            operation = self._claim.file_operation(spec)
-        plan = self._planned(replace(session.plan, decision=decision, spec=spec, source=source))
-
+        session, plan, operation = self._judged()
         cancel = _Cancel()
         self._lease.guard(cancel)
         try:
             self._lease.check()
             trace = self.stages.sandbox_ready(True)
-            with session.metered_by(self._meter), self._running_in(session.sandbox):
+            with (
+                self._using(session),
+                session.metered_by(self._meter),
+                self._running_in(session.sandbox),
+            ):
                 if isinstance(operation, SaveImage):
-                    outcome = self._save(session, operation.path, decision)
+                    outcome = self._save(session, operation.path, plan.decision)
                 elif operation:
-                    outcome = self._perform(session, operation, spec)
+                    outcome = self._perform(session, operation, plan.spec)
                 else:
-                    env = {**trace, **spec.env}
-                    env = {name: env[name] for name in env if name not in session.fixed_env}
-                    task = replace(make_task(self._claim, plan), env=env)
-                    outcome = session.stepper.run(task, self, cancel)
-        except SandboxStartError as error:  # The runtime is not in doubt: this sandbox was used.
-            session.end(str(error))
-            raise GoldcageError(str(error)) from None
+                    outcome = session.stepper.run(self._task(session, plan, trace), self, cancel)
         finally:
             if not self._sandbox_lease.overran:
                 self._sandbox_lease.limit(math.inf)
             self._egress = session.reached()
             self.stages.reached(self._egress)
-        if self._gave_up:
-            raise Stopped
         slots = enumerate(outcome.figures, len(self._files))
         self._figures = [self._keep(slot, [figure]) for slot, figure in slots]
         if outcome.displays:
@@ -161,6 +103,3 @@ class Step(AttemptRunner):
         keeper = self._claim.keeper(decision.allowance)
         with patience(ONCE_BEGUN):
             return save(session, name, self._runtime_pool.images, keeper, self)
-
-    def _session_facts(self) -> dict[str, Any]:
-        return {"ends_session": self._session.why_over if self._session else GONE}
