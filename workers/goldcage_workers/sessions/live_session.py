@@ -42,6 +42,8 @@ class LiveSession:
         self.over = threading.Event()
         self.turn = threading.Lock()
         """Held by a step until its result is in, so that the session's end comes after it."""
+        self._in_use = self._said_in_use = False
+        lease.in_use = self._take_in_use
         self._why: str | None = None
         self._proxy: EgressProxy | None = None
         self._taking, self._egress_taken = threading.Lock(), 0
@@ -87,6 +89,22 @@ class LiveSession:
         if self.lease.overran:
             return "a step could not be stopped at its timeout"
         return UNRENEWED if self.lease.abandoned else self.stepper.ended
+
+    @property
+    def in_use(self) -> bool:
+        """Set by whatever keeps it from being idle. Each heartbeat passes it on, and clears it."""
+        return self._in_use
+
+    @in_use.setter
+    def in_use(self, value: bool) -> None:
+        self._in_use = value
+        if value and not self._said_in_use:  # Its `idle` may run out before the next heartbeat.
+            self._said_in_use = True
+            self.lease.hurry()
+
+    def _take_in_use(self) -> bool:
+        self._said_in_use, self._in_use = self._in_use, False
+        return self._said_in_use
 
     def end(self, why: str) -> None:
         self._why = self.why_over or why

@@ -27,10 +27,11 @@
 --   session:..., session-timers, steps:RISK   sessions (_sessions.lua)
 --   outbox, outbox:..., webhook:ID, signing   webhooks to send, and their secrets (_outbox.lua)
 --   apikeys, apikeys:used   the gateway's keys, hashed, and when each was last used (keys.py)
+--   address:HASH, previews  addresses of sessions' ports, hashed (addresses.lua)
 --   signin:HASH             the console's sign-ins
 --   job:ID:file, files:...  files uploaded to the gateway, and their quota (_uploads.lua)
 --   kept:KIND:TENANT        its images, and its build cache (_kept.lua)
---   mcp:...                 MCP connections over HTTP (connections.lua)
+--   mcp:...                 MCP connections over HTTP (connections.lua), and handles (handles.lua)
 --
 -- And for each queue Q:
 --   delayed:Q               queued jobs by when they fall due

@@ -87,6 +87,9 @@ local function end_session(session, state, why)
   if session.state == "opening" then table.insert(ids, session.id) end
   for _, id in ipairs(call("ZRANGE", processes_of(session.id), 0, -1)) do table.insert(ids, id) end
   call("DEL", steps, processes_of(session.id))
+  local addresses = key("session", session.id, "addresses")
+  for _, digest in ipairs(call("ZRANGE", addresses, 0, -1)) do call("DEL", key("address", digest)) end
+  call("DEL", addresses)
   unindex_session(session)
   session.state, session.why, session.ended = state, why, now
   session.token, session.unfinished = nil, 0
