@@ -15,6 +15,7 @@ from goldcage._backends.processes.route import Route
 from goldcage._backends.processes.starting import find as find_process
 from goldcage._backends.processes.starting import starting
 from goldcage._backends.processes.writer import MAX_SIGNAL, Writer
+from goldcage._backends.redis.addresses import make_url
 from goldcage._backends.redis.backend import BRIEFLY, LogUpdate, RedisBackend
 from goldcage._backends.redis.sessions import Accepted, RedisSessions
 from goldcage._client.asynchronous import AsyncClient
@@ -40,6 +41,7 @@ __all__ = [
     "Writer",
     "borrowed_client",
     "find_process",
+    "make_url",
     "named_batches",
     "process_output",
     "starting",

@@ -68,6 +68,9 @@ class SessionBackend(Protocol):
     def dial(self, session_id: str, target: Target) -> socket.socket:
         """Opens a live stream. It blocks until the session's worker answers."""
 
+    def url(self, session_id: str, port: int, expires: float) -> str:
+        """Makes an address at which gateways serve the port, for `expires` seconds."""
+
     def close(self, session_id: str) -> None:
         """Ends the session. It is safe to repeat."""
 

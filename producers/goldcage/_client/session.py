@@ -15,6 +15,7 @@ from goldcage._client.job import Job
 from goldcage._client.process import Process
 from goldcage._client.shell import Shell
 from goldcage_core.contract.action import Action
+from goldcage_core.contract.addresses import USUAL_LIFE
 from goldcage_core.contract.file_stat import FileStat
 from goldcage_core.contract.images import ImageInfo
 from goldcage_core.contract.live import Port
@@ -80,6 +81,10 @@ class Session:
     def process(self, process_id: str) -> Process:
         """Finds a process by its id, running or not. Raises `JobNotFound`."""
         return self._process(one(partial(find, self._jobs, self.id, process_id, None)))
+
+    def url(self, port: int, expires: float = USUAL_LIFE) -> str:
+        """Makes an address for HTTP and WebSockets on a port. Whoever has it needs no key."""
+        return self._sessions.url(self.id, port, expires)
 
     def connect(self, port: int) -> socket.socket:
         """Connects to a TCP port of the sandbox. Raises `PortClosed` if nothing listens there."""

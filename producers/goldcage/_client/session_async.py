@@ -18,6 +18,7 @@ from goldcage._client.process_async import AsyncProcess
 from goldcage._client.session_order import Turns
 from goldcage._client.shell import AsyncShell
 from goldcage_core.contract.action import Action
+from goldcage_core.contract.addresses import USUAL_LIFE
 from goldcage_core.contract.file_stat import FileStat
 from goldcage_core.contract.images import ImageInfo
 from goldcage_core.contract.inbox import Inbox
@@ -78,6 +79,9 @@ class AsyncSession:
     async def process(self, process_id: str) -> AsyncProcess:
         call = partial(find, self._driver.backend, self.id, process_id, None)
         return self._process(await self._driver.one(call))
+
+    async def url(self, port: int, expires: float = USUAL_LIFE) -> str:
+        return await self._driver.call(self._sessions.url, self.id, port, expires)
 
     async def connect(self, port: int) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
         """Connects to a TCP port of the sandbox, as `asyncio.open_connection` does."""

@@ -19,6 +19,7 @@ from goldcage._backends.sessions import (
     result_of,
 )
 from goldcage_core.contract.action import Action
+from goldcage_core.contract.addresses import check_address
 from goldcage_core.contract.content import Streamed, pieces
 from goldcage_core.contract.file_stat import FileStat
 from goldcage_core.contract.ids import is_id, no_session
@@ -153,6 +154,11 @@ class HttpSessions:
     def processes(self, session_id: str) -> list[ProcessInfo]:
         listed = self._link.call("GET", f"{_path(session_id)}/processes")
         return [ProcessInfo.model_validate(each) for each in listed["processes"]]
+
+    def url(self, session_id: str, port: int, expires: float) -> str:
+        check_address(port, expires)
+        asked = {"port": port, "expires": expires}
+        return str(self._link.call("POST", f"{_path(session_id)}/urls", asked)["url"])
 
     def close(self, session_id: str) -> None:
         self._link.call("DELETE", _path(session_id))

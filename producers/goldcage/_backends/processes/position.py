@@ -44,8 +44,9 @@ class Position:
             data = data[orphans:]
             self._orphans[stream] = 0 if data else most - orphans
         self._received[stream] = end
-        if whole := characters.feed(data):
-            yield self._chunk(stream, whole, end - len(characters.held))
+        whole = characters.feed(data)
+        if (until := end - len(characters.held)) > self._given[stream]:
+            yield self._chunk(stream, whole, until)
 
     def accept_logged(self, logged: LogChunk, cuts: Mapping[str, Cut]) -> Iterator[LogChunk]:
         """Takes the next chunk of the finished job's log, which holds all but its `cuts`."""
@@ -63,7 +64,7 @@ class Position:
         for stream, characters in self._characters.items():
             if cut := cuts.get(stream):
                 yield from self.accept(stream, cut.offset + cut.size, b"")
-            if self._received[stream] > self._given[stream]:
+            if characters.held:
                 held, characters.held = characters.held, b""
                 yield self._chunk(stream, held, self._received[stream])
 

@@ -4,6 +4,7 @@ import socket
 from typing import Any, NamedTuple, TypeVar
 
 from goldcage._backends.calls import Call, Deadline
+from goldcage._backends.redis.addresses import make_url
 from goldcage._backends.redis.backend import RedisBackend
 from goldcage._backends.sessions import (
     answer_of,
@@ -146,6 +147,9 @@ class RedisSessions:
 
     def dial(self, session_id: str, target: Target) -> socket.socket:
         return self._ledger.live.dial(self._record(session_id), target, self._via)
+
+    def url(self, session_id: str, port: int, expires: float) -> str:
+        return make_url(self._backend, self._record(session_id), port, expires)
 
     def close(self, session_id: str) -> None:
         self._ledger.sessions.close(session_id, self._sees)
