@@ -7,7 +7,7 @@ import signal
 import sys
 import tempfile
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Self
@@ -90,13 +90,19 @@ class Fleet:
     def __exit__(self, *_: object) -> None:
         self._stack.close()
 
-    def start(self, name: str, *arguments: str, pass_fds: Sequence[int] = ()) -> Restarter:
+    def start(
+        self,
+        name: str,
+        *arguments: str,
+        pass_fds: Sequence[int] = (),
+        env: Mapping[str, str] | None = None,
+    ) -> Restarter:
         """Keeps one of our own commands running on this fleet."""
         child = Restarter(
             name,
             # -P: a file in the working directory must not stand in for a module.
             [sys.executable, "-P", "-m", "goldcage_infra", *arguments],
-            env=os.environ | {"GOLDCAGE_REDIS_URL": self.url},
+            env=os.environ | {"GOLDCAGE_REDIS_URL": self.url, **(env or {})},
             output=self._log() if self._private else None,
             pass_fds=pass_fds,
         )

@@ -12,6 +12,7 @@ from goldcage_core.ledger.access.keys import Keys
 from goldcage_infra.embedded.fleet import Fleet
 from goldcage_infra.embedded.restarter import Restarter
 from goldcage_infra.terminal import notice
+from goldcage_servers.gateway.preview_domain import LOCAL
 from goldcage_servers.gateway.settings import GatewaySettings
 
 HOST = "127.0.0.1"
@@ -36,7 +37,9 @@ def start(fleet: Fleet, options: GatewaySettings) -> Started | None:
     with fleet.ledger() as ledger:
         key = _new_key(Keys(ledger.connection))
     number = listener.fileno()
-    child = fleet.start("the gateway", "serve", "--fd", str(number), pass_fds=[number])
+    # Browsers resolve every name under localhost by themselves, so addresses need no DNS.
+    env = {GatewaySettings.variable("preview_domain"): options.preview_domain or LOCAL}
+    child = fleet.start("the gateway", "serve", "--fd", str(number), pass_fds=[number], env=env)
     return Started(child, listener, key)
 
 
