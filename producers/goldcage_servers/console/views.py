@@ -62,7 +62,7 @@ class JobCode(BaseModel):
     profile: str | None
     user: str
     cwd: str
-    timeout: float
+    timeout: float | None = Field(description="Null for a process that was given none.")
     cpu_timeout: float | None
     memory_mb: int
     cpus: float
@@ -123,6 +123,7 @@ def code(contents: Contents) -> JobCode:
     own = {
         "source": source,
         "size": spec.source.size,
+        "timeout": None if spec.process and not spec.process.timed else spec.timeout,
         "cut": source is not None and spec.source.size > MAX_SOURCE,
         "env": sorted(spec.env),
         "stdin_size": spec.stdin and spec.stdin.size,

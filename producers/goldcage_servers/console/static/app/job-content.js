@@ -28,15 +28,16 @@ export function code(action, op) {
   const inputs = action.files.map((file) => `${file.name} (${size(file.size)})`);
   const mebibytes = (number) => size(number * 2 ** 20);
   const limits = [
-    duration(action.timeout),
+    action.timeout ? duration(action.timeout) : "No timeout given",
     ...(action.cpu_timeout ? [`${duration(action.cpu_timeout)} of CPU time`] : []),
     plural(action.cpus, "CPU"),
     `${mebibytes(action.memory_mb)} memory`,
     `${mebibytes(action.disk_mb)} disk`,
   ];
+  const named = { open: "Opens its session", start: `${KINDS[action.kind]}, as a process` };
   return card(
     "Code",
-    op === "open" ? "Opens its session" : op ? "File operation" : KINDS[action.kind],
+    op ? (named[op] ?? "File operation") : KINDS[action.kind],
     action.cut && note("idle", `Only the start is shown, of ${size(action.size)}.`),
     listing(text),
     facts({
