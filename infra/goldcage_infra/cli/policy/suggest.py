@@ -11,6 +11,7 @@ from posixpath import basename
 from typing import Any
 
 from goldcage_core.contract.action import Action
+from goldcage_core.contract.operations import Start
 from goldcage_core.contract.options import MIB, Options
 from goldcage_core.contract.result import Result
 from goldcage_core.contract.status import Risk, Status
@@ -125,7 +126,7 @@ class Use:
 def suggest(ledger: Ledger, jobs: Iterable[Stub], policy: Policy, store: ImageStore) -> Draft:
     linux, wasm, left_out = Use(policy), Use(policy), Counter[str]()
     for job in jobs:
-        if job.op:  # A session's opening, or one of its files: no program ran.
+        if job.op not in (None, Start.name):  # A session's opening or file call ran no program.
             continue
         if job.state != Status.SUCCEEDED:
             left_out[job.state] += 1
