@@ -51,6 +51,9 @@ def warnings(reading: Reading) -> list[Finding]:
         for name, profile in profiles.items()
         for place, message in _about(profile)
     ]
+    if reading.policy and not reading.policy.ports:
+        for name in (name for name, profile in profiles.items() if profile.ports):
+            found.append((("profiles", name, "ports"), "ports = false at the top overrules this"))
     for name, allowance in (reading.policy.tenants if reading.policy else {}).items():
         for index, message in _wide(allowance.webhooks or ()):
             found.append((("tenants", name, "webhooks", index), message))
@@ -74,6 +77,8 @@ def _about(profile: Profile) -> Iterator[tuple[Place, str]]:
         yield ("packages",), "a package can bring any program, whatever the list of tools says"
     if "apt" in profile.packages and (low or not profile.root):
         yield ("packages",), "apt installs only as root, which this profile does not run as"
+    if profile.ports and profile.secrets:
+        yield ("ports",), "whoever is given an address can have its server use the secrets"
     for name, secret in profile.secrets.items():
         if secret.plain_http:
             yield ("secrets", name, "plain_http"), "an action can send the secret in clear"

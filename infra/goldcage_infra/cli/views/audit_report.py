@@ -41,6 +41,7 @@ _TITLES = {
     "omitted": "Events that were only counted",
     "connections": "Connections",
     "secrets": "Secrets used",
+    "ports": "Sessions' ports",
 }
 _COUNTED = {
     "tenant": "Tenants",
@@ -73,6 +74,8 @@ class _Tally:
                 self.counts[name][str(entry.get(name) or "none")] += 1
         elif event == "refused":
             self.counts["refusals"][str(entry.get("refusal"))] += 1
+        elif event == "port":
+            self.counts["ports"]["refused" if entry.get("denial") else "opened"] += 1
         elif event == "omitted":
             self.counts["omitted"][str(entry.get("of"))] += entry.get("count", 0)
         elif event in ("ended", "dropped"):
@@ -161,8 +164,12 @@ def gather(
             "digest": policy.digest,
             "default_risk": policy.default_risk,
             "share_kernel": policy.share_kernel,
+            "ports": policy.ports,
             "profiles": {
-                name: policy_views.profile_lines(it, policy.least_risk(it))
+                name: [
+                    *policy_views.profile_lines(it, policy.least_risk(it)),
+                    policy_views.ports_line(policy, name),
+                ]
                 for name, it in policy.profiles.items()
             },
             "tenants": [
@@ -207,6 +214,7 @@ def _policy(policy: dict[str, Any]) -> Iterator[str]:
     yield f"Digest: {policy['digest']}"
     yield f"Risk when an action names no profile: {policy['default_risk']} (Wasm: low)"
     yield f"A batch may ask to share a kernel: {'yes' if policy['share_kernel'] else 'no'}"
+    yield f"Sessions' ports may be reached: {'yes' if policy['ports'] else 'no'}"
 
 
 def _evidence(seen: dict[str, Any]) -> Iterator[str]:

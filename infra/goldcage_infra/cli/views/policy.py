@@ -32,6 +32,7 @@ def explain(policy: Policy, action: Action, tenant: str) -> dict[str, Any]:
         "packages": profile.packages,
         "secrets": list(profile.secrets),
         "plain_http": [name for name, secret in profile.secrets.items() if secret.plain_http],
+        "ports_refusal": policy.ports_refusal(action.profile),
         "limits": {name: getattr(action, name) for name in LIMITS} | decision.limits,
         "repeatable": decision.repeatable,
     }
@@ -52,6 +53,7 @@ def explanation_rows(said: dict[str, Any]) -> list[tuple[str, object]]:
         ("hosts", ", ".join(said["hosts"]) or "none"),
         ("packages", ", ".join(said["packages"]) or "none"),
         ("secrets", ", ".join(secrets) or "none"),
+        ("a session's ports", _ports(said["ports_refusal"])),
         ("limits", _limits(said["limits"])),
         ("if its worker dies", again),
     ]
@@ -101,6 +103,14 @@ def rule_line(title: str, rule: Rule) -> str:
     effect = "denies" if rule.deny else f"raises to {rule.min_risk}"
     conditions = (f"{name} {json.dumps(value)}" for name, value in rule.conditions().items())
     return f"{title} {effect} on {' and '.join(conditions)}"
+
+
+def _ports(refusal: str | None) -> str:
+    return f"shut: {refusal}" if refusal else "may be reached"
+
+
+def ports_line(policy: Policy, profile: str | None) -> str:
+    return f"Sessions' ports: {_ports(policy.ports_refusal(profile))}"
 
 
 def _limits(limits: dict[str, float]) -> str:
