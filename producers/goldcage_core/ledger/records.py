@@ -69,7 +69,7 @@ class Spec(Outline):
     stdin: Part | None = None
     files: dict[str, Part] = Field(default_factory=dict)
     process: ProcessSpec | None = None
-    """It is here so that the digest covers it, and so that earlier workers refuse the job."""
+    """It is here so that the digest covers it, and no earlier worker could run the action."""
 
 
 class Report(Stored):

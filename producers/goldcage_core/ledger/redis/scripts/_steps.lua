@@ -125,7 +125,10 @@ function in_session.current(job)
   local session = current_session(job.session)
   -- An earlier release knows of no processes when its scripts open or end a session.
   if session and not session.ended then
-    if is_process(job) then release_held(session, job) end
+    if is_process(job) and session.state == "open" and not session.runs_processes then
+      dequeue(job)
+      conclude(job, "error", "its session's worker runs no processes; upgrade the workers")
+    end
     return job
   end
   job = load(job.id)
