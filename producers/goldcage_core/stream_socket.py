@@ -37,35 +37,19 @@ class StreamSocket(socket.socket):
         """Ends the stream both ways, and closes this half. The other may read what is left."""
         with suppress(InvalidStateError):
             self.ended.set_result(broken)
-        with suppress(OSError):  # A forked child may hold a copy, so closing is not enough.
-            self.shutdown(socket.SHUT_RDWR)
-        self.close()
+        hang_up(self)
 
     def recv(self, size: int, flags: int = 0, /) -> bytes:
-        try:
-            data = super().recv(size, flags)
-        except ConnectionResetError:
-            self._reset()
-            return b""
+        data = super().recv(size, flags)
         if size and not data:
             self.check()
         return data
 
     def recv_into(self, buffer: "WriteableBuffer", nbytes: int = 0, flags: int = 0) -> int:
-        try:
-            count = super().recv_into(buffer, nbytes, flags)
-        except ConnectionResetError:
-            self._reset()
-            return 0
+        count = super().recv_into(buffer, nbytes, flags)
         if not count and memoryview(buffer).nbytes:
             self.check()
         return count
-
-    def _reset(self) -> None:
-        """Linux reports a reset if the other half was closed with bytes unread."""
-        if not self.ended.done():
-            raise StreamBroken("the stream was closed with bytes unread") from None
-        self.check()
 
 
 def stream_pair() -> tuple[StreamSocket, StreamSocket]:
@@ -77,6 +61,15 @@ def stream_pair() -> tuple[StreamSocket, StreamSocket]:
     served.setblocking(False)
     _served.add(served)
     return users, served
+
+
+def hang_up(half: socket.socket) -> None:
+    """Closes half of a pair so that the other reads to a plain end, whoever else holds a copy."""
+    with suppress(OSError):
+        half.shutdown(socket.SHUT_RDWR)
+        while half.recv(1 << 16):  # Linux would report unread bytes as a reset.
+            pass
+    half.close()
 
 
 def is_closed(connection: socket.socket) -> bool:

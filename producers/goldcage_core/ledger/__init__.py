@@ -29,6 +29,7 @@ from goldcage_core.ledger.jobs.queues import queue_for
 from goldcage_core.ledger.jobs.reaper import Reaper
 from goldcage_core.ledger.jobs.results import Results
 from goldcage_core.ledger.jobs.submissions import Entry, Submission
+from goldcage_core.ledger.live import Live
 from goldcage_core.ledger.redis.connection import CONNECTIONS, RedisConnection
 from goldcage_core.ledger.sessions import steps
 from goldcage_core.ledger.sessions.records import SessionRecord, Sessions
@@ -55,6 +56,7 @@ class Ledger:
         self.sweeper = Sweeper(self.connection)
         self.usage = UsageCounts(self.connection)
         self.audit = AuditQueue(self.connection)
+        self.live = Live(self.connection)
 
     def submit(self, action: Action, decision: Decision, submission: Submission) -> Receipt:
         (answer,) = self.submit_all([(action, decision, submission)])
@@ -176,6 +178,7 @@ class Ledger:
         return self.submit(action, decision, submission).id or submission.id
 
     def close(self) -> None:
+        self.live.close()
         self.connection.close()
 
     def __enter__(self) -> Self:
