@@ -37,6 +37,7 @@ from goldcage_workers.process.metrics import WorkerMetrics
 from goldcage_workers.process.monitor import Monitor, lack_of_room
 from goldcage_workers.runtimes.host.host_disk import host_disk
 from goldcage_workers.sessions.intake import steps_broker
+from goldcage_workers.sessions.live_streams import LiveStreams
 from goldcage_workers.sessions.opening import Opening
 from goldcage_workers.sessions.registry import SessionRegistry
 from goldcage_workers.sessions.step import Step
@@ -98,6 +99,7 @@ class Worker:
         self._sessions = SessionRegistry(
             self._ledger, policy, options.sessions, self._session_ended
         )
+        self._streams = LiveStreams(self._ledger, self._sessions, policy)
         host_disk(settings.home.absolute()).reserve = options.reserve_mb * MIB
         self._runtime_pools.open(
             stack,
@@ -138,6 +140,7 @@ class Worker:
             threading.Thread(target=sweep, args=[stop_reaping], daemon=True).start()
 
         if self._options.sessions and (holder := self._runtime_pools.for_sessions()):
+            self._ledger.live.listen(self.id, self._streams.accept, self._streams.attend)
             parts = self._ledger, self._leases, self._sessions.turns
             steps = steps_broker(*parts, worker_id=self.id, runtime=holder.runtime, take=self._take)
             self._consume(steps)
@@ -324,6 +327,7 @@ class Worker:
             busy=len(self._leases.jobs()),
             sessions=len(self._leases.sessions()),
             session_room=self._session_room(),
+            streams=True,
             most_memory_mb=self._capacity().most_memory_mb,
             warm=sum(runtime_pool.pool.idle() for runtime_pool in runtime_pools),
             pools=[

@@ -65,7 +65,7 @@ class Switchboard:
             packet = Packet.read(message)
             if stream := self.streams.get(packet.stream):
                 self._pass_on(stream, packet)
-            elif dial := self.dials.pop(packet.stream, None):
+            elif packet.kind != Kind.OPEN and (dial := self.dials.pop(packet.stream, None)):
                 self._answer(dial, packet)
             elif packet.kind == Kind.GONE or packet.stream in self._sessions:
                 return
@@ -97,7 +97,9 @@ class Switchboard:
         if over:
             del self.streams[stream.name]
             stream.close()
-            self._end(stream.peer, stream.name, StreamBroken(why) if (why := stream.broken) else None)
+            self._end(
+                stream.peer, stream.name, StreamBroken(why) if (why := stream.broken) else None
+            )
 
     def _pass_on(self, stream: Stream, packet: Packet) -> None:
         if stream.peer_gone:
