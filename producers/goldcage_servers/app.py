@@ -24,6 +24,7 @@ from goldcage_servers.gateway.routes import (
     jobs,
     logs,
     session_files,
+    session_paths,
     sessions,
     usage,
 )
@@ -40,6 +41,7 @@ ROUTERS = [
         batches,
         sessions,
         session_files,
+        session_paths,
         images,
         usage,
         access,

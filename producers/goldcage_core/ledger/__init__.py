@@ -12,10 +12,10 @@ from opentelemetry.trace import SpanKind
 from goldcage_core.config.discovery import require_url
 from goldcage_core.config.settings import Settings
 from goldcage_core.contract import build_jobs
-from goldcage_core.contract.action import Action, an_action
+from goldcage_core.contract.action import Action
 from goldcage_core.contract.ids import new_id, no_session
 from goldcage_core.contract.operation_jobs import as_action
-from goldcage_core.contract.operations import FileOperation, Open, Step
+from goldcage_core.contract.operations import FileOperation, Open, Start, Step
 from goldcage_core.errors import GoldcageError, InvalidAction
 from goldcage_core.ledger.audit_queue import AuditQueue
 from goldcage_core.ledger.content.overflow import Sweeper
@@ -31,7 +31,7 @@ from goldcage_core.ledger.jobs.results import Results
 from goldcage_core.ledger.jobs.submissions import Entry, Submission
 from goldcage_core.ledger.live import Live
 from goldcage_core.ledger.redis.connection import CONNECTIONS, RedisConnection
-from goldcage_core.ledger.sessions import steps
+from goldcage_core.ledger.sessions import processes, steps
 from goldcage_core.ledger.sessions.records import SessionRecord, Sessions
 from goldcage_core.ledger.storage import Storage
 from goldcage_core.ledger.usage import UsageCounts
@@ -116,15 +116,17 @@ class Ledger:
     def submit_step(
         self, session: SessionRecord, step: Step, policy: Policy, submission: Submission
     ) -> Receipt:
-        """Queues a step behind the session's others. `session` may have been read long ago."""
+        """Queues a step behind the session's others, or a process beside them.
+
+        `session` may have been read long ago.
+        """
         if submission.tenant != session.tenant:
             raise no_session(session.id)
-        op = None
-        if isinstance(step, FileOperation):
-            op, step = step.name, as_action(step)
-        an_action(step)
+        op = step.name if isinstance(step, FileOperation | Start) else None
         with self.audit.judging(session.tenant):
-            action, decision = steps.bound(session, step, policy, operation=op is not None)
+            action, decision = steps.bound(session, step, policy)
+        if process := processes.spec_of(step):
+            submission = replace(submission, process=process, lane=processes.LANE)
         return self.submit(action, decision, replace(submission, session=session.id, op=op))
 
     def submit_build(self, action: Action, policy: Policy, submission: Submission) -> Receipt:

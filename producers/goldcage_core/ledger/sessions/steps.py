@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from goldcage_core.contract.action import Action
+from goldcage_core.contract.action import Action, an_action
+from goldcage_core.contract.operation_jobs import as_action
+from goldcage_core.contract.operations import FileOperation, Start, Step
 from goldcage_core.contract.options import SHAPE, USUAL_CWD, within
 from goldcage_core.contract.session import SessionOptions
 from goldcage_core.errors import GoldcageError, InvalidAction
@@ -51,15 +53,10 @@ def opening(options: SessionOptions, decision: Decision, tenant: str) -> dict[st
     }
 
 
-def bound(
-    session: SessionRecord,
-    action: Action,
-    policy: Policy,
-    *,
-    operation: bool,
-    process: bool = False,
-) -> tuple[Action, Decision]:
-    """Gives the action its session's risk, image, profile, shape and labels, and decides it."""
+def bound(session: SessionRecord, asked: Step, policy: Policy) -> tuple[Action, Decision]:
+    """Gives its action its session's risk, image, profile, shape and labels, and decides that."""
+    operation = isinstance(asked, FileOperation)
+    action = an_action(as_action(asked) if isinstance(asked, FileOperation | Start) else asked)
     if action.kind == "wasm":
         raise InvalidAction(
             "a session runs Python, shell and commands; run it outside one", field="wasm"
@@ -85,7 +82,7 @@ def bound(
     fixed |= {name: value for name, value in own.items() if value != getattr(action, name)}
     labels = session.labels | action.labels
     step = action.model_copy(update={**fixed, "risk": session.risk, "labels": labels})
-    if process:
+    if isinstance(asked, Start):
         decision = processes.decide(step, step.source, policy, session.tenant)
     else:
         decision = policy.decide(step, tenant=session.tenant, operation=operation)
