@@ -43,7 +43,7 @@ def action_for(
     if any("\0" in word for word in words):
         raise ValueError("embedded null byte")  # Inspect knows these words, and tells the model.
     options: dict[str, Any] = {
-        "stdin": stdin,
+        "stdin": stdin or b"",  # With none, a process would wait for input for good.
         "env": env,
         "user": user,
         "timeout": min(max(timeout, 0.001), DAY),

@@ -4,9 +4,11 @@ import asyncio
 import errno
 import logging
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import Any, Literal, TypeVar, overload
 
+import anyio
 import tenacity
 from inspect_ai.util import (
     ExecResult,
@@ -18,8 +20,8 @@ from inspect_ai.util import (
     sandboxenv,
 )
 
-from goldcage import AsyncClient, AsyncSession
-from goldcage.adapter_tools import in_passing, open_session, run_step, within_ceiling
+from goldcage import Action, AsyncClient, AsyncSession
+from goldcage.adapter_tools import cancelled_if_left, in_passing, open_session, within_ceiling
 from goldcage.inspect_ai import clients, images
 from goldcage.inspect_ai.blame import loss
 from goldcage.inspect_ai.commands import action_for, exec_result, too_long
@@ -27,6 +29,7 @@ from goldcage.inspect_ai.config import DOCKERFILE, FILE, IDLE, LIFETIME, Config
 from goldcage_core.config.discovery import find_gateway
 from goldcage_core.config.settings import Settings
 from goldcage_core.contract.options import MAX_FILE_BYTES
+from goldcage_core.contract.processes import MAX_RUNNING
 from goldcage_core.contract.result import Result
 from goldcage_core.contract.status import Status
 from goldcage_core.errors import (
@@ -43,6 +46,8 @@ Given = SandboxEnvironmentConfigType | None
 
 logger = logging.getLogger(__name__)
 
+KEPT_FOR_POLLS = 16
+"""Of a session's processes, for Inspect's own commands, which the others may be waiting on."""
 _USUAL_USER = {"1000": "sandbox", "1000:1000": "sandbox"}
 """Where the policy forbids root, the usual user is allowed only by its name."""
 
@@ -54,6 +59,7 @@ class GoldcageSandbox(SandboxEnvironment):
     def __init__(self, session: AsyncSession, config: Config) -> None:
         super().__init__()
         self.session, self._config = session, config
+        self._room = anyio.Semaphore(MAX_RUNNING - KEPT_FOR_POLLS)
 
     @classmethod
     def config_files(cls) -> list[str]:
@@ -143,7 +149,7 @@ class GoldcageSandbox(SandboxEnvironment):
         timeout_retry: bool = True,
         concurrency: bool = True,
     ) -> ExecResult[str]:
-        """Runs a command as a step.
+        """Runs a command as a process, beside any others.
 
         Never repeats a command that timed out, as that would repeat its effects.
         """
@@ -155,11 +161,12 @@ class GoldcageSandbox(SandboxEnvironment):
             return await within_ceiling(
                 "max_output",
                 min(SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE, MAX_FILE_BYTES),
-                lambda size: run_step(self.session, making(int(size))),
+                lambda size: _run(self.session, making(int(size))),
             )
 
         wanted = self._config.timeout if timeout is None else timeout
-        result = await _step(partial(within_ceiling, "timeout", wanted, run))
+        async with self._room if concurrency else nullcontext():
+            result = await _call(partial(within_ceiling, "timeout", wanted, run))
         # The end of its session stops a command with a status that reads as the command's own.
         ending = {Status.TIMED_OUT: "expired", Status.DENIED: "lost"}.get(result.status)
         if ending and result.error and await self.session.state() == ending:
@@ -172,7 +179,7 @@ class GoldcageSandbox(SandboxEnvironment):
         self, file: str, contents: str | bytes, *, user: str | None = None
     ) -> None:
         data = contents.encode() if isinstance(contents, str) else contents
-        await _step(partial(self.session.write, file, data, user=self._named(user)))
+        await _call(partial(self.session.write, file, data, user=self._named(user)))
 
     @overload
     async def read_file(
@@ -189,7 +196,7 @@ class GoldcageSandbox(SandboxEnvironment):
     ) -> str | bytes:
         limit = SandboxEnvironmentLimits.MAX_READ_FILE_SIZE
         try:
-            data = await _step(
+            data = await _call(
                 partial(self.session.read, file, limit=limit, user=self._named(user))
             )
         except FileError as error:
@@ -204,7 +211,13 @@ class GoldcageSandbox(SandboxEnvironment):
         return _USUAL_USER.get(user, user) if user and not self._config.user else user or None
 
 
-async def _step(work: Callable[[], Awaitable[T]]) -> T:
+async def _run(session: AsyncSession, action: Action) -> Result:
+    process = await session.start(action)
+    async with cancelled_if_left(process):
+        return await process.result()
+
+
+async def _call(work: Callable[[], Awaitable[T]]) -> T:
     try:
         return await _when_there_is_room(work)
     except SessionEnded as error:

@@ -188,7 +188,7 @@ def test_a_sample_whose_worker_is_killed_is_retried(fleet, ledger, monkeypatch):
         fleet.start_worker(slots=1, warm=0)
 
     def is_the_tool(job):
-        return not job.op and "sleep" in " ".join(ledger.intake.action(job.id).argv)
+        return job.op == "start" and "sleep" in " ".join(ledger.intake.action(job.id).argv)
 
     steps = [slow_at_first(), use_tools(bash()), generate()]
     task = Task([Sample("?", target="42")], solver=steps, scorer=includes(), sandbox="goldcage")

@@ -1,5 +1,6 @@
 """What Inspect's own checks leave out."""
 
+import asyncio
 from functools import partial
 from unittest.mock import AsyncMock, Mock
 
@@ -13,10 +14,11 @@ from inspect_ai.util import (
     override_sandbox_output_limit,
 )
 
-from goldcage import ConfigError, GoldcageError, InvalidAction, SessionNotFound, Unavailable
-from goldcage.inspect_ai import GoldcageSandbox
+from goldcage import Action, ConfigError, GoldcageError, InvalidAction, SessionNotFound, Unavailable
+from goldcage.inspect_ai import GoldcageSandbox, provider
 from goldcage.inspect_ai.blame import OWN_DOING
 from goldcage.inspect_ai.config import Config
+from goldcage_core.contract.processes import MAX_RUNNING
 from tests.support.paths import CHECKOUT
 from tests.support.waiting import WAIT
 
@@ -45,6 +47,57 @@ async def test_a_cancelled_command_is_stopped_and_holds_up_no_other(box, session
         group.cancel_scope.cancel()
     with anyio.fail_after(WAIT):
         assert "sleep" not in (await box.exec(["ps", "-e"])).stdout
+
+
+async def test_commands_run_side_by_side_and_with_no_input_read_its_end(box):
+    await box.exec(["mkfifo", "pipe"])
+    with anyio.fail_after(WAIT):
+        read, _ = await asyncio.gather(
+            box.exec(["cat", "-", "pipe"]), box.exec(["sh", "-c", "echo met >pipe"])
+        )
+    assert read.stdout == "met\n"
+
+
+async def test_a_timeout_kills_its_own_children_and_no_others(box):
+    await box.exec(["sh", "-c", "sleep 601 >/dev/null 2>&1 &"])
+    with pytest.raises(SandboxTimeoutError) as raised:
+        await box.exec(["sh", "-c", "setsid sleep 602 & echo begun; wait"], timeout=3)
+    assert raised.value.truncated_output == "begun\n"
+    left = (await box.exec(["ps", "-eo", "args"])).stdout
+    assert ("sleep 601" in left, "sleep 602" in left) == (True, False)
+
+
+async def test_a_command_waits_while_the_session_has_all_the_processes_it_may(box, monkeypatch):
+    waiting = Action.command(["sleep", "600"])
+    others = await asyncio.gather(*(box.session.start(waiting) for _ in range(MAX_RUNNING)))
+    start, refused = box.session.start, asyncio.Event()
+
+    async def noting(action):
+        try:
+            return await start(action)
+        except GoldcageError:
+            refused.set()
+            raise
+
+    monkeypatch.setattr(box.session, "start", noting)
+    with anyio.fail_after(WAIT):
+        echo = asyncio.ensure_future(box.exec(["echo", "at last"]))
+        await refused.wait()
+        await others[0].cancel()
+        assert (await echo).stdout == "at last\n"
+
+
+async def test_commands_leave_room_for_the_polls_that_they_wait_on(box, monkeypatch):
+    monkeypatch.setattr(provider, "KEPT_FOR_POLLS", MAX_RUNNING - 1)
+    narrow = GoldcageSandbox(box.session, Config())
+    await box.exec(["mkfifo", "pipe"])
+    with anyio.fail_after(WAIT):
+        await asyncio.gather(
+            narrow.exec(["sh", "-c", "cat pipe >>order"]),
+            narrow.exec(["sh", "-c", "echo second >>order"]),
+            narrow.exec(["sh", "-c", "echo first >pipe"], concurrency=False),
+        )
+    assert await box.read_file("order") == "first\nsecond\n"
 
 
 async def test_folders_and_arguments_stay_text(box):
@@ -113,7 +166,7 @@ async def test_a_sandbox_that_expires_is_not_the_commands_timeout(found, tenant)
 
 @pytest.mark.parametrize("fault", [Unavailable("away"), SessionNotFound("forgotten")])
 async def test_an_outage_is_not_told_to_the_model(fault):
-    box = GoldcageSandbox(Mock(submit=AsyncMock(side_effect=fault)), Config())
+    box = GoldcageSandbox(Mock(start=AsyncMock(side_effect=fault)), Config())
     with pytest.raises(GoldcageError) as raised:
         await box.exec(["true"])
     assert tool_call_error(raised.value, "bash") is None
