@@ -1,19 +1,23 @@
 """What adapters, such as the MCP server and Inspect's provider, all need of a session."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
 import anyio
 
-from goldcage import AsyncClient, AsyncSession
+from goldcage import AsyncClient, AsyncJob, AsyncSession
 from goldcage._backends import leaving
-from goldcage_core.contract.action import Action
-from goldcage_core.contract.result import Result
-from goldcage_core.errors import InvalidAction, Unavailable
+from goldcage_core.contract.job_summary import JobSummary
+from goldcage_core.contract.session_info import SessionInfo
+from goldcage_core.contract.status import Status
+from goldcage_core.errors import InvalidAction
 
 T = TypeVar("T")
+
+_PAGE = 500
+"""The gateway's largest, and more than a session may have of steps or of processes."""
 
 
 async def in_passing(work: Awaitable[object]) -> None:
@@ -22,21 +26,27 @@ async def in_passing(work: Awaitable[object]) -> None:
         await asyncio.wait([leaving.behind(work)], timeout=leaving.LINGER)
 
 
-async def run_step(
-    session: AsyncSession,
-    action: Action,
-    accepted: Callable[[str], Awaitable[None]] | None = None,
-) -> Result:
-    """Runs a step, and cancels it if its caller is cancelled, or it would hold up later ones."""
-    job = await session.submit(action)
+@asynccontextmanager
+async def cancelled_if_left(job: AsyncJob) -> AsyncIterator[None]:
+    """Cancels the job if its caller is cancelled or fails, as nobody else would."""
     try:
-        if accepted:
-            with suppress(Unavailable):  # An outage is no reason to lose the step.
-                await accepted(job.id)
-        return await job.result()
+        yield
     except BaseException:
         await in_passing(job.cancel())
         raise
+
+
+async def session_info(session: AsyncSession) -> SessionInfo:
+    return await session._driver.call(session._sessions.info, session.id)
+
+
+async def unfinished_jobs(session: AsyncSession) -> list[JobSummary]:
+    """Lists a session's queued and running jobs, oldest first."""
+    driver, found = session._driver, {}
+    for status in (Status.QUEUED, Status.RUNNING):  # In this order, one that starts is not missed.
+        for job in await driver.call(driver.backend.jobs, session.id, status, _PAGE):
+            found[job.id] = job
+    return sorted(found.values(), key=lambda job: job.created_at)
 
 
 async def open_session(

@@ -14,7 +14,7 @@ import httpx2
 import pytest
 
 from goldcage import Action, AsyncClient, Client, Unavailable, WaitTimeout
-from goldcage.adapter_tools import run_step
+from goldcage.adapter_tools import cancelled_if_left
 from goldcage_core.contract.operation_jobs import CONTENT
 from tests.support.by_hand import Holder
 from tests.support.doors import TRANSPORTS, Door
@@ -104,7 +104,8 @@ def test_a_cancelled_task_is_let_go_and_patient_ones_hold_up_no_wait(door, sessi
             assert all(task.cancel() for task in tasks)
             await asyncio.wait(tasks)
             with anyio.move_on_after(0.1):
-                await run_step(session, ACTION)
+                async with cancelled_if_left(job):
+                    await session.submit(ACTION)
             await cage.close()
 
     asyncio.run(main())

@@ -51,7 +51,11 @@ def shared(base_image, tmp_path_factory):
 
 @pytest.fixture(scope="package")
 def pair(shared):
-    env = shared.env | {"GOLDCAGE_MCP_MEMORY_MB": 200, "GOLDCAGE_MCP_TIMEOUT": 600}
+    env = shared.env | {
+        "GOLDCAGE_MCP_MEMORY_MB": 200,
+        "GOLDCAGE_MCP_MAX_HANDLES": 2,
+        "GOLDCAGE_MCP_ORIGINS": "https://listed.example",
+    }
     with Gateway(shared, env) as first, Gateway(shared, env) as second:
         yield first, second
 

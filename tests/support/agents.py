@@ -36,6 +36,24 @@ async def say(client, tool, *, failed=False, **arguments):
     return reply.content[0].text
 
 
+class Conversation:
+    """Stands for a client, and gives one sandbox's handle with every call."""
+
+    def __init__(self, client, handle):
+        self.client, self.handle = client, handle
+
+    @classmethod
+    async def open(cls, client):
+        reply = await client.call_tool("open_sandbox", {})
+        assert not reply.is_error, reply.content
+        handle = reply.meta["goldcage/sandbox"]
+        assert reply.content[0].text.endswith(handle)
+        return cls(client, handle)
+
+    async def call_tool(self, tool, arguments, **options):
+        return await self.client.call_tool(tool, {"sandbox": self.handle, **arguments}, **options)
+
+
 async def three_steps(client):
     """Write a program, run it, and go on from its result."""
     await say(client, "write_file", path="src/sums.py", content="print(sum(range(10)))\n")
@@ -61,6 +79,6 @@ class Sessions:
     def wait_for_a_step(self):
         def running():
             jobs = self.ledger.admin.page(tenant=self.tenant, status="running").items
-            return [job for job in jobs if job.op is None]
+            return [job for job in jobs if job.op in (None, "start")]
 
         return until(running, "a running step")[0]

@@ -1,4 +1,7 @@
-"""A connection's one sandbox: opened on first use, and never replaced without a word."""
+"""A connection's own sandbox: opened on first use, and never replaced without a word.
+
+It serves calls that give no handle, in the revisions before 2026-07-28, which have connections.
+"""
 
 import asyncio
 from typing import Protocol
@@ -7,7 +10,7 @@ import anyio
 
 from goldcage import AsyncClient, AsyncSession
 from goldcage.adapter_tools import in_passing, open_session
-from goldcage_core.errors import GoldcageError
+from goldcage_servers.mcp import wording
 from goldcage_servers.mcp.settings import McpSettings
 
 NONE_YET = ""
@@ -32,12 +35,11 @@ class Connection(Protocol):
     async def running(self, call: str, job_id: str) -> None:
         """Notes which job serves a call, for whoever receives the call's cancellation."""
 
-    def detail(self, error: GoldcageError) -> str:
-        """As much of the error's message as this client may see."""
-
 
 class Sandbox:
     """One call's way to its connection's session."""
+
+    gone = wording.SANDBOX_GONE
 
     def __init__(self, connection: Connection, settings: McpSettings) -> None:
         self._connection, self._settings = connection, settings

@@ -1,34 +1,58 @@
 """The MCP server itself, whatever carries it."""
 
 import base64
-import errno
-import inspect
 from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import version
 from typing import Any
 
+import anyio
 from mcp import types
 from mcp.server import Server, ServerRequestContext
 from mcp.shared.exceptions import MCPError
+from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
-from goldcage import AsyncSession
+from goldcage import AsyncClient, AsyncSession
 from goldcage_core.errors import FileError, GoldcageError, SessionEnded, SessionNotFound
 from goldcage_core.explain import explain, nearest, quote
 from goldcage_servers.mcp import sizing, wording
+from goldcage_servers.mcp.calls import ToolCall
+from goldcage_servers.mcp.handles import Handles, Named
+from goldcage_servers.mcp.listing import described
+from goldcage_servers.mcp.progress import Progress
+from goldcage_servers.mcp.replies import Refusal, Reply
 from goldcage_servers.mcp.sandbox import Connection, Sandbox
 from goldcage_servers.mcp.settings import McpSettings
-from goldcage_servers.mcp.tools import MAX_READ, TOOLS, Reply, Tool, ToolCall
+from goldcage_servers.mcp.tools import TOOLS, InSandbox, Tool
 
 Context = ServerRequestContext[Any, Any]
 
+AFTER_OPENING = 5.0
+"""Seconds that a call still has when the wait for its sandbox took all of its time."""
 
-def build(settings: McpSettings, connection_of: Callable[[Context], Connection]) -> Server[Any]:
-    listing = [_described(tool, settings) for tool in TOOLS.values()]
 
-    async def list_tools(_: Context, __: object) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=listing)
+@dataclass(frozen=True)
+class Caller:
+    """What a transport knows of whoever sent a request."""
+
+    cage: AsyncClient
+    handles: Handles
+    connection: Connection | None
+    detail: Callable[[GoldcageError], str]
+    """Gives as much of an error's message as this caller may see."""
+
+
+def build(settings: McpSettings, caller_of: Callable[[Context], Caller]) -> Server[Any]:
+    listings = {
+        needed: [described(tool, settings, needs_handle=needed) for tool in TOOLS.values()]
+        for needed in (False, True)
+    }
+
+    async def list_tools(ctx: Context, _: object) -> types.ListToolsResult:
+        return types.ListToolsResult(tools=listings[settings.require_handle or _stateless(ctx)])
 
     async def call_tool(ctx: Context, params: types.CallToolRequestParams) -> types.CallToolResult:
         kind = TOOLS.get(params.name)
@@ -40,7 +64,11 @@ def build(settings: McpSettings, connection_of: Callable[[Context], Connection])
         except ValidationError as error:
             fault = ": ".join(explain(error, kind.model_fields))[:500]
             return _result(Reply([f"This call was refused, and did not run: {fault}"], failed=True))
-        return _result(await _serve(tool, str(ctx.request_id), connection_of(ctx), settings))
+        caller = replace(caller_of(ctx), connection=None) if _stateless(ctx) else caller_of(ctx)
+        asked = (ctx.meta or {}).get("progress_token") is not None
+        progress = Progress()
+        with progress.reported(ctx.session.report_progress) if asked else nullcontext():
+            return _result(await _Call(str(ctx.request_id), caller, settings, progress).serve(tool))
 
     return Server(
         "goldcage",
@@ -51,30 +79,72 @@ def build(settings: McpSettings, connection_of: Callable[[Context], Connection])
     )
 
 
-async def _serve(tool: Tool, call: str, connection: Connection, settings: McpSettings) -> Reply:
-    sandbox, session = Sandbox(connection, settings), None
-    try:
+def _stateless(ctx: Context) -> bool:
+    """From 2026-07-28 on, one process or connection may carry unrelated conversations."""
+    return ctx.protocol_version not in HANDSHAKE_PROTOCOL_VERSIONS
+
+
+class _Call:
+    """Finds a call's sandbox, has its tool serve it, and puts whatever goes wrong into words."""
+
+    def __init__(self, id: str, caller: Caller, settings: McpSettings, progress: Progress) -> None:
+        self._caller, self._settings, self._progress = caller, settings, progress
+        self._accepted = partial(caller.connection.running, id) if caller.connection else None
+        self._due = anyio.current_time() + settings.answer_within
+        self._in_new_sandbox = False
+
+    async def serve(self, tool: Tool) -> Reply:
+        try:
+            reply = await (self._within(tool) if isinstance(tool, InSandbox) else self._open())
+        except Refusal as refusal:
+            reply = Reply([str(refusal)], failed=True)
+        except FileError as error:
+            reply = Reply([wording.file_fault(error)], failed=True)
+        except (SessionEnded, SessionNotFound) as error:
+            reply = Reply([f"No sandbox could be opened ({_why(error)}). Tell your user."], True)
+        except GoldcageError as error:
+            said = wording.refusal(error, self._caller.detail(error), self._settings)
+            reply = Reply([sizing.visible(said)], failed=True)
+        # The reply that told of the loss may have been dropped, or have crossed with this call.
+        if self._in_new_sandbox:
+            reply.paragraphs.insert(0, wording.NEW_SANDBOX)
+        return reply
+
+    async def _open(self) -> Reply:
+        handle = await self._caller.handles.open(self._settings)
+        said = f"The sandbox is open. Give every call sandbox={handle}"
+        return Reply([said], facts={"sandbox": handle})
+
+    async def _within(self, tool: InSandbox) -> Reply:
+        sandbox, settings = self._sandbox(tool.sandbox), self._settings
         try:
             session = await sandbox.session()
-            reply = await tool.serve(ToolCall(session, settings, partial(connection.running, call)))
-        except FileError as error:
-            reply = Reply([_file_fault(error)], failed=True)
+            self._in_new_sandbox = sandbox.replaced
+            due = max(self._due, anyio.current_time() + min(AFTER_OPENING, settings.answer_within))
+            reply = await tool.serve(
+                ToolCall(self._caller.cage, session, settings, due, self._progress, self._accepted)
+            )
         except (SessionEnded, SessionNotFound) as error:
-            why = sizing.visible(error.summary if isinstance(error, SessionEnded) else str(error))
             if not await sandbox.forget():
-                return Reply([f"No sandbox could be opened ({why}). Tell your user."], failed=True)
-            ended = f"Your sandbox has ended ({why}), so this call was not carried out."
-            return Reply([f"{ended} {wording.SANDBOX_GONE}"], failed=True)
-        if session and reply.stopped and await _has_ended(session):
+                raise
+            self._in_new_sandbox = False
+            ended = f"Your sandbox has ended ({_why(error)}), so this call was not carried out."
+            return Reply([f"{ended} {sandbox.gone}"], failed=True)
+        if reply.stopped and await _has_ended(session):
             await sandbox.forget()
-            reply.paragraphs.append(f"Your sandbox has ended too. {wording.SANDBOX_GONE}")
-    except GoldcageError as error:
-        said = wording.refusal(error, connection.detail(error), settings)
-        reply = Reply([sizing.visible(said)], failed=True)
-    # The reply that told of the loss may have been dropped, or have crossed with this call.
-    if session and sandbox.replaced:
-        reply.paragraphs.insert(0, wording.NEW_SANDBOX)
-    return reply
+            reply.paragraphs.append(f"Your sandbox has ended too. {sandbox.gone}")
+        return reply
+
+    def _sandbox(self, handle: str | None) -> Named | Sandbox:
+        if handle:
+            return self._caller.handles.sandbox(handle)
+        if not self._caller.connection or self._settings.require_handle:
+            raise Refusal(wording.NEEDS_HANDLE)
+        return Sandbox(self._caller.connection, self._settings)
+
+
+def _why(error: SessionEnded | SessionNotFound) -> str:
+    return sizing.visible(error.summary if isinstance(error, SessionEnded) else str(error))
 
 
 async def _has_ended(session: AsyncSession) -> bool:
@@ -84,52 +154,10 @@ async def _has_ended(session: AsyncSession) -> bool:
         return False  # The next call will find out.
 
 
-def _file_fault(error: FileError) -> str:
-    hints = {
-        errno.EFBIG: f"read_file takes up to {MAX_READ >> 20} MiB; use head or grep in run_shell.",
-        errno.E2BIG: "The folder holds too many entries to list; use ls or find in run_shell.",
-        errno.EISDIR: "Use list_files to see what it holds.",
-        errno.EROFS: "You can write in /work, /tmp and your home.",
-        errno.EACCES: "You can write in /work, /tmp and your home, or try user=root.",
-        errno.ENOSPC: "Delete some files first.",
-    }
-    hint = hints.get(error.errno or 0, "")
-    return f"{quote(error.filename, 200)}: {error.strerror}. {hint}".rstrip()
-
-
-def _described(tool: type[Tool], settings: McpSettings) -> types.Tool:
-    fields = tool.model_json_schema()
-    properties = {
-        name: {key: value for key, value in each.items() if key != "title"}
-        for name, each in fields["properties"].items()
-    }
-    # Some models' APIs refuse a choice of types. These two also come last, as they matter least.
-    for name in Tool.model_fields:
-        properties[name] = {"type": "string", "description": properties.pop(name)["description"]}
-    if "timeout" in properties:
-        about = properties["timeout"]["description"]
-        properties["timeout"] = {
-            "type": "number",
-            "maximum": settings.timeout,
-            "description": about,
-        }
-    return types.Tool(
-        name=tool.name,
-        description=" ".join(inspect.cleandoc(tool.__doc__ or "").split()),
-        input_schema={
-            "type": "object",
-            "properties": properties,
-            "required": fields.get("required", []),
-            "additionalProperties": False,
-        },
-        annotations=types.ToolAnnotations(
-            read_only_hint=tool.reads_only, open_world_hint=settings.profile is not None
-        ),
-    )
-
-
 def _result(reply: Reply) -> types.CallToolResult:
     content: list[types.ContentBlock] = [types.TextContent(text="\n\n".join(reply.paragraphs))]
     for kind, data in reply.images:
         content.append(types.ImageContent(data=base64.b64encode(data).decode(), mime_type=kind))
-    return types.CallToolResult(content=content, is_error=reply.failed)
+    # Not as structured content, which some clients show the model in place of the text.
+    facts = {f"goldcage/{name}": value for name, value in (reply.facts or {}).items()}
+    return types.CallToolResult(content=content, is_error=reply.failed, _meta=facts or None)

@@ -16,6 +16,7 @@ from goldcage_core.contract.options import (
     Name,
     User,
 )
+from goldcage_core.contract.session import SessionOptions
 from goldcage_core.contract.status import Risk
 from goldcage_core.policy import Policy
 
@@ -32,17 +33,25 @@ class McpSettings(Section):
     user: User = USUAL_USER
     cwd: Folder = USUAL_CWD
     """A call may name another of either. Only the policy can forbid root."""
-    timeout: float = Field(default=60, ge=0.001, le=DAY)
-    """Seconds that one call may run. The model can ask for less."""
+    timeout: float = Field(default=600, ge=0.001, le=DAY)
+    """Seconds that a command may run in the foreground. The model can ask for less."""
+    answer_within: float = Field(default=45, ge=0.1, le=DAY)
+    """Seconds after which a call answers with what it has. Many clients give up after 60."""
     idle: float = Field(default=1800, ge=1, le=DAY)
     lifetime: float = Field(default=8 * 3600, ge=1, le=DAY)
     wait: float = Field(default=45, ge=0)
-    """Seconds to wait for a sandbox. Many clients give up on a call after 60."""
+    """Seconds to wait for a sandbox."""
     reply_chars: int = Field(default=16_000, ge=1000, le=50_000)
+    max_handles: int = Field(default=64, ge=1, le=1000)
+    """Of one tenant at the gateways, or of one `goldcage mcp`, that are open at once."""
+    require_handle: bool = False
+    """Whether clients of the revisions that have connections must use handles too."""
+    origins: str = ""
+    """Those whose pages may call /mcp, with commas between."""
 
     def session(self) -> dict[str, Any]:
         """The keywords of `Client.session` that the operator gave, but for `wait`."""
-        given = self.model_dump(exclude={"timeout", "reply_chars", "wait"}, exclude_unset=True)
+        given = self.model_dump(include=set(SessionOptions.model_fields), exclude_unset=True)
         return {**given, "labels": {"via": "mcp"}}
 
     def risk_under(self, policy: Policy, tenant: str) -> Risk:

@@ -3,11 +3,13 @@
 import re
 from collections.abc import Sequence
 
+from goldcage_servers.mcp.screen import drawn
+
 IMAGE_BYTES = 550_000
 """For all of a reply's images. The official client drops an HTTP reply that is over 1 MiB."""
 MAX_IMAGES = 8
+MAX_READ = 8 << 20
 
-_COLOURS = re.compile(r"\x1b\[[0-?]{0,32}[@-~]")
 # Control characters but tab and the line endings, marks that reorder text, and invisible tags.
 _UNSEEN = re.compile(
     "[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069"
@@ -27,8 +29,8 @@ def visible(text: str) -> str:
 
 
 def plain(output: str) -> str:
-    """A program's output, without its colours."""
-    return visible(_COLOURS.sub("", output))
+    """A program's output, as its last redraw left it, and without its colours."""
+    return visible(drawn(output))
 
 
 def shares(sizes: Sequence[int], total: int) -> list[int]:

@@ -1,4 +1,4 @@
-"""MCP over standard input and output: the process is the connection."""
+"""MCP over standard input and output. In revisions that have connections, the process is one."""
 
 import asyncio
 import os
@@ -11,9 +11,10 @@ import anyio
 from mcp.server.stdio import stdio_server
 
 from goldcage import AsyncClient, AsyncSession
-from goldcage_core.errors import GoldcageError
+from goldcage_core.errors import SessionNotFound
+from goldcage_servers.mcp.handles import Handles
 from goldcage_servers.mcp.sandbox import NONE_YET, destroy
-from goldcage_servers.mcp.server import build
+from goldcage_servers.mcp.server import Caller, build
 from goldcage_servers.mcp.settings import McpSettings
 
 
@@ -36,14 +37,47 @@ class Local:
     async def running(self, call: str, job_id: str) -> None:
         """Notes nothing, as here the SDK cancels the call's own task."""
 
-    def detail(self, error: GoldcageError) -> str:
-        return str(error)
+
+class LocalPlaces:
+    """Counts the handles that this process has opened."""
+
+    def __init__(self, cage: AsyncClient) -> None:
+        self._cage = cage
+        self._sessions: dict[str, str | None] = {}
+
+    async def take(self, name: str, most: int, seconds: float) -> bool:
+        if len(self._sessions) >= most:
+            for each, session_id in list(self._sessions.items()):
+                if session_id and not await self._is_open(session_id):
+                    await self.give_back(each)
+        if room := len(self._sessions) < most:
+            self._sessions[name] = None
+        return room
+
+    async def fill(self, name: str, session_id: str) -> None:
+        self._sessions[name] = session_id
+
+    async def give_back(self, name: str) -> None:
+        self._sessions.pop(name, None)
+
+    async def _is_open(self, session_id: str) -> bool:
+        try:
+            return await (await self._cage.attach(session_id)).state() == "open"
+        except SessionNotFound:
+            return False
+
+
+def local_caller(cage: AsyncClient) -> Caller:
+    return Caller(cage, Handles(cage, LocalPlaces(cage)), Local(cage), str)
 
 
 async def serve(cage: AsyncClient, settings: McpSettings) -> None:
-    """Serves until standard input ends or a signal comes, and destroys the sandbox."""
-    connection = Local(cage)
-    server = build(settings, lambda _: connection)
+    """Serves until standard input ends or a signal comes, and destroys the connection's sandbox.
+
+    Those with handles are left, as a client may go on with them in another process.
+    """
+    caller = local_caller(cage)
+    server = build(settings, lambda _: caller)
     async with cage:
         try:
             with anyio.CancelScope() as serving:
@@ -55,7 +89,8 @@ async def serve(cage: AsyncClient, settings: McpSettings) -> None:
         except* BrokenPipeError:
             pass  # The client has gone.
         finally:
-            await destroy(cage, await connection.held())
+            assert caller.connection
+            await destroy(cage, await caller.connection.held())
 
 
 async def _lines() -> AsyncIterator[str]:

@@ -1,4 +1,4 @@
-"""An MCP connection at a gateway, which the ledger remembers under its tenant's name."""
+"""MCP's connections and handles at a gateway, which the ledger has under their tenant's name."""
 
 import asyncio
 from contextlib import suppress
@@ -6,7 +6,7 @@ from contextlib import suppress
 from goldcage import AsyncSession
 from goldcage_core.errors import GoldcageError, JobNotFound
 from goldcage_core.ledger.access.mcp_connections import Connections
-from goldcage_servers.gateway.problems import describe
+from goldcage_core.ledger.access.mcp_handles import HandleCount
 from goldcage_servers.gateway.state import Gateway
 from goldcage_servers.mcp.sandbox import NONE_YET, destroy
 
@@ -36,10 +36,6 @@ class Stored:
         if not await self._call(self._all.running, self._id, call, job_id):
             await self.cage.job(job_id).cancel()
 
-    def detail(self, error: GoldcageError) -> str:
-        """Words an error for a tenant. The fleet's addresses and files go only to the log."""
-        return str(describe(error)["detail"])
-
     async def cancel(self, call: str) -> None:
         for job_id in await self._call(self._all.cancel, self._id, call):
             with suppress(JobNotFound):
@@ -48,6 +44,22 @@ class Stored:
     async def end(self) -> None:
         held = await self._call(self._all.end, self._id)
         await destroy(self.cage, held or NONE_YET)
+
+
+class StoredPlaces:
+    """Counts a tenant's handles, whichever gateway opened them."""
+
+    def __init__(self, gateway: Gateway, tenant: str) -> None:
+        self._call, self._count = gateway.call, HandleCount(gateway.ledger.connection, tenant)
+
+    async def take(self, name: str, most: int, seconds: float) -> bool:
+        return await self._call(self._count.take, name, most, seconds)
+
+    async def fill(self, name: str, session_id: str) -> None:
+        await self._call(self._count.fill, name, session_id)
+
+    async def give_back(self, name: str) -> None:
+        await self._call(self._count.give_back, name)
 
 
 def _still(held: str | None) -> str:

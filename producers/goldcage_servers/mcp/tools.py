@@ -1,25 +1,24 @@
 """The tools. Each is its arguments' model, whose docstring the model reads."""
 
-import secrets
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Annotated, Any, ClassVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from goldcage import AsyncSession
-from goldcage.adapter_tools import run_step, within_ceiling
+from goldcage import AsyncJob, AsyncProcess
 from goldcage_core.config.text_files import decode, encoding_of
 from goldcage_core.contract.action import Action
-from goldcage_core.contract.options import MIB
-from goldcage_core.contract.result import Result
 from goldcage_core.contract.status import Status
-from goldcage_core.errors import GoldcageError, InvalidAction
-from goldcage_servers.mcp import sizing, wording
-from goldcage_servers.mcp.settings import McpSettings
+from goldcage_core.errors import ProcessEnded
+from goldcage_servers.mcp import commands, sizing, wording
+from goldcage_servers.mcp.calls import ToolCall
+from goldcage_servers.mcp.output import CURSOR
+from goldcage_servers.mcp.replies import Reply
 
-MAX_READ = 8 * MIB
+SHELL = "mcp"
+MAX_LINE = 4000
+"""Bytes in a line of input. A terminal drops what is past 4,095 without a word."""
+MAX_INPUT = 64 * 1024
 
 _Path = Annotated[
     str, Field(min_length=1, description="Absolute, or relative to the working directory.")
@@ -29,57 +28,51 @@ _Timeout = Annotated[
 ]
 
 
-@dataclass(frozen=True)
-class ToolCall:
-    """What a tool needs to serve one call."""
-
-    session: AsyncSession
-    settings: McpSettings
-    accepted: Callable[[str], Awaitable[None]]
-
-
-@dataclass
-class Reply:
-    """What a tool tells the model: paragraphs of text, and images."""
-
-    paragraphs: list[str]
-    failed: bool = False
-    images: list[tuple[str, bytes]] = field(default_factory=list)
-    """Each with its media type."""
-    stopped: bool = False
-    """Whether the fleet ended the step, which the sandbox may not have outlived."""
-
-    def show(self, what: str, image: bytes) -> None:
-        kind = sizing.image_type(image)
-        room = sizing.IMAGE_BYTES - sum(len(data) for _, data in self.images)
-        if kind and len(image) <= room and len(self.images) < sizing.MAX_IMAGES:
-            self.images.append((kind, image))
-        else:
-            self.paragraphs.append(
-                f"{what} ({len(image):,} bytes) is not shown: a reply holds {sizing.MAX_IMAGES} "
-                f"images and {sizing.IMAGE_BYTES:,} bytes of them. Make fewer, or smaller ones."
-            )
-
-
 class Tool(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
     name: ClassVar[str]
     reads_only: ClassVar[bool] = False
-    user: str | None = Field(default=None, description="Another user for this call, such as root.")
-    cwd: str | None = Field(default=None, description="Another working directory for this call.")
 
-    @property
-    def _where(self) -> dict[str, Any]:
-        """Some models send an empty string for an argument that they do not mean to give."""
-        return {"user": self.user or None, "cwd": self.cwd or None}
+
+class OpenSandbox(Tool):
+    """Open a new, empty Linux sandbox for this conversation, and get the handle that the other
+    tools take. It ends after at most {idle:g} seconds unused, or {lifetime:g} in all."""
+
+    name = "open_sandbox"
+
+
+class InSandbox(Tool):
+    """Some models send an empty string for an argument that they do not mean to give."""
+
+    sandbox: str | None = Field(default=None, description="The handle from open_sandbox.")
 
     async def serve(self, call: ToolCall) -> Reply:
         raise NotImplementedError
 
 
-class RunPython(Tool):
+class CloseSandbox(InSandbox):
+    """Destroy a sandbox, with its files, when your work in it is done."""
+
+    name = "close_sandbox"
+    sandbox: str = Field(min_length=1, description="Its handle.")
+
+    async def serve(self, call: ToolCall) -> Reply:
+        await call.session.close()
+        return Reply(["The sandbox is closed."])
+
+
+class _InFolder(InSandbox):
+    user: str | None = Field(default=None, description="Another user for this call, such as root.")
+    cwd: str | None = Field(default=None, description="Another working directory for this call.")
+
+    @property
+    def _where(self) -> dict[str, Any]:
+        return {name: value for name in ("user", "cwd") if (value := getattr(self, name))}
+
+
+class RunPython(_InFolder):
     """Run Python in your sandbox, as a notebook cell: variables and imports are kept for later
-    calls. Gives what it printed, the value of its last expression, and any matplotlib figures.
+    calls. Gives what it printed, the value of its last expression, and any figures or images.
     As another user it is a plain script, with none of the variables."""
 
     name = "run_python"
@@ -87,23 +80,101 @@ class RunPython(Tool):
     timeout: _Timeout = None
 
     async def serve(self, call: ToolCall) -> Reply:
-        return await _step(call, partial(Action.python, self.code, **self._where), self.timeout)
+        make = partial(Action.python, self.code, **self._where)
+        return await commands.run_step(call, make, self.timeout)
 
 
-class RunShell(Tool):
-    """Run a bash command in your sandbox. Each call starts a new shell in the working directory,
-    with no input; files and background processes are kept. Gives its output, and its exit code
-    unless 0."""
+class RunShell(_InFolder):
+    """Run a bash command in your sandbox. The shell keeps its folder, variables and functions for
+    later commands; `user` or `cwd` gives a fresh one. Gives its output, and its exit code unless 0.
+    """
 
     name = "run_shell"
     command: str = Field(description="The command, or a whole script.")
+    background: bool = Field(
+        default=False,
+        description="For servers, long work and programs that need input. Gives a job at once.",
+    )
     timeout: _Timeout = None
 
     async def serve(self, call: ToolCall) -> Reply:
-        return await _step(call, partial(Action.shell, self.command, **self._where), self.timeout)
+        make = partial(Action.shell, self.command, **self._where or {"shell_name": SHELL})
+        run = commands.start if self.background else commands.run_step
+        return await run(call, make, self.timeout)
 
 
-class ReadFile(Tool):
+class CheckJob(InSandbox):
+    """Wait for a command that is still running and read more of its output, after typing into it
+    or stopping it if you ask. Without `job`, lists the unfinished ones."""
+
+    name = "check_job"
+    job: str | None = None
+    cursor: str | None = Field(
+        default=None, pattern=CURSOR, description="From its last reply, to get only new output."
+    )
+    wait: float | None = Field(default=None, ge=0, description="Seconds to wait for its end.")
+    input: str | None = Field(
+        default=None,
+        max_length=MAX_INPUT,
+        description=r"To type in the background. \n is Enter, \u0003 Ctrl-C, \u0004 Ctrl-D.",
+    )
+    stop: bool = False
+
+    @field_validator("input")
+    @classmethod
+    def _fits_a_terminal(cls, text: str | None) -> str | None:
+        if any(len(line) > MAX_LINE for line in (text or "").encode().splitlines()):
+            raise ValueError(f"has a line of over {MAX_LINE:,} bytes; put it in a file instead")
+        return text
+
+    async def serve(self, call: ToolCall) -> Reply:
+        async with call.in_time():
+            if not self.job:
+                return await self._listing(call)
+            job = await commands.find(call, self.job.strip())
+            typed = not self.input or await _type(job, self.input)
+            if self.stop:
+                await job.cancel()
+        wait = self.wait
+        if wait is None and isinstance(job, AsyncProcess) and not self.stop:
+            wait = commands.GLANCE
+        reply = await commands.check(call, job, self.cursor or "", wait)
+        reply.failed = not typed or (reply.failed and not self.stop)
+        if not typed:
+            reply.paragraphs.insert(0, wording.NO_INPUT)
+        return reply
+
+    async def _listing(self, call: ToolCall) -> Reply:
+        if self.input or self.stop:
+            return Reply(["Nothing was done: `input` and `stop` need a `job`."], failed=True)
+        lines = [
+            f"job={job.id}: {job.kind}, "
+            + (
+                "in the background"
+                if job.op
+                else "running"
+                if job.status == Status.RUNNING
+                else "waiting"
+            )
+            + (f", pid {job.pid}" if job.pid else "")
+            for job in await commands.unfinished(call)
+        ]
+        return Reply(["\n".join(lines) or "No command is unfinished."])
+
+
+async def _type(job: AsyncJob, text: str) -> bool:
+    if not isinstance(job, AsyncProcess):
+        return False
+    try:
+        await job.write(text.encode())
+    except ProcessEnded:
+        return False
+    finally:
+        await job.detach()
+    return True
+
+
+class ReadFile(_InFolder):
     """Read a text file in your sandbox, a page at a time, or look at a PNG, JPEG, GIF or WebP."""
 
     name = "read_file"
@@ -112,7 +183,8 @@ class ReadFile(Tool):
     offset: int = Field(default=0, ge=0, description="Characters to skip.")
 
     async def serve(self, call: ToolCall) -> Reply:
-        data = await call.session.read(self.path, limit=MAX_READ, **self._where)
+        async with call.in_time():
+            data = await call.session.read(self.path, limit=sizing.MAX_READ, **self._where)
         if sizing.image_type(data):
             reply = Reply([f"An image of {len(data):,} bytes."])
             reply.show("It", data)
@@ -135,7 +207,7 @@ class ReadFile(Tool):
         return reply
 
 
-class WriteFile(Tool):
+class WriteFile(_InFolder):
     """Write a text file in your sandbox, replacing any that is there. Makes missing folders."""
 
     name = "write_file"
@@ -144,11 +216,12 @@ class WriteFile(Tool):
 
     async def serve(self, call: ToolCall) -> Reply:
         data = self.content.encode()
-        await call.session.write(self.path, data, **self._where)
+        async with call.in_time():
+            await call.session.write(self.path, data, **self._where)
         return Reply([f"Wrote {len(data):,} bytes to {sizing.visible(self.path)}."])
 
 
-class ListFiles(Tool):
+class ListFiles(_InFolder):
     """List a folder in your sandbox, with each file's size."""
 
     name = "list_files"
@@ -156,8 +229,10 @@ class ListFiles(Tool):
     path: _Path = "."
 
     async def serve(self, call: ToolCall) -> Reply:
+        async with call.in_time():
+            entries = await call.session.list(self.path, **self._where)
         lines = []
-        for each in await call.session.list(self.path, **self._where):
+        for each in entries:
             name = sizing.visible(each.name).replace("\n", "\\n").replace("\r", "\\r")
             about = f"{each.size:,} bytes" if each.kind == "file" else each.kind
             lines.append(f"{name}/" if each.kind == "directory" else f"{name} ({about})")
@@ -167,50 +242,15 @@ class ListFiles(Tool):
 
 
 TOOLS: dict[str, type[Tool]] = {
-    tool.name: tool for tool in (RunPython, RunShell, ReadFile, WriteFile, ListFiles)
-}
-
-
-async def _step(call: ToolCall, make: Callable[..., Action], asked: float | None) -> Reply:
-    limit = call.settings.timeout
-    if asked and asked > limit:
-        raise InvalidAction(f"the operator allows at most {limit:g} seconds", field="timeout")
-
-    async def run(timeout: float) -> Reply:
-        action = make(timeout=timeout)
-        return await _told(call, action, await run_step(call.session, action, call.accepted))
-
-    return await within_ceiling("timeout", asked or limit, run)
-
-
-async def _told(call: ToolCall, action: Action, result: Result) -> Reply:
-    streams = {"stdout": result.stdout_text, "stderr": result.stderr_text, "value": result.value}
-    texts = {name: sizing.plain(text).removesuffix("\n") for name, text in streams.items() if text}
-    reply = Reply(
-        [],
-        failed=result.status != Status.SUCCEEDED,
-        stopped=result.status not in (Status.SUCCEEDED, Status.FAILED),
+    tool.name: tool
+    for tool in (
+        OpenSandbox,
+        RunPython,
+        RunShell,
+        CheckJob,
+        ReadFile,
+        WriteFile,
+        ListFiles,
+        CloseSandbox,
     )
-    sizes = sizing.shares([len(text) for text in texts.values()], call.settings.reply_chars)
-    for (name, text), size in zip(texts.items(), sizes, strict=True):
-        if len(text) > size:
-            text = sizing.clip(text, size, await _keep(call.session, name, text))
-        reply.paragraphs.append(text if name == "stdout" else f"[{name}]\n{text}")
-    reply.paragraphs += wording.omissions(result)
-    for number, figure in enumerate(result.figures, 1):
-        reply.show(f"Figure {number}", figure)
-    notes = [*wording.refused_hosts(result), wording.ending(result, action.timeout, call.settings)]
-    reply.paragraphs += [sizing.visible(note) for note in notes if note]
-    if not reply.paragraphs:
-        reply.paragraphs.append("It ran, and printed nothing.")
-    return reply
-
-
-async def _keep(session: AsyncSession, name: str, text: str) -> str:
-    """Saves long output where the model can search it, as running it again may have effects."""
-    path = f"/tmp/outputs/{secrets.token_hex(3)}.{name}"
-    try:
-        await session.write(path, text.encode())
-    except GoldcageError:
-        return "Print less, or send the output to a file."
-    return f"They are in {path}: use read_file, or grep."
+}

@@ -3,11 +3,12 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 
+import anyio
 import pytest
-from mcp.shared.exceptions import MCPError
 
+from goldcage import Action, Client
 from goldcage_core.ledger.access import mcp_connections
-from tests.support.agents import over_http, over_stdio, say, three_steps
+from tests.support.agents import Conversation, over_http, over_stdio, say, three_steps
 from tests.support.gateway import Gateway
 from tests.support.waiting import WAIT, until
 
@@ -19,11 +20,6 @@ HELLO = {
     "capabilities": {},
     "clientInfo": {"name": "t", "version": "1"},
 }
-
-
-@pytest.fixture
-def key(pair, tenant):
-    return pair[0].key(tenant)
 
 
 def post(http, connection, method, id=1, **params):
@@ -47,9 +43,8 @@ def shell(http, connection, command, id=1):
     return json.loads(events.rpartition("data: ")[2])["result"]["content"][0]["text"]
 
 
-@pytest.mark.parametrize("mode", ["auto", "legacy"])
-async def test_a_task_of_three_steps(pair, key, sessions, mode):
-    async with over_http(pair[0].url, key, mode=mode) as client:
+async def test_a_task_of_three_steps(pair, key, sessions):
+    async with over_http(pair[0].url, key, mode="legacy") as client:
         await client.list_tools()
         assert not sessions.all()
         await three_steps(client)
@@ -57,23 +52,41 @@ async def test_a_task_of_three_steps(pair, key, sessions, mode):
 
 
 async def test_the_command_works_through_a_gateway(pair, key, sessions):
-    async with over_stdio({"GOLDCAGE_URL": pair[0].url, "GOLDCAGE_KEY": key}) as client:
+    async with over_stdio(
+        {"GOLDCAGE_URL": pair[0].url, "GOLDCAGE_KEY": key}, mode="legacy"
+    ) as client:
         await three_steps(client)
         assert "No such file" in await say(client, "read_file", path="absent", failed=True)
     assert sessions.states() == ["closed"]
 
 
 async def test_the_largest_reply_reaches_the_official_client(pair, key):
-    async with over_http(pair[0].url, key) as client:
+    async with over_http(pair[0].url, key, mode="legacy") as client:
         made = r"open('a.png', 'wb').write(b'\x89PNG\r\n\x1a\n'.ljust(550_000))"
         await say(client, "run_python", code=made)
         assert (await client.call_tool("read_file", {"path": "a.png"})).content[1].type == "image"
 
 
-async def test_a_client_that_has_no_handshake_is_told_why_not(pair, key):
-    async with over_http(pair[0].url, key, mode="2026-07-28") as client:
-        with pytest.raises(MCPError, match="belongs to a connection"):
-            await client.list_tools()
+def test_a_revision_that_is_not_known_is_told_of_those_that_are(pair, key):
+    meta = {
+        "io.modelcontextprotocol/protocolVersion": "2099-01-01",
+        "io.modelcontextprotocol/clientCapabilities": {},
+    }
+    body = {"jsonrpc": "2.0", "id": 1, "method": "tools/list", "params": {"_meta": meta}}
+    headers = ACCEPT | {"MCP-Protocol-Version": "2099-01-01", "Mcp-Method": "tools/list"}
+    answer = pair[0].http(key).post("/mcp", json=body, headers=headers)
+    assert answer.status_code == 400
+    assert "2026-07-28" in answer.json()["error"]["data"]["supported"]
+
+
+@pytest.mark.parametrize("revision", ["2025-11-25", "2026-07-28"])
+def test_a_page_may_call_only_from_a_listed_origin(pair, key, revision):
+    def status(origin):
+        headers = ACCEPT | {"Origin": origin, "MCP-Protocol-Version": revision}
+        return pair[0].http(key).post("/mcp", json={}, headers=headers).status_code
+
+    assert {status(each) for each in ("https://other.example", "null", pair[0].url)} == {403}
+    assert status("https://listed.example") == 400
 
 
 def test_any_gateway_serves_a_connection_and_each_has_its_own_sandbox(pair, key, sessions):
@@ -117,13 +130,38 @@ def test_a_call_is_cancelled_through_another_gateway(pair, key, sessions):
     assert shell(one, mine, "echo on", 9) == "on"
 
 
-def test_a_call_whose_client_hangs_up_is_stopped(pair, key, sessions):
+def test_a_call_on_a_connection_outlasts_a_hang_up(pair, key, sessions):
+    http = pair[0].http(key)
+    mine = connect(http)
+    shell(http, mine, "mkfifo go")
+    params = {"name": "run_shell", "arguments": {"command": "cat go"}}
+    body = {"jsonrpc": "2.0", "id": 2, "method": "tools/call", "params": params}
+    with http.stream("POST", "/mcp", json=body, headers=ACCEPT | {"Mcp-Session-Id": mine}):
+        step = sessions.wait_for_a_step()
+    with Client(pair[0].url, key=key) as cage:
+        cage.attach(step.session).start(Action.shell("echo >go"))
+        assert cage.job(step.id).result(WAIT).status == "succeeded"
+
+
+async def test_a_hang_up_cancels_a_call_that_has_no_connection(pair, key, sessions):
+    async with over_http(pair[0].url, key, mode="2026-07-28") as client:
+        mine = await Conversation.open(client)
+        async with anyio.create_task_group() as group:
+            group.start_soon(mine.call_tool, "run_shell", {"command": "sleep 600"})
+            step = await anyio.to_thread.run_sync(sessions.wait_for_a_step)
+            group.cancel_scope.cancel()
+        assert await say(mine, "run_shell", command="echo on") == "on"
+    assert sessions.ledger.results.standing(step.id).job.state == "cancelled"
+
+
+def test_revoking_its_key_stops_a_call(pair, key, sessions):
     http = pair[0].http(key)
     params = {"name": "run_shell", "arguments": {"command": "sleep 600"}}
     body = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
     with http.stream("POST", "/mcp", json=body, headers=ACCEPT | {"Mcp-Session-Id": connect(http)}):
         step = sessions.wait_for_a_step()
-    until(lambda: sessions.ledger.results.standing(step.id).job.state == "cancelled")
+        pair[0].revoke(key)
+        until(lambda: sessions.ledger.results.standing(step.id).job.state == "cancelled")
 
 
 def test_a_loss_is_told_once_whichever_gateway_is_asked(pair, key, sessions):

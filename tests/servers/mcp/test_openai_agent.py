@@ -23,8 +23,8 @@ def _no_tracing():
     agents.set_trace_processors([])
 
 
-def scripted(*cells):
-    calls = [[function_call("run_python", {"code": code}, call_id=code)] for code in cells]
+def scripted(*cells, **more):
+    calls = [[function_call("run_python", {"code": code, **more}, call_id=code)] for code in cells]
     return ScriptedModel([*calls, [assistant_message("done")]])
 
 
@@ -45,7 +45,6 @@ def test_the_example_shows_the_model_its_error_and_keeps_its_variables():
 
 
 def test_its_mcp_client_can_use_our_server(shared):
-    model = scripted("x = 6", "x * 7")
     command = {
         "command": sys.executable,
         "args": ["-m", "goldcage_infra", "mcp"],
@@ -54,7 +53,10 @@ def test_its_mcp_client_can_use_our_server(shared):
 
     async def run():
         async with MCPServerStdio(command, client_session_timeout_seconds=WAIT) as server:
+            handle = (await server.call_tool("open_sandbox", {})).meta["goldcage/sandbox"]
+            model = scripted("x = 6", "x * 7", sandbox=handle)
             await agents.Runner.run(agents.Agent("a", model=model, mcp_servers=[server]), "?")
+            await server.call_tool("close_sandbox", {"sandbox": handle})
+        return model
 
-    asyncio.run(run())
-    assert "42" in str(outputs(model)[-1])
+    assert "42" in str(outputs(asyncio.run(run()))[-1])

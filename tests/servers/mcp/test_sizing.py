@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from goldcage_servers.mcp import sizing
-from goldcage_servers.mcp.tools import Reply
+from goldcage_servers.mcp.replies import Reply
 
 texts = st.text(st.sampled_from("ab \n\r\x1b[0m\0é😀\u202e\U000e0041"), max_size=300)
 PNG = b"\x89PNG\r\n\x1a\n"

@@ -8,7 +8,7 @@ import subprocess
 import psutil
 import pytest
 
-from tests.support.agents import COMMAND, over_stdio, say, three_steps
+from tests.support.agents import COMMAND, Conversation, over_stdio, say, three_steps
 from tests.support.cli import Cli
 from tests.support.processes import descendants, named, wait_until_gone
 from tests.support.waiting import WAIT
@@ -31,10 +31,9 @@ HELLO = message(
 )
 
 
-@pytest.mark.parametrize("mode", ["auto", "legacy"])
-async def test_a_task_of_three_steps(shared, tenant, sessions, mode):
+async def test_a_task_of_three_steps(shared, tenant, sessions):
     env = shared.env | {"GOLDCAGE_MCP_MEMORY_MB": "200", "GOLDCAGE_MCP_DISK_MB": "100"}
-    async with over_stdio(env, "--tenant", tenant, "--memory-mb", "300", mode=mode) as client:
+    async with over_stdio(env, "--tenant", tenant, "--memory-mb", "300", mode="legacy") as client:
         await client.list_tools()
         assert not sessions.all()
         await three_steps(client)
@@ -47,7 +46,8 @@ async def test_a_task_of_three_steps(shared, tenant, sessions, mode):
 async def test_with_no_fleet_it_starts_one_and_takes_it_away(tmp_path):
     before = set(psutil.Process().children())
     async with over_stdio(Cli(tmp_path).env) as client:
-        assert await say(client, "run_shell", command="whoami") == "sandbox"
+        mine = await Conversation.open(client)
+        assert await say(mine, "run_shell", command="whoami") == "sandbox"
         (server,) = set(psutil.Process().children()) - before
         started = [server, *descendants(server)]
         assert named(started, "redis-server")

@@ -4,17 +4,11 @@ import asyncio
 import base64
 import re
 import socket
-from contextlib import asynccontextmanager
 
 import anyio
 import pytest
-from mcp import Client
 from mcp.shared.exceptions import MCPError
 
-from goldcage import AsyncClient
-from goldcage_servers.mcp.server import build
-from goldcage_servers.mcp.settings import McpSettings
-from goldcage_servers.mcp.stdio import Local
 from tests.support.agents import Sessions, say
 from tests.support.waiting import WAIT, until
 from tests.workers.sessions.test_figures import home_with_charts
@@ -24,18 +18,6 @@ pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("sessions")]
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(range(256))
 
 
-@pytest.fixture
-def connect(found, tenant):
-    @asynccontextmanager
-    async def connected(url=None, **settings):
-        async with AsyncClient(url, tenant=tenant) as cage:
-            connection = Local(cage)
-            async with Client(build(McpSettings(**settings), lambda _: connection)) as client:
-                yield client
-
-    return connected
-
-
 async def test_the_model_cannot_loosen_what_the_operator_fixed(connect, sessions):
     async with connect(memory_mb=128, timeout=5) as client:
         names = {
@@ -43,7 +25,10 @@ async def test_the_model_cannot_loosen_what_the_operator_fixed(connect, sessions
             for tool in (await client.list_tools()).tools
             for name in tool.input_schema["properties"]
         }
-        assert names == {"code", "command", "timeout", "path", "offset", "content", "user", "cwd"}
+        assert names == {
+            *("sandbox", "user", "cwd", "code", "command", "timeout", "background"),
+            *("job", "cursor", "wait", "input", "stop", "path", "offset", "content"),
+        }
         for name, value in {"risk": "low", "profile": "listed", "memory_mb": 4096}.items():
             said = await say(client, "run_shell", command="true", failed=True, **{name: value})
             assert f"did not run: {name}: unknown name" in said
@@ -157,7 +142,7 @@ async def test_the_policy_holds_and_is_quoted(connect, sessions, timeout):
 async def test_figures_come_back_as_images(connect, fleet, tmp_path):
     fleet.start_worker(env=home_with_charts(tmp_path), warm=0)
     code = "import matplotlib.pyplot as plt; plt.plot([1, 4, 9]); 'drawn'"
-    async with connect(fleet.url, image="charts", timeout=600, wait=600) as client:
+    async with connect(fleet.url, image="charts", answer_within=600, wait=600) as client:
         text, image = (await client.call_tool("run_python", {"code": code})).content
     assert text.text.endswith("[value]\n'drawn'")
     assert (image.mime_type, base64.b64decode(image.data)[:8]) == ("image/png", PNG[:8])

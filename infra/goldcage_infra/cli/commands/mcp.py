@@ -21,7 +21,7 @@ def mcp(
     risk: Annotated[Risk | None, Option(case_sensitive=False, help="The least risk.")] = None,
     image: Annotated[str | None, Option(help="The root file system.")] = None,
     profile: Annotated[str | None, Option(help="A named grant in the policy.")] = None,
-    timeout: Annotated[float | None, Option(help="Seconds that one call may run.")] = None,
+    timeout: Annotated[float | None, Option(help="Seconds that a command may run.")] = None,
     memory_mb: Annotated[int | None, Option(help="The sandbox's ceiling on memory.")] = None,
     cpus: Annotated[float | None, Option(help="Its ceiling on processors.")] = None,
     disk_mb: Annotated[int | None, Option(help="Its ceiling on scratch space.")] = None,
@@ -29,10 +29,10 @@ def mcp(
     cwd: Cwd = None,
     tenant: Tenant = "default",
 ) -> None:
-    """Serve a sandbox to an MCP client, over standard input and output.
+    """Serve sandboxes to an MCP client, over standard input and output.
 
     A call may name another user, as far as the policy allows, or another working directory. The
-    model can change no other option. The sandbox is destroyed when the client leaves.
+    model can change no other option. A sandbox lasts until it is closed, or has been left idle.
     """
     if not importlib.util.find_spec("mcp"):
         raise HostError("`goldcage mcp` needs the `mcp` extra; install Goldcage with [mcp]")
