@@ -65,7 +65,7 @@ class Switchboard:
             packet = Packet.read(message)
             if stream := self.streams.get(packet.stream):
                 self._pass_on(stream, packet)
-            elif packet.kind != Kind.OPEN and (dial := self.dials.pop(packet.stream, None)):
+            elif dial := self.dials.pop(packet.stream, None):
                 self._answer(dial, packet)
             elif packet.kind == Kind.GONE or packet.stream in self._sessions:
                 return

@@ -232,7 +232,7 @@ def test_a_session_has_a_limit_of_streams_which_closing_frees(dial, far, ledger,
     dial(ECHO).close()
 
 
-def test_a_request_that_is_repeated_opens_one_stream(ledger, monkeypatch):
+def test_a_request_that_is_repeated_opens_one_stream(ledger, redis_server, monkeypatch):
     monkeypatch.setattr(live, "ASK_EVERY", 0.02)
     session, asked = ledger.sessions.get(Holder(ledger).open().job.id), []
     redis = ledger.connection.redis
@@ -242,8 +242,9 @@ def test_a_request_that_is_repeated_opens_one_stream(ledger, monkeypatch):
         until(lambda: redis.info("commandstats")["cmdstat_publish"]["calls"] > 10, "repeats")
         return socket.socketpair()[0]
 
-    ledger.live.listen(session.worker, slowly)
-    ledger.live.dial(session, ECHO, "client").close()
+    with Ledger(Settings.load(redis_url=redis_server.url)) as workers:
+        workers.live.listen(session.worker, slowly)
+        ledger.live.dial(session, ECHO, "client").close()
 
     assert len(asked) == 1
 
