@@ -95,9 +95,8 @@ class AuthMiddleware:
         self, app: ASGIApp, gateway: Gateway, callers: Callers, public: Collection[str]
     ) -> None:
         self._app, self._gateway, self._callers, self._public = app, gateway, callers, public
-        self._rates, self._guesses = Buckets(gateway.options.rate), Buckets(GUESSES)
+        self._guesses = Buckets(GUESSES)
         self._proxies = Proxies(gateway.options)
-        self._open: Counter[str] = Counter()
         self._held: Counter[str] = Counter()
         self._worked: dict[int, str] = {}
         """The tenants of credentials that have worked, by their hash. It admits nobody."""
@@ -155,7 +154,7 @@ class AuthMiddleware:
             if len(memory) > REMEMBERED:
                 memory.clear()
         if known := self._worked.get(mark):
-            self._check_rate(known)
+            self._gateway.requests.check(known)
             self._gateway.visit.account = known
         elif mark in self._refused:
             # A client that is stuck on a revoked key must not use up its neighbours' guesses.
@@ -170,31 +169,19 @@ class AuthMiddleware:
             self._refused[mark] = time.monotonic()
             raise unknown_key()
         self._worked[mark] = self._gateway.visit.account = account = _account(caller)
-        self._check_rate(account)
-        self._rates.take(account)
+        self._gateway.requests.take(account)
         return caller
-
-    def _check_rate(self, account: str) -> None:
-        options = self._gateway.options
-        if delay := self._rates.delay(account):
-            detail = f"a tenant may send {options.rate:,g} requests a second; slow down"
-            raise Problem(429, detail, retry_after=delay)
-        if self._open[account] >= options.max_open:
-            raise Problem(429, f"a tenant may have {options.max_open:,} requests open at once")
 
     async def _serve(
         self, caller: Caller, scope: Scope, headers: Headers, body: Body, reply: Reply
     ) -> None:
         body.charge_to(account := _account(caller), self._held)
-        self._open[account] += 1
-        try:
+        with self._gateway.requests.counted(account):
             if "traceparent" not in headers:
                 return await self._app(scope, body, reply)
             carried = {name: headers.get(name, "") for name in ("traceparent", "tracestate")}
             with trace.use_span(tracing.remote_span(carried), False, False, False):
                 return await self._app(scope, body, reply)
-        finally:
-            self._open[account] -= 1
 
 
 def _account(caller: Caller) -> str:

@@ -21,6 +21,7 @@ from goldcage_core.ledger.access.keys import Keys, gateway_listener
 from goldcage_core.ledger.content.uploads import Uploads
 from goldcage_core.patience import patience
 from goldcage_core.policy import Policy, PolicyFile
+from goldcage_servers.gateway.request_counts import RequestCounts
 from goldcage_servers.gateway.settings import GatewaySettings
 from goldcage_servers.gateway.shares import Shares
 from goldcage_servers.gateway.threads import Threads
@@ -92,6 +93,7 @@ class Gateway:
         self.policy_file = PolicyFile(settings.policy)
         self.uploads = Uploads(self.ledger.connection, options.upload_quota_mb << 20)
         self.uploading = defaultdict[str, asyncio.Semaphore](partial(asyncio.Semaphore, UPLOADS))
+        self.requests = RequestCounts(options)
         self.closing = False
         self._waiters: set[Waiter] = set()
         room = options.buffer_mb * MIB
