@@ -15,17 +15,20 @@ from goldcage_core.contract.json_bytes import to_content
 from goldcage_core.errors import GoldcageError
 
 MAX_DISPLAYS = 1000
+"""Of a cell, besides one for each of its figures."""
 MAX_DISPLAY_BYTES = 8 << 20
 """For a cell's displays together, as they are stored, besides its figures."""
 MAX_TYPES = 16
 """In one display."""
+OVERHEAD = 5
+"""The most bytes that storing adds to each."""
 FORMAT = 1
 PNG = "image/png"
+MEDIA_TYPE = r"[A-Za-z0-9][\w.+-]{0,126}/[A-Za-z0-9][\w.+-]{0,126}"
+BINARY = r"(image|audio|video|font)/(?!.*\+(xml|json)$).*|application/(pdf|octet-stream|zip)"
 
 _ENTRY = struct.Struct(">BBI")
 _LENGTH = struct.Struct(">I")
-_MEDIA_TYPE = re.compile(rb"[A-Za-z0-9][\w.+-]*/[A-Za-z0-9][\w.+-]*")
-_TEXT_ENDINGS = ("+xml", "/xml", "/javascript", "/x-latex")
 
 
 class Display(Mapping[str, Any]):
@@ -42,7 +45,10 @@ class Display(Mapping[str, Any]):
         data = self.raw[media_type]
         if _is_binary(media_type):
             return data
-        text = data.decode(errors="replace")
+        try:
+            text = data.decode(errors="replace" if media_type.startswith("text/") else "strict")
+        except UnicodeDecodeError:
+            return data
         try:
             return json.loads(text) if _is_json(media_type) else text
         except (ValueError, RecursionError):
@@ -72,8 +78,7 @@ def _is_json(media_type: str) -> bool:
 
 
 def _is_binary(media_type: str) -> bool:
-    text = media_type.startswith("text/") or media_type.endswith(_TEXT_ENDINGS)
-    return not (text or _is_json(media_type))
+    return bool(re.fullmatch(BINARY, media_type))
 
 
 def unpack(packed: bytes, figures: Sequence[bytes]) -> Display:
@@ -83,12 +88,12 @@ def unpack(packed: bytes, figures: Sequence[bytes]) -> Display:
     while at + _ENTRY.size <= len(packed) and len(contents) < MAX_TYPES:
         length, figure, size = _ENTRY.unpack_from(packed, at)
         start = at + _ENTRY.size + length
-        name, at = packed[start - length : start], start + size
-        if not _MEDIA_TYPE.fullmatch(name) or name.decode() in contents:
+        name, at = packed[start - length : start].decode("ascii"), start + size
+        if not re.fullmatch(MEDIA_TYPE, name) or name in contents:
             raise ValueError("a display has a bad media type")
-        if figure and (figure > len(figures) or size or name.decode() != PNG):
+        if figure and (figure > len(figures) or size or name != PNG):
             raise ValueError("a display names a figure that there is not")
-        contents[name.decode()] = figures[figure - 1] if figure else packed[start:at]
+        contents[name] = figures[figure - 1] if figure else packed[start:at]
     if at != len(packed) or not contents:
         raise ValueError("a display is not whole")
     return Display(contents)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from goldcage_core.contract import tolerance
+from goldcage_core.contract import displays, tolerance
 from goldcage_core.contract.ids import checked, not_found
 from goldcage_core.contract.result import STREAMS, Files, Result, Stream, Timings
 from goldcage_core.contract.status import Risk, Status
@@ -195,7 +195,8 @@ class Results:
         )
         complete = bool(out) or not any(part.size for part in report.files.values())
         figures = tuple(b"".join(content_reader.read(part)) for part in report.figures)
-        result = _result(standing.job, report, files, figures, *streams)
+        shown = b"".join(content_reader.read(report.displays)) if report.displays else b""
+        result = _result(standing.job, report, files, figures, shown, *streams)
         return Recorded(result, complete and not report.stored, standing.job, report, unread)
 
     def log(
@@ -273,6 +274,7 @@ def _result(
     report: Report,
     files: Files,
     figures: tuple[bytes, ...],
+    shown: bytes,
     stdout: bytes,
     stderr: bytes,
 ) -> Result:
@@ -315,6 +317,9 @@ def _result(
         value=report.value,
         figures=figures,
         figures_dropped=report.figures_dropped,
+        displays=displays.from_stored(shown, figures),
+        displays_dropped=max(report.displays_dropped, report.figures_dropped),
+        exception=report.exception,
         variables_lost=report.variables_lost,
         limit=(report.limit or "wall") if job.state == Status.TIMED_OUT else None,
     )
