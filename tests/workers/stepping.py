@@ -1,6 +1,7 @@
 """A session at the level of the stepper: one sandbox, and no ledger or worker."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from textwrap import dedent
 from types import SimpleNamespace
@@ -8,11 +9,12 @@ from types import SimpleNamespace
 from goldcage_core.contract.operations import List, Read, Write
 from goldcage_core.contract.options import MAX_FILE_BYTES
 from goldcage_workers.agent_link import greeting
+from goldcage_workers.agent_link.process import Process
 from goldcage_workers.agent_link.sandbox import Shape
 from goldcage_workers.agent_link.stepper import Stepper
 from goldcage_workers.agent_link.task import Task
 from goldcage_workers.images.store import ImageStore
-from tests.support.waiting import WAIT
+from tests.support.waiting import WAIT, until
 from tests.workers.support import Recorder
 
 
@@ -37,14 +39,11 @@ class Stepping:
         sink = sink or Recorder()
         if kind in ("read", "write", "list"):
             return _seen(self._perform(kind, sink, stdin, **options), sink)
-        task = Task(
-            kind=kind,
-            source=dedent(source).lstrip("\n").encode(),
-            stdin=None if stdin is None else _content(stdin),
-            files={name: _content(data) for name, data in dict(files).items()},
-            **{"timeout": WAIT, **options},
-        )
+        task = _task(kind, source, stdin, files, **options)
         return _seen(self.stepper.run(task, sink, cancel), sink)
+
+    def start(self, kind, source="", terminal=None, **options):
+        return Beside(self.stepper, _task(kind, source, **options), terminal)
 
     def _perform(self, kind, sink, content, path, max_file_bytes=MAX_FILE_BYTES):
         operation = {"read": Read(path), "write": Write(path, content), "list": List(path)}[kind]
@@ -77,6 +76,44 @@ class Stepping:
             for words in map(str.split, lines)
             if words[1] == "sleep" and words[0][0] != "Z"
         }
+
+
+class Beside:
+    """A process, on a thread of its own. It is held back while `reading` is clear."""
+
+    def __init__(self, stepper, task, terminal):
+        self.heard, self.reading = bytearray(), threading.Event()
+        self.reading.set()
+        self.process, self._sink = Process(terminal, self._hear), Recorder()
+        threads = ThreadPoolExecutor(1)
+        self._outcome = threads.submit(stepper.run_beside, task, self._sink, self.process)
+        threads.shutdown(wait=False)
+
+    def _hear(self, _, data):
+        self.heard += data
+        self.reading.wait(WAIT)
+
+    def write(self, data):
+        while data:
+            data = data[self.process.write(data, WAIT) :]
+
+    def hears(self, text):
+        until(lambda: text.encode() in self.heard or self._outcome.done(), repr(text))
+        assert text.encode() in self.heard, self.result()
+        return self
+
+    def result(self):
+        return _seen(self._outcome.result(WAIT), self._sink)
+
+
+def _task(kind, source, stdin=None, files=(), **options):
+    return Task(
+        kind=kind,
+        source=dedent(source).lstrip("\n").encode(),
+        stdin=None if stdin is None else _content(stdin),
+        files={name: _content(data) for name, data in dict(files).items()},
+        **{"timeout": WAIT, **options},
+    )
 
 
 def _seen(outcome, sink):

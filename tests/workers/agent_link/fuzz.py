@@ -48,7 +48,7 @@ def mangled(chance):
             case 4:
                 frames[at] = frame(kind, payload) * chance.choice([0, 2, 500])
             case 5:
-                frames[at] = bytes([kind]) + (1 << chance.randrange(32)).to_bytes(4) + payload
+                frames[at] = bytes([kind]) + (1 << chance.randrange(64)).to_bytes(8) + payload
             case _:
                 frames[at] += chance.choice([READY, EXIT, DONE, chance.randbytes(3)])
     return b"".join(frames)

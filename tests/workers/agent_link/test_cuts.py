@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from goldcage_core.contract.result import Cut
 from goldcage_workers.guest import protocol as p
 from goldcage_workers.guest.protocol import frame
-from goldcage_workers.guest.relay import Output
+from goldcage_workers.guest.streams import Output
 from tests.workers.agent_link.scripted import DONE, EXIT, READY, Scripted
 from tests.workers.support import run
 
@@ -23,7 +23,7 @@ class Wire(list):
 
 def through_both_ends(whole, writes, cap):
     """Each of `writes` is a size, and whether the agent then sends what it holds."""
-    output, at, turn = Output(wire := Wire(), p.STDOUT, cap), 0, 0
+    output, at, turn = Output((wire := Wire()).send, p.STDOUT, cap), 0, 0
     while at < len(whole):
         size, flush = writes[turn % len(writes)]
         output.add(whole[at : at + size])

@@ -80,7 +80,7 @@ def test_the_head_and_tail_are_kept_however_the_stream_is_cut(writes, cap, step)
 @pytest.mark.parametrize(
     "lie",
     [
-        bytes([p.STDOUT]) + b"\xff\xff\xff\xff",
+        bytes([p.STDOUT]) + bytes(4) + b"\xff\xff\xff\xff",
         frame(p.STDOUT),
         frame(99),
         frame(p.EXIT, b"\0"),

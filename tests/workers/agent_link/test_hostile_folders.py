@@ -6,7 +6,7 @@ import pytest
 
 from goldcage_core.contract.operations import Download, Upload
 from goldcage_workers.agent_link import exchange
-from goldcage_workers.agent_link.session_channel import Idler
+from goldcage_workers.agent_link.idler import Idler
 from goldcage_workers.agent_link.stepper import Stepper
 from goldcage_workers.agent_link.task import Task
 from goldcage_workers.guest import protocol as p

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from goldcage_core.contract.operations import List, Read, Write
 from goldcage_core.errors import InvalidAction
 from goldcage_workers.agent_link import step_watch
+from goldcage_workers.agent_link.idler import Idler
 from goldcage_workers.agent_link.sandbox import SandboxStartError
-from goldcage_workers.agent_link.session_channel import Idler
 from goldcage_workers.agent_link.stepper import Stepper
 from goldcage_workers.agent_link.task import Task
 from goldcage_workers.guest import protocol as p

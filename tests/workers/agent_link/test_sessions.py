@@ -4,7 +4,7 @@ import struct
 
 import pytest
 
-from goldcage_workers.agent_link import bundle, session_channel
+from goldcage_workers.agent_link import bundle, idler
 from goldcage_workers.guest import protocol
 from goldcage_workers.guest.session import interpreter, notebook
 from tests.support.processes import stopped, those, with_pids
@@ -21,7 +21,7 @@ def is_paused(session):
 
 @pytest.fixture
 def session(gvisor, monkeypatch):
-    monkeypatch.setattr(session_channel, "IDLE_SECONDS", 0.02)
+    monkeypatch.setattr(idler, "IDLE_SECONDS", 0.02)
     with Stepping(gvisor, {"memory_mb": 128}) as stepping:
         yield stepping
 

@@ -138,7 +138,7 @@ def test_an_agent_that_breaks_the_tunnels_rules_is_lost(lies):
 
 
 def test_connections_without_end_are_bounded(monkeypatch):
-    monkeypatch.setattr("goldcage_workers.agent_link.egress_end._MAX_UNSENT", 10_000)
+    monkeypatch.setattr("goldcage_workers.agent_link.tunnel_ends._MAX_UNSENT", 10_000)
     outcome, taken = run_scripted(frame(p.OPEN, number.to_bytes(4)) for number in count())
     assert (outcome.error, taken) == ("the sandbox stopped reading", 2 * MAX_CONNECTIONS)
 
@@ -169,8 +169,8 @@ def test_two_ends_deliver_every_byte_in_order_under_any_schedule(chance, size):
             for fd in ends[side].interest():
                 ends[side].ready(fd)
             if box := boxes[pace.randrange(2)]:
-                end = 5 + int.from_bytes(box[1:5])
-                ends[box is boxes[0]].accept_frame(box[0], bytes(box[5:end]))
+                end = p.HEADER_BYTES + p.header(box)[2]
+                ends[box is boxes[0]].accept_frame(box[0], bytes(box[p.HEADER_BYTES : end]))
                 del box[:end]
             with suppress(BlockingIOError):
                 received += reader.recv(pace.randrange(1, 1 << 15))

@@ -74,7 +74,7 @@ def test_an_agent_of_another_version_is_refused(shape):
     ours, theirs = socket.socketpair()
 
     def answer():
-        hello = bytearray(protocol.Link(theirs.fileno()).receive()[1][:25])
+        hello = bytearray(protocol.Link(theirs.fileno()).next_frame()[2][:25])
         hello[len(protocol.MAGIC)] += 1
         theirs.sendall(protocol.frame(protocol.HELLO, bytes(hello)))
 

@@ -14,15 +14,18 @@ from importlib.util import MAGIC_NUMBER
 from pathlib import Path
 from py_compile import PycInvalidationMode
 
+from goldcage_workers.guest.action import SCRIPT_PATHS
 from goldcage_workers.guest.hook import PACKAGE
 from goldcage_workers.guest.loader import Module
+from goldcage_workers.guest.view import SCRIPTS
 
 # Each after those that it imports.
 _FOR_A_JAIL = ("linux", "user", "orders")
 _FOR_INIT = ("process_tree", "oom_killer", "session_init")
 _FOR_THE_AGENT = (
     *_FOR_INIT,
-    *("background", "running", "interpreter", "calls", "transfers", "steps"),
+    *("init_link", "state", "in_session", "step", "interpreter", "cell", "terminal", "process"),
+    *("ports", "calls", "transfers", "requests"),
 )
 
 
@@ -100,8 +103,13 @@ def layers_code() -> Module:
 
 
 @cache
-def session_code() -> tuple[list[Module], list[Module], bytes]:
-    """Returns what only a session is sent: init's modules, the agent's, and `notebook`'s source."""
+def session_code() -> tuple[list[Module], list[Module], dict[str, bytes]]:
+    """Returns what only a session is sent: init's modules, the agent's, and files by path."""
     modules = {name: _module("session", name) for name in _FOR_THE_AGENT}
-    notebook = _sources("session")["notebook.py"]
-    return [modules[name] for name in _FOR_INIT], list(modules.values()), notebook
+    files = {
+        f"{SCRIPTS}/.notebook/{name}": source
+        for name, source in _sources("session").items()
+        if name.startswith("notebook")
+    }
+    files[SCRIPT_PATHS["python"]] = files.pop(f"{SCRIPTS}/.notebook/notebook.py")
+    return [modules[name] for name in _FOR_INIT], list(modules.values()), files

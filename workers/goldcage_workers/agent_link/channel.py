@@ -1,29 +1,14 @@
-"""The host's end of the stream. It believes nothing, and never waits without a deadline."""
+"""One command's part of the link: the frames that have its id."""
 
-import fcntl
 import select
 import socket
-import sys
-import termios
-import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 
+from goldcage_workers.agent_link.link import Broken, Link, Stalled
 from goldcage_workers.guest import protocol
-from goldcage_workers.guest.protocol import HEADER_BYTES, MAX_PAYLOAD
-from goldcage_workers.guest.tunnels import Tunnels
 
-
-class Broken(Exception):
-    """Raised when the stream is of no more use. The message never holds what the sandbox sent."""
-
-
-class Closed(Broken):
-    """Raised when the other end has gone."""
-
-
-class Stalled(Broken):
-    """Raised when the deadline passed. Nothing was lost, so the caller may wait again."""
+__all__ = ["Broken", "Channel", "Refused", "Stalled", "is_quiet", "printable"]
 
 
 class Refused(Broken):
@@ -31,48 +16,58 @@ class Refused(Broken):
 
 
 class Channel:
-    """Sends frames to an agent and receives its frames.
+    """Sends a command's frames and receives its answers. One thread receives; any may post."""
 
-    It holds little more than a frame of what has been received.
-    """
+    def __init__(self, link: Link, number: int = protocol.STEPS) -> None:
+        self.link, self.number, self.now = link, number, link.now
+        self._mailbox = link.mailboxes[number]
+        self._nudged = False
 
-    def __init__(self, stream: socket.socket, now: Callable[[], float] = time.monotonic) -> None:
-        self._stream = stream
-        self.now = now
-        """The clock that its deadlines go by."""
-        self._unread = bytearray()
-        self.outbox = bytearray()
-        """Frames to send while waiting to receive, so that neither side can block the other."""
-        self.tunnels: Tunnels | None = None
-        """Served while waiting, too."""
-        stream.setblocking(False)
+    @classmethod
+    @contextmanager
+    def beside(cls, link: Link) -> Iterator["Channel"]:
+        """Opens a channel under a new id."""
+        with link.lock:
+            channel = cls(link, link.new_id())
+        try:
+            yield channel
+        finally:
+            with link.lock:
+                link.forget(channel.number)
 
-    @property
-    def drained(self) -> bool:
-        return not (self._unread or self.outbox)
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """Waits for the other commands' exchanges, each of which has deadlines of its own."""
+        with self.link.turn:
+            try:
+                yield
+            finally:
+                self.link.turns += 1
 
-    def gather(self) -> None:
-        """Takes in what has arrived by now, and no more, for `receive` to give without waiting."""
-        with suppress(OSError, ValueError):
-            arrived = fcntl.ioctl(self._stream, termios.FIONREAD, bytes(4))
-            self._unread += self._stream.recv(int.from_bytes(arrived, sys.byteorder))
+    def post(self, kind: int, payload: bytes = b"") -> None:
+        """Sends a frame without waiting."""
+        with self.link.lock:
+            self.link.post(protocol.frame(kind, payload, self.number))
 
     def send(self, frames: bytes, deadline: float) -> None:
-        rest = memoryview(frames)
-        while rest:
-            try:
-                rest = rest[self._stream.send(rest, socket.MSG_NOSIGNAL) :]
-            except BlockingIOError:
-                self._wait(select.POLLOUT, deadline)
-            except OSError:
-                raise Closed("the sandbox died") from None
+        with self.link.lock:
+            self.link.send(self._mailbox, frames, deadline)
 
     def receive(self, deadline: float) -> tuple[int, bytes]:
-        while not (end := self._has_frame()):
-            self._fill(deadline)
-        kind, payload = self._unread[0], bytes(self._unread[HEADER_BYTES:end])
-        del self._unread[:end]
-        return kind, payload
+        """Raises `Stalled` at the deadline, or sooner after a `nudge`."""
+        frames = self._mailbox.frames
+        with self.link.lock:
+            if not frames:
+                self.link.wait(self._mailbox, lambda: frames or self._nudged, deadline)
+            if not frames:
+                self._nudged = False
+                raise Stalled("the sandbox stopped answering")
+            return self.link.take(self._mailbox)
+
+    def nudge(self) -> None:
+        with self.link.lock:
+            self._nudged = True
+            self.link.wake(self._mailbox)
 
     def expect(self, wanted: int, deadline: float) -> bytes:
         """Receives a frame of the `wanted` kind, and returns its payload.
@@ -86,54 +81,16 @@ class Channel:
             raise Broken("the sandbox broke the protocol")
         return payload
 
-    def _has_frame(self) -> int:
-        """The length of the next frame if it is here whole, or else 0."""
-        if len(self._unread) < HEADER_BYTES:
-            return 0
-        end = HEADER_BYTES + int.from_bytes(self._unread[1:HEADER_BYTES], "big")
-        if end > HEADER_BYTES + MAX_PAYLOAD:
-            raise Broken("the sandbox sent an oversized frame")
-        return end if len(self._unread) >= end else 0
+    def gather(self) -> int:
+        """Takes in what has arrived by now. Returns how many frames `receive` gives at once."""
+        with self.link.lock:
+            self.link.gather()
+            return len(self._mailbox.frames)
 
-    def _fill(self, deadline: float, also: int = 0, wake: int | None = None) -> None:
-        """Waits once, and takes in what has come, if anything."""
-        self._wait(select.POLLIN | also, deadline, wake)
-        try:
-            data = self._stream.recv(HEADER_BYTES + MAX_PAYLOAD)
-        except BlockingIOError:
-            return
-        except OSError:
-            data = b""
-        if not data:
-            raise Closed("the sandbox died")
-        self._unread += data
-
-    def _flush(self) -> None:
-        if self.outbox:
-            # If the other end has gone, what it sent before that is still to be read.
-            with suppress(OSError):
-                del self.outbox[: self._stream.send(self.outbox, socket.MSG_NOSIGNAL)]
-
-    def _wait(self, event: int, deadline: float, wake: int | None = None) -> None:
-        """Returns once the stream may be ready, which the caller must find out."""
-        left = deadline - self.now()
-        if left <= 0:
-            raise Stalled("the sandbox stopped answering")
-        self._flush()
-        poller = select.poll()
-        if wake is not None:
-            poller.register(wake, select.POLLIN)
-        try:
-            poller.register(self._stream, event | (select.POLLOUT if self.outbox else 0))
-        except ValueError:
-            raise Closed("the sandbox was destroyed") from None
-        if self.tunnels is None:
-            poller.poll(left * 1000)
-            return
-        for fd, events in self.tunnels.interest().items():
-            poller.register(fd, events)
-        for fd, _ in poller.poll(left * 1000):
-            self.tunnels.ready(fd)
+    def fail(self, fault: Broken) -> None:
+        """Tells every other command of the sandbox why it is about to be killed."""
+        with self.link.lock:
+            self.link.fail(Broken(*fault.args))
 
 
 def is_quiet(stream: socket.socket) -> bool:

@@ -64,6 +64,13 @@ class Collection:
 
         Returns whether the agent kept to the protocol until the end.
         """
+        if not self._task.outputs:  # Then DONE comes unasked.
+            return self._receive()
+        with self._channel.turn():
+            self._channel.post(protocol.COLLECT)
+            return self._receive()
+
+    def _receive(self) -> bool:
         try:
             room = protocol.MAX_FILES + len(self._task.outputs)
             while room >= 0:

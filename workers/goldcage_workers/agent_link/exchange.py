@@ -1,4 +1,4 @@
-"""Runs one task in a sandbox. All that comes back is treated as hostile."""
+"""The one path of every task, alone in its sandbox or in a session. It believes no answer."""
 
 import marshal
 from collections.abc import Iterable, Iterator
@@ -10,8 +10,10 @@ from goldcage_core.errors import InvalidAction
 from goldcage_core.policy.variables import PROXY_PORT, TRUST_PATH
 from goldcage_workers.agent_link.channel import Broken, Channel, Refused
 from goldcage_workers.agent_link.collection import Collection
+from goldcage_workers.agent_link.link import Link
 from goldcage_workers.agent_link.sandbox import Sandbox, SandboxStartError
 from goldcage_workers.agent_link.task import Content, Outcome, Sink, Task
+from goldcage_workers.agent_link.tunnel_ends import EgressEnd
 from goldcage_workers.agent_link.watch import Watch
 from goldcage_workers.guest import protocol
 from goldcage_workers.guest.protocol import frame
@@ -29,30 +31,45 @@ def run(sandbox: Sandbox, task: Task, sink: Sink) -> Outcome:
     If the action never began, raises `SandboxStartError`, or `InvalidAction` if it never could.
     """
     sandbox.spoiled = True
+    link = Link(sandbox.stream, sandbox.now)
+    channel = Channel(link)
+    watch = Watch(sandbox, channel, task, sink)
+    if task.egress:
+        EgressEnd(link, task.egress)
     try:
-        channel = Channel(sandbox.stream, sandbox.now)
-        _load(channel, task)
-    except Refused as error:
-        raise InvalidAction(str(error)) from None
+        outcome, collected = execute(watch, channel, task, sink)
     except Broken as error:
         why = "memory ran out; raise memory_mb" if sandbox.out_of_memory() else error
         raise SandboxStartError(f"the action could not be loaded: {why}") from None
-    sink.beginning()
-
-    watch = Watch(sandbox, channel, task, sink)
-    outcome, collected = follow(watch, channel, task, sink)
+    finally:
+        link.close()
     if collected:
-        sandbox.spoiled = outcome.status not in _EXITED or not channel.drained
+        sandbox.spoiled = outcome.status not in _EXITED or not link.drained
     elif watch.exit_code is not None:
         sandbox.kill()
     return outcome
 
 
-def follow(watch: Watch, channel: Channel, task: Task, sink: Sink) -> tuple[Outcome, bool]:
-    """Starts a loaded action, watches it to its end, and collects its files.
+def execute(watch: Watch, channel: Channel, task: Task, sink: Sink) -> tuple[Outcome, bool]:
+    """Loads a task, starts it, watches it to its end, and collects its files.
 
     Returns the outcome, and whether the agent kept to the protocol until the last file.
+    If the task never began, it raises `Broken`, or `InvalidAction` if it never could.
     """
+    with channel.turn():
+        try:
+            send(channel, _frames(task, channel.number, watch.terminal))
+            watch.ready(channel.expect(protocol.READY, channel.now() + LOAD_PATIENCE))
+        except Refused as error:
+            raise InvalidAction(str(error)) from None
+        try:
+            if watch.cancelled:
+                return Outcome(status=Status.CANCELLED), True
+            sink.beginning()
+            watch.start()
+        finally:
+            if not watch.started:
+                channel.post(protocol.WITHDRAW)
     watch.until_end()
     status, fault = watch.verdict()
     sink.ended()
@@ -78,10 +95,17 @@ def follow(watch: Watch, channel: Channel, task: Task, sink: Sink) -> tuple[Outc
     return outcome, collected
 
 
-def _load(channel: Channel, task: Task) -> None:
-    for batch in batches(frames(task)):
-        channel.send(batch, channel.now() + LOAD_PATIENCE)
-    channel.expect(protocol.READY, channel.now() + LOAD_PATIENCE)
+def send(channel: Channel, frames: Iterable[bytes]) -> None:
+    """Sends a request, and withdraws it if one of its inputs cannot be read."""
+    sent = False
+    try:
+        for batch in batches(frames):
+            sent = True
+            channel.send(batch, channel.now() + LOAD_PATIENCE)
+    except BaseException:
+        if sent:
+            channel.post(protocol.WITHDRAW)
+        raise
 
 
 def batches(pieces: Iterable[bytes]) -> Iterator[bytes]:
@@ -95,7 +119,7 @@ def batches(pieces: Iterable[bytes]) -> Iterator[bytes]:
     yield bytes(batch)
 
 
-def frames(task: Task) -> Iterator[bytes]:
+def _frames(task: Task, number: int, terminal: bytes) -> Iterator[bytes]:
     inputs: dict[bytes, Content] = {}
     if task.kind != "command":
         inputs[protocol.SCRIPT] = lambda: [task.source]
@@ -111,29 +135,29 @@ def frames(task: Task) -> Iterator[bytes]:
             raise SandboxStartError(f"the input {name[:80]!r} is not a plain relative path")
         mode = f"\0{task.modes[name]}" if name in task.modes else ""
         inputs[encode(name + ("/" if name in task.unpack else mode))] = task.files[name]
-    header = (
-        task.kind,
-        [encode(arg) for arg in task.args],
-        {encode(name): encode(value) for name, value in task.env.items()},
-        [encode(pattern) for pattern in task.outputs],
-        task.max_output,
-        task.max_file_bytes,
-        encode(task.user),
-        encode(task.cwd),
-    )
-    yield frame(protocol.TASK, marshal.dumps(header, protocol.MARSHAL_VERSION))
-    if task.egress:
-        yield frame(protocol.LISTEN, b"%d" % PROXY_PORT)
+    header = {
+        "kind": task.kind,
+        "args": [encode(arg) for arg in task.args],
+        "env": {encode(name): encode(value) for name, value in task.env.items()},
+        "outputs": [encode(pattern) for pattern in task.outputs],
+        "max_output": task.max_output,
+        "max_file_bytes": task.max_file_bytes,
+        "user": encode(task.user),
+        "cwd": encode(task.cwd),
+        "port": PROXY_PORT if task.egress else 0,
+        "terminal": terminal,
+    }
+    yield frame(protocol.TASK, marshal.dumps(header, protocol.MARSHAL_VERSION), number)
     for target, content in inputs.items():
-        yield frame(protocol.INPUT, target)
-        yield from data_frames(content())
-    yield frame(protocol.LOADED)
+        yield frame(protocol.INPUT, target, number)
+        yield from data_frames(content(), number)
+    yield frame(protocol.LOADED, b"", number)
 
 
-def data_frames(content: Iterable[bytes]) -> Iterator[bytes]:
+def data_frames(content: Iterable[bytes], number: int = protocol.STEPS) -> Iterator[bytes]:
     for data in content:
         for at in range(0, len(data), PIECE):
-            yield frame(protocol.DATA, data[at : at + PIECE])
+            yield frame(protocol.DATA, data[at : at + PIECE], number)
 
 
 def encode(text: str) -> bytes:

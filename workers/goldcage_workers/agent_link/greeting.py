@@ -7,6 +7,7 @@ import time
 
 from goldcage_core.contract.options import USUAL_USER
 from goldcage_workers.agent_link.channel import Broken, Channel
+from goldcage_workers.agent_link.link import Link
 from goldcage_workers.agent_link.sandbox import SandboxStartError, Shape
 from goldcage_workers.guest import protocol
 from goldcage_workers.guest.accounts import HOME, OWN_PROGRAMS
@@ -35,12 +36,12 @@ def greet(stream: socket.socket, shape: Shape, timeout: float) -> None:
     settings = marshal.dumps({"env": env, "images_home": home, **limits}, protocol.MARSHAL_VERSION)
     hello = protocol.MAGIC + bytes([protocol.VERSION]) + os.urandom(protocol.NONCE_BYTES)
     try:
-        channel = Channel(stream)
+        channel = Channel(Link(stream))
         channel.send(protocol.frame(protocol.HELLO, hello + settings), deadline)
         answer = channel.expect(protocol.HELLO, deadline)
     except Broken as error:
         raise SandboxStartError(f"no greeting from the agent: {error}") from None
-    if answer != hello or not channel.drained:
+    if answer != hello or not channel.link.drained:
         raise SandboxStartError(f"the agent does not speak version {protocol.VERSION}")
 
 
@@ -48,7 +49,7 @@ def prepare(stream: socket.socket, timeout: float) -> None:
     """Has the agent clear away any earlier action and start an interpreter for the next."""
     deadline = time.monotonic() + timeout
     try:
-        channel = Channel(stream)
+        channel = Channel(Link(stream))
         channel.send(protocol.frame(protocol.PREPARE), deadline)
         channel.expect(protocol.READY, deadline)
     except Broken as error:

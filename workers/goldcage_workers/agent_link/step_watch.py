@@ -13,7 +13,6 @@ from goldcage_workers.guest import protocol
 STOP_SECONDS = 10.0
 """How long a step may take to stop before its whole sandbox is killed."""
 
-_CANCEL_POLL = 0.05
 _LOSSES = {
     protocol.LOST_NOW: "the session's Python ended during this step, so its variables are lost",
     protocol.LOST_EARLIER: (
@@ -25,20 +24,27 @@ _LOSSES = {
 class StepWatch(Watch):
     """The `Watch` of a session's step. It also handles cancellation, the value and figures."""
 
+    POLL = 0.05
+
     def __init__(
         self, sandbox: Sandbox, channel: Channel, task: Task, sink: Sink, cancel: threading.Event
     ) -> None:
         super().__init__(sandbox, channel, task, sink)
         self._cancel = cancel
-        self._cancelled = False
+        self._stopped_by_cancel = False
         self._kills_before, self._deaths = sandbox.memory_kills(), 0
         self.cell = CellReport()
         self.loss: str | None = None
         """How the variables were lost, if they were."""
 
+    @property
+    def cancelled(self) -> bool:  # type: ignore[override]
+        return self._cancel.is_set()
+
     def verdict(self) -> tuple[Status, str | None]:
         status, fault = super().verdict()
-        return Status.CANCELLED if self._cancelled and status == Status.TIMED_OUT else status, fault
+        cancelled = self._stopped_by_cancel and status == Status.TIMED_OUT
+        return Status.CANCELLED if cancelled else status, fault
 
     def _ran_out_of_memory(self) -> bool:
         if self._deaths & protocol.KILLED_FOR_MEMORY or self._sandbox.out_of_memory():
@@ -51,11 +57,11 @@ class StepWatch(Watch):
             return False
         return self._out_of_memory or self._sandbox.memory_kills() > self._kills_before
 
-    def _step(self, poll: float = _CANCEL_POLL) -> None:
-        if self._cancel.is_set() and not self._stopped:
-            self._cancelled = True
+    def _step(self) -> None:
+        if self.cancelled and not self._stopped:
+            self._stopped_by_cancel = True
             self._stop()
-        super()._step(poll)
+        super()._step()
 
     def _stop(self, grace: float | None = None) -> None:
         super()._stop(STOP_SECONDS)

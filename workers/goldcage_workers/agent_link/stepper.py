@@ -1,10 +1,11 @@
-"""Runs a session's steps in its one sandbox. All that comes back is treated as hostile."""
+"""Runs a session's commands in its one sandbox. All that comes back is treated as hostile."""
 
+import errno
 import marshal
 import math
 import socket
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain
@@ -19,20 +20,24 @@ from goldcage_workers.agent_link import bundle, exchange
 from goldcage_workers.agent_link.channel import Broken, Channel, Refused
 from goldcage_workers.agent_link.exchange import LOAD_PATIENCE, encode
 from goldcage_workers.agent_link.file_calls import FileCall
+from goldcage_workers.agent_link.idler import Idler
+from goldcage_workers.agent_link.link import Link
+from goldcage_workers.agent_link.process import Process, ProcessWatch
 from goldcage_workers.agent_link.sandbox import Sandbox, SandboxStartError
-from goldcage_workers.agent_link.session_channel import Idler, SessionChannel
 from goldcage_workers.agent_link.step_watch import STOP_SECONDS, StepWatch
 from goldcage_workers.agent_link.task import Outcome, Sink, Task
+from goldcage_workers.agent_link.tunnel_ends import EgressEnd, PortsEnd
 from goldcage_workers.guest import protocol
 from goldcage_workers.guest.protocol import frame
 
 __all__ = ["OUT_OF_MEMORY", "STOP_SECONDS", "Stepper"]
 
 OUT_OF_MEMORY = "its sandbox ran out of memory; raise memory_mb"
+_ENDED = "the session has ended, with its files and variables"
 
 
 class Stepper:
-    """Runs steps and file calls, one at a time, in a session's sandbox.
+    """Runs steps and file calls in a session's sandbox, one at a time, and processes beside them.
 
     It takes a sandbox that has run nothing, or raises `SandboxStartError`.
 
@@ -58,25 +63,31 @@ class Stepper:
         self._sandbox = sandbox
         self._on_end = on_end
         self._ending = threading.Lock()
-        self._in_step = self._ran_out_of_memory = False
+        self._stepping = threading.Lock()
+        self._ran_out_of_memory = False
         self._resetting, self._cpu_before = threading.Lock(), 0.0
         self._kills_survived: float = 0
         sandbox.spoiled = True
-        for_init, for_agent, notebook = bundle.session_code()
+        for_init, for_agent, scripts = bundle.session_code()
         variables = {encode(name): encode(value) for name, value in (env or {}).items()}
-        files = {**(network_files or {}), **({TRUST_PATH: trust} if trust else {})}
+        files = {**scripts, **(network_files or {}), **({TRUST_PATH: trust} if trust else {})}
         port = PROXY_PORT if egress else 0
-        settings = variables, encode(user), encode(cwd), port, files, notebook
+        settings = variables, encode(user), encode(cwd), port, files
+        self._link = Link(sandbox.stream, sandbox.now)
+        self._channel, self._ports = Channel(self._link), PortsEnd(self._link)
+        self._idler = Idler(sandbox, self._link, self._end)
+        if egress:
+            EgressEnd(self._link, egress)
         try:
-            self._channel = SessionChannel(sandbox, egress)
             sandbox.outlive_offenders()
-            self._send([_marshalled(protocol.SESSION, for_init, for_agent, settings)])
+            opening = _marshalled(protocol.SESSION, for_init, for_agent, settings)
+            exchange.send(self._channel, [opening])
             self._channel.expect(protocol.READY, self._channel.now() + LOAD_PATIENCE)
         except Refused as error:
             raise InvalidAction(str(error)) from None
         except (Broken, OSError) as error:
             raise SandboxStartError(f"the session could not be started: {error}") from None
-        self._idler = Idler(sandbox, self._channel, self._end)
+        self._idler.start()
 
     def run(self, task: Task, sink: Sink, cancel: threading.Event | None = None) -> Outcome:
         """Runs one step, which `cancel` stops. Afterwards, `ended` says whether there can be more.
@@ -84,8 +95,39 @@ class Stepper:
         If it never began, raises `SandboxStartError`, or `InvalidAction` if it never could.
         """
         with self._turn():
-            task = replace(task, egress=None, trust=b"", network_files={})
-            return self._step(task, sink, cancel or threading.Event())
+            watch = StepWatch(self._sandbox, self._channel, task, sink, cancel or threading.Event())
+            outcome = self._execute(watch, self._channel, task, sink)
+            self._kills_survived = self._sandbox.memory_kills()
+            ended = self.ended
+        if not watch.started:
+            return outcome
+        outcome = watch.cell.added_to(outcome, exited=watch.exit_code is not None)
+        loss = f"{_ENDED}: {ended}" if ended else watch.loss
+        return replace(outcome, error=loss, variables_lost=bool(loss))
+
+    def run_beside(self, task: Task, sink: Sink, process: Process) -> Outcome:
+        """Runs a process to its end, whatever else runs. It raises as `run` does."""
+        try:
+            with self._in_use(), Channel.beside(self._link) as channel:
+                watch = ProcessWatch(self._sandbox, channel, task, sink, process)
+                outcome = self._execute(watch, channel, task, sink)
+                if not self.ended:
+                    self._kills_survived = self._sandbox.memory_kills()
+                return outcome
+        finally:
+            process.ended()
+
+    def connect(self, port: int) -> socket.socket:
+        """Connects to a port on the sandbox's loopback, or raises `OSError`."""
+        try:
+            with self._in_use():
+                try:
+                    return self._ports.connect(port)
+                except Broken as error:
+                    self._note_end(str(error))
+        except SandboxStartError:
+            pass
+        raise OSError(errno.ECONNRESET, f"the session has ended: {self.ended}")
 
     def perform(
         self,
@@ -96,20 +138,18 @@ class Stepper:
         cwd: str = USUAL_CWD,
     ) -> Outcome:
         """Performs a file operation as the next step. No read gives more than `max_bytes`."""
-        with self._turn():
+        with self._turn(), self._channel.turn():
             return self._call(FileCall(self._channel, operation, max_bytes), sink, user, cwd)
 
     @contextmanager
     def channel(self) -> Iterator[Channel]:
         """Lends the channel for one whole exchange. If the block raises, the session ends."""
-        with self._turn():
-            self._in_step = True
+        with self._turn(), self._channel.turn():
             try:
-                yield self._channel
-            except Broken as error:
-                self._note_end(str(error))
+                with self._unbroken():
+                    yield self._channel
+            except Broken:
                 raise Broken(self.ended) from None
-            self._in_step = False
 
     def cpu_seconds(self) -> float:
         """Gives all that the sandbox has used, in steps and between them, to any thread."""
@@ -117,98 +157,80 @@ class Stepper:
             return self._cpu_before + self._sandbox.consumed().cpu_seconds
 
     def close(self) -> None:
-        """Kills the sandbox, and waits for a step that was running to return."""
+        """Kills the sandbox, and waits for the commands that were running to return."""
         self._on_end = None
         self._kills_survived = math.inf
         self._note_end("it was closed")
         self._idler.close()
 
     @contextmanager
-    def _turn(self) -> Iterator[None]:
+    def _in_use(self) -> Iterator[None]:
         try:
-            with self._idler.borrow():
+            with self._idler.in_use():
                 if self.ended:
                     raise SandboxStartError(f"the session has ended: {self.ended}")
-                with self._resetting:  # Each step has a peak of its own.
-                    self._cpu_before += self._sandbox.consumed().cpu_seconds
-                    self._sandbox.reset_usage()
-                self._kills_survived = self._sandbox.memory_kills()
-                try:
-                    yield
-                finally:
-                    if self._in_step or self._sandbox.out_of_memory():
-                        self._note_end("a step was broken off")
+                yield
         finally:
             self._tell_end()
 
-    def _step(self, task: Task, sink: Sink, cancel: threading.Event) -> Outcome:
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        """Waits for the step or call before this one."""
+        with self._in_use(), self._stepping:
+            with self._resetting:  # Each step has a peak of its own.
+                self._cpu_before += self._sandbox.consumed().cpu_seconds
+                self._sandbox.reset_usage()
+            self._kills_survived = self._sandbox.memory_kills()
+            try:
+                yield
+            finally:
+                if self._sandbox.out_of_memory():
+                    self._note_end(OUT_OF_MEMORY)
+
+    @contextmanager
+    def _unbroken(self, under_way: Callable[[], bool] = lambda: True) -> Iterator[None]:
+        """Ends the session if the block leaves the stream in a state that nobody knows."""
         try:
-            self._send(exchange.frames(task))
-            self._channel.expect(protocol.READY, self._channel.now() + LOAD_PATIENCE)
-        except Refused as error:
-            raise InvalidAction(str(error)) from None
+            yield
+        except Refused:
+            raise
         except Broken as error:
             self._note_end(str(error))
-            raise SandboxStartError(f"the step could not be loaded: {self.ended}") from None
-        try:
-            if cancel.is_set():
-                self._withdraw()
-                return Outcome(status=Status.CANCELLED)
-            sink.beginning()
+            raise
         except BaseException:
-            self._withdraw()
+            if under_way():
+                self._note_end("a step was broken off")
             raise
 
-        self._in_step = True
-        watch = StepWatch(self._sandbox, self._channel, task, sink, cancel)
-        outcome, collected = exchange.follow(watch, self._channel, task, sink)
-        if watch.exit_code is None:
+    def _execute(self, watch: StepWatch, channel: Channel, task: Task, sink: Sink) -> Outcome:
+        task = replace(task, egress=None, trust=b"", network_files={})
+        try:
+            with self._unbroken(lambda: watch.started):
+                outcome, collected = exchange.execute(watch, channel, task, sink)
+        except Broken:
+            raise SandboxStartError(f"the step could not be loaded: {self.ended}") from None
+        if watch.started and watch.exit_code is None:
             self._note_end(watch.fault or "the sandbox died")
         elif not collected:
             self._note_end("the sandbox failed while a step's files were collected")
         elif self._sandbox.out_of_memory():
             self._note_end(OUT_OF_MEMORY)
-        self._in_step = False
-        self._kills_survived = self._sandbox.memory_kills()
-
-        ending = self.ended and f"the session has ended, with its files and variables: {self.ended}"
-        outcome = watch.cell.added_to(outcome, exited=watch.exit_code is not None)
-        loss = ending or watch.loss
-        return replace(outcome, error=loss, variables_lost=bool(loss))
+        return outcome
 
     def _call(self, call: FileCall, sink: Sink, user: str, cwd: str) -> Outcome:
         sink.beginning()
+        request = _marshalled(protocol.CALL, *call.request, encode(user), encode(cwd))
         try:
-            request = _marshalled(protocol.CALL, *call.request, encode(user), encode(cwd))
-            self._send(chain([request], call.input_frames()))
-            self._in_step = True
-            sink.ended()
-            outcome = call.receive(sink)
+            with self._unbroken(lambda: False):
+                exchange.send(self._channel, chain([request], call.input_frames()))
+            with self._unbroken():
+                sink.ended()
+                return call.receive(sink)
         except Refused as error:
-            self._in_step = False
             raise InvalidAction(str(error)) from None
-        except Broken as error:
-            self._note_end(str(error))
+        except Broken:
             status = Status.OUT_OF_MEMORY if self._ran_out_of_memory else Status.LOST
             return Outcome(status=status, error=self.ended, variables_lost=True)
-        self._in_step = False
-        return outcome
-
-    def _send(self, frames: Iterable[bytes]) -> None:
-        sent = False
-        try:
-            for batch in exchange.batches(frames):
-                sent = True
-                self._channel.send(batch, self._channel.now() + LOAD_PATIENCE)
-        except Broken:
-            raise
-        except BaseException:  # An input could not be read.
-            if sent:
-                self._withdraw()
-            raise
-
-    def _withdraw(self) -> None:
-        self._channel.outbox += frame(protocol.STOP)
 
     def _note_end(self, why: str) -> None:
         with self._ending:

@@ -1,44 +1,47 @@
-"""Follows a running action to its end: its output, its connections and its deadline."""
+"""Follows a running action to its end: its output and its deadline."""
 
-from contextlib import suppress
+import math
+from collections.abc import Callable
 from typing import Literal
 
 from goldcage_core.contract.result import Cut
 from goldcage_core.contract.status import Status
-from goldcage_workers.agent_link import egress_end
 from goldcage_workers.agent_link.capped_stream import CappedStream
 from goldcage_workers.agent_link.channel import Broken, Channel, Stalled
 from goldcage_workers.agent_link.sandbox import Sandbox
 from goldcage_workers.agent_link.task import Sink, Task
 from goldcage_workers.guest import protocol
-from goldcage_workers.guest.protocol import frame
 
 STOP_GRACE = 2.0
 """Seconds past the timeout for the agent to hand over the last output, before it is killed."""
 
-_MEMORY_POLL = 0.25
-_CPU_POLL = 0.05
+_CPU_POLL = _BACKED_UP_POLL = 0.05
 
 
 class Watch:
-    """Enforces a running action's timeouts, and passes on its output and connections.
+    """Enforces a running action's timeouts, and passes on its output.
 
     It trusts only the host's clocks.
     """
 
+    POLL = 0.25
+    """Seconds between its looks at what no frame tells of."""
+    terminal = b""
+    """The size of the action's terminal, if it is to have one."""
+    cancelled = False
+
     def __init__(self, sandbox: Sandbox, channel: Channel, task: Task, sink: Sink) -> None:
-        self._sandbox = sandbox
-        self._channel = channel
-        self._deadline = self._channel.now() + task.timeout
+        self._sandbox, self._channel, self._task = sandbox, channel, task
+        self._deadline = math.inf
         self._streams = {
             protocol.STDOUT: CappedStream("stdout", task.max_output, sink),
             protocol.STDERR: CappedStream("stderr", task.max_output, sink),
         }
-        self._egress = egress_end.EgressEnd(channel, task.egress) if task.egress else None
-        self._stopped = False
+        self.started = self._stopped = False
+        self._turns_at_stop = 0
         self._out_of_memory = False
         self._cpu_timeout = task.cpu_timeout or 0
-        self._cpu_used = sandbox.stopwatch() if task.cpu_timeout else None
+        self._cpu_used: Callable[[], float] | None = None
         self._next_cpu_look = 0.0
         self.limit: Literal["cpu", "wall"] = "wall"
         """Which timeout it met, if it met one."""
@@ -49,9 +52,17 @@ class Watch:
     def cuts(self) -> dict[str, Cut]:
         return {stream.name: cut for stream in self._streams.values() if (cut := stream.cut)}
 
+    def ready(self, payload: bytes) -> None:
+        """Hears the agent's READY."""
+
+    def start(self) -> None:
+        task, self.started = self._task, True
+        self._deadline = self._channel.now() + task.timeout
+        self._cpu_used = self._sandbox.stopwatch() if task.cpu_timeout else None
+        self._channel.post(protocol.START)
+
     def until_end(self) -> None:
         try:
-            self._channel.send(frame(protocol.START), self._deadline)
             while self.exit_code is None:
                 self._step()
             # It may have passed its limit since the last look.
@@ -59,10 +70,8 @@ class Watch:
                 self._stopped, self.limit = True, "cpu"
         except Broken as error:
             self.fault = str(error)
+            self._channel.fail(error)
             self._sandbox.kill()
-        finally:
-            if self._egress:
-                self._egress.close()
         for stream in self._streams.values():
             stream.finish()
 
@@ -83,8 +92,8 @@ class Watch:
     def _is_over_cpu(self) -> bool:
         return self._cpu_used is not None and self._cpu_used() > self._cpu_timeout
 
-    def _step(self, poll: float = _MEMORY_POLL) -> None:
-        now = self._channel.now()
+    def _step(self) -> None:
+        now, poll = self._channel.now(), self.POLL
         if self._cpu_used and not self._stopped:
             if now >= min(self._next_cpu_look, self._deadline):
                 self._next_cpu_look = now + _CPU_POLL
@@ -105,20 +114,23 @@ class Watch:
 
     def _at_deadline(self) -> None:
         # If it was this process that stalled, the news of a punctual exit is already here.
-        self._channel.gather()
-        with suppress(Stalled):
-            while self.exit_code is None:
+        for _ in range(self._channel.gather()):
+            if self.exit_code is None:
                 self._hear(*self._channel.receive(deadline=0))
+        link = self._channel.link
         if self.exit_code is not None:
             return
-        if self._stopped:
+        if link.backed_up:  # That news may be behind another command's files.
+            self._deadline = link.now() + _BACKED_UP_POLL
+        elif not self._stopped or link.turn.locked() or link.turns != self._turns_at_stop:
+            self._stop()  # Or again, as another's exchange may have kept the agent from it.
+        else:
             raise Broken("the sandbox did not stop")
-        self._stop()
 
     def _stop(self, grace: float | None = None) -> None:
-        self._stopped = True
+        self._stopped, self._turns_at_stop = True, self._channel.link.turns
         self._deadline = self._channel.now() + (grace or STOP_GRACE)
-        self._channel.outbox += frame(protocol.STOP)
+        self._channel.post(protocol.STOP)
 
     def _hear(self, kind: int, payload: bytes) -> None:
         if kind in self._streams and payload:
@@ -127,8 +139,6 @@ class Watch:
             self._streams[payload[0]].skip(int.from_bytes(payload[1:], "big"))
         elif kind == protocol.EXIT and len(payload) == 2:
             self.exit_code, self._out_of_memory = payload[0], bool(payload[1])
-        elif kind in egress_end.KINDS and self._egress:
-            self._egress.accept_frame(kind, payload)
         elif kind == protocol.FAULT:
             raise Broken("the sandbox's agent failed")
         else:

@@ -6,15 +6,15 @@ import os
 
 from . import network, orders
 from .accounts import Account
+from .command import Environment
 from .init import Init, unpack
+from .protocol import Refusal
 from .user import WORK
-from .view import SCRIPTS, SPOOL, View
+from .view import SCRIPTS, View
 
 SCRIPT_PATHS = {"python": f"{SCRIPTS}/__script__.py", "shell": f"{SCRIPTS}/script.sh"}
 
 INTERPRETERS = {"python": b"python3", "shell": b"bash"}
-
-Environment = dict[bytes, bytes]
 
 _HOOK_FOLDER = f"{SCRIPTS}/.start"
 # An interpreter reads these as it starts, so one that is already waiting would miss them.
@@ -34,6 +34,16 @@ class Setting:
         self.images_home = b""
         self.memory_mb = self.disk_mb = self.max_processes = 0
         self.cpus = 0.0
+        self._events = -1
+
+    def memory_kills(self) -> int:
+        """Counts the guest's kernel's kills. Once it has been asked, any view may ask again."""
+        if not self.cgroup:
+            return 0
+        if self._events < 0:
+            self._events = os.open(f"{self.cgroup}/memory.events", os.O_RDONLY)
+        lines = os.pread(self._events, 4096, 0).splitlines()
+        return sum(int(line.split()[1]) for line in lines if line.startswith(b"oom_kill "))
 
 
 class Action:
@@ -96,9 +106,9 @@ class Action:
         self._resumable = self._orders.recv(1) == orders.YES
         return self._resumable
 
-    def listen(self, port: bytes) -> list[int]:
+    def listen(self, port: int) -> list[int]:
         """Returns a socket that listens on the action's loopback, and its network namespace."""
-        self._order(orders.LISTEN, [], [port], {})
+        self._order(orders.LISTEN, [], [b"%d" % port], {})
         _, rights, _, _ = self._orders.recvmsg(1, 64)
         if not rights:
             raise OSError("the proxy's port could not be opened")
@@ -110,15 +120,17 @@ class Action:
         args: list[bytes],
         extra: Environment,
         cwd: bytes,
-        spooled: bool = False,
-        script: str = SCRIPT_PATHS["python"],
+        spool: str = "",
+        script: str = "",
     ) -> None:
+        """`spool` is the path of a file to be standard input, if one is."""
+        script = script or SCRIPT_PATHS.get(kind, "")
         env = network.for_user(self._env | extra, self.account)
-        self._cwd, self._spool = cwd, SPOOL if spooled else ""
+        self._cwd, self._spool = cwd, spool
         if kind == "command":
             self._order(orders.EXEC, _candidates(args[0], env), args, env)
         elif kind == "shell":
-            argv = [b"bash", SCRIPT_PATHS[kind].encode(), *args]
+            argv = [b"bash", script.encode(), *args]
             self._order(orders.EXEC, _candidates(b"bash", self._env), argv, env)
         else:
             if not (self._resumable and self._suits(extra) and script == SCRIPT_PATHS[kind]):
@@ -161,10 +173,11 @@ class Action:
 
     def _restart(self, args: list[bytes], env: Environment, script: str) -> None:
         folder = self._view.root + _HOOK_FOLDER
-        os.makedirs(folder, exist_ok=True)
-        source = os.path.join(os.path.dirname(orders.__file__), "orders.py")
-        with open(f"{folder}/sitecustomize.py", "wb") as hook:
-            hook.write(orders.__loader__.get_data(source))  # type: ignore[union-attr]
+        if not os.path.exists(f"{folder}/sitecustomize.py"):  # Or another may be reading it.
+            os.makedirs(folder, exist_ok=True)
+            source = os.path.join(os.path.dirname(orders.__file__), "orders.py")
+            with open(f"{folder}/sitecustomize.py", "wb") as hook:
+                hook.write(orders.__loader__.get_data(source))  # type: ignore[union-attr]
         path = b":".join(filter(None, (_HOOK_FOLDER.encode(), env.get(b"PYTHONPATH"))))
         argv = [b"python3", script.encode(), *args]
         env = env | {b"PYTHONPATH": path}
@@ -176,6 +189,11 @@ class Action:
             self._orders.sendall(len(data).to_bytes(4, "big") + data)
         except ConnectionError:
             pass  # It has exited, and init will say how.
+
+
+def lacking(kind: str) -> Refusal:
+    missing = INTERPRETERS[kind].decode()
+    return Refusal(f"the image has no {missing}; run a command, or use an image with it")
 
 
 def pipes(owner: Account) -> tuple[list[int], list[int]]:

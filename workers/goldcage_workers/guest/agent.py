@@ -1,17 +1,15 @@
 """Answers the host: greets, takes a task, runs it and reports."""
 
-import errno
 import marshal
-import os
 
-from . import files, hardware, loader, protocol
+from . import hardware, loader, protocol
 from .accounts import USUAL, Account
-from .action import INTERPRETERS, SCRIPT_PATHS, Action, Environment, Setting
-from .as_action_user import AsActionUser, InView
+from .action import Action, Setting
+from .command import Environment, Task
 from .init import Init
+from .loop import Loop, Withdrawn
+from .one_shot import OneShot
 from .protocol import Link, Refusal
-from .proxy_listener import ProxyListener
-from .relay import Relay
 from .view import READ_ONLY, View
 
 
@@ -44,10 +42,10 @@ class Agent:
 
     def serve(self, fd: int, out: int | None = None) -> bool:
         """Serves until the host leaves. Returns False if it asked for nothing but greetings."""
-        link, worked = Link(fd, out), False
+        loop, worked = Loop(Link(fd, out)), False
         try:
             while True:
-                kind, payload = link.receive()
+                link, kind, payload = loop.request()
                 if kind == protocol.HELLO:
                     self._greet(link, payload)
                 elif kind == protocol.PREPARE:
@@ -56,15 +54,16 @@ class Agent:
                     link.send(protocol.READY)
                 elif kind == protocol.TASK:
                     worked = True
-                    self._run(link, payload)
+                    stage = self._furnished_view(), self.set_stage()[1]
+                    OneShot(link, Task(payload), stage, self._setting, self._take_action).begin()
                 elif kind == protocol.SESSION:
                     worked = True
-                    self._hold_session(link, payload)
-        except ConnectionError:
+                    self._hold_session(loop, payload)
+        except (ConnectionError, Withdrawn):
             return worked
         except OSError as error:
             if worked:
-                _report(link, error)
+                report(loop.link, error)
             return worked
 
     def _greet(self, link: Link, payload: bytes) -> None:
@@ -124,98 +123,32 @@ class Agent:
             self._action.dismiss()
         self._action = None
 
-    def _run(self, link: Link, task: bytes) -> None:
-        kind, args, env, outputs, max_output, max_file_bytes, user, cwd = marshal.loads(task)
-        view, init = self._furnished_view(), self.set_stage()[1]
-        as_user = AsActionUser(view, user, cwd)
-        as_user.claim_work()
-        if kind == "python":
-            action = self._warm_action(as_user.account, env)
+    def _take_action(self, account: Account, task: Task) -> Action:
+        if task.kind == "python":
+            action = self._warm_action(account, task.env)
         else:
-            action = self._waiting_action(as_user.account)
+            action = self._waiting_action(account)
         self._action, self._furnished = None, False
         self._turns += 1
-        if kind in INTERPRETERS and not action.has(INTERPRETERS[kind]):
-            raise lacking(kind)
-        try:
-            spooled, port = _load(link, view, kind, as_user)
-        except OSError as error:
-            if error.errno == errno.ENOSPC:
-                raise Refusal("the script, stdin and files do not fit; raise disk_mb") from None
-            raise
-        proxy_listener = ProxyListener(link, view, *action.listen(port)) if port else None
-        link.send(protocol.READY)
-        if link.receive()[0] != protocol.START:
-            raise OSError("the host did not start the action")
+        return action
 
-        action.start(kind, args, env, cwd, spooled)
-        code = Relay(link, init, action, proxy_listener, max_output).until_exit()
-        link.send(protocol.EXIT, bytes([code, memory_kills(self._setting.cgroup) > 0]))
-        # All in a folder of its own is the action's, even what it left unreadable.
-        inside = InView(view) if as_user.private else as_user
-        files.collect(link, inside, cwd, outputs, max_file_bytes)
-        link.send(protocol.DONE)
-        action.close()
-
-    def _hold_session(self, link: Link, payload: bytes) -> None:
+    def _hold_session(self, loop: Loop, payload: bytes) -> None:
         if self._turns:
             raise OSError("a session needs a sandbox that has run nothing")
         view, init = self._furnished_view(), self.set_stage()[1]
         self._dismiss()
         for_init, for_agent, settings = marshal.loads(payload)
         control = init.hand_over(for_init)
-        loader.load(for_agent)["serve"](link, control, view, self._setting, settings)  # type: ignore
+        loader.load(for_agent)["serve"](loop, control, view, self._setting, settings)  # type: ignore
 
 
-def lacking(kind: str) -> Refusal:
-    missing = INTERPRETERS[kind].decode()
-    return Refusal(f"the image has no {missing}; run a command, or use an image with it")
-
-
-def memory_kills(cgroup: str | None) -> int:
-    if not cgroup:
-        return 0
-    with open(f"{cgroup}/memory.events", "rb") as events:
-        return sum(int(line.split()[1]) for line in events if line.startswith(b"oom_kill "))
-
-
-def _load(link: Link, view: View, kind: str, as_user: AsActionUser) -> tuple[bool, bytes]:
-    """Stores the inputs. Returns whether there is standard input, and the proxy's port if any."""
-    fd, spooled, port = -1, False, b""
-    while True:
-        frame, payload = link.receive()
-        if frame == protocol.DATA:
-            protocol.write_all(fd, payload)
-            continue
-        if fd >= 0:
-            os.close(fd)
-        if frame == protocol.LOADED:
-            return spooled, port
-        if frame == protocol.LISTEN:
-            fd, port = -1, payload
-        elif payload.startswith(b"/run/"):
-            path = view.root + payload.decode()
-            os.makedirs(os.path.dirname(path), exist_ok=True)
-            fd = os.open(path, os.O_WRONLY | os.O_CREAT, 0o644)
-        elif payload == protocol.SCRIPT:
-            fd = os.open(view.root + SCRIPT_PATHS[kind], os.O_WRONLY | os.O_CREAT, 0o644)
-        elif payload == protocol.STDIN:
-            fd, spooled = os.open(view.spool, os.O_WRONLY | os.O_CREAT, 0o444), True
-        elif payload.endswith(b"/"):
-            fd = -1
-            files.unpack_input(link, as_user, payload)
-        else:
-            with as_user:
-                fd = files.create_input(".", payload)
-
-
-def _report(link: Link, error: OSError) -> None:
+def report(link: Link, error: OSError) -> None:
     """Says what went wrong, then listens on, as the host may be in the middle of sending."""
     why = error.strerror or str(error)
     kind = protocol.REFUSED if isinstance(error, Refusal) else protocol.FAULT
     try:
         link.send(kind, why.encode(errors="replace"))
         while True:
-            link.receive()
+            link.next_frame()
     except OSError:
         return

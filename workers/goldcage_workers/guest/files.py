@@ -1,6 +1,6 @@
-"""Lays inputs in the working directory, and sends outputs back.
+"""Sends a task's outputs back.
 
-In a sandbox both happen in the action's view of the files, so no link leads out of it.
+In a sandbox that happens in the action's view of the files, so no link leads out of it.
 """
 
 import errno
@@ -10,50 +10,6 @@ import stat
 from . import patterns, protocol, search, trees
 from .as_action_user import InView
 from .protocol import Link, Refusal
-
-
-def create_input(work: str, name: bytes) -> int:
-    name, _, mode = name.partition(b"\0")
-    *folders, last = os.fsdecode(name).split("/")
-    try:
-        for folder in folders:
-            work = f"{work}/{folder}"
-            if not os.path.isdir(work):
-                os.mkdir(work)
-        fd = os.open(f"{work}/{last}", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644)
-    except OSError as error:
-        raise unwritten(name, error.errno or errno.EIO) from None
-    return with_mode(fd, mode)
-
-
-def with_mode(fd: int, mode: bytes) -> int:
-    try:
-        if mode:
-            os.fchmod(fd, int(mode, 8))
-    except PermissionError:  # The file was there already, and is another user's.
-        pass
-    return fd
-
-
-def unpack_input(link: Link, inside: InView, name: bytes) -> None:
-    """Lays an input that is a folder, and leaves the frame after it to be received."""
-    incoming = trees.Incoming(link.receive)
-    trees.prepare()
-    try:
-        with inside:
-            trees.unpack(incoming, os.fsdecode(name[:-1]))
-    except trees.Failure as failure:
-        raise unwritten(name + os.fsencode(failure.name), failure.number) from None
-    link.unread[:0] = protocol.frame(*incoming.frame)
-
-
-def unwritten(name: bytes, number: int) -> Refusal:
-    if number == errno.ENOSPC:
-        return Refusal("the script, stdin and files do not fit; raise disk_mb")
-    shown = name.decode(errors="replace")[:120]
-    if number == errno.EBADMSG:
-        return Refusal(f"the input {shown!r} {protocol.NOT_A_TAR}")
-    return Refusal(f"the input {shown!r} could not be written: {os.strerror(number)}")
 
 
 def collect(link: Link, inside: InView, cwd: bytes, outputs: list[bytes], allowance: int) -> None:

@@ -16,7 +16,8 @@ from .user import MAX_OPEN_FILES, become_user
 
 _CONTROL_FD = 16
 _FIRST, _AGAIN, _SESSION = b"1", b"2", b"3"
-_MAX_CODE = 1 << 16
+_MAX_CODE = 1 << 17
+_TAKE_TERMINAL = 0x540E
 
 
 class Resume(BaseException):
@@ -146,7 +147,7 @@ def _kill_all(*_: object) -> bool:
     return True
 
 
-def become_action(fds: list[int], again: bool) -> None:
+def become_action(fds: list[int], again: bool, terminal: bool = False) -> None:
     try:
         _signal.signal(linux.SIGTERM, _signal.SIG_DFL)
         for cgroup in fds[4:]:
@@ -158,6 +159,8 @@ def become_action(fds: list[int], again: bool) -> None:
             # Ports in TIME_WAIT and System V objects outlive their processes.
             linux.unshare(linux.NEW_IPC | linux.NEW_NET)
         become_user(fds[3])
+        if terminal:
+            linux.ioctl(fds[0], _TAKE_TERMINAL)
     except Exception as error:
         os.write(fds[3], repr(error).encode())
         os._exit(1)

@@ -37,7 +37,7 @@ class _Libc:
 _functions = {
     name: _Function((name, _Libc))  # type: ignore[arg-type]
     for name in (
-        *("capset", "getrlimit", "mount", "umount2"),
+        *("capset", "getrlimit", "ioctl", "mount", "umount2"),
         *("prctl", "setns", "setrlimit", "unshare"),
     )
 }
@@ -73,6 +73,13 @@ def unshare(namespaces: int) -> None:
 
 def enter(namespace: int) -> None:
     _call("setns", str(namespace), namespace, 0)
+
+
+def ioctl(fd: int, request: int, data: bytes | None = None) -> bytes:
+    """Returns `data` as the call left it."""
+    buffer = data and bytes(bytearray(data))  # New and unshared, so it may be written to.
+    _call("ioctl", hex(request), fd, request, buffer)
+    return buffer or b""
 
 
 def set_limit(resource: int, soft: int, hard: int) -> None:

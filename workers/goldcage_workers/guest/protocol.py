@@ -1,22 +1,22 @@
-"""The frames between host and agent: a kind byte, a four-byte length, then the payload.
+"""The frames between host and agent: a kind byte, an id and a length of four bytes each, a payload.
 
     host                                    agent
     HELLO                               ->
                                         <-  HELLO
     PREPARE (optional)                  ->
                                         <-  READY or FAULT
-    TASK, LISTEN (optional),            ->
-    (INPUT, DATA...)..., LOADED         ->
+    TASK, (INPUT, DATA...)..., LOADED   ->
                                         <-  READY, REFUSED or FAULT
     START, then perhaps STOP            ->
                                         <-  (STDOUT | STDERR | DROPPED)..., EXIT
+    COLLECT, if the task has outputs    ->
                                         <-  (FILE, DATA... | NO_FILE)..., SKIPPED..., DONE
 
 An input's or a file's name may be followed by a NUL and its mode, in three octal digits. One that
 ends in a slash is a folder, whose DATA are a tar archive. As an output such a one has no size: an
-empty DATA ends it, or a NO_FILE withdraws it.
+empty DATA ends it, or a NO_FILE withdraws it. WITHDRAW may take the place of LOADED or START.
 
-If the host said LISTEN, the frames of `tunnels` pass both ways between START and EXIT.
+If the task names a port, the frames of `tunnels` pass both ways between START and EXIT.
 After DONE the host may begin again at PREPARE. The host's payloads are `marshal` data. The
 agent's are raw bytes in fixed layouts, so the host runs no parser on what a sandbox says.
 
@@ -25,24 +25,31 @@ A sandbox that has run nothing may instead become a session, for good:
     SESSION                             ->
                                         <-  READY, REFUSED or FAULT
 
-Tunnels' frames then pass at any time. A step is a task as above, but the session outlives
-REFUSED, and STOP in place of LOADED or START withdraws the step. VALUE, figures, OMITTED
-and DEATHS may come before EXIT, which has a third byte, about the variables. Between steps:
+Its tasks go as above, but it outlives REFUSED, and EXIT has a third byte, about the variables.
+Steps and calls take turns under the id STEPS, which is also a one-shot action's. CELL_KINDS and
+DEATHS may come before a step's EXIT.
 
     CALL, and to send: DATA..., LOADED  ->
                                         <-  (DATA | ENTRY)..., NO_FILE..., DONE with an errno byte;
                                             or REFUSED
-    QUIET                               ->
-                                        <-  QUIET
+
+A task under any other id is a process, and runs beside them. Its READY has its pid. While it runs
+the host may send FEED, SIGNAL and RESIZE, and each end gives CREDIT for what it has passed on.
+
+The host begins one exchange at a time: a task up to its START, a COLLECT, or a call. The kinds in
+AT_ANY_TIME may come in the middle of one. QUIET is answered by QUIET. CONNECT and its tunnel go
+under the id PORTS, and it is answered by DONE with an errno byte, under its tunnel's number.
 """
 
 import os
 
 MAGIC = b"goldcage"
-VERSION = 1
+VERSION = 2
 NONCE_BYTES = 16
-HEADER_BYTES = 5
+HEADER_BYTES = 9
 MARSHAL_VERSION = 4
+
+STEPS, PORTS = 0, 0xFFFFFFFF
 
 HELLO = 1  # MAGIC, the version byte and a nonce; from the host, the sandbox's settings follow
 PREPARE = 2
@@ -61,7 +68,7 @@ FILE = 14  # the size in eight bytes, then the name
 NO_FILE = 15  # a reason byte, then the name or pattern
 DONE = 16
 REFUSED = 17  # why no sandbox of this shape could run the task, as text
-LISTEN = 18  # the port, in decimal
+COLLECT = 18
 OPEN = 19  # from the agent only
 CARRY = 20
 GRANT = 21
@@ -74,15 +81,24 @@ CALL = 27
 ENTRY = 28  # a byte that says which of ENTRY_KINDS, the size in eight bytes, then the name
 QUIET = 29  # from the agent: 1 if nothing runs in the background
 DROPPED = 30  # STDOUT or STDERR, then in eight bytes how many of its bytes are not sent here
-OMITTED = 31  # in eight bytes each: where the value was cut, by how much, and the figures not sent
+OMITTED = 31  # eight bytes each: where the value was cut, by how much, figures and displays unsent
 SKIPPED = 32  # a name that a wildcard passed over
+WITHDRAW = 33
+FEED = 34  # a process's input, or nothing at its end
+CREDIT = 35  # a count in four bytes; from the agent, nothing if the process takes no more input
+SIGNAL = 36  # its number
+RESIZE = 37  # columns and rows, in two bytes each
+CONNECT = 38  # the tunnel's number, then the port in two bytes
 LAYERS = 40  # a build's call, which goes as a CALL does; see `session.layers`
 DEATHS = 48  # a byte of KILLED_FOR_MEMORY, EARLIER_ENDED and EARLIER_KILLED
 DISPLAY = 49  # the first piece of one of a cell's rich outputs; the rest follows as DATA
-EXCEPTION = 50  # what a cell raised
+EXCEPTION = 50  # three sizes of two bytes each, then the name, the message and the traceback
 
 CELL_KINDS = (VALUE, FIGURE, DISPLAY, EXCEPTION, DATA, OMITTED)
 """What a session's Python says of a cell, which the agent only passes on."""
+AT_ANY_TIME = frozenset(
+    (STOP, COLLECT, QUIET, FEED, CREDIT, SIGNAL, RESIZE, CONNECT, CARRY, GRANT, FINISH, RESET)
+)
 
 SCRIPT = b"/script"
 STDIN = b"/stdin"
@@ -99,6 +115,8 @@ ENTRY_KINDS = ("file", "directory", "link", "other")
 
 MAX_PAYLOAD = 1 << 16
 """For the agent's frames."""
+INPUT_WINDOW, OUTPUT_WINDOW, FRAME_COST = 1 << 17, 1 << 17, 128
+"""The bytes of a process's streams that may await credit. Each frame of output costs some more."""
 MAX_NAME_BYTES = 1024
 MAX_FILES = 10_000
 """Files returned and files refused, together; also the entries of a listing."""
@@ -112,8 +130,14 @@ class Refusal(OSError):
     """Raised when a task cannot run in any sandbox of this shape."""
 
 
-def frame(kind: int, payload: bytes = b"") -> bytes:
-    return bytes([kind]) + len(payload).to_bytes(4, "big") + payload
+def frame(kind: int, payload: bytes = b"", number: int = STEPS) -> bytes:
+    return (kind << 64 | number << 32 | len(payload)).to_bytes(HEADER_BYTES, "big") + payload
+
+
+def header(data: bytes | bytearray) -> tuple[int, int, int]:
+    """Returns the id, the kind and the payload's length of the frame that `data` begins with."""
+    whole = int.from_bytes(data[:HEADER_BYTES], "big")
+    return whole >> 32 & 0xFFFFFFFF, whole >> 64, whole & 0xFFFFFFFF
 
 
 def safe_name(raw: bytes) -> str | None:
@@ -140,17 +164,19 @@ class Link:
         self.fd = fd
         self.out = fd if out is None else out
         self.unread = bytearray()
+        self.number = STEPS
+        """The id of the frames that it sends."""
 
     def send(self, kind: int, payload: bytes = b"") -> None:
-        write_all(self.out, frame(kind, payload))
+        write_all(self.out, frame(kind, payload, self.number))
 
-    def receive(self) -> tuple[int, bytes]:
-        """Waits for the next frame, and returns its kind and payload.
+    def next_frame(self) -> tuple[int, int, bytes]:
+        """Waits for the next frame, and returns its id, kind and payload.
 
         Raises `ConnectionError` when the host has gone.
         """
-        header = self._take(HEADER_BYTES)
-        return header[0], self._take(int.from_bytes(header[1:], "big"))
+        number, kind, length = header(self._take(HEADER_BYTES))
+        return number, kind, self._take(length)
 
     def _take(self, count: int) -> bytes:
         while len(self.unread) < count:

@@ -4,32 +4,30 @@ import _socket
 import select
 
 from . import network, protocol
-from .protocol import Link
+from .loop import Loop
 from .stand_ins import StandIns
-from .tunnels import MAX_CONNECTIONS, Tunnels
+from .tunnels import MAX_CONNECTIONS, AgentEnd
 from .view import View
 
 
-class ProxyListener:
+class ProxyListener(AgentEnd):
     """Accepts connections to the proxy's port or to a granted host, and tunnels each to the host.
 
     `namespace` is a descriptor of the action's network namespace, if that may not be the agent's.
     """
 
-    def __init__(self, link: Link, view: View, listener: int, namespace: int | None = None) -> None:
-        self._link = link
+    def __init__(self, loop: Loop, view: View, listener: int, namespace: int | None = None) -> None:
         self._listener = _socket.socket(_socket.AF_INET, _socket.SOCK_STREAM, 0, listener)
         self._listener.setblocking(False)
         self._stand_ins = StandIns(network.settle(view), namespace)
-        self._outbox = bytearray()
         self._opened = 0
-        self.tunnels = Tunnels(self._outbox)
+        super().__init__(loop, protocol.STEPS)
 
     def interest(self) -> dict[int, int]:
         sockets = [self._stand_ins.resolver]
         if len(self.tunnels) < MAX_CONNECTIONS:
             sockets += [self._listener, *self._stand_ins.listeners.values()]
-        return self.tunnels.interest() | {each.fileno(): select.POLLIN for each in sockets if each}
+        return super().interest() | {each.fileno(): select.POLLIN for each in sockets if each}
 
     def serve(self, ready: set[int]) -> None:
         stand_ins = self._stand_ins
@@ -46,11 +44,10 @@ class ProxyListener:
             stand_ins.close_idle()
         if stand_ins.resolver and stand_ins.resolver.fileno() in ready:
             stand_ins.answer()
-        protocol.write_all(self._link.out, bytes(self._outbox))
-        self._outbox.clear()
+        self._flush()
 
     def close(self) -> None:
-        self.tunnels.close()
+        super().close()
         self._stand_ins.close()
         self._listener.close()
 

@@ -1,6 +1,6 @@
 """Carries many connections over the one stream. The agent and the host each run one end.
 
-Every frame begins with its connection's four-byte number. An end may have only `WINDOW` bytes
+Every payload begins with its connection's four-byte number. An end may have only `WINDOW` bytes
 on their way until the other grants more, so a slow reader holds up no other connection, and
 an end that breaks that rule is found out before it can fill the other's memory.
 """
@@ -9,6 +9,7 @@ import _socket
 import select
 
 from . import protocol
+from .loop import Loop, Part
 
 WINDOW = 1 << 17
 MAX_CONNECTIONS = 64
@@ -39,8 +40,8 @@ class Tunnels:
     It never blocks: its owner polls for `interest`, and sends what gathers in `outbox`.
     """
 
-    def __init__(self, outbox: bytearray) -> None:
-        self._outbox = outbox
+    def __init__(self, outbox: bytearray, frames_id: int = protocol.STEPS) -> None:
+        self._outbox, self._id = outbox, frames_id
         self._by_number: dict[bytes, _Connection] = {}
         self._by_fd: dict[int, _Connection] = {}
 
@@ -141,4 +142,38 @@ class Tunnels:
             connection.socket.close()
 
     def _send(self, kind: int, connection: _Connection, data: bytes = b"") -> None:
-        self._outbox += protocol.frame(kind, connection.number + data)
+        self._outbox += protocol.frame(kind, connection.number + data, self._id)
+
+
+class AgentEnd(Part):
+    """The agent's end of the tunnels under one id, which joins the loop as it is made."""
+
+    def __init__(self, loop: Loop, frames_id: int) -> None:
+        self._loop, self._id = loop, frames_id
+        self._outbox = bytearray()
+        self.tunnels = Tunnels(self._outbox, frames_id)
+        loop.parts.append(self)
+        for kind in KINDS:
+            loop.handlers[frames_id, kind] = lambda data, kind=kind: self._hear(kind, data)  # type: ignore[misc]
+
+    def interest(self) -> dict[int, int]:
+        return self.tunnels.interest()
+
+    def serve(self, ready: set[int]) -> None:
+        for fd in ready:
+            self.tunnels.ready(fd)
+        self._flush()
+
+    def close(self) -> None:
+        self._loop.parts.remove(self)
+        for kind in KINDS:
+            del self._loop.handlers[self._id, kind]
+        self.tunnels.close()
+
+    def _hear(self, kind: int, payload: bytes) -> None:
+        self.tunnels.accept_frame(kind, payload)
+        self._flush()
+
+    def _flush(self) -> None:
+        protocol.write_all(self._loop.link.out, bytes(self._outbox))
+        self._outbox.clear()

@@ -36,11 +36,7 @@ def become_user(orders: int) -> None:
     os.setsid()
     linux.set_limit(_CORE, 0, 0)
     linux.set_limit(_PROCESSES, max_processes, max_processes)
-    try:
-        linux.set_limit(_OPEN_FILES, MAX_OPEN_FILES, MOST_OPEN_FILES)
-    except PermissionError:  # On the host's own kernel, the worker's limit is the most.
-        most = linux.hard_limit(_OPEN_FILES)
-        linux.set_limit(_OPEN_FILES, min(most, MAX_OPEN_FILES), most)
+    limit_open_files(MAX_OPEN_FILES)
     os.setgroups(groups)
     os.setresgid(gid, gid, gid)
     if uid:
@@ -49,3 +45,11 @@ def become_user(orders: int) -> None:
         linux.spare_process_one()
         linux.keep_capabilities(sum(1 << number for number in ROOT_CAPABILITIES.values()))
     linux.make_dumpable()
+
+
+def limit_open_files(soft: int) -> None:
+    try:
+        linux.set_limit(_OPEN_FILES, soft, MOST_OPEN_FILES)
+    except PermissionError:  # On the host's own kernel, the worker's limit is the most.
+        most = linux.hard_limit(_OPEN_FILES)
+        linux.set_limit(_OPEN_FILES, min(most, soft), most)

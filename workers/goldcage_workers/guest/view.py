@@ -47,7 +47,6 @@ class View:
 
     def __init__(self, image: str, scratch: str, system: str) -> None:
         self.root = f"{scratch}/root"
-        self.spool = self.root + SPOOL
         self.writable = system != READ_ONLY
         self._scratch = scratch
         self._private = f"{scratch}/private"

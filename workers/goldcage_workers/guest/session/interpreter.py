@@ -7,20 +7,20 @@ import select
 import time
 
 from .. import protocol
-from ..action import Action, pipes
+from ..action import INTERPRETERS, Action, lacking, pipes
 from ..init import send_with
-from ..protocol import HEADER_BYTES, MAX_PAYLOAD
-from ..relay import read_now
-from .background import Background
-from .running import Running
-from .session_init import INTERPRETER, SIGNAL, SWEEP
+from ..loop import read_now
+from ..protocol import MAX_PAYLOAD, Refusal
+from .init_link import Role
+from .session_init import INTERPRETER, SIGNAL
+from .state import Session
 
 INTERRUPT = 63
 """A signal of our own, as `os.system` ignores SIGINT and would let the cell go on."""
 
-# Seconds after STOP. Some libraries' native code listens only for SIGINT.
-_ESCALATION = ((0, INTERRUPT), (1, _signal.SIGINT), (3, _signal.SIGKILL))
 _ANSWER_SECONDS = 1
+_HEADER_BYTES = 5
+"""Its frames have a kind and a length, but no id."""
 
 
 class InterpreterAction(Action):
@@ -43,9 +43,9 @@ class Interpreter:
     A step can write to the socket too, so what comes from it is only ever passed on.
     """
 
-    def __init__(self, background: Background, action: Action) -> None:
+    def __init__(self, session: Session, action: Action) -> None:
         self.account = action.account
-        self._background = background
+        self._session = session
         self._socket = _socket.socket(fileno=action.stdin)
         self._socket.setblocking(False)
         self._unread = bytearray()
@@ -56,7 +56,7 @@ class Interpreter:
 
     @property
     def exit_code(self) -> int | None:
-        return self._background.session_init.exits.get(INTERPRETER)
+        return self._session.init.exits.get(INTERPRETER)
 
     def is_alive(self, starting: bool = False) -> bool:
         """Says whether the interpreter still runs.
@@ -70,12 +70,15 @@ class Interpreter:
             left = deadline - time.monotonic()
             if left <= 0 and not starting:
                 break  # One of its threads is busy, or it is stopped; the step's timeout holds.
-            self.serve(self._background.wait(self.interest(), None if starting else left), False)
+            self.serve(self._session.loop.wait(self.interest(), None if starting else left), False)
         return self.exit_code is None
 
     def run(self, streams: list[int]) -> None:
         self.reported = None
         self._send(b"!", streams)
+
+    def signal(self, number: int) -> None:
+        self._session.init.ask(SIGNAL, INTERPRETER, number)
 
     def interest(self) -> dict[int, int]:
         return {self._socket.fileno(): select.POLLIN} if self._open else {}
@@ -83,28 +86,25 @@ class Interpreter:
     def serve(self, ready: set[int], in_a_cell: bool) -> None:
         if self._socket.fileno() not in ready:
             return
-        try:
-            data = read_now(self._socket.fileno())
-        except ConnectionError:
-            data = b""
+        data = read_now(self._socket.fileno())
         self._open = data != b""
         self._unread += data or b""
-        while len(self._unread) >= HEADER_BYTES:
-            end = HEADER_BYTES + int.from_bytes(self._unread[1:HEADER_BYTES], "big")
-            if end > HEADER_BYTES + MAX_PAYLOAD:
+        while len(self._unread) >= _HEADER_BYTES:
+            end = _HEADER_BYTES + int.from_bytes(self._unread[1:_HEADER_BYTES], "big")
+            if end > _HEADER_BYTES + MAX_PAYLOAD:
                 self._unread.clear()
                 self._open = False
-                self._background.session_init.ask(SIGNAL + bytes([_signal.SIGKILL]))
+                self.signal(_signal.SIGKILL)
             if len(self._unread) < end:
                 return
-            kind, payload = self._unread[0], bytes(self._unread[HEADER_BYTES:end])
+            kind, payload = self._unread[0], bytes(self._unread[_HEADER_BYTES:end])
             del self._unread[:end]
             if kind == protocol.READY:
                 self._answered = True
             elif kind == protocol.EXIT and payload:
                 self.reported = payload[0]
             elif kind in protocol.CELL_KINDS and in_a_cell:
-                self._background.link.send(kind, payload)
+                self._session.loop.link.send(kind, payload)
 
     def close(self) -> None:
         self._socket.close()
@@ -117,47 +117,48 @@ class Interpreter:
                 self._socket.send(request)
         except OSError:
             # It has died, or has become a program that will never answer.
-            self._background.session_init.ask(SIGNAL + bytes([_signal.SIGKILL]))
+            self.signal(_signal.SIGKILL)
 
 
-class RunningCell(Running):
-    """A step in the interpreter. It is interrupted first, so that the variables survive."""
+class Interpreters:
+    """Keeps a session's one interpreter, and starts another when that has died."""
 
-    def __init__(
-        self, background: Background, interpreter: Interpreter, spool: str | None, cap: int
-    ) -> None:
-        ours, theirs = pipes(interpreter.account)
-        if spool:
-            os.close(theirs[0])
-            theirs[0] = os.open(spool, os.O_RDONLY)
-        super().__init__(background, ours, cap)
-        self._interpreter = interpreter
-        self._signals: list[tuple[float, int]] = []
-        interpreter.run(theirs)
-        for fd in theirs:
-            os.close(fd)
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._current: Interpreter | None = None
+        self._loss_untold = False
 
-    def _exit_code(self) -> int | None:
-        if self._interpreter.exit_code is not None:
-            return self._interpreter.exit_code
-        # Once it has been sent SIGKILL, the variables are lost whatever it last said.
-        return None if self._stopped and not self._signals else self._interpreter.reported
+    def living(self) -> Interpreter:
+        if self._current and not self._current.is_alive():
+            self._current.close()
+            self._current, self._loss_untold = None, True
+        self._current = self._current or self._start()
+        return self._current
 
-    def _stop(self) -> None:
-        now = time.monotonic()
-        self._signals = [(now + delay, signal) for delay, signal in _ESCALATION]
-        self._escalate()
+    def after_a_cell(self) -> int:
+        """Returns the protocol's word for what became of the variables."""
+        lost_earlier, self._loss_untold = self._loss_untold, False
+        if self._current and self._current.exit_code is not None:
+            self._current.close()
+            self._current = None
+            return protocol.LOST_NOW
+        return protocol.LOST_EARLIER if lost_earlier else protocol.KEPT
 
-    def _interest(self) -> dict[int, int]:
-        return super()._interest() | self._interpreter.interest()
-
-    def _serve(self, ready: set[int]) -> None:
-        super()._serve(ready)
-        self._interpreter.serve(ready, in_a_cell=True)
-        if self._interpreter.reported is None:
-            self._escalate()
-
-    def _escalate(self) -> None:
-        if self._signals and time.monotonic() >= self._signals[0][0]:
-            self._session_init.ask(SIGNAL + bytes([self._signals.pop(0)[1]]))
-            self._session_init.ask(SWEEP)
+    def _start(self, args: tuple[bytes, ...] = ()) -> Interpreter:
+        session, owner = self._session, self._session.owner
+        action = session.fork(InterpreterAction, Role(session.init, INTERPRETER), owner.account)
+        if not action.has(INTERPRETERS["python"]):
+            action.dismiss()
+            raise lacking("python")
+        action.start("python", [*args], session.extra, owner.cwd)
+        interpreter = Interpreter(session, action)
+        session.old_pipes.add(action.stdout)
+        session.old_pipes.add(action.stderr)
+        alive = interpreter.is_alive(starting=True)
+        action.hang_up()
+        if not alive:
+            interpreter.close()
+            if not args:  # The image's IPython may be at fault, and this leaves it out.
+                return self._start((b"plain",))
+            raise Refusal(f"python3 exited with code {interpreter.exit_code} as it started")
+        return interpreter

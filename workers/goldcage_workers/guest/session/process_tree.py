@@ -66,3 +66,11 @@ def started_by(
         return process.session not in old_sessions
 
     return {pid for pid, process in everyone.items() if pid not in before and belongs(process)}
+
+
+def family_of(leader: int, everyone: dict[int, Process]) -> set[int]:
+    """Returns the processes in the leader's session, and all their descendants."""
+    family = {pid for pid, one in everyone.items() if leader in (pid, one.session)}
+    while born := {pid for pid, one in everyone.items() if one.parent in family} - family:
+        family |= born
+    return family

@@ -10,19 +10,30 @@ import select
 import time
 
 from ..init import become_action, shell_exit_code, unpack
-from ..protocol import EARLIER_ENDED, EARLIER_KILLED, KILLED_FOR_MEMORY
+from ..protocol import EARLIER_ENDED, EARLIER_KILLED, KILLED_FOR_MEMORY, STEPS
 from .oom_killer import OomKiller
-from .process_tree import INIT, kill, pids, scan, started_by
+from .process_tree import INIT, Process, family_of, kill, pids, scan, started_by
 
-STEP, INTERPRETER = b"s", b"p"
-"""As a request, forks that process. From init, its exit code follows."""
-BEGIN, SIGNAL, SWEEP, QUIET, DEATHS = b"b", b"k", b"x", b"q", b"d"
-"""Requests that get an ANSWER. A role follows BEGIN, and a signal for the interpreter SIGNAL."""
-ANSWER = b"="
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+INTERPRETER, ANSWER = 0xFFFFFFFE, 0xFFFFFFFF
+"""Roles, beside the commands' ids. Init tells each exit as a role and a code, in eight bytes."""
+FORK, FORK_ON_TERMINAL = b"f", b"t"
+"""Requests that come with descriptors, for a role."""
+BEGIN, PID, SIGNAL, SWEEP, QUIET, DEATHS = b"b", b"p", b"k", b"x", b"q", b"d"
+"""Requests that get an ANSWER. The first three are about a role."""
+SIGNAL_GROUP, RESIZED, END = b"g", b"r", b"e"
+"""The same, about a process's pid."""
 FREE_MEMORY = b"m"
-"""A request that gets no answer. A byte follows, 1 if the host insists, and then the time."""
+"""A request that gets no answer. It has 1 if the host insists, and the time."""
 
 _MAX_ROUNDS = 100
+
+
+def message(verb: bytes, subject: int, value: int = 0) -> bytes:
+    return verb + subject.to_bytes(4, "big") + value.to_bytes(8, "big")
 
 
 def serve(control: _socket.socket) -> None:
@@ -34,7 +45,7 @@ class _SessionInit:
 
     def __init__(self, control: _socket.socket) -> None:
         self._control = control
-        self._children: dict[bytes, int] = {}
+        self._children: dict[int, int] = {}
         self._leader = 0
         self._before: set[int] = set()
         self._earlier: set[int] = set()
@@ -54,38 +65,55 @@ class _SessionInit:
                     os.read(fd, 4096)
                     self._reap()
                     continue
-                request, rights, _, _ = self._control.recvmsg(10, 64)
+                request, rights, _, _ = self._control.recvmsg(13, 64)
                 if not request:
                     return
+                subject, value = divmod(int.from_bytes(request[1:], "big"), 1 << 64)
                 if rights:
-                    self._fork(request, unpack(rights[0][2]))
+                    self._fork(request[:1], subject, unpack(rights[0][2]))
                 elif request[:1] == FREE_MEMORY:
-                    self._free_memory(bool(request[1]), int.from_bytes(request[2:], "big") / 1e9)
+                    self._free_memory(bool(subject), value / 1e9)
                 else:
-                    self._control.send(ANSWER + bytes([self._answer(request)]))
+                    self._tell(ANSWER, self._answer(request[:1], subject, value))
 
-    def _answer(self, request: bytes) -> int:
-        interpreter = self._children.get(INTERPRETER, 0)
-        if request == QUIET:
-            return self._is_quiet(interpreter)
-        if request == DEATHS:
+    def _tell(self, role: int, value: int) -> None:
+        self._control.send(role.to_bytes(4, "big") + value.to_bytes(4, "big"))
+
+    def _answer(self, verb: bytes, subject: int, signal: int) -> int:
+        if verb == QUIET:
+            return self._is_quiet()
+        if verb == DEATHS:
             return self._deaths()
-        if request[:1] == BEGIN:
-            self._begin(request[1:])
-        elif request == SWEEP:
+        if verb == PID:
+            return self._children.get(subject, 0)
+        if verb == BEGIN:
+            self._begin(subject)
+        elif verb == SWEEP:
             self._sweep()
-        elif interpreter:
-            kill(interpreter, request[1])
+        elif verb == SIGNAL and subject in self._children:
+            kill(self._children[subject], signal)
+        elif verb != SIGNAL and subject in self._children.values():  # Or the pid may be another's.
+            self._act_on(subject, verb, signal)
         return True
 
-    def _begin(self, role: bytes) -> None:
+    def _act_on(self, leader: int, verb: bytes, signal: int) -> None:
+        if verb == SIGNAL_GROUP:
+            kill(-leader, signal)
+        elif verb == RESIZED:  # gVisor's terminals do not send this themselves.
+            for pid in (pid for pid, one in scan().items() if one.session == leader):
+                kill(pid, _signal.SIGWINCH)
+        else:
+            kill(-leader, _signal.SIGSTOP)
+            self._kill_all(leader, lambda everyone: family_of(leader, everyone))
+
+    def _begin(self, role: int) -> None:
         """What is started from now on is this step's."""
         self._leader, self._before = self._children.get(role, 0), pids()
         self._kills = 0
-        if self._before <= {INIT, *self._children.values()}:
+        if self._before <= {INIT, *map(self._children.get, (STEPS, INTERPRETER))}:
             self._earlier.clear()
         self._earlier.add(self._leader)
-        if role == STEP and self._leader:
+        if role == STEPS and self._leader:
             self._before.discard(self._leader)
             kill(self._leader, _signal.SIGCONT)  # It has been waiting where steps could stop it.
 
@@ -100,7 +128,7 @@ class _SessionInit:
         ended = bool(earlier) and not earlier <= pids()
         return self._kills | EARLIER_ENDED * ended
 
-    def _fork(self, role: bytes, fds: list[int]) -> None:
+    def _fork(self, verb: bytes, role: int, fds: list[int]) -> None:
         try:
             pid = os.fork()
         except OSError as error:
@@ -113,13 +141,18 @@ class _SessionInit:
             for fd in self._wake:
                 os.close(fd)
             _make_expendable()
-            become_action(fds, again=False)
+            if role not in (STEPS, INTERPRETER):  # It may be signalled before it is its program.
+                _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
+            become_action(fds, again=False, terminal=verb == FORK_ON_TERMINAL)
         for fd in fds:
             os.close(fd)
-        if pid > 0:
-            self._children[role] = pid
-        else:
-            self._control.send(role + b"\1")
+        if pid < 0:
+            return self._tell(role, 1)
+        self._children[role] = pid
+        if role not in (STEPS, INTERPRETER):  # It is none of the running step's.
+            self._before.add(pid)
+            self._earlier.add(pid)
+        return None
 
     def _reap(self) -> None:
         while True:
@@ -131,18 +164,22 @@ class _SessionInit:
                 return
             for role in [role for role, child in self._children.items() if child == pid]:
                 del self._children[role]
-                self._control.send(role + bytes([shell_exit_code(status)]))
+                self._tell(role, shell_exit_code(status))
 
     def _sweep(self) -> None:
         """Kills the last step's processes, but not the interpreter."""
         if self._leader and self._leader not in self._before:
             kill(-self._leader, _signal.SIGSTOP)  # A fork bomb would starve the scan.
+        parts = self._before, self._earlier
+        self._kill_all(self._leader, lambda everyone: started_by(self._leader, everyone, *parts))
+
+    def _kill_all(self, leader: int, choose: "Callable[[dict[int, Process]], set[int]]") -> None:
         for _ in range(_MAX_ROUNDS):
             everyone = scan()
-            doomed = started_by(self._leader, everyone, self._before, self._earlier)
+            doomed = choose(everyone)
             spared = {one.group for pid, one in everyone.items() if pid not in doomed}
             # A whole group dies at once, which no process that keeps forking can outrun.
-            groups = {self._leader, *(everyone[pid].group for pid in doomed)} - spared - {0}
+            groups = {leader, *(everyone[pid].group for pid in doomed)} - spared - {0}
             for target in (*(-group for group in groups), *doomed):
                 kill(target, _signal.SIGKILL)
             self._reap()
@@ -150,8 +187,9 @@ class _SessionInit:
                 return
             time.sleep(0.002)
 
-    def _is_quiet(self, interpreter: int) -> bool:
-        waiting = {INIT, *self._children.values()}
+    def _is_quiet(self) -> bool:
+        interpreter = self._children.get(INTERPRETER)
+        waiting = {INIT, interpreter, self._children.get(STEPS)}
         if any(not one.dead for pid, one in scan().items() if pid not in waiting):
             return False
         try:

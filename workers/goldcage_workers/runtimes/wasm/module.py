@@ -32,7 +32,7 @@ def exit_code(pid: int) -> int:
 
 
 class Module:
-    """A module's running process. To `guest.relay` it is both the action and its init."""
+    """A module's running process. To its command it is both the action and its init."""
 
     def __init__(self, work: Callable[[], int], spool: str | None) -> None:
         theirs = [0, 0, 0]

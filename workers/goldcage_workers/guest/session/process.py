@@ -1,0 +1,149 @@
+"""A command that runs beside a session's steps, with live input and perhaps a terminal."""
+
+import os
+import select
+
+from .. import protocol
+from ..action import Action
+from ..streams import Streams
+from ..view import SCRIPTS, SPOOL
+from . import terminal
+from .in_session import InSession
+from .init_link import Role
+from .session_init import END, FORK, FORK_ON_TERMINAL, PID, RESIZED, SIGNAL_GROUP
+
+_SUFFIXES = {"python": "py", "shell": "sh"}
+_NO_CAP = 1 << 62
+
+
+class _PacedStreams(Streams):
+    """Sends all of the output, but no faster than the host gives credit for it."""
+
+    def __init__(self, link: protocol.Link, stdout: int, stderr: int) -> None:
+        super().__init__(link, stdout, stderr, _NO_CAP)
+        self._credit = protocol.OUTPUT_WINDOW
+
+    def credit(self, payload: bytes) -> None:
+        self._credit += int.from_bytes(payload, "big")
+
+    def interest(self) -> dict[int, int]:
+        return super().interest() if self._credit > 0 else {}
+
+    def patience(self) -> None:
+        return None
+
+    def serve(self, ready: set[int]) -> None:
+        for fd in ready & self.open:
+            self._pass_on(fd)
+
+    def _send(self, kind: int, payload: bytes) -> None:
+        self._credit -= len(payload) + protocol.FRAME_COST
+        super()._send(kind, payload)
+
+
+class Process(InSession):
+    """Runs a task under an id of its own. Stopping it ends its descendants, and nothing else."""
+
+    _action: Action | None = None
+    _script = ""
+
+    def _load(self) -> bytes:
+        task, session = self._task, self._session
+        if task.kind in _SUFFIXES:
+            self._script = f"{SCRIPTS}/process-{self.number}.{_SUFFIXES[task.kind]}"
+        self._load_inputs(self._script, f"{SPOOL}.{self.number}")
+        made, verb = Action, FORK
+        if task.terminal:
+            made, verb = terminal.OnTerminal, FORK_ON_TERMINAL
+        role = Role(self._init, self.number, verb)
+        self._action = session.fork(made, role, self._as_user.account)
+        session.check_interpreter(self._action, task.kind)
+        self._pid = self._init.ask(PID, self.number)
+        return self._pid.to_bytes(4, "big")
+
+    def _start(self) -> Streams:
+        task, action = self._task, self._action
+        assert action
+        self._stdin, self._unwritten, self._last_piece = action.stdin, bytearray(), False
+        os.set_blocking(self._stdin, False)
+        self._terminal, stderr = -1, action.stderr
+        if task.terminal:
+            os.close(stderr)
+            self._terminal = stderr = action.stdout
+            terminal.resize(self._terminal, task.terminal)
+        env = self._session.extra | task.env
+        action.start(task.kind, task.args, env, task.cwd, self._spool, self._script)
+        streams = _PacedStreams(self._exchange, action.stdout, stderr)
+        self._handlers = {
+            (self.number, protocol.CREDIT): streams.credit,
+            (self.number, protocol.FEED): self._feed,
+            (self.number, protocol.SIGNAL): self._signal,
+            (self.number, protocol.RESIZE): self._resize,
+        }
+        self._loop.handlers.update(self._handlers)
+        return streams
+
+    def interest(self) -> dict[int, int]:
+        wanted = super().interest()
+        return wanted | {self._stdin: select.POLLOUT} if self._unwritten else wanted
+
+    def serve(self, ready: set[int]) -> None:
+        if self._stdin in ready:
+            self._write()
+        super().serve(ready)
+
+    def _feed(self, data: bytes) -> None:
+        if self._stdin >= 0:
+            self._unwritten += data
+            self._last_piece = not data
+            self._write()
+
+    def _write(self) -> None:
+        try:
+            if self._unwritten:
+                count = os.write(self._stdin, self._unwritten)
+                del self._unwritten[:count]
+                self._exchange.send(protocol.CREDIT, count.to_bytes(4, "big"))
+        except BlockingIOError:
+            return
+        except OSError:
+            self._exchange.send(protocol.CREDIT)
+            self._close_stdin()
+        if self._last_piece and not self._unwritten:
+            self._close_stdin()
+
+    def _close_stdin(self) -> None:
+        if self._stdin >= 0:
+            os.close(self._stdin)
+        self._stdin = -1
+        self._unwritten.clear()
+
+    def _signal(self, number: bytes) -> None:
+        self._init.ask(SIGNAL_GROUP, self._pid, number[0])
+
+    def _resize(self, size: bytes) -> None:
+        terminal.resize(self._terminal, size)
+        self._init.ask(RESIZED, self._pid)
+
+    def _stop(self) -> None:
+        self._init.ask(END, self._pid)
+
+    def _end(self) -> bytes:
+        for key in *self._handlers, (self.number, protocol.STOP):
+            del self._loop.handlers[key]
+        self._close_stdin()
+        self._finish_streams()
+        return self._report()
+
+    def _abandon(self) -> None:
+        if self._action:
+            self._init.ask(END, self._init.ask(PID, self.number))  # A step may have stopped it.
+            self._action.dismiss()
+        self._clear_up()
+
+    def _clear_up(self) -> None:
+        super()._clear_up()
+        self._remove(self._script)
+        self._init.exits.pop(self.number, None)
+        if self._action:
+            self._action.hang_up()

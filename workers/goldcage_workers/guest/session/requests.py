@@ -1,0 +1,110 @@
+"""Sets a session up, and takes the host's requests until it leaves."""
+
+import _socket
+import marshal
+import os
+
+from .. import linux, loader, protocol
+from ..action import Setting
+from ..as_action_user import AsActionUser
+from ..command import Command, Environment, Task
+from ..loop import Exchange, Loop, Withdrawn
+from ..protocol import STEPS, Refusal
+from ..proxy_listener import ProxyListener
+from ..user import MOST_OPEN_FILES, limit_open_files
+from ..view import SCRIPTS, View
+from .cell import Cell
+from .init_link import InitLink
+from .interpreter import Interpreters
+from .ports import Ports
+from .process import Process
+from .session_init import QUIET
+from .state import Session
+from .step import Step
+from .transfers import call
+
+_SCRIPTS_MB = 64
+
+Settings = tuple[Environment, bytes, bytes, int, dict[str, bytes]]
+"""The session's variables, user and cwd; the proxy's port; and files for /run."""
+
+
+def serve(
+    loop: Loop, control: _socket.socket, view: View, setting: Setting, settings: Settings
+) -> None:
+    extra, user, cwd, port, for_run = settings
+    owner = AsActionUser(view, user, cwd)
+    owner.claim_work()
+    # Not on the disk, so that a step can still be run to clear a full one.
+    flags = linux.NO_SUID | linux.NO_DEV
+    linux.mount("steps", view.root + SCRIPTS, "tmpfs", flags, f"mode=755,size={_SCRIPTS_MB << 20}")
+    for path, content in for_run.items():
+        os.makedirs(os.path.dirname(view.root + path), exist_ok=True)
+        with open(view.root + path, "wb") as file:
+            file.write(content)
+    if cgroup := setting.cgroup:
+        # A step that takes too much memory should not take the background processes with it.
+        with open(f"{cgroup}/memory.oom.group", "wb") as file:
+            file.write(b"0")
+    limit_open_files(MOST_OPEN_FILES)
+    init = InitLink(control)
+    init.heed_memory_signals()
+    session = Session(loop, init, view, setting, extra, owner)
+    Ports(loop)
+    if port:
+        ProxyListener(loop, view, _listen(port))
+    loop.handlers[STEPS, protocol.QUIET] = lambda _: loop.link.send(
+        protocol.QUIET, bytes([init.ask(QUIET)])
+    )
+    loop.link.send(protocol.READY)
+    _Requests(session).serve()
+
+
+class _Requests:
+    """Begins each task, and answers each call."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._interpreters = Interpreters(session)
+
+    def serve(self) -> None:
+        while True:
+            link, kind, payload = self._session.loop.request()
+            try:
+                if kind == protocol.TASK:
+                    self._command(link, Task(payload)).begin()
+                elif kind == protocol.CALL:
+                    call(link, self._session.view, *marshal.loads(payload))
+                elif kind == protocol.LAYERS:
+                    self._call_layers(link, *marshal.loads(payload))
+            except Refusal as refusal:
+                link.send(protocol.REFUSED, str(refusal).encode(errors="replace"))
+            except Withdrawn:
+                pass
+
+    def _command(self, link: Exchange, task: Task) -> Command:
+        session = self._session
+        try:
+            as_user = AsActionUser(session.view, task.user, task.cwd)
+        except Refusal:
+            link.skip_input()
+            raise
+        if link.number != STEPS:
+            return Process(link, task, session, as_user)
+        # The variables are the session's user's, so another's Python is a plain script.
+        if task.kind == "python" and as_user.account.ids[:2] == session.owner.account.ids[:2]:
+            return Cell(link, task, session, as_user, self._interpreters)
+        return Step(link, task, session, as_user)
+
+    def _call_layers(self, link: Exchange, code: list[loader.Module], verb: str) -> None:
+        if code:  # It comes with a build's first call.
+            made = loader.load(code)["Layers"]
+            self._layers = made(link, link.receive, self._session.view)  # type: ignore[operator]
+        self._layers.call(verb)
+
+
+def _listen(port: int) -> int:
+    listener = _socket.socket()
+    listener.bind(("127.0.0.1", port))
+    listener.listen(1024)
+    return listener.detach()
