@@ -138,8 +138,8 @@ class ProcessWatch(StepWatch):
         self._process.started(self._channel, takes_input=self._task.stdin is None)
 
     def _ran_out_of_memory(self) -> bool:
-        """Nothing says whom a kill was for, so only a process that died as by one is blamed."""
-        if self._sandbox.out_of_memory():
+        """Linux does not say whom it killed, so there a process is blamed if it died as by that."""
+        if self._sandbox.out_of_memory() or (self._deaths and self.exit_code and not self._stopped):
             return True
         killed = self.exit_code == _KILLED and not (self._stopped or self._process.sent_kill)
         return killed and (self._out_of_memory or self._sandbox.memory_kills() > self._kills_before)
@@ -147,7 +147,7 @@ class ProcessWatch(StepWatch):
     def _hear(self, kind: int, payload: bytes) -> None:
         if kind == protocol.CREDIT and len(payload) in (0, 4):
             return self._process.credited(payload)
-        if kind not in (*self._streams, protocol.EXIT, protocol.FAULT):
+        if kind not in (*self._streams, protocol.DEATHS, protocol.EXIT, protocol.FAULT):
             raise Broken("the sandbox broke the protocol")
         super()._hear(kind, payload)
         if kind in self._streams:

@@ -26,8 +26,8 @@ A sandbox that has run nothing may instead become a session, for good:
                                         <-  READY, REFUSED or FAULT
 
 Its tasks go as above, but it outlives REFUSED, and EXIT has a third byte, about the variables.
-Steps and calls take turns under the id STEPS, which is also a one-shot action's. CELL_KINDS and
-DEATHS may come before a step's EXIT.
+Steps and calls take turns under the id STEPS, which is also a one-shot action's. DEATHS, and a
+step's CELL_KINDS, may come before EXIT.
 
     CALL, and to send: DATA..., LOADED  ->
                                         <-  (DATA | ENTRY)..., NO_FILE..., DONE with an errno byte;

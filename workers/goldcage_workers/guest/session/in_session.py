@@ -6,6 +6,7 @@ from .. import files, inputs, protocol
 from ..as_action_user import AsActionUser
 from ..command import Command, Task
 from ..loop import Exchange
+from .session_init import DEATHS
 from .state import Session
 
 _LARGEST_PIPE = 1 << 20
@@ -52,6 +53,11 @@ class InSession(Command):
                 os.unlink(self._session.view.root + path)
         except OSError:  # It is not there, or root has put something else in its place.
             return
+
+    def _tell_deaths(self) -> int:
+        if deaths := self._init.ask(DEATHS, self.number):
+            self._exchange.send(protocol.DEATHS, bytes([deaths]))
+        return deaths
 
     def _finish_streams(self) -> None:
         # A background process may never stop refilling a pipe.

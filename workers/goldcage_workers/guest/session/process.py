@@ -132,6 +132,7 @@ class Process(InSession):
         for key in *self._handlers, (self.number, protocol.STOP):
             del self._loop.handlers[key]
         self._close_stdin()
+        self._tell_deaths()
         self._finish_streams()
         return self._report()
 

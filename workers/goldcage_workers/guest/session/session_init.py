@@ -22,8 +22,8 @@ INTERPRETER, ANSWER = 0xFFFFFFFE, 0xFFFFFFFF
 """Roles, beside the commands' ids. Init tells each exit as a role and a code, in eight bytes."""
 FORK, FORK_ON_TERMINAL = b"f", b"t"
 """Requests that come with descriptors, for a role."""
-BEGIN, PID, SIGNAL, SWEEP, QUIET, DEATHS = b"b", b"p", b"k", b"x", b"q", b"d"
-"""Requests that get an ANSWER. The first three are about a role."""
+BEGIN, PID, SIGNAL, DEATHS, SWEEP, QUIET = b"b", b"p", b"k", b"d", b"x", b"q"
+"""Requests that get an ANSWER. The first four are about a role."""
 SIGNAL_GROUP, RESIZED, END = b"g", b"r", b"e"
 """The same, about a process's pid."""
 FREE_MEMORY = b"m"
@@ -51,6 +51,8 @@ class _SessionInit:
         self._earlier: set[int] = set()
         self._oom_killer = OomKiller()
         self._kills = 0
+        self._starved: set[int] = set()
+        """The processes' ids that have had one of their family killed for memory."""
         self._wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
 
     def serve(self) -> None:
@@ -83,7 +85,7 @@ class _SessionInit:
         if verb == QUIET:
             return self._is_quiet()
         if verb == DEATHS:
-            return self._deaths()
+            return self._deaths(subject)
         if verb == PID:
             return self._children.get(subject, 0)
         if verb == BEGIN:
@@ -122,8 +124,15 @@ class _SessionInit:
         own = {self._leader, *started_by(self._leader, everyone, self._before, self._earlier)}
         for pid in victims:
             self._kills |= KILLED_FOR_MEMORY if pid in own else EARLIER_KILLED
+        for role, leader in self._children.items():
+            if victims and _is_beside(role) and victims & family_of(leader, everyone):
+                self._starved.add(role)
 
-    def _deaths(self) -> int:
+    def _deaths(self, role: int) -> int:
+        if _is_beside(role):
+            starved = role in self._starved
+            self._starved.discard(role)
+            return KILLED_FOR_MEMORY * starved
         earlier = self._before - {INIT, self._leader}
         ended = bool(earlier) and not earlier <= pids()
         return self._kills | EARLIER_ENDED * ended
@@ -141,7 +150,7 @@ class _SessionInit:
             for fd in self._wake:
                 os.close(fd)
             _make_expendable()
-            if role not in (STEPS, INTERPRETER):  # It may be signalled before it is its program.
+            if _is_beside(role):  # It may be signalled before it is its program.
                 _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
             become_action(fds, again=False, terminal=verb == FORK_ON_TERMINAL)
         for fd in fds:
@@ -149,7 +158,7 @@ class _SessionInit:
         if pid < 0:
             return self._tell(role, 1)
         self._children[role] = pid
-        if role not in (STEPS, INTERPRETER):  # It is none of the running step's.
+        if _is_beside(role):  # It is none of the running step's.
             self._before.add(pid)
             self._earlier.add(pid)
         return None
@@ -196,6 +205,10 @@ class _SessionInit:
             return not interpreter or len(os.listdir(f"/proc/{interpreter}/task")) == 1
         except OSError:
             return False
+
+
+def _is_beside(role: int) -> bool:
+    return role not in (STEPS, INTERPRETER)
 
 
 def _make_expendable() -> None:

@@ -9,7 +9,7 @@ from ..streams import Streams
 from ..view import SCRIPTS, SPOOL
 from .in_session import InSession
 from .init_link import Role
-from .session_init import BEGIN, DEATHS, SWEEP
+from .session_init import BEGIN, SWEEP
 
 _SCRIPT_PATHS = SCRIPT_PATHS | {"python": f"{SCRIPTS}/script.py"}
 
@@ -24,9 +24,8 @@ class InTurn(InSession):
     def _end(self) -> bytes:
         if self._stopped:
             self._init.ask(SWEEP)
-        if deaths := self._init.ask(DEATHS):
-            self._exchange.send(protocol.DEATHS, bytes([deaths]))
-        if deaths & protocol.KILLED_FOR_MEMORY:  # Its others might leave no room for the next step.
+        # Its other processes might leave no room for the next step.
+        if self._tell_deaths() & protocol.KILLED_FOR_MEMORY:
             self._init.ask(SWEEP)
         self._finish_streams()
         return self._report()
