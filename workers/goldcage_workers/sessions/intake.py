@@ -1,11 +1,16 @@
-"""How a worker's sessions get their steps: by a queue and threads of their own."""
+"""How a worker's sessions get their steps and processes: by a queue and threads of their own."""
 
+import threading
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from goldcage_core.ledger import Ledger
 from goldcage_core.ledger.jobs.queues import steps_queue
-from goldcage_workers.attempts.lease import Leases
+from goldcage_core.ledger.redis.connection import RedisConnection
+from goldcage_workers.attempts.lease import Lease, Leases
+from goldcage_workers.attempts.live_log import LogSender
+from goldcage_workers.attempts.runner import AttemptContext
 from goldcage_workers.intake.admission import Admission
 from goldcage_workers.intake.consumer import Broker, Slots
 from goldcage_workers.runtimes.base import Runtime
@@ -35,3 +40,24 @@ def steps_broker(
     broker = Broker(ledger, turns, worker_id, admit=admission.admit)
     broker.listen(steps_queue(runtime.risk, worker_id), partial(take, admission))
     return broker
+
+
+class ProcessThreads:
+    """Gives each process a thread. They share connections and a sender of logs that no step uses.
+
+    So however many there are, no step or heartbeat waits for one.
+    """
+
+    def __init__(self, connection: RedisConnection, context: AttemptContext) -> None:
+        self._connection = connection
+        self.context = replace(context, logs=LogSender())
+
+    def start(self, lease: Lease, attempt: Callable[[], None]) -> None:
+        lease.claim = lease.claim.through(self._connection)
+        # The claim has just reached Redis, so silence is an outage, and not a wrong address.
+        self._connection.reached = True
+        try:
+            threading.Thread(target=attempt, name="process", daemon=True).start()
+        except RuntimeError:
+            lease.excuse("its worker could not start a thread for it")
+            attempt()

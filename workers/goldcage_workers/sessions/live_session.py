@@ -17,6 +17,7 @@ from goldcage_workers.attempts.traffic import Traffic
 from goldcage_workers.pools.runtime_pool import RuntimePool
 from goldcage_workers.sessions.grant import Grant
 from goldcage_workers.sessions.open_ports import OpenPorts
+from goldcage_workers.sessions.processes import Processes
 
 if TYPE_CHECKING:
     from goldcage_workers.egress import EgressProxy
@@ -42,6 +43,7 @@ class LiveSession:
         self.over = threading.Event()
         self.turn = threading.Lock()
         """Held by a step until its result is in, so that the session's end comes after it."""
+        self.processes = Processes()
         self._in_use = self._said_in_use = False
         lease.in_use = self._take_in_use
         self._why: str | None = None
@@ -103,7 +105,7 @@ class LiveSession:
             self.lease.hurry()
 
     def _take_in_use(self) -> bool:
-        self._said_in_use, self._in_use = self._in_use, False
+        self._said_in_use, self._in_use = self._in_use or self.processes.attached > 0, False
         return self._said_in_use
 
     def end(self, why: str) -> None:

@@ -30,8 +30,11 @@ class SessionRegistry:
     ) -> None:
         self._ledger, self._policy, self._on_end = ledger, policy, on_end
         self._live: dict[str, LiveSession] = {}
-        self.turns = Slots(most, lambda: bool(self._live))
-        """One for each session, so that a step waits for no job and holds none back."""
+        self.turns = Slots(most + 1, lambda: bool(self._live))
+        """One for each session, so that a step waits for no job and holds none back.
+
+        The last is for processes, each of which keeps it only until it has a thread of its own.
+        """
 
     def get(self, session_id: str) -> LiveSession | None:
         return self._live.get(session_id)
@@ -62,6 +65,7 @@ class SessionRegistry:
             finally:
                 with session.turn:
                     session.end("its sandbox died")
+                    session.processes.close()
                     # From here on heartbeats say less, so these are the ledger's last figures.
                     session.lease.used = Used
                     used = session.used()

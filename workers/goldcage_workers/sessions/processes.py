@@ -1,0 +1,107 @@
+"""A session's processes on its worker: which of them run, and who is attached to them."""
+
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from goldcage_core.contract.options import MIB
+from goldcage_core.errors import InvalidAction, Overloaded, ProcessEnded
+from goldcage_core.ledger.records import Spec
+from goldcage_workers.sessions.attachment import Attachment
+from goldcage_workers.sessions.live_process import LiveProcess
+from goldcage_workers.sessions.process_output import Pace
+
+MAX_ATTACHED = 256
+"""Streams to a session's processes at once. Each has two threads."""
+USUAL_OUTPUT = MIB
+MORE_OUTPUT = 128 * MIB
+"""The sum of a session's processes' `max_output` above the usual, as their tails are held here."""
+
+
+class Processes:
+    """The attempts that run beside a session's steps, and the way to attach to them."""
+
+    def __init__(self) -> None:
+        self.pace = Pace()
+        self.attached = 0
+        """How many clients are."""
+        self._live: dict[str, LiveProcess] = {}
+        self._attempts = self._more_output = 0
+        self._closed = False
+        self._changed = threading.Condition()
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """Held by a process until its result is in, so that the session's end comes after it."""
+        with self._changed:
+            self._attempts += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._attempts -= 1
+                self._changed.notify_all()
+
+    @contextmanager
+    def output_room(self, spec: Spec, *, given: bool) -> Iterator[int]:
+        """Gives the `max_output` that a process gets. One that was `given` is never lowered."""
+        with self._changed:
+            wanted, left = max(0, spec.max_output - USUAL_OUTPUT), MORE_OUTPUT - self._more_output
+            if given and wanted > left:
+                raise InvalidAction(
+                    f"the session's other processes leave room for {USUAL_OUTPUT + left:,} bytes; "
+                    "ask for less, or follow the output as it comes",
+                    field="max_output",
+                )
+            self._more_output += (more := min(wanted, left))
+        try:
+            yield spec.max_output - wanted + more
+        finally:
+            with self._changed:
+                self._more_output -= more
+
+    def add(self, job_id: str, live: LiveProcess) -> None:
+        """Lets clients attach to it."""
+        with self._changed:
+            self._live[job_id] = live
+            if self._closed:
+                live.output.release()
+
+    def remove(self, job_id: str) -> None:
+        with self._changed:
+            self._live.pop(job_id, None)
+
+    def attach(self, job_id: str) -> socket.socket:
+        """Gives the client's end of a new stream to the process. Raises `ProcessEnded`."""
+        with self._changed:
+            if not (live := self._live.get(job_id)):
+                raise ProcessEnded(
+                    f"job {job_id} is not a running process of this session; read its result"
+                )
+            if self.attached >= MAX_ATTACHED:
+                raise Overloaded(
+                    f"{MAX_ATTACHED} streams are attached to the session's processes; detach one"
+                )
+            ours, theirs = socket.socketpair()
+            attachment = Attachment(live, ours, lambda: self._closed)
+            threading.Thread(
+                target=self._serve, args=[attachment], name="attached", daemon=True
+            ).start()
+            self.attached += 1
+        return theirs
+
+    def close(self) -> None:
+        """Waits for every attempt's result. The sandbox must have been killed."""
+        with self._changed:
+            self._closed = True
+            for live in self._live.values():
+                live.output.release()
+            self._changed.wait_for(lambda: not self._attempts)
+
+    def _serve(self, attachment: Attachment) -> None:
+        try:
+            attachment.serve()
+        finally:
+            with self._changed:
+                self.attached -= 1
