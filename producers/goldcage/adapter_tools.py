@@ -40,6 +40,10 @@ async def session_info(session: AsyncSession) -> SessionInfo:
     return await session._driver.call(session._sessions.info, session.id)
 
 
+async def job_summary(job: AsyncJob) -> JobSummary:
+    return await job._driver.call(job._backend.summary, job.id)
+
+
 async def unfinished_jobs(session: AsyncSession) -> list[JobSummary]:
     """Lists a session's queued and running jobs, oldest first."""
     driver, found = session._driver, {}

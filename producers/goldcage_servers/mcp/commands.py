@@ -6,9 +6,9 @@ from contextlib import suppress
 import anyio
 
 from goldcage import AsyncJob, AsyncProcess
-from goldcage.adapter_tools import cancelled_if_left, unfinished_jobs, within_ceiling
+from goldcage.adapter_tools import cancelled_if_left, job_summary, unfinished_jobs, within_ceiling
 from goldcage_core.contract.action import Action
-from goldcage_core.contract.ids import is_id
+from goldcage_core.contract.ids import checked
 from goldcage_core.contract.job_summary import JobSummary
 from goldcage_core.contract.operations import Start
 from goldcage_core.contract.result import Result
@@ -26,6 +26,8 @@ from goldcage_servers.mcp.replies import Refusal, Reply, displayed_text
 
 GLANCE = 2.0
 """Seconds that a background command is given to say something, or to fail."""
+_COMMANDS = (None, Start.name)
+"""The `op` of a step that runs an action, and of a process."""
 _TERMINAL = (200, 50)
 # A model reads lines: it wants neither a pager nor a program that paints the screen.
 _PLAIN = {"TERM": "dumb", "PAGER": "cat", "GIT_PAGER": "cat"}
@@ -50,21 +52,15 @@ async def start(call: ToolCall, make: Callable[..., Action], asked: float | None
 
 async def find(call: ToolCall, job_id: str) -> AsyncJob:
     """Gives a job of this call's sandbox, and never another of the tenant's."""
-    if is_id(job_id):
-        for each in await unfinished_jobs(call.session):
-            if each.id == job_id and each.op == Start.name:
-                return await call.session.process(job_id)
-            if each.id == job_id and not each.op:
-                return call.cage.job(job_id)
-        with suppress(JobNotFound, WaitTimeout):
-            job = call.cage.job(job_id)
-            if (await job.result(wait=0)).session == call.session.id:
-                return job
+    with suppress(JobNotFound):
+        found = await job_summary(job := call.cage.job(checked(job_id)))
+        if found.session == call.session.id and found.op in _COMMANDS:
+            return await call.session.process(job_id) if found.op else job
     raise Refusal(wording.NO_SUCH_JOB)
 
 
 async def unfinished(call: ToolCall) -> list[JobSummary]:
-    return [job for job in await unfinished_jobs(call.session) if job.op in (None, Start.name)]
+    return [job for job in await unfinished_jobs(call.session) if job.op in _COMMANDS]
 
 
 async def check(call: ToolCall, job: AsyncJob, cursor: str, wait: float | None) -> Reply:
