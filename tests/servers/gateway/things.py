@@ -25,6 +25,7 @@ class Things:
         batch = made("/v1/batches", json={"name": CANARY, "actions": [action | {"risk": "high"}]})
         self.queued = batch["jobs"][0]["id"]
         self.session = made("/v1/sessions", json={"labels": labels, "risk": "high"})["id"]
+        self.process = made(f"/v1/sessions/{self.session}/processes", json=action)["id"]
         self.upload = made("/v1/files", content=CANARY)["id"]
 
     def parameters(self, path):
@@ -35,13 +36,15 @@ class Things:
             "name": CANARY if kind == "batches" else "a.png",
             "path": "a.png",
             "stream": "stdout",
+            "job": self.process,
             "index": 0,
             "risk": "high",
         }
 
     def snapshot(self, site):
         """All that Redis holds of them, but for who is waiting."""
-        ours = (self.finished, self.queued, self.session, self.upload, "acme", "paused")
+        ours = (self.finished, self.queued, self.session, self.process, self.upload)
+        ours += ("acme", "paused")
         names = (name.decode() for name in site.redis.client.scan_iter())
         return {
             name: site.redis.client.dump(name)

@@ -28,7 +28,7 @@ def counts_of(since: object) -> Counts | None:
             return 0, 0
         case "now":
             return None
-        case [out, err] if all(type(n) is int and 0 <= n <= PAST_ALL[0] for n in (out, err)):
+        case [int(out), int(err)] if 0 <= out <= PAST_ALL[0] and 0 <= err <= PAST_ALL[1]:
             return out, err
     problem = 'must be "start", "now", or the bytes of stdout and of stderr to pass over'
     raise InvalidAction(f"{problem}, such as (120, 0); not {quote(since)}", field="since")
@@ -82,7 +82,8 @@ def _messages(
     writer = secrets.token_bytes(attach.WRITER_BYTES)
     while attachment := (yield from route.attach(outage, wake, inbox)):
         with closing(attachment):
-            attachment.send(attach.Hello(writer, position and position.counts, lossless=lossless))
+            since = position.counts if position else None
+            attachment.send(attach.Hello(writer, since, lossless=lossless))
             try:
                 while True:
                     if not (messages := attachment.receive()):
