@@ -53,6 +53,8 @@ class GatewaySettings(Section):
     """Requests of one tenant that are under way, which are mostly waits and streams."""
     max_followers: int = Field(default=2000, ge=1)
     """Log streams of one tenant that are open."""
+    max_streams: int = Field(default=1024, ge=1)
+    """Live streams of one tenant that are open, to ports and processes."""
     buffer_mb: int = Field(default=96, ge=1)
     """For downloads on their way out. Uploads have as much, and unread answers a third."""
     max_body_mb: int = Field(default=16, ge=1, le=256)
