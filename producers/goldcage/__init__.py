@@ -49,6 +49,7 @@ __all__ = [
     "AsyncProcess",
     "AsyncSession",
     "AsyncShell",
+    "AsyncWatcher",
     "Attempt",
     "AuthenticationError",
     "BuildError",
@@ -59,6 +60,7 @@ __all__ = [
     "EgressDecision",
     "ExceptionInfo",
     "FileError",
+    "FileEvent",
     "FileInfo",
     "FileStat",
     "Files",
@@ -87,6 +89,7 @@ __all__ = [
     "Unavailable",
     "Usage",
     "WaitTimeout",
+    "Watcher",
 ]
 
 if TYPE_CHECKING:
@@ -99,7 +102,9 @@ if TYPE_CHECKING:
     from goldcage._client.session_async import AsyncSession
     from goldcage._client.shell import AsyncShell, Shell
     from goldcage._client.sync import Client
+    from goldcage._client.watch import AsyncWatcher, Watcher
     from goldcage_core.contract.action import Action
+    from goldcage_core.contract.file_events import FileEvent
     from goldcage_core.contract.images import ImageInfo
 else:
     # Loaded on first use, so that the command line starts without pydantic and redis.
@@ -110,12 +115,15 @@ else:
         "AsyncProcess": "goldcage._client.process_async",
         "AsyncSession": "goldcage._client.session_async",
         "AsyncShell": "goldcage._client.shell",
+        "AsyncWatcher": "goldcage._client.watch",
         "Client": "goldcage._client.sync",
+        "FileEvent": "goldcage_core.contract.file_events",
         "ImageInfo": "goldcage_core.contract.images",
         "Job": "goldcage._client.job",
         "Process": "goldcage._client.process",
         "Session": "goldcage._client.session",
         "Shell": "goldcage._client.shell",
+        "Watcher": "goldcage._client.watch",
     }
 
     def __getattr__(name: str) -> object:

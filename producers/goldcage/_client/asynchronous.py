@@ -19,7 +19,8 @@ from goldcage._client.batch import WINDOW, Batch
 from goldcage._client.connect import connect
 from goldcage._client.driver_async import Actions, Driver, ThreadPoolDriver
 from goldcage._client.job_async import AsyncJob
-from goldcage._client.session_async import AsyncSession, Opening
+from goldcage._client.opening import Opening
+from goldcage._client.session_async import AsyncSession
 from goldcage_core.contract.action import Action
 from goldcage_core.contract.build_jobs import BuildOptions
 from goldcage_core.contract.images import ImageInfo
@@ -96,7 +97,7 @@ class AsyncClient:
         idle: float | None = None,
         lifetime: float | None = None,
         wait: float | None = None,
-    ) -> Opening:
+    ) -> Opening[AsyncSession]:
         """Opens an `AsyncSession`, under `await` or `async with`."""
         opening = Open.of(
             risk=risk,
@@ -120,7 +121,7 @@ class AsyncClient:
 
         return Opening(opened())
 
-    def attach(self, session_id: str) -> Opening:
+    def attach(self, session_id: str) -> Opening[AsyncSession]:
         async def attached() -> AsyncSession:
             info = await self._driver.call(self._sessions.info, session_id)
             return AsyncSession(self._driver, self._sessions, info.id, owned=False)

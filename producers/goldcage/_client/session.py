@@ -14,6 +14,7 @@ from goldcage._client.driver import one
 from goldcage._client.job import Job
 from goldcage._client.process import Process
 from goldcage._client.shell import Shell
+from goldcage._client.watch import Watcher
 from goldcage_core.contract.action import Action
 from goldcage_core.contract.addresses import USUAL_LIFE
 from goldcage_core.contract.file_stat import FileStat
@@ -157,6 +158,18 @@ class Session:
     def mkdir(self, path: AnyPath, *, user: AnyUser = None, cwd: AnyPath | None = None) -> bool:
         """Makes a folder and those above it. False if it was there already."""
         return self._perform(MakeFolder.of(path).by(user, cwd))
+
+    def watch(
+        self,
+        path: AnyPath = ".",
+        recursive: bool = False,
+        *,
+        user: AnyUser = None,
+        cwd: AnyPath | None = None,
+    ) -> Watcher:
+        """Reports changes under a path, from the moment that it returns."""
+        watch = Watch.of(path, recursive).by(user, cwd)
+        return Watcher(self._start(watch, None)._route, watch).begin()
 
     def upload(
         self, local: AnyPath, remote: AnyPath, *, user: AnyUser = None, cwd: AnyPath | None = None

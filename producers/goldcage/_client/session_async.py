@@ -2,9 +2,9 @@
 
 import asyncio
 import builtins
-from collections.abc import Callable, Coroutine, Generator
+from collections.abc import Callable
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Self, TypeVar
 
 from goldcage._backends.calls import Call
 from goldcage._backends.dialling import dialled
@@ -14,9 +14,11 @@ from goldcage._backends.processes.starting import Found, Tty, find, starting
 from goldcage._backends.sessions import AnyPath, AnyUser, SessionBackend
 from goldcage._client.driver_async import Driver
 from goldcage._client.job_async import AsyncJob, submitted
+from goldcage._client.opening import Opening
 from goldcage._client.process_async import AsyncProcess
 from goldcage._client.session_order import Turns
 from goldcage._client.shell import AsyncShell
+from goldcage._client.watch import AsyncWatcher
 from goldcage_core.contract.action import Action
 from goldcage_core.contract.addresses import USUAL_LIFE
 from goldcage_core.contract.file_stat import FileStat
@@ -148,6 +150,23 @@ class AsyncSession:
     ) -> bool:
         return await self._perform(lambda: MakeFolder.of(path).by(user, cwd))
 
+    def watch(
+        self,
+        path: AnyPath = ".",
+        recursive: bool = False,
+        *,
+        user: AnyUser = None,
+        cwd: AnyPath | None = None,
+    ) -> Opening[AsyncWatcher]:
+        """Begins an `AsyncWatcher`, under `await` or `async with`."""
+        watch = Watch.of(path, recursive).by(user, cwd)
+
+        async def begun() -> AsyncWatcher:
+            route = (await self._start(watch, None))._route
+            return await AsyncWatcher(self._driver, route, watch).begin()
+
+        return Opening(begun())
+
     async def upload(
         self, local: AnyPath, remote: AnyPath, *, user: AnyUser = None, cwd: AnyPath | None = None
     ) -> None:
@@ -195,29 +214,3 @@ class AsyncSession:
     async def _in_turn(self, call: Callable[[Inbox], Call[T]]) -> T:
         async with self._turns.next() as turn:
             return await self._driver.one(partial(turn.until_accepted, call))
-
-
-class Opening(Coroutine[Any, Any, AsyncSession]):
-    """A coroutine that gives a session, and that `async with` takes too."""
-
-    def __init__(self, coming: Coroutine[Any, Any, AsyncSession]) -> None:
-        self._coming = coming
-
-    def __await__(self) -> Generator[Any, Any, AsyncSession]:
-        return self._coming.__await__()
-
-    def send(self, value: Any) -> Any:
-        return self._coming.send(value)
-
-    def throw(self, *error: Any) -> Any:
-        return self._coming.throw(*error)
-
-    def close(self) -> None:
-        self._coming.close()
-
-    async def __aenter__(self) -> AsyncSession:
-        self._session = await self._coming
-        return self._session
-
-    async def __aexit__(self, *error: object) -> None:
-        await self._session.__aexit__(*error)

@@ -8,7 +8,7 @@ from contextlib import aclosing, closing
 from functools import partial
 from typing import Self
 
-from goldcage._backends.calls import Call, Deadline, Sleep, Waits
+from goldcage._backends.calls import Call, Deadline, Waits
 from goldcage._backends.leaving import tidy
 from goldcage._backends.processes import output
 from goldcage._backends.processes.route import Route
