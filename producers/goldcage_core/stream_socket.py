@@ -5,7 +5,7 @@ import socket
 import weakref
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 from goldcage_core.errors import StreamBroken
 
@@ -32,6 +32,18 @@ class StreamSocket(socket.socket):
     def check(self) -> None:
         if why := self.broken:
             raise StreamBroken(why)
+
+    def cut(self, why: str) -> None:
+        """Breaks the stream, from any thread. Closing is left to whoever uses this half."""
+        with suppress(InvalidStateError):
+            self.ended.set_result(why)
+        with suppress(OSError):
+            self.shutdown(socket.SHUT_RDWR)
+
+    def dup(self) -> Self:
+        copy = super().dup()
+        copy.ended = self.ended
+        return copy
 
     def finish(self, broken: str | None = None) -> None:
         """Ends the stream both ways, and closes this half. The other may read what is left."""

@@ -27,6 +27,7 @@ from goldcage_servers.gateway.routes import (
     session_files,
     session_paths,
     sessions,
+    streams,
     usage,
 )
 from goldcage_servers.gateway.settings import GatewaySettings
@@ -44,6 +45,7 @@ ROUTERS = [
         session_files,
         session_paths,
         processes,
+        streams,
         images,
         usage,
         access,

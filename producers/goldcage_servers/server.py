@@ -13,6 +13,7 @@ import uvicorn
 from goldcage_core.config.settings import Settings
 from goldcage_core.errors import ConfigError
 from goldcage_servers.app import create_app
+from goldcage_servers.gateway import socket_protocol
 from goldcage_servers.gateway.protocol import Protocol
 from goldcage_servers.gateway.settings import GatewaySettings
 from goldcage_servers.gateway.state import Gateway
@@ -52,7 +53,7 @@ def serve(settings: Settings, options: GatewaySettings, descriptor: int | None =
     config = uvicorn.Config(
         app,
         http=type("Protocol", (Protocol,), options.model_dump(include=_TIMEOUTS)),
-        ws="none",
+        **socket_protocol.OPTIONS,
         lifespan="on",
         log_config=None,
         access_log=False,  # It would quote paths and queries.

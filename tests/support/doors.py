@@ -7,6 +7,7 @@ import uvicorn
 
 from goldcage_core.config.settings import Settings
 from goldcage_servers.app import create_app
+from goldcage_servers.gateway import socket_protocol
 from tests.support.waiting import WAIT
 
 TRANSPORTS = ("redis", "http")
@@ -31,7 +32,11 @@ class Served:
         self.port = listening.getsockname()[1]
         self.url = f"http://127.0.0.1:{self.port}"
         config = uvicorn.Config(
-            noting, log_config=None, access_log=False, ws="none", timeout_keep_alive=WAIT, **config
+            noting,
+            log_config=None,
+            access_log=False,
+            timeout_keep_alive=WAIT,
+            **socket_protocol.OPTIONS | config,
         )
         self._server = uvicorn.Server(config)
         self._thread = threading.Thread(target=self._server.run, args=[[listening]])

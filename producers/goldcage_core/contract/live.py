@@ -8,8 +8,10 @@ from goldcage_core.explain import quote
 
 MAX_STREAMS = 512
 """Of one session at once, to its ports and processes together."""
-MAX_MESSAGE = 1 << 20
+MAX_MESSAGE = 256 << 10
 """Bytes of one WebSocket message to or from a gateway."""
+PING_EVERY = 20
+"""Seconds between a gateway's pings."""
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from goldcage_core.telemetry import tracing
 from goldcage_servers.gateway import problems
 from goldcage_servers.gateway.callers import (
     READS,
+    WEBSOCKET,
     Caller,
     Callers,
     Credential,
@@ -24,6 +25,7 @@ from goldcage_servers.gateway.callers import (
 from goldcage_servers.gateway.forwarded import Proxies
 from goldcage_servers.gateway.limits import Body, Buckets
 from goldcage_servers.gateway.problems import Problem
+from goldcage_servers.gateway.socket_reply import SocketReply
 from goldcage_servers.gateway.state import Gateway
 from goldcage_servers.gateway.visits import LINK, Visit
 
@@ -106,9 +108,9 @@ class AuthMiddleware:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             return await self._app(scope, receive, send)
-        if scope["type"] != "http":
-            return await send({"type": "websocket.close"})
         self._proxies.resolve(scope)
+        if scope["type"] == "websocket":
+            return await self._websocket(scope, receive, send)
         began, headers = time.monotonic(), Headers(scope=scope)
         body = scope["goldcage.body"] = Body(receive, headers, self._gateway.options)
         visit = Visit(self._gateway.buffers, scope.get(LINK))
@@ -128,8 +130,20 @@ class AuthMiddleware:
             _log(scope, reply.status, began)
         return None
 
-    async def _guarded(self, scope: Scope, headers: Headers, body: Body, reply: Reply) -> None:
-        credential, limit = presented(scope["method"], headers), asyncio.timeout(None)
+    async def _websocket(self, scope: Scope, receive: Receive, send: Send) -> None:
+        began, reply = time.monotonic(), SocketReply(receive, send)
+        scope["goldcage.gateway"] = self._gateway
+        try:
+            with Visit(self._gateway.buffers, scope.get(LINK)).begun():
+                await self._guarded(scope, Headers(scope=scope), receive, reply)
+        except Exception as error:
+            await reply.fail(error, scope)
+        finally:
+            _log(scope, reply.status, began)
+
+    async def _guarded(self, scope: Scope, headers: Headers, body: Receive, reply: Send) -> None:
+        credential = presented(scope.get("method", WEBSOCKET), headers)
+        limit = asyncio.timeout(None)
 
         def cut() -> None:
             if not limit.expired():
@@ -173,9 +187,11 @@ class AuthMiddleware:
         return caller
 
     async def _serve(
-        self, caller: Caller, scope: Scope, headers: Headers, body: Body, reply: Reply
+        self, caller: Caller, scope: Scope, headers: Headers, body: Receive, reply: Send
     ) -> None:
-        body.charge_to(account := _account(caller), self._held)
+        account = _account(caller)
+        if isinstance(body, Body):
+            body.charge_to(account, self._held)
         with self._gateway.requests.counted(account):
             if "traceparent" not in headers:
                 return await self._app(scope, body, reply)
@@ -191,11 +207,12 @@ def _account(caller: Caller) -> str:
 
 def _log(scope: Scope, status: int, began: float) -> None:
     """Logs a request by its route, never by its path or query, which hold what users wrote."""
-    routine = scope["method"] in READS and status < 400
+    method = scope.get("method", WEBSOCKET)
+    routine = method in (*READS, WEBSOCKET) and status < 400
     if log.isEnabledFor(level := logging.DEBUG if routine else logging.INFO):
         caller = scope.get("goldcage.caller")
         fields = {
-            "method": scope["method"],
+            "method": method,
             "route": getattr(scope.get("route"), "path", None),
             "status": status,
             "tenant": caller and caller.tenant,

@@ -21,6 +21,8 @@ log = logging.getLogger(__name__)
 
 COOKIE = "goldcage"
 READS = ("GET", "HEAD")
+WEBSOCKET = "WEBSOCKET"
+"""Stands for the method of an upgrade. It is no read, and any page can ask for one."""
 RECHECK = 5.0
 """Seconds between looks at the keys of open requests, in case a revocation went unheard."""
 
@@ -75,7 +77,8 @@ def presented(method: str, headers: Headers) -> Credential:
     if not (key_id := keys.id_of(token, sign_in=True)):
         raise Problem(401, "no key was sent; send one as `Authorization: Bearer KEY`")
     if method not in READS and not _same_origin(headers):
-        raise Problem(403, "only the console's own pages may write with its cookie")
+        act = "open a WebSocket" if method == WEBSOCKET else "write"
+        raise Problem(403, f"only the console's own pages may {act} with its cookie")
     return Credential(key_id, token, by_cookie=True)
 
 

@@ -19,7 +19,7 @@ from goldcage_servers.gateway.visits import LINK, Link
 
 
 class Protocol(HttpToolsProtocol):
-    """One connection. It bounds heads, drops a stalled reader, and ignores offers of an upgrade."""
+    """One connection. Bounds heads, drops a stalled reader, and upgrades only to WebSocket."""
 
     read_timeout: float
     write_timeout: float
@@ -67,6 +67,11 @@ class Protocol(HttpToolsProtocol):
             try:
                 self.parser.feed_data(part)
             except httptools.HttpParserUpgrade as upgrade:
+                if self._may_upgrade():
+                    self.scope["method"] = "GET"
+                    self._trust_reader()
+                    self.handle_websocket_upgrade()
+                    return
                 data = self._without_upgrade() + part[upgrade.args[0] :] + data
             except httptools.HttpParserError:
                 self._refuse("malformed", "that is not valid HTTP/1.1")
@@ -91,6 +96,11 @@ class Protocol(HttpToolsProtocol):
             super().on_message_complete()
             if not self.pipeline:  # A large body paused it, and a hang-up would go unheard.
                 self.flow.resume_reading()
+
+    def _may_upgrade(self) -> bool:
+        """Says whether this asks for a WebSocket, with no earlier answer left to send."""
+        idle = (not self.cycle or self.cycle.response_complete) and self._link.clear.is_set()
+        return idle and self.parser.get_method() == b"GET" and self._should_upgrade()
 
     def _without_upgrade(self) -> bytes:
         """Gives the head again, for a new parser. Java's client offers HTTP/2 with each request."""

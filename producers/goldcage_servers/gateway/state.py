@@ -24,6 +24,7 @@ from goldcage_core.policy import Policy, PolicyFile
 from goldcage_servers.gateway.request_counts import RequestCounts
 from goldcage_servers.gateway.settings import GatewaySettings
 from goldcage_servers.gateway.shares import Shares
+from goldcage_servers.gateway.stream_counts import StreamCounts
 from goldcage_servers.gateway.threads import Threads
 from goldcage_servers.gateway.visits import Buffers, Visit, current
 
@@ -37,6 +38,8 @@ READS = 4
 """Those for work that holds results whole."""
 COPIES = 4
 """Those for submissions that copy files. With no store they hold them whole, so half do."""
+DIALS = 32
+"""Those that wait for a worker to accept a live stream."""
 LEAST_BUFFER = 8 * MIB
 """Bytes of each kind that a tenant may have, whatever the others hold."""
 UPLOADS = 16
@@ -94,6 +97,7 @@ class Gateway:
         self.uploads = Uploads(self.ledger.connection, options.upload_quota_mb << 20)
         self.uploading = defaultdict[str, asyncio.Semaphore](partial(asyncio.Semaphore, UPLOADS))
         self.requests = RequestCounts(options)
+        self.streams = StreamCounts(options.max_streams)
         self.closing = False
         self._waiters: set[Waiter] = set()
         room = options.buffer_mb * MIB
@@ -101,6 +105,7 @@ class Gateway:
         self._threads = Threads(THREADS, "gateway")
         self._transfers = Threads(TRANSFERS, "transfer", long=True)
         self._reads = Threads(READS, "read", long=True)
+        self._dials = Threads(DIALS, "dial", long=True)
         copies = COPIES if self.ledger.connection.objects else COPIES // 2
         self._copies = Threads(copies, "copy", long=True)
 
@@ -139,6 +144,10 @@ class Gateway:
     async def copy(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Does work that submits much content, apart from all that reads it."""
         return await self._copies.run(self.visit, partial(work, *args, **kwargs))
+
+    async def dial(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Does work that waits for a worker, apart, as one that has died is slow to give up on."""
+        return await self._dials.run(self.visit, partial(work, *args, **kwargs), answers=False)
 
     @contextmanager
     def waiter(self, request: Request | None = None) -> Iterator[Waiter]:
@@ -220,11 +229,12 @@ class Gateway:
     def begin_closing(self) -> None:
         """Ends every wait and stream. Their clients go on at another gateway."""
         self.closing = True
+        self.streams.stop()
         for waiter in self._waiters:
             waiter.wake()
 
     def close(self) -> None:
-        for threads in (self._transfers, self._reads, self._copies):
+        for threads in (self._transfers, self._reads, self._copies, self._dials):
             threads.pool.shutdown(wait=False, cancel_futures=True)
         self._threads.pool.shutdown()
         self.listener.close()

@@ -33,6 +33,8 @@ SILENCE = 40.0
 CONNECTING = 5.0
 KEPT = 32
 """Idle connections."""
+LINGER = 2.0
+"""Seconds that closing waits for what was written to closed streams to arrive."""
 
 _HERE = ("localhost", "127.0.0.1", "::1")
 _NOT_TLS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE")
@@ -58,6 +60,7 @@ class _Pool:
     def __init__(self, url: httpx2.URL, key: str) -> None:
         self._lock = threading.Lock()
         self._sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
+        self.flushes: set[Callable[[float], None]] = set()
         self._headers = {"Authorization": f"Bearer {key}", "User-Agent": "goldcage"}
         self._locate = lru_cache(64)(lambda path: httpx2.URL(f"{url}{path.lstrip('/')}"))
         try:
@@ -101,6 +104,9 @@ class _Pool:
                 self._sockets.add(details["return_value"].get_extra_info("socket"))
 
     def close(self) -> None:
+        until = time.monotonic() + LINGER
+        for flush in self.flushes.copy():
+            flush(until)
         with self._lock:
             for connection in self._sockets:
                 hang_up(connection)
@@ -151,13 +157,12 @@ class Link:
     def stream(
         self, method: str, path: str, *, silence: float = SILENCE, **more: Any
     ) -> Iterator[httpx2.Response]:
-        pid = os.getpid()
-        pool = self._pools.get(pid) or self._pools.setdefault(pid, _Pool(self._url, self.key))
+        pool = self._pool()
         # What is over the usual silence is for moving files, which a caller's `wait` does not cut.
         silence = min(silence, max(allowed(math.inf), LEAST_SILENCE) + max(0, silence - SILENCE))
         try:
             with closing(pool.send(method, path, silence, **more)) as response:
-                if not response.is_success:
+                if not (response.is_success or response.status_code == 101):
                     # A gateway whose Redis is away is the right address all the same.
                     self.reached |= response.headers.get("content-type") == MEDIA_TYPE
                     raise refusal(response, self.address)
@@ -169,6 +174,15 @@ class Link:
             if not pool.http.is_closed:
                 raise
             raise Broken("the client was closed under a request") from None
+
+    @contextmanager
+    def before_closing(self, flush: Callable[[float], None]) -> Iterator[None]:
+        """Has `close` call `flush` first, with the time by which it must return."""
+        (flushes := self._pool().flushes).add(flush)
+        try:
+            yield
+        finally:
+            flushes.discard(flush)
 
     def patiently(self, work: Callable[[], T], patience: float | None = None) -> T:
         """Does `work` for up to `patience` seconds of outage."""
@@ -188,6 +202,10 @@ class Link:
     def close(self) -> None:
         """Closes the connections. A later request, as for a result's file, connects afresh."""
         _close(self._pools)
+
+    def _pool(self) -> _Pool:
+        pid = os.getpid()
+        return self._pools.get(pid) or self._pools.setdefault(pid, _Pool(self._url, self.key))
 
     def _ours(self, error: httpx2.RequestError) -> GoldcageError:
         where, cause = f"the gateway at {self.address}", _first_cause(error)

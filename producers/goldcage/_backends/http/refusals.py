@@ -28,6 +28,13 @@ def not_a_gateway(address: str, status: int) -> ConfigError:
     )
 
 
+def no_websocket(address: str) -> ConfigError:
+    return ConfigError(
+        f"the gateway at {address} did not accept a WebSocket; upgrade it, or have the proxy "
+        "before it pass on the Upgrade header"
+    )
+
+
 def refusal(response: httpx2.Response, address: str) -> GoldcageError:
     status, problem = response.status_code, _problem(response)
     kind = str(problem.get("type")).removeprefix(problems.PREFIX)
@@ -51,6 +58,8 @@ def refusal(response: httpx2.Response, address: str) -> GoldcageError:
             f"{address} redirects elsewhere, where the key will not be sent; give the final URL, "
             "which may start with https://"
         )
+    if problem and "upgrade" in response.request.headers:
+        return no_websocket(address)
     return not_a_gateway(address, status)
 
 
