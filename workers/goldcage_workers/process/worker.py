@@ -36,9 +36,10 @@ from goldcage_workers.pools.runtime_pools import RuntimePools
 from goldcage_workers.process.metrics import WorkerMetrics
 from goldcage_workers.process.monitor import Monitor, lack_of_room
 from goldcage_workers.runtimes.host.host_disk import host_disk
-from goldcage_workers.sessions.intake import steps_broker
+from goldcage_workers.sessions.intake import ProcessThreads, steps_broker
 from goldcage_workers.sessions.live_streams import LiveStreams
 from goldcage_workers.sessions.opening import Opening
+from goldcage_workers.sessions.process_attempt import ProcessAttempt
 from goldcage_workers.sessions.registry import SessionRegistry
 from goldcage_workers.sessions.step import Step
 from goldcage_workers.settings import WorkerSettings
@@ -75,7 +76,7 @@ class Worker:
 
         policy = PolicyFile(settings.policy)
         # A connection for every thread, so that no upload keeps a heartbeat waiting.
-        connections = options.slots + options.sessions + 5
+        connections = options.slots + options.sessions + 6
         self._ledger = stack.enter_context(Ledger(settings, connections=connections))
         for warning in self._ledger.admin.warnings():
             log.warning("advice", extra={"advice": warning})
@@ -116,6 +117,8 @@ class Worker:
             stalls=self._stalls,
             lend_slot=self.slots.lent,
         )
+        for_processes = stack.enter_context(Ledger(settings)).connection
+        self._processes = ProcessThreads(for_processes, self._context)
 
         monitor = Monitor(options, healthy=self._runtime_pools.unhealthy, ready=self._unready)
         stack.callback(monitor.close)
@@ -249,6 +252,12 @@ class Worker:
     def _take(self, admission: Admission, token: str, queue: str) -> None:
         """Dramatiq's actor. It can run only what has been claimed."""
         lease, lease_hold = admission.take(token)
+        if lease.claim.job.is_process:
+            self._processes.start(lease, partial(self._run, lease, lease_hold))
+        else:
+            self._run(lease, lease_hold)
+
+    def _run(self, lease: Lease, lease_hold: ExitStack) -> None:
         try:
             with lease_hold:
                 self._attempt(lease, lease_hold)
@@ -265,6 +274,9 @@ class Worker:
             if job.opens_session:
                 attempt = Opening(self._context, runtime_pool, lease, self._sessions.expect)
                 afterwards.callback(self._sessions.keep, attempt, lease_hold)
+            elif job.session and job.is_process:
+                session = self._sessions.get(job.session)
+                attempt = ProcessAttempt(self._processes.context, runtime_pool, lease, session)
             elif job.session:
                 attempt = Step(self._context, runtime_pool, lease, self._sessions.get(job.session))
             elif job.op == build_jobs.OP:
