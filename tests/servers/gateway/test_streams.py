@@ -42,7 +42,7 @@ from tests.support.streams import (
     read_exactly,
     send_all_and_end,
 )
-from tests.support.waiting import WAIT, until
+from tests.support.waiting import SLOWNESS, WAIT, until
 
 DATA = random.Random(0).randbytes(8 << 20)
 
@@ -105,7 +105,7 @@ def test_bytes_go_both_ways_and_none_are_logged(dial, site):
         assert stream.ended.result(WAIT) is None
 
     until(lambda: [each for each in site.process.events("request") if each["status"] == 101])
-    assert "keystroke" not in str(site.process.log())
+    assert "keystroke" not in site.process.log()
 
 
 def test_a_stock_client_has_bytes_a_half_close_and_a_clean_end(websocket):
@@ -267,9 +267,10 @@ def test_revoking_a_key_breaks_its_streams_and_no_others(dial, far, site, key, s
 
 
 def test_a_key_s_expiry_breaks_its_streams(dial, site):
-    with dial(HELD, site.keys.create("acme", expires=2)[1]) as stream:
-        with pytest.raises(StreamBroken, match="expired"):
-            read_all(stream)
+    _, key = site.keys.create("acme", expires_in=3 * SLOWNESS)
+
+    with dial(HELD, key) as stream, pytest.raises(StreamBroken, match="expired"):
+        read_all(stream)
 
 
 def test_a_broken_connection_is_told_to_both_ends(dial, far, site):
