@@ -19,6 +19,8 @@ from goldcage_workers.guest.tunnels import Tunnels
 _BACKLOG = 1 << 17
 _MAX_QUEUED = 2 << 20
 """Bytes that may await their readers, beside a window for each. Past it the stream is not read."""
+_MAX_UNSENT = 64 << 20
+"""More than all the windows together, so that only an agent that lies can reach it."""
 _LONGEST_WAIT = 3600.0
 
 
@@ -141,7 +143,7 @@ class Link:
         """Takes in what has arrived by now, and no more."""
         with suppress(OSError, ValueError):
             arrived = fcntl.ioctl(self._stream, termios.FIONREAD, bytes(4))
-            if count := int.from_bytes(arrived, sys.byteorder):
+            if (count := int.from_bytes(arrived, sys.byteorder)) and not self.backed_up:
                 self._read(count)
 
     def wake(self, mailbox: Mailbox) -> None:
@@ -229,6 +231,8 @@ class Link:
             raise Broken("the sandbox broke the protocol")
 
     def _flush(self) -> None:
+        if len(self.outbox) > _MAX_UNSENT:
+            self.fail(Broken("the sandbox stopped reading"))
         if not self.outbox:
             return
         try:

@@ -16,8 +16,6 @@ CONNECT_PATIENCE = 30.0
 
 # The agent may be done with a connection while its last bytes still wait here.
 _MAX_CONNECTIONS = 2 * tunnels.MAX_CONNECTIONS
-_MAX_UNSENT = 48 << 20
-"""More than every window of an agent that reads could leave in the outbox."""
 
 
 class _HostEnd:
@@ -42,8 +40,6 @@ class _HostEnd:
         return tunnels.KINDS
 
     def _hear(self, kind: int, payload: bytes) -> None:
-        if len(self._link.outbox) > _MAX_UNSENT:
-            raise Broken("the sandbox stopped reading")
         try:
             self._accept(kind, payload)
         except ValueError:

@@ -46,6 +46,7 @@ class Process(InSession):
 
     _action: Action | None = None
     _script = ""
+    _uncredited = 0
 
     def _load(self) -> bytes:
         task, session = self._task, self._session
@@ -94,15 +95,17 @@ class Process(InSession):
 
     def _feed(self, data: bytes) -> None:
         if self._stdin >= 0:
-            self._unwritten += data
+            self._unwritten += terminal.keys(self._terminal, data) if self._task.terminal else data
+            self._uncredited += len(data)
             self._last_piece = not data
             self._write()
 
     def _write(self) -> None:
         try:
             if self._unwritten:
-                count = os.write(self._stdin, self._unwritten)
-                del self._unwritten[:count]
+                del self._unwritten[: os.write(self._stdin, self._unwritten)]
+                count = max(0, self._uncredited - len(self._unwritten))
+                self._uncredited -= count
                 self._exchange.send(protocol.CREDIT, count.to_bytes(4, "big"))
         except BlockingIOError:
             return
