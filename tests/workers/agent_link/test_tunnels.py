@@ -138,7 +138,7 @@ def test_an_agent_that_breaks_the_tunnels_rules_is_lost(lies):
 
 
 def test_connections_without_end_are_bounded(monkeypatch):
-    monkeypatch.setattr("goldcage_workers.agent_link.tunnel_ends._MAX_UNSENT", 10_000)
+    monkeypatch.setattr("goldcage_workers.agent_link.link._MAX_UNSENT", 10_000)
     outcome, taken = run_scripted(frame(p.OPEN, number.to_bytes(4)) for number in count())
     assert (outcome.error, taken) == ("the sandbox stopped reading", 2 * MAX_CONNECTIONS)
 
