@@ -4,8 +4,7 @@ import logging
 import socket
 import threading
 import weakref
-from concurrent.futures import Future, InvalidStateError
-from contextlib import suppress
+from concurrent.futures import Future
 
 from goldcage_core.errors import GoldcageError, InvalidAction
 from goldcage_core.policy import Policy
@@ -67,10 +66,7 @@ class OpenPorts:
             connections = list(self._connections)
             self._connections.clear()
         for connection in connections:
-            with suppress(InvalidStateError):
-                connection.ended.set_result(str(no_ports(why)))
-            with suppress(OSError):  # Closing is for the thread that reads it.
-                connection.shutdown(socket.SHUT_RDWR)
+            connection.cut(str(no_ports(why)))
 
     def _record_refusal(self, port: int, via: str, policy: Policy, why: str) -> None:
         new = (port, via, why) not in self._refused and len(self._refused) < MAX_REFUSALS
