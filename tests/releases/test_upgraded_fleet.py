@@ -12,8 +12,12 @@ import pytest
 from typer.testing import CliRunner
 
 import goldcage
-from goldcage import Client, FileInfo
+from goldcage import Action, Client, FileInfo, GoldcageError
 from goldcage_core.config.settings import Settings
+from goldcage_core.contract.ids import new_id
+from goldcage_core.contract.operations import Open
+from goldcage_core.ledger.jobs.submissions import Submission
+from goldcage_core.policy import PolicyFile
 from goldcage_infra.cli import app
 from tests.releases.fixture import FACTS, FOLDER, JOBS, KEYS, RELEASE, SESSIONS, read, restore
 from tests.support.fleet import Fleet
@@ -21,6 +25,8 @@ from tests.support.gateway import Gateway
 from tests.support.paths import CHECKOUT
 from tests.support.redis_server import RedisServer
 from tests.support.waiting import WAIT, until
+from tests.workers.sessions.attached import sent
+from tests.workers.sessions.support import rigged
 
 pytestmark = pytest.mark.needs_setup
 
@@ -179,3 +185,22 @@ def test_todays_client_and_gateway_work_with_a_released_worker(upgraded, release
         profile="light",
         risk="low",
     )
+
+
+def test_a_released_workers_session_refuses_a_process_and_goes_on(released, tmp_path):
+    parts = (str(released / part) for part in ("producers", "workers", "infra"))
+    with rigged("low", tmp_path) as rig:
+        opening = Open.of(**rig.terms)
+        policy = PolicyFile(rig.policy).current()
+        receipt = rig.ledger.open_session(
+            opening, policy, Submission(id=new_id(), tenant="default", lane="a")
+        )
+        # Sent before anyone knows which worker will hold the session.
+        early = sent(rig, receipt, Action.shell("touch ran"))
+        rig.worker(env={"PYTHONPATH": os.pathsep.join(parts)})
+        assert rig.cage.job(receipt.id).result(WAIT).status == "succeeded"
+        refused = early.result(WAIT)
+        assert (refused.status, "upgrade the workers" in refused.error) == ("error", True)
+        with pytest.raises(GoldcageError, match="runs no processes"):
+            sent(rig, receipt, Action.shell("touch ran"))
+        assert rig.cage.attach(receipt.id).list() == []

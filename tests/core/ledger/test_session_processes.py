@@ -211,7 +211,7 @@ def rewrite(client, session, change):
 
 def test_a_session_of_an_earlier_worker_refuses_it(holder, session, redis_server):
     rewrite(redis_server.client, session, lambda record: record.pop("runs_processes"))
-    with pytest.raises(GoldcageError, match="earlier Goldcage.*upgrade the workers"):
+    with pytest.raises(GoldcageError, match=r"earlier Goldcage.*upgrade the workers"):
         holder.step(session, start())
 
 

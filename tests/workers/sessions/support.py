@@ -51,9 +51,9 @@ def started(session, code="import time; time.sleep(9999)"):
 
 
 class Rig:
-    def __init__(self, risk, folder, fleet, door, ledger):
+    def __init__(self, risk, folder, fleet, door, ledger, redis):
         self.risk, self.folder, self.fleet = risk, folder, fleet
-        self.door, self.ledger = door, ledger
+        self.door, self.ledger, self.redis = door, ledger, redis
         self.cage = self.client()
         self.terms = {"risk": risk, "profile": "low" if risk == "low" else None}
         self.policy = folder / "workers.toml"
@@ -117,7 +117,7 @@ def rigged(risk, folder, policy="", transport="redis"):
         Door(redis.url, transport) as door,
         Ledger(Settings.load(redis_url=redis.url)) as ledger,
     ):
-        rig = Rig(risk, folder, fleet, door, ledger)
+        rig = Rig(risk, folder, fleet, door, ledger, redis)
         with rig.cage:
             yield rig
     until(lambda: not any(map(remains, rig.sandboxes().values())), "every sandbox to be removed")
