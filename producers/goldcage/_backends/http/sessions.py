@@ -2,12 +2,13 @@
 
 import json
 import math
+import socket
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from goldcage._backends.calls import Call, Deadline
-from goldcage._backends.http import processes
+from goldcage._backends.http import processes, streams
 from goldcage._backends.http.backend import HttpBackend
 from goldcage._backends.http.link import SILENCE
 from goldcage._backends.http.request_body import SLOWEST
@@ -25,6 +26,7 @@ from goldcage_core.contract.file_stat import FileStat
 from goldcage_core.contract.ids import is_id, no_session
 from goldcage_core.contract.inbox import Inbox
 from goldcage_core.contract.job_summary import JobSummary
+from goldcage_core.contract.live import Target
 from goldcage_core.contract.missing_files import MissingFile
 from goldcage_core.contract.operation_jobs import FETCHES
 from goldcage_core.contract.operations import (
@@ -154,6 +156,9 @@ class HttpSessions:
     def processes(self, session_id: str) -> list[ProcessInfo]:
         listed = self._link.call("GET", f"{_path(session_id)}/processes")
         return [ProcessInfo.model_validate(each) for each in listed["processes"]]
+
+    def dial(self, session_id: str, target: Target) -> socket.socket:
+        return streams.dial(self._link, session_id, target)
 
     def url(self, session_id: str, port: int, expires: float) -> str:
         check_address(port, expires)
