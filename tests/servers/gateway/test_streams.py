@@ -105,7 +105,7 @@ def test_bytes_go_both_ways_and_none_are_logged(dial, site):
         assert stream.ended.result(WAIT) is None
 
     until(lambda: [each for each in site.process.events("request") if each["status"] == 101])
-    assert "keystroke" not in site.process.log()
+    assert "keystroke" not in site.process.log
 
 
 def test_a_stock_client_has_bytes_a_half_close_and_a_clean_end(websocket):
