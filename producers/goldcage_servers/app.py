@@ -18,6 +18,7 @@ from goldcage_servers.gateway.callers import Callers
 from goldcage_servers.gateway.queries import nothing_ignored
 from goldcage_servers.gateway.routes import (
     access,
+    addresses,
     batches,
     files,
     images,
@@ -33,6 +34,7 @@ from goldcage_servers.gateway.routes import (
 from goldcage_servers.gateway.settings import GatewaySettings
 from goldcage_servers.gateway.state import Gateway
 from goldcage_servers.mcp.endpoint import Mcp
+from goldcage_servers.previews.middleware import PreviewMiddleware
 
 ROUTERS = [
     each.router
@@ -46,6 +48,7 @@ ROUTERS = [
         session_paths,
         processes,
         streams,
+        addresses,
         images,
         usage,
         access,
@@ -56,7 +59,7 @@ PUBLIC = frozenset({"/openapi.json", *access.PUBLIC, *console.PUBLIC})
 
 
 def create_app(settings: Settings, options: GatewaySettings | None = None) -> FastAPI:
-    """Makes the ASGI app: the HTTP API, the console and the MCP endpoint."""
+    """Makes the ASGI app: the HTTP API, the console, the MCP endpoint and sessions' addresses."""
     gateway = Gateway(settings, options or GatewaySettings.load())
     callers, mcp = Callers(gateway), Mcp(gateway)
 
@@ -84,6 +87,7 @@ def create_app(settings: Settings, options: GatewaySettings | None = None) -> Fa
     )
     app.state.gateway = gateway
     app.add_middleware(AuthMiddleware, gateway=gateway, callers=callers, public=PUBLIC)
+    app.add_middleware(PreviewMiddleware, gateway=gateway)  # The last added is the first to run.
     for router in ROUTERS:
         app.include_router(router)
     app.add_route("/mcp", mcp, include_in_schema=False)  # type: ignore[arg-type]

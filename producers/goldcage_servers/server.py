@@ -14,9 +14,9 @@ from goldcage_core.config.settings import Settings
 from goldcage_core.errors import ConfigError
 from goldcage_servers.app import create_app
 from goldcage_servers.gateway import socket_protocol
-from goldcage_servers.gateway.protocol import Protocol
 from goldcage_servers.gateway.settings import GatewaySettings
 from goldcage_servers.gateway.state import Gateway
+from goldcage_servers.previews.upgrades import Protocol
 
 log = logging.getLogger(__name__)
 
@@ -45,8 +45,9 @@ class _Server(uvicorn.Server):
 def serve(settings: Settings, options: GatewaySettings, descriptor: int | None = None) -> None:
     """Serves until SIGTERM or SIGINT. `descriptor` is a socket that listens already."""
     _share_heap()
-    app = create_app(settings, options)
     listening = _listen(options) if descriptor is None else socket.socket(fileno=descriptor)
+    # Addresses under localhost name the port that it really has.
+    app = create_app(settings, options.model_copy(update={"port": listening.getsockname()[1]}))
     with suppress(ValueError, OSError):  # Each waiting client holds a descriptor.
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
