@@ -5,6 +5,7 @@ import re
 
 import pytest
 from fastapi.routing import iter_route_contexts
+from starlette.routing import WebSocketRoute
 
 from goldcage_core.config.settings import Settings
 from goldcage_servers.app import PUBLIC, create_app
@@ -31,6 +32,7 @@ def routes(app):
     found = [
         (method, route.path_format)
         for route in iter_route_contexts(app.routes)
+        if not isinstance(route.original_route, WebSocketRoute)  # test_streams.py tries those.
         for method in sorted((route.methods or set(METHODS)) - {"HEAD"})
     ]
     assert {("POST", "/v1/jobs"), ("POST", "/mcp"), ("GET", "/v1/fleet")} <= set(found)
