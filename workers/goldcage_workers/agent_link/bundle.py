@@ -17,15 +17,16 @@ from py_compile import PycInvalidationMode
 from goldcage_workers.guest.action import SCRIPT_PATHS
 from goldcage_workers.guest.hook import PACKAGE
 from goldcage_workers.guest.loader import Module
+from goldcage_workers.guest.session import shell
 from goldcage_workers.guest.view import SCRIPTS
 
 # Each after those that it imports.
 _FOR_A_JAIL = ("linux", "user", "orders")
-_FOR_INIT = ("process_tree", "oom_killer", "session_init")
+_FOR_INIT = ("process_tree", "oom_killer", "watcher", "session_init")
 _FOR_THE_AGENT = (
     *_FOR_INIT,
-    *("init_link", "state", "in_session", "step", "interpreter", "cell", "terminal", "process"),
-    *("ports", "calls", "transfers", "requests"),
+    *("init_link", "state", "shell", "in_session", "step", "interpreter", "cell", "terminal"),
+    *("process", "ports", "moving", "calls", "transfers", "requests"),
 )
 
 
@@ -112,4 +113,7 @@ def session_code() -> tuple[list[Module], list[Module], dict[str, bytes]]:
         if name.startswith("notebook")
     }
     files[SCRIPT_PATHS["python"]] = files.pop(f"{SCRIPTS}/.notebook/notebook.py")
+    files[shell.START] = (
+        resources.files("goldcage_workers.guest") / "session/shell.bash"
+    ).read_bytes()
     return [modules[name] for name in _FOR_INIT], list(modules.values()), files

@@ -121,7 +121,7 @@ def batches(pieces: Iterable[bytes]) -> Iterator[bytes]:
 
 def _frames(task: Task, number: int, terminal: bytes) -> Iterator[bytes]:
     inputs: dict[bytes, Content] = {}
-    if task.kind != "command":
+    if task.kind not in ("command", "watch"):
         inputs[protocol.SCRIPT] = lambda: [task.source]
     if task.stdin is not None:
         inputs[protocol.STDIN] = task.stdin
@@ -146,6 +146,7 @@ def _frames(task: Task, number: int, terminal: bytes) -> Iterator[bytes]:
         "cwd": encode(task.cwd),
         "port": PROXY_PORT if task.egress else 0,
         "terminal": terminal,
+        "shell_name": encode(task.shell_name),
     }
     yield frame(protocol.TASK, marshal.dumps(header, protocol.MARSHAL_VERSION), number)
     for target, content in inputs.items():

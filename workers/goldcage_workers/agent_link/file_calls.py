@@ -1,13 +1,28 @@
 """Asks a session's agent for a file operation, and checks every size and count of its answer."""
 
 import errno
+import json
 import os
+import struct
 from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from goldcage_core.contract import operation_jobs
 from goldcage_core.contract.content import pieces
-from goldcage_core.contract.operations import Download, FileOperation, List, Read, Upload, Write
+from goldcage_core.contract.file_stat import FileStat
+from goldcage_core.contract.operations import (
+    Download,
+    FileOperation,
+    List,
+    MakeFolder,
+    Move,
+    Read,
+    Remove,
+    Stat,
+    Upload,
+    Write,
+)
 from goldcage_core.contract.status import Status
 from goldcage_core.explain import quote
 from goldcage_workers.agent_link import exchange
@@ -15,9 +30,22 @@ from goldcage_workers.agent_link.channel import Broken, Channel, Refused, printa
 from goldcage_workers.agent_link.collection import SECONDS_A_BYTE, why_left_out
 from goldcage_workers.agent_link.task import Outcome, Sink
 from goldcage_workers.guest import protocol
+from goldcage_workers.guest.session import moving
 
 PATIENCE = 120.0
 """Seconds that the sandbox may keep the host waiting in all, and more for an archive's bytes."""
+
+_STAT = struct.Struct(">BHIIQqI")
+"""The kind, mode, user, group and size, and the time's seconds and nanoseconds. Then come the path,
+the two names and a link's target, with NULs between."""
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_SECONDS = (-62_135_596_800, 253_402_300_799)
+"""The years 1 to 9999. A file may claim any other."""
+_ABOUT_A_TREE = {
+    errno.ETIME: f"It took over {moving.LONGEST} s, so use a step for it",
+    errno.EINVAL: "It is `/`, ends in `.` or `..`, or would go inside itself",
+    errno.ESTALE: "Another process moved a folder meanwhile",
+}
 
 
 class _Failed(Exception):
@@ -33,14 +61,17 @@ class FileCall:
         if isinstance(operation, Read) and operation.limit is not None:
             self._max_bytes = min(max_bytes, operation.limit)
         self._patience = PATIENCE
+        if isinstance(operation, Remove | Move):  # A move that fails walks its tree three times.
+            self._patience += 3 * moving.LONGEST
+        self._said = b""
+        """What a short answer holds."""
         self._named: dict[str, str] = {}
 
     @property
     def request(self) -> tuple[str, bytes, int, list[bytes]]:
         """The values of the `CALL` frame that begins it."""
         operation = self._operation
-        without = operation.without if isinstance(operation, Download) else ()
-        path, *others = map(exchange.encode, (operation.path, *without))
+        path, *others = map(exchange.encode, (operation.path, *_other_words(operation)))
         return operation.name, path, self._max_bytes, others
 
     def input_frames(self) -> Iterator[bytes]:
@@ -58,6 +89,11 @@ class FileCall:
                 sink.file(operation_jobs.CONTENT, content)
                 for _ in content:
                     pass
+            elif isinstance(self._operation, Stat | MakeFolder | Move):
+                for payload in self._frames(protocol.DATA):
+                    if self._said or not payload:
+                        raise Broken("the sandbox broke the protocol")
+                    self._said = payload
             else:
                 for payload in self._frames(protocol.ENTRY):
                     if not isinstance(self._operation, List) or len(entries) == protocol.MAX_FILES:
@@ -71,11 +107,20 @@ class FileCall:
             )
         listed = tuple(sorted(entries))
         return Outcome(
-            status=Status.SUCCEEDED, exit_code=0, entries=listed, file_errors=self._named
+            status=Status.SUCCEEDED,
+            exit_code=0,
+            entries=listed,
+            file_errors=self._named,
+            value=self._value(),
         )
 
+    def _value(self) -> str | None:
+        if isinstance(self._operation, Stat):
+            return _stat(self._said).model_dump_json()
+        return json.dumps(bool(self._said)) if isinstance(self._operation, MakeFolder) else None
+
     def _fault(self, number: int) -> str | None:
-        """Says what a copy's errno alone would not."""
+        """Says what the errno alone would not."""
         if isinstance(self._operation, Upload) and number == errno.EBADMSG:
             return f"What was sent {protocol.NOT_A_TAR}"
         if isinstance(self._operation, Download) and number == errno.EFBIG:
@@ -83,9 +128,26 @@ class FileCall:
                 f"Its archive would be over {self._max_bytes >> 20:,} MiB; download a part of it. "
                 "With GOLDCAGE_STORE set, the limit is twice the session's disk_mb, up to 5 GiB"
             )
+        why = os.strerror(number)
+        if isinstance(self._operation, Remove | Move):
+            why = _ABOUT_A_TREE.get(number, why)
+        if (
+            isinstance(self._operation, Remove)
+            and number == errno.ENOTEMPTY
+            and not self._operation.recursive
+        ):
+            why += "; give recursive=True to remove what it holds too"
         for name in self._named:
-            return f"{os.strerror(number)}, at {quote(name, 200)} in the folder"
-        return None
+            why += f", at {quote(name, 200)} in the folder"
+            break
+        if isinstance(self._operation, Move):
+            to = quote(self._operation.destination, 200)
+            why += (
+                f"; it is whole at {to}, but was not all removed"
+                if self._said
+                else f", in moving it to {to}"
+            )
+        return None if why == os.strerror(number) else why
 
     def _content(self) -> Iterator[bytes]:
         """Gathers small frames, so that a sandbox cannot choose how often the sink is called."""
@@ -103,7 +165,8 @@ class FileCall:
             yield bytes(piece)
 
     def _frames(self, wanted: int) -> Iterator[bytes]:
-        names = protocol.MAX_SKIPPED if isinstance(self._operation, Upload | Download) else 0
+        on_a_tree = isinstance(self._operation, Upload | Download | Remove | Move)
+        names = protocol.MAX_SKIPPED if on_a_tree else 0
         while True:
             # Only the wait is counted: a slow sink is not the sandbox's fault.
             began = self._channel.now()
@@ -122,6 +185,41 @@ class FileCall:
                 raise _Failed(payload[0])
             else:
                 return
+
+
+def _other_words(operation: FileOperation[Any]) -> tuple[str, ...]:
+    match operation:
+        case Download(without=without):
+            return without
+        case Move(destination=destination):
+            return (destination,)
+        case Stat(follow=True):
+            return ("follow",)
+        case Remove(recursive=True):
+            return ("recursive",)
+    return ()
+
+
+def _stat(payload: bytes) -> FileStat:
+    try:
+        kind, mode, uid, gid, size, seconds, nanoseconds = _STAT.unpack_from(payload)
+        texts = payload[_STAT.size :].decode(errors="backslashreplace")
+        path, owner, group, target = texts.split("\0")
+        seconds = min(max(seconds, _SECONDS[0]), _SECONDS[1])
+        return FileStat(
+            path=path,
+            kind=protocol.ENTRY_KINDS[kind],
+            size=size,
+            mode=f"{mode & 0o7777:03o}",
+            uid=uid,
+            gid=gid,
+            owner=owner,
+            group=group,
+            modified=_EPOCH + timedelta(seconds=seconds, microseconds=nanoseconds % 10**9 // 1000),
+            target=target or None,
+        )
+    except (struct.error, ValueError, IndexError):
+        raise Broken("the sandbox described what no file could be") from None
 
 
 def _entry(payload: bytes) -> tuple[str, str, int]:

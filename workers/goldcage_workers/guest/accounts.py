@@ -54,6 +54,16 @@ def find(given: bytes) -> Account:
     return USUAL if account == USUAL else account
 
 
+def names(uid: int, gid: int) -> tuple[bytes, bytes]:
+    """Names a user and a group, with the view as the root folder. A number stands for no name."""
+
+    def name(rows: list[list[bytes]], number: int) -> bytes:
+        unlisted = {0: b"root", USER: USUAL_NAME}.get(number, b"%d" % number)
+        return next((row[0] for row in rows if row[2] == b"%d" % number), unlisted)
+
+    return name(_rows("/etc/passwd", 7), uid), name(_rows("/etc/group", 4), gid)
+
+
 def _rows(path: str, fields: int) -> list[list[bytes]]:
     try:
         fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)

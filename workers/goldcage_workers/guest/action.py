@@ -132,6 +132,8 @@ class Action:
         elif kind == "shell":
             argv = [b"bash", script.encode(), *args]
             self._order(orders.EXEC, _candidates(b"bash", self._env), argv, env)
+        elif kind == "watch":
+            self._order(orders.RESUME, [], args, {})
         else:
             if not (self._resumable and self._suits(extra) and script == SCRIPT_PATHS[kind]):
                 self._restart(args, env, script)

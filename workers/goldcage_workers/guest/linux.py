@@ -38,15 +38,18 @@ _functions = {
     name: _Function((name, _Libc))  # type: ignore[arg-type]
     for name in (
         *("capset", "getrlimit", "ioctl", "mount", "umount2"),
+        *("inotify_add_watch", "inotify_init", "inotify_rm_watch"),
         *("prctl", "setns", "setrlimit", "unshare"),
     )
 }
 
 
-def _call(name: str, subject: str, *args: bytes | int | None) -> None:
-    if _functions[name](*args) != 0:
+def _call(name: str, subject: str, *args: bytes | int | None) -> int:
+    answer: int = _functions[name](*args)
+    if answer < 0:
         number = _ctypes.get_errno()  # type: ignore[attr-defined, unused-ignore]
         raise OSError(number, f"{name} {subject}: {os.strerror(number)}")
+    return answer
 
 
 def mount(source: str, target: str, kind: str = "", flags: int = 0, options: str = "") -> None:
@@ -80,6 +83,19 @@ def ioctl(fd: int, request: int, data: bytes | None = None) -> bytes:
     buffer = data and bytes(bytearray(data))  # New and unshared, so it may be written to.
     _call("ioctl", hex(request), fd, request, buffer)
     return buffer or b""
+
+
+def open_inotify() -> int:
+    return _call("inotify_init", "")
+
+
+def add_watch(inotify: int, path: bytes, events: int) -> int:
+    return _call("inotify_add_watch", "", inotify, path, events)
+
+
+def remove_watch(inotify: int, number: int) -> None:
+    """Does nothing if the kernel has dropped it already."""
+    _functions["inotify_rm_watch"](inotify, number)
 
 
 def set_limit(resource: int, soft: int, hard: int) -> None:

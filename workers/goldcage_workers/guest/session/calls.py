@@ -1,4 +1,4 @@
-"""Reads, writes, lists and packs files, for an agent in `AsActionUser`.
+"""Answers the calls on files that bring no content, for an agent in `AsActionUser`.
 
 Each call fails with a `Failure`.
 """
@@ -7,46 +7,46 @@ import errno
 import os
 import stat
 
-from .. import protocol
+from .. import accounts, protocol
+from ..loop import Exchange
+from ..paths import file_at_fault, make_folders, open_regular
 from ..protocol import Link
 from ..trees import Failure, Packer
+from . import moving
 
 _KINDS = {stat.S_IFREG: 0, stat.S_IFDIR: 1, stat.S_IFLNK: 2}
 _OTHER = 3
+_MAX_ACCOUNT_BYTES = 256
 
 
-class _AsFailure:
-    """A context that turns a file's errors into a `Failure`."""
+def perform(link: Exchange, verb: str, path: bytes, most: int, others: list[bytes]) -> None:
+    """Sends all of the answer but its DONE. `others` are paths or a flag, as the verb has it."""
 
-    def __enter__(self) -> None:
-        pass
+    def pause() -> None:
+        if link.loop.parts:
+            link.loop.wait({}, 0)
 
-    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        if isinstance(error, OSError):
-            raise Failure(error.errno)
-        if isinstance(error, ValueError):  # A null byte in the path.
-            raise Failure(errno.EINVAL)
-
-
-file_at_fault = _AsFailure()
-
-
-def perform(
-    link: Link, receive: object, verb: str, path: bytes, most: int, others: list[bytes]
-) -> None:
-    """Answers a call that sends no content, all but its DONE."""
     if verb == "read":
         read(link, path, most)
     elif verb == "list":
         list_folder(link, path)
     elif verb == "download":
         download(link, path, most, others)
+    elif verb == "stat":
+        link.send(protocol.DATA, describe(path, follow=bool(others)))
+    elif verb == "mkdir":
+        if make_folder(path):
+            link.send(protocol.DATA, b"made")
+    elif verb == "remove":
+        moving.remove(path, bool(others), pause)
+    elif verb == "move":
+        moving.move(path, others[0], pause, lambda: link.send(protocol.DATA, b"copied"))
     else:
         raise Failure(errno.ENOSYS)
 
 
 def read(link: Link, path: bytes, most: int) -> None:
-    fd = _open(path, os.O_RDONLY)
+    fd = open_regular(path, os.O_RDONLY)
     try:
         if os.fstat(fd).st_size > most:
             raise Failure(errno.EFBIG)
@@ -73,15 +73,6 @@ def name_file(link: Link, name: str, reason: int) -> None:
     link.send(protocol.NO_FILE, bytes([reason]) + os.fsencode(name)[: protocol.MAX_NAME_BYTES])
 
 
-def create(path: bytes) -> int:
-    """Opens a file to be written in place, as a shell's `>` would, but makes missing folders."""
-    folder = os.path.dirname(path)
-    with file_at_fault:
-        if folder and not os.path.lexists(folder) and not path.endswith(b"/"):
-            _make_folders(folder)
-    return _open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
-
-
 def list_folder(link: Link, path: bytes) -> None:
     frames: list[bytes] = []
     with file_at_fault, os.scandir(path) as entries:
@@ -92,38 +83,44 @@ def list_folder(link: Link, path: bytes) -> None:
                 info = entry.stat(follow_symlinks=False)
             except FileNotFoundError:
                 continue
-            kind = _KINDS.get(stat.S_IFMT(info.st_mode), _OTHER)
-            size = info.st_size if stat.S_ISREG(info.st_mode) else 0
-            about = bytes([kind]) + size.to_bytes(8, "big")
-            frames.append(protocol.frame(protocol.ENTRY, about + entry.name))
+            kind, size = _kind_and_size(info)
+            frames.append(protocol.frame(protocol.ENTRY, kind + size + entry.name))
     protocol.write_all(link.out, b"".join(frames))
 
 
-def _make_folders(folder: bytes) -> None:
-    """Unlike `os.makedirs` it does not recurse, so no depth is too much for it."""
-    parts = folder.split(b"/")
-    for count in range(1, len(parts) + 1):
-        if (each := b"/".join(parts[:count])) and not os.path.lexists(each):
-            try:
-                os.mkdir(each)
-            except FileExistsError:
-                continue
-
-
-def _open(path: bytes, flags: int) -> int:
-    """Only a regular file. To open another kind could wait for ever, or disturb its reader."""
+def describe(path: bytes, follow: bool) -> bytes:
+    """Gives what the host's `file_calls` reads as a `FileStat`."""
     with file_at_fault:
-        if os.path.exists(path):
-            _require_regular(os.stat(path).st_mode)
-        fd = os.open(path, flags | os.O_NONBLOCK | os.O_NOCTTY, 0o644)
-    try:
-        _require_regular(os.fstat(fd).st_mode)
-    except Failure:
-        os.close(fd)
-        raise
-    return fd
+        info = os.stat(path, follow_symlinks=follow)
+        if stat.S_ISLNK(info.st_mode):
+            folder, name = os.path.split(path)
+            whole, target = os.path.join(os.path.realpath(folder), name), os.readlink(path)
+        else:
+            whole, target = os.path.realpath(path), b""
+    if len(whole) > protocol.MAX_PAYLOAD // 2:
+        raise Failure(errno.ENAMETOOLONG)
+    kind, size = _kind_and_size(info)
+    seconds, nanoseconds = divmod(info.st_mtime_ns, 10**9)
+    numbers = (
+        kind + stat.S_IMODE(info.st_mode).to_bytes(2, "big"),
+        info.st_uid.to_bytes(4, "big") + info.st_gid.to_bytes(4, "big") + size,
+        seconds.to_bytes(8, "big", signed=True) + nanoseconds.to_bytes(4, "big"),
+    )
+    names = (name[:_MAX_ACCOUNT_BYTES] for name in accounts.names(info.st_uid, info.st_gid))
+    return b"".join(numbers) + b"\0".join((whole, *names, target))
 
 
-def _require_regular(mode: int) -> None:
-    if not stat.S_ISREG(mode):
-        raise Failure(errno.EISDIR if stat.S_ISDIR(mode) else errno.EINVAL)
+def make_folder(path: bytes) -> bool:
+    """Says whether it made it. A folder that is there, or a link to one, is no error."""
+    with file_at_fault:
+        if os.path.isdir(path):
+            return False
+        make_folders(path)
+        if not os.path.isdir(path):
+            raise Failure(errno.EEXIST)
+    return True
+
+
+def _kind_and_size(info: os.stat_result) -> tuple[bytes, bytes]:
+    size = info.st_size if stat.S_ISREG(info.st_mode) else 0
+    return bytes([_KINDS.get(stat.S_IFMT(info.st_mode), _OTHER)]), size.to_bytes(8, "big")

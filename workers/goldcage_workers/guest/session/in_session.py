@@ -4,8 +4,9 @@ import os
 
 from .. import files, inputs, protocol
 from ..as_action_user import AsActionUser
-from ..command import Command, Task
+from ..command import Command, Environment, Task
 from ..loop import Exchange
+from . import shell
 from .session_init import DEATHS
 from .state import Session
 
@@ -39,6 +40,15 @@ class InSession(Command):
             return fd
 
         inputs.load(self._exchange, self._as_user, open_own)
+
+    def _environment(self, *, saves: bool) -> Environment:
+        """Gives the variables to add. With `saves`, a shell remembers what the script does."""
+        session, task = self._session, self._task
+        if not task.shell_name:
+            return session.extra | task.env
+        state = shell.state_of(session.view, self._as_user, task.shell_name)
+        usual = session.setting.env | session.extra
+        return session.extra | shell.environment(state, usual, task.env, saves=saves)
 
     def _create_anew(self, path: str) -> int:
         """A shell in the background may still be reading the last one. No other user may."""

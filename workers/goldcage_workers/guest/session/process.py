@@ -10,7 +10,7 @@ from ..view import SCRIPTS, SPOOL
 from . import terminal
 from .in_session import InSession
 from .init_link import Role
-from .session_init import END, FORK, FORK_ON_TERMINAL, PID, RESIZED, SIGNAL_GROUP
+from .session_init import END, FORK, FORK_ON_TERMINAL, FORK_WATCHER, PID, RESIZED, SIGNAL_GROUP
 
 _SUFFIXES = {"python": "py", "shell": "sh"}
 _NO_CAP = 1 << 62
@@ -53,7 +53,8 @@ class Process(InSession):
         if task.kind in _SUFFIXES:
             self._script = f"{SCRIPTS}/process-{self.number}.{_SUFFIXES[task.kind]}"
         self._load_inputs(self._script, f"{SPOOL}.{self.number}")
-        made, verb = Action, FORK
+        self._env = self._environment(saves=False)
+        made, verb = Action, FORK_WATCHER if task.kind == "watch" else FORK
         if task.terminal:
             made, verb = terminal.OnTerminal, FORK_ON_TERMINAL
         role = Role(self._init, self.number, verb)
@@ -72,8 +73,7 @@ class Process(InSession):
             os.close(stderr)
             self._terminal = stderr = action.stdout
             terminal.resize(self._terminal, task.terminal)
-        env = self._session.extra | task.env
-        action.start(task.kind, task.args, env, task.cwd, self._spool, self._script)
+        action.start(task.kind, task.args, self._env, task.cwd, self._spool, self._script)
         streams = _PacedStreams(self._exchange, action.stdout, stderr)
         self._handlers = {
             (self.number, protocol.CREDIT): streams.credit,

@@ -13,6 +13,7 @@ from ..protocol import STEPS, Refusal
 from ..proxy_listener import ProxyListener
 from ..user import MOST_OPEN_FILES, limit_open_files
 from ..view import SCRIPTS, View
+from . import shell
 from .cell import Cell
 from .init_link import InitLink
 from .interpreter import Interpreters
@@ -38,6 +39,7 @@ def serve(
     # Not on the disk, so that a step can still be run to clear a full one.
     flags = linux.NO_SUID | linux.NO_DEV
     linux.mount("steps", view.root + SCRIPTS, "tmpfs", flags, f"mode=755,size={_SCRIPTS_MB << 20}")
+    shell.prepare(view)
     for path, content in for_run.items():
         os.makedirs(os.path.dirname(view.root + path), exist_ok=True)
         with open(view.root + path, "wb") as file:

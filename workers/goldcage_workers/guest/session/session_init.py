@@ -7,10 +7,12 @@ import _signal  # type: ignore[import-not-found]
 import _socket
 import os
 import select
+import sys
 import time
 
-from ..init import become_action, shell_exit_code, unpack
+from ..init import Resume, become_action, shell_exit_code, unpack
 from ..protocol import EARLIER_ENDED, EARLIER_KILLED, KILLED_FOR_MEMORY, STEPS
+from . import watcher
 from .oom_killer import OomKiller
 from .process_tree import INIT, Process, family_of, kill, pids, scan, started_by
 
@@ -20,7 +22,7 @@ if TYPE_CHECKING:
 
 INTERPRETER, ANSWER = 0xFFFFFFFE, 0xFFFFFFFF
 """Roles, beside the commands' ids. Init tells each exit as a role and a code, in eight bytes."""
-FORK, FORK_ON_TERMINAL = b"f", b"t"
+FORK, FORK_ON_TERMINAL, FORK_WATCHER = b"f", b"t", b"w"
 """Requests that come with descriptors, for a role."""
 BEGIN, PID, SIGNAL, DEATHS, SWEEP, QUIET = b"b", b"p", b"k", b"d", b"x", b"q"
 """Requests that get an ANSWER. The first four are about a role."""
@@ -152,6 +154,8 @@ class _SessionInit:
             _make_expendable()
             if _is_beside(role):  # It may be signalled before it is its program.
                 _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
+            if verb == FORK_WATCHER:
+                _become_watcher(fds)
             become_action(fds, again=False, terminal=verb == FORK_ON_TERMINAL)
         for fd in fds:
             os.close(fd)
@@ -205,6 +209,16 @@ class _SessionInit:
             return not interpreter or len(os.listdir(f"/proc/{interpreter}/task")) == 1
         except OSError:
             return False
+
+
+def _become_watcher(fds: list[int]) -> None:
+    """It is this very interpreter that goes on, so the image needs no program for it."""
+    try:
+        become_action(fds, again=False)
+    except Resume:
+        watcher.main(os.fsencode(sys.argv[1]), bool(sys.argv[2]))
+    finally:
+        os._exit(1)
 
 
 def _is_beside(role: int) -> bool:

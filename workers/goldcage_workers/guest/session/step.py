@@ -37,6 +37,7 @@ class Step(InTurn):
     def _load(self) -> bytes:
         self._script = _SCRIPT_PATHS.get(self._task.kind, "")
         self._load_inputs(self._script, SPOOL)
+        self._env = self._environment(saves=True)
         self._action = self._waiting_process()
         self._session.check_interpreter(self._action, self._task.kind)
         return b""
@@ -58,8 +59,7 @@ class Step(InTurn):
 
     def _start(self) -> Streams:
         task, action, self._session.spare = self._task, self._action, None
-        env = self._session.extra | task.env
-        action.start(task.kind, task.args, env, task.cwd, self._spool, self._script)
+        action.start(task.kind, task.args, self._env, task.cwd, self._spool, self._script)
         os.close(action.stdin)
         return Streams(self._exchange, action.stdout, action.stderr, task.max_output)
 

@@ -29,7 +29,7 @@ def call(
             elif verb == "write":
                 inputs.fill(link, create(path))
             else:
-                perform(link, link.receive, verb, path, most, others)
+                perform(link, verb, path, most, others)
     except Failure as failure:
         number, at = failure.number, failure.name
     finally:
