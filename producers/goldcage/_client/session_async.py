@@ -18,6 +18,7 @@ from goldcage._client.opening import Opening
 from goldcage._client.process_async import AsyncProcess
 from goldcage._client.session_order import Turns
 from goldcage._client.shell import AsyncShell
+from goldcage._client.streams_async import open_streams
 from goldcage._client.watch import AsyncWatcher
 from goldcage_core.contract.action import Action
 from goldcage_core.contract.addresses import USUAL_LIFE
@@ -88,7 +89,7 @@ class AsyncSession:
     async def connect(self, port: int) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
         """Connects to a TCP port of the sandbox, as `asyncio.open_connection` does."""
         dial = partial(dialled, partial(self._sessions.dial, self.id, Port(port)))
-        return await asyncio.open_connection(sock=await self._driver.one(dial))
+        return await open_streams(await self._driver.one(dial))
 
     async def read(
         self,

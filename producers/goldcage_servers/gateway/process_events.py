@@ -31,17 +31,18 @@ async def events(
     gateway: Gateway, route: Route, since: Counts | None, follow: bool
 ) -> AsyncGenerator[bytes, None]:
     """Yields one stream. What may pass, as a gateway's stop does, leaves it without a last word."""
-    since = since or await gateway.one(partial(process_output.written, route))
-    yield f"retry: 1000\nid: {since[0]}-{since[1]}\n\n".encode()
-    try:
-        async with aclosing(gateway.drive(partial(_texts, route, since, follow))) as texts:
-            async for text in texts:
-                yield text.encode()
-                if gateway.closing:
-                    return
-    except GoldcageError as error:
-        if not error.retryable:
-            yield event("problem", problems.from_error(error)).encode()
+    with gateway.streams.counted(gateway.visit.account):
+        since = since or await gateway.one(partial(process_output.written, route))
+        yield f"retry: 1000\nid: {since[0]}-{since[1]}\n\n".encode()
+        try:
+            async with aclosing(gateway.drive(partial(_texts, route, since, follow))) as texts:
+                async for text in texts:
+                    yield text.encode()
+                    if gateway.closing:
+                        return
+        except GoldcageError as error:
+            if not error.retryable:
+                yield event("problem", problems.from_error(error)).encode()
 
 
 def _texts(route: Route, since: Counts, follow: bool, inbox: Inbox) -> Call[str]:

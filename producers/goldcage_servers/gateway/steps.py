@@ -25,7 +25,8 @@ T = TypeVar("T")
 def sessions_of(request: Request) -> RedisSessions:
     """Gives the way to the sessions that a request's caller may see."""
     caller = caller_of(request.scope)
-    return RedisSessions(gateway_of(request.scope).backend(caller.tenant), operator=caller.operator)
+    backend = gateway_of(request.scope).backend(caller.tenant)
+    return RedisSessions(backend, operator=caller.operator, via=f"key:{caller.key_id}")
 
 
 def new_id(request: Request) -> str:

@@ -1,16 +1,21 @@
 """Streams that break, and what is left when a client closes."""
 
+import asyncio
 import gc
+import json
 import os
 import random
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 from urllib.parse import urlsplit
 
 import pytest
+import uvloop
 
-from goldcage import Action, Client, GoldcageError, Unavailable
+from goldcage import Action, AsyncClient, Client, GoldcageError, StreamBroken, Unavailable
 from tests.client.processes.support import CAT, check_places, numbers, read_until, whole
 from tests.support.proxy import Proxy
 from tests.support.waiting import WAIT, until
@@ -149,3 +154,55 @@ def test_closing_the_client_ends_its_calls_and_leaves_nothing_open(here, way):
     until(lambda: sockets() <= before, "its sockets to close")
     until(lambda: set(threading.enumerate()) <= threads, "its threads to end")
     assert started.state() == "running"
+
+
+@pytest.mark.parametrize("run", [asyncio.run, uvloop.run], ids=["asyncio", "uvloop"])
+def test_a_ports_reader_tells_a_break_from_an_end(here, to_gateway, run):
+    proxy, way = to_gateway
+    script = """
+import socket
+server = socket.create_server(("127.0.0.1", 0))
+print(f"{server.getsockname()[1]}\\n", end="", flush=True)
+for peer, _ in iter(server.accept, None):
+    with peer:
+        while data := peer.recv(99):
+            peer.sendall(data)
+"""
+    port = int(read_until(here.start(Action.python(script)).logs(follow=True), b"\n"))
+
+    async def main():
+        async with AsyncClient(**way) as cage:
+            session = await cage.attach(here.id)
+            reader, writer = await session.connect(port)
+            with closing(writer):
+                writer.write(b"one")
+                writer.write_eof()
+                assert await reader.read() == b"one"
+
+            reader, writer = await session.connect(port)
+            proxy.reset()
+            with closing(writer), pytest.raises(StreamBroken):
+                await reader.read()
+
+    run(main())
+
+
+def test_a_forked_child_writes_for_itself_and_spares_its_parents_stream(here, way):
+    script = """
+import json, os, sys
+from goldcage import Action, Client
+
+with Client(**json.loads(sys.argv[1])) as cage:
+    process = cage.attach(sys.argv[2]).start(Action.command(["cat"]))
+    process.write("parent ")
+    if not os.fork():
+        process.write("child ")
+        cage.close()
+        os._exit(0)
+    os.wait()
+    process.write("again")
+    process.close_stdin()
+    print(process.result().stdout_text)
+"""
+    argv = [sys.executable, "-c", script, json.dumps(way), here.id]
+    assert subprocess.check_output(argv, timeout=WAIT) == b"parent child again\n"

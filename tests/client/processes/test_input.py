@@ -32,8 +32,8 @@ def test_bytes_and_text_arrive_in_order_until_it_is_too_late(there):
         ended.close_stdin()
 
 
-def test_a_large_input_needs_no_reader_of_the_output(there):
-    process = there.start(Action.shell("tee /dev/fd/3 3>&2 | sha256sum"))
+def test_a_large_input_needs_no_reader_of_the_output(far):
+    process = far.start(Action.shell("tee /dev/fd/3 3>&2 | sha256sum"))
     process.write(LARGE)
     process.close_stdin()
     assert process.result(WAIT).stdout.split()[0].decode() == hashlib.sha256(LARGE).hexdigest()

@@ -7,7 +7,8 @@ from httpx2 import EventSource
 
 from goldcage_core.contract.http import ids
 from tests.servers.gateway.support import problem
-from tests.support.waiting import WAIT
+from tests.support.gateway import Gateway
+from tests.support.waiting import WAIT, until
 
 
 @pytest.fixture
@@ -79,3 +80,14 @@ def test_what_is_wrong_or_anothers_is_refused(site, http, here):
     other = site.second.http(site.second.key("other"))
     for response in (other.get(f"{path}/output"), other.post(f"{path}/signal?number=9")):
         problem(response, 404, "session-not-found")
+
+
+def test_followers_and_writers_count_among_a_tenants_streams(site, here):
+    with Gateway(site.fleet, max_streams=1) as narrow:
+        http = narrow.http(site.key)
+        _, path = start(http, here, "cat", wait=WAIT)
+        with http.stream("GET", f"{path}/output") as following:
+            assert following.status_code == 200
+            assert http.post(f"{path}/stdin", content="a").status_code == 429
+            assert http.get(f"{path}/output").status_code == 429
+        until(lambda: http.post(f"{path}/stdin", content="a").is_success, "the stream to be let go")

@@ -3,7 +3,6 @@
 from contextlib import closing
 from typing import Any
 
-from goldcage._backends.base import has_begun
 from goldcage._backends.calls import Deadline, Waits
 from goldcage._backends.http.backend import HttpBackend
 from goldcage._backends.http.request_body import RequestBody
@@ -29,8 +28,8 @@ def start(
         with backend.within(deadline):
             if isinstance(step, Start):
                 view = _process(backend, session_path, step, deadline, headers)
-                if has_begun(job := JobSummary.model_validate(view)):
-                    return job
+                if view.get("pid") is not None:
+                    return JobSummary.model_validate(view)
             else:
                 view = _watch(backend, session_path, step, headers)
         return (yield from backend.begun(view["id"], deadline, inbox))

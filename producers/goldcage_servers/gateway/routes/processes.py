@@ -1,21 +1,31 @@
 """A session's processes over plain HTTP: starting and listing them, their input and output."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Header, Query, Request, Response
 
-from goldcage.server_api import MAX_SIGNAL, Call, Deadline, Route, Writer, find_process, starting
+from goldcage.server_api import (
+    MAX_SIGNAL,
+    Accepted,
+    Call,
+    Deadline,
+    RedisBackend,
+    Route,
+    Writer,
+    find_process,
+    starting,
+)
 from goldcage_core.contract.http import ids
 from goldcage_core.contract.inbox import Inbox
 from goldcage_core.contract.job_summary import JobSummary
 from goldcage_core.contract.live import MAX_MESSAGE
 from goldcage_core.contract.operations import MAX_TERMINAL, USUAL_TERMINAL
 from goldcage_core.contract.processes import ProcessInfo
-from goldcage_core.errors import InvalidAction, WaitTimeout
+from goldcage_core.errors import InvalidAction, Unavailable, WaitTimeout
 from goldcage_servers.gateway.actions import forget_body, is_large, read_json, to_action, with_key
+from goldcage_servers.gateway.answers import as_json
 from goldcage_servers.gateway.deps import Fleet, Who, allow_file, caller_of, gateway_of, prefers
 from goldcage_servers.gateway.fragments import BYTES, ONCE, REPEATED, json_body
 from goldcage_servers.gateway.process_events import events, since_of
@@ -23,6 +33,7 @@ from goldcage_servers.gateway.schemas import Shape, ref
 from goldcage_servers.gateway.settings import MAX_WAIT
 from goldcage_servers.gateway.steps import new_id, sessions_of
 from goldcage_servers.gateway.streaming import stream
+from goldcage_servers.gateway.views import accepted_view
 
 router = APIRouter(prefix="/v1/sessions/{id}/processes", tags=["processes"])
 
@@ -47,10 +58,11 @@ class ProcessList(Shape):
     processes: list[ProcessInfo]
 
 
-@router.post("", status_code=201, openapi_extra=json_body(ref("Action")) | ONCE)
+@router.post(
+    "", status_code=201, response_model=JobSummary, openapi_extra=json_body(ref("Action")) | ONCE
+)
 async def start_process(
     request: Request,
-    response: Response,
     id: str,
     caller: Who,
     gateway: Fleet,
@@ -58,34 +70,29 @@ async def start_process(
     cols: SizeIfAny = None,
     rows: SizeIfAny = None,
     wait: Begun = 0,
-) -> JobSummary:
+) -> Response:
     """Starts an action beside the session's steps. It has begun once it has a `pid`."""
     if (cols or rows) and not tty:
         raise InvalidAction("only a terminal has a size; add tty=true", field="tty")
     size = (cols or USUAL_TERMINAL[0], rows or USUAL_TERMINAL[1]) if tty else False
-    value, deadline, backend = (
-        await read_json(request),
-        Deadline(wait),
-        gateway.backend(caller.tenant),
-    )
+    value, deadline = await read_json(request), Deadline(wait)
 
-    def start(inbox: Inbox) -> Call[JobSummary]:
-        nonlocal value
-        key = request.headers.get("idempotency-key")
-        step = starting(with_key(to_action(gateway, caller, value), key), size)
-        most = prefers(request, "most-output")
-        job_id = sessions_of(request).send_process(id, step, new_id(request), most_output=most).id
-        del step
-        value = None
-        forget_body(request)
-        job = None
-        with suppress(WaitTimeout):
-            job = yield from backend.begun(job_id, deadline, inbox)
-        yield job or backend.summary(job_id)
+    def submit() -> Accepted:
+        key, most = request.headers.get("idempotency-key"), prefers(request, "most-output")
+        start = starting(with_key(to_action(gateway, caller, value), key), size)
+        return sessions_of(request).send_process(id, start, new_id(request), most_output=most)
 
-    job = await gateway.one(start, request, deadline, large=await is_large(request, value))
-    response.headers["Location"] = f"/v1/jobs/{job.id}"
-    return job
+    step = await (gateway.copy if await is_large(request, value) else gateway.call)(submit)
+    value = None
+    forget_body(request)
+    try:
+        begun = partial(_begun, gateway.backend(caller.tenant), step.id, deadline)
+        view = (await gateway.one(begun, request, deadline)).model_dump(mode="json")
+    except Unavailable:  # It is accepted, so its id must get back all the same.
+        view = accepted_view(*step)
+    response = as_json(view, 201)
+    response.headers["Location"] = f"/v1/jobs/{step.id}"
+    return response
 
 
 @router.get("")
@@ -160,6 +167,14 @@ async def get_process_output(
     return await stream(source, "text/event-stream", {"X-Accel-Buffering": "no"}, holds=0)
 
 
+def _begun(backend: RedisBackend, job: str, deadline: Deadline, inbox: Inbox) -> Call[JobSummary]:
+    try:
+        found = yield from backend.begun(job, deadline, inbox)
+    except WaitTimeout:
+        found = backend.summary(job)
+    yield found
+
+
 async def _found(
     request: Request, session_id: str, job_id: str, wait: float
 ) -> tuple[Route, JobSummary]:
@@ -180,8 +195,10 @@ async def _send(
     route, job = await _found(request, session_id, job_id, wait)
     # A repeated request is the same writer, so the worker applies it once.
     writer = Writer(route, job.tty, name=new_id(request) if ids.HEADER in request.headers else None)
+    gateway = gateway_of(request.scope)
     try:
-        async for _ in gateway_of(request.scope).drive(partial(call, writer), request):
-            pass
+        with gateway.streams.counted(gateway.visit.account):
+            async for _ in gateway.drive(partial(call, writer), request):
+                pass
     finally:
         writer.detach()
