@@ -6,6 +6,7 @@ from goldcage import Action
 from goldcage_core.contract import attach
 from goldcage_workers.runtimes.host.cgroups import Cgroup
 from tests.core.audit.support import entries
+from tests.support.collector import Collector, attributes
 from tests.support.waiting import SLOWNESS, WAIT, until
 from tests.workers.sessions.attached import Peer, running, sent
 from tests.workers.sessions.support import FOREVER, POLICY, RISKS, rigged, shell
@@ -40,26 +41,32 @@ def test_a_dead_sandbox_loses_its_processes_and_tells_their_followers(shared):
 
 def test_only_a_client_keeps_a_session_with_an_endless_process_from_idling(rig):
     rig.worker(lease=LEASE)
-    used, alone = (rig.session(idle=3 * SLOWNESS) for _ in range(2))
-    job = running(rig, used, SLEEP)
+    job = running(rig, used := rig.session(idle=3 * SLOWNESS), SLEEP)
     with Peer(rig, used, job):
-        status, error = ending(sent(rig, alone, SLEEP))
+        status, error = ending(sent(rig, rig.session(idle=3 * SLOWNESS), SLEEP))
         assert (status, "it was idle for" in error) == ("timed_out", True)
         assert used.state() == "open"
     assert ending(job)[0] == "timed_out"
 
 
-def test_the_workers_policy_wins_and_its_ceiling_holds(tmp_path):
-    with rigged(RISKS[0], tmp_path, '[profiles.brief]\nmin_risk = "low"\n') as rig:
+def test_the_workers_policy_wins_and_each_process_is_traced_and_counted(tmp_path):
+    brief = '[profiles.brief]\nmin_risk = "low"\n'
+    with Collector() as collector, rigged(RISKS[0], tmp_path, brief) as rig:
         rules = '[[rules]]\ntext = "/etc/shadow"\ndeny = true\n'
-        rig.policy.write_text(
-            f'{POLICY}[profiles.brief]\nmin_risk = "low"\nmax_timeout = 1\n{rules}'
-        )
-        rig.worker(sessions=1)
+        rig.policy.write_text(f"{POLICY}{brief}max_timeout = 1\n{rules}")
+        rig.worker(env=collector.env)
         with rig.session(profile="brief") as session:
             assert ending(sent(rig, session, SLEEP)) == ("timed_out", None)
             denied = sent(rig, session, Action.shell("cat /etc/shadow"))
             assert ending(denied) == ("denied", "denied by rule 1 of the policy")
+
+        def traced():
+            spans = (attributes(span) for _, span in collector.spans())
+            return {each.get("goldcage.ending") for each in spans} >= {"timed_out", "denied"}
+
+        until(traced, "both processes' spans")
+        total = rig.ledger.usage.report().total
+        assert (total.jobs, total.attempts) == (3, 3)
 
 
 def test_it_outlasts_an_outage_and_a_drain_until_the_grace_ends(rig):

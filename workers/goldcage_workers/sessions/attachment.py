@@ -1,5 +1,6 @@
 """Serves one client's stream to a process, in the messages of contract/attach.py."""
 
+import select
 import socket
 import threading
 from collections.abc import Callable, Iterator
@@ -12,6 +13,7 @@ from goldcage_workers.sessions.process_output import Follower
 
 QUIET = 10.0
 """Seconds that a client has for its `Hello`, and to go on reading once the session is over."""
+LOOK_UP = 0.5
 
 
 class Attachment:
@@ -49,6 +51,8 @@ class Attachment:
         sender.start()
         try:
             for message in messages:
+                if isinstance(message, attach.Input | attach.CloseStdin) and not self._has_room():
+                    break
                 if isinstance(message, attach.Input):
                     self._live.input.write(hello, message)
                 elif isinstance(message, attach.Control):
@@ -67,6 +71,15 @@ class Attachment:
             with suppress(OSError):  # This ends a send that waits for room.
                 self._connection.shutdown(socket.SHUT_RDWR)
             sender.join()
+
+    def _has_room(self) -> bool:
+        """Waits for room for input, unless the client leaves first."""
+        while not self._live.input.wait_for_room(LOOK_UP):
+            leaving = select.poll()
+            leaving.register(self._connection, select.POLLRDHUP)
+            if leaving.poll(0):
+                return False
+        return True
 
     def _receive(self) -> Iterator[Message | None]:
         """Yields the client's messages, and None after each silence."""

@@ -56,10 +56,14 @@ class ProcessInput:
                 return Taken(hello.taken, hello.controls), self._closed
             return Taken(writer.taken, writer.controls), self._closed
 
+    def wait_for_room(self, seconds: float) -> bool:
+        """Says whether more may be queued. Ask before each `Input` and `CloseStdin`."""
+        with self._changed:
+            return self._changed.wait_for(lambda: self._cost < MAX_WAITING or self._over, seconds)
+
     def write(self, hello: Hello, message: Input) -> None:
         """Queues what is new in the message. Raises `BadMessage`."""
         with self._changed:
-            self._wait_for_room()
             writer = self._writer(hello)
             if message.offset > writer.received:
                 raise BadMessage(
@@ -77,8 +81,6 @@ class ProcessInput:
         if isinstance(message, Signal) and not 0 < message.number < signal.NSIG:
             raise BadMessage(f"there is no signal {message.number}")
         with self._changed:
-            if not isinstance(message, Signal | Resize):
-                self._wait_for_room()
             writer = self._writer(hello)
             if message.serial <= writer.controls:
                 return
@@ -98,9 +100,6 @@ class ProcessInput:
             self._changed.notify_all()
             # A write that is under way may yet count, and `standing` must be final from here on.
             self._changed.wait_for(lambda: not self._feeding, 2 * _LOOK_UP)
-
-    def _wait_for_room(self) -> None:
-        self._changed.wait_for(lambda: self._cost < MAX_WAITING or self._over)
 
     def _writer(self, hello: Hello) -> _Writer:
         new = _Writer(hello.taken, hello.taken, hello.controls)
