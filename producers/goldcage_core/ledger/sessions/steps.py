@@ -61,6 +61,8 @@ def bound(session: SessionRecord, asked: Step, policy: Policy) -> tuple[Action, 
         raise InvalidAction(
             "a session runs Python, shell and commands; run it outside one", field="wasm"
         )
+    if action.shell_name and action.gives("cwd"):
+        raise InvalidAction("a shell keeps its own folder; use `cd` in the script", field="cwd")
     if not session.risk.known:  # It cannot be ranked, so the step cannot be judged.
         raise GoldcageError(
             f"session {session.id} runs at a risk that only a newer Goldcage knows; upgrade"
