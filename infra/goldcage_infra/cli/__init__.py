@@ -27,10 +27,12 @@ from goldcage_infra.cli.commands import (
     run,
     serve,
     sessions,
+    shell,
     storage,
     usage,
     webhooks,
 )
+from goldcage_infra.cli.exit_codes import OUR_FAULT
 from goldcage_infra.terminal import notice
 
 
@@ -59,7 +61,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for commands in (prepare, run, batch, fleet, serve, drill):
+for commands in (prepare, run, shell, batch, fleet, serve, drill):
     app.add_typer(commands.app)
 app.add_typer(mcp.app)
 app.add_typer(image.app, name="image")
@@ -97,7 +99,7 @@ def main() -> NoReturn:
     # Loading modules makes many objects and no garbage: collect seldom, and not at exit.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
-    running = sys.argv[1:2] == ["run"]
+    running = sys.argv[1:2] in (["run"], ["shell"])
     warnings.showwarning = lambda message, *_, **__: notice(message)
     try:
         code = app(prog_name="goldcage", standalone_mode=False)
@@ -107,10 +109,10 @@ def main() -> NoReturn:
             print(message, file=sys.stderr)
         else:
             notice(f"{message.replace('Value error, ', '')} (see --help)")
-        code = run.OUR_FAULT if running else error.exit_code
+        code = OUR_FAULT if running else error.exit_code
     except KeyboardInterrupt:
         code = 128 + signal.SIGINT
     except (GoldcageError, OSError) as error:
         notice(error)
-        code = run.OUR_FAULT if running else 1
+        code = OUR_FAULT if running else 1
     sys.exit(code)

@@ -3,7 +3,7 @@
 import os
 import secrets
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import islice
 from pathlib import Path, PurePosixPath
 
@@ -15,26 +15,31 @@ _SKIPPED_SHOWN = 5
 _LEFT_OUT_SHOWN = 20
 
 
-def relay(chunks: Iterable[LogChunk]) -> set[int]:
+def relay(chunks: Iterable[LogChunk], on_gap: Callable[[int], None] | None = None) -> set[int]:
     """Writes each chunk to the stream it came from: exactly, except to a terminal.
 
-    Gives the attempts that wrote to standard output.
+    Gives the attempts that wrote to standard output. With `on_gap`, a gap is told of in its place.
     """
     attempt, wrote = None, set()
     for chunk in chunks:
         if attempt not in (None, chunk.attempt):
             notice(f"attempt {chunk.attempt} begins")
         attempt = chunk.attempt
+        if on_gap and chunk.dropped:
+            tell_of_gap(chunk.stream, chunk.dropped)
+            on_gap(chunk.dropped)
         if chunk.stream == "stdout":
             wrote.add(attempt)
         if stream := sys.stdout if chunk.stream == "stdout" else sys.stderr:
-            data = chunk.data
-            if stream.isatty():
-                lines = data.decode(errors="backslashreplace").split("\r")
-                data = "\r".join(map(inert, lines)).encode()
-            stream.buffer.write(data)
+            stream.buffer.write(spelt_out(chunk.data) if stream.isatty() else chunk.data)
             stream.buffer.flush()
     return wrote
+
+
+def spelt_out(data: bytes) -> bytes:
+    """Gives output as a terminal may be shown it. Only a carriage return still acts."""
+    lines = data.decode(errors="backslashreplace").split("\r")
+    return "\r".join(map(inert, lines)).encode()
 
 
 def to_terminal() -> bool:
@@ -61,8 +66,12 @@ def tell_of_cuts(result: Result) -> bool:
     return not result.truncated
 
 
-def tell_what_is_missing(result: Result) -> bool:
-    """Says what did not come back. Gives whether all that was asked for did."""
+def tell_of_gap(stream: str, size: int) -> None:
+    notice(f"{stream}: {size:,} bytes were dropped before this command could read them")
+
+
+def tell_of_missing_files(result: Result) -> bool:
+    """Says which files did not come back. Gives whether all that were asked for did."""
     for name, fault in result.file_errors.items():
         notice(f"output {name}: {fault}")
     if skipped := result.skipped_files:
@@ -70,7 +79,7 @@ def tell_what_is_missing(result: Result) -> bool:
             " and more" * (len(skipped) > _SKIPPED_SHOWN)
         )
         notice(f"a wildcard passed over {shown}; -o FOLDER brings all that a folder holds")
-    return tell_of_cuts(result) and not result.file_errors
+    return not result.file_errors
 
 
 def check_folder(folder: Path) -> None:

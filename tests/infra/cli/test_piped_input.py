@@ -27,9 +27,11 @@ def script(cli):
     ["RUN wc -l", "timeout 300 RUN wc -l", "sb wc -l", '(sh -c "RUN wc -l; true"; true)'],
 )
 def test_a_pipelines_slow_writer_is_waited_for(cli, script, reader):
+    (cli.folder / "count").write_text("echo began >&2; wc -l")
+    reader = reader.replace("wc -l", "-f count sh count")
     pipeline = script(f'sb() {{ RUN "$@"; }}; (read go; seq 5) | {reader}')
     with cli.start(pipeline, program=["bash", "-c"], stdin=PIPE) as shell:
-        assert b"waiting" in shell.stderr.readline()
+        assert b"began\n" in iter(shell.stderr.readline, b"")
         assert shell.communicate(b"go\n") == (b"5\n", b"")
         assert shell.returncode == 0
 

@@ -75,16 +75,19 @@ def logs(
 ) -> None:
     """Write a job's output, each stream to its own.
 
-    Exits with 1 if a finished job's output was cut.
+    Exits with 1 if some of a finished job's output is missing.
     """
-    from goldcage import Client
+    from goldcage import Client, Process
+    from goldcage.cli_api import job_or_process
     from goldcage_infra.cli import outputs
 
     with Client() as cage:
-        job = cage.job(job_id)
+        job, gaps = job_or_process(cage, job_id), list[int]()
         ends = follow or job.state().final
         with closing(job.logs(follow=follow)) as chunks:
-            wrote = outputs.relay(chunks)
+            wrote = outputs.relay(chunks, gaps.append)
+        if isinstance(job, Process):
+            raise typer.Exit(ends and bool(gaps))
         if ends:
             result = job.result()
             if not outputs.to_terminal():

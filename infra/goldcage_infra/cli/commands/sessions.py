@@ -1,4 +1,4 @@
-"""`sessions`: finding sessions, looking into them, copying their files and closing them."""
+"""`sessions`: finding and closing sessions, and reaching their files and ports."""
 
 from enum import StrEnum
 from itertools import islice
@@ -19,9 +19,10 @@ from goldcage_infra.cli.commands.common import (
     open_ledger,
 )
 from goldcage_infra.cli.commands.sandbox_options import Cwd, User
-from goldcage_infra.terminal import print_json
+from goldcage_infra.signals import exit_on_signals
+from goldcage_infra.terminal import one_line, print_json
 
-app = group("List, inspect and close sessions, and copy their files.")
+app = group("List, inspect and close sessions, and reach their files and ports.")
 
 State = StrEnum("State", "live opening open closed expired lost")
 
@@ -54,7 +55,7 @@ def list_sessions(
 
 @app.command()
 def show(session_id: Annotated[str, Argument(metavar="ID")], as_json: AsJson = False) -> None:
-    """Show a session and its latest steps."""
+    """Show a session, its running processes and its latest steps."""
     from goldcage_infra.cli.views import sessions as session_views
 
     with open_ledger() as ledger:
@@ -99,6 +100,56 @@ def download(
                 raise
             raise HostError(f"cannot save {local}: {error.strerror}") from None
     tell_what_is_left_out(left_out, local)
+
+
+@app.command()
+def forward(
+    session_id: Annotated[str, Argument(metavar="ID")],
+    pairs: Annotated[
+        list[str], Argument(metavar="LOCAL:PORT", help="A LOCAL of 0 picks a free port.")
+    ],
+    address: Annotated[
+        str, Option(help="Where to listen. Whoever can reach it needs no key.")
+    ] = "127.0.0.1",
+    tenant: Tenant = "default",
+    as_json: AsJson = False,
+) -> None:
+    """Carry TCP from ports of this host to ports in a session, until Ctrl-C."""
+    from goldcage import Client
+    from goldcage.cli_api import check_open
+    from goldcage_infra.cli import forwarding
+
+    exit_on_signals()
+    try:
+        wanted = [forwarding.pair(each) for each in pairs]
+    except ValueError as error:
+        raise BadParameter(str(error)) from None
+    if not address:  # To a socket, that would mean every address.
+        raise BadParameter("it is empty; give one, or leave it out", param_hint="--address")
+    with Client(tenant=tenant) as cage:
+        check_open(session := cage.attach(session_id))
+        listeners = [(forwarding.listen(address, local), port) for local, port in wanted]
+        for listener, port in listeners:
+            host, local = listener.getsockname()[:2]
+            if as_json:
+                print_json({"address": host, "local": local, "port": port})
+            else:
+                print(f"{f'[{host}]' if ':' in host else host}:{local} -> {port}", flush=True)
+        forwarding.Forwarder(session).serve(listeners)
+
+
+@app.command()
+def url(
+    session_id: Annotated[str, Argument(metavar="ID")],
+    port: Annotated[int, Argument(metavar="PORT", min=1, max=65535)],
+    expires: Annotated[float, Option(help="Seconds for which it works.")] = 3600,
+    tenant: Tenant = "default",
+) -> None:
+    """Print an address for HTTP and WebSockets on a session's port. It needs no key."""
+    from goldcage import Client
+
+    with Client(tenant=tenant) as cage:
+        print(one_line(cage.attach(session_id).url(port, expires=expires)))
 
 
 @app.command()

@@ -1,9 +1,11 @@
 """Jobs as an operator sees them. The text is drawn from the JSON, so the two say the same."""
 
 import json
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from datetime import datetime
+from itertools import chain
 from typing import Any
 
 from goldcage_core.contract.result import Cut
@@ -13,7 +15,7 @@ from goldcage_core.ledger.jobs.results import Recorded
 from goldcage_core.ledger.jobs.summaries import summarize
 from goldcage_core.ledger.records import Record
 from goldcage_core.ledger.stubs import Stub
-from goldcage_infra.terminal import clock, duration, print_table, stamp
+from goldcage_infra.terminal import clock, counts, duration, print_table, stamp
 
 _TITLES = {"parent": "retry of", "child": "retried as", "expires_at": "kept until"}
 _SHOWN_OTHERWISE = ("id", "op", "created_at", "finished_at", "timeline")
@@ -51,6 +53,9 @@ def describe(ledger: Ledger, job_id: str) -> dict[str, Any]:
             "file_errors": result.file_errors,
             "skipped_files": result.skipped_files,
             "figures_dropped": result.figures_dropped,
+            "exception": result.exception and result.exception.name,
+            "displays": [list(display) for display in result.displays],
+            "displays_dropped": result.displays_dropped,
             "timings": asdict(result.timings),
             "usage": asdict(result.usage),
         }
@@ -93,6 +98,8 @@ def print_job(job: dict[str, Any]) -> None:
         shown["timings"] = ", ".join(f"{name} {duration(s)}" for name, s in timings.items())
         shown["cuts"] = [f"{name}: {Cut(**cut)}" for name, cut in job["cuts"].items()]
         shown["figures_dropped"] = job["figures_dropped"] or None
+        shown["displays"] = counts(Counter(chain(*job["displays"])))
+        shown["displays_dropped"] = job["displays_dropped"] or None
         cpu, peak = job["usage"]["cpu_seconds"], job["usage"]["peak_memory_bytes"]
         shown["usage"] = f"{duration(cpu)} of CPU, {peak >> 20} MiB at most" if peak else None
     if sent := job["webhook"]:

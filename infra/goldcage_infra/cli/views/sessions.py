@@ -19,12 +19,16 @@ def summary(session: SessionRecord) -> dict[str, Any]:
 
 
 def describe(ledger: Ledger, session_id: str) -> dict[str, Any]:
-    """Gives a session as JSON, with the summaries of its latest jobs."""
+    """Gives a session as JSON, with its processes and the summaries of its latest jobs."""
     session = ledger.sessions.get(session_id)
     jobs = ledger.admin.page(session=session.id, limit=LATEST).items
     draining = {worker.id for worker in ledger.admin.workers() if worker.state == "draining"}
     return summary(session) | {
         "worker_draining": session.live and session.worker in draining,
+        "processes": [
+            each.model_dump(mode="json")
+            for each in ledger.sessions.processes(session.id, session.tenant)
+        ],
         "jobs": [job_views.summary(job) for job in reversed(jobs)],
     }
 
@@ -42,16 +46,30 @@ def print_list(sessions: Iterable[dict[str, Any]]) -> None:
 
 
 def print_session(session: dict[str, Any]) -> None:
-    """Prints what `describe` gave, as a table of facts and one of jobs."""
+    """Prints what `describe` gave, as tables of facts, processes and jobs."""
     rows = []
     for name, value in session.items():
         if name.endswith("_at"):
             name, value = name.removesuffix("_at"), value and _clock(value)
         elif name in ("idle", "lifetime"):
             value = duration(value)
-        if name != "jobs" and (text := plain(value)):
+        if name not in ("processes", "jobs") and (text := plain(value)):
             rows.append((name.replace("_", " "), text))
     print_table((), rows)
+    if session["processes"]:
+        print()
+        print_table(
+            ("process", "pid", "kind", "terminal", "started", "labels"),
+            (
+                (
+                    *(each[name] for name in ("id", "pid", "kind")),
+                    plain(each["tty"]),
+                    _clock(each["started_at"]),
+                    plain(each["labels"]),
+                )
+                for each in session["processes"]
+            ),
+        )
     if session["jobs"]:
         print()
         print_table(
