@@ -22,6 +22,7 @@ _REFUSALS = {
     "429": "A rate, a quota or the fleet's capacity is used up.",
     "431": "The request's head is too large.",
     "500": "The gateway failed, or is set up wrongly.",
+    "502": "A live stream to the session's worker could not be opened, or broke.",
     "503": "Redis or the store cannot be reached, or this gateway is stopping.",
 }
 _WITHOUT_A_KEY = ("400", "404", "422", "431", "500", "503")

@@ -1,24 +1,30 @@
 """Live streams through a real gateway, by our client's way and by a stock WebSocket client."""
 
+import asyncio
 import json
 import os
 import random
 import socket
 import subprocess
 import sys
+import threading
+from contextlib import closing
 
 import psutil
 import pytest
+import uvloop
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
 from goldcage._backends.http import link as links
 from goldcage._backends.http import streams
 from goldcage._backends.http.link import Link
+from goldcage_core.config.settings import Settings
 from goldcage_core.contract.ids import new_id
 from goldcage_core.contract.live import MAX_MESSAGE, Attach
 from goldcage_core.errors import (
     AuthenticationError,
+    ConfigError,
     PortClosed,
     QuotaExceeded,
     SessionEnded,
@@ -27,7 +33,11 @@ from goldcage_core.errors import (
 )
 from goldcage_core.ledger.access import keys
 from goldcage_core.stream_socket import is_closed
+from goldcage_servers.gateway import state
+from goldcage_servers.gateway.live import opened
+from goldcage_servers.gateway.settings import GatewaySettings
 from tests.support.certificates import certificate
+from tests.support.doors import Served
 from tests.support.gateway import Gateway
 from tests.support.proxy import Proxy
 from tests.support.streams import (
@@ -64,14 +74,14 @@ def key(site):
 
 @pytest.fixture
 def dial(site, key, session):
-    opened = {}
+    made = {}
 
     def dial(target, key=key, url=site.url):
-        link = opened.setdefault((url, key), Link(url, key, 0))
+        link = made.setdefault((url, key), Link(url, key, 0))
         return streams.dial(link, session.id, target)
 
     yield dial
-    for link in opened.values():
+    for link in made.values():
         link.close()
 
 
@@ -235,6 +245,16 @@ def test_closing_the_client_breaks_its_open_streams(site, key, session, far):
         assert read_all(far.take()) == b""
 
 
+def test_many_streams_share_a_thread_and_a_stalled_one_holds_up_no_other(dial, far):
+    with dial(HELD) as stalled, far.take() as other:
+        fill(other)
+        streams = [dial(ECHO) for _ in range(20)]
+
+        assert sum(each.name == "bridges" for each in threading.enumerate()) == 1
+        assert [echoed(each, b"x") for each in streams] == [b"x"] * 20
+        assert not stalled.broken
+
+
 def test_a_close_after_a_half_close_frees_the_far_end(dial, far):
     with dial(HELD) as stream, far.take() as other:
         send_all_and_end(stream, b"question")
@@ -300,6 +320,47 @@ def test_another_gateway_with_tls_has_a_limit_and_breaks_streams_as_it_stops(
     assert read_all(far.take()) == b""
     assert echoed(elsewhere, b"x") == b"x"
     assert not second.process.events("a request failed")
+
+
+def test_a_gateway_that_takes_no_websocket_is_named(dial, site):
+    served = Served(site.redis.url, ws="none")
+    try:
+        with pytest.raises(ConfigError, match="upgrade it, or have the proxy"):
+            dial(ECHO, url=served.url)
+    finally:
+        served.stop()
+
+
+def test_the_url_s_path_is_kept_and_another_server_s_answer_is_refused(dial, session):
+    heads = []
+
+    def answer():
+        with listening.accept()[0] as connection:
+            heads.append(connection.recv(1 << 16))
+            connection.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n")
+
+    with socket.create_server(("127.0.0.1", 0)) as listening:
+        in_background(answer)
+        with pytest.raises(ConfigError, match="did not accept a WebSocket"):
+            dial(ECHO, url=f"http://127.0.0.1:{listening.getsockname()[1]}/cage")
+
+    assert heads[0].startswith(f"GET /cage/v1/sessions/{session.id}/ports/7 ".encode())
+
+
+def test_asyncio_s_streams_tell_an_end_from_a_break(site, session):
+    gateway = state.Gateway(Settings.load(redis_url=site.redis.url), GatewaySettings())
+
+    async def use():
+        async with opened(gateway, session, ECHO, "url") as (reader, writer):
+            writer.write(b"whole")
+            writer.write_eof()
+            assert await reader.read() == b"whole"
+        async with opened(gateway, session, ECHO, "url") as (reader, writer):
+            gateway.begin_closing()
+            await reader.read()
+
+    with closing(gateway), pytest.raises(StreamBroken, match="stopping"):
+        uvloop.run(asyncio.wait_for(use(), WAIT))
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")

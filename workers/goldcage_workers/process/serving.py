@@ -1,6 +1,7 @@
 """The worker process's life: it serves until it is told to leave, and then drains."""
 
 import math
+import resource
 import time
 from contextlib import ExitStack
 
@@ -16,11 +17,15 @@ from goldcage_workers.settings import WorkerSettings
 
 SHUT_DOWN = "its worker was shut down"
 SPOT = "its worker's Spot host was taken back"
+DESCRIPTORS = 65_536
+"""Each live stream holds two, so a shell's usual limit of 1,024 is soon reached."""
 
 
 def serve(settings: Settings, options: WorkerSettings) -> None:
     """Serves one risk until a signal, or a notice from AWS. A second signal ends the grace."""
     requests = StopRequests()
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, DESCRIPTORS)), hard))
     with ExitStack() as stack:
         aws = AwsSettings.load()
         member = stack.enter_context(Member(aws, options.risk)) if aws.fleet else None

@@ -1,4 +1,4 @@
-"""The thread that carries one live stream between a WebSocket and a socket pair."""
+"""Carries one live stream between a WebSocket and a socket pair, and never blocks."""
 
 import logging
 import selectors
@@ -12,27 +12,22 @@ from contextlib import suppress
 from websockets.frames import CloseCode, Frame, Opcode
 from websockets.protocol import Protocol, Side, State
 
+from goldcage._backends.http.link import LINGER, hang_up
 from goldcage_core.contract.live import MAX_MESSAGE, PING_EVERY
 from goldcage_core.stream_socket import StreamSocket, is_closed
 
-TICK = 1.0
 SILENT_AFTER = 3 * PING_EVERY
-"""Ticks in which a gateway sends nothing, not even a ping, after which it counts as gone."""
+"""Ticks, of a second each, in which a gateway may send nothing, not even a ping."""
 LOST = "the connection to the gateway broke; open the stream again"
 
 _NOT_NOW = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 _READ, _WRITE = selectors.EVENT_READ, selectors.EVENT_WRITE
-# With two sockets, it needs no descriptor of its own and no system call to change what it watches.
-_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 # At a lower level, the library would log what passes.
 _log = logging.Logger("websockets", logging.WARNING)
 
 
 class Bridge:
-    """Reads from either side only when the other has taken all that was read before.
-
-    One thread does it all, since TLS must not be read and written at once.
-    """
+    """Reads from either side only when the other has taken all that was read before."""
 
     def __init__(self, wire: socket.socket, local: StreamSocket, early: bytes) -> None:
         self._wire, self._local = wire, local
@@ -40,63 +35,69 @@ class Bridge:
         self._outgoing, self._arrived = bytearray(), bytearray()
         self._wrote_all = self._received_all = self._passed_end = self._wire_ended = False
         self._silence = 0
+        self._watched: dict[socket.socket, int] = {}
+        self.afterwards: Callable[[], object] = lambda: None
         self._done = threading.Event()
         wire.setblocking(False)
         self._parse(early)
 
-    def start(self, afterwards: Callable[[], object]) -> None:
-        threading.Thread(target=self._run, args=[afterwards], name="bridge", daemon=True).start()
-
-    def flush(self, until: float) -> None:
-        """Waits, if its user has closed it, for what was written to arrive."""
+    def close(self, until: float) -> None:
+        """Ends it from another thread. If its user has closed it, what was written may arrive."""
         if is_closed(self._local):
             self._done.wait(until - time.monotonic())
+        if not self._passed_end:
+            self._local.cut("the client was closed")
+        hang_up(self._wire)
+        self._done.wait(LINGER)  # Its sockets must leave the selector before they are closed.
 
-    def _run(self, afterwards: Callable[[], object]) -> None:
+    def serve(self, selector: selectors.BaseSelector, readable: object) -> bool:
+        """Moves what it can, registers what it waits for, and says whether it goes on."""
         try:
-            # The link closes the wire if it is closed itself, and that leaves nothing to carry.
-            with suppress(OSError, ValueError), _Selector() as selector:
-                self._carry(selector)
-        finally:
-            closed = self._frames.close_rcvd
-            why = closed.reason if closed and closed.reason.isprintable() else ""
-            self._local.finish(None if self._passed_end else why or LOST)
-            self._done.set()
-            afterwards()
-
-    def _carry(self, selector: selectors.BaseSelector) -> None:
-        watched = {self._wire: 0, self._local: 0}
-        while True:
+            if readable is self._wire:
+                self._receive()
+            elif readable is self._local and not self._wrote_all:
+                self._read()
             self._send()
             self._deliver()
-            if self._wire_ended and not self._arrived:
-                return
-            listening = not (self._arrived or self._wire_ended)
-            reading = not (self._outgoing or self._wrote_all or self._wire_ended)
-            for side, events in (
-                (self._wire, _READ * listening | _WRITE * bool(self._outgoing)),
-                (self._local, _READ * reading | _WRITE * bool(self._arrived)),
-            ):
-                if events != watched[side]:
-                    if watched[side]:
-                        selector.unregister(side)
-                    if events:
-                        selector.register(side, events)
-                    watched[side] = events
-            if not (ready := selector.select(TICK)):
-                self._tick(listening)
-            for found, events in ready:
-                if events & _READ and found.fileobj is self._wire:
-                    self._receive()
-                elif events & _READ and not self._wrote_all:
-                    self._read()
+            if self._arrived or not self._wire_ended:
+                sending = bool(self._outgoing) and not self._wire_ended
+                reading = not (self._outgoing or self._wrote_all)
+                self._watch(selector, self._wire, _READ * self._listening | _WRITE * sending)
+                self._watch(selector, self._local, _READ * reading | _WRITE * bool(self._arrived))
+                return True
+        except Exception:  # The other bridges go on.
+            _log.exception("a live stream failed")
+        self._finish(selector)
+        return False
 
-    def _tick(self, listening: bool) -> None:
-        self._silence += listening
-        if self._silence >= SILENT_AFTER or self._wire.fileno() < 0:
+    def tick(self) -> None:
+        self._silence += self._listening
+        if self._silence >= SILENT_AFTER:
             self._end_wire()
         elif self._wrote_all and is_closed(self._local):
             self._close(CloseCode.NORMAL_CLOSURE)
+
+    @property
+    def _listening(self) -> bool:
+        return not (self._arrived or self._wire_ended)
+
+    def _watch(self, selector: selectors.BaseSelector, side: socket.socket, events: int) -> None:
+        if events != (watched := self._watched.get(side, 0)):
+            if watched:
+                selector.unregister(side)
+            if events:
+                selector.register(side, events, self)
+            self._watched[side] = events
+
+    def _finish(self, selector: selectors.BaseSelector) -> None:
+        for side in (self._wire, self._local):
+            self._watch(selector, side, 0)
+        closed = self._frames.close_rcvd
+        why = closed.reason if closed and closed.reason.isprintable() else ""
+        self._local.finish(None if self._passed_end else why or LOST)
+        with suppress(Exception):  # The link may have been closed under it.
+            self.afterwards()
+        self._done.set()
 
     def _read(self) -> None:
         try:

@@ -60,7 +60,7 @@ class _Pool:
     def __init__(self, url: httpx2.URL, key: str) -> None:
         self._lock = threading.Lock()
         self._sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
-        self.flushes: set[Callable[[float], None]] = set()
+        self.closers: set[Callable[[float], None]] = set()
         self._headers = {"Authorization": f"Bearer {key}", "User-Agent": "goldcage"}
         self._locate = lru_cache(64)(lambda path: httpx2.URL(f"{url}{path.lstrip('/')}"))
         try:
@@ -105,8 +105,8 @@ class _Pool:
 
     def close(self) -> None:
         until = time.monotonic() + LINGER
-        for flush in self.flushes.copy():
-            flush(until)
+        for close in self.closers.copy():
+            close(until)
         with self._lock:
             for connection in self._sockets:
                 hang_up(connection)
@@ -176,13 +176,13 @@ class Link:
             raise Broken("the client was closed under a request") from None
 
     @contextmanager
-    def before_closing(self, flush: Callable[[float], None]) -> Iterator[None]:
-        """Has `close` call `flush` first, with the time by which it must return."""
-        (flushes := self._pool().flushes).add(flush)
+    def before_closing(self, close: Callable[[float], None]) -> Iterator[None]:
+        """Has the link's closing call `close` first, with the time until which it may wait."""
+        (closers := self._pool().closers).add(close)
         try:
             yield
         finally:
-            flushes.discard(flush)
+            closers.discard(close)
 
     def patiently(self, work: Callable[[], T], patience: float | None = None) -> T:
         """Does `work` for up to `patience` seconds of outage."""

@@ -9,6 +9,7 @@ from contextlib import ExitStack, suppress
 import httpcore2
 from websockets.utils import accept_key, generate_key
 
+from goldcage._backends.http import bridges
 from goldcage._backends.http.bridge import Bridge
 from goldcage._backends.http.link import Link
 from goldcage._backends.http.refusals import no_websocket
@@ -52,6 +53,7 @@ def _upgrade(link: Link, path: str) -> StreamSocket:
             early = connection.read(1 << 20, timeout=0)
         users, served = stream_pair()
         bridge = Bridge(connection.get_extra_info("socket"), served, early)
-        stack.enter_context(link.before_closing(bridge.flush))
-        bridge.start(stack.pop_all().close)
+        stack.enter_context(link.before_closing(bridge.close))
+        bridge.afterwards = stack.pop_all().close
+    bridges.serve(bridge)
     return users

@@ -13,6 +13,7 @@ from typing import Any
 import hiredis
 import redis
 
+from goldcage_core.ledger.redis.connection import key
 from goldcage_core.ledger.redis.urls import SOCKET_TIMEOUT
 
 PING_AFTER, SILENT_AFTER = 4, 8
@@ -30,7 +31,8 @@ class _Connection:
         stack.callback(library.disconnect)
         library.connect()
         self.socket: socket.socket = library._sock
-        self._reader, self._buffer = hiredis.Reader(), bytearray(READ)
+        self._reader: Any = hiredis.Reader()
+        self._buffer = bytearray(READ)
         self._silence = 0
 
     def replies(self) -> Iterator[Any]:
@@ -73,7 +75,7 @@ class PubSub:
             self.socket.sendall(_pack(("SUBSCRIBE", *channels)))
             self.socket.setblocking(False)
             self.close = stack.pop_all().close
-        self._unconfirmed = len(channels)
+        self._unconfirmed, self._ticks = len(channels), 0
 
     @property
     def subscribed(self) -> bool:
@@ -95,3 +97,8 @@ class PubSub:
         self._out.socket.settimeout(SOCKET_TIMEOUT)
         self._in.tick()
         self._out.tick()
+        self._ticks += 1
+        if self._ticks % PING_AFTER == 0:
+            # A demoted primary still hears the new one, but passes on nothing that it is sent.
+            # It refuses this, which changes nothing on a primary.
+            self._out.socket.sendall(_pack(("DEL", key("live", "nothing"))))

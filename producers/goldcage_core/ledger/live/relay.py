@@ -24,8 +24,8 @@ TICK = 1.0
 RETRY = 0.2
 """Seconds between tries to reach Redis."""
 SUSPECT_AFTER = 8
-"""Ticks of a stream's silence after which Redis is connected to afresh. It may have been demoted,
-and a replica takes messages but passes them to nobody else."""
+"""Ticks of a stream's silence after which Redis is connected to afresh. The other end may have
+moved to a new primary, of which the old one has not heard."""
 IDLE = 30
 """Ticks without a stream, after which a relay that only dials may end."""
 LINGER = 2.0

@@ -43,6 +43,8 @@
 --   serving:Q               workers that take its jobs, by when they count as dead
 --   mq:...                  Dramatiq's own
 --
+-- Live streams have channels, live:RELAY and live:worker:ID, and no keys (live/packets.py).
+--
 -- A script gets its named arguments as JSON in ARGV[1], and raw bytes after that. Each is
 -- safe to repeat, because a caller that loses the reply cannot know whether it ran.
 
