@@ -6,7 +6,17 @@ from hypothesis import strategies as st
 
 from goldcage import FileInfo, Files, GoldcageError, InvalidAction, Result, Risk, Status
 from goldcage_core.contract.operation_jobs import answer, as_action, file_operation, listing
-from goldcage_core.contract.operations import List, Open, Read, Write
+from goldcage_core.contract.operations import (
+    List,
+    MakeFolder,
+    Move,
+    Open,
+    Read,
+    Remove,
+    Stat,
+    Watch,
+    Write,
+)
 from goldcage_core.ledger.content.packing import Packed
 
 UNUSUAL = {"env": {"A": "1"}, "labels": ["x"], "key": "k", "risk": "high", "memory_mb": 64}
@@ -31,6 +41,9 @@ OPERATIONS = st.one_of(
     st.builds(Read.of, PATHS, st.none() | st.integers(0, (1 << 63) - 1)),
     st.builds(Write.of, PATHS, st.binary(max_size=8)),
     st.builds(List.of, PATHS),
+    st.builds(MakeFolder.of, PATHS),
+    st.builds(Move.of, PATHS, PATHS),
+    *(st.builds(each.of, PATHS, st.booleans()) for each in (Stat, Remove, Watch)),
 )
 
 

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from goldcage_workers.guest.protocol import Refusal
 from goldcage_workers.guest.session import shell as guest
 from tests.support.waiting import WAIT
 
@@ -168,6 +169,15 @@ def test_the_sessions_own_bash_env_is_read_once(shell):
     (shell.folder / "env").write_text("count=$((count + 1))")
     shell.usual[b"BASH_ENV"] = bytes(shell.folder / "env")
     assert [shell("echo $count ${BASH_ENV##*/}") for _ in range(2)] == ["1 env\n"] * 2
+
+
+def test_the_sessions_own_options_apply_unless_they_would_stop_it_remembering(shell):
+    shell.usual[b"SHELLOPTS"] = b"errexit:nounset:pipefail:noclobber:allexport"
+    shell("a=1", env={"b": "2"})
+    assert shell("echo $a $-; env | grep -c goldcage || :", env={"c": "3"}) == "1 aehuBC\n0\n"
+    shell.usual[b"POSIXLY_CORRECT"] = b"1"
+    with pytest.raises(Refusal, match="POSIX mode"):
+        shell("")
 
 
 @settings(max_examples=15)

@@ -5,6 +5,8 @@
 # variable's starts with a dot. No other program is needed. Each `return` has its status, as in a
 # trap a bare one gives that of the script.
 
+{ __goldcage_set=$SHELLOPTS; set +aeuvx; } 2>/dev/null # The environment may have set options.
+
 # Whether a variable is one that bash keeps for itself, or one of ours.
 __goldcage_is_special() {
     case $1 in
@@ -189,7 +191,8 @@ __goldcage_begin_anew() {
         builtin eval "
             builtin shopt -u ${BASHOPTS//:/ }; builtin shopt -s ${__goldcage_saved[.shopt]//:/ }; \
             builtin shopt -u extdebug; builtin set +Bh -o ${__goldcage_saved[.set]//:/ -o }"
-    elif [[ -f ${BASH_ENV-} ]]; then
-        . "$BASH_ENV" 2>&3 3>&-
+    else
+        eval "set -o ${__goldcage_set//:/ -o }"
+        if [[ -f ${BASH_ENV-} ]]; then . "$BASH_ENV" 2>&3 3>&-; fi
     fi
 } 3>&2 2>/dev/null

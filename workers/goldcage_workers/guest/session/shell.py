@@ -66,7 +66,12 @@ def environment(state: bytes, usual: Environment, own: Environment, *, saves: bo
     """Gives the variables to start bash with, in place of `own`, which are the step's.
 
     `usual` are those that a step has if it gives none. Without `saves`, the state is only read.
+    Raises `Refusal`.
     """
+    if b"POSIXLY_CORRECT" in usual | own or b"posix" in usual.get(b"SHELLOPTS", b""):
+        raise Refusal(
+            "a shell cannot remember if the env starts bash in POSIX mode; use `set -o posix`"
+        )
     # Set aside, so that bash can tell them from those that the shell remembers.
     aside = {
         b"__goldcage_own_" + name if _is_variable(name) else name: value
