@@ -49,7 +49,7 @@ def entry(name, kind=0):
 PIECES = st.one_of(
     st.sampled_from([READY, EXIT, DONE, frame(p.DONE, b"\0"), frame(p.FIGURE, PNG)]),
     st.builds(frame, st.integers(0, 33), st.binary(max_size=12)),
-    st.builds(frame, st.just(p.OMITTED), st.binary(min_size=24, max_size=24)),
+    st.builds(frame, st.just(p.OMITTED), st.binary(min_size=32, max_size=32)),
     st.builds(frame, st.sampled_from([p.VALUE, p.FIGURE, p.DATA]), st.binary(max_size=30)),
     st.builds(entry, st.sampled_from([b"a", b"..", b"a/b", b"", b"\xff"]), st.integers(0, 5)),
     st.binary(max_size=8),

@@ -6,7 +6,6 @@ import pytest
 
 from goldcage_workers.agent_link import bundle, idler
 from goldcage_workers.guest import protocol
-from goldcage_workers.guest.session import interpreter, notebook
 from tests.support.processes import stopped, those, with_pids
 from tests.support.waiting import WAIT, until
 from tests.workers.images import built
@@ -104,13 +103,6 @@ def test_each_show_is_a_figure_and_those_past_the_limit_are_told_of(gvisor):
         assert many.stderr.startswith("2 left out")
         assert many.figures_dropped == 2
         assert session.value("time.tzname[0], plt.get_fignums()") == "('JST', [])"
-
-
-def test_the_notebook_which_stands_alone_agrees_with_the_agent():
-    shared = [name for name in vars(notebook) if name.isupper() and hasattr(protocol, name)]
-    assert len(shared) == 9
-    assert all(getattr(notebook, name) == getattr(protocol, name) for name in shared)
-    assert notebook.INTERRUPT == interpreter.INTERRUPT
 
 
 def test_other_sandboxes_are_given_none_of_a_sessions_code(tmp_path):

@@ -39,5 +39,8 @@ def test_a_steps_figures_come_back_once_as_pngs(rig, tmp_path):
         assert [figure[:8] for figure in result.figures] == [b"\x89PNG\r\n\x1a\n"] * 2
         wide, narrow = (struct.unpack(">II", figure[16:24]) for figure in result.figures)
         assert wide[0] > narrow[0] > 50
+        assert [each["image/png"] for each in result.displays] == list(result.figures)
+        assert 0 < result.usage.stored_bytes - len(b"beside" + b"".join(result.figures)) < 200
+        assert session.run(python("1 / 0"), FOREVER).exception.name == "ZeroDivisionError"
         assert (result.value, dict(result.files)) == ("6", {"out": b"beside"})
         assert session.run(python("plt.get_fignums()"), FOREVER).figures == ()

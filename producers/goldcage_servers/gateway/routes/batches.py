@@ -289,6 +289,7 @@ def _results(
                 result = found.result
                 files = found.report.files.values() if found.complete else ()
                 room -= sum(map(len, (result.stdout, result.stderr, *result.figures)))
+                room -= sum(len(data) for each in result.displays for data in each.raw.values())
                 room -= sum(part.size for part in files) + found.unread
                 room -= len(found.report.model_dump_json(exclude_defaults=True))
                 results[job_id] = {"result": finished_view(found)}

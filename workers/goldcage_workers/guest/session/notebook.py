@@ -1,27 +1,32 @@
 """Runs a session's Python steps as a notebook runs its cells, one after another in one module.
 
-This is a script for whatever Python 3 an image has (3.8 or later), so it stands alone. It has
-the action's powers and no more. Standard input is a socket: the agent sends "?" for a sign of
-life, or "!" with a cell's three streams, and is answered in the frames of `protocol`.
+This is a script for whatever Python 3 an image has (3.8 or later), so it stands alone with its
+`notebook_` siblings. It has the action's powers and no more. Standard input is a socket: the agent
+sends "?" for a sign of life, or "!" with a cell's three streams, and is answered in the frames of
+`protocol`. An argument says that the last one died as it started, so IPython is left out.
 """
 
 import os
 import sys
 
+if __name__ == "__main__":  # The siblings become a package that is on no cell's path.
+    __package__ = "goldcage_notebook"
+    sys.modules[__package__] = type(sys)(__package__)
+    sys.modules[__package__].__path__ = [os.path.join(os.path.dirname(__file__), ".notebook")]
+
 # Imported before the working directory is searched, where a step may put a `token.py`.
 _path, sys.path[:] = sys.path[:], [each for each in sys.path if each != os.getcwd()]
-import __future__  # noqa: E402
-
-import _ast  # noqa: E402
 import _signal  # type: ignore[import-not-found]  # noqa: E402
 import _socket  # noqa: E402
-import builtins  # noqa: E402
 import io  # noqa: E402
-import linecache  # noqa: E402
 import marshal  # noqa: E402
 import select  # noqa: E402
-import traceback  # noqa: E402
 from builtins import open  # noqa: E402, UP029  A cell may leave a mock in its place.
+
+from . import notebook_errors as errors  # noqa: E402
+from .notebook_cells import Cells  # noqa: E402
+from .notebook_imports import before_packages, forget_listings, search_first  # noqa: E402
+from .notebook_outputs import Outputs  # noqa: E402
 
 sys.path[:] = _path
 
@@ -29,66 +34,14 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-READY, DATA, EXIT, VALUE, FIGURE, OMITTED = 3, 7, 13, 25, 26, 31
+READY, EXIT = 3, 13
 INTERRUPT = 63
-MAX_PAYLOAD = 1 << 16
-MAX_FIGURES, MAX_FIGURE_BYTES = 16, 8 << 20
 CELL_PATH = "/run/action/.cell"
-
-_CWD = os.getcwd()
-_SYSTEM = "/usr/lib/python3."
-"""Folders that no installer adds modules to, and that are slow to list again."""
-_heeded: "set[tuple[str, float]]" = set()
-
-_AWAITS = _ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
-_IS_COROUTINE = 0x80
-_ANNOTATIONS = __future__.annotations.compiler_flag
-
-
-class Figures:
-    """Renders matplotlib's open figures, at each `show()` and at the cell's end."""
-
-    def __init__(self) -> None:
-        self.rendered: list[bytes] = []
-        self.dropped = 0
-
-    def find_spec(self, name: str, *_: object) -> None:
-        """Hooks `show()` when pyplot is about to be imported.
-
-        As an import hook it finds nothing.
-        """
-        if name == "matplotlib.pyplot":
-            manager = __import__("matplotlib.backend_bases").backend_bases.FigureManagerBase
-            manager.show = lambda shown: self.render([shown.num])
-
-    def render(self, numbers: "list[int] | None" = None) -> None:
-        pyplot = sys.modules.get("matplotlib.pyplot")
-        if not hasattr(pyplot, "get_fignums"):
-            return
-        assert pyplot
-        left_out = 0
-        for number in numbers or pyplot.get_fignums():
-            figure, png = pyplot.figure(number), io.BytesIO()
-            pyplot.close(figure)
-            if len(self.rendered) < MAX_FIGURES:
-                try:
-                    figure.savefig(png, format="png", bbox_inches="tight")
-                except Exception as error:
-                    _say(f"figure {number} could not be drawn: {error!r}")
-                    self.dropped += 1
-                    continue
-            if 0 < png.tell() <= MAX_FIGURE_BYTES - sum(map(len, self.rendered)):
-                self.rendered.append(png.getvalue())
-            else:
-                left_out += 1
-        if left_out:
-            self.dropped += left_out
-            limit = f"{MAX_FIGURES} figures, of {MAX_FIGURE_BYTES >> 20} MiB together"
-            _say(f"{left_out} left out: a step returns at most {limit}")
+_RETRY_MS = 20
 
 
 class Notebook:
-    """Runs each cell that the agent sends, and reports its value, figures and exit code."""
+    """Runs each cell that the agent sends, and reports its outputs and exit code."""
 
     def __init__(self) -> None:
         import fcntl
@@ -96,18 +49,15 @@ class Notebook:
         # Out of the way of a cell that takes low descriptors for its own.
         self._agent = _socket.socket(fileno=fcntl.fcntl(0, fcntl.F_DUPFD_CLOEXEC, 200))
         self._pid = os.getpid()
-        self._cells = 0
-        self._flags = _AWAITS
-        self._running = False
-        self._value: str | None = None
-        self._last: object = None
-        self._loop: Any = None
-        self._figures = Figures()
+        self._running = self._overdue = False
         self._ours = sys.modules["__main__"]
-        self._main = sys.modules["__main__"] = type(sys)("__main__")
-        vars(self._main)["__builtins__"] = builtins
-        sys.meta_path.insert(0, self._figures)
-        sys.path.insert(_before_packages(), "")  # It follows `os.chdir`.
+        self._outputs = Outputs()
+        self._cells = Cells(self._outputs)
+        if sys.argv[1:]:
+            self._cells.blame_ipython()
+        else:
+            self._cells.start_ipython()
+        sys.path.insert(before_packages(), "")  # It follows `os.chdir`.
         _signal.signal(_signal.SIGINT, self._interrupt)
         _signal.signal(INTERRUPT, self._interrupt)
 
@@ -116,9 +66,13 @@ class Notebook:
         poller.register(self._agent, select.POLLIN)
         while True:
             try:
-                poller.poll()
-            except Exception:  # From a cell's signal handler, such as a forgotten alarm's.
-                continue
+                if self._cells.loop and not self._overdue:
+                    self._cells.loop.serve_until_readable(self._agent.fileno())
+                else:
+                    poller.poll()
+            except BaseException:  # From a task, or a signal handler such as a forgotten alarm's.
+                if not poller.poll(_RETRY_MS):  # A cell may have closed the loop's descriptors.
+                    continue
             request, rights, _, _ = self._agent.recvmsg(1, 64)
             if not request:
                 return
@@ -137,19 +91,21 @@ class Notebook:
         os.environb.update(env)
         _heed_the_zone(env)
         back = os.open(".", os.O_PATH) if moved else None
-        searched = _search_first(env.get(b"PYTHONPATH", b""), moved)
+        searched = search_first(env.get(b"PYTHONPATH", b""), moved)
         asked = env.get(b"PYTHONDONTWRITEBYTECODE", b"0") not in (b"", b"0")
         sparing = asked and not sys.dont_write_bytecode
         if sparing:
             sys.dont_write_bytecode = True
-        _forget_listings(imports=b"import" in source)
+        forget_listings(imports=b"import" in source)
 
-        self._value = None
+        self._cells.interrupted = False
         code = self._guarded(lambda: self._run(source, moved))
         if os.getpid() != self._pid:  # The cell forked, and this is the child.
             _flush()
             os._exit(code)
-        self._guarded(self._figures.render)
+        self._guarded(self._outputs.finish)
+        if self._cells.loop:
+            self._guarded(self._cells.loop.end_cell)
 
         for name, value in hidden.items():
             if os.environb.get(name) == env[name]:
@@ -169,91 +125,50 @@ class Notebook:
             os.dup2(null, standard)
         if null > 2:
             os.close(null)
-        self._report(code)
+        for kind, payload in self._outputs.frames():
+            self._send(kind, payload)
+        self._send(EXIT, bytes([code]))
 
     def _guarded(self, work: "Any") -> int:
-        """Returns the code with which a script would have exited."""
+        """Returns the code with which a script would have exited.
+
+        `work` may give an exception, which it has shown already, in place of raising it.
+        """
         try:
             try:
                 self._running = True
-                work()
+                error = work()
             finally:
                 self._running = False
-        except BaseException as error:
-            self._running = False
+        except BaseException as raised:
+            self._running, error = False, raised
             if not isinstance(error, SystemExit):
-                _print_traceback(error)
-            elif error.code is None or isinstance(error.code, int):
-                return (error.code or 0) & 255
-            else:
-                _say(error.code)
-            return 1
-        return 0
+                errors.show(error)
+        if error is None:
+            return 0
+        if not isinstance(error, SystemExit):
+            self._outputs.exception = self._outputs.exception or errors.describe(error)
+        return errors.exit_code(error)
 
-    def _run(self, source: bytes, moved: "bytes | None") -> None:
+    def _run(self, source: bytes, moved: "bytes | None") -> "BaseException | None":
+        if self._overdue:
+            self._overdue = False
+            raise KeyboardInterrupt("a task of an earlier cell blocked the event loop")
         if moved:
             os.chdir(moved)
-        self._cells += 1
-        name = f"<cell {self._cells}>"
-        lines = io.StringIO(source.decode("utf-8-sig", "replace"), None).readlines()
-        linecache.cache[name] = (
-            len(source),
-            None,
-            [line.rstrip("\n") + "\n" for line in lines],
-            name,
-        )
-        tree: Any = compile(source, name, "exec", _ast.PyCF_ONLY_AST | self._flags, True)
-        last = None
-        if (
-            tree.body
-            and isinstance(tree.body[-1], _ast.Expr)
-            and not source.rstrip().endswith(b";")
-        ):
-            last = compile(_ast.Expression(tree.body.pop().value), name, "eval", _AWAITS, True)
-        body = compile(tree, name, "exec", self._flags, True)
-        self._flags |= body.co_flags & _ANNOTATIONS
-        self._evaluate(body)
-        value = last and self._evaluate(last)
-        if value is not None:
-            if vars(builtins).get("_") is self._last:  # Or it is gettext's.
-                self._last = vars(builtins)["_"] = value
-            self._value = repr(value)
+        return self._cells.run(source)
 
-    def _evaluate(self, code: "Any") -> "Any":
-        result = eval(code, vars(self._main))
-        if not code.co_flags & _IS_COROUTINE:
-            return result
-        if self._loop is None or self._loop.is_closed():
-            self._loop = __import__("asyncio").new_event_loop()
-        task = self._loop.create_task(result)
-        try:
-            return self._loop.run_until_complete(task)
-        finally:
-            task.cancel()  # Or an interrupted cell would go on during the next that awaits.
-
-    def _interrupt(self, *_: object) -> None:
+    def _interrupt(self, number: int, _: object) -> None:
+        loop = self._cells.loop
         if self._running:
+            self._cells.interrupted = True
+            raise KeyboardInterrupt
+        if loop and loop.between_cells and number == INTERRUPT and self._is_asked():
+            self._overdue = True  # A task has kept the cell from starting until its timeout.
             raise KeyboardInterrupt
 
-    def _report(self, code: int) -> None:
-        offset = cut = 0
-        if self._value is not None:
-            value = self._value.encode(errors="backslashreplace")
-            if len(value) > MAX_PAYLOAD:
-                half = MAX_PAYLOAD // 2 - 8
-                ends = value[:half], value[-half:]
-                head, tail = (end.decode(errors="ignore").encode() for end in ends)
-                offset, cut = len(head), len(value) - len(head) - len(tail)
-                value = head + b" ... " + tail
-            self._send(VALUE, value)
-        while self._figures.rendered:
-            png = self._figures.rendered.pop(0)
-            for at in range(0, len(png), MAX_PAYLOAD):
-                self._send(DATA if at else FIGURE, png[at : at + MAX_PAYLOAD])
-        counts, self._figures.dropped = (offset, cut, self._figures.dropped), 0
-        if any(counts):
-            self._send(OMITTED, b"".join(count.to_bytes(8, "big") for count in counts))
-        self._send(EXIT, bytes([code]))
+    def _is_asked(self) -> bool:
+        return bool(select.select([self._agent], [], [], 0)[0])
 
     def _send(self, kind: int, payload: bytes) -> None:
         self._agent.sendall(bytes([kind]) + len(payload).to_bytes(4, "big") + payload)
@@ -277,80 +192,11 @@ def _heed_the_zone(changed: "dict[bytes, bytes]") -> None:
         __import__("time").tzset()
 
 
-def _search_first(path: bytes, moved: "bytes | None") -> "list[str]":
-    """Heeds a cell's PYTHONPATH, as Python would have at its start. Gives the folders it adds."""
-    parts = os.fsdecode(path).split(":") if path else []
-    start = os.fsdecode(moved) if moved else _CWD
-    folders = (os.path.normpath(os.path.join(start, part)) for part in parts)
-    added = [folder for folder in folders if folder not in sys.path]
-    sys.path[:0] = added
-    return added
-
-
 def _is_closed(stream: object) -> bool:
     try:
         return bool(getattr(stream, "closed", False))
     except ValueError:  # Its buffer was detached.
         return True
-
-
-def _before_packages() -> int:
-    return next((at for at, path in enumerate(sys.path) if "-packages" in str(path)), len(sys.path))
-
-
-def _forget_listings(imports: bool) -> None:
-    """Another step may have written or installed a module since the last import."""
-    site = sys.modules.get("site")
-    own = site and site.ENABLE_USER_SITE and site.USER_SITE
-    if site and own and own not in sys.path and os.path.isdir(own):
-        # Where it would be, had `pip install --user` made it before this interpreter started.
-        sys.path.insert(_before_packages(), own)
-    if site and imports:  # Only then, as looking adds a tenth to a small cell.
-        for folder in [each for each in sys.path if str(each).endswith("-packages")]:
-            _heed_new_pth_files(site, folder)
-    for path, finder in list(sys.path_importer_cache.items()):
-        if finder is None:
-            del sys.path_importer_cache[path]
-        elif not path.startswith(_SYSTEM) and hasattr(finder, "invalidate_caches"):
-            finder.invalidate_caches()
-
-
-def _heed_new_pth_files(site: "Any", folder: str) -> None:
-    """Python reads these only as it starts, and `pip install -e` works through one."""
-    try:
-        changed = os.stat(folder).st_mtime
-        if (folder, changed) not in _heeded:
-            _heeded.add((folder, changed))
-            site.addsitedir(folder)
-    except Exception:
-        return
-
-
-def _print_traceback(error: BaseException) -> None:
-    """Leaves out the frames before the cell's, and ours that raised an interrupt."""
-    first = error.__traceback__
-    while first and not first.tb_frame.f_code.co_filename.startswith("<cell "):
-        first = first.tb_next
-    each = first
-    while each and each.tb_next:
-        if each.tb_next.tb_frame.f_globals is globals():
-            each.tb_next = each.tb_next.tb_next
-        else:
-            each = each.tb_next
-    error.__traceback__ = first
-    try:
-        # The built-in hook cannot show lines that are in no file.
-        replaced = sys.excepthook is not sys.__excepthook__
-        (sys.excepthook if replaced else traceback.print_exception)(type(error), error, first)
-    except BaseException:
-        _say(type(error).__name__)
-
-
-def _say(words: object) -> None:
-    try:
-        print(words, file=sys.stderr)
-    except Exception:
-        return
 
 
 def _flush() -> None:

@@ -1,0 +1,96 @@
+"""What the host makes of a cell's displays and exception, whatever the sandbox says."""
+
+import struct
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from goldcage_core.contract import displays
+from goldcage_core.contract.status import Status
+from goldcage_workers.agent_link.cell_report import CellReport
+from goldcage_workers.agent_link.task import Outcome
+from goldcage_workers.guest import protocol as p
+from goldcage_workers.guest.session import (
+    interpreter,
+    notebook,
+    notebook_displays,
+    notebook_outputs,
+)
+
+PNG = b"\x89PNG\r\n\x1a\n"
+
+
+def entry(name=b"text/plain", content=b"a", figure=0):
+    return struct.pack(">BBI", len(name), figure, len(content)) + name + content
+
+
+def heard(frames, exited=True):
+    report = CellReport()
+    for kind, payload in frames:
+        report.hear(kind, payload)
+    return report.added_to(Outcome(status=Status.SUCCEEDED), exited=exited)
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [
+        b"",
+        entry()[:-1],
+        entry() + b"\0",
+        entry() * 2,
+        entry(b"text/html\r\nSet-Cookie: a"),
+        entry("text/ü".encode()),
+        entry(b"image/png", b"", figure=2),
+        entry(b"image/png", b"a", figure=1),
+        entry(b"text/html", b"", figure=1),
+        b"".join(entry(b"a/%d" % n) for n in range(displays.MAX_TYPES + 1)),
+    ],
+)
+def test_a_display_that_is_not_in_the_layout_is_dropped_alone(bad):
+    outcome = heard([(p.FIGURE, PNG), (p.DISPLAY, bad), (p.DISPLAY, entry())])
+    assert (outcome.displays, outcome.displays_dropped) == ((entry(),), 1)
+
+
+def test_displays_past_the_limits_are_dropped():
+    many = heard([(p.DISPLAY, entry())] * 2000)
+    assert (len(many.displays), many.displays_dropped) == (1016, 984)
+    large = heard([(p.DISPLAY, entry(content=bytes(3 << 20)))] * 3)
+    assert (len(large.displays), large.displays_dropped) == (2, 1)
+    cut_short = heard([(p.DISPLAY, entry())], exited=False)
+    assert (cut_short.displays, cut_short.displays_dropped) == ((), 1)
+
+
+def test_a_figure_cannot_be_multiplied_by_naming_it_again():
+    named = (p.DISPLAY, entry(b"image/png", b"", figure=1))
+    outcome = heard([(p.FIGURE, PNG + bytes(5 << 20)), *[named] * 1000])
+    assert (len(outcome.displays), outcome.displays_dropped) == (2, 998)
+
+
+ENTRIES = st.builds(
+    entry, st.sampled_from([b"image/png", b"a/json", b""]), st.binary(max_size=3), st.integers(0, 2)
+)
+FRAMES = st.one_of(
+    st.just((p.FIGURE, PNG)),
+    st.tuples(st.sampled_from([p.DISPLAY, p.DATA]), ENTRIES | st.binary(max_size=9)),
+    st.tuples(st.just(p.EXCEPTION), st.binary(min_size=6, max_size=20)),
+    st.tuples(st.just(p.OMITTED), st.binary(min_size=32, max_size=32)),
+)
+
+
+@given(st.lists(FRAMES, max_size=8))
+def test_whatever_is_kept_can_be_stored_and_read(frames):
+    outcome = heard(frames)
+    read = displays.from_stored(displays.stored_form(outcome.displays), outcome.figures)
+    assert len([dict(each) for each in read]) == len(outcome.displays)
+    assert 0 <= outcome.displays_dropped < 1 << 63
+
+
+@pytest.mark.parametrize(
+    ("module", "count"), [(notebook, 3), (notebook_outputs, 12), (notebook_displays, 4)]
+)
+def test_the_notebook_which_stands_alone_agrees_with_the_host(module, count):
+    ours = vars(p) | vars(displays) | {"INTERRUPT": interpreter.INTERRUPT}
+    shared = [name for name in vars(module) if name.isupper() and name[0] != "_" and name in ours]
+    assert len(shared) == count
+    assert {name: vars(module)[name] for name in shared} == {name: ours[name] for name in shared}
