@@ -28,6 +28,8 @@ _FOR_THE_AGENT = (
     *("init_link", "state", "shell", "in_session", "step", "interpreter", "cell", "terminal"),
     *("process", "ports", "moving", "calls", "transfers", "requests"),
 )
+_FOR_EVERY_CELL = ("notebook_cells", "notebook_errors", "notebook_imports", "notebook_outputs")
+_UNCHECKED_BYTECODE = MAGIC_NUMBER + (1).to_bytes(4, "little") + bytes(8)
 
 
 @cache
@@ -83,10 +85,9 @@ def write_archive(path: Path) -> None:
             archive.writestr(f"{PACKAGE}/{name}", source)
             module = f"{PACKAGE}.{name.removesuffix('.py')}".removesuffix(".__init__")
             code[module] = compile(source, name, "exec", dont_inherit=True, optimize=0)
-        unchecked_hash = (1).to_bytes(4, "little") + bytes(8)
         hook = marshal.dumps(code.pop(f"{PACKAGE}.hook"))
         archive.writestr("sitecustomize.py", _sources()["hook.py"])
-        archive.writestr("sitecustomize.pyc", MAGIC_NUMBER + unchecked_hash + hook)
+        archive.writestr("sitecustomize.pyc", _UNCHECKED_BYTECODE + hook)
         archive.writestr(f"{sys.implementation.cache_tag}.code", marshal.dumps(code))
 
 
@@ -112,6 +113,9 @@ def session_code() -> tuple[list[Module], list[Module], dict[str, bytes]]:
         for name, source in _sources("session").items()
         if name.startswith("notebook")
     }
+    for name in _FOR_EVERY_CELL:  # Compiling them would add a third to a session's first cell.
+        _, tag, code, _ = _module("session", name)
+        files[f"{SCRIPTS}/.notebook/__pycache__/{name}.{tag}.pyc"] = _UNCHECKED_BYTECODE + code
     files[SCRIPT_PATHS["python"]] = files.pop(f"{SCRIPTS}/.notebook/notebook.py")
     files[shell.START] = (
         resources.files("goldcage_workers.guest") / "session/shell.bash"

@@ -5,7 +5,7 @@
     in_session      a command that shares its sandbox: a `step`, a `cell` or a `process`
     terminal        a process's pseudo-terminal
     interpreter     the agent's handle on the Python that keeps the variables
-    notebook        the script which that Python runs
+    notebook        the script which that Python runs, with its `notebook_` siblings
     transfers       answers `calls` on files
     ports           connects the host to ports inside
     session_init    init's part; with `process_tree` it tells which processes are a command's
