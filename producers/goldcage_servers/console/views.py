@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
+from goldcage_core.contract import displays
 from goldcage_core.contract.action import Kind
 from goldcage_core.contract.job_summary import JobSummary
 from goldcage_core.contract.result import Cut, EgressDecision, Usage
@@ -22,6 +23,7 @@ from goldcage_servers.console import raster
 
 MAX_SOURCE = 256 << 10
 MAX_SNIFFED = 24
+MAX_LISTED, MAX_CAPTION = 50, 2000
 _LIKELY_IMAGES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 
 
@@ -30,6 +32,13 @@ class Picture(BaseModel):
 
     width: int
     height: int
+
+
+class ListedDisplay(BaseModel):
+    """One of a cell's displays. Only its plain text is shown, as the rest could be live content."""
+
+    types: list[str]
+    text: str = Field(description=f"The first {MAX_CAPTION:,} bytes of its `text/plain`.")
 
 
 class NamedFile(BaseModel):
@@ -82,6 +91,8 @@ class JobOutcome(BaseModel):
     figures: list[Picture | None] = Field(description="Null for one that cannot be shown.")
     files: list[ReturnedFile]
     figures_dropped: int
+    displays: list[ListedDisplay] = Field(description=f"The first {MAX_LISTED}.")
+    displays_dropped: int
     file_errors: dict[str, str]
     skipped_files: list[str]
     egress: list[EgressDecision]
@@ -156,9 +167,25 @@ def _outcome(job: Record, contents: Contents) -> JobOutcome:
     own = {
         "exit_code": job.exit_code,
         "figures": [_picture(content_reader, part) for part in report.figures],
+        "displays": _displays(content_reader, report),
         "files": _files(content_reader, report),
     }
     return JobOutcome.model_validate(vars(report) | own)
+
+
+def _displays(content_reader: ContentReader, report: Report) -> list[ListedDisplay]:
+    found: tuple[displays.Display, ...] = ()
+    if report.displays:
+        with suppress(GoldcageError):  # As for a picture.
+            stored = b"".join(content_reader.read(report.displays))
+            found = displays.from_stored(stored, [b""] * len(report.figures))
+    return [
+        ListedDisplay(
+            types=list(each),
+            text=each.raw.get("text/plain", b"")[:MAX_CAPTION].decode(errors="replace"),
+        )
+        for each in found[:MAX_LISTED]
+    ]
 
 
 def _files(content_reader: ContentReader, report: Report) -> list[ReturnedFile]:

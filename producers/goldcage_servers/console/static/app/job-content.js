@@ -70,9 +70,14 @@ export function value({ id, outcome }) {
       ? picture(address(`jobs/${id}/figures/${at}`), each, `Figure ${at + 1}`)
       : h("p.faint", `Figure ${at + 1} cannot be shown.`),
   );
+  const displays = outcome.displays.map(({ types, text }) => [
+    h("p.faint", types.join(", ")),
+    text && h("pre.output", { tabindex: 0 }, text),
+  ]);
   return [
     outcome.value != null && card("Value", null, h("pre.output", { tabindex: 0 }, outcome.value)),
     figures.length > 0 && card("Figures", null, h("div.pictures", figures)),
+    displays.length > figures.length && card("Displays", null, displays.flat()),
   ];
 }
 

@@ -79,7 +79,7 @@ function notes(job) {
   ];
 }
 
-function missing({ truncated, cuts, figures_dropped: figures }) {
+function missing({ truncated, cuts, figures_dropped: figures, displays_dropped: displays }) {
   const said = Object.entries(cuts).map(([name, { offset, size }]) => {
     const [went, before] = [size, offset].map((bytes) => bytes.toLocaleString("en"));
     return `${went} bytes of its ${name} were dropped after the first ${before}.`;
@@ -87,6 +87,7 @@ function missing({ truncated, cuts, figures_dropped: figures }) {
   // A worker of an earlier release does not count them.
   if (truncated && !said.length) said.push("The middle of its output was dropped.");
   if (figures) said.push(`Figures that it drew and could not return: ${figures}.`);
+  if (displays > figures) said.push(`Other displays that were left out: ${displays - figures}.`);
   return said.length > 0 && note("warn", said.join(" "));
 }
 
