@@ -33,6 +33,12 @@ Parameters:
     Default: ""
     AllowedPattern: "([0-9.]+/[0-9]+)?"
     Description: Addresses that may reach the gateway, besides the members of CallerSecurityGroup
+  GatewayDomain: {Type: String, Default: "", AllowedPattern: "[A-Za-z0-9.-]*", Description: The gateway's name}
+  PreviewDomain:
+    Type: String
+    Default: ""
+    AllowedPattern: "[A-Za-z0-9.-]*"
+    Description: A separate domain for sessions' addresses. It needs GatewayDomain, and a wildcard in the certificate
   GatewayInstanceType: {Type: String, Default: c6i.large}
   GatewayHosts: {Type: Number, Default: 2, MinValue: 2}
   LowInstanceType: {Type: String, Default: m6i.xlarge}
@@ -311,6 +317,10 @@ Resources:
                       # Only the load balancer can connect, so any peer is the proxy, and only the address
                       # that it appends is believed. It must be the one to close an idle connection.
                       printf 'GOLDCAGE_GATEWAY_%s\n' HOST=0.0.0.0 PORT=8700 PROXIES=0.0.0.0/0 KEEP_ALIVE=3720 >>/etc/goldcage/environment
+                      previews='${PreviewDomain}'
+                      if [ -n "$previews" ]; then
+                        printf 'GOLDCAGE_GATEWAY_%s\n' 'DOMAIN=${GatewayDomain}' "PREVIEW_DOMAIN=$previews" >>/etc/goldcage/environment
+                      fi
                       # Its user is not root, and reads the policy.
                       chmod 711 /etc/goldcage
                       chmod 644 /etc/goldcage/policy.toml

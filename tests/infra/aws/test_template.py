@@ -21,6 +21,7 @@ from tests.support.waiting import WAIT
 
 RESOURCES = template.load()
 BIN = Path(sys.executable).parent
+DOMAINS = {"GatewayDomain": "cage.example.com", "PreviewDomain": "example.net"}
 
 
 def called_in(folder):
@@ -125,7 +126,7 @@ def test_the_user_data_makes_a_host_that_serves(aws, cloud, tmp_path, pool):
     cloud.client("secretsmanager").create_secret(Name="RedisPassword", SecretString="sesame")
     (tmp_path / "store").mkdir()
     address = {"Redis.PrimaryEndPoint.Address": "127.0.0.1", "Redis.PrimaryEndPoint.Port": port}
-    script = template.user_data(template.load(**address), pool)
+    script = template.user_data(template.load(**address, **DOMAINS), pool)
     script = re.sub(r"/(opt|etc)/(?=goldcage|systemd)", rf"{root}\g<0>", script)
     script = script.replace("REPLICAS=1", "REPLICAS=0")  # This Redis has none.
     script = script.replace("s3://bucket/goldcage", str(tmp_path / "store"))
@@ -165,6 +166,7 @@ def check_gateway(host, env):
     assert MAX_WAIT < idle < int(env[GatewaySettings.variable("keep_alive")])
     assert attributes["routing.http.xff_header_processing.mode"] == "append"
     assert int(env[GatewaySettings.variable("port")]) == targets["Port"]
+    assert env[GatewaySettings.variable("preview_domain")] == DOMAINS["PreviewDomain"]
     gateway = host.start("serve", "--host", "127.0.0.1", "--port", 0, env=env)
     url = gateway.wait_for("gateway ready")["url"]
     for path in (targets["HealthCheckPath"], "/readyz"):
