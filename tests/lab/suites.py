@@ -3,6 +3,7 @@
 VM = "tests/workers/runtimes/firecracker/vm"
 CONFORMANCE = "tests/workers/runtimes/conformance"
 SESSIONS = "tests/workers/sessions"
+PREVIEWS = "tests/servers/previews/test_serving.py"
 HOST = "tests/workers/runtimes/host"
 GVISOR = "tests/workers/runtimes/gvisor/test_gvisor.py"
 
@@ -32,6 +33,8 @@ HALVES = (
         f"{SESSIONS}/test_steps.py::test_a_timeout_stops_the_step_and_keeps_the_session",
         f"{SESSIONS}/test_files.py::test_what_is_written_is_what_steps_see_and_what_is_read",
         f"{SESSIONS}/test_policy.py::test_the_network_is_accounted_by_step_and_goes_with_its_grant",
+        f"{SESSIONS}/test_port_policy.py",
+        f"{PREVIEWS}::test_an_address_made_on_one_gateway_serves_http_and_websockets_on_another",
         # The lab has cgroup v2, which the host may not.
         f"{HOST}/test_cgroups.py",
         f"{HOST}/test_watchdog.py",

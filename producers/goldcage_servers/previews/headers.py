@@ -27,6 +27,7 @@ _NOT_FOR_VISITORS = re.compile(
 )
 _OUR_SECRET = re.compile(rb"gc[ks]_[0-9a-f]{12}_[0-9a-f]{48}")
 _ORIGIN = re.compile(rb"((?:https?|wss?):)?//([^/?#]*)(.*)", re.IGNORECASE | re.DOTALL)
+_ABOUT_SHARING = (b"public", b"private", b"s-maxage")
 _LOOPBACK = (b"localhost", b"127.0.0.1", b"0.0.0.0", b"[::1]")
 
 IMPOSED = {
@@ -87,7 +88,7 @@ def for_visitor(headers: Iterable[Header], ends: Ends) -> list[Header]:
         if name in IMPOSED or name == b"content-length" or _NOT_FOR_VISITORS.fullmatch(name):
             continue
         if name == b"cache-control":
-            caching += (each for each in _listed(value) if not each.startswith(_SHARED))
+            caching += (each for each in _listed(value) if not each.startswith(_ABOUT_SHARING))
         elif name == b"set-cookie":
             kept.append((name, _for_this_host(value)))
         elif name in (b"location", b"content-location", b"access-control-allow-origin"):
@@ -95,9 +96,6 @@ def for_visitor(headers: Iterable[Header], ends: Ends) -> list[Header]:
         else:
             kept.append((name, value))
     return [*kept, (b"cache-control", b", ".join(caching)), *IMPOSED.items()]
-
-
-_SHARED = (b"public", b"private", b"s-maxage")
 
 
 def _for_this_host(cookie: bytes) -> bytes:

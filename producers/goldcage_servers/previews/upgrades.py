@@ -5,7 +5,7 @@ uvicorn's own way would gather each message in memory, and write each path to th
 
 import asyncio
 from http import HTTPStatus
-from typing import Any, cast
+from typing import Any
 
 from starlette.requests import ClientDisconnect
 from starlette.types import Message, Scope
@@ -27,7 +27,7 @@ class Protocol(protocol.Protocol):
         if not names_an_address(hosts_of(self.headers)):
             return super().handle_websocket_upgrade()
         path, _, query = self.url.partition(b"?")
-        scope = cast(Scope, self.scope) | {"raw_path": path, "query_string": query, UPGRADE: True}
+        scope = {**self.scope, "raw_path": path, "query_string": query, UPGRADE: True}
         scope.pop(LINK, None)
         self.connections.discard(self)
         self._stop_clock()
@@ -78,7 +78,7 @@ class _Connection:
             lines += [] if status == 101 else [b"connection: close"]
             data = b"\r\n".join([*lines, b"", b""])
         if last:  # Or closing would wait for ever on a visitor who does not read.
-            self._writer.transport.set_write_buffer_limits(0)
+            self._writer.transport.set_write_buffer_limits(high=1)  # With 0, TLS never drains.
         self._writer.write(data)
         try:
             async with asyncio.timeout(self._write_timeout):

@@ -14,6 +14,7 @@ import redis
 from goldcage import Action
 from goldcage_infra.embedded import gateway
 from goldcage_servers.gateway.settings import GatewaySettings
+from tests.servers.previews.support import PORT, serve_in
 from tests.support.paths import CHECKOUT
 from tests.support.processes import (
     alive,
@@ -117,6 +118,13 @@ def test_the_gateway_is_on_loopback_and_needs_the_printed_key_or_another(cli):
     key = cli("keys", "create", "acme").stdout.decode().strip()
     assert get(cli, "/v1/whoami", key).json()["tenant"] == "acme"
     assert cli.operator_key not in (cli.folder / "dev.log").read_text()
+
+
+def test_an_address_needs_no_set_up(cli):
+    with cli.client() as cage, cage.session(wait=WAIT) as session:
+        url = serve_in(session).url(PORT)
+        fetch = ["curl", "-4fsS", "--noproxy", "*", url]
+        assert b"Hello from a sandbox" in subprocess.check_output(fetch, timeout=WAIT)
 
 
 def test_a_busy_port_is_refused_if_it_was_asked_for_and_else_avoided(alone, capsys):

@@ -1,24 +1,11 @@
-import shutil
-
 import pytest
 
 from tests.servers.console.support import Tenant
+from tests.support.chromium import launched
 from tests.support.fleet import Fleet
 from tests.support.gateway import Gateway
 from tests.support.redis_server import RedisServer
 from tests.support.waiting import WAIT
-
-# Chromium calls home unless told not to, and no name resolves in case a test goes wrong.
-CHROMIUM = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--disable-quic",
-    "--disable-gpu",
-    "--no-first-run",
-    "--no-proxy-server",
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-]
 
 
 @pytest.fixture(scope="module")
@@ -44,15 +31,8 @@ def tenant(gateway):
 # Not for the whole run: while Playwright is open, asyncio.run fails in this thread.
 @pytest.fixture(scope="module")
 def browser():
-    from playwright.sync_api import expect, sync_playwright
-
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
-    assert program, "these tests need chromium on PATH"
-    expect.set_options(timeout=WAIT * 1000)
-    with sync_playwright() as playwright:
-        started = playwright.chromium.launch(executable_path=program, args=CHROMIUM)
+    with launched() as started:
         yield started
-        started.close()
 
 
 @pytest.fixture

@@ -15,7 +15,9 @@ router = APIRouter(prefix="/v1/sessions", tags=["sessions"])
 class AddressRequest(Shape):
     """A port of the session, and for how long it is to be served."""
 
-    model_config = ConfigDict(extra="forbid", json_schema_extra={"examples": [{"port": 8000}]})
+    model_config = ConfigDict(
+        extra="forbid", defer_build=False, json_schema_extra={"examples": [{"port": 8000}]}
+    )
 
     port: int = Field(ge=1, le=65535, strict=True)
     expires: float = Field(default=USUAL_LIFE, ge=0.001, le=LONGEST_LIFE, strict=True)
