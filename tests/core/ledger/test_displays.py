@@ -46,7 +46,7 @@ def test_they_outlast_archiving(ledger, hand, clock, redis_server, monkeypatch, 
         Door(redis_server.url, transport) as door,
         Client(**door.way()) as cage,
     ):
-        for archived in bool(store), False:  # Without a store, one this large stays as it is.
+        for archived in bool(store), False:  # With no store, it is only packed anew.
             result = cage.job(job_id).result()
             assert (result.displays, result.displays_dropped) == (wanted, 3)
             assert (result.figures, result.exception) == ((figure,), RAISED)

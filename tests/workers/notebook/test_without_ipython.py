@@ -65,3 +65,10 @@ def test_a_broken_one_leaves_plain_cells_working(sandboxes, early, source, why):
         message = session.run("python", "%time 1").exception.message
         assert why in message
         assert "reinstall ipython" in message
+
+
+def test_one_that_hangs_does_not_cost_a_plain_cell_its_result(sandboxes):
+    with Stepping(sandboxes) as session:
+        session.value("kept = 1")
+        session.shell(OWN + "echo 'import time; time.sleep(9000)' >IPython.py")
+        assert session.value("import os; kept", timeout=50) == "1"

@@ -25,7 +25,8 @@ if TYPE_CHECKING:
 _AWAITS = _ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
 _IS_COROUTINE = 0x80
 _ANNOTATIONS = annotations.compiler_flag
-_START_SECONDS = 60
+_START_SECONDS, _UNASKED_SECONDS = 60, 5
+"""How long IPython may take to start, and how long it may hold up a cell that does not need it."""
 _MISSING = (
     "magics, `!`, `?` and `display` need IPython; use an image that has it, such as `data`, "
     "or run `pip install ipython` in a shell step"
@@ -135,15 +136,18 @@ class Cells:
             forget_listings(imports=True)
         changed = self._looked != installs()
         if (changed or needed) if self._why_plain == _MISSING else (changed and needed):
-            if _has_ipython() and self._survives_ipython():
-                self._start_shell()
+            if _has_ipython():
+                if self._survives_ipython(_START_SECONDS if needed else _UNASKED_SECONDS):
+                    self._start_shell()
+                elif not needed:
+                    return None  # A cell that needs it will give it longer.
             self._looked = installs()  # Not if the cell's timeout came first.
         return self._shell
 
-    def start_ipython(self) -> None:
+    def start_ipython(self, seconds: int = _START_SECONDS) -> None:
         """Starts the image's IPython, before any cell has variables to lose or a timeout."""
         if _has_ipython():
-            _signal.alarm(_START_SECONDS)  # If this dies, the agent starts a Python without it.
+            _signal.alarm(seconds)  # If this dies, the agent starts a Python without it.
             self._start_shell()
             _signal.alarm(0)
 
@@ -164,7 +168,7 @@ class Cells:
             del vars(builtins)["_"]
             self._shell.recall(self._last)
 
-    def _survives_ipython(self) -> bool:
+    def _survives_ipython(self, seconds: int) -> bool:
         try:
             answer, tell = os.pipe()
             pid = os.fork()
@@ -175,7 +179,7 @@ class Cells:
                 for standard in range(3):
                     os.dup2(os.open(os.devnull, os.O_RDWR), standard)
                 _signal.signal(_signal.SIGALRM, _signal.SIG_DFL)
-                self.start_ipython()
+                self.start_ipython(seconds)
                 os.write(tell, b"+" if self._shell else self._why_plain.encode())
             finally:
                 os._exit(0)
