@@ -1,6 +1,7 @@
 """The bounds on what attached clients can make a worker hold, for a process that never reads."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
@@ -71,3 +72,13 @@ def test_a_stream_must_open_with_hello(processes, live):
         stream.sendall(encode(Input(0, b"x")))
         (refused,) = attach.Decoder().feed(stream.makefile("rb").read())
     assert "must open with Hello" in refused.reason
+
+
+def test_closing_waits_for_each_attempts_result(processes):
+    with ThreadPoolExecutor() as threads:
+        with processes.attempt():
+            closing = threads.submit(processes.close)
+            until(lambda: processes._closed, "the closing to begin")
+            with processes.attempt():
+                assert not closing.done()
+        closing.result(WAIT)
