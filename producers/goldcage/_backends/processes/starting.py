@@ -7,7 +7,7 @@ from goldcage._backends.calls import Call, Deadline
 from goldcage_core.contract.action import Action
 from goldcage_core.contract.inbox import Inbox
 from goldcage_core.contract.job_summary import JobSummary
-from goldcage_core.contract.operations import Start
+from goldcage_core.contract.operations import Start, Watch
 from goldcage_core.contract.processes import ProcessInfo
 from goldcage_core.errors import JobNotFound
 
@@ -30,7 +30,7 @@ def find(
 ) -> Call[JobSummary]:
     """Yields the job of one of a session's processes, once that has begun."""
     job = jobs.summary(job_id)
-    if job.op != Start.name or job.session != session_id:
+    if job.op not in (Start.name, Watch.name) or job.session != session_id:
         message = f"job {job_id} is not a process of session {session_id}; `processes` lists those"
         raise JobNotFound(message, job_id)
     yield job if has_begun(job) else (yield from jobs.begun(job_id, Deadline(wait), inbox))
