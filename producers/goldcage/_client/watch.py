@@ -3,12 +3,12 @@
 import asyncio
 import errno
 from collections import deque
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Generator, Iterator
 from contextlib import aclosing, closing
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
-from goldcage._backends.calls import Call, Deadline, Waits
+from goldcage._backends.calls import Call, Deadline, Pull, Sleep
 from goldcage._backends.leaving import tidy
 from goldcage._backends.processes import output
 from goldcage._backends.processes.route import Route
@@ -68,7 +68,7 @@ class _Events:
                 for sleep in arrivals:
                     if self._unread or deadline.passed:
                         break
-                    if sleep:
+                    if isinstance(sleep, Sleep):
                         yield deadline.sleep(sleep.seconds)
                 else:
                     yield from self._end(inbox)
@@ -101,7 +101,7 @@ class _Events:
                     self._unread += self._decoder.feed(chunk.data, after_gap=bool(chunk.dropped))
                 yield None
 
-    def _end(self, inbox: Inbox) -> Waits[None]:
+    def _end(self, inbox: Inbox) -> Generator[Sleep | Pull, Any, None]:
         """Raises why the watch stopped, unless it was closed or its folder went."""
         if not self._closed:
             route = self._route

@@ -228,7 +228,9 @@ Step = Action | FileOperation[Any] | Start
 
 def terminal_size(size: object, name: str = "tty") -> tuple[int, int]:
     match size:
-        case [cols, rows] if all(type(n) is int and 1 <= n <= MAX_TERMINAL for n in (cols, rows)):
+        case [int(cols), int(rows)] if all(
+            type(n) is int and 1 <= n <= MAX_TERMINAL for n in (cols, rows)
+        ):
             return cols, rows
     problem = f"must be columns and rows from 1 to {MAX_TERMINAL}, such as (80, 24)"
     raise InvalidAction(f"{problem}; not {quote(size)}", field=name)

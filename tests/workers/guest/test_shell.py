@@ -75,6 +75,7 @@ def shell(tmp_path):
         ("alias ll='echo long' builtin=false echo='echo again'", "ll x"),
         ("set -uaC -o pipefail +B; shopt -s globstar; shopt -u sourcepath", "set -o; shopt"),
         ("set -o posix; a=1", "set -o; echo $a"),
+        ("unset $(compgen -v) 2>/dev/null; a=1", "echo $a ${WHOLE-unset} [,]new"),
         ("umask 777", "umask"),
         ("PATH=/nowhere; a=1", "echo $PATH $a"),
     ],
@@ -118,6 +119,11 @@ def test_a_script_ends_as_in_plain_bash_and_what_it_did_is_kept(shell, ending):
     script = f"cd /usr; a=kept\n{ending}\n"
     assert shell.run(script, "arg") == shell.bash(script, ["arg"])
     assert shell.run("echo $PWD $a ${b-}${c-}${d-}").out == "/usr kept\n"
+
+
+def test_an_integer_that_holds_no_number_costs_no_other_variable(shell):
+    shell("for n in {a..z}; do declare $n=$n; done; m='no number'; declare -i m; f() { echo f; }")
+    assert shell("echo $a$e$l$o$t$z; f") == "aelotz\nf\n"
 
 
 def test_tracing_shows_only_the_scripts_own_commands(shell):

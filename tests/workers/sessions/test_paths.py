@@ -26,7 +26,7 @@ def test_each_call_gives_its_answer_or_the_usual_error(session):
     with pytest.raises(FileError, match="give recursive=True") as raised:
         session.remove("made")
     assert (raised.value.errno, raised.value.filename) == (errno.ENOTEMPTY, "made")
-    with pytest.raises(IsADirectoryError, match="in moving it to 'made/.d/&c='"):
+    with pytest.raises(IsADirectoryError, match=r"in moving it to 'made/.d/&c='"):
         session.move("made/?d/file", "made/?d/&c=")
     with pytest.raises(FileExistsError):
         session.mkdir("made/?d/file")

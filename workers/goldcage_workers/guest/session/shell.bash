@@ -7,18 +7,14 @@
 
 { __goldcage_set=$SHELLOPTS; set +aeuvx; } 2>/dev/null # The environment may have set options.
 
-# Whether a variable is one that bash keeps for itself, or one of ours.
-__goldcage_is_special() {
-    case $1 in
-    __goldcage_* | _ | BASH | BASHOPTS | BASHPID | BASH_ALIASES | BASH_ARG[CV] | BASH_ARGV0) ;;
-    BASH_CMDS | BASH_COMMAND | BASH_LINENO | BASH_MONOSECONDS | BASH_REMATCH | BASH_SOURCE) ;;
-    BASH_SUBSHELL | BASH_TRAPSIG | BASH_VERSINFO | BASH_VERSION | BASH_XTRACEFD | DIRSTACK) ;;
-    COMP_WORDBREAKS | EPOCHREALTIME | EPOCHSECONDS | EUID | FUNCNAME | GROUPS | HISTCMD | LINENO) ;;
-    PIPESTATUS | POSIXLY_CORRECT | PPID | PWD | RANDOM | SECONDS | SHELLOPTS | SHLVL | SRANDOM) ;;
-    UID) ;;
-    *) return 1 ;;
-    esac
-}
+# The variables that bash keeps for itself.
+__goldcage_special="_ BASH BASHOPTS BASHPID BASH_ALIASES BASH_ARGC BASH_ARGV BASH_ARGV0 BASH_CMDS
+    BASH_COMMAND BASH_LINENO BASH_MONOSECONDS BASH_REMATCH BASH_SOURCE BASH_SUBSHELL BASH_TRAPSIG
+    BASH_VERSINFO BASH_VERSION BASH_XTRACEFD COMP_WORDBREAKS DIRSTACK EPOCHREALTIME EPOCHSECONDS
+    EUID FUNCNAME GROUPS HISTCMD LINENO PIPESTATUS POSIXLY_CORRECT PPID PWD RANDOM SECONDS
+    SHELLOPTS SHLVL SRANDOM UID"
+declare -A __goldcage_is_special
+for __goldcage_name in $__goldcage_special; do __goldcage_is_special[$__goldcage_name]=yes; done
 
 # Lists the variables in __goldcage_names. Only `declare -p` shows one that has no value yet.
 __goldcage_list_variables() {
@@ -27,9 +23,12 @@ __goldcage_list_variables() {
     : >|"$__goldcage_state,scratch"
     __goldcage_names=()
     for __goldcage_line in "${__goldcage_lines[@]}"; do
-        [[ ${__goldcage_line:0:1000} =~ ^declare\ -[^\ ]*\ ([[:alnum:]_]+) ]] || continue
-        __goldcage_name=${BASH_REMATCH[1]}
-        __goldcage_is_special "$__goldcage_name" || __goldcage_names+=("$__goldcage_name")
+        __goldcage_name=${__goldcage_line:8:500} # Past `declare `.
+        __goldcage_name=${__goldcage_name#* }
+        __goldcage_name=${__goldcage_name%%=*}
+        # An older bash prints a value's newlines as they are, so a line may be anything.
+        case $__goldcage_name in __goldcage_* | "" | *[![:alnum:]_]*) continue ;; esac
+        [[ ${__goldcage_is_special[$__goldcage_name]} ]] || __goldcage_names+=("$__goldcage_name")
     done
 }
 
@@ -70,7 +69,8 @@ __goldcage_print_state() {
     builtin set -- : alias declare mapfile printf return unset
     builtin printf '.functions\0' && { builtin declare -f "$@"; builtin unset -f "$@"; }
     printf '\0.aliases\0' && alias -p && printf '\0.umask\0' && builtin umask -p || return 1
-    __goldcage_name=${DIRSTACK[0]}
+    [[ ${DIRSTACK[0]} ]] || builtin cd .
+    __goldcage_name=${DIRSTACK[0]:-$PWD}
     [[ $__goldcage_name == "$__goldcage_gone" ]] && __goldcage_name=${__goldcage_saved[.folder]}
     printf '\0%s' .set "$__goldcage_set" .shopt "$__goldcage_shopt" .folder "$__goldcage_name" ||
         return 1
@@ -78,7 +78,7 @@ __goldcage_print_state() {
         printf '\0.pushed\0%s' "${DIRSTACK[__goldcage_at]}" || return 1
     done
     printf '\0' && __goldcage_print_variables || return 1
-    unset -f trap __goldcage_{is_special,list_variables,has,uncover,save,save_on_exit}
+    unset -f trap __goldcage_{list_variables,has,uncover,save,save_on_exit}
     unset -f __goldcage_print_{variables,state}
     printf '.functions\0' && declare -f && printf '\0.end\0\0'
 }
@@ -98,6 +98,8 @@ __goldcage_save() {
     builtin return "$__goldcage_status"
 }
 
+__goldcage_on_exit='{ __goldcage_save; } 3>&2 2>/dev/null'
+
 # Puts the save before the script's own EXIT trap, and in a subshell, so that the trap finds all as
 # it was. In a list, so that `set -e` does not take the $? that it passes on for a failure.
 __goldcage_save_on_exit() {
@@ -105,7 +107,7 @@ __goldcage_save_on_exit() {
     __goldcage_trap=$(builtin trap -p EXIT) || builtin return 1
     builtin eval "builtin set -- $__goldcage_trap"
     if [[ ! ${3-} ]]; then
-        builtin trap '{ __goldcage_save; } 3>&2 2>/dev/null' EXIT
+        builtin trap "$__goldcage_on_exit" EXIT
     elif [[ $3 != *__goldcage_save* ]]; then
         builtin trap -- "$__goldcage_ours$3" EXIT
     fi
@@ -133,7 +135,8 @@ __goldcage_read_state() {
     # The variables that bash began with are in the state, unless the shell has unset them.
     eval 'set --' '"${!'{{A..Z},{a..z},_}'@}"'
     for __goldcage_name; do
-        __goldcage_is_special "$__goldcage_name" || unset -v "$__goldcage_name"
+        [[ $__goldcage_name == __goldcage_* || ${__goldcage_is_special[$__goldcage_name]} ]] ||
+            unset -v "$__goldcage_name"
     done
     while IFS= read -rd '' __goldcage_name && IFS= read -rd '' __goldcage_code; do
         case $__goldcage_name in
@@ -166,10 +169,12 @@ __goldcage_begin_anew() {
 {
     declare -A __goldcage_saved=() __goldcage_hidden=()
     export -n "${!__goldcage_@}"
+    readonly __goldcage_{state,gone,on_exit,is_special} # A script may unset all that it finds.
     unset -v BASH_ENV
     if [[ ${__goldcage_bash_env-} ]]; then export BASH_ENV=$__goldcage_bash_env; fi
     if [[ $__goldcage_saves ]]; then
         : >|"$__goldcage_state,new" >|"$__goldcage_state,scratch" # Before any umask of the shell's.
+        trap "$__goldcage_on_exit" EXIT
         __goldcage_wrap_trap
     fi
     if [[ -e $__goldcage_state ]]; then __goldcage_read_state; else __goldcage_begin_anew; fi
@@ -177,17 +182,26 @@ __goldcage_begin_anew() {
 
     for __goldcage_name in "${!__goldcage_hidden[@]}"; do
         __goldcage_given=__goldcage_own_$__goldcage_name
-        [[ ${!__goldcage_given+set} ]] || eval "${__goldcage_hidden[$__goldcage_name]}"
+        [[ ${!__goldcage_given+set} ]] && continue
+        __goldcage_code=${__goldcage_hidden[$__goldcage_name]:9} # Past `declare -`.
+        unset -v "__goldcage_hidden[$__goldcage_name]"
+        __goldcage_flags=${__goldcage_code:0:12} __goldcage_flags=${__goldcage_flags%% *}
+        if [[ $__goldcage_flags == *i* ]]; then # As an integer, a value that is none would end this.
+            eval "declare -g${__goldcage_flags//[ir]/} ${__goldcage_code#* }"
+            declare "-${__goldcage_flags//[!ir]/}" "$__goldcage_name"
+        elif [[ $__goldcage_code ]]; then
+            eval "declare -$__goldcage_code"
+        fi
     done
     for __goldcage_given in "${!__goldcage_own_@}"; do
         declare -x "${__goldcage_given#__goldcage_own_}=${!__goldcage_given}"
     done
-    if [[ $__goldcage_saves ]]; then __goldcage_save_on_exit; fi
 
     if [[ ${__goldcage_saved[.set]+set} ]]; then
         shopt -s extglob # A function may have been read with it.
         eval "${__goldcage_saved[.umask]}${__goldcage_saved[.aliases]}"
         eval "${__goldcage_saved[.functions]}"
+        __goldcage_saved[.functions]=
         builtin eval "
             builtin shopt -u ${BASHOPTS//:/ }; builtin shopt -s ${__goldcage_saved[.shopt]//:/ }; \
             builtin shopt -u extdebug; builtin set +Bh -o ${__goldcage_saved[.set]//:/ -o }"
