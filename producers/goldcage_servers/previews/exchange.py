@@ -183,9 +183,7 @@ class Exchange:
 
     async def _read(self) -> bytes:
         await asyncio.sleep(0)  # A server that is never behind would leave others no turn.
-        if not (data := await asyncio.get_running_loop().sock_recv(self._stream, PIECE)):
-            self._stream.check()
-        return data
+        return await asyncio.get_running_loop().sock_recv(self._stream, PIECE)
 
     async def _write(self, data: bytes | None) -> None:
         if data:
