@@ -26,9 +26,25 @@ from .notebook_imports import forget_listings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from types import ModuleType
+    from typing import Any, Protocol
 
-    from .notebook_cells import Cells
+    from .notebook_imports import ImportHooks
+    from .notebook_loop import Loop
+    from .notebook_outputs import Outputs
+
+    class Cells(Protocol):
+        """What the shell uses of `notebook_cells`, which starts it."""
+
+        main: ModuleType
+        count: int
+        interrupted: bool
+        outputs: Outputs
+        hooks: ImportHooks
+        loop: Loop | None
+
+        def event_loop(self) -> Loop: ...
+
 
 _INLINE = "module://matplotlib_inline.backend_inline"
 _PAGERS = ("PAGER", "GIT_PAGER")
