@@ -104,7 +104,7 @@ def _finished_job() -> type[BaseModel]:
     content = str | Base64
     hints: dict[str, Any] = {"id": str} | get_type_hints(Result)
     hints |= {"stdout": content, "stderr": content, "figures": list[content]}
-    hints["displays"] = list[dict[str, content]]  # type: ignore[valid-type]
+    hints["displays"] = list[dict[str, content]]
     hints["files"] = dict[str, str | Base64 | Download]
     hints["status"] = Annotated[str, Field(json_schema_extra={"enum": _final()})]
     names = ("id", *(field.name for field in dataclasses.fields(Result)))
