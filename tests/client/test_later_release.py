@@ -144,7 +144,7 @@ def test_no_step_is_judged_against_a_risk_that_cannot_be_ranked(ledger, rewrite)
 
 
 def test_a_worker_never_runs_the_command_of_an_unknown_operation(hand, rewrite):
-    rewrite("job", hand.submit(Action.command(["remove", "a"])), op="remove")
+    rewrite("job", hand.submit(Action.command(["shred", "a"])), op="shred")
     with pytest.raises(ValueError, match="unknown format"):
         hand.take().spec()
 

@@ -36,9 +36,10 @@ def here(site, session_id):
 
 
 @pytest.fixture(params=["redis", "http"])
-def way(request, site):
+def way(request, site, monkeypatch):
     """A client's arguments for another way in: Redis, or the second gateway."""
     if request.param == "redis":
+        monkeypatch.setenv("GOLDCAGE_POLICY", str(site.folder / "producers.toml"))
         return {"url": site.fleet.url}
     return {"url": site.second.url, "key": site.key}
 

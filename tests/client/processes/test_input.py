@@ -89,7 +89,7 @@ def test_a_refusal_by_either_policy_is_raised_at_the_start(site, there):
             return str(error)
 
     before = site.policy.read_text()
-    site.policy.write_text(before.replace("xmrig", "minerd"))
+    site.policy.write_text(before.replace('"xmrig"', '"xmrig", "minerd"'))
     try:
         assert "the worker refused the process" in until(refusal, "the worker to read its policy")
     finally:

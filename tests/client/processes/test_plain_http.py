@@ -83,7 +83,8 @@ def test_what_is_wrong_or_anothers_is_refused(site, http, here):
 
 
 def test_followers_and_writers_count_among_a_tenants_streams(site, here):
-    with Gateway(site.fleet, max_streams=1) as narrow:
+    env = {"GOLDCAGE_POLICY": site.folder / "producers.toml"}
+    with Gateway(site.fleet, env, max_streams=1) as narrow:
         http = narrow.http(site.key)
         _, path = start(http, here, "cat", wait=WAIT)
         with http.stream("GET", f"{path}/output") as following:
