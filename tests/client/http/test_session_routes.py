@@ -1,5 +1,6 @@
 """Sessions through a gateway, in real sandboxes: what a session never meets over Redis."""
 
+import json
 import os
 from concurrent.futures import ThreadPoolExecutor
 
@@ -56,6 +57,21 @@ def test_a_whole_session_by_hand(door):
         assert [curl.delete(at).json()["state"] for _ in range(2)] == ["closed"] * 2
         assert curl.post(f"{at}/steps", json={"shell": ""}).json()["reason"] == "closed"
         assert "did you mean 'idle'" in curl.post("/v1/sessions", json={"idel": 1}).text
+
+
+def test_paths_and_a_watch_by_hand(door, session):
+    at = f"/v1/sessions/{session.id}"
+    with http(door) as curl:
+        assert curl.put(f"{at}/folder?path=hand").json() == {"made": True}
+        watch = curl.post(f"{at}/watches?path=hand").json()["id"]
+        with curl.stream("GET", f"{at}/processes/{watch}/output") as stream:
+            said = (line for line in stream.iter_lines() if line.startswith("data: "))
+            assert json.loads(json.loads(next(said)[6:])["data"])["kind"] == "ready"
+            assert curl.post(f"{at}/move?path=hand&destination=moved").status_code == 204
+            gone = {"kind": "remove", "path": ".", "is_directory": True}
+            assert json.loads(json.loads(next(said)[6:])["data"]) == gone
+        assert curl.get(f"{at}/stat?path=moved").json()["mode"] == "755"
+        assert [curl.delete(f"{at}/file?path=moved").status_code for _ in range(2)] == [204, 409]
 
 
 def test_another_tenant_neither_sees_nor_touches_it(door, session):
