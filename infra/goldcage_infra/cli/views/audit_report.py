@@ -165,11 +165,9 @@ def gather(
             "default_risk": policy.default_risk,
             "share_kernel": policy.share_kernel,
             "ports": policy.ports,
+            "ports_refusals": {name: policy.ports_refusal(name) for name in policy.profiles},
             "profiles": {
-                name: [
-                    *policy_views.profile_lines(it, policy.least_risk(it)),
-                    policy_views.ports_line(policy, name),
-                ]
+                name: policy_views.profile_lines(it, policy.least_risk(it))
                 for name, it in policy.profiles.items()
             },
             "tenants": [
@@ -196,7 +194,8 @@ def as_text(report: dict[str, Any]) -> Iterator[str]:
     yield from _section("Built in", report["built_in"])
     yield from _section("Policy", _policy(policy))
     for name, lines in policy["profiles"].items():
-        yield from _section(f"Profile {name}", lines)
+        ports = policy_views.ports_in_words(policy["ports_refusals"][name])
+        yield from _section(f"Profile {name}", [*lines, f"Sessions' ports: {ports}"])
     yield from _section("Tenants", policy["tenants"])
     yield from _section("Rules", policy["rules"])
     yield from _section("Warnings about the policy", policy["warnings"])

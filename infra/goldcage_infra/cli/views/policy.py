@@ -53,7 +53,7 @@ def explanation_rows(said: dict[str, Any]) -> list[tuple[str, object]]:
         ("hosts", ", ".join(said["hosts"]) or "none"),
         ("packages", ", ".join(said["packages"]) or "none"),
         ("secrets", ", ".join(secrets) or "none"),
-        ("a session's ports", _ports(said["ports_refusal"])),
+        ("a session's ports", ports_in_words(said["ports_refusal"])),
         ("limits", _limits(said["limits"])),
         ("if its worker dies", again),
     ]
@@ -105,12 +105,8 @@ def rule_line(title: str, rule: Rule) -> str:
     return f"{title} {effect} on {' and '.join(conditions)}"
 
 
-def _ports(refusal: str | None) -> str:
+def ports_in_words(refusal: str | None) -> str:
     return f"shut: {refusal}" if refusal else "may be reached"
-
-
-def ports_line(policy: Policy, profile: str | None) -> str:
-    return f"Sessions' ports: {_ports(policy.ports_refusal(profile))}"
 
 
 def _limits(limits: dict[str, float]) -> str:
