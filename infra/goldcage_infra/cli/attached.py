@@ -91,9 +91,12 @@ class Attached:
     def _send(self, pieces: Iterable[bytes]) -> None:
         # As in any pipeline, a program need not read all of its input.
         with suppress(ProcessEnded, SessionEnded):
+            piece = b"\n"
             for piece in pieces:
                 self._process.write(piece)
             if self._stdin.ended:
+                if self._tty and not piece.endswith((b"\n", b"\r")):
+                    self._process.close_stdin()  # Within a line, Ctrl-D only passes that line on.
                 self._process.close_stdin()
 
     def _type(self, stop: int) -> None:

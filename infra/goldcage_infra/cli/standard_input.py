@@ -22,7 +22,7 @@ from goldcage_infra.terminal import notice
 READ_AHEAD = MIB
 """Bytes that are read before it is known whether the input will be streamed."""
 
-_PIECE = 256 << 10
+_PIECE = MIB
 _MOMENT = 0.05
 _QUIET_SECONDS = 2
 
@@ -97,6 +97,10 @@ class StandardInput:
 
     def pieces(self, stop: int) -> Iterator[bytes]:
         """Yields all of it as it comes, or until the descriptor `stop` can be read."""
+        if sys.platform == "linux" and not self.ended:
+            # Each piece costs a round trip, and a pipe usually holds only 64 KiB.
+            with suppress(OSError):
+                fcntl.fcntl(0, fcntl.F_SETPIPE_SZ, _PIECE)
         while self._read:
             yield bytes(self._read[:_PIECE])
             del self._read[:_PIECE]

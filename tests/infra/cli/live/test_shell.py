@@ -5,15 +5,10 @@ import signal
 import psutil
 import pytest
 
-from tests.infra.cli.live.terminal import at_a_terminal
+from tests.infra.cli.live.support import at_a_terminal, session_state
 from tests.support.processes import wait_until_gone
 
 PROMPT = "$"
-
-
-def state_of(cli, label):
-    (session,) = (each for each in cli.json("sessions") if label in each["labels"])
-    return session["state"]
 
 
 def test_a_shell_in_a_new_session_is_a_whole_terminal(cli, way):
@@ -40,7 +35,7 @@ def test_a_shell_in_a_new_session_is_a_whole_terminal(cli, way):
         terminal.shows(f"{2**100}\n>>>")
         terminal.type("exit(7)\rexit\r")
         assert (terminal.exit_code(), terminal.raw) == (7, False)
-    assert state_of(cli, label) == "closed"
+    assert session_state(cli, label) == "closed"
 
 
 def test_a_running_session_shares_its_files_and_outlives_a_shell_that_is_left(cli, session):
@@ -106,7 +101,7 @@ def test_run_gives_a_terminal_and_brings_back_files(cli):
 
 
 def test_run_gives_a_terminal_to_piped_input_too(cli):
-    done = cli("run", "-t", "sh", "-c", "test -t 1 && wc -l", input=b"a\nb\n")
+    done = cli("run", "-t", "sh", "-c", "test -t 1 && wc -l", input=b"a\nb\nno end of line")
     assert done.stdout.endswith(b"2\r\n")
 
 

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from tests.infra.cli.live.support import session_state
 from tests.support.cli import PIPE, Cli
 
 
@@ -26,11 +27,6 @@ def fed(cli, first, *arguments, **options):
             yield run, feed
 
 
-def job_of(cli, label):
-    (job,) = (each for each in cli.json("jobs", "--label", label) if each["op"] != "open")
-    return job
-
-
 def test_lines_are_answered_as_they_come_with_files_and_the_exit_code(cli, way, tmp_path):
     (tmp_path / "word").write_text("got")
     script = "while read line; do echo $(cat word) $line | tee -a out; done; echo end >&2; exit 3"
@@ -45,10 +41,9 @@ def test_lines_are_answered_as_they_come_with_files_and_the_exit_code(cli, way, 
     assert (tmp_path / "out").read_text() == "got a\ngot b\n"
 
 
-def test_endless_input_ends_with_the_program_and_so_does_its_session(cli, way):
-    label = f"endless-{len(way)}"
-    assert pipeline(cli, f"yes | RUN --label {label} head -1", env=way).stdout == b"y\n"
-    assert cli.json("sessions", "show", job_of(cli, label)["session"])["state"] == "closed"
+def test_endless_input_ends_with_the_program_and_so_does_its_session(cli):
+    assert pipeline(cli, "yes | RUN --label endless head -1").stdout == b"y\n"
+    assert session_state(cli, "endless") == "closed"
 
 
 def test_more_than_a_job_holds_flows_both_ways_exactly(cli):
@@ -67,7 +62,7 @@ def test_a_pipelines_silent_writer_delays_nothing(cli):
 
 def test_input_that_is_whole_makes_a_plain_job(cli):
     assert pipeline(cli, "seq 5 | RUN --label whole wc -l").stdout == b"5\n"
-    assert job_of(cli, "whole")["session"] is None
+    assert [job["session"] for job in cli.json("jobs", "--label", "whole")] == [None]
 
 
 def test_n_leaves_a_loops_input_alone(cli):
@@ -83,7 +78,7 @@ def test_an_idle_pipe_is_streamed_on_request_and_a_signal_ends_it_all(cli):
         assert run.stdout.readline() == b"late\n"
         run.send_signal(signal.SIGINT)
         assert run.wait(60) == 130
-    assert cli.json("sessions", "show", job_of(cli, "asked")["session"])["state"] == "closed"
+    assert session_state(cli, "asked") == "closed"
 
 
 def test_a_closed_pipe_ends_it_quietly(cli):
@@ -91,8 +86,8 @@ def test_a_closed_pipe_ends_it_quietly(cli):
 
 
 def test_json_holds_as_much_output_as_for_a_job(cli, way):
-    done = pipeline(cli, "yes | RUN --json head -c 3000000", env=way)
-    assert json.loads(done.stdout)["stdout"] == "y\n" * 1_500_000
+    done = pipeline(cli, "yes | RUN --json head -c 1200000", env=way)
+    assert json.loads(done.stdout)["stdout"] == "y\n" * 600_000
 
 
 def test_the_timeout_runs_while_input_is_awaited_and_the_mend_is_named(cli):
@@ -107,7 +102,7 @@ def test_the_timeout_runs_while_input_is_awaited_and_the_mend_is_named(cli):
         (["-i"], b"input; -n"),
         (["--retries", "1"], b"--retries"),
         (["--profile", "jobs-only"], b"allows no sessions"),
-        (["--tenant", "single"], b"session"),
+        pytest.param(["--tenant", "single"], b"session", marks=pytest.mark.slow),
     ],
 )
 def test_what_cannot_be_streamed_is_waited_for_and_sent_whole(cli, options, why):

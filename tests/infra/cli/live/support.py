@@ -58,3 +58,8 @@ def at_a_terminal(cli, *arguments, env=None):
         yield Terminal(child)
     finally:
         child.close(force=True)
+
+
+def session_state(cli, label):
+    (session,) = (each for each in cli.json("sessions") if label in each["labels"])
+    return session["state"]
