@@ -47,9 +47,18 @@ def as_job(cage: Client, action: Action, *, live: bool) -> Ended:
 
 
 def as_process(
-    session: Session, action: Action, stdin: StandardInput, *, tty: bool, live: bool = True
+    session: Session,
+    action: Action,
+    stdin: StandardInput,
+    *,
+    tty: bool,
+    live: bool = True,
+    cancel: bool = False,
 ) -> Ended:
-    """Starts the process and waits for it, sending it `stdin`. A failure here cancels it."""
+    """Starts the process and waits for it, sending it `stdin`.
+
+    With `cancel`, a failure here cancels it. That is for a session which stays open.
+    """
     process = start_for_most_output(session, action, tty and keyboard.size())
     try:
         if process.pid is None and process.state() == Status.DENIED:
@@ -58,7 +67,8 @@ def as_process(
         attached = Attached(process, stdin, tty=tty, live=live)
         result = attached.result()
     except BaseException:
-        tidy(process.cancel)
+        if cancel:
+            tidy(process.cancel)
         raise
     if not live:
         return Ended(result, outputs.tell_of_cuts(result))

@@ -96,5 +96,6 @@ def shell(
             session = stack.enter_context(short_session(to, action, None))
         assert session
         # A terminal would add carriage returns to what goes into a file or a pipe.
-        result, whole = as_process(session, action, stdin, tty=stdin.typed and os.isatty(1))
+        tty = stdin.typed and os.isatty(1)
+        result, whole = as_process(session, action, stdin, tty=tty, cancel=bool(session_id))
     raise typer.Exit(exit_code(result, action) or (0 if whole else OUR_FAULT))

@@ -8,6 +8,7 @@ max_lifetime = 0
 [profiles.brief]
 max_lifetime = 300
 max_timeout = 50
+ports = false
 [tenants.single]
 max_sessions = 1
 [tenants.default]

@@ -1,4 +1,4 @@
-"""`sessions forward`, `url` and `show`, and the output and views of a session's jobs."""
+"""`sessions forward`, `url` and `show`, and the logs of a process."""
 
 import json
 import os
@@ -81,6 +81,17 @@ def test_what_cannot_be_forwarded_is_refused_at_once(cli, session):
         assert "in use" in cli.refusal(*forward, "0:80", f"{taken.getsockname()[1]}:80")
 
 
+def test_a_policy_that_forbids_ports_ends_the_command(cli):
+    with (
+        cli.client() as cage,
+        cage.session(profile="brief") as session,
+        cli.start("sessions", "forward", session.id, "0:7000", "--json") as forward,
+        socket.create_connection(("127.0.0.1", json.loads(forward.stdout.readline())["local"])),
+    ):
+        assert forward.wait(WAIT) == 1
+        assert b"'brief'" in forward.stderr.read()
+
+
 def test_a_url_serves_the_sandboxs_page(cli, way, session):
     session.write("index.html", "a page")
     serving(session, Action.command(["python3", "-u", "-m", "http.server", "8000"]))
@@ -104,12 +115,3 @@ def test_a_process_is_shown_and_its_logs_flow_past_what_its_job_keeps(cli, way, 
         assert [int(logs.stdout.readline()) for _ in range(100_000)] == [*range(1, 100_001)]
         process.close_stdin()
         assert (logs.wait(WAIT), logs.stderr.read()) == (0, b"")
-
-
-def test_a_cells_exception_and_displays_are_shown_by_type_alone(cli, session):
-    page = session.run(Action.python("type('P', (), {'_repr_html_': lambda _: 'secret'})()"))
-    failed = session.run(Action.python(r"raise type('Odd\x1b[2J', (Exception,), {})('secret')"))
-    shown = b"".join(cli("jobs", "show", each.job_id).stdout for each in (page, failed))
-    assert b"1 text/html" in shown
-    assert rb"Odd\x1b[2J" in shown
-    assert b"secret" not in shown
