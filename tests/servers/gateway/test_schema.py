@@ -11,6 +11,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from fastapi.routing import iter_route_contexts
+from starlette.routing import WebSocketRoute
 
 from goldcage_core.config.settings import Settings
 from goldcage_servers.app import create_app
@@ -33,7 +34,11 @@ def test_every_route_of_the_api_is_in_the_schema_under_its_own_name(site):
     paths = site.http().get("/openapi.json").json()["paths"]
     app = create_app(Settings.load(redis_url=site.redis.url))
     app.state.gateway.close()
-    routes = {route.path_format for route in iter_route_contexts(app.routes)}
+    routes = {
+        route.path_format
+        for route in iter_route_contexts(app.routes)
+        if not isinstance(route.original_route, WebSocketRoute)  # OpenAPI cannot describe one.
+    }
     assert {path for path in routes if path.startswith("/v1/")} <= set(paths)
     names = [each["operationId"] for methods in paths.values() for each in methods.values()]
     assert len(names) == len(set(names))
