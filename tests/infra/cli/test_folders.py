@@ -3,7 +3,7 @@
 import pytest
 
 from goldcage import Action, Result, Risk, Status
-from goldcage_infra.cli.commands.run import _exit_code
+from goldcage_infra.cli.exit_codes import exit_code
 from tests.support.trees import described, make_tree
 from tests.support.waiting import WAIT
 
@@ -48,5 +48,5 @@ def test_sessions_copies_folders_and_shows_the_user(cli, tmp_path):
 )
 def test_run_says_which_limit_timed_out(limit, said, capsys):
     result = Result(job_id="", status=Status.TIMED_OUT, risk=Risk.MEDIUM, limit=limit)
-    assert _exit_code(result, Action.shell("true", timeout=9, cpu_timeout=2)) == 124
+    assert exit_code(result, Action.shell("true", timeout=9, cpu_timeout=2)) == 124
     assert said in capsys.readouterr().err

@@ -81,7 +81,8 @@ def test_what_cannot_be_forwarded_is_refused_at_once(cli, session):
         assert "in use" in cli.refusal(*forward, "0:80", f"{taken.getsockname()[1]}:80")
 
 
-def test_a_policy_that_forbids_ports_ends_the_command(cli):
+def test_a_policy_that_forbids_ports_ends_the_command(cli, monkeypatch):
+    monkeypatch.setenv("GOLDCAGE_POLICY", cli.env["GOLDCAGE_POLICY"])
     with (
         cli.client() as cage,
         cage.session(profile="brief") as session,
