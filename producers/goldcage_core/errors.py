@@ -32,6 +32,8 @@ class InvalidAction(GoldcageError, ValueError):
         """The message without the field's name."""
         self.ceiling = ceiling
         """The most that the profile allows for the field, if more was asked for."""
+        self.job_id = ""
+        """Of a process that was accepted, and then refused by its worker."""
 
 
 class ConfigError(GoldcageError):

@@ -97,7 +97,9 @@ def check_opened(backend: SessionBackend, result: Result) -> None:
 def check_begun(backend: SessionBackend, session_id: str, job: JobSummary) -> JobSummary:
     """Gives a process's job back, unless it was refused or its session ended before it began."""
     if job.pid is None and job.status == Status.DENIED:
-        raise InvalidAction(f"the worker refused the process: {job.error}")
+        refusal = InvalidAction(f"the worker refused the process: {job.error}")
+        refusal.job_id = job.id
+        raise refusal
     if job.pid is None and job.exit_code is None:
         backend.info(session_id).check()
     return job

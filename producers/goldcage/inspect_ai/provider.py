@@ -46,7 +46,7 @@ Given = SandboxEnvironmentConfigType | None
 
 logger = logging.getLogger(__name__)
 
-KEPT_FOR_POLLS = 16
+KEPT_FOR_POLLS = 8
 """Of a session's processes, for Inspect's own commands, which the others may be waiting on."""
 _USUAL_USER = {"1000": "sandbox", "1000:1000": "sandbox"}
 """Where the policy forbids root, the usual user is allowed only by its name."""
@@ -212,7 +212,12 @@ class GoldcageSandbox(SandboxEnvironment):
 
 
 async def _run(session: AsyncSession, action: Action) -> Result:
-    process = await session.start(action)
+    try:
+        process = await session.start(action)
+    except InvalidAction as refusal:
+        if not refusal.job_id:
+            raise
+        process = await session.process(refusal.job_id)  # Its result says whose fault it was.
     async with cancelled_if_left(process):
         return await process.result()
 

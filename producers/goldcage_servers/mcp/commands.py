@@ -29,8 +29,14 @@ GLANCE = 2.0
 _COMMANDS = (None, Start.name)
 """The `op` of a step that runs an action, and of a process."""
 _TERMINAL = (200, 50)
-# A model reads lines: it wants neither a pager nor a program that paints the screen.
-_PLAIN = {"TERM": "dumb", "PAGER": "cat", "GIT_PAGER": "cat"}
+_PLAIN = {
+    # A model reads lines: it wants neither a pager nor a program that paints the screen.
+    "TERM": "dumb",
+    "PAGER": "cat",
+    "GIT_PAGER": "cat",
+    # Unbuffered, Python drops the rest of a short write, which gVisor's terminals make.
+    "PYTHONUNBUFFERED": "",
+}
 
 
 async def run_step(call: ToolCall, make: Callable[..., Action], asked: float | None) -> Reply:

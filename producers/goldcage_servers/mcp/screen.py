@@ -54,6 +54,7 @@ class _Screen:
 
 def drawn(output: str) -> str:
     """Gives the text that a terminal would be left showing, without its colours."""
+    output = output.replace("\r\n", "\n")  # A terminal ends every line so, and few are redrawn.
     if not _REDRAWS.search(output):
         return output
     screen, at = _Screen(), 0

@@ -159,10 +159,8 @@ def omissions(result: Result) -> list[str]:
         said.append("The middle of the output was dropped.")
     if said:
         said = [" ".join([*said, "They are kept nowhere; for all of it, write it to a file."])]
-    if result.figures_dropped:
-        said.append(f"Figures not returned: {result.figures_dropped:,}. Save them to files.")
-    if result.displays_dropped:
-        said.append(f"Displays not returned: {result.displays_dropped:,}. Display less.")
+    if dropped := max(result.displays_dropped, result.figures_dropped):
+        said.append(f"Figures and displays not returned: {dropped:,}. Save them to files.")
     return said
 
 

@@ -183,6 +183,7 @@ async def test_it_works_through_a_gateway(pair, tenant, sessions, monkeypatch):
     box = (await GoldcageSandbox.sample_init("task", None, {}))["default"]
     await box.write_file("a/b", b"\xff\0")
     assert (await box.exec(["cmp", "a/b", "-"], input=b"\xff\0")).success
+    assert (await box.exec(["true"], user="nobdy")).returncode == 126
     with override_sandbox_output_limit(1), pytest.raises(OutputLimitExceededError):
         await box.read_file("a/b")
     await GoldcageSandbox.task_cleanup("task", None, True)

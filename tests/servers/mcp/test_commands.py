@@ -1,6 +1,5 @@
 """The shell, commands that outlast their call, background commands, progress and displays."""
 
-import base64
 import re
 from contextlib import asynccontextmanager
 
@@ -16,6 +15,7 @@ from goldcage_servers.mcp.output import LAST_LOOK, Output
 from goldcage_servers.mcp.replies import Reply, displayed_text
 from goldcage_servers.mcp.settings import McpSettings
 from tests.support.agents import Conversation, over_http, say
+from tests.support.gateway import Gateway
 from tests.support.waiting import WAIT
 
 pytestmark = pytest.mark.anyio
@@ -113,6 +113,20 @@ async def test_a_long_command_goes_on_after_its_call_has_answered(talk, sessions
         assert await say(mine, "check_job", **second) == "go\n\nIt has finished."
 
 
+async def test_a_gateway_that_stops_leaves_the_job_to_another(shared, pair, key, sessions):
+    def stop():
+        sessions.wait_for_a_step()
+        leaving.process.stop()
+
+    with Gateway(shared, shared.env) as leaving:
+        async with over_http(leaving.url, key) as client, anyio.create_task_group() as group:
+            mine = await Conversation.open(client)
+            group.start_soon(anyio.to_thread.run_sync, stop)
+            job = job_in(await say(mine, "run_shell", command="sleep 600"))
+    async with over_http(pair[0].url, key) as client:
+        assert "still running" in await say(client, "check_job", sandbox=mine.handle, wait=0, **job)
+
+
 async def test_a_cell_that_outlasts_its_call_can_be_stopped(talk):
     async with talk(answer_within=1.5) as mine:
         said = await say(
@@ -187,13 +201,6 @@ async def test_progress_carries_the_last_line(pair, key, sessions, mode):
         reply = await mine.call_tool("run_shell", {"command": command}, progress_callback=hear)
     assert reply.content[0].text == "first\n100%"
     assert heard == sorted(set(heard))
-
-
-async def test_a_displayed_image_comes_back_as_one(talk):
-    code = f"class Picture:\n def _repr_png_(self): return {PNG!r}\nPicture()"
-    async with talk() as mine:
-        _, image = (await mine.call_tool("run_python", {"code": code})).content
-    assert (image.mime_type, base64.b64decode(image.data)) == ("image/png", PNG)
 
 
 def ended(**facts):

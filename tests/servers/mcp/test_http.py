@@ -57,6 +57,10 @@ async def test_the_command_works_through_a_gateway(pair, key, sessions):
     ) as client:
         await three_steps(client)
         assert "No such file" in await say(client, "read_file", path="absent", failed=True)
+        await say(client, "run_shell", command="read -r x; echo $((x * 7))", background=True)
+        job = (await say(client, "check_job")).removeprefix("job=").partition(":")[0]
+        said = await say(client, "check_job", job=job, input="6\n", wait=WAIT)
+        assert said == "6\n42\n\nIt has finished."
     assert sessions.states() == ["closed"]
 
 

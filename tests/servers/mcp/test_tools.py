@@ -11,6 +11,7 @@ from mcp.shared.exceptions import MCPError
 
 from tests.support.agents import Sessions, say
 from tests.support.waiting import WAIT, until
+from tests.workers.notebook import support as notebook
 from tests.workers.sessions.test_figures import home_with_charts
 
 pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("sessions")]
@@ -139,13 +140,18 @@ async def test_the_policy_holds_and_is_quoted(connect, sessions, timeout):
 
 
 @pytest.mark.timeout(1500)
-async def test_figures_come_back_as_images(connect, fleet, tmp_path):
+async def test_figures_and_rich_values_come_back_as_images(connect, fleet, tmp_path):
+    image = notebook.image().name
     fleet.start_worker(env=home_with_charts(tmp_path), warm=0)
-    code = "import matplotlib.pyplot as plt; plt.plot([1, 4, 9]); 'drawn'"
-    async with connect(fleet.url, image="charts", answer_within=600, wait=600) as client:
-        text, image = (await client.call_tool("run_python", {"code": code})).content
-    assert text.text.endswith("[value]\n'drawn'")
-    assert (image.mime_type, base64.b64decode(image.data)[:8]) == ("image/png", PNG[:8])
+    drawing = "import matplotlib.pyplot as plt; plt.plot([1, 4, 9]); 'drawn'"
+    rich = "import pandas, PIL.Image; display(pandas.Series([7])); PIL.Image.new('RGB', (9, 9))"
+    async with connect(fleet.url, image=image, answer_within=600, wait=600) as client:
+        for code, said in {drawing: "[value]\n'drawn'", rich: "[display]\n0    7\n"}.items():
+            text, shown = (await client.call_tool("run_python", {"code": code})).content
+            assert said in text.text
+            assert (shown.mime_type, base64.b64decode(shown.data)[:8]) == ("image/png", PNG[:8])
+        frame = await say(client, "run_python", code="pandas.DataFrame({'n': [3]})")
+    assert frame == "[value]\n   n\n0  3"
 
 
 async def test_a_worker_that_dies_under_a_call_is_told_of(connect, fleet, ledger, tenant):
