@@ -132,10 +132,11 @@ async def _ended(call: ToolCall, result: Result, new: Output, timeout: float | N
         failed=result.status != Status.SUCCEEDED,
         stopped=result.status not in (Status.SUCCEEDED, Status.FAILED),
     )
+    omissions = wording.omissions(result, new.ends)
     new.add_result(result)
     texts = new.texts | {"display": displayed_text(result), "value": result.value or ""}
     await reply.add(texts, call.settings.reply_chars, call.session)
-    reply.paragraphs += wording.omissions(result)
+    reply.paragraphs += omissions
     reply.show_images(result)
     notes = [*wording.refused_hosts(result), wording.ending(result, timeout, call.settings)]
     reply.paragraphs += [sizing.visible(note) for note in notes if note]

@@ -1,6 +1,8 @@
 """What the model is told, in plain words: what happened, and what it can do next."""
 
 import errno
+from collections.abc import Mapping
+from typing import Any
 
 from goldcage_core.contract.options import USUAL_CWD, within
 from goldcage_core.contract.result import Result
@@ -152,10 +154,14 @@ def refused_hosts(result: Result) -> list[str]:
     return said
 
 
-def omissions(result: Result) -> list[str]:
-    """What the step made that no reply or saved file holds."""
-    said = [f"Of {name}, {cut}." for name, cut in result.cuts.items()]
-    if result.truncated and not said:  # A worker of an earlier release does not count them.
+def omissions(result: Result, read: Mapping[Any, int]) -> list[str]:
+    """What the step made that no reply or saved file holds, past the bytes that were `read`."""
+    said = [
+        f"Of {name}, {cut}."
+        for name, cut in result.cuts.items()
+        if cut.offset + cut.size > read.get(name, 0)
+    ]
+    if result.truncated and not result.cuts:  # A worker of an earlier release does not count them.
         said.append("The middle of the output was dropped.")
     if said:
         said = [" ".join([*said, "They are kept nowhere; for all of it, write it to a file."])]

@@ -51,6 +51,17 @@ def talk(connect):
 
 
 @pytest.fixture
+def hastily(connect):
+    """Says what a server tells a conversation if its calls must answer almost at once."""
+
+    async def saying(conversation, tool, **arguments):
+        async with connect(answer_within=2) as client:
+            return await say(client, tool, sandbox=conversation.handle, **arguments)
+
+    return saying
+
+
+@pytest.fixture
 def both(pair, key, sessions):
     """One conversation, through each of two gateways."""
 
@@ -88,16 +99,18 @@ def test_by_default_a_call_answers_within_a_minute_and_its_command_may_run_longe
     )
 
 
-async def test_a_long_command_goes_on_after_its_call_has_answered(talk, sessions, tenant):
-    async with talk(answer_within=1.5) as mine, AsyncClient(tenant=tenant) as cage:
-        said = await say(mine, "run_shell", command="mkfifo go; echo early; cat go; echo late >&2")
+async def test_a_long_command_goes_on_after_its_call_has_answered(talk, hastily, sessions, tenant):
+    async with talk() as mine, AsyncClient(tenant=tenant) as cage:
+        said = await hastily(
+            mine, "run_shell", command="mkfifo go; echo early; cat go; echo late >&2"
+        )
         said = (await read_until([mine], said, "early"))[-1]
         assert said.startswith("early\n\nIt is still running.")
         first = job_in(said)
 
         behind = f"still running: wait for it or stop it with check_job, job={first['job']}"
-        assert behind in await say(mine, "write_file", path="never", content="", failed=True)
-        said = await say(mine, "run_shell", command="ls")
+        assert behind in await hastily(mine, "write_file", path="never", content="", failed=True)
+        said = await hastily(mine, "run_shell", command="ls")
         assert behind in said
         second = job_in(said)
         listed = await say(mine, "check_job")
@@ -127,9 +140,9 @@ async def test_a_gateway_that_stops_leaves_the_job_to_another(shared, pair, key,
         assert "still running" in await say(client, "check_job", sandbox=mine.handle, wait=0, **job)
 
 
-async def test_a_cell_that_outlasts_its_call_can_be_stopped(talk):
-    async with talk(answer_within=1.5) as mine:
-        said = await say(
+async def test_a_cell_that_outlasts_its_call_can_be_stopped(talk, hastily):
+    async with talk() as mine:
+        said = await hastily(
             mine, "run_python", code="x = 6; print('set'); __import__('time').sleep(600)"
         )
         said = (await read_until([mine], said, "set\n"))[-1]
@@ -146,11 +159,11 @@ async def test_a_background_command_is_read_typed_into_and_stopped(both):
         assert await say(other, "run_shell", command="echo beside") == "beside"
         assert "in the background, pid " in await say(other, "check_job")
 
-        said = await say(other, "check_job", input="6 * 7\n", wait=0, **job_in(said))
-        said = (await read_until([one, other], said, "\n42" if "\n42" in said else "42\n"))[-1]
+        said = await say(other, "check_job", input="'x' * 3\n", wait=0, **job_in(said))
+        said = (await read_until([one, other], said, "xxx"))[-1]
         said = await say(one, "check_job", input="\x03", wait=0, **job_in(said))
         said = (await read_until([other], said, "KeyboardInterrupt"))[-1]
-        assert "6 * 7" not in said
+        assert "xxx" not in said
 
         job = job_in(said)
         assert "in a file" in await say(one, "check_job", input="é" * 2001, failed=True, **job)
