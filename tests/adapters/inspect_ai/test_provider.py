@@ -91,13 +91,26 @@ async def test_commands_leave_room_for_the_polls_that_they_wait_on(box, monkeypa
     monkeypatch.setattr(provider, "KEPT_FOR_POLLS", MAX_RUNNING - 1)
     narrow = GoldcageSandbox(box.session, Config())
     await box.exec(["mkfifo", "pipe"])
+    monkeypatch.setattr(box.session, "start", start := Mock(wraps=box.session.start))
     with anyio.fail_after(WAIT):
         await asyncio.gather(
-            narrow.exec(["sh", "-c", "cat pipe >>order"]),
-            narrow.exec(["sh", "-c", "echo second >>order"]),
-            narrow.exec(["sh", "-c", "echo first >pipe"], concurrency=False),
+            narrow.exec(["cat", "pipe"]),
+            narrow.exec(["true"]),
+            narrow.exec(["tee", "pipe"], concurrency=False),
         )
-    assert await box.read_file("order") == "first\nsecond\n"
+    assert [each.args[0].argv[0] for each in start.call_args_list] == ["cat", "tee", "true"]
+
+
+async def test_running_out_of_memory_fails_only_the_greedy_command(found, tenant, sessions):
+    config = Config(tenant=tenant, memory_mb=128)
+    box = (await GoldcageSandbox.sample_init("task", config, {}))["default"]
+    await box.exec(["mkfifo", "pipe"])
+    bystander = asyncio.ensure_future(box.exec(["cat", "pipe"]))
+    await anyio.to_thread.run_sync(sessions.wait_for_a_step)
+    assert (await box.exec(["python3", "-c", "x = b'x' * 2**30\nwhile x: 0"])).returncode == 137
+    await box.exec(["sh", "-c", "echo spared >pipe"], timeout=int(WAIT))
+    assert ((await bystander).returncode, (await bystander).stdout) == (0, "spared\n")
+    await GoldcageSandbox.task_cleanup("task", None, True)
 
 
 async def test_folders_and_arguments_stay_text(box):
