@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from goldcage_core.errors import InvalidAction
-from goldcage_workers.agent_link import collection, exchange, greeting, watch
+from goldcage_workers.agent_link import collection, exchange, execution, greeting
 from goldcage_workers.agent_link.sandbox import SandboxStartError
 from goldcage_workers.guest import protocol as p
 from goldcage_workers.guest.protocol import frame
@@ -25,7 +25,7 @@ def file(name, content, size=None):
 @pytest.fixture
 def impatient(monkeypatch):
     monkeypatch.setattr(exchange, "LOAD_PATIENCE", 1)
-    monkeypatch.setattr(watch, "STOP_GRACE", 0.1)
+    monkeypatch.setattr(execution, "STOP_GRACE", 0.1)
     monkeypatch.setattr(collection, "PATIENCE", 1)
 
 

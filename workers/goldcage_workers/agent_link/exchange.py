@@ -10,11 +10,11 @@ from goldcage_core.errors import InvalidAction
 from goldcage_core.policy.variables import PROXY_PORT, TRUST_PATH
 from goldcage_workers.agent_link.channel import Broken, Channel, Refused
 from goldcage_workers.agent_link.collection import Collection
+from goldcage_workers.agent_link.execution import Execution
 from goldcage_workers.agent_link.link import Link
 from goldcage_workers.agent_link.sandbox import Sandbox, SandboxStartError
 from goldcage_workers.agent_link.task import Content, Outcome, Sink, Task
 from goldcage_workers.agent_link.tunnel_ends import EgressEnd
-from goldcage_workers.agent_link.watch import Watch
 from goldcage_workers.guest import protocol
 from goldcage_workers.guest.protocol import frame
 
@@ -33,11 +33,11 @@ def run(sandbox: Sandbox, task: Task, sink: Sink) -> Outcome:
     sandbox.spoiled = True
     link = Link(sandbox.stream, sandbox.now)
     channel = Channel(link)
-    watch = Watch(sandbox, channel, task, sink)
+    execution = Execution(sandbox, channel, task, sink)
     if task.egress:
         EgressEnd(link, task.egress)
     try:
-        outcome, collected = execute(watch, channel, task, sink)
+        outcome, collected = execute(execution, channel, task, sink)
     except Broken as error:
         why = "memory ran out; raise memory_mb" if sandbox.out_of_memory() else error
         raise SandboxStartError(f"the action could not be loaded: {why}") from None
@@ -45,12 +45,12 @@ def run(sandbox: Sandbox, task: Task, sink: Sink) -> Outcome:
         link.close()
     if collected:
         sandbox.spoiled = outcome.status not in _EXITED or not link.drained
-    elif watch.exit_code is not None:
+    elif execution.exit_code is not None:
         sandbox.kill()
     return outcome
 
 
-def execute(watch: Watch, channel: Channel, task: Task, sink: Sink) -> tuple[Outcome, bool]:
+def execute(execution: Execution, channel: Channel, task: Task, sink: Sink) -> tuple[Outcome, bool]:
     """Loads a task, starts it, watches it to its end, and collects its files.
 
     Returns the outcome, and whether the agent kept to the protocol until the last file.
@@ -58,34 +58,34 @@ def execute(watch: Watch, channel: Channel, task: Task, sink: Sink) -> tuple[Out
     """
     with channel.turn():
         try:
-            send(channel, _frames(task, channel.number, watch.terminal))
-            watch.ready(channel.expect(protocol.READY, channel.now() + LOAD_PATIENCE))
+            send(channel, _frames(task, channel.number, execution.terminal))
+            execution.ready(channel.expect(protocol.READY, channel.now() + LOAD_PATIENCE))
         except Refused as error:
             raise InvalidAction(str(error)) from None
         try:
-            if watch.cancelled:
+            if execution.cancelled:
                 return Outcome(status=Status.CANCELLED), True
             sink.beginning()
-            watch.start()
+            execution.start()
         finally:
-            if not watch.started:
+            if not execution.started:
                 channel.post(protocol.WITHDRAW)
-    watch.until_end()
-    status, fault = watch.verdict()
+    execution.until_end()
+    status, fault = execution.verdict()
     sink.ended()
 
     collection = Collection(channel, task, sink)
     collected = files_lost = False
-    if watch.exit_code is None:
+    if execution.exit_code is None:
         collection.abandon()
     elif not (collected := collection.receive()):
         files_lost = bool(task.outputs)
     outcome = Outcome(
         status=status,
-        exit_code=watch.exit_code if status in _EXITED else None,
-        limit=watch.limit if status == Status.TIMED_OUT else None,
-        truncated=not watch.cuts.keys().isdisjoint(STREAMS),
-        cuts=watch.cuts,
+        exit_code=execution.exit_code if status in _EXITED else None,
+        limit=execution.limit if status == Status.TIMED_OUT else None,
+        truncated=not execution.cuts.keys().isdisjoint(STREAMS),
+        cuts=execution.cuts,
         file_modes=collection.modes,
         file_errors=collection.errors,
         skipped_files=tuple(collection.skipped),

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from goldcage_core.contract.result import Stream
 from goldcage_workers.agent_link.channel import Broken, Channel
 from goldcage_workers.agent_link.sandbox import Sandbox
-from goldcage_workers.agent_link.step_watch import StepWatch
+from goldcage_workers.agent_link.step_execution import StepExecution
 from goldcage_workers.agent_link.task import Sink, Task
 from goldcage_workers.guest import protocol
 
@@ -115,8 +115,8 @@ def size_of(terminal: tuple[int, int] | None) -> bytes:
     return b"".join(each.to_bytes(2, "big") for each in terminal or ())
 
 
-class ProcessWatch(StepWatch):
-    """The `Watch` of a process. It also passes on all output, and the credit for both ways."""
+class ProcessExecution(StepExecution):
+    """The `Execution` of a process. It also passes on all output, and the credit for both ways."""
 
     POLL = 5.0
 

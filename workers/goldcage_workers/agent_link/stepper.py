@@ -22,9 +22,9 @@ from goldcage_workers.agent_link.exchange import LOAD_PATIENCE, encode
 from goldcage_workers.agent_link.file_calls import FileCall
 from goldcage_workers.agent_link.idler import Idler
 from goldcage_workers.agent_link.link import Link
-from goldcage_workers.agent_link.process import Process, ProcessWatch
+from goldcage_workers.agent_link.process import Process, ProcessExecution
 from goldcage_workers.agent_link.sandbox import Sandbox, SandboxStartError
-from goldcage_workers.agent_link.step_watch import STOP_SECONDS, StepWatch
+from goldcage_workers.agent_link.step_execution import STOP_SECONDS, StepExecution
 from goldcage_workers.agent_link.task import Outcome, Sink, Task
 from goldcage_workers.agent_link.tunnel_ends import EgressEnd, PortsEnd
 from goldcage_workers.guest import protocol
@@ -95,22 +95,24 @@ class Stepper:
         If it never began, raises `SandboxStartError`, or `InvalidAction` if it never could.
         """
         with self._turn():
-            watch = StepWatch(self._sandbox, self._channel, task, sink, cancel or threading.Event())
-            outcome = self._execute(watch, self._channel, task, sink)
+            execution = StepExecution(
+                self._sandbox, self._channel, task, sink, cancel or threading.Event()
+            )
+            outcome = self._execute(execution, self._channel, task, sink)
             self._kills_survived = self._sandbox.memory_kills()
             ended = self.ended
-        if not watch.started:
+        if not execution.started:
             return outcome
-        outcome = watch.cell.added_to(outcome, exited=watch.exit_code is not None)
-        loss = f"{_ENDED}: {ended}" if ended else watch.loss
+        outcome = execution.cell.added_to(outcome, exited=execution.exit_code is not None)
+        loss = f"{_ENDED}: {ended}" if ended else execution.loss
         return replace(outcome, error=loss, variables_lost=bool(loss))
 
     def run_beside(self, task: Task, sink: Sink, process: Process) -> Outcome:
         """Runs a process to its end, whatever else runs. It raises as `run` does."""
         try:
             with self._in_use(), Channel.beside(self._link) as channel:
-                watch = ProcessWatch(self._sandbox, channel, task, sink, process)
-                outcome = self._execute(watch, channel, task, sink)
+                execution = ProcessExecution(self._sandbox, channel, task, sink, process)
+                outcome = self._execute(execution, channel, task, sink)
                 if not self.ended:
                     self._kills_survived = self._sandbox.memory_kills()
                 return outcome
@@ -202,15 +204,17 @@ class Stepper:
                 self._note_end("a step was broken off")
             raise
 
-    def _execute(self, watch: StepWatch, channel: Channel, task: Task, sink: Sink) -> Outcome:
+    def _execute(
+        self, execution: StepExecution, channel: Channel, task: Task, sink: Sink
+    ) -> Outcome:
         task = replace(task, egress=None, trust=b"", network_files={})
         try:
-            with self._unbroken(lambda: watch.started):
-                outcome, collected = exchange.execute(watch, channel, task, sink)
+            with self._unbroken(lambda: execution.started):
+                outcome, collected = exchange.execute(execution, channel, task, sink)
         except Broken:
             raise SandboxStartError(f"the step could not be loaded: {self.ended}") from None
-        if watch.started and watch.exit_code is None:
-            self._note_end(watch.fault or "the sandbox died")
+        if execution.started and execution.exit_code is None:
+            self._note_end(execution.fault or "the sandbox died")
         elif not collected:
             self._note_end("the sandbox failed while a step's files were collected")
         elif self._sandbox.out_of_memory():

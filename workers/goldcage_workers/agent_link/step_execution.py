@@ -5,9 +5,9 @@ import threading
 from goldcage_core.contract.status import Status
 from goldcage_workers.agent_link.cell_report import CellReport
 from goldcage_workers.agent_link.channel import Channel
+from goldcage_workers.agent_link.execution import Execution
 from goldcage_workers.agent_link.sandbox import Sandbox
 from goldcage_workers.agent_link.task import Sink, Task
-from goldcage_workers.agent_link.watch import Watch
 from goldcage_workers.guest import protocol
 
 STOP_SECONDS = 10.0
@@ -21,8 +21,8 @@ _LOSSES = {
 }
 
 
-class StepWatch(Watch):
-    """The `Watch` of a session's step. It also handles cancellation, the value and figures."""
+class StepExecution(Execution):
+    """The `Execution` of a session's step. It also handles cancellation, the value and figures."""
 
     POLL = 0.05
 

@@ -18,7 +18,7 @@ STOP_GRACE = 2.0
 _CPU_POLL = _BACKED_UP_POLL = 0.05
 
 
-class Watch:
+class Execution:
     """Enforces a running action's timeouts, and passes on its output.
 
     It trusts only the host's clocks.
