@@ -19,6 +19,8 @@ QUICK = (
     f"{VM}/test_egress.py",
     f"{SESSIONS}/test_files.py::test_what_is_written_is_what_steps_see_and_what_is_read",
     f"{CONFORMANCE}/test_users.py::test_root_changes_the_system_and_the_next_action_finds_it_as_built",
+    f"{CONFORMANCE}/test_side_by_side.py::test_a_terminal_has_a_size_and_job_control",
+    f"{CONFORMANCE}/test_side_by_side.py::test_a_port_carries_bytes_both_ways_past_a_stalled_connection",
     f"{HOST}/test_cgroups.py",
 )
 
@@ -34,6 +36,7 @@ HALVES = (
         f"{SESSIONS}/test_files.py::test_what_is_written_is_what_steps_see_and_what_is_read",
         f"{SESSIONS}/test_policy.py::test_the_network_is_accounted_by_step_and_goes_with_its_grant",
         f"{SESSIONS}/test_port_policy.py",
+        "tests/client/processes/test_acceptance.py",
         f"{PREVIEWS}::test_an_address_made_on_one_gateway_serves_http_and_websockets_on_another",
         # The lab has cgroup v2, which the host may not.
         f"{HOST}/test_cgroups.py",

@@ -51,3 +51,22 @@ class Scripted(Sandbox):
 
     def __exit__(self, *_):
         self.destroy()
+
+
+class ScriptedSession(Scripted):
+    """Also drops all that it is sent, as a session's code is more than a socket holds."""
+
+    def __init__(self, pieces, hang_up=True):
+        super().__init__(pieces, hang_up)
+        self._dropping = threading.Thread(target=self._drop)
+        self._dropping.start()
+
+    def _drop(self):
+        with suppress(OSError):
+            while self._theirs.recv(1 << 20):
+                pass
+
+    def destroy(self):
+        self.stream.close()
+        self._dropping.join()
+        super().destroy()

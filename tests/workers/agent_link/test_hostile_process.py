@@ -9,14 +9,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from goldcage_core.errors import InvalidAction
-from goldcage_workers.agent_link import link, step_watch
+from goldcage_workers.agent_link import link, step_execution
 from goldcage_workers.agent_link.process import Process
 from goldcage_workers.agent_link.sandbox import SandboxStartError
 from goldcage_workers.agent_link.stepper import Stepper
 from goldcage_workers.agent_link.task import Task
 from goldcage_workers.guest import protocol as p
 from tests.support.waiting import WAIT, until
-from tests.workers.agent_link.scripted import READY, Scripted
+from tests.workers.agent_link.scripted import READY, ScriptedSession
 from tests.workers.support import Recorder
 
 
@@ -27,7 +27,7 @@ def frame(kind, payload=b"", number=1):
 STARTED, EXIT, DONE = frame(p.READY, bytes(4)), frame(p.EXIT, bytes(3)), frame(p.DONE)
 
 
-class Answering(Scripted):
+class Answering(ScriptedSession):
     """Opens a session, and says its pieces once the host has asked for something."""
 
     def __init__(self, pieces, hang_up=True):
@@ -87,7 +87,7 @@ def test_a_frame_that_nothing_called_for_costs_the_session(lie):
 
 
 def test_output_past_its_credit_is_left_in_the_stream(monkeypatch):
-    monkeypatch.setattr(step_watch, "STOP_SECONDS", 0.1)
+    monkeypatch.setattr(step_execution, "STOP_SECONDS", 0.1)
     piece, held = frame(p.STDOUT, bytes(p.MAX_PAYLOAD)), []
     with Answering(chain([STARTED], repeat(piece)), hang_up=False) as box:
 

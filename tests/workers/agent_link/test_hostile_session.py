@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from goldcage_core.contract.operations import List, Read, Write
 from goldcage_core.errors import InvalidAction
-from goldcage_workers.agent_link import step_watch
+from goldcage_workers.agent_link import step_execution
 from goldcage_workers.agent_link.idler import Idler
 from goldcage_workers.agent_link.sandbox import SandboxStartError
 from goldcage_workers.agent_link.stepper import Stepper
@@ -23,7 +23,7 @@ from goldcage_workers.guest.files import Collector
 from goldcage_workers.guest.protocol import frame
 from goldcage_workers.guest.session import process_tree
 from tests.support.waiting import until
-from tests.workers.agent_link.scripted import DONE, READY, Scripted
+from tests.workers.agent_link.scripted import DONE, READY, ScriptedSession
 from tests.workers.support import Recorder
 
 PNG = b"\x89PNG\r\n\x1a\n"
@@ -33,7 +33,10 @@ EXIT = frame(p.EXIT, bytes(3))
 @contextmanager
 def stepping(pieces, hang_up=True):
     """With no idler at work, which would refuse answers that come before their questions."""
-    with pytest.MonkeyPatch.context() as patch, Scripted(chain([READY], pieces), hang_up) as box:
+    with (
+        pytest.MonkeyPatch.context() as patch,
+        ScriptedSession(chain([READY], pieces), hang_up) as box,
+    ):
         patch.setattr(Idler, "_run", lambda self: None)
         stepper = Stepper(box)
         try:
@@ -116,7 +119,7 @@ def test_an_answer_without_end_costs_the_session(operation, piece):
     "noise", [b"", frame(p.QUIET, b"\1"), frame(p.VALUE, b"more")], ids=["silent", "aside", "value"]
 )
 def test_the_deadline_holds_against_an_agent_that_does_not_stop(noise, monkeypatch):
-    monkeypatch.setattr(step_watch, "STOP_SECONDS", 0.1)
+    monkeypatch.setattr(step_execution, "STOP_SECONDS", 0.1)
     with stepping(chain([READY], repeat(noise) if noise else ()), hang_up=False) as stepper:
         outcome = stepper.run(Task(kind="python", timeout=0.1), Recorder())
         assert (outcome.status, outcome.variables_lost) == ("timed_out", True)
@@ -124,7 +127,7 @@ def test_the_deadline_holds_against_an_agent_that_does_not_stop(noise, monkeypat
 
 
 def test_an_agent_that_speaks_between_steps_costs_the_session():
-    with Scripted([READY, frame(p.STDOUT, b"unasked")], hang_up=False) as sandbox:
+    with ScriptedSession([READY, frame(p.STDOUT, b"unasked")], hang_up=False) as sandbox:
         stepper = Stepper(sandbox)
         assert until(lambda: stepper.ended) == "the sandbox broke the protocol"
         stepper.close()
@@ -149,7 +152,7 @@ def test_an_output_that_changes_while_it_is_read_does_not(tmp_path, size, kept):
 
 @pytest.mark.parametrize(("full", "status"), [(True, "out_of_memory"), (False, "lost")])
 def test_a_file_call_whose_sandbox_dies_says_whether_memory_ran_out(monkeypatch, full, status):
-    monkeypatch.setattr(Scripted, "out_of_memory", lambda _: full)
+    monkeypatch.setattr(ScriptedSession, "out_of_memory", lambda _: full)
     with stepping([]) as stepper:
         assert stepper.perform(Read("a"), Recorder(), 10).status == status
 
