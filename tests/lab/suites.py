@@ -37,6 +37,7 @@ HALVES = (
         f"{SESSIONS}/test_policy.py::test_the_network_is_accounted_by_step_and_goes_with_its_grant",
         f"{SESSIONS}/test_port_policy.py",
         "tests/client/processes/test_acceptance.py",
+        "tests/adapters/inspect_ai/test_bridge.py",
         f"{PREVIEWS}::test_an_address_made_on_one_gateway_serves_http_and_websockets_on_another",
         # The lab has cgroup v2, which the host may not.
         f"{HOST}/test_cgroups.py",
