@@ -126,10 +126,10 @@ class Link:
         self.post(frames)
         self._sender = mailbox
         try:
-            self.wait(mailbox, lambda: len(self.outbox) <= _BACKLOG, deadline)
+            self.wait(mailbox, lambda: self._fault or len(self.outbox) <= _BACKLOG, deadline)
         finally:
             self._sender = None
-        if self._fault and not mailbox.frames:
+        if self._fault and not mailbox.frames:  # Or its last words may say why.
             raise type(self._fault)(*self._fault.args)
 
     def take(self, mailbox: Mailbox) -> tuple[int, bytes]:
