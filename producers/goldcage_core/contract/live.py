@@ -12,6 +12,8 @@ MAX_MESSAGE = 256 << 10
 """Bytes of one WebSocket message to or from a gateway."""
 PING_EVERY = 20
 """Seconds between a gateway's pings."""
+SILENT_PINGS = 3
+"""For how many of those either end of a WebSocket may send nothing, before the other leaves."""
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import asyncio
 
+import pytest
 import uvicorn
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 from uvicorn.server import ServerState
@@ -58,9 +59,10 @@ def played(play):
     return asyncio.run(run())
 
 
-def test_every_method_of_ours_still_overrides_one_of_uvicorns():
+def test_every_public_method_of_ours_still_overrides_one_of_uvicorns():
     methods = [name for name, value in vars(SocketProtocol).items() if callable(value)]
-    assert [name for name in methods if not hasattr(WebSocketsSansIOProtocol, name)] == []
+    theirs = WebSocketsSansIOProtocol
+    assert [name for name in methods if hasattr(theirs, name) == name.startswith("_")] == []
 
 
 def test_an_upgrade_stops_the_clock_of_its_head():
@@ -91,10 +93,34 @@ def test_pings_are_answered_only_while_the_client_reads():
     assert played(play).sent.endswith(b"\x8a\x05first\x8a\x04last")
 
 
-def test_empty_fragments_are_not_kept():
-    fragments = frame(Opcode.BINARY, b"x", False) + frame(Opcode.CONT, b"", False) * 100
+@pytest.mark.parametrize("data", [b"", b"yz"])
+def test_fragments_cost_no_more_than_their_bytes(data):
+    fragments = frame(Opcode.BINARY, b"x", False) + frame(Opcode.CONT, data, False) * 100
 
-    assert played(lambda wire: wire.receives(UPGRADE, fragments)).protocol.frames == [b"x"]
+    wire = played(lambda wire: wire.receives(UPGRADE, fragments))
+
+    assert wire.protocol.frames == [b"x" + data * 100]
+
+
+def test_of_many_small_messages_few_are_parsed_before_they_are_wanted():
+    async def play(wire):
+        await wire.receives(UPGRADE)
+        wire.protocol.data_received(frame(Opcode.BINARY, b"x") * 30_000)
+        assert 0 < wire.protocol.queue.qsize() < 1000
+
+    played(play)
+
+
+def test_others_get_a_turn_among_many_pings_and_none_is_lost():
+    pong = b"\x8a\x01x"
+
+    async def play(wire):
+        await wire.receives(UPGRADE)
+        wire.protocol.data_received(frame(Opcode.PING, b"x") * 3000)
+        assert 0 < wire.sent.count(pong) < 1000
+        await wire.receives(b"")
+
+    assert played(play).sent.count(pong) == 3000
 
 
 def test_a_client_that_ignores_the_close_is_dropped(monkeypatch):

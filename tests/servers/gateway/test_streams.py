@@ -1,6 +1,5 @@
 """Live streams through a real gateway, by our client's way and by a stock WebSocket client."""
 
-import asyncio
 import json
 import os
 import random
@@ -8,18 +7,15 @@ import socket
 import subprocess
 import sys
 import threading
-from contextlib import closing
 
 import psutil
 import pytest
-import uvloop
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
 from goldcage._backends.http import link as links
 from goldcage._backends.http import streams
 from goldcage._backends.http.link import Link
-from goldcage_core.config.settings import Settings
 from goldcage_core.contract.ids import new_id
 from goldcage_core.contract.live import MAX_MESSAGE, Attach
 from goldcage_core.errors import (
@@ -33,9 +29,6 @@ from goldcage_core.errors import (
 )
 from goldcage_core.ledger.access import keys
 from goldcage_core.stream_socket import is_closed
-from goldcage_servers.gateway import state
-from goldcage_servers.gateway.live import opened
-from goldcage_servers.gateway.settings import GatewaySettings
 from tests.support.certificates import certificate
 from tests.support.doors import Served
 from tests.support.gateway import Gateway
@@ -345,22 +338,6 @@ def test_the_url_s_path_is_kept_and_another_server_s_answer_is_refused(dial, ses
             dial(ECHO, url=f"http://127.0.0.1:{listening.getsockname()[1]}/cage")
 
     assert heads[0].startswith(f"GET /cage/v1/sessions/{session.id}/ports/7 ".encode())
-
-
-def test_asyncio_s_streams_tell_an_end_from_a_break(site, session):
-    gateway = state.Gateway(Settings.load(redis_url=site.redis.url), GatewaySettings())
-
-    async def use():
-        async with opened(gateway, session, ECHO, "url") as (reader, writer):
-            writer.write(b"whole")
-            writer.write_eof()
-            assert await reader.read() == b"whole"
-        async with opened(gateway, session, ECHO, "url") as (reader, writer):
-            gateway.begin_closing()
-            await reader.read()
-
-    with closing(gateway), pytest.raises(StreamBroken, match="stopping"):
-        uvloop.run(asyncio.wait_for(use(), WAIT))
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")

@@ -13,10 +13,10 @@ from websockets.frames import CloseCode, Frame, Opcode
 from websockets.protocol import Protocol, Side, State
 
 from goldcage._backends.http.link import LINGER, hang_up
-from goldcage_core.contract.live import MAX_MESSAGE, PING_EVERY
+from goldcage_core.contract.live import MAX_MESSAGE, PING_EVERY, SILENT_PINGS
 from goldcage_core.stream_socket import StreamSocket, is_closed
 
-SILENT_AFTER = 3 * PING_EVERY
+SILENT_AFTER = SILENT_PINGS * PING_EVERY
 """Ticks, of a second each, in which a gateway may send nothing, not even a ping."""
 LOST = "the connection to the gateway broke; open the stream again"
 
@@ -34,7 +34,7 @@ class Bridge:
         self._frames = Protocol(Side.CLIENT, state=State.OPEN, max_size=MAX_MESSAGE, logger=_log)
         self._outgoing, self._arrived = bytearray(), bytearray()
         self._wrote_all = self._received_all = self._passed_end = self._wire_ended = False
-        self._silence = 0
+        self._silence = self._ticks = 0
         self._watched: dict[socket.socket, int] = {}
         self.afterwards: Callable[[], object] = lambda: None
         self._done = threading.Event()
@@ -76,6 +76,9 @@ class Bridge:
             self._end_wire()
         elif self._wrote_all and is_closed(self._local):
             self._close(CloseCode.NORMAL_CLOSURE)
+        self._ticks += 1
+        if not (self._ticks % PING_EVERY or self._outgoing or self._frames.state is State.CLOSED):
+            self._frames.send_pong(b"")  # The gateway's pings may wait behind unread bytes.
 
     @property
     def _listening(self) -> bool:

@@ -18,7 +18,7 @@ from goldcage_core.ledger.jobs.admin import Admin
 from goldcage_core.ledger.live import packets
 from goldcage_core.ledger.live.packets import Request
 from goldcage_core.ledger.live.relay import Relay
-from goldcage_core.ledger.live.switchboard import Accept, Attend, Host
+from goldcage_core.ledger.live.switchboard import Accept, Attend, Dial, Host
 from goldcage_core.ledger.redis.connection import RedisConnection
 from goldcage_core.ledger.sessions.records import SessionRecord, Sessions
 from goldcage_core.stream_socket import StreamSocket
@@ -58,10 +58,10 @@ class Live:
         answer: Future[StreamSocket] = Future()
         with place.lock:
             relay = place.relay = place.relay or self._relay(place, None)
-            relay.board.dials[name] = answer
+            relay.board.dials[name] = Dial(session.tenant, answer)
         try:
             relay.subscribed.wait(ASK_EVERY)
-            request = Request(session.id, target, via)
+            request = Request(session.id, target, via, session.tenant)
             self._ask(session, packets.open_packet(relay.board.name, name, request), answer)
         except BaseException:
             if not relay.board.dials.pop(name, None):

@@ -64,10 +64,11 @@ class Packet(NamedTuple):
     def request(self) -> "Request":
         if self.version == FORMAT:
             match json.loads(bytes(self.body)):
-                case {"session": str(session), "via": str(via), "port": int(number)}:
-                    return Request(session, Port(number), via)
-                case {"session": str(session), "via": str(via), "job": str(job_id)}:
-                    return Request(session, Attach(job_id), via)
+                case {"session": str(session), "via": str(via), "tenant": str(tenant), **where}:
+                    if isinstance(number := where.get("port"), int):
+                        return Request(session, Port(number), via, tenant)
+                    if isinstance(job_id := where.get("job"), str):
+                        return Request(session, Attach(job_id), via, tenant)
         raise GoldcageError("the session's worker does not know that kind of stream; upgrade it")
 
 
@@ -77,12 +78,15 @@ class Request(NamedTuple):
     session_id: str
     target: Target
     via: str
+    tenant: str
+    """The session's."""
 
 
 def open_packet(sender: bytes, stream: bytes, request: Request) -> bytes:
     target = request.target
     where = {"port": target.number} if isinstance(target, Port) else {"job": target.job_id}
-    body = json.dumps({"session": request.session_id, "via": request.via, **where})
+    who = {"session": request.session_id, "via": request.via, "tenant": request.tenant}
+    body = json.dumps(who | where)
     return _HEAD.pack(FORMAT, Kind.OPEN, sender, stream) + body.encode()
 
 

@@ -25,10 +25,12 @@ class Stream:
         self,
         name: bytes,
         peer: bytes,
+        tenant: str,
         local: socket.socket,
         attend: Callable[[bool], str | None] = lambda moved: None,
     ) -> None:
         self.name, self.peer, self.local, self.flow = name, peer, local, Flow()
+        self.tenant = tenant
         self.broken: str | None = None
         self.peer_gone = False
         self.watched = 0

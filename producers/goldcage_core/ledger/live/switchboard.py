@@ -16,16 +16,13 @@ from typing import NamedTuple
 from goldcage_core.contract.live import MAX_STREAMS, Target
 from goldcage_core.errors import GoldcageError, QuotaExceeded, StreamBroken
 from goldcage_core.ledger.live import packets
-from goldcage_core.ledger.live.flow import LEAST_WINDOW, MOST_WINDOW
 from goldcage_core.ledger.live.packets import Kind, Packet, Request
 from goldcage_core.ledger.live.stream import RESET, Stream
+from goldcage_core.ledger.live.windows import Windows
 from goldcage_core.stream_socket import StreamSocket, stream_pair
 
 log = logging.getLogger(__name__)
 
-BUDGET = 4 << 20
-"""Bytes that a process's busy streams share as their windows. Redis holds them for a subscriber
-that lags, and by default drops one that is 8 MiB behind for a minute, or ever 32 MiB."""
 REMEMBERED = 1024
 """Ended streams whose last word is kept, in case it was lost."""
 
@@ -41,14 +38,21 @@ class Host(NamedTuple):
     attend: Attend
 
 
+class Dial(NamedTuple):
+    """A stream that was asked for."""
+
+    tenant: str
+    answer: Future[StreamSocket]
+
+
 class Switchboard:
     """All but `dials` belongs to the relay's thread, on which `soon` has a call made."""
 
     def __init__(self, soon: Callable[[Callable[[], None]], None]) -> None:
         self.name = secrets.token_bytes(packets.NAME_BYTES)
         self.host: Host | None = None
-        self.dials: dict[bytes, Future[StreamSocket]] = {}
-        """Streams that were asked for. Whoever takes one out decides what becomes of it."""
+        self.dials: dict[bytes, Dial] = {}
+        """Whoever takes one out decides what becomes of it."""
         self.streams: dict[bytes, Stream] = {}
         self.outbox: list[tuple[bytes, bytes]] = []
         self.selector = selectors.DefaultSelector()
@@ -57,8 +61,7 @@ class Switchboard:
         """The session of each stream that the host has, or is opening."""
         self._counts: Counter[str] = Counter()
         self._endings: dict[bytes, GoldcageError | None] = {}
-        self._busy: set[Stream] = set()
-        self._lately_busy: set[Stream] = set()
+        self._windows = Windows()
 
     def receive(self, message: bytes) -> None:
         with suppress(struct.error, ValueError):  # It is no packet, so it is as good as lost.
@@ -75,11 +78,11 @@ class Switchboard:
                 self._say_gone(packet.sender, packet.stream, self._endings.get(packet.stream))
 
     def tick(self) -> None:
-        self._busy, self._lately_busy = self._lately_busy, set()
+        self._windows.tick()
         for stream in list(self.streams.values()):
             if stream.flow.arrived:
-                self._lately_busy.add(stream)
-            stream.flow.window = self._share() if stream in self._busy else LEAST_WINDOW
+                self._windows.note_busy(stream)
+            stream.flow.window = self._windows.of(stream)
             stream.tick()
             self.settle(stream)
 
@@ -107,9 +110,8 @@ class Switchboard:
         if packet.kind == Kind.SEGMENT:
             segment = packet.segment()
             if segment.data:
-                self._busy.add(stream)
-                self._lately_busy.add(stream)
-                stream.flow.window = self._share()
+                self._windows.note_busy(stream)
+                stream.flow.window = self._windows.of(stream)
             stream.flow.receive(segment)
             stream.write()
         elif packet.kind == Kind.GONE:
@@ -118,19 +120,17 @@ class Switchboard:
             stream.flow.report()
         self.settle(stream)
 
-    def _share(self) -> int:
-        return max(LEAST_WINDOW, min(MOST_WINDOW, BUDGET // len(self._busy)))
-
-    def _answer(self, dial: Future[StreamSocket], packet: Packet) -> None:
+    def _answer(self, dial: Dial, packet: Packet) -> None:
         try:
             if packet.kind != Kind.SEGMENT:
                 raise packet.error() or StreamBroken(RESET)
             users, served = stream_pair()
         except Exception as error:
-            dial.set_exception(error)
+            dial.answer.set_exception(error)
             return
-        stream = self.streams[packet.stream] = Stream(packet.stream, packet.sender, served)
-        dial.set_result(users)
+        stream = Stream(packet.stream, packet.sender, dial.tenant, served)
+        self.streams[stream.name] = stream
+        dial.answer.set_result(users)
         self._pass_on(stream, packet)
 
     def _open(self, host: Host, packet: Packet) -> None:
@@ -152,7 +152,8 @@ class Switchboard:
     def _accept(self, host: Host, packet: Packet, request: Request) -> None:
         attend = partial(host.attend, request.session_id, request.target)
         try:
-            stream = Stream(packet.stream, packet.sender, host.accept(*request), attend)
+            local = host.accept(request.session_id, request.target, request.via)
+            stream = Stream(packet.stream, packet.sender, request.tenant, local, attend)
         except GoldcageError as error:
             self._soon(partial(self._end, packet.sender, packet.stream, error))
         except Exception:

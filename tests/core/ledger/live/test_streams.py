@@ -4,6 +4,7 @@ import os
 import random
 import socket
 import threading
+from contextlib import ExitStack, suppress
 
 import pytest
 
@@ -21,6 +22,7 @@ from goldcage_core.errors import (
 from goldcage_core.ledger import Ledger, live
 from goldcage_core.ledger.live import packets, relay, switchboard
 from goldcage_core.ledger.live.flow import MOST_WINDOW
+from goldcage_core.ledger.live.windows import BUDGET
 from tests.support.by_hand import Holder
 from tests.support.proxy import Proxy
 from tests.support.streams import (
@@ -219,6 +221,37 @@ def test_many_busy_streams_keep_within_redis_s_usual_limits(dial, redis_server):
     assert "output buffer limits" not in (redis_server.folder / "redis.log").read_text()
 
 
+@pytest.mark.parametrize("inward", [False, True])
+def test_one_tenant_s_stalled_streams_narrow_its_own_windows_and_no_other_s(ledger, far, inward):
+    def stalled(session):
+        """Opens a stream whose reader never reads, and gives that reader's flow."""
+        ends = ledger.live.dial(session, HELD, "client"), far.take()
+        board = (far.ledger if inward else ledger).live._place().relay.board
+        flow = [*board.streams.values()][-1].flow
+        writer = stack.enter_context(ends[not inward])
+        stack.enter_context(ends[inward])
+        writer.setblocking(False)
+        writers.append(writer)
+        return flow
+
+    def all_stalled():
+        for writer in writers:
+            with suppress(BlockingIOError):
+                writer.send(DATA)
+        return all(flow.arrived for flow in (*many, other))
+
+    with ExitStack() as stack:
+        writers, greedy = [], far.open("acme")
+        many = [stalled(greedy) for _ in range(16)]
+        other = stalled(far.open("zenith"))
+
+        until(all_stalled, "every stream to stall")
+        until(
+            lambda: (sum(flow.window for flow in many), other.window) == (BUDGET / 2, MOST_WINDOW),
+            "each tenant to have its share",
+        )
+
+
 def test_a_session_has_a_limit_of_streams_which_closing_frees(dial, far, ledger, monkeypatch):
     monkeypatch.setattr(switchboard, "MAX_STREAMS", 2)
     first, second = dial(ECHO), dial(ECHO)
@@ -279,7 +312,7 @@ def test_a_session_that_ended_or_has_not_opened_is_named(dial, far, ledger, sess
 def test_a_later_release_s_request_is_refused_and_noise_is_ignored(dial, session, redis_server):
     dial(ECHO).close()
     name, channel = bytes(packets.NAME_BYTES), packets.worker_channel(session.worker)
-    request = packets.open_packet(name, name, packets.Request(session.id, ECHO, "client"))
+    request = packets.open_packet(name, name, packets.Request(session.id, ECHO, "client", "a"))
     with redis_server.client.pubsub() as answers:
         answers.subscribe(packets.relay_channel(name))
         answers.get_message(timeout=WAIT)
