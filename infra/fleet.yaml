@@ -62,6 +62,13 @@ Mappings:
     Control: {Name: control, Unit: control, Extras: "worker,aws", Group: HostSecurityGroup}
     Gateway: {Name: gateway, Unit: gateway, Extras: "gateway,mcp,aws", Group: GatewaySecurityGroup}
 
+Rules:
+  PreviewDomainNeedsGatewayDomain:
+    RuleCondition: !Not [!Equals [!Ref PreviewDomain, ""]]
+    Assertions:
+      - Assert: !Not [!Equals [!Ref GatewayDomain, ""]]
+        AssertDescription: Give GatewayDomain too, or the gateways will not start
+
 Conditions:
   HasGateway: !Not [!Equals [!Ref GatewayCertificate, ""]]
   HasGatewayCidr: !Not [!Equals [!Ref GatewayCidr, ""]]

@@ -20,6 +20,7 @@ from goldcage_core.ledger.jobs.submissions import Submission
 from goldcage_core.policy import PolicyFile
 from goldcage_infra.cli import app
 from tests.releases.fixture import FACTS, FOLDER, JOBS, KEYS, RELEASE, SESSIONS, read, restore
+from tests.support.doors import Door
 from tests.support.fleet import Fleet
 from tests.support.gateway import Gateway
 from tests.support.paths import CHECKOUT
@@ -187,7 +188,7 @@ def test_todays_client_and_gateway_work_with_a_released_worker(upgraded, release
     )
 
 
-def test_a_released_workers_session_refuses_a_process_and_goes_on(released, tmp_path):
+def test_a_released_workers_session_refuses_a_process_and_a_port_and_goes_on(released, tmp_path):
     parts = (str(released / part) for part in ("producers", "workers", "infra"))
     with rigged("low", tmp_path) as rig:
         opening = Open.of(**rig.terms)
@@ -203,4 +204,8 @@ def test_a_released_workers_session_refuses_a_process_and_goes_on(released, tmp_
         assert (refused.status, "upgrade the workers" in refused.error) == ("error", True)
         with pytest.raises(GoldcageError, match="runs no processes"):
             sent(rig, receipt, Action.shell("touch ran"))
+        with Door(rig.redis.url, "http") as door, Client(**door.way()) as remote:
+            for cage in (rig.cage, remote):
+                with pytest.raises(GoldcageError, match=r"earlier release.*upgrade the workers"):
+                    cage.attach(receipt.id).connect(8000)
         assert rig.cage.attach(receipt.id).list() == []

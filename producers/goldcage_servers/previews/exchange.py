@@ -1,11 +1,9 @@
 """One request to a sandbox's server and its answer, each passed on as it comes.
 
-h11 reads the answer, which is hostile. A WebSocket's frames are passed on unread, so a message
-of any size costs no more memory than a page does.
+A WebSocket's frames are passed on unread, so a message of any size costs no more than a page does.
 """
 
 import asyncio
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -16,17 +14,12 @@ from starlette.types import Receive, Scope, Send
 from goldcage_core.stream_socket import StreamSocket
 from goldcage_servers.gateway.settings import MAX_HEAD, GatewaySettings
 from goldcage_servers.previews import headers
-from goldcage_servers.previews.headers import Ends, Header
+from goldcage_servers.previews.answers import MAX_HEADERS, Answer, Head, NotHttp
+from goldcage_servers.previews.headers import Ends
 from goldcage_servers.previews.upgrades import UPGRADE
 
 PIECE = 64 << 10
-MAX_HEADERS = 200
-MAX_INTERIM = 16
-"""Answers such as `103 Early Hints` that may come before the real one. None is passed on."""
-TURN = 64
-"""Pieces after which other requests get a turn, as a server may send one byte in each."""
 
-_CONTROL = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
 _WEBSOCKET = [(b"connection", b"Upgrade"), (b"upgrade", b"websocket")]
 
 
@@ -47,7 +40,8 @@ class Exchange:
         self._scope, self._receive, self._send = scope, receive, send
         self._ends, self._options = ends, options
         self._upgrading = UPGRADE in scope
-        self._http = h11.Connection(h11.CLIENT, max_incomplete_event_size=MAX_HEAD)
+        self._http = h11.Connection(h11.CLIENT)
+        self._answer = Answer(scope["method"], upgrading=self._upgrading)
         self._head_due: asyncio.Timeout | None = None
         try:
             self._request = self._http.send(self._head())
@@ -60,13 +54,11 @@ class Exchange:
             async with asyncio.TaskGroup() as group:
                 # A server may answer before it has read all of the request.
                 upload = group.create_task(self._upload())
-                answer = await self._answer()
-                if answer.status_code == 101:
+                head, body = await self._read_head()
+                if head.status == 101:
                     await upload
                     upload = group.create_task(self._frames_in())
-                    await self._frames_out(answer)
-                else:
-                    await self._download(answer)
+                await self._download(head, body)
                 upload.cancel()
         except ExceptionGroup as faults:
             raise faults.exceptions[0] from None
@@ -114,49 +106,31 @@ class Exchange:
             raise ClientDisconnect
         return message.get("body", b""), message.get("more_body", False)
 
-    async def _answer(self) -> h11.Response | h11.InformationalResponse:
+    async def _read_head(self) -> tuple[Head, bytes]:
+        """Gives the answer's head, and what came with it of its body."""
+        body = b""
         with self._reading():
             async with asyncio.timeout(self._options.preview_timeout) as self._head_due:
-                for _ in range(MAX_INTERIM + 1):
-                    answer = await self._event(None)
-                    if not isinstance(answer, h11.InformationalResponse):
-                        break
-                    if answer.status_code == 101:
-                        break
+                while not self._answer.head:
+                    body = await self._read()
         self._head_due = None
-        if not isinstance(answer, h11.Response | h11.InformationalResponse):
-            raise _not_http()
-        size = sum(len(name) + len(value) for name, value in answer.headers)
-        if len(answer.headers) > MAX_HEADERS or size > MAX_HEAD:
-            raise _not_http()
-        known = answer.status_code == 101 or 200 <= answer.status_code < 600
-        if not known or any(_CONTROL.search(value) for _, value in answer.headers):
-            raise _not_http()
-        return answer
+        return self._answer.head, body
 
-    async def _download(self, answer: h11.Response | h11.InformationalResponse) -> None:
-        given, framing = dict(answer.headers), []
-        sized = b"content-length" in given and b"transfer-encoding" not in given
-        if sized and answer.status_code not in (204, 304):
-            framing.append((b"content-length", given[b"content-length"]))
-        await self._start(answer, framing)
-        events = given.get(b"content-type", b"").lower().startswith(b"text/event-stream")
-        silence, count = None if events else self._options.preview_timeout, 0
-        while True:
+    async def _download(self, head: Head, body: bytes) -> None:
+        framing = [(b"content-length", head.length)] if head.length else []
+        kept = headers.for_visitor(head.headers, self._ends)
+        kept += _WEBSOCKET if head.status == 101 else framing
+        await self._send({"type": "http.response.start", "status": head.status, "headers": kept})
+        media_type = dict(head.headers).get(b"content-type", b"").lower()
+        may_be_silent = head.status == 101 or media_type.startswith(b"text/event-stream")
+        while not self._answer.complete:
+            await self._pass_on(body)
             with self._reading():
-                event = await self._event(silence)
-            if not isinstance(event, h11.Data):
-                return await self._pass_on(b"", more=False)
-            await self._pass_on(bytes(event.data))
-            if not (count := count + 1) % TURN:
-                await asyncio.sleep(0)
-
-    async def _frames_out(self, answer: h11.Response | h11.InformationalResponse) -> None:
-        await self._start(answer, _WEBSOCKET)
-        await self._pass_on(self._http.trailing_data[0])
-        while data := await self._read():
-            await self._pass_on(data)
-        await self._pass_on(b"", more=False)
+                async with asyncio.timeout(
+                    None if may_be_silent else self._options.preview_timeout
+                ):
+                    body = await self._read()
+        await self._pass_on(body, more=False)
 
     async def _frames_in(self) -> None:
         with suppress(OSError):  # What the server sent last, such as its close frame, still goes.
@@ -164,26 +138,12 @@ class Exchange:
                 await self._write(message["body"])
             raise ClientDisconnect
 
-    async def _start(
-        self, answer: h11.Response | h11.InformationalResponse, framing: list[Header]
-    ) -> None:
-        kept = headers.for_visitor(answer.headers, self._ends) + framing
-        await self._send(
-            {"type": "http.response.start", "status": answer.status_code, "headers": kept}
-        )
-
     async def _pass_on(self, data: bytes, *, more: bool = True) -> None:
         await self._send({"type": "http.response.body", "body": data, "more_body": more})
 
-    async def _event(self, silence: float | None) -> object:
-        while (event := self._http.next_event()) is h11.NEED_DATA:
-            async with asyncio.timeout(silence):
-                self._http.receive_data(await self._read())
-        return event
-
     async def _read(self) -> bytes:
         await asyncio.sleep(0)  # A server that is never behind would leave others no turn.
-        return await asyncio.get_running_loop().sock_recv(self._stream, PIECE)
+        return self._answer.feed(await asyncio.get_running_loop().sock_recv(self._stream, PIECE))
 
     async def _write(self, data: bytes | None) -> None:
         if data:
@@ -193,16 +153,12 @@ class Exchange:
     def _reading(self) -> Iterator[None]:
         try:
             yield
-        except h11.RemoteProtocolError:
-            raise _not_http() from None
+        except NotHttp:
+            raise Refusal(
+                502,
+                "the sandbox's server gave no valid HTTP/1.1 answer; it must not use TLS, "
+                f"and may send {MAX_HEADERS} headers in {MAX_HEAD >> 10} KiB",
+            ) from None
         except TimeoutError:
             seconds = self._options.preview_timeout
             raise Refusal(504, f"the sandbox's server gave no answer in {seconds:g} s") from None
-
-
-def _not_http() -> Refusal:
-    return Refusal(
-        502,
-        "the sandbox's server gave no valid HTTP/1.1 answer; it must not use TLS, "
-        f"and may send {MAX_HEADERS} headers in {MAX_HEAD >> 10} KiB",
-    )

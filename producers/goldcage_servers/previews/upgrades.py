@@ -7,6 +7,7 @@ import asyncio
 from http import HTTPStatus
 from typing import Any
 
+import httptools
 from starlette.requests import ClientDisconnect
 from starlette.types import Message, Scope
 
@@ -26,8 +27,11 @@ class Protocol(protocol.Protocol):
     def handle_websocket_upgrade(self) -> None:
         if not names_an_address(hosts_of(self.headers)):
             return super().handle_websocket_upgrade()
-        path, _, query = self.url.partition(b"?")
-        scope = {**self.scope, "raw_path": path, "query_string": query, UPGRADE: True}
+        try:
+            url = httptools.parse_url(self.url)
+        except httptools.HttpParserInvalidURLError:
+            return self._refuse("malformed", "that is not valid HTTP/1.1")
+        scope = {**self.scope, "raw_path": url.path, "query_string": url.query, UPGRADE: True}
         scope.pop(LINK, None)
         self.connections.discard(self)
         self._stop_clock()

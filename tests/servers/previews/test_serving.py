@@ -64,6 +64,13 @@ def test_a_program_whose_resolver_lacks_localhost_names_takes_the_gateway_as_its
         assert b"Hello" in answer.read()
 
 
+def test_an_upgrade_that_names_its_whole_url_shows_the_server_only_the_path(visitor):
+    upgrade = f"Host: {visitor.host}\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n"
+    with visitor.dial() as connection:
+        connection.sendall(f"GET http://{visitor.host}/request?a HTTP/1.1\r\n{upgrade}".encode())
+        read_until(connection, b'"path": "/request?a"')
+
+
 def read_until(connection, wanted):
     read = b""
     while wanted not in read:
@@ -109,6 +116,8 @@ def test_events_arrive_as_they_are_sent_and_a_hang_up_reaches_the_server(visitor
         OK + b"A: b\rSet-Cookie: c=d; Domain=localhost\r\n\r\n",
         OK + b"A: b\r\n" * 201 + b"\r\n",
         OK + b"A: " + b"b" * 70_000 + b"\r\n\r\n",
+        OK + b"A:" + b" " * 60_000 + b"\0\r\n\r\n",
+        (b"HTTP/1.1 103 Hints\r\n" + b"A: b\r\n" * 201 + b"\r\n") + OK + b"\r\n",
         b"HTTP/1.1 999 Odd\r\n\r\n",
         b"HTTP/1.1 101 Switching\r\nUpgrade: websocket\r\nConnection: upgrade\r\n\r\n",
         b"HTTP/1.1 103 Hints\r\n\r\n" * 17 + OK + b"\r\n",

@@ -55,13 +55,13 @@ class Live:
         if not (session.opened and session.worker):
             raise GoldcageError(f"session {session.id} is still opening; wait until it is open")
         name, place = secrets.token_bytes(packets.NAME_BYTES), self._place()
+        request = Request(session.id, target, via, session.tenant)
         answer: Future[StreamSocket] = Future()
         with place.lock:
             relay = place.relay = place.relay or self._relay(place, None)
-            relay.board.dials[name] = Dial(session.tenant, answer)
+            relay.board.dials[name] = Dial(request, answer)
         try:
             relay.subscribed.wait(ASK_EVERY)
-            request = Request(session.id, target, via, session.tenant)
             self._ask(session, packets.open_packet(relay.board.name, name, request), answer)
         except BaseException:
             if not relay.board.dials.pop(name, None):

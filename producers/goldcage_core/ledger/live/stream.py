@@ -10,9 +10,11 @@ from goldcage_core.stream_socket import StreamSocket, hang_up, is_closed
 
 DEAD_AFTER = 30
 """Ticks without a word from the other end, after which the stream is broken."""
+RESUME_AFTER = 10
+"""The same for one who is attached to a process, who loses nothing by attaching again."""
 
 RESET = "the other end reset the stream"
-SILENT = f"the stream's other end, or Redis, has been silent for {DEAD_AFTER} s; open it again"
+SILENT = "the stream's other end, or Redis, has been silent for {} s; open it again"
 
 
 class Stream:
@@ -28,6 +30,7 @@ class Stream:
         tenant: str,
         local: socket.socket,
         attend: Callable[[bool], str | None] = lambda moved: None,
+        dead_after: int = DEAD_AFTER,
     ) -> None:
         self.name, self.peer, self.local, self.flow = name, peer, local, Flow()
         self.tenant = tenant
@@ -35,7 +38,7 @@ class Stream:
         self.peer_gone = False
         self.watched = 0
         """The events for which its socket is registered."""
-        self._attend = attend
+        self._attend, self._dead_after = attend, dead_after
         self._moved = self._closed = self._cut = self._passed_end = False
         local.setblocking(False)
 
@@ -106,8 +109,8 @@ class Stream:
             self.cut(why)
         elif self.peer_gone:
             return
-        elif self.flow.silence >= DEAD_AFTER:
-            self.lose_peer(SILENT)
+        elif self.flow.silence >= self._dead_after:
+            self.lose_peer(SILENT.format(self._dead_after))
         else:
             self._closed = self._closed or (self.flow.wrote_all and is_closed(self.local))
             self.flow.tick()

@@ -13,11 +13,11 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from goldcage_core.contract.live import MAX_STREAMS, Target
+from goldcage_core.contract.live import MAX_STREAMS, Attach, Target
 from goldcage_core.errors import GoldcageError, QuotaExceeded, StreamBroken
 from goldcage_core.ledger.live import packets
 from goldcage_core.ledger.live.packets import Kind, Packet, Request
-from goldcage_core.ledger.live.stream import RESET, Stream
+from goldcage_core.ledger.live.stream import DEAD_AFTER, RESET, RESUME_AFTER, Stream
 from goldcage_core.ledger.live.windows import Windows
 from goldcage_core.stream_socket import StreamSocket, stream_pair
 
@@ -41,7 +41,7 @@ class Host(NamedTuple):
 class Dial(NamedTuple):
     """A stream that was asked for."""
 
-    tenant: str
+    request: Request
     answer: Future[StreamSocket]
 
 
@@ -128,7 +128,8 @@ class Switchboard:
         except Exception as error:
             dial.answer.set_exception(error)
             return
-        stream = Stream(packet.stream, packet.sender, dial.tenant, served)
+        ticks = RESUME_AFTER if isinstance(dial.request.target, Attach) else DEAD_AFTER
+        stream = Stream(packet.stream, packet.sender, dial.request.tenant, served, dead_after=ticks)
         self.streams[stream.name] = stream
         dial.answer.set_result(users)
         self._pass_on(stream, packet)

@@ -195,15 +195,16 @@ def test_a_stream_outlives_connections_that_go_silent(redis_server, session):
         assert echoed(stream, b"still there") == b"still there"
 
 
-def test_an_end_that_stays_silent_breaks_the_other(redis_server, far, session):
+@pytest.mark.parametrize(("target", "seconds"), [(HELD, 30), (Attach(new_id()), 10)])
+def test_an_end_that_stays_silent_breaks_the_other(redis_server, far, session, target, seconds):
     with (
         Proxy(redis_server.port) as proxy,
         Ledger(Settings.load(redis_url=proxy.url)) as ledger,
-        ledger.live.dial(session, HELD, "client") as stream,
+        ledger.live.dial(session, target, "client") as stream,
     ):
         proxy.cut()
 
-        with pytest.raises(StreamBroken, match="has been silent"):
+        with pytest.raises(StreamBroken, match=f"has been silent for {seconds} s"):
             read_all(stream)
         assert read_all(far.take()) == b""
 
