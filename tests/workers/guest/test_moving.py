@@ -1,4 +1,4 @@
-"""A removal whose tree changes under it, or that takes too long. The conformance suite has more."""
+"""A walk whose tree changes under it, or that takes too long. The conformance suite has more."""
 
 import errno
 import os
@@ -47,6 +47,20 @@ def test_a_folder_that_is_moved_away_does_not_take_the_walk_with_it(tree):
         moving.remove(bytes(tree), True, pause)
     assert raised.value.number == errno.ESTALE
     assert (tree.parent / "outside/b").exists()
+
+
+def test_a_move_onto_a_link_that_leads_to_its_source_removes_only_that(tree, monkeypatch):
+    (tree / "file").symlink_to(tree.parent / "outside/a/b")
+    (link := tree.parent / "link").symlink_to(tree)
+    rename = os.rename
+
+    def between_mounts(*_):
+        monkeypatch.setattr(os, "rename", rename)
+        raise OSError(errno.EXDEV, "")
+
+    monkeypatch.setattr(os, "rename", between_mounts)
+    moving.move(bytes(link / "file"), bytes(link), lambda: None, lambda: None)
+    assert (os.listdir(link), os.listdir(tree)) == (["file"], ["a"])
 
 
 def test_a_walk_gives_up_before_the_host_would_end_the_session(tree, monkeypatch):

@@ -33,7 +33,7 @@ class _Walk:
         self.names: list[bytes] = []
         """The way to the entry at hand, which is in the open folder."""
         self._above: list[os.stat_result] = []
-        self._pause, self._deadline = pause, time.monotonic() + LONGEST
+        self._pause = pause
 
     def __enter__(self) -> "_Walk":
         return self
@@ -46,7 +46,7 @@ class _Walk:
     def visit(self, top: bytes) -> "Iterator[tuple[bytes, bool]]":
         """Yields each entry's name, and False. One that the caller then enters comes again after
         all that it holds, with True."""
-        pending = [[top]]
+        pending, self._deadline = [[top]], time.monotonic() + LONGEST
         while pending:
             if pending[-1]:
                 self.names[len(pending) - 1 :] = [pending[-1].pop()]
@@ -82,19 +82,23 @@ def remove(path: bytes, recursive: bool, pause: "Callable[[], object]") -> None:
     """`pause` is called now and then, for the agent to see to its other work."""
     folder, top = _split(path)
     with _Walk(folder, pause) as walk:
-        for name, emptied in walk.visit(top):
-            try:
-                if emptied or stat.S_ISDIR(os.lstat(name, dir_fd=walk.fd).st_mode):
-                    # Tried first, so that a folder which could never go is not emptied.
-                    os.rmdir(name, dir_fd=walk.fd)
-                else:
-                    os.unlink(name, dir_fd=walk.fd)
-            except FileNotFoundError:  # Another process was quicker.
-                continue
-            except OSError as error:
-                if emptied or not recursive or error.errno != errno.ENOTEMPTY:
-                    raise
-                walk.enter(name)
+        _remove(walk, top, recursive)
+
+
+def _remove(walk: _Walk, top: bytes, recursive: bool) -> None:
+    for name, emptied in walk.visit(top):
+        try:
+            if emptied or stat.S_ISDIR(os.lstat(name, dir_fd=walk.fd).st_mode):
+                # Tried first, so that a folder which could never go is not emptied.
+                os.rmdir(name, dir_fd=walk.fd)
+            else:
+                os.unlink(name, dir_fd=walk.fd)
+        except FileNotFoundError:  # Another process was quicker.
+            continue
+        except OSError as error:
+            if emptied or not recursive or error.errno != errno.ENOTEMPTY:
+                raise
+            walk.enter(name)
 
 
 def move(
@@ -115,18 +119,20 @@ def move(
                 raise
     if not os.access(folder or b".", os.W_OK):
         raise Failure(errno.EACCES)
-    # Under another name until it is whole, so that a failure leaves both ends as they were.
-    draft = b".goldcage-move-" + os.urandom(8).hex().encode()
-    try:
-        with _Walk(into, pause) as target, _Walk(folder, pause) as walk:
-            _Copy(walk, target, into).tree(name, draft)
-        with file_at_fault:
-            os.rename(os.path.join(into, draft), destination)
-    except Failure:
-        _discard(os.path.join(into, draft), pause)
-        raise
-    copied()
-    remove(source, True, pause)
+    # Opened first, as the source's path may run through a link that the copy replaces.
+    with _Walk(folder, pause) as origin:
+        # Under another name until it is whole, so that a failure leaves both ends as they were.
+        draft = b".goldcage-move-" + os.urandom(8).hex().encode()
+        try:
+            with _Walk(into, pause) as target, _Walk(folder, pause) as walk:
+                _Copy(walk, target, into).tree(name, draft)
+            with file_at_fault:
+                os.rename(os.path.join(into, draft), destination)
+        except Failure:
+            _discard(os.path.join(into, draft), pause)
+            raise
+        copied()
+        _remove(origin, name, recursive=True)
 
 
 def _split(path: bytes) -> tuple[bytes, bytes]:
