@@ -64,10 +64,21 @@ __goldcage_print_variables() {
     done
 }
 
+# One by one, as bash prints a few in a form that it cannot read back.
+__goldcage_print_functions() {
+    declare -F >|"$__goldcage_state,scratch" || return 1
+    mapfile -t __goldcage_lines <"$__goldcage_state,scratch"
+    for __goldcage_line in "${__goldcage_lines[@]}"; do
+        __goldcage_name=${__goldcage_line##* }
+        [[ $__goldcage_name == trap || $__goldcage_name == __goldcage_* ]] && continue
+        printf '.function\0' && declare -fp -- "$__goldcage_name" && printf '\0' || return 1
+    done
+}
+
 __goldcage_print_state() {
     # The script's functions may have taken the names of the commands that are used here.
     builtin set -- : alias declare mapfile printf return unset
-    builtin printf '.functions\0' && { builtin declare -f "$@"; builtin unset -f "$@"; }
+    builtin printf '.function\0' && { builtin declare -f "$@"; builtin unset -f "$@"; }
     printf '\0.aliases\0' && alias -p && printf '\0.umask\0' && builtin umask -p || return 1
     [[ ${DIRSTACK[0]} ]] || builtin cd .
     __goldcage_name=${DIRSTACK[0]:-$PWD}
@@ -77,10 +88,7 @@ __goldcage_print_state() {
     for ((__goldcage_at = ${#DIRSTACK[@]} - 1; __goldcage_at > 0; __goldcage_at--)); do
         printf '\0.pushed\0%s' "${DIRSTACK[__goldcage_at]}" || return 1
     done
-    printf '\0' && __goldcage_print_variables || return 1
-    unset -f trap __goldcage_{list_variables,has,uncover,save,save_on_exit}
-    unset -f __goldcage_print_{variables,state}
-    printf '.functions\0' && declare -f && printf '\0.end\0\0'
+    printf '\0' && __goldcage_print_variables && __goldcage_print_functions && printf '.end\0\0'
 }
 
 # Spoils the shell that it runs in, and keeps $?. The agent takes the file only if it is whole.
@@ -141,7 +149,8 @@ __goldcage_read_state() {
     while IFS= read -rd '' __goldcage_name && IFS= read -rd '' __goldcage_code; do
         case $__goldcage_name in
         .pushed) pushd -n -- "$__goldcage_code" >/dev/null ;;
-        .*) __goldcage_saved[$__goldcage_name]+=$__goldcage_code ;;
+        .function) __goldcage_functions+=("$__goldcage_code") ;;
+        .*) __goldcage_saved[$__goldcage_name]=$__goldcage_code ;;
         *) __goldcage_hidden[$__goldcage_name]=$__goldcage_code ;;
         esac
     done <"$__goldcage_state"
@@ -168,6 +177,7 @@ __goldcage_begin_anew() {
 # in no function, where `declare` would make local variables.
 {
     declare -A __goldcage_saved=() __goldcage_hidden=()
+    __goldcage_functions=()
     export -n "${!__goldcage_@}"
     readonly __goldcage_{state,gone,on_exit,is_special} # A script may unset all that it finds.
     unset -v BASH_ENV
@@ -200,8 +210,12 @@ __goldcage_begin_anew() {
     if [[ ${__goldcage_saved[.set]+set} ]]; then
         shopt -s extglob # A function may have been read with it.
         eval "${__goldcage_saved[.umask]}${__goldcage_saved[.aliases]}"
-        eval "${__goldcage_saved[.functions]}"
-        __goldcage_saved[.functions]=
+        for __goldcage_code in "${__goldcage_functions[@]}"; do
+            builtin eval -- "$__goldcage_code" ||
+                builtin printf >&3 'goldcage: the shell forgot its function %q, %s\n' \
+                    "${__goldcage_code%% *}" "as bash cannot read it back; define it again"
+        done
+        __goldcage_functions=()
         builtin eval "
             builtin shopt -u ${BASHOPTS//:/ }; builtin shopt -s ${__goldcage_saved[.shopt]//:/ }; \
             builtin shopt -u extdebug; builtin set +Bh -o ${__goldcage_saved[.set]//:/ -o }"
