@@ -17,7 +17,9 @@ from goldcage_core.errors import GoldcageError
 MAX_DISPLAYS = 1000
 """Of a cell, besides one for each of its figures."""
 MAX_DISPLAY_BYTES = 8 << 20
-"""For a cell's displays together, as they are stored, besides its figures."""
+"""For a cell's displays and figures together, as they are stored."""
+FOR_CAPTIONS = 4096
+"""Bytes more, for the displays of figures that take all of that."""
 MAX_TYPES = 16
 """In one display."""
 OVERHEAD = 5

@@ -7,6 +7,7 @@ import pytest
 
 from goldcage import Action, InvalidAction, Overloaded, Unavailable
 from goldcage_core.config.settings import Settings
+from goldcage_core.contract.displays import MAX_DISPLAY_BYTES
 from goldcage_core.contract.ids import new_id
 from goldcage_core.errors import QuotaExceeded
 from goldcage_core.ledger import Ledger
@@ -250,6 +251,17 @@ def test_inputs_on_their_way_in_count_and_an_abandoned_one_lapses(ledger, hand, 
     ledger.reaper.reap()
     standing = ledger.storage.standing()
     assert (standing.holders, standing.redis.reserved) == ([], 0)
+
+
+@with_no_store
+def test_a_dozen_cells_run_at_once_and_each_can_return_its_most(ledger, holder):
+    for session in [holder.open().job.id for _ in range(12)]:
+        holder.step(session, Action.python("pass"))
+    claims = start_all(holder.steps)
+    assert len(claims) == 12
+    for claim in claims:
+        holder.finish(claim, files={"displays": bytes(MAX_DISPLAY_BYTES)})
+    assert {holder.state(claim.job.id) for claim in claims} == {"succeeded"}
 
 
 @with_no_store

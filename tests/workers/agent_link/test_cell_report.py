@@ -61,6 +61,12 @@ def test_displays_past_the_limits_are_dropped():
     assert (cut_short.displays, cut_short.displays_dropped) == ((), 1)
 
 
+def test_figures_and_displays_take_no_more_than_was_reserved_for_both():
+    shown = [entry(content=bytes(size << 20)) for size in (4, 2)]
+    outcome = heard([(p.FIGURE, PNG + bytes(5 << 20)), *((p.DISPLAY, each) for each in shown)])
+    assert (outcome.displays, outcome.displays_dropped) == ((shown[1],), 1)
+
+
 def test_a_figure_cannot_be_multiplied_by_naming_it_again():
     named = (p.DISPLAY, entry(b"image/png", b"", figure=1))
     outcome = heard([(p.FIGURE, PNG + bytes(5 << 20)), *[named] * 1000])
@@ -87,7 +93,7 @@ def test_whatever_is_kept_can_be_stored_and_read(frames):
 
 
 @pytest.mark.parametrize(
-    ("module", "count"), [(notebook, 3), (notebook_outputs, 12), (notebook_displays, 4)]
+    ("module", "count"), [(notebook, 3), (notebook_outputs, 13), (notebook_displays, 4)]
 )
 def test_the_notebook_which_stands_alone_agrees_with_the_host(module, count):
     ours = vars(p) | vars(displays) | {"INTERRUPT": interpreter.INTERRUPT}

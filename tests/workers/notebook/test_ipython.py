@@ -6,8 +6,10 @@ import zipfile
 import pytest
 
 from goldcage_core.contract.displays import MAX_DISPLAYS
+from goldcage_workers.agent_link.task import Task
 from tests.support.waiting import WAIT
 from tests.workers.notebook.support import displays, until_paused
+from tests.workers.support import Recorder
 
 pytestmark = pytest.mark.timeout(1500)
 
@@ -40,6 +42,34 @@ def test_an_exception_that_is_huge_or_cannot_be_printed_still_comes_back(either)
 def test_plain_python_means_what_it_did(either, cell, value):
     step = either.run("python", cell)
     assert (step.value, step.displays) == (value, ())
+
+
+def test_a_cell_keeps_its_blank_lines(either):
+    # As a `Task`, because `run` would tidy it.
+    task = Task(
+        kind="python", source=b'\n\npatch = """\n \n"""\nraise OSError(patch)', timeout=WAIT
+    )
+    raised = either.stepper.run(task, Recorder()).exception
+    assert (raised.message, ", line 6, in" in raised.traceback) == ("\n \n", True)
+
+
+@pytest.mark.parametrize("cell", [" \r\n1 is 1", "import asyncio\nawait asyncio.sleep(1 is 2)"])
+def test_a_warning_about_the_source_is_given_once(either, cell):
+    assert either.run("python", cell).stderr.count("SyntaxWarning") == 1
+
+
+def test_cells_go_on_after_one_has_removed_every_variable(either):
+    either.value("import sys; sys.saved = globals().copy(); globals().clear()")
+    steps = [either.run("python", cell) for cell in ("9", "_ + 1")]
+    either.value("import sys; globals().update(vars(sys).pop('saved'))")
+    assert [(each.value, each.stderr) for each in steps] == [("9", ""), ("10", "")]
+
+
+def test_only_the_last_values_are_kept_alive(either):
+    either.value("import weakref\nclass Large: pass\nalive = weakref.WeakSet()")
+    for _ in range(6):
+        either.value("alive.add(large := Large()) or large")
+    assert int(either.value("len(alive)")) <= 3
 
 
 def test_a_cells_excepthook_lasts(either):
@@ -98,6 +128,18 @@ def test_displays_past_the_limits_are_counted_and_told_of(ipython, cell, kept, d
     step = ipython.run("python", cell)
     assert (step.exit_code, len(step.displays), step.displays_dropped) == (0, kept, dropped)
     assert said in step.stderr
+
+
+def test_the_latest_displays_make_way_for_a_figure(ipython):
+    cell = """
+        import matplotlib.pyplot as plt, numpy as np
+        for n in 3, 4: display({'text/html': 'a' * (n << 20)}, raw=True)
+        plt.figure(figsize=(8, 8)).figimage(np.random.default_rng(0).random((800, 800, 3)));
+    """
+    step = ipython.run("python", cell, timeout=10 * WAIT)
+    kept, drawn = displays(step)
+    assert (len(kept["text/html"]), (drawn["image/png"],)) == (3 << 20, step.figures)
+    assert (step.displays_dropped, "1 left out" in step.stderr) == (1, True)
 
 
 @pytest.mark.parametrize("backend", ["inline", "agg"])

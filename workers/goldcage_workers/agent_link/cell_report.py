@@ -106,13 +106,14 @@ def _well_formed(packed: list[bytearray], figures: tuple[bytes, ...]) -> tuple[b
     """A figure that is named again takes room again, as each reader gets it in full each time."""
     kept, named = [], set()
     room = displays.MAX_DISPLAY_BYTES
+    to_store = room + displays.FOR_CAPTIONS - sum(map(len, figures))
     for each in map(bytes, packed):
         with suppress(ValueError):
             png = displays.unpack(each, figures).raw.get(displays.PNG, b"")
             is_figure = any(png is figure for figure in figures)
             size = len(each) + (len(png) if is_figure and id(png) in named else 0)
-            if size <= room:
-                room -= size
+            if size <= room and (stored := len(each) + displays.OVERHEAD) <= to_store:
+                room, to_store = room - size, to_store - stored
                 kept.append(each)
                 named |= {id(png)} if is_figure else set()
     return tuple(kept)

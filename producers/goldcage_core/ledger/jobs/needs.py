@@ -1,7 +1,7 @@
 """What a job needs of Redis: for its input, and for all that it may write."""
 
 from goldcage_core.contract.action import Action
-from goldcage_core.contract.displays import MAX_DISPLAY_BYTES
+from goldcage_core.contract.displays import FOR_CAPTIONS, MAX_DISPLAY_BYTES
 from goldcage_core.contract.operation_jobs import file_operation
 from goldcage_core.contract.operations import (
     Download,
@@ -19,8 +19,6 @@ from goldcage_core.contract.operations import (
 from goldcage_core.contract.options import MAX_FILE_BYTES, MIB
 from goldcage_core.ledger.jobs.submissions import Entry
 
-FIGURES = 8 * MIB
-"""The most that a cell's figures hold."""
 RECORD = 2500
 """What Redis spends on a queued job, besides its input and labels."""
 LABEL = 300
@@ -51,7 +49,7 @@ def may_write(entry: Entry) -> dict[str, int]:
     if action.outputs or action.output_folders:
         return {"log": log, "files": MAX_FILE_BYTES, "report": MIB}
     if submission.session and action.kind == "python" and not submission.process:
-        return {"log": log, "files": FIGURES + MAX_DISPLAY_BYTES}
+        return {"log": log, "files": MAX_DISPLAY_BYTES + FOR_CAPTIONS}
     return {"log": log}
 
 

@@ -20,6 +20,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+KEPT_VALUES = 3
+"""As many as `_`, `__` and `___` hold anyway."""
 MAX_TYPES = 16
 MEDIA_TYPE = r"[A-Za-z0-9][\w.+-]{0,126}/[A-Za-z0-9][\w.+-]{0,126}"
 BINARY = r"(image|audio|video|font)/(?!.*\+(xml|json)$).*|application/(pdf|octet-stream|zip)"
@@ -89,6 +91,17 @@ class ValueHook(DisplayHook):
 
     def write_format_data(self, format_dict: Any, md_dict: Any = None) -> None:
         self.shell.display_pub.publish(format_dict, md_dict)
+
+    def update_user_ns(self, result: Any) -> None:
+        """IPython would keep a thousand values alive, and fail once a cell had removed `_oh`."""
+        names = self.shell.user_ns
+        values = names["_oh"] = self.shell.history_manager.output_hist
+        super().update_user_ns(result)
+        for count in list(values)[:-KEPT_VALUES]:
+            value, name = values.pop(count), f"_{count}"
+            self.shell.user_ns_hidden.pop(name, None)
+            if name in names and names[name] is value:
+                del names[name]
 
     def start_displayhook(self) -> None:
         """A step has no prompts, and nothing around its value."""

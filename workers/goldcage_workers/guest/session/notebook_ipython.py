@@ -10,12 +10,12 @@ import inspect
 import os
 import subprocess
 import sys
+import warnings
 from contextlib import nullcontext, suppress
 from importlib.util import decode_source, find_spec
 
 from IPython.core.compilerop import CachingCompiler
 from IPython.core.error import UsageError
-from IPython.core.inputtransformer2 import PromptStripper
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.utils.process import system
 from traitlets.config import Config
@@ -26,7 +26,7 @@ from .notebook_imports import forget_listings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from types import ModuleType
+    from types import CodeType, ModuleType
     from typing import Any, Protocol
 
     from .notebook_imports import ImportHooks
@@ -48,6 +48,7 @@ if TYPE_CHECKING:
 
 _INLINE = "module://matplotlib_inline.backend_inline"
 _PAGERS = ("PAGER", "GIT_PAGER")
+_MAY_AWAIT = (ast.Await, ast.AsyncFor, ast.AsyncWith, ast.comprehension)
 
 
 class _Compiler(CachingCompiler):
@@ -86,7 +87,7 @@ class Shell(InteractiveShell):
         for name in "exit", "quit":
             shell.builtin_trap.auto_builtins.pop(name, None)
         cleanups = shell.input_transformers_cleanup
-        cleanups[:] = [_unless_python(x) if isinstance(x, PromptStripper) else x for x in cleanups]
+        cleanups[:] = map(_unless_python, cleanups)
         shell.set_hook("show_in_pager", _print_page)
         cells.hooks.after("matplotlib", _draw_inline)
         return shell
@@ -219,26 +220,30 @@ class Shell(InteractiveShell):
         return {"ename": name, "evalue": message, "traceback": traceback.splitlines()}
 
 
-def _unless_python(strip_prompts: Any) -> Any:
-    """IPython takes `>>>` for a pasted prompt even inside a string, and would remove it."""
+def _unless_python(clean_up: Any) -> Any:
+    """IPython tidies pasted prompts and blank lines, even those inside a string."""
 
     def transform(lines: list[str]) -> Any:
-        stripped = strip_prompts(lines)
-        if stripped != lines:
-            with suppress(SyntaxError, ValueError):
-                ast.parse("".join(lines))
-                return lines
-        return stripped
+        cleaned = clean_up(lines)
+        return lines if cleaned != lines and _compiled("".join(lines)) else cleaned
 
     return transform
 
 
 def _awaits(nodes: list[Any]) -> bool:
-    try:
-        code = compile(ast.Module(nodes, []), "", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, True)
-    except SyntaxError:
+    tree = ast.Module(nodes, [])
+    if not any(isinstance(each, _MAY_AWAIT) for each in ast.walk(tree)):
         return False
-    return bool(code.co_flags & inspect.CO_COROUTINE)
+    code = _compiled(tree)
+    return bool(code and code.co_flags & inspect.CO_COROUTINE)
+
+
+def _compiled(source: str | ast.Module) -> CodeType | None:
+    """Gives None if it is not Python. It leaves any warning to the compiling that counts."""
+    with suppress(SyntaxError, ValueError), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return compile(source, "", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, True)
+    return None
 
 
 def _has_terminals() -> bool:

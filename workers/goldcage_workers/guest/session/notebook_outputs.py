@@ -16,12 +16,12 @@ DATA, VALUE, FIGURE, OMITTED, DISPLAY, EXCEPTION = 7, 25, 26, 31, 49, 50
 MAX_PAYLOAD = 1 << 16
 MAX_FIGURES, MAX_FIGURE_BYTES = 16, 8 << 20
 MAX_DISPLAYS, MAX_DISPLAY_BYTES = 1000, 8 << 20
+FOR_CAPTIONS = 4096
+"""Bytes past the displays' limit, for those of figures that take all of it."""
 PNG = "image/png"
 
 _EXCEPTION_BYTES = (256, 16_000, 48_000)
 """For its name, message and traceback, which share a frame."""
-_FOR_CAPTIONS = 4096
-"""Of the displays' bytes. With these kept back, no other display crowds out a figure."""
 
 
 class Shown:
@@ -70,17 +70,15 @@ class Outputs:
         else:
             self._others_over += 1
             return
-        drawings = _drawings(shown)
-        room = MAX_DISPLAY_BYTES - (0 if new.drawing else _FOR_CAPTIONS)
-        drawn = sum(len(png) for _, png in drawings)
-        room -= sum(len(each.drawing[1]) for each in shown if each.drawing) - drawn  # Repeats.
-        if (
-            len(drawings) <= MAX_FIGURES
-            and drawn <= MAX_FIGURE_BYTES
-            and len(shown) - len(drawings) <= MAX_DISPLAYS
-            and sum(each.size for each in shown) <= room
-        ):
+        wanted = len(shown)
+        if new.drawing and new.drawing not in _drawings(self._shown):
+            others = [each for each in shown if not each.drawing]
+            if _fit([each for each in shown if each.drawing]):
+                while not _fit(shown):  # A figure comes before any other display.
+                    shown.remove(others.pop())
+        if _fit(shown):
             self._shown = shown
+            self._others_over += wanted - len(shown)
         elif new.drawing and new.drawing not in _drawings(self._shown):
             self._figures_over += 1
         else:
@@ -111,7 +109,7 @@ class Outputs:
             limit = f"{MAX_FIGURES} figures, of {MAX_FIGURE_BYTES >> 20} MiB together"
             say(f"{self._figures_over} left out: a step returns at most {limit}")
         if self._others_over:
-            limit = f"{MAX_DISPLAYS:,} displays, of {MAX_DISPLAY_BYTES >> 20} MiB together"
+            limit = f"{MAX_DISPLAYS:,} displays, of {MAX_DISPLAY_BYTES >> 20} MiB with its figures"
             say(f"{self._others_over} left out: a step returns at most {limit}")
 
     def _render(self, numbers: list[int] | None = None) -> None:
@@ -151,6 +149,20 @@ class Outputs:
         if cut or displays_dropped:
             counts = offset, cut, figures_dropped, displays_dropped
             yield OMITTED, b"".join(count.to_bytes(8, "big") for count in counts)
+
+
+def _fit(shown: list[Shown]) -> bool:
+    drawings = _drawings(shown)
+    drawn = sum(len(png) for _, png in drawings)
+    repeated = sum(len(each.drawing[1]) for each in shown if each.drawing) - drawn
+    size = sum(each.size for each in shown)
+    return (
+        len(drawings) <= MAX_FIGURES
+        and drawn <= MAX_FIGURE_BYTES
+        and len(shown) - len(drawings) <= MAX_DISPLAYS
+        and size + repeated <= MAX_DISPLAY_BYTES
+        and size + drawn <= MAX_DISPLAY_BYTES + FOR_CAPTIONS
+    )
 
 
 def _drawings(shown: list[Shown]) -> list[tuple[object, bytes]]:
