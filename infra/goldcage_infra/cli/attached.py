@@ -10,12 +10,13 @@ import signal
 import sys
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, suppress
 from queue import SimpleQueue
 
 from goldcage import LogChunk, Process, Result
-from goldcage_core.errors import ProcessEnded, SessionEnded
+from goldcage_core.contract.processes import MAX_TYPED_LINE
+from goldcage_core.errors import InvalidAction, ProcessEnded, SessionEnded
 from goldcage_infra.cli import keyboard, outputs
 from goldcage_infra.cli.screen import Screen
 from goldcage_infra.cli.standard_input import StandardInput
@@ -45,7 +46,8 @@ class Attached:
                 self._spawn(lambda: self._resize(iter(resizes.get, False)))
                 self._spawn(lambda: self._type(stop))
             else:
-                self._spawn(lambda: self._send(self._stdin.pieces(stop)))
+                pieces = self._stdin.pieces(stop)
+                self._spawn(lambda: self._send(_in_short_lines(pieces) if self._tty else pieces))
             stack.callback(os.close, stopping)
             stack.callback(self._end_output)
             self._spawn(self._follow)
@@ -115,6 +117,20 @@ class Attached:
         with suppress(ProcessEnded, SessionEnded):
             for _ in resizes:
                 self._process.resize(*keyboard.size())
+
+
+def _in_short_lines(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    """Passes input on to a terminal, and raises before a line of which that would drop a part."""
+    line = b""
+    for piece in pieces:
+        lines = (line + piece).replace(b"\r", b"\n").split(b"\n")
+        if max(map(len, lines)) > MAX_TYPED_LINE:
+            raise InvalidAction(
+                f"standard input has a line of over {MAX_TYPED_LINE:,} bytes, "
+                "which a terminal would cut; leave out -t"
+            )
+        line = lines[-1]
+        yield piece
 
 
 def _write(descriptor: int, data: bytes) -> None:

@@ -10,6 +10,8 @@ from goldcage_core.contract.tolerance import OrUnknown
 
 MAX_RUNNING = 64
 """Unfinished processes and watches of one session."""
+MAX_TYPED_LINE = 4000
+"""Bytes that are safe in a line of a terminal's input. It silently drops what is past 4,095."""
 
 
 class ProcessInfo(BaseModel):

@@ -105,6 +105,12 @@ def test_run_gives_a_terminal_to_piped_input_too(cli):
     assert done.stdout.endswith(b"2\r\n")
 
 
+def test_a_line_that_a_terminal_would_cut_fails_the_command(cli):
+    line = b"x" * 4000
+    assert cli("run", "-t", "wc", "-c", input=line + b"\n").stdout.endswith(b"4001\r\n")
+    assert "leave out -t" in cli.refusal("run", "-t", "wc", "-c", input=line * 2, code=125)
+
+
 @pytest.mark.needs_setup
 def test_with_no_fleet_a_private_one_serves_the_shell(alone):
     with at_a_terminal(alone, "shell") as terminal:

@@ -4,7 +4,7 @@ import json
 import os
 import shlex
 import signal
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import pytest
 
@@ -108,7 +108,7 @@ def test_the_timeout_runs_while_input_is_awaited_and_the_mend_is_named(cli):
 def test_what_cannot_be_streamed_is_waited_for_and_sent_whole(cli, options, why):
     with (
         cli.client(tenant="single") as cage,
-        cage.session(),
+        cage.session() if "single" in options else nullcontext(),
         fed(cli, b"a\n", *options, "cat") as (run, feed),
     ):
         assert why in run.stderr.readline()
