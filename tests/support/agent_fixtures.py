@@ -29,6 +29,16 @@ name = "no-such-words"
 text = ["forbidden-word"]
 deny = true
 
+[[rules]]
+tenants = ["denied-long"]
+above = { timeout = 60 }
+deny = true
+
+[[rules]]
+tenants = ["raised-long"]
+above = { timeout = 60 }
+min_risk = "high"
+
 [tenants.one-at-a-time]
 max_sessions = 1
 """

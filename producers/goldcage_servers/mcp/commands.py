@@ -26,6 +26,8 @@ from goldcage_servers.mcp.replies import Refusal, Reply, displayed_text
 
 GLANCE = 2.0
 """Seconds that a background command is given to say something, or to fail."""
+SHORT_TIMEOUT = 60.0
+"""Tried in place of a default timeout that the policy's rules refuse."""
 _COMMANDS = (None, Start.name)
 """The `op` of a step that runs an action, and of a process."""
 _TERMINAL = (200, 50)
@@ -40,10 +42,21 @@ _PLAIN = {
 
 
 async def run_step(call: ToolCall, make: Callable[..., Action], asked: float | None) -> Reply:
+    chosen = asked or "timeout" in call.settings.model_fields_set
+
     async def run(timeout: float) -> Reply:
-        async with call.in_time():
-            job = await call.session.submit(make(timeout=timeout))
-        return await _new(call, job, call.due, timeout)
+        # A rule's refusal does not say whether the timeout was its cause.
+        may_lower = not chosen and timeout > SHORT_TIMEOUT
+        try:
+            async with call.in_time():
+                job = await call.session.submit(make(timeout=timeout))
+        except InvalidAction as refusal:
+            if refusal.ceiling or not may_lower:
+                raise
+            return await run(SHORT_TIMEOUT)
+        reply = await _new(call, job, call.due, timeout)
+        reply.overdue = bool(reply.facts)
+        return await run(SHORT_TIMEOUT) if may_lower and reply.denied else reply
 
     return await within_ceiling("timeout", _allowed(call, asked) or call.settings.timeout, run)
 
@@ -130,6 +143,7 @@ async def _ended(call: ToolCall, result: Result, new: Output, timeout: float | N
     reply = Reply(
         [],
         failed=result.status != Status.SUCCEEDED,
+        denied=result.status == Status.DENIED,
         stopped=result.status not in (Status.SUCCEEDED, Status.FAILED),
     )
     omissions = wording.omissions(result, new.ends)

@@ -51,6 +51,7 @@ def _caller_of(ctx: Context) -> Caller:
 class _Endpoint:
     def __init__(self, gateway: Gateway, sdk: ASGIApp, settings: McpSettings) -> None:
         self._gateway, self._sdk = gateway, sdk
+        self._has_handles = settings.handles != "never"
         self._origins = {
             each.rstrip("/") for each in settings.origins.lower().replace(",", " ").split()
         }
@@ -71,6 +72,8 @@ class _Endpoint:
         tenant, body = caller_of(request.scope).tenant, await request.body()
         asked = request.headers.get("mcp-protocol-version")
         if asked is not None and asked not in HANDSHAKE_PROTOCOL_VERSIONS:
+            if not self._has_handles:  # On a plain refusal, clients fall back by themselves.
+                return _refusal(400, "handles are off, so use a revision that has `initialize`")
             request.scope[_IN_SCOPE] = self._caller(tenant, None)
             return self._by_sdk(body, [])
 

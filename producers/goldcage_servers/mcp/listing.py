@@ -14,6 +14,8 @@ _LAST = ("user", "cwd")
 
 def described(tool: type[Tool], settings: McpSettings, *, needs_handle: bool) -> types.Tool:
     schema = tool.model_json_schema()
+    if settings.handles == "never":
+        del schema["properties"]["sandbox"]
     names = sorted(schema["properties"], key=_LAST.__contains__)
     properties = {name: _argument(schema["properties"][name]) for name in names}
     required = schema.get("required", [])

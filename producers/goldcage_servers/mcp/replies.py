@@ -34,6 +34,10 @@ class Reply:
     """Each with its media type."""
     stopped: bool = False
     """Whether the fleet ended the step, which the sandbox may not have outlived."""
+    denied: bool = False
+    """Whether a worker's policy refused the step, so that it never ran."""
+    overdue: bool = False
+    """Whether the step that this call began is unfinished."""
     facts: dict[str, str] | None = None
     """For a program, what it would otherwise have to find in the text."""
 

@@ -1,6 +1,6 @@
 """A connection's own sandbox: opened on first use, and never replaced without a word.
 
-It serves calls that give no handle, in the revisions before 2026-07-28, which have connections.
+It serves calls that give no handle, where they may do without one.
 """
 
 import asyncio
@@ -76,6 +76,10 @@ class Sandbox:
                 if self._id != session.id:  # Another gateway was first, or the client has left.
                     await in_passing(session.close())
         return session if self._id == session.id else await cage.attach(self._id)
+
+
+async def has_sandbox(connection: Connection) -> bool:
+    return await connection.held() not in (NONE_YET, GONE)
 
 
 async def destroy(cage: AsyncClient, held: str) -> None:

@@ -3,7 +3,7 @@
 import base64
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
 from typing import Any
@@ -24,9 +24,9 @@ from goldcage_servers.mcp.handles import Handles, Named
 from goldcage_servers.mcp.listing import described
 from goldcage_servers.mcp.progress import Progress
 from goldcage_servers.mcp.replies import Refusal, Reply
-from goldcage_servers.mcp.sandbox import Connection, Sandbox
+from goldcage_servers.mcp.sandbox import Connection, Sandbox, has_sandbox
 from goldcage_servers.mcp.settings import McpSettings
-from goldcage_servers.mcp.tools import TOOLS, InSandbox, Tool
+from goldcage_servers.mcp.tools import InSandbox, Tool, offered
 
 Context = ServerRequestContext[Any, Any]
 
@@ -46,29 +46,30 @@ class Caller:
 
 
 def build(settings: McpSettings, caller_of: Callable[[Context], Caller]) -> Server[Any]:
+    tools = offered(settings)
     listings = {
-        needed: [described(tool, settings, needs_handle=needed) for tool in TOOLS.values()]
+        needed: [described(tool, settings, needs_handle=needed) for tool in tools.values()]
         for needed in (False, True)
     }
 
     async def list_tools(ctx: Context, _: object) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=listings[settings.require_handle or _stateless(ctx)])
+        return types.ListToolsResult(tools=listings[_needs_handle(ctx, settings)])
 
     async def call_tool(ctx: Context, params: types.CallToolRequestParams) -> types.CallToolResult:
-        kind = TOOLS.get(params.name)
+        kind = tools.get(params.name)
         if not kind:
-            unknown = f"{quote(params.name)} is not a tool; {nearest(params.name, TOOLS)}"
+            unknown = f"{quote(params.name)} is not a tool; {nearest(params.name, tools)}"
             raise MCPError(types.INVALID_PARAMS, unknown)
         try:
             tool = kind.model_validate(params.arguments or {})
         except ValidationError as error:
             fault = ": ".join(explain(error, kind.model_fields))[:500]
             return _result(Reply([f"This call was refused, and did not run: {fault}"], failed=True))
-        caller = replace(caller_of(ctx), connection=None) if _stateless(ctx) else caller_of(ctx)
         asked = (ctx.meta or {}).get("progress_token") is not None
         progress = Progress()
+        call = _Call(ctx, caller_of(ctx), settings, progress)
         with progress.reported(ctx.session.report_progress) if asked else nullcontext():
-            return _result(await _Call(str(ctx.request_id), caller, settings, progress).serve(tool))
+            return _result(await call.serve(tool))
 
     return Server(
         "goldcage",
@@ -79,18 +80,29 @@ def build(settings: McpSettings, caller_of: Callable[[Context], Caller]) -> Serv
     )
 
 
-def _stateless(ctx: Context) -> bool:
-    """From 2026-07-28 on, one process or connection may carry unrelated conversations."""
-    return ctx.protocol_version not in HANDSHAKE_PROTOCOL_VERSIONS
+def _needs_handle(ctx: Context, settings: McpSettings) -> bool:
+    """From 2026-07-28 on, one process may carry unrelated conversations.
+
+    Nothing tells a program's second call from another conversation's first. So one sandbox for
+    calls without a handle could share files, and a new one for each would silently lose them.
+    """
+    if settings.handles == "auto":
+        return ctx.protocol_version not in HANDSHAKE_PROTOCOL_VERSIONS
+    return settings.handles == "always"
 
 
 class _Call:
     """Finds a call's sandbox, has its tool serve it, and puts whatever goes wrong into words."""
 
-    def __init__(self, id: str, caller: Caller, settings: McpSettings, progress: Progress) -> None:
+    def __init__(
+        self, ctx: Context, caller: Caller, settings: McpSettings, progress: Progress
+    ) -> None:
         self._caller, self._settings, self._progress = caller, settings, progress
-        self._accepted = partial(caller.connection.running, id) if caller.connection else None
-        self._due = anyio.current_time() + settings.answer_within
+        connection, id = caller.connection, str(ctx.request_id)
+        self._accepted = partial(connection.running, id) if connection else None
+        self._own = None if _needs_handle(ctx, settings) else connection
+        """The connection, if its own sandbox may serve a call that gives no handle."""
+        self._began = anyio.current_time()
         self._in_new_sandbox = False
 
     async def serve(self, tool: Tool) -> Reply:
@@ -111,16 +123,19 @@ class _Call:
         return reply
 
     async def _open(self) -> Reply:
+        # A program may have laid out files there, before it gave the tools to a model.
+        said = [wording.NOT_THE_OWN] if self._own and await has_sandbox(self._own) else []
         handle = await self._caller.handles.open(self._settings)
-        said = f"The sandbox is open. Give every call sandbox={handle}"
-        return Reply([said], facts={"sandbox": handle})
+        said.append(f"The sandbox is open. Give every call sandbox={handle}")
+        return Reply(said, facts={"sandbox": handle})
 
     async def _within(self, tool: InSandbox) -> Reply:
         sandbox, settings = self._sandbox(tool.sandbox), self._settings
         try:
             session = await sandbox.session()
             self._in_new_sandbox = sandbox.replaced
-            due = max(self._due, anyio.current_time() + min(AFTER_OPENING, settings.answer_within))
+            seconds = settings.answer_time(has_handle=bool(tool.sandbox))
+            due = max(self._began + seconds, anyio.current_time() + min(AFTER_OPENING, seconds))
             reply = await tool.serve(
                 ToolCall(self._caller.cage, session, settings, due, self._progress, self._accepted)
             )
@@ -130,6 +145,8 @@ class _Call:
             self._in_new_sandbox = False
             ended = f"Your sandbox has ended ({_why(error)}), so this call was not carried out."
             return Reply([f"{ended} {sandbox.gone}"], failed=True)
+        # A caller that knows nothing of handles knows nothing of jobs, and would go on as if done.
+        reply.failed |= reply.overdue and not tool.sandbox
         if reply.stopped and await _has_ended(session):
             await sandbox.forget()
             reply.paragraphs.append(f"Your sandbox has ended too. {sandbox.gone}")
@@ -138,9 +155,9 @@ class _Call:
     def _sandbox(self, handle: str | None) -> Named | Sandbox:
         if handle:
             return self._caller.handles.sandbox(handle)
-        if not self._caller.connection or self._settings.require_handle:
+        if not self._own:
             raise Refusal(wording.NEEDS_HANDLE)
-        return Sandbox(self._caller.connection, self._settings)
+        return Sandbox(self._own, self._settings)
 
 
 def _why(error: SessionEnded | SessionNotFound) -> str:

@@ -1,6 +1,6 @@
 """What the operator fixes. No argument of any tool reaches these, but `user` and `cwd`."""
 
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -44,8 +44,8 @@ class McpSettings(Section):
     reply_chars: int = Field(default=16_000, ge=1000, le=50_000)
     max_handles: int = Field(default=64, ge=1, le=1000)
     """Of one tenant at the gateways, or of one `goldcage mcp`, that are open at once."""
-    require_handle: bool = False
-    """Whether clients of the revisions that have connections must use handles too."""
+    handles: Literal["auto", "always", "never"] = "auto"
+    """When a call needs one. With `auto`, it does in the revisions that have no connections."""
     origins: str = ""
     """Those whose pages may call /mcp, with commas between."""
 
@@ -53,6 +53,12 @@ class McpSettings(Section):
         """The keywords of `Client.session` that the operator gave, but for `wait`."""
         given = self.model_dump(include=set(SessionOptions.model_fields), exclude_unset=True)
         return {**given, "labels": {"via": "mcp"}}
+
+    def answer_time(self, *, has_handle: bool) -> float:
+        """Gives the seconds that a call has. With no handle, a set `timeout` is the call's too."""
+        given = self.model_fields_set
+        waits = not has_handle and "timeout" in given and "answer_within" not in given
+        return DAY if waits else self.answer_within
 
     def risk_under(self, policy: Policy, tenant: str) -> Risk:
         """Raises if the policy would refuse the sandbox, as for an unknown profile."""

@@ -8,16 +8,16 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 from goldcage import AsyncJob, AsyncProcess
 from goldcage_core.config.text_files import decode, encoding_of
 from goldcage_core.contract.action import Action
+from goldcage_core.contract.processes import MAX_TYPED_LINE
 from goldcage_core.contract.status import Status
 from goldcage_core.errors import ProcessEnded
 from goldcage_servers.mcp import commands, sizing, wording
 from goldcage_servers.mcp.calls import ToolCall
 from goldcage_servers.mcp.output import CURSOR
 from goldcage_servers.mcp.replies import Reply
+from goldcage_servers.mcp.settings import McpSettings
 
 SHELL = "mcp"
-MAX_LINE = 4000
-"""Bytes in a line of input. A terminal drops what is past 4,095 without a word."""
 MAX_INPUT = 64 * 1024
 
 _Path = Annotated[
@@ -123,8 +123,8 @@ class CheckJob(InSandbox):
     @field_validator("input")
     @classmethod
     def _fits_a_terminal(cls, text: str | None) -> str | None:
-        if any(len(line) > MAX_LINE for line in (text or "").encode().splitlines()):
-            raise ValueError(f"has a line of over {MAX_LINE:,} bytes; put it in a file instead")
+        if any(len(line) > MAX_TYPED_LINE for line in (text or "").encode().splitlines()):
+            raise ValueError(f"has a line of over {MAX_TYPED_LINE:,} bytes; put it in a file")
         return text
 
     async def serve(self, call: ToolCall) -> Reply:
@@ -241,16 +241,8 @@ class ListFiles(_InFolder):
         return Reply([sizing.clip(text, call.settings.reply_chars, hint)])
 
 
-TOOLS: dict[str, type[Tool]] = {
-    tool.name: tool
-    for tool in (
-        OpenSandbox,
-        RunPython,
-        RunShell,
-        CheckJob,
-        ReadFile,
-        WriteFile,
-        ListFiles,
-        CloseSandbox,
-    )
-}
+def offered(settings: McpSettings) -> dict[str, type[Tool]]:
+    tools: list[type[Tool]] = [RunPython, RunShell, CheckJob, ReadFile, WriteFile, ListFiles]
+    if settings.handles != "never":
+        tools = [OpenSandbox, *tools, CloseSandbox]
+    return {tool.name: tool for tool in tools}

@@ -31,6 +31,7 @@ NEEDS_HANDLE = (
     "This call was refused, and did not run: it names no sandbox. Give the handle from "
     "open_sandbox as `sandbox`. If this conversation has none yet, call open_sandbox first."
 )
+NOT_THE_OWN = "Earlier calls that gave no handle used another sandbox, and its files are not here."
 NO_SUCH_HANDLE = (
     "This call was refused, and did not run: no sandbox has that handle. It is miscopied, or its "
     "sandbox ended long ago. Check it, or call open_sandbox for a new, empty sandbox."
@@ -67,10 +68,10 @@ def instructions(settings: McpSettings) -> str:
         powers = "and can write there, in /tmp and in your home"
         if settings.risk != Risk.LOW:
             powers += ". Unless the operator forbids it, a call with user=root can write anywhere"
+    opening = "Call open_sandbox once in a conversation, and give its handle to every other tool. "
     return (
-        "These tools work in a Linux sandbox. Call open_sandbox once in a conversation, and give "
-        "its handle to every other tool. Files, variables and background commands last from call "
-        "to call. "
+        f"These tools work in a Linux sandbox. {'' if settings.handles == 'never' else opening}"
+        "Files, variables and background commands last from call to call. "
         f"You are the user {settings.user} in {within(USUAL_CWD, settings.cwd)}, {powers}. "
         f"{network} The sandbox has at most "
         f"{settings.memory_mb} MiB of memory and {settings.disk_mb} MiB of disk, and a command "

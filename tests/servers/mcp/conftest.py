@@ -21,12 +21,10 @@ def connect(found, tenant, sessions):
     """Gives clients of a server in this process. The fleet is real."""
 
     @asynccontextmanager
-    async def connected(url=None, mode="legacy", **settings):
+    async def connected(url=None, mode="legacy", defaults=McpSettings, **settings):
         async with AsyncClient(url, tenant=tenant) as cage:
             caller = local_caller(cage)
-            async with Client(
-                build(McpSettings(**settings), lambda _: caller), mode=mode
-            ) as client:
+            async with Client(build(defaults(**settings), lambda _: caller), mode=mode) as client:
                 yield client
 
     return connected

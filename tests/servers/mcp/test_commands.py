@@ -126,6 +126,29 @@ async def test_a_long_command_goes_on_after_its_call_has_answered(talk, hastily,
         assert await say(mine, "check_job", **second) == "go\n\nIt has finished."
 
 
+async def test_with_no_handle_an_unfinished_command_does_not_pass_for_a_success(connect):
+    async with connect(answer_within=2) as client:
+        assert job_in(await say(client, "run_shell", command="sleep 600", failed=True))
+
+
+async def test_with_no_handle_a_call_lasts_for_the_timeout_that_was_set(connect):
+    class Hasty(McpSettings):
+        answer_within: float = 0.1
+
+    async with connect(defaults=Hasty, timeout=300) as client:
+        assert await say(client, "run_shell", command="sleep 0.5; echo done") == "done"
+
+
+@pytest.mark.parametrize("judge", ["client", "worker"])
+@pytest.mark.parametrize("tenant", ["denied-long", "raised-long"])
+async def test_the_default_timeout_yields_to_a_rule(connect, monkeypatch, tenant, judge):
+    if judge == "worker":
+        monkeypatch.delenv("GOLDCAGE_POLICY")
+    async with connect() as client:
+        assert await say(client, "run_shell", command="echo once >>ran; cat ran") == "once"
+        assert "rule" in await say(client, "run_shell", command="true", timeout=61, failed=True)
+
+
 async def test_a_gateway_that_stops_leaves_the_job_to_another(shared, pair, key, sessions):
     def stop():
         sessions.wait_for_a_step()

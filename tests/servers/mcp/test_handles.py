@@ -8,6 +8,7 @@ import pytest
 from goldcage import AsyncClient
 from goldcage_core.ledger.access.mcp_handles import HandleCount
 from tests.support.agents import Conversation, over_http, over_stdio, say, three_steps
+from tests.support.gateway import Gateway
 from tests.support.waiting import until
 
 pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("sessions")]
@@ -26,7 +27,7 @@ async def test_conversations_on_one_client_share_nothing(connect, mode):
 
 @pytest.mark.parametrize(
     ("options", "needed"),
-    [({"mode": MODERN}, True), ({"require_handle": True}, True), ({}, False)],
+    [({"mode": MODERN}, True), ({"handles": "always"}, True), ({}, False)],
 )
 async def test_only_a_connection_may_do_without_a_handle(connect, sessions, options, needed):
     async with connect(**options) as client:
@@ -36,6 +37,25 @@ async def test_only_a_connection_may_do_without_a_handle(connect, sessions, opti
         said = await say(client, "list_files", sandbox="", failed=needed)
     assert ("call open_sandbox first" in said) == needed
     assert len(sessions.all()) == (not needed)
+
+
+async def test_a_model_is_told_that_a_new_sandbox_lacks_what_its_program_laid_out(connect):
+    async with connect() as client:
+        await say(client, "write_file", path="task", content="")
+        assert "its files are not here" in await say(client, "open_sandbox")
+
+
+async def test_with_handles_off_a_client_has_one_sandbox_until_it_leaves(shared, tenant, sessions):
+    env = shared.env | {"GOLDCAGE_MCP_HANDLES": "never"}
+    with Gateway(shared, env) as gateway:
+        clients = over_stdio(env, "--tenant", tenant), over_http(gateway.url, gateway.key(tenant))
+        for each, version in zip(clients, (MODERN, "2025-11-25"), strict=True):
+            async with each as client:
+                assert client.protocol_version == version
+                told = f"{client.instructions} {(await client.list_tools()).model_dump_json()}"
+                assert not re.search('handle|_sandbox|"sandbox"', told)
+                await three_steps(client)
+    assert sessions.states() == ["closed", "closed"]
 
 
 async def test_a_handle_works_at_any_gateway_and_in_any_process(pair, key, shared, tenant):

@@ -129,9 +129,9 @@ async def test_a_connection_that_the_proxy_refused_is_named(connect):
     assert f"A connection to {place} was refused: " in said
 
 
-@pytest.mark.parametrize("timeout", [60, 600])
-async def test_the_policy_holds_and_is_quoted(connect, sessions, timeout):
-    async with connect(profile="tight", timeout=timeout) as client:
+@pytest.mark.parametrize("given", [{"timeout": 60}, {}])
+async def test_the_policy_holds_and_is_quoted(connect, sessions, given):
+    async with connect(profile="tight", **given) as client:
         said = await say(client, "run_shell", command="sleep 99", failed=True)
         assert "time limit of 3 seconds" in said
         said = await say(client, "run_python", code="'forbidden-word'", failed=True)
