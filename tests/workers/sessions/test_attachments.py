@@ -9,6 +9,7 @@ import pytest
 from goldcage_core.contract import attach
 from goldcage_core.contract.attach import INPUT_WINDOW, MAX_DATA, BadMessage, Hello, Input, encode
 from goldcage_core.errors import Overloaded
+from goldcage_workers.sessions import process_output
 from goldcage_workers.sessions import processes as module
 from goldcage_workers.sessions.live_process import LiveProcess
 from goldcage_workers.sessions.process_input import MAX_WAITING
@@ -29,7 +30,7 @@ def processes():
 
 @pytest.fixture
 def live(processes):
-    processes.add("job", made := LiveProcess(None, processes.pace))
+    processes.add("job", made := LiveProcess(None, processes.budget))
     while made.process.write(PIECE, 0):
         pass
     yield made
@@ -82,3 +83,19 @@ def test_closing_waits_for_each_attempts_result(processes):
             with processes.attempt():
                 assert not closing.done()
         closing.result(WAIT)
+
+
+def test_a_stream_that_opened_just_before_the_result_gets_all_of_the_output(
+    processes, live, monkeypatch
+):
+    monkeypatch.setattr(process_output, "GRACE", WAIT)
+    live.output.begin(WAIT, max_output=8 << 20)
+    live.output.write("stdout", written := os.urandom(4 << 20))
+    live.end()
+    with processes.attach("job") as stream:
+        processes.remove("job")
+        stream.settimeout(WAIT)
+        stream.sendall(encode(Hello(hello().writer, (0, 0))))
+        _, *output, _ = attach.Decoder().feed(stream.makefile("rb").read())
+    assert b"".join(each.data for each in output) == written
+    until(lambda: not processes.budget._extra, "its output to be let go")

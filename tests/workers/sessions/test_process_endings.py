@@ -97,3 +97,17 @@ def test_a_killed_worker_loses_it_with_what_it_wrote(rig):
     rig.worker()  # With no worker left, the silence would at first count as an outage.
     worker.kill()
     assert (ending(job)[0], job.result().stdout, session.state()) == ("lost", b"began\n", "lost")
+
+
+def test_its_ending_is_audited_before_its_sessions_though_a_follower_holds_it(rig):
+    rig.worker()
+    session = rig.session()
+    job = running(rig, session, Action.shell("yes"))
+    with Peer(rig, session, job, lossless=True) as peer:
+        peer.wait_for(b"y")
+        rig.redis.kill()  # So no cancel can reach the process, and only its session can end it.
+        Cgroup(rig.sandbox(session)).kill()
+        until(lambda: has_ended(rig, job), "it to end")
+    rig.redis.start()
+    events = [each["event"] for each in rig.audit(session)]
+    assert (ending(job)[0], events[-2:]) == ("lost", ["ended", "session_ended"])

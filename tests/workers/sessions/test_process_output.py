@@ -3,17 +3,19 @@
 import math
 import random
 import threading
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from itertools import dropwhile
 
 import pytest
 
-from goldcage_workers.sessions import process_output
+from goldcage_workers.sessions import kept_output, process_output
+from goldcage_workers.sessions.kept_output import HEAD
 from goldcage_workers.sessions.process_output import (
-    HEAD,
     LAG,
     RECENT,
     Follower,
-    Pace,
+    OutputBudget,
     ProcessOutput,
 )
 from tests.support.waiting import WAIT, until
@@ -24,7 +26,7 @@ FLOOD = random.Random(1).randbytes(4 << 20)
 @pytest.fixture
 def output(monkeypatch):
     monkeypatch.setattr(process_output, "UNFOLLOWED_RATE", 1 << 60)
-    return ProcessOutput(Pace())
+    return ProcessOutput(OutputBudget())
 
 
 @pytest.fixture
@@ -45,6 +47,10 @@ def follower(output, since=(0, 0), lossless=False):
     return made
 
 
+def written(output):
+    return output.follow(Follower(bool, False), None)[0]
+
+
 def drain(output, reader):
     return [piece for pieces in iter(lambda: output.take(reader), []) for piece in pieces]
 
@@ -60,8 +66,9 @@ def read_to_the_end(output, reader):
 
 @pytest.mark.parametrize("seed", range(20))
 def test_each_piece_is_true_and_each_stream_reaches_its_end(output, monkeypatch, seed):
-    for name, value in {"HEAD": 6000, "LAG": 3000, "STALL": 0}.items():
+    for name, value in {"LAG": 3000, "STALL": 0}.items():
         monkeypatch.setattr(process_output, name, value)
+    monkeypatch.setattr(kept_output, "HEAD", 6000)
     output._most_recent, chance = 6000, random.Random(seed)
     written, readers = {"stdout": b"", "stderr": b""}, {}
     for _ in range(200):
@@ -100,10 +107,53 @@ def test_tiny_writes_are_bounded_in_number_too(output):
 def test_a_follower_that_comes_just_after_the_start_misses_nothing(output, flood, monkeypatch):
     monkeypatch.setattr(process_output, "GRACE", WAIT)
     monkeypatch.setattr(process_output, "STALL", WAIT)
-    output.begin(math.inf)
+    output.begin(math.inf, 0)
     flood()
-    until(lambda: output.follow(Follower(bool, False), None)[0] > HEAD + RECENT - LAG, "a flood")
+    until(lambda: written(output) > HEAD + RECENT - LAG, "a flood")
     assert read_to_the_end(output, follower(output)) == FLOOD
+
+
+def test_one_whose_result_will_hold_all_runs_on_and_yet_drops_nothing(output, flood, monkeypatch):
+    monkeypatch.setattr(process_output, "GRACE", 10 * WAIT)
+    monkeypatch.setattr(process_output, "STALL", WAIT)
+    output.begin(math.inf, 2 * len(FLOOD))
+    flood().result(WAIT)
+    reader = follower(output)
+    output.trim()
+    assert read_to_the_end(output, reader) == FLOOD
+
+
+@pytest.mark.parametrize("let_go", ["trim", "close"])
+def test_a_sessions_processes_share_a_bound_on_that(monkeypatch, let_go):
+    for name, value in {"GRACE": 10 * WAIT, "EXTRA": RECENT, "UNFOLLOWED_RATE": 1 << 60}.items():
+        monkeypatch.setattr(process_output, name, value)
+    first, second = ProcessOutput(budget := OutputBudget()), ProcessOutput(budget)
+    for each in (first, second):
+        each.begin(math.inf, 2 * len(FLOOD))
+    first.write("stdout", FLOOD)
+    with ThreadPoolExecutor() as threads:
+        writing = threads.submit(second.write, "stdout", FLOOD)
+        until(lambda: written(second), "the write")
+        was_held = not writing.done() and second._held_until() > 0
+        second.release()
+    assert (was_held, budget.spent) == (True, True)
+    if let_go == "trim":
+        first._expected_until = 0
+    getattr(first, let_go)()
+    assert not budget.spent
+
+
+def test_stalled_followers_share_one_copy(output):
+    readers = [follower(output) for _ in range(50)]
+    tracemalloc.start()
+    try:
+        for _ in range(200):
+            output.write("stdout", bytes(1000))
+        held, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert held < 1_000_000
+    assert sum(len(piece.data) for piece in drain(output, readers[0])) == 200_000
 
 
 def test_a_stalled_follower_is_skipped_but_a_lossless_one_is_not(output, flood, monkeypatch):
@@ -111,22 +161,23 @@ def test_a_stalled_follower_is_skipped_but_a_lossless_one_is_not(output, flood, 
     stalled, lossless = follower(output), follower(output, lossless=True)
     flood()
     assert read_to_the_end(output, lossless) == FLOOD
-    gap, *rest = drain(output, stalled)
-    assert (gap.offset > 0, gap.data) == (True, b"")
+    gap, *rest = dropwhile(lambda piece: piece.data, drain(output, stalled))
+    assert (gap.offset > HEAD + RECENT, gap.data) == (True, b"")
     assert b"".join(piece.data for piece in rest) == FLOOD[gap.offset :]
 
 
-def test_no_follower_holds_a_program_past_its_timeout_or_its_cancel(output, flood):
+def test_no_follower_holds_a_program_past_its_timeout_or_its_cancel(output, flood, monkeypatch):
+    monkeypatch.setattr(process_output, "EXTRA", 0)
     reader = follower(output, lossless=True)
-    output.begin(0.01)
+    output.begin(0.01, 0)
     flood().result(WAIT)
-    assert reader.skipped_to
+    assert sum(len(piece.data) for piece in drain(output, reader)) < len(FLOOD)
 
-    cancelled = ProcessOutput(Pace())
+    cancelled = ProcessOutput(OutputBudget())
     reader = follower(cancelled, lossless=True)
     with ThreadPoolExecutor() as threads:
         writing = threads.submit(cancelled.write, "stdout", FLOOD)
-        until(lambda: reader.unsent, "the write")
+        until(lambda: written(cancelled), "the write")
         assert not writing.done()
         cancelled.release()
         writing.result(WAIT)
@@ -138,5 +189,5 @@ def test_only_output_that_nobody_reads_is_paced(output, flood, monkeypatch):
     output.write("stdout", b"read")
     output.leave(reader)
     writing = flood()
-    until(lambda: output.follow(Follower(bool, False), None)[0] > 4, "the first write")
+    until(lambda: written(output) > 4, "the first write")
     assert (output.follow(Follower(bool, False), None), writing.done()) == ((50_004, 0), False)

@@ -2,24 +2,26 @@
 
 import math
 import threading
+from functools import partial
 
 from goldcage_workers.agent_link.process import Process
 from goldcage_workers.sessions.process_input import ProcessInput
-from goldcage_workers.sessions.process_output import Pace, ProcessOutput
+from goldcage_workers.sessions.process_output import OutputBudget, ProcessOutput
 
 
 class LiveProcess:
     """A process with its input and output. Its job's lease guards it in place of the sandbox."""
 
-    def __init__(self, terminal: tuple[int, int] | None, pace: Pace) -> None:
+    def __init__(self, terminal: tuple[int, int] | None, budget: OutputBudget) -> None:
         self.tty = terminal is not None
-        self.output = ProcessOutput(pace)
+        self.output = ProcessOutput(budget)
         self.process = Process(terminal=terminal, output=self.output.write)
-        self.input = ProcessInput(self.process, self._wake)
         self.ended = False
         """Whether it is over, so that no more output will come."""
         self.waiters: set[threading.Event] = set()
         """Each is set when the input has moved, and at the end."""
+        # Not a method, as that cycle would keep the output until the next full collection.
+        self.input = ProcessInput(self.process, partial(_wake, self.waiters))
 
     def hold_until(self, deadline: float, suspend_at: float = math.inf) -> None:
         """Does nothing, as the sandbox is shared, and lives by its session's lease."""
@@ -31,8 +33,9 @@ class LiveProcess:
     def end(self) -> None:
         self.input.close()
         self.ended = True
-        self._wake()
+        _wake(self.waiters)
 
-    def _wake(self) -> None:
-        for waiter in self.waiters.copy():
-            waiter.set()
+
+def _wake(waiters: set[threading.Event]) -> None:
+    for waiter in waiters.copy():
+        waiter.set()

@@ -20,7 +20,8 @@ class ProcessAttempt(InSession):
     """
 
     _live: LiveProcess
-    _timeout = math.inf
+    _limits: tuple[float, int]
+    """Its timeout and its `max_output`."""
 
     def run(self) -> Status:
         with self._session.processes.attempt() if self._session else nullcontext():
@@ -35,20 +36,21 @@ class ProcessAttempt(InSession):
         # Its starter may attach as soon as the ledger has the pid.
         self._session.processes.add(self._claim.job.id, self._live)
         self._begin(repeatable=False, limit=math.inf, pid=self._live.process.pid)
-        self._live.output.begin(self._timeout)
+        self._live.output.begin(*self._limits)
 
     def _run_in_a_sandbox(self) -> Outcome:
         session, plan, operation = self._judged()
         asked = plan.spec.process or ProcessSpec()
-        if asked.timed or ("timeout" in plan.decision.limits and not operation):
-            self._timeout = plan.spec.timeout
-        live = self._live = LiveProcess(asked.terminal, session.processes.pace)
+        timed = asked.timed or ("timeout" in plan.decision.limits and not operation)
+        timeout = plan.spec.timeout if timed else math.inf
+        live = self._live = LiveProcess(asked.terminal, session.processes.budget)
         given = not self._claim.job.output_room
         self._lease.guard(live)
         with session.processes.output_room(plan.spec, given=given) as room, self._using(session):
             self._lease.check()
             task = self._task(session, plan, self.stages.sandbox_ready(True))
-            task = replace(task, timeout=self._timeout, max_output=room)
+            task = replace(task, timeout=timeout, max_output=room)
+            self._limits = timeout, room
             if isinstance(operation, Watch):
                 task = _watching(task, operation)
             try:

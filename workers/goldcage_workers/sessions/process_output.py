@@ -1,17 +1,17 @@
-"""A running process's output, as the worker keeps it for the clients that follow it."""
+"""Decides when a process waits for the clients that follow it, and when its output is dropped."""
 
 import math
 import threading
-from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from time import monotonic
 
 from goldcage_core.contract.attach import MAX_DATA, Output, Since
 from goldcage_core.contract.options import MIB
-from goldcage_core.contract.result import Stream
+from goldcage_core.contract.result import STREAMS, Stream
+from goldcage_workers.sessions.kept_output import SMALL, Cursor, KeptOutput
 
-HEAD = RECENT = MIB // 2
-"""Bytes that are kept of the start and of the end, for followers that come later."""
+RECENT = MIB // 2
+"""Bytes that are kept of the end, for followers that come later."""
 RECENT_LOSSLESS = 2 * MIB
 """In place of `RECENT`, to cover what was on its way when a lossless follower's stream broke."""
 LAG = MIB // 4
@@ -22,45 +22,31 @@ GRACE = 3.0
 """Seconds for which nothing is dropped while a follower is likely to be on its way."""
 UNFOLLOWED_RATE = 16 * MIB
 """Bytes a second that a session's processes may write together while nobody reads them."""
-
-_SMALL = 4096
-_OVERHEAD = 256
-"""What Python spends on a piece besides its data, so that tiny pieces are bounded too."""
+EXTRA = 32 * MIB
+"""Bytes more that a session's processes may keep together, so as not to wait out their `GRACE`."""
 
 
-class Pace:
-    """Holds a session's unread output to `UNFOLLOWED_RATE`, after a second's worth at once."""
+class OutputBudget:
+    """What a session's processes share: `UNFOLLOWED_RATE`, after a second's worth, and `EXTRA`."""
 
     def __init__(self) -> None:
-        self._lock, self._paid_until = threading.Lock(), 0.0
+        self._lock, self._paid_until, self._extra = threading.Lock(), 0.0, 0
+
+    @property
+    def spent(self) -> bool:
+        return self._extra > EXTRA
+
+    def spend(self, extra: int) -> None:
+        """Counts more that is kept, or less."""
+        with self._lock:
+            self._extra += extra
 
     def due(self, size: int) -> float:
         """Says when a write of this size may return. A tiny one costs as much as a small one."""
         with self._lock:
             since = max(self._paid_until, monotonic() - 1)
-            self._paid_until = since + max(size, _SMALL) / UNFOLLOWED_RATE
+            self._paid_until = since + max(size, SMALL) / UNFOLLOWED_RATE
             return self._paid_until
-
-
-class _Pieces(deque[Output]):
-    """Output in the order that it was written, with its cost in memory."""
-
-    cost = 0
-
-    def add(self, piece: Output) -> None:
-        self.cost += len(piece.data)
-        last = self[-1] if self else None
-        follows = last and (last.stream, _end(last)) == (piece.stream, piece.offset)
-        if last and follows and len(last.data) + len(piece.data) <= _SMALL:
-            self[-1] = Output(last.stream, last.offset, last.data + piece.data)
-        else:
-            self.cost += _OVERHEAD
-            self.append(piece)
-
-    def take(self) -> Output:
-        piece = self.popleft()
-        self.cost -= len(piece.data) + _OVERHEAD
-        return piece
 
 
 class Follower:
@@ -68,32 +54,27 @@ class Follower:
 
     def __init__(self, wake: Callable[[], None], lossless: bool) -> None:
         self.wake, self.lossless = wake, lossless
-        self.unsent = _Pieces()
-        self.skipped_to: dict[Stream, int] = {}
+        self.cursor = Cursor({})
         self.progressed = monotonic()
-
-    def awaited_until(self) -> float:
-        if self.unsent.cost <= LAG:
-            return 0
-        return math.inf if self.lossless else self.progressed + STALL
 
 
 class ProcessOutput:
-    """Keeps the head and the recent part of the output, and what each follower has yet to get."""
+    """A running process's output, between the thread that runs it and its followers."""
 
-    def __init__(self, pace: Pace) -> None:
-        self._pace = pace
-        self._head, self._recent, self._most_recent = _Pieces(), _Pieces(), RECENT
-        self._counts: dict[Stream, int] = {"stdout": 0, "stderr": 0}
+    def __init__(self, budget: OutputBudget) -> None:
+        self._budget, self._extra = budget, 0
+        self._kept, self._most_recent = KeptOutput(), RECENT
         self._followers: set[Follower] = set()
         self._expected_until, self._latest = 0.0, math.inf
+        self._max_output, self._closed = 0, False
         self._changed = threading.Condition()
 
-    def begin(self, timeout: float) -> None:
+    def begin(self, timeout: float, max_output: int) -> None:
         """Hears that the program starts. No follower holds it back past its timeout."""
         with self._changed:
             self._expected_until = 0 if self._followers else monotonic() + GRACE
             self._latest = min(self._latest, monotonic() + timeout)
+            self._max_output = max_output
 
     def release(self) -> None:
         """Holds the program back no more, as it is being stopped."""
@@ -101,25 +82,40 @@ class ProcessOutput:
             self._latest = 0
             self._changed.notify_all()
 
+    def close(self) -> None:
+        """Expects no more followers, and so gives back its part of the budget."""
+        with self._changed:
+            self._closed = True
+            self._trim()
+
+    def trim(self) -> None:
+        """Drops what was kept for a follower that has not come, or has stalled."""
+        with self._changed:
+            self._trim()
+
     def write(self, stream: Stream, data: bytes) -> None:
         """Takes output, and returns when the program may write more."""
         with self._changed:
-            for at in range(0, len(data), MAX_DATA):
-                self._add(Output(stream, self._counts[stream], data[at : at + MAX_DATA]))
+            for follower in self._followers:
+                if not self._behind(follower):
+                    follower.progressed = monotonic()
+                follower.wake()
+            self._kept.add(stream, data)
             self._wait(self._held_until)
-            if not any(each.unsent.cost <= LAG for each in self._followers):
-                due = self._pace.due(len(data))
+            if not any(self._behind(each) <= LAG for each in self._followers):
+                due = self._budget.due(len(data))
                 self._wait(lambda: due)
-            self._drop()
+            self._trim(regardless=self._budget.spent and self._latest <= monotonic())
 
     def follow(self, follower: Follower, since: Since) -> tuple[int, int]:
         """Has it get the output from `since`, and says how much of each stream there is so far."""
         with self._changed:
-            counts = self._counts["stdout"], self._counts["stderr"]
+            counts = self._kept.counts["stdout"], self._kept.counts["stderr"]
             if since is None:
                 return counts
-            for piece in self._kept(counts if since == "now" else since):
-                follower.unsent.add(piece)
+            start = counts if since == "now" else since
+            follower.cursor = Cursor(dict(zip(STREAMS, start, strict=True)))
+            self._kept.read(follower.cursor, 0)
             self._followers.add(follower)
             self._most_recent = RECENT_LOSSLESS if follower.lossless else self._most_recent
             self._expected_until = 0
@@ -129,13 +125,12 @@ class ProcessOutput:
     def take(self, follower: Follower) -> list[Output]:
         """Gives the follower's next pieces, if there are any. An empty one marks a gap's end."""
         with self._changed:
-            pieces = [Output(stream, at, b"") for stream, at in follower.skipped_to.items()]
-            follower.skipped_to.clear()
-            left = follower.unsent.cost - MAX_DATA
-            while follower.unsent and follower.unsent.cost > left:
-                pieces.append(follower.unsent.take())
+            if follower not in self._followers:
+                return []
+            pieces = self._kept.read(follower.cursor, MAX_DATA)
             follower.progressed = monotonic()
-            self._changed.notify_all()
+            if self._behind(follower) <= LAG:
+                self._changed.notify_all()
             return pieces
 
     def leave(self, follower: Follower) -> None:
@@ -143,43 +138,39 @@ class ProcessOutput:
             if follower.lossless and follower in self._followers:  # Its stream may have broken.
                 self._expected_until = monotonic() + GRACE
             self._followers.discard(follower)
+            self._trim()
             self._changed.notify_all()
 
-    def _add(self, piece: Output) -> None:
-        self._counts[piece.stream] = _end(piece)
-        (self._head if self._head.cost < HEAD else self._recent).add(piece)
-        for follower in self._followers:
-            if not follower.unsent:
-                follower.progressed = monotonic()
-            follower.unsent.add(piece)
-            follower.wake()
+    def _behind(self, follower: Follower) -> int:
+        return self._kept.cost - follower.cursor.cost
+
+    def _awaited_until(self, follower: Follower) -> float:
+        if self._behind(follower) <= LAG:
+            return 0
+        return math.inf if follower.lossless else follower.progressed + STALL
 
     def _held_until(self) -> float:
-        expected = self._expected_until if self._recent.cost > self._most_recent else 0
-        return max([expected, *(each.awaited_until() for each in self._followers)])
+        """A program whose result will hold all of its output may end before its follower comes."""
+        may_run_on = self._kept.cost <= self._max_output and not self._budget.spent
+        has_room = may_run_on or self._kept.recent <= self._most_recent
+        expected = 0 if has_room else self._expected_until
+        return max([expected, *map(self._awaited_until, self._followers)])
 
     def _wait(self, until: Callable[[], float]) -> None:
         while (left := min(until(), self._latest) - monotonic()) > 0:
             self._changed.wait(min(left, threading.TIMEOUT_MAX))
 
-    def _drop(self) -> None:
-        while self._recent.cost > self._most_recent:
-            self._recent.take()
-        for follower in self._followers:
-            while follower.unsent.cost > HEAD + self._most_recent + LAG:
-                piece = follower.unsent.take()
-                follower.skipped_to[piece.stream] = _end(piece)
+    def _trim(self, *, regardless: bool = False) -> None:
+        needed = math.inf if regardless else self._first_needed()
+        while self._kept.recent > self._most_recent and self._kept.oldest < needed:
+            self._kept.drop_oldest()
+        extra = max(0, self._kept.recent - self._most_recent)
+        self._budget.spend(extra - self._extra)
+        self._extra = extra
 
-    def _kept(self, since: tuple[int, int]) -> Iterator[Output]:
-        reached: dict[Stream, int] = {"stdout": since[0], "stderr": since[1]}
-        for piece in (*self._head, *self._recent):
-            if _end(piece) > (at := max(reached[piece.stream], piece.offset)):
-                yield Output(piece.stream, at, piece.data[at - piece.offset :])
-                reached[piece.stream] = _end(piece)
-        for stream, count in self._counts.items():
-            if reached[stream] < count:
-                yield Output(stream, count, b"")
-
-
-def _end(piece: Output) -> int:
-    return piece.offset + len(piece.data)
+    def _first_needed(self) -> float:
+        """Gives the number of the first piece that somebody is waited for to read."""
+        if (now := monotonic()) < self._expected_until and not self._closed:
+            return 0
+        awaited = (each for each in self._followers if now < self._awaited_until(each))
+        return min((each.cursor.piece for each in awaited), default=math.inf)

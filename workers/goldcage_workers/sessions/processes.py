@@ -2,6 +2,7 @@
 
 import socket
 import threading
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -10,7 +11,7 @@ from goldcage_core.errors import InvalidAction, Overloaded, ProcessEnded
 from goldcage_core.ledger.records import Spec
 from goldcage_workers.sessions.attachment import Attachment
 from goldcage_workers.sessions.live_process import LiveProcess
-from goldcage_workers.sessions.process_output import Pace
+from goldcage_workers.sessions.process_output import OutputBudget
 
 MAX_ATTACHED = 256
 """Streams to a session's processes at once. Each has two threads."""
@@ -23,10 +24,12 @@ class Processes:
     """The attempts that run beside a session's steps, and the way to attach to them."""
 
     def __init__(self) -> None:
-        self.pace = Pace()
+        self.budget = OutputBudget()
         self.attached = 0
         """How many clients are."""
         self._live: dict[str, LiveProcess] = {}
+        self._holders: Counter[LiveProcess] = Counter()
+        """Its attempt, and each stream. One that has yet to say `Hello` is owed all output."""
         self._attempts = self._more_output = 0
         self._closed = False
         self._changed = threading.Condition()
@@ -65,12 +68,20 @@ class Processes:
         """Lets clients attach to it."""
         with self._changed:
             self._live[job_id] = live
+            self._holders[live] += 1
             if self._closed:
                 live.output.release()
 
     def remove(self, job_id: str) -> None:
         with self._changed:
-            self._live.pop(job_id, None)
+            if live := self._live.pop(job_id, None):
+                self._let_go(live)
+
+    def trim(self) -> None:
+        """Drops the output that silent processes keep for nobody. Call it every so often."""
+        with self._changed:
+            for live in self._holders:
+                live.output.trim()
 
     def attach(self, job_id: str) -> socket.socket:
         """Gives the client's end of a new stream to the process. Raises `ProcessEnded`."""
@@ -86,9 +97,10 @@ class Processes:
             ours, theirs = socket.socketpair()
             attachment = Attachment(live, ours, lambda: self._closed)
             threading.Thread(
-                target=self._serve, args=[attachment], name="attached", daemon=True
+                target=self._serve, args=[live, attachment], name="attached", daemon=True
             ).start()
             self.attached += 1
+            self._holders[live] += 1
         return theirs
 
     def close(self) -> None:
@@ -99,9 +111,16 @@ class Processes:
                 live.output.release()
             self._changed.wait_for(lambda: not self._attempts)
 
-    def _serve(self, attachment: Attachment) -> None:
+    def _serve(self, live: LiveProcess, attachment: Attachment) -> None:
         try:
             attachment.serve()
         finally:
             with self._changed:
                 self.attached -= 1
+                self._let_go(live)
+
+    def _let_go(self, live: LiveProcess) -> None:
+        self._holders[live] -= 1
+        if not self._holders[live]:
+            del self._holders[live]
+            live.output.close()

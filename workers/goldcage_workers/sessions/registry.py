@@ -59,6 +59,7 @@ class SessionRegistry:
         with lease_hold:
             try:
                 while not session.over.wait(LOOK_AT_POLICY):
+                    session.processes.trim()
                     session.ports.hold_to(policy := self._policy.current())
                     if why := session.grant.withdrawn(policy) or session.why_over:
                         session.end(why)
