@@ -156,6 +156,11 @@ class Ledger:
         old = self.results.standing(job_id).job
         if old.opens_session:
             raise InvalidAction(f"job {job_id} opens a session; open a new one instead")
+        if old.is_process:
+            raise InvalidAction(
+                f"job {job_id} ran beside the steps of session {old.session}, and means nothing "
+                "outside it; start it again in a session instead"
+            )
         if old.session:
             raise InvalidAction(
                 f"job {job_id} is a step of session {old.session}, and means nothing without "

@@ -220,3 +220,42 @@ def test_it_ends_even_if_an_earlier_client_closed_its_session(holder, session, r
     closed = {"state": "closed", "ended": redis_server.client.time()[0] * 1000}
     rewrite(redis_server.client, session, lambda record: record.update(closed))
     assert ending(holder, queued) == ("cancelled", "its session was closed")
+
+
+def ended_by_an_earlier_release(holder, session, client):
+    """Its scripts leave the session's record and its list of processes as they were."""
+    job_id = holder.step(session, start(timeout=500))
+    record = client.get(name := f"goldcage:session:{session}")
+    holder.ledger.admin.cancel(job_id)
+    client.set(name, record)
+    client.zadd(f"{name}:processes", {job_id: 0})
+
+
+def test_one_that_an_earlier_release_ended_gives_up_its_place(holder, session, redis_server):
+    ended_by_an_earlier_release(holder, session, redis_server.client)
+    for _ in range(MAX_RUNNING):
+        holder.step(session, start())
+    with pytest.raises(Overloaded):
+        holder.step(session, start())
+
+
+def test_nor_does_it_keep_its_session_from_idling(holder, ledger, redis_server, clock):
+    held = holder.open(idle=10)
+    claim = running(holder, session := held.job.id, start(timeout=500))
+    ended_by_an_earlier_release(holder, session, redis_server.client)
+    opened = ledger.sessions.get(session).active
+    clock.advance(11)
+    holder.beat(held)
+    assert ledger.sessions.get(session).active >= opened + 11_000  # All that it would go by.
+    clock.advance(11)
+    assert ledger.sessions.get(session).state == "open"
+    holder.finish(claim)
+    clock.advance(11)
+    assert ledger.sessions.get(session).state == "expired"
+
+
+def test_a_lost_one_is_no_dead_letter_and_is_not_retried(holder, ledger, session):
+    holder.finish(claim := running(holder, session), "lost")
+    assert not ledger.results.stub(claim.job.id).dead
+    with pytest.raises(InvalidAction, match="start it again in a session"):
+        ledger.retry(claim.job.id, POLICY)

@@ -154,12 +154,31 @@ local function create_session(session, opener)
   save_session(session)
 end
 
+-- An earlier release's scripts end a queued process and leave it on its session's list.
+local function forget_ended_processes(session)
+  local name, forgot = processes_of(session.id), false
+  for _, id in ipairs(call("ZRANGE", name, 0, -1)) do
+    if call("SISMEMBER", key("unfinished", session.tenant), id) == 0 then
+      forgot = call("ZREM", name, id)
+    end
+  end
+  if not forgot then return end
+  session.timed = 0
+  for _, id in ipairs(call("ZRANGE", name, 0, -1)) do
+    if (load(id) or {}).timed then session.timed = session.timed + 1 end
+  end
+  save_session(session)
+end
+
 -- Renews the session that `token` holds, and says whether there is one. One that is `in_use` is
 -- not idle until a renewal says otherwise, as its `idle` may be shorter than the time between two.
 local function renew_session(id, token, ends, used, in_use)
   local session = current_session(id)
   if not session or session.token ~= token then return false end
-  if in_use or session.in_use then session.active = now end
+  local timed = (session.timed or 0) > 0
+  if timed then forget_ended_processes(session) end
+  -- An earlier release's scripts go by `active` alone.
+  if in_use or session.in_use or timed then session.active = now end
   session.lease, session.in_use = ends, in_use
   count_used(session, session, used)
   save_session(session)

@@ -65,7 +65,10 @@ if is_step then
   elseif session.state == "open" and not session.runs_processes then
     return answer("no_processes")
   elseif call("ZCARD", processes_of(session.id)) >= args.max_running then
-    return answer("processes_full")
+    forget_ended_processes(session)
+    if call("ZCARD", processes_of(session.id)) >= args.max_running then
+      return answer("processes_full")
+    end
   end
   job.held, job.risk, job.queue = true, session.risk, session.queue
   job.own_image = session.own_image
