@@ -42,7 +42,7 @@ async def get_job_detail(job_id: JobId, caller: Who, gateway: Fleet) -> views.Jo
 async def get_job_code(job_id: JobId, caller: Who, gateway: Fleet) -> views.JobCode:
     """Gives what a job runs, and within what limits."""
     job = (await own_job(gateway, caller, job_id)).job
-    return await gateway.transfer(views.code, Contents(gateway.ledger.connection, job))
+    return await gateway.transfer(views.code, job, Contents(gateway.ledger.connection, job))
 
 
 @router.get("/output/{stream}", **ATTACHMENT)

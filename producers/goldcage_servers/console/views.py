@@ -73,6 +73,7 @@ class JobCode(BaseModel):
     cwd: str
     timeout: float | None = Field(description="Null for a process that was given none.")
     cpu_timeout: float | None
+    max_output: int
     memory_mb: int
     cpus: float
     disk_mb: int
@@ -124,7 +125,7 @@ class JobDetail(JobSummary):
     outcome: JobOutcome | None = Field(description="Null until the job has finished.")
 
 
-def code(contents: Contents) -> JobCode:
+def code(job: Record, contents: Contents) -> JobCode:
     """Describes what a job runs."""
     spec, source = contents.spec(), None
     if spec.kind in ("python", "shell"):
@@ -135,6 +136,7 @@ def code(contents: Contents) -> JobCode:
         "source": source,
         "size": spec.source.size,
         "timeout": None if spec.process and not spec.process.timed else spec.timeout,
+        "max_output": job.output_room or job.lowered_limits.get("max_output", spec.max_output),
         "cut": source is not None and spec.source.size > MAX_SOURCE,
         "env": sorted(spec.env),
         "stdin_size": spec.stdin and spec.stdin.size,

@@ -111,7 +111,11 @@ export function job({ id, signal }) {
   function open({ op }) {
     const output = new Output(id, signal, () => live.refresh());
     const load = () => get(`jobs/${id}/code`);
-    const source = new Live(signal, { load, draw: (action) => code(action, op), every: () => 0 });
+    function drawCode(action) {
+      output.limitTo(action.max_output, op === "start");
+      return code(action, op);
+    }
+    const source = new Live(signal, { load, draw: drawCode, every: () => 0 });
     column.append(source.node, output.node, results);
     columns.hidden = false;
   }

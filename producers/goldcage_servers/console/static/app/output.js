@@ -8,11 +8,18 @@ const CHARACTERS = 200_000;
 const LINES = 2000;
 const PIECES = 500;
 const REDRAW = 80;
+// The head may stop short of its size, before a character that does not fit.
+const LONGEST_CHARACTER = 4;
+
+const bytesOf = (data) =>
+  typeof data === "string" ? new Blob([data]).size : atob(data.base64).length;
 
 /** The end of a stream of text, in pieces, within those limits. */
 export class Tail {
   pieces = [];
   dropped = false;
+  /** How much of each stream has come. */
+  bytes = { stdout: 0, stderr: 0 };
 
   add(stream, text) {
     const last = this.pieces.at(-1);
@@ -64,6 +71,18 @@ export class Output {
     this.draw();
   }
 
+  /** Until the job ends, its log holds only the first half of `max_output` of each stream. */
+  limitTo(maxOutput, isProcess) {
+    Object.assign(this, { head: Math.floor(maxOutput / 2), isProcess });
+    this.say(this.state);
+  }
+
+  /** The streams of which no more will come until the end. */
+  get full() {
+    const isFull = (bytes) => !this.ended && bytes > 0 && bytes > this.head - LONGEST_CHARACTER;
+    return Object.keys(this.tail.bytes).filter((stream) => isFull(this.tail.bytes[stream]));
+  }
+
   connect() {
     this.source?.close();
     if (this.ended || this.signal.aborted || document.hidden) return;
@@ -93,6 +112,7 @@ export class Output {
   add(stream, { attempt, data }) {
     if (attempt !== this.attempt) this.tail = new Tail();
     this.attempt = attempt;
+    this.tail.bytes[stream] += bytesOf(data);
     let text = decoded(data);
     if (this.returned === stream && text.startsWith("\n")) text = text.slice(1);
     this.returned = text.endsWith("\r") && stream;
@@ -108,7 +128,8 @@ export class Output {
 
   draw() {
     this.timer = null;
-    const { text, tail } = this;
+    const { text, tail, full } = this;
+    const state = this.state === "Live" && full.length ? "Not live" : this.state;
     const height = text.scrollHeight;
     const following = height - text.scrollTop - text.clientHeight < 24;
     const silence = this.ended ? "It wrote nothing." : "Nothing yet.";
@@ -121,14 +142,21 @@ export class Output {
     show(
       this.aside,
       this.attempt > 1 && h("span", `Attempt ${this.attempt}`),
-      this.state && h(this.state === "Live" ? "span.status.busy" : "span", this.state),
+      state && h(state === "Live" ? "span.status.busy" : "span", state),
       this.ended &&
         tail.pieces.length > 0 &&
         h("span", "Save ", save("stdout"), " · ", save("stderr")),
     );
     const limit =
       "Only the end is shown. All that was kept can be saved once the job has finished.";
-    show(this.notice, tail.dropped && h("p.note.idle", limit));
+    const stopped = [
+      `Its ${full.join(" and ")} reached half of max_output, so the end will be shown when it ends.`,
+      this.isProcess && [" To follow it now, run ", h("code", `goldcage jobs logs -f ${this.id}`)],
+    ];
+    show(
+      this.notice,
+      full.length ? h("p.note.warn", stopped) : tail.dropped && h("p.note.idle", limit),
+    );
     if (following && text.scrollHeight !== height) text.scrollTop = text.scrollHeight;
   }
 }
