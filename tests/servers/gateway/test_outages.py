@@ -50,6 +50,17 @@ def test_what_was_accepted_gets_its_id_though_redis_is_gone(dropping, acme, rout
     assert {name for name in told if told[name] != true[name]} <= UNKNOWN
 
 
+@pytest.mark.parametrize("wait", [0, 0.01])
+def test_so_does_a_process(dropping, acme, wait):
+    route = f"{dropping.post('/v1/sessions').headers['location']}/processes"
+    dropping.drop_after_submit()
+    response = dropping.post(route, params={"wait": wait, "tty": True}, json=HELLO)
+    assert response.status_code == 201
+    told, true = response.json(), acme.get(f"{response.headers['location']}/state").json()
+    assert told.keys() == true.keys()
+    assert {name for name in told if told[name] != true[name]} <= {"created_at"}
+
+
 @pytest.mark.parametrize("call", ["GET file", "PUT file", "GET entries"])
 @pytest.mark.parametrize("prefer", ["", "respond-async"])
 def test_so_does_a_file_call(dropping, acme, call, prefer):

@@ -1,6 +1,8 @@
 """A session's processes over plain HTTP: starting and listing them, their input and output."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
 from functools import partial
 from typing import Annotated
 
@@ -21,8 +23,9 @@ from goldcage_core.contract.http import ids
 from goldcage_core.contract.inbox import Inbox
 from goldcage_core.contract.job_summary import JobSummary
 from goldcage_core.contract.live import MAX_MESSAGE
-from goldcage_core.contract.operations import MAX_TERMINAL, USUAL_TERMINAL
+from goldcage_core.contract.operations import MAX_TERMINAL, USUAL_TERMINAL, Start
 from goldcage_core.contract.processes import ProcessInfo
+from goldcage_core.contract.status import Status
 from goldcage_core.errors import InvalidAction, Unavailable, WaitTimeout
 from goldcage_servers.gateway.actions import forget_body, is_large, read_json, to_action, with_key
 from goldcage_servers.gateway.answers import as_json
@@ -33,7 +36,6 @@ from goldcage_servers.gateway.schemas import Shape, ref
 from goldcage_servers.gateway.settings import MAX_WAIT
 from goldcage_servers.gateway.steps import new_id, sessions_of
 from goldcage_servers.gateway.streaming import stream
-from goldcage_servers.gateway.views import accepted_view
 
 router = APIRouter(prefix="/v1/sessions/{id}/processes", tags=["processes"])
 
@@ -77,21 +79,20 @@ async def start_process(
     size = (cols or USUAL_TERMINAL[0], rows or USUAL_TERMINAL[1]) if tty else False
     value, deadline = await read_json(request), Deadline(wait)
 
-    def submit() -> Accepted:
+    def submit() -> JobSummary:
         key, most = request.headers.get("idempotency-key"), prefers(request, "most-output")
         start = starting(with_key(to_action(gateway, caller, value), key), size)
-        return sessions_of(request).send_process(id, start, new_id(request), most_output=most)
+        sent = sessions_of(request).send_process(id, start, new_id(request), most_output=most)
+        return _as_accepted(sent, start, id, caller.tenant)
 
-    step = await (gateway.copy if await is_large(request, value) else gateway.call)(submit)
+    job = await (gateway.copy if await is_large(request, value) else gateway.call)(submit)
     value = None
     forget_body(request)
-    try:
-        begun = partial(_begun, gateway.backend(caller.tenant), step.id, deadline)
-        view = (await gateway.one(begun, request, deadline)).model_dump(mode="json")
-    except Unavailable:  # It is accepted, so its id must get back all the same.
-        view = accepted_view(*step)
-    response = as_json(view, 201)
-    response.headers["Location"] = f"/v1/jobs/{step.id}"
+    with suppress(Unavailable):  # It is accepted, so its id must get back all the same.
+        begun = partial(_begun, gateway.backend(caller.tenant), job.id, deadline)
+        job = await gateway.one(begun, request, deadline)
+    response = as_json(job.model_dump(mode="json"), 201)
+    response.headers["Location"] = f"/v1/jobs/{job.id}"
     return response
 
 
@@ -165,6 +166,18 @@ async def get_process_output(
     route, _ = await _found(request, id, job, wait)
     source = events(gateway, route, start, follow)
     return await stream(source, "text/event-stream", {"X-Accel-Buffering": "no"}, holds=0)
+
+
+def _as_accepted(sent: Accepted, start: Start, session_id: str, tenant: str) -> JobSummary:
+    """Gives as much of a new process's summary as is known without asking Redis."""
+    unknown = ("exit_code", "error", "webhook", "parent", "child", "finished_at", "expires_at")
+    return JobSummary.model_validate(
+        dict.fromkeys(unknown)
+        | {"id": sent.id, "job_id": sent.id, "session": session_id, "tenant": tenant}
+        | {"status": Status.QUEUED, "dead": False, "attempts": 0, "created_at": datetime.now(UTC)}
+        | {"risk": sent.risk, "op": start.name, "tty": start.terminal is not None}
+        | start.action.model_dump(include={"kind", "key", "labels"})
+    )
 
 
 def _begun(backend: RedisBackend, job: str, deadline: Deadline, inbox: Inbox) -> Call[JobSummary]:
