@@ -154,6 +154,14 @@ class Backend(ABC, Generic[W]):
     def result(self, job_id: str, wait: float | None, inbox: Inbox) -> Call[Result]:
         return self._await(job_id, Deadline(wait), inbox)
 
+    def found(self, job_id: str, inbox: Inbox) -> Waits[JobSummary]:
+        """Returns a job's summary, once any outage is over."""
+
+        def look() -> tuple[JobSummary, None]:
+            return self._look_for_pid(job_id, 0)[0], None
+
+        return (yield from self._wait([job_id], look, Deadline(None), inbox))
+
     def begun(self, job_id: str, deadline: Deadline, inbox: Inbox) -> Waits[JobSummary]:
         """Waits until a process has its pid, or its result."""
         began = time.monotonic()

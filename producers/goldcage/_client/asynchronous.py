@@ -51,10 +51,10 @@ class AsyncClient:
         return await self._driver.one(partial(self._backend.run, action, wait))
 
     async def submit(self, action: Action) -> AsyncJob:
-        return self.job(await self._driver.call(self._backend.submit, action))
+        return AsyncJob(self._driver, await self._driver.call(self._backend.submit, action))
 
     def job(self, job_id: str) -> AsyncJob:
-        return AsyncJob(self._driver, job_id)
+        return AsyncJob(self._driver, job_id, self._sessions)
 
     def map(
         self,

@@ -5,6 +5,8 @@ from functools import partial
 from typing import Any
 
 from goldcage._backends.base import Backend
+from goldcage._backends.processes.output import of_any_job
+from goldcage._backends.sessions import SessionBackend
 from goldcage._client.driver import drive, one
 from goldcage_core.contract.result import LogChunk, Result
 from goldcage_core.contract.status import Status
@@ -13,9 +15,11 @@ from goldcage_core.contract.status import Status
 class Job:
     """A submitted action. Get one from `Client.submit` or `Client.job`."""
 
-    def __init__(self, backend: Backend[Any], job_id: str) -> None:
+    def __init__(
+        self, backend: Backend[Any], job_id: str, sessions: SessionBackend | None = None
+    ) -> None:
         self.id = job_id
-        self._backend = backend
+        self._backend, self._sessions = backend, sessions
 
     def __repr__(self) -> str:
         return f"Job({self.id!r})"
@@ -34,4 +38,4 @@ class Job:
 
     def logs(self, follow: bool = False) -> Generator[LogChunk, None, None]:
         """Yields the output so far; with `follow`, also the rest as it is written."""
-        return drive(partial(self._backend.logs, self.id, follow))
+        return drive(partial(of_any_job, self._backend, self._sessions, self.id, follow))

@@ -6,6 +6,8 @@ from functools import partial
 from typing import Any, Self
 
 from goldcage._backends.leaving import behind
+from goldcage._backends.processes.output import of_any_job
+from goldcage._backends.sessions import SessionBackend
 from goldcage._client.driver_async import Driver
 from goldcage_core.contract.action import Action, an_action
 from goldcage_core.contract.result import LogChunk, Result
@@ -15,9 +17,9 @@ from goldcage_core.contract.status import Status
 class AsyncJob:
     """A submitted action, as `Job` is, whose calls are awaited."""
 
-    def __init__(self, driver: Driver, job_id: str) -> None:
+    def __init__(self, driver: Driver, job_id: str, sessions: SessionBackend | None = None) -> None:
         self.id = job_id
-        self._driver, self._backend = driver, driver.backend
+        self._driver, self._backend, self._sessions = driver, driver.backend, sessions
 
     def __repr__(self) -> str:
         return f"AsyncJob({self.id!r})"
@@ -37,7 +39,8 @@ class AsyncJob:
         await self._driver.call(self._backend.cancel, self.id)
 
     def logs(self, follow: bool = False) -> AsyncGenerator[LogChunk, None]:
-        return self._driver.drive(partial(self._backend.logs, self.id, follow))
+        call = partial(of_any_job, self._backend, self._sessions, self.id, follow)
+        return self._driver.drive(call)
 
 
 async def submitted(driver: Driver, submit: Callable[[Action], str], action: Action) -> AsyncJob:

@@ -41,7 +41,7 @@ class Client:
 
     def job(self, job_id: str) -> Job:
         """Finds a job by its id, whichever process submitted it. Raises `JobNotFound`."""
-        job = Job(self._backend, job_id)
+        job = Job(self._backend, job_id, self._sessions)
         job.state()
         return job
 

@@ -1,7 +1,8 @@
 import asyncio
 import threading
+from contextlib import aclosing, closing
 
-from goldcage import Action, AsyncClient, cli_api
+from goldcage import Action, AsyncClient, Client, cli_api
 from tests.client.processes.support import CAT, check_places, numbers, read_until, whole
 from tests.support.waiting import WAIT
 
@@ -84,3 +85,17 @@ def test_the_command_line_follows_any_tenants_process_with_room_for_its_output(s
         found = cli_api.job_or_process(other, here.start(Action.shell("echo hi; cat")).id)
         assert next(found.logs(follow=True)).offset == 0
         assert not hasattr(cli_api.job_or_process(other, here.id), "pid")
+
+
+def test_one_that_is_found_as_a_job_is_followed_past_its_max_output(here, way):
+    process = here.start(Action.shell("seq 5000; cat", max_output=1024))
+
+    async def follow():
+        async with AsyncClient(**way) as cage, aclosing(cage.job(process.id).logs(True)) as chunks:
+            async for chunk in chunks:
+                if chunk.data.endswith(b"5000\n"):
+                    return
+
+    with Client(**way) as cage, closing(cage.job(process.id).logs(follow=True)) as chunks:
+        assert read_until(chunks, b"5000\n") == numbers(5000)
+    asyncio.run(asyncio.wait_for(follow(), WAIT))

@@ -6,11 +6,14 @@ from contextlib import closing
 from functools import partial
 from typing import Any, Literal
 
-from goldcage._backends.calls import LOOK_AGAIN, Call, Sleep
+from goldcage._backends.base import Backend
+from goldcage._backends.calls import LOOK_AGAIN, Call, Deadline, Sleep
 from goldcage._backends.processes.position import Counts, Position
 from goldcage._backends.processes.route import Outage, Route
+from goldcage._backends.sessions import SessionBackend
 from goldcage_core.contract import attach
 from goldcage_core.contract.inbox import Inbox
+from goldcage_core.contract.operations import Start
 from goldcage_core.contract.result import LogChunk
 from goldcage_core.errors import InvalidAction, StreamBroken
 from goldcage_core.explain import quote
@@ -72,6 +75,23 @@ def read(route: Route, since: Counts, follow: bool, lossless: bool, inbox: Inbox
                 else:
                     yield each
     yield from position.finish(cuts)
+
+
+def of_any_job(
+    jobs: Backend[Any], sessions: SessionBackend | None, job_id: str, follow: bool, inbox: Inbox
+) -> Call[LogChunk]:
+    """Yields a job's log. A process is followed on its worker, as its log stops at its head.
+
+    With no `sessions`, the job is known not to be one.
+    """
+    if follow and sessions:
+        job = yield from jobs.found(job_id, inbox)
+        if job.op == Start.name and job.session and not job.finished_at:
+            yield from jobs.begun(job_id, Deadline(None), inbox)
+            route = Route(jobs, sessions.everyones(), job.session, job_id)
+            yield from read(route, (0, 0), follow, False, inbox)
+            return
+    yield from jobs.logs(job_id, follow, inbox)
 
 
 def _messages(
