@@ -42,8 +42,8 @@ class Stepping:
         task = _task(kind, source, stdin, files, **options)
         return _seen(self.stepper.run(task, sink, cancel), sink)
 
-    def start(self, kind, source="", terminal=None, **options):
-        return Beside(self.stepper, _task(kind, source, **options), terminal)
+    def start(self, kind, source="", terminal=None, sink=None, **options):
+        return Beside(self.stepper, _task(kind, source, **options), terminal, sink or Recorder())
 
     def _perform(self, kind, sink, content, path, max_file_bytes=MAX_FILE_BYTES):
         operation = {"read": Read(path), "write": Write(path, content), "list": List(path)}[kind]
@@ -81,10 +81,10 @@ class Stepping:
 class Beside:
     """A process, on a thread of its own. It is held back while `reading` is clear."""
 
-    def __init__(self, stepper, task, terminal):
+    def __init__(self, stepper, task, terminal, sink):
         self.heard, self.reading = bytearray(), threading.Event()
         self.reading.set()
-        self.process, self._sink = Process(terminal, self._hear), Recorder()
+        self.process, self._sink = Process(terminal, self._hear), sink
         threads = ThreadPoolExecutor(1)
         self._outcome = threads.submit(stepper.run_beside, task, self._sink, self.process)
         threads.shutdown(wait=False)

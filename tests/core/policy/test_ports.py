@@ -1,6 +1,6 @@
 """Which sessions' ports may be reached, and what the audit log is told of them."""
 
-import socket
+import os
 
 import pytest
 
@@ -10,6 +10,7 @@ from goldcage_core.config.settings import Settings
 from goldcage_core.errors import StreamBroken
 from goldcage_core.policy import Policy
 from goldcage_core.policy.reading import read
+from goldcage_core.stream_socket import stream_pair
 from goldcage_infra.cli.policy.advice import warnings
 from goldcage_infra.cli.views.audit_report import gather
 from goldcage_workers.attempts.audit import AttemptAudit
@@ -105,12 +106,12 @@ def test_a_scan_cannot_fill_the_log(ports, tmp_path):
 
 
 def test_a_connection_that_the_policy_cuts_does_not_look_finished(ports):
-    ours, servers = socket.socketpair()
+    ours, servers = stream_pair()
     with servers, ports.keep(ours) as kept:
         ports.hold_to(OPEN)
         servers.sendall(b"a")
         assert kept.recv(1) == b"a"
         ports.hold_to(SHUT)
-        assert servers.recv(1) == b""
+        assert os.read(servers.fileno(), 1) == b""
         with pytest.raises(StreamBroken, match="ports = false"):
             kept.recv(1)

@@ -1,5 +1,6 @@
 """The host's side of processes and ports, against a stand-in agent that says anything at all."""
 
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, repeat
@@ -10,6 +11,8 @@ from hypothesis import strategies as st
 
 from goldcage_core.errors import InvalidAction
 from goldcage_workers.agent_link import link, step_execution
+from goldcage_workers.agent_link.channel import Channel
+from goldcage_workers.agent_link.controls import MAX_UNANSWERED, Controls
 from goldcage_workers.agent_link.process import Process
 from goldcage_workers.agent_link.sandbox import SandboxStartError
 from goldcage_workers.agent_link.stepper import Stepper
@@ -74,11 +77,12 @@ def test_any_stream_ends_a_process_cleanly(pieces):
     "lie",
     [
         frame(p.CREDIT, (1).to_bytes(4)),
+        frame(p.APPLIED),
         frame(p.VALUE, b"only a cell has one"),
         frame(p.STDOUT, b"another's", 2),
         frame(p.OPEN, bytes(4), p.PORTS),
     ],
-    ids=["credit", "value", "id", "open"],
+    ids=["credit", "applied", "value", "id", "open"],
 )
 def test_a_frame_that_nothing_called_for_costs_the_session(lie):
     with Answering([STARTED, lie, EXIT, DONE], hang_up=False) as box:
@@ -94,11 +98,52 @@ def test_output_past_its_credit_is_left_in_the_stream(monkeypatch):
         def slow_reader(*_):
             if not held:
                 until(lambda: box.stepper._link.backed_up)
-            held.append(box.stepper._link._queued)
+            held.append(box.stepper._link.queued)
 
         assert box.run(slow_reader, timeout=0.2).status == "timed_out"
         assert box.stepper.ended == "the sandbox did not stop"
     assert max(held) < 2 * link._MAX_QUEUED
+
+
+def test_a_flood_that_outruns_its_own_reader_does_not_put_off_the_timeout(monkeypatch):
+    monkeypatch.setattr(step_execution, "STOP_SECONDS", 0.1)
+    piece = frame(p.STDOUT, bytes(p.MAX_PAYLOAD))
+    with Answering(chain([STARTED], repeat(piece)), hang_up=False) as box:
+        its_link = box.stepper._link
+        outcome = box.run(lambda *_: until(lambda: its_link.backed_up), timeout=0.2)
+        assert outcome.status == "timed_out"
+
+
+def test_frames_for_no_step_cost_the_session_though_a_process_runs():
+    stray = frame(p.STDOUT, bytes(p.MAX_PAYLOAD), p.STEPS)
+    with Answering(chain([STARTED], repeat(stray)), hang_up=False) as box:
+        outcome = box.run()
+        assert (outcome.status, outcome.error) == ("lost", "the sandbox broke the protocol")
+
+
+def test_controls_that_the_agent_has_no_time_for_are_merged():
+    ours, theirs = socket.socketpair()
+    with ours, theirs, Channel.beside(link.Link(ours)) as channel:
+        controls = Controls()
+        controls.open(channel)
+        for count in range(1000):
+            controls.post(p.SIGNAL, b"\2")
+            controls.post(p.RESIZE, count.to_bytes(4))
+        controls.post(p.SIGNAL, b"\x09")
+        first = [frame(p.SIGNAL, b"\2") + frame(p.RESIZE, n.to_bytes(4)) for n in range(999)]
+        assert theirs.recv(1 << 16) == b"".join(first[: MAX_UNANSWERED // 2])
+        theirs.sendall(frame(p.APPLIED) * MAX_UNANSWERED)
+        channel.gather()
+        rest = (p.SIGNAL, b"\2"), (p.RESIZE, (999).to_bytes(4)), (p.SIGNAL, b"\x09")
+        assert theirs.recv(1 << 16) == b"".join(frame(*each) for each in rest)
+
+
+def test_ends_of_input_that_nothing_reads_do_not_pile_up():
+    process = Process((80, 24), lambda *_: None)
+    process.write(bytes(p.INPUT_WINDOW), 0)
+    for _ in range(10_000):
+        process.close_stdin()
+    assert 1 < len(process._early) < 100
 
 
 def test_a_connection_that_is_answered_with_nonsense_costs_the_session():

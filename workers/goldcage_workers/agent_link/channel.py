@@ -2,13 +2,17 @@
 
 import select
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from goldcage_workers.agent_link.link import Broken, Link, Stalled
 from goldcage_workers.guest import protocol
 
 __all__ = ["Broken", "Channel", "Refused", "Stalled", "is_quiet", "printable"]
+
+
+def _never() -> bool:
+    return False
 
 
 class Refused(Broken):
@@ -21,7 +25,6 @@ class Channel:
     def __init__(self, link: Link, number: int = protocol.STEPS) -> None:
         self.link, self.number, self.now = link, number, link.now
         self._mailbox = link.mailboxes[number]
-        self._nudged = False
 
     @classmethod
     @contextmanager
@@ -53,20 +56,18 @@ class Channel:
         with self.link.lock:
             self.link.send(self._mailbox, frames, deadline)
 
-    def receive(self, deadline: float) -> tuple[int, bytes]:
-        """Raises `Stalled` at the deadline, or sooner after a `nudge`."""
+    def receive(self, deadline: float, unless: Callable[[], bool] = _never) -> tuple[int, bytes]:
+        """Raises `Stalled` at the deadline, or once `unless` holds. A `nudge` has that asked."""
         frames = self._mailbox.frames
         with self.link.lock:
             if not frames:
-                self.link.wait(self._mailbox, lambda: frames or self._nudged, deadline)
+                self.link.wait(self._mailbox, lambda: frames or unless(), deadline)
             if not frames:
-                self._nudged = False
                 raise Stalled("the sandbox stopped answering")
             return self.link.take(self._mailbox)
 
     def nudge(self) -> None:
         with self.link.lock:
-            self._nudged = True
             self.link.wake(self._mailbox)
 
     def expect(self, wanted: int, deadline: float) -> bytes:
@@ -86,6 +87,11 @@ class Channel:
         with self.link.lock:
             self.link.gather()
             return len(self._mailbox.frames)
+
+    def is_held_up(self) -> bool:
+        """Says whether its frames may be stuck in the stream, behind those of a slower reader."""
+        with self.link.lock:
+            return self.link.backed_up and self._mailbox.cost < self.link.queued / 2
 
     def fail(self, fault: Broken) -> None:
         """Tells every other command of the sandbox why it is about to be killed."""

@@ -37,7 +37,7 @@ class Execution:
             protocol.STDOUT: CappedStream("stdout", task.max_output, sink),
             protocol.STDERR: CappedStream("stderr", task.max_output, sink),
         }
-        self.started = self._stopped = False
+        self.started = self._stopped = self._stopped_by_cancel = False
         self._turns_at_stop = 0
         self._out_of_memory = False
         self._cpu_timeout = task.cpu_timeout or 0
@@ -79,7 +79,7 @@ class Execution:
         if self._ran_out_of_memory():
             return Status.OUT_OF_MEMORY, None
         if self._stopped:
-            return Status.TIMED_OUT, None
+            return Status.CANCELLED if self._stopped_by_cancel else Status.TIMED_OUT, None
         if self.exit_code is None:
             return Status.LOST, self.fault
         return Status.FAILED if self.exit_code else Status.SUCCEEDED, None
@@ -92,7 +92,13 @@ class Execution:
     def _is_over_cpu(self) -> bool:
         return self._cpu_used is not None and self._cpu_used() > self._cpu_timeout
 
+    def _must_stop(self) -> bool:
+        return self.cancelled and not self._stopped
+
     def _step(self) -> None:
+        if self._must_stop():
+            self._stopped_by_cancel = True
+            self._stop()
         now, poll = self._channel.now(), self.POLL
         if self._cpu_used and not self._stopped:
             if now >= min(self._next_cpu_look, self._deadline):
@@ -104,7 +110,7 @@ class Execution:
         if now >= self._deadline:
             return self._at_deadline()
         try:
-            received = self._channel.receive(min(self._deadline, now + poll))
+            received = self._channel.receive(min(self._deadline, now + poll), self._must_stop)
         except Stalled:
             # The kernel may kill one part of a runtime and leave the rest waiting for it.
             if self._sandbox.out_of_memory():
@@ -117,13 +123,14 @@ class Execution:
         for _ in range(self._channel.gather()):
             if self.exit_code is None:
                 self._hear(*self._channel.receive(deadline=0))
-        link = self._channel.link
         if self.exit_code is not None:
             return
-        if link.backed_up:  # That news may be behind another command's files.
+        link, held_up = self._channel.link, self._channel.is_held_up()
+        busy = link.turn.locked() or link.turns != self._turns_at_stop
+        if held_up and not self._stopped:  # That news may be behind another command's frames.
             self._deadline = link.now() + _BACKED_UP_POLL
-        elif not self._stopped or link.turn.locked() or link.turns != self._turns_at_stop:
-            self._stop()  # Or again, as another's exchange may have kept the agent from it.
+        elif not self._stopped or held_up or busy:
+            self._stop()  # Or again, as another command may have kept the agent from it.
         else:
             raise Broken("the sandbox did not stop")
 

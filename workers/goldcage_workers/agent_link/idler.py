@@ -13,10 +13,20 @@ IDLE_SECONDS = 1.0
 
 
 class Idler:
-    """Serves a session's connections between its commands, and pauses a quiet sandbox."""
+    """Serves a session's connections between its commands, and pauses a quiet sandbox.
 
-    def __init__(self, sandbox: Sandbox, link: Link, on_fault: Callable[[str], None]) -> None:
-        self._sandbox, self._link, self._on_fault = sandbox, link, on_fault
+    `stepping` says whether a step or a call is under way.
+    """
+
+    def __init__(
+        self,
+        sandbox: Sandbox,
+        link: Link,
+        stepping: Callable[[], bool],
+        on_fault: Callable[[str], None],
+    ) -> None:
+        self._sandbox, self._link = sandbox, link
+        self._stepping, self._on_fault = stepping, on_fault
         self._mailbox = Mailbox(link.lock)
         self._use = threading.Condition()
         self._users = 0
@@ -83,12 +93,13 @@ class Idler:
         # The kernel may kill one part of a runtime and leave the rest waiting for it.
         if self._sandbox.out_of_memory():
             raise Broken("the sandbox died")
+        with link.lock:  # Nobody would take these, and enough of them would block the stream.
+            if link.mailboxes[protocol.STEPS].frames and not self._stepping():
+                raise Broken("the sandbox broke the protocol")
         with self._use:
             quiet, self._quiet = self._quiet and self._asked, False
             if self._users or self._paused:
                 return
-            if link.mailboxes[protocol.STEPS].frames:
-                raise Broken("the sandbox broke the protocol")
             if any(link.tunnels) or link.outbox or link.now() - self._last_use < IDLE_SECONDS:
                 return
             if quiet:

@@ -18,7 +18,9 @@ from goldcage_workers.guest.tunnels import Tunnels
 
 _BACKLOG = 1 << 17
 _MAX_QUEUED = 2 << 20
-"""Bytes that may await their readers, beside a window for each. Past it the stream is not read."""
+"""Bytes that may await their readers, beside a share for each. Past it the stream is not read."""
+_SHARE = 4 * protocol.OUTPUT_WINDOW
+"""A process's window, and the last of its two streams, which needs no credit."""
 _MAX_UNSENT = 64 << 20
 """More than all the windows together, so that only an agent that lies can reach it."""
 _LONGEST_WAIT = 3600.0
@@ -41,6 +43,7 @@ class Mailbox:
 
     def __init__(self, lock: threading.Lock) -> None:
         self.frames: deque[tuple[int, bytes]] = deque()
+        self.cost = 0
         self.woken = threading.Condition(lock)
 
 
@@ -65,8 +68,10 @@ class Link:
         self.turn = threading.Lock()
         """Held for each exchange, as the agent takes one at a time."""
         self.turns = 0
+        self.queued = 0
+        """The cost of all the mailboxes' frames."""
         self._unread = bytearray()
-        self._queued = self._last_id = 0
+        self._last_id = 0
         self._fault: Broken | None = None
         self._waiting: list[Mailbox] = []
         self._reader: Mailbox | None = None
@@ -76,12 +81,12 @@ class Link:
 
     @property
     def drained(self) -> bool:
-        return not (self._unread or self._queued or self.outbox)
+        return not (self._unread or self.queued or self.outbox)
 
     @property
     def backed_up(self) -> bool:
         """Whether frames are left in the stream because one of our readers is slow."""
-        return self._queued > _MAX_QUEUED + protocol.OUTPUT_WINDOW * len(self.mailboxes)
+        return self.queued > _MAX_QUEUED + _SHARE * len(self.mailboxes)
 
     def share(self) -> None:
         """Lets several threads use it, until `close`."""
@@ -136,7 +141,7 @@ class Link:
         if self.backed_up:
             self.interrupt()
         frame = mailbox.frames.popleft()
-        self._queued -= len(frame[1]) + FRAME_COST
+        self._count(mailbox, -len(frame[1]) - FRAME_COST)
         return frame
 
     def gather(self) -> None:
@@ -145,9 +150,13 @@ class Link:
             arrived = fcntl.ioctl(self._stream, termios.FIONREAD, bytes(4))
             if (count := int.from_bytes(arrived, sys.byteorder)) and not self.backed_up:
                 self._read(count)
+                self.interrupt()  # A tunnel may have more to do.
 
     def wake(self, mailbox: Mailbox) -> None:
-        self.interrupt() if mailbox is self._reader else mailbox.woken.notify_all()
+        if mailbox is self._reader:
+            self.interrupt()
+        else:
+            mailbox.woken.notify_all()
 
     def wait(self, mailbox: Mailbox, done: Callable[[], object], deadline: float) -> None:
         """Waits until `done`, which is asked again whenever the mailbox is woken."""
@@ -225,10 +234,14 @@ class Link:
             handler(payload)
         elif mailbox := self.mailboxes.get(number):
             mailbox.frames.append((kind, payload))
-            self._queued += len(payload) + FRAME_COST
+            self._count(mailbox, len(payload) + FRAME_COST)
             self.wake(mailbox)
         elif number > self._last_id:  # Or whoever asked for it has given up.
             raise Broken("the sandbox broke the protocol")
+
+    def _count(self, mailbox: Mailbox, cost: int) -> None:
+        mailbox.cost += cost
+        self.queued += cost
 
     def _flush(self) -> None:
         if len(self.outbox) > _MAX_UNSENT:

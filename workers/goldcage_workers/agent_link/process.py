@@ -7,12 +7,15 @@ from collections.abc import Callable
 
 from goldcage_core.contract.result import Stream
 from goldcage_workers.agent_link.channel import Broken, Channel
+from goldcage_workers.agent_link.controls import Controls
 from goldcage_workers.agent_link.sandbox import Sandbox
 from goldcage_workers.agent_link.step_execution import StepExecution
 from goldcage_workers.agent_link.task import Sink, Task
 from goldcage_workers.guest import protocol
 
 _KILLED = 128 + signal.SIGKILL
+_MAX_EXTRA_ENDS = 64
+"""Ctrl-Ds that may wait behind a full window of input. Any more are dropped."""
 
 
 class Process:
@@ -31,9 +34,10 @@ class Process:
         self.sent_kill = False
         self._changed = threading.Condition()
         self._channel: Channel | None = None
-        self._early: list[tuple[int, bytes]] = []
+        self._controls = Controls()
+        self._early: list[bytes] = []
         self._credit = protocol.INPUT_WINDOW
-        self._takes_input, self._over = True, False
+        self._takes_input = True
 
     def write(self, data: bytes, timeout: float) -> int:
         """Returns how many bytes it took, which is 0 if it had no room in time."""
@@ -43,23 +47,24 @@ class Process:
                 raise BrokenPipeError(errno.EPIPE, "the process takes no more input")
             if piece := bytes(data[: max(0, self._credit)]):
                 self._credit -= len(piece)
-                self._post(protocol.FEED, piece)
+                self._feed(piece)
             return len(piece)
 
     def close_stdin(self) -> None:
         """Ends its input. On a terminal that is Ctrl-D, after which more may come."""
         with self._changed:
             if self._takes_input and self.terminal:
-                self._credit -= 1
-                self._post(protocol.FEED, b"\x04")
+                if self._credit > -_MAX_EXTRA_ENDS:
+                    self._credit -= 1
+                    self._feed(b"\x04")
             elif self._takes_input:
-                self._post(protocol.FEED, b"")
+                self._feed(b"")
                 self._refuse_input()
 
     def resize(self, columns: int, rows: int) -> None:
         with self._changed:
             if self.terminal:
-                self._post(protocol.RESIZE, size_of((columns, rows)))
+                self._controls.post(protocol.RESIZE, size_of((columns, rows)))
 
     def signal(self, number: int) -> None:
         """Signals its process group."""
@@ -67,7 +72,7 @@ class Process:
             raise ValueError(f"{number} is not a signal")
         with self._changed:
             self.sent_kill |= number == signal.SIGKILL
-            self._post(protocol.SIGNAL, bytes([number]))
+            self._controls.post(protocol.SIGNAL, bytes([number]))
 
     def cancel(self) -> None:
         """Ends it, with its descendants."""
@@ -79,8 +84,9 @@ class Process:
     def started(self, channel: Channel, *, takes_input: bool) -> None:
         with self._changed:
             self._channel = channel
-            for kind, payload in self._early:
-                channel.post(kind, payload)
+            self._controls.open(channel)
+            for piece in self._early:
+                self._feed(piece)
             self._early.clear()
             if not takes_input:
                 self._refuse_input()
@@ -96,18 +102,19 @@ class Process:
 
     def ended(self) -> None:
         with self._changed:
-            self._channel, self._over = None, True
+            self._channel = None
+            self._controls.close()
             self._refuse_input()
 
     def _refuse_input(self) -> None:
         self._takes_input = False
         self._changed.notify_all()
 
-    def _post(self, kind: int, payload: bytes) -> None:
+    def _feed(self, piece: bytes) -> None:
         if self._channel:
-            self._channel.post(kind, payload)
-        elif not self._over:
-            self._early.append((kind, payload))
+            self._channel.post(protocol.FEED, piece)
+        else:
+            self._early.append(piece)
 
 
 def size_of(terminal: tuple[int, int] | None) -> bytes:

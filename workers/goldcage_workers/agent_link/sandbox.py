@@ -88,7 +88,10 @@ class Sandbox(ABC):
         return 0
 
     def stopwatch(self) -> Callable[[], float]:
-        """Returns what reads the seconds of processor time that its processes use from now on."""
+        """Returns what reads the seconds of processor time that its processes use from now on.
+
+        `reset_usage` must not set it back, as a session's steps begin while its processes run.
+        """
         before = self.consumed().cpu_seconds
         return lambda: self.consumed().cpu_seconds - before
 

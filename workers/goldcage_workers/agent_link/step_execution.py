@@ -2,7 +2,6 @@
 
 import threading
 
-from goldcage_core.contract.status import Status
 from goldcage_workers.agent_link.cell_report import CellReport
 from goldcage_workers.agent_link.channel import Channel
 from goldcage_workers.agent_link.execution import Execution
@@ -31,7 +30,6 @@ class StepExecution(Execution):
     ) -> None:
         super().__init__(sandbox, channel, task, sink)
         self._cancel = cancel
-        self._stopped_by_cancel = False
         self._kills_before, self._deaths = sandbox.memory_kills(), 0
         self.cell = CellReport()
         self.loss: str | None = None
@@ -40,11 +38,6 @@ class StepExecution(Execution):
     @property
     def cancelled(self) -> bool:  # type: ignore[override]
         return self._cancel.is_set()
-
-    def verdict(self) -> tuple[Status, str | None]:
-        status, fault = super().verdict()
-        cancelled = self._stopped_by_cancel and status == Status.TIMED_OUT
-        return Status.CANCELLED if cancelled else status, fault
 
     def _ran_out_of_memory(self) -> bool:
         if self._deaths & protocol.KILLED_FOR_MEMORY or self._sandbox.out_of_memory():
@@ -56,12 +49,6 @@ class StepExecution(Execution):
         if self._deaths & protocol.EARLIER_ENDED and (self._stopped or self.exit_code == 0):
             return False
         return self._out_of_memory or self._sandbox.memory_kills() > self._kills_before
-
-    def _step(self) -> None:
-        if self.cancelled and not self._stopped:
-            self._stopped_by_cancel = True
-            self._stop()
-        super()._step()
 
     def _stop(self, grace: float | None = None) -> None:
         super()._stop(STOP_SECONDS)

@@ -16,6 +16,7 @@ from goldcage_core.contract.options import USUAL_CWD, USUAL_USER
 from goldcage_core.contract.status import Status
 from goldcage_core.errors import InvalidAction
 from goldcage_core.policy.variables import PROXY_PORT, TRUST_PATH
+from goldcage_core.stream_socket import StreamSocket
 from goldcage_workers.agent_link import bundle, exchange
 from goldcage_workers.agent_link.channel import Broken, Channel, Refused
 from goldcage_workers.agent_link.exchange import LOAD_PATIENCE, encode
@@ -75,7 +76,7 @@ class Stepper:
         settings = variables, encode(user), encode(cwd), port, files
         self._link = Link(sandbox.stream, sandbox.now)
         self._channel, self._ports = Channel(self._link), PortsEnd(self._link)
-        self._idler = Idler(sandbox, self._link, self._end)
+        self._idler = Idler(sandbox, self._link, self._stepping.locked, self._end)
         if egress:
             EgressEnd(self._link, egress)
         try:
@@ -119,7 +120,7 @@ class Stepper:
         finally:
             process.ended()
 
-    def connect(self, port: int) -> socket.socket:
+    def connect(self, port: int) -> StreamSocket:
         """Connects to a port on the sandbox's loopback, or raises `OSError`."""
         try:
             with self._in_use():

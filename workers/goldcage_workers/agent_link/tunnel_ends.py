@@ -2,39 +2,36 @@
 
 import errno
 import os
+import select
 import socket
 from collections.abc import Callable
 from functools import partial
+from typing import cast
 
 from goldcage_core.policy.variables import PROXY_PORT
+from goldcage_core.stream_socket import StreamSocket, is_closed, stream_pair
 from goldcage_workers.agent_link.channel import Channel
 from goldcage_workers.agent_link.link import Broken, Link, Stalled
 from goldcage_workers.guest import protocol, tunnels
 
 MAX_PORT_CONNECTIONS = 256
 CONNECT_PATIENCE = 30.0
+_WAS_RESET = "the connection to the port was reset, or its session ended"
 
 # The agent may be done with a connection while its last bytes still wait here.
 _MAX_CONNECTIONS = 2 * tunnels.MAX_CONNECTIONS
 
 
 class _HostEnd:
-    """The tunnels under one id, which the link serves from now until `close`."""
+    """The tunnels under one id, which the link serves until it is closed."""
 
-    def __init__(self, link: Link, frames_id: int) -> None:
+    def __init__(self, link: Link, frames_id: int, made: type[tunnels.Tunnels]) -> None:
         self._link = link
-        self.tunnels = tunnels.Tunnels(link.outbox, frames_id)
-        self._handlers = {(frames_id, kind): partial(self._hear, kind) for kind in self._kinds()}
+        self.tunnels = made(link.outbox, frames_id)
         with link.lock:
-            link.handlers.update(self._handlers)
+            for kind in self._kinds():
+                link.handlers[frames_id, kind] = partial(self._hear, kind)
             link.tunnels.append(self.tunnels)
-
-    def close(self) -> None:
-        with self._link.lock:
-            for key in self._handlers:
-                del self._link.handlers[key]
-            self._link.tunnels.remove(self.tunnels)
-            self.tunnels.close()
 
     def _kinds(self) -> tuple[int, ...]:
         return tunnels.KINDS
@@ -54,7 +51,7 @@ class EgressEnd(_HostEnd):
 
     def __init__(self, link: Link, serve: Callable[[socket.socket], None]) -> None:
         self._serve = serve
-        super().__init__(link, protocol.STEPS)
+        super().__init__(link, protocol.STEPS, tunnels.Tunnels)
 
     def _kinds(self) -> tuple[int, ...]:
         return protocol.OPEN, *tunnels.KINDS
@@ -72,13 +69,37 @@ class EgressEnd(_HostEnd):
             self._serve(theirs)
 
 
+class _ToClients(tunnels.PortTunnels):
+    """Breaks a client's stream if its server's was reset, and notices a client that has gone.
+
+    Otherwise a server that is silent, or stuck in a write, would keep the connection for good.
+    """
+
+    def interest(self) -> dict[int, int]:
+        half_closed = (fd for fd, connection in self._by_fd.items() if not connection.reading)
+        return dict.fromkeys(half_closed, select.POLLHUP) | super().interest()
+
+    def _write(self, connection: tunnels.Connection) -> None:
+        if not (connection.reading or connection.finished) and is_closed(_half(connection)):
+            connection.writing = False
+        super()._write(connection)
+        if connection.failed and connection.reading and not connection.credit:
+            self._reset(connection)
+            self._drop(connection)
+
+    def _drop(self, connection: tunnels.Connection) -> None:
+        if connection.broken:
+            _half(connection).cut(_WAS_RESET)
+        super()._drop(connection)
+
+
 class PortsEnd(_HostEnd):
     """Connects to ports on the sandbox's loopback."""
 
     def __init__(self, link: Link) -> None:
-        super().__init__(link, protocol.PORTS)
+        super().__init__(link, protocol.PORTS, _ToClients)
 
-    def connect(self, port: int) -> socket.socket:
+    def connect(self, port: int) -> StreamSocket:
         """Raises `OSError` as a connection made inside would, or `Broken`."""
         if port == PROXY_PORT:  # It would lend the session's grants and secrets to the caller.
             raise PermissionError(errno.EACCES, "that port is the sandbox's egress proxy")
@@ -88,7 +109,7 @@ class PortsEnd(_HostEnd):
                 if len(self.tunnels) >= MAX_PORT_CONNECTIONS:
                     most = f"a session may have {MAX_PORT_CONNECTIONS} connections to its ports"
                     raise OSError(errno.EMFILE, most)
-                ours, theirs = socket.socketpair()
+                theirs, ours = stream_pair()
                 self.tunnels.add(number, ours)
                 request = number + port.to_bytes(2, "big")
                 self._link.post(protocol.frame(protocol.CONNECT, request, protocol.PORTS))
@@ -100,6 +121,10 @@ class PortsEnd(_HostEnd):
                 theirs.close()
                 raise
         return theirs
+
+
+def _half(connection: tunnels.Connection) -> StreamSocket:
+    return cast(StreamSocket, connection.socket)
 
 
 def _answer(channel: Channel) -> int:

@@ -34,7 +34,8 @@ step's CELL_KINDS, may come before EXIT.
                                             or REFUSED
 
 A task under any other id is a process, and runs beside them. Its READY has its pid. While it runs
-the host may send FEED, SIGNAL and RESIZE, and each end gives CREDIT for what it has passed on.
+the host may send FEED, and each end gives CREDIT for what it has passed on. The host may also send
+SIGNAL and RESIZE, each of which is answered by APPLIED.
 
 The host begins one exchange at a time: a task up to its START, a COLLECT, or a call. The kinds in
 AT_ANY_TIME may come in the middle of one. QUIET is answered by QUIET. CONNECT and its tunnel go
@@ -73,7 +74,7 @@ OPEN = 19  # from the agent only
 CARRY = 20
 GRANT = 21
 FINISH = 22
-RESET = 23
+RESET = 23  # after the tunnel's number, 1 if what it carried was cut short
 SESSION = 24
 VALUE = 25  # the last expression's repr
 FIGURE = 26  # the first piece of a PNG file; the rest follows as DATA
@@ -89,6 +90,7 @@ CREDIT = 35  # a count in four bytes; from the agent, nothing if the process tak
 SIGNAL = 36  # its number
 RESIZE = 37  # columns and rows, in two bytes each
 CONNECT = 38  # the tunnel's number, then the port in two bytes
+APPLIED = 39
 LAYERS = 40  # a build's call, which goes as a CALL does; see `session.layers`
 DEATHS = 48  # a byte of KILLED_FOR_MEMORY, EARLIER_ENDED and EARLIER_KILLED
 DISPLAY = 49  # the first piece of one of a cell's rich outputs; the rest follows as DATA

@@ -23,6 +23,11 @@ class ProxyListener(AgentEnd):
         self._opened = 0
         super().__init__(loop, protocol.STEPS)
 
+    def local_ports(self) -> set[int]:
+        """Returns the ports of 127.0.0.1 that stand in for a granted host's."""
+        places = (each.getsockname() for each in self._stand_ins.listeners.values())
+        return {port for address, port in places if address == "127.0.0.1"}
+
     def interest(self) -> dict[int, int]:
         sockets = [self._stand_ins.resolver]
         if len(self.tunnels) < MAX_CONNECTIONS:

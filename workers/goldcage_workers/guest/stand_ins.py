@@ -94,8 +94,10 @@ class StandIns:
 
     def _bound(self, kind: int, address: str, port: int) -> _socket.socket | None:
         """Gives None if the port is taken."""
-        socket = self._new_socket(kind)
+        socket, user = self._new_socket(kind), os.geteuid()
         try:
+            # The agent may be moving a file as a user, who may not bind port 443.
+            os.seteuid(os.getresuid()[2])
             socket.setblocking(False)
             socket.setsockopt(_socket.SOL_SOCKET, _socket.SO_REUSEADDR, 1)
             socket.bind((address, port))
@@ -104,6 +106,8 @@ class StandIns:
         except OSError:
             socket.close()
             return None
+        finally:
+            os.seteuid(user)
         return socket
 
     def _new_socket(self, kind: int) -> _socket.socket:

@@ -17,9 +17,10 @@ MAX_CONNECTIONS = 64
 
 KINDS = (protocol.CARRY, protocol.GRANT, protocol.FINISH, protocol.RESET)
 _MAX_DATA = protocol.MAX_PAYLOAD - 4
+_CUT_SHORT = b"\1"
 
 
-class _Connection:
+class Connection:
     """One tunnelled socket, with its state of flow control."""
 
     def __init__(self, number: bytes, socket: _socket.socket) -> None:
@@ -32,6 +33,7 @@ class _Connection:
         self.writing = True
         self.finished = False  # The other end will send no more.
         self.failed = False  # The socket takes no more.
+        self.broken = False  # One of the two sockets was reset.
 
 
 class Tunnels:
@@ -42,8 +44,8 @@ class Tunnels:
 
     def __init__(self, outbox: bytearray, frames_id: int = protocol.STEPS) -> None:
         self._outbox, self._id = outbox, frames_id
-        self._by_number: dict[bytes, _Connection] = {}
-        self._by_fd: dict[int, _Connection] = {}
+        self._by_number: dict[bytes, Connection] = {}
+        self._by_fd: dict[int, Connection] = {}
 
     def __len__(self) -> int:
         return len(self._by_number)
@@ -54,7 +56,7 @@ class Tunnels:
     def add(self, number: bytes, socket: _socket.socket, first: bytes = b"") -> None:
         """Carries `first`, and then all that the socket says."""
         socket.setblocking(False)
-        connection = _Connection(number, socket)
+        connection = Connection(number, socket)
         self._by_number[number] = self._by_fd[socket.fileno()] = connection
         if first:
             connection.credit -= len(first)
@@ -96,15 +98,15 @@ class Tunnels:
             connection.finished = True
             if kind == protocol.RESET:
                 connection.reading = False
+                connection.broken |= data == _CUT_SHORT
         self._write(connection)
 
     def close(self) -> None:
-        for connection in self._by_fd.values():
-            connection.socket.close()
-        self._by_fd.clear()
-        self._by_number.clear()
+        for connection in list(self._by_fd.values()):
+            connection.broken |= connection.writing
+            self._drop(connection)
 
-    def _read(self, connection: _Connection) -> None:
+    def _read(self, connection: Connection) -> None:
         if not (connection.reading and connection.credit):
             return
         try:
@@ -112,12 +114,21 @@ class Tunnels:
         except BlockingIOError:
             return
         except OSError:
-            data = b""
+            data, connection.broken = b"", True
         connection.credit -= len(data)
         connection.reading = bool(data)
-        self._send(protocol.CARRY if data else protocol.FINISH, connection, data)
+        if data:
+            self._send(protocol.CARRY, connection, data)
+        else:
+            self._tell_end(connection)
 
-    def _write(self, connection: _Connection) -> None:
+    def _tell_end(self, connection: Connection) -> None:
+        self._send(protocol.FINISH, connection)
+
+    def _pass_on_end(self, connection: Connection) -> None:
+        connection.socket.shutdown(_socket.SHUT_WR)
+
+    def _write(self, connection: Connection) -> None:
         try:
             if connection.unwritten:
                 count = connection.socket.send(connection.unwritten, _socket.MSG_NOSIGNAL)
@@ -125,10 +136,11 @@ class Tunnels:
                 connection.ungranted += count
             if connection.finished and connection.writing and not connection.unwritten:
                 connection.writing = False
-                connection.socket.shutdown(_socket.SHUT_WR)
+                self._pass_on_end(connection)
         except BlockingIOError:
             pass
-        except OSError:
+        except OSError as error:
+            connection.broken |= isinstance(error, ConnectionResetError)  # It is told only once.
             # What it had sent before it closed, such as a refusal, is still read and passed on.
             connection.failed, connection.writing = True, False
             connection.unwritten.clear()
@@ -138,20 +150,47 @@ class Tunnels:
         if not (connection.reading or connection.writing):
             if not connection.finished:
                 self._send(protocol.RESET, connection)
-            del self._by_number[connection.number], self._by_fd[connection.socket.fileno()]
-            connection.socket.close()
+            self._drop(connection)
 
-    def _send(self, kind: int, connection: _Connection, data: bytes = b"") -> None:
+    def _drop(self, connection: Connection) -> None:
+        del self._by_number[connection.number], self._by_fd[connection.socket.fileno()]
+        connection.socket.close()
+
+    def _send(self, kind: int, connection: Connection, data: bytes = b"") -> None:
         self._outbox += protocol.frame(kind, connection.number + data, self._id)
+
+
+class PortTunnels(Tunnels):
+    """Tunnels that pass a reset on as one, so that a stream which was cut does not look whole.
+
+    The proxy's do not, as it closes on unread bytes when it refuses a request.
+    """
+
+    def _tell_end(self, connection: Connection) -> None:
+        if connection.broken:
+            self._reset(connection)
+        else:
+            super()._tell_end(connection)
+
+    def _pass_on_end(self, connection: Connection) -> None:
+        if not connection.broken:
+            super()._pass_on_end(connection)
+
+    def _reset(self, connection: Connection) -> None:
+        """The next `_write` drops it."""
+        connection.broken = connection.finished = True
+        connection.reading = connection.writing = False
+        connection.unwritten.clear()
+        self._send(protocol.RESET, connection, _CUT_SHORT)
 
 
 class AgentEnd(Part):
     """The agent's end of the tunnels under one id, which joins the loop as it is made."""
 
-    def __init__(self, loop: Loop, frames_id: int) -> None:
+    def __init__(self, loop: Loop, frames_id: int, made: type[Tunnels] = Tunnels) -> None:
         self._loop, self._id = loop, frames_id
         self._outbox = bytearray()
-        self.tunnels = Tunnels(self._outbox, frames_id)
+        self.tunnels = made(self._outbox, frames_id)
         loop.parts.append(self)
         for kind in KINDS:
             loop.handlers[frames_id, kind] = lambda data, kind=kind: self._hear(kind, data)  # type: ignore[misc]

@@ -1,10 +1,8 @@
 """The ports of one session that have been asked for: their record, and their connections."""
 
 import logging
-import socket
 import threading
 import weakref
-from concurrent.futures import Future
 
 from goldcage_core.errors import GoldcageError, InvalidAction
 from goldcage_core.policy import Policy
@@ -49,11 +47,8 @@ class OpenPorts:
                 )
             self._opened.add((port, via))
 
-    def keep(self, connection: socket.socket) -> StreamSocket:
-        """Takes over a connection, and gives it as one that `hold_to` can break."""
-        if not isinstance(connection, StreamSocket):
-            connection = StreamSocket(fileno=connection.detach())
-            connection.ended = Future()
+    def keep(self, connection: StreamSocket) -> StreamSocket:
+        """Notes a connection, so that `hold_to` can break it."""
         with self._lock:
             self._connections.add(connection)
         return connection

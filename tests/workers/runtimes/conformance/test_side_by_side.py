@@ -1,38 +1,20 @@
-"""Processes beside a session's steps, their terminals, and connections to its ports."""
+"""Processes beside a session's steps."""
 
-import errno
-import hashlib
 import math
 import random
 import signal
-import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 
 import pytest
 
 from goldcage import InvalidAction
-from goldcage_core.policy.variables import PROXY_PORT
-from goldcage_workers.agent_link import tunnel_ends
-from tests.support.waiting import SLOWNESS, WAIT, until
+from goldcage_workers.guest.protocol import OUTPUT_WINDOW
+from tests.support.waiting import SLOWNESS, until
 from tests.workers.runtimes.conformance.features import Feature, shows
 from tests.workers.runtimes.conformance.support import SMALL
 from tests.workers.stepping import Stepping
 from tests.workers.support import Recorder
-
-ECHO_SERVER = """
-    import socket, sys, threading
-    def echo(connection):
-        with connection:
-            connection.sendall(b"hello")
-            while data := connection.recv(1 << 16):
-                connection.sendall(data)
-    listener = socket.create_server(("127.0.0.1", int(sys.argv[1])))
-    print("listening")
-    while True:
-        threading.Thread(target=echo, args=[listener.accept()[0]]).start()
-"""
 
 
 @shows(Feature.SESSIONS)
@@ -136,42 +118,6 @@ def test_input_is_refused_once_the_process_has_closed_it(session):
 
 
 @shows(Feature.SESSIONS)
-def test_a_terminal_has_a_size_and_job_control(session):
-    bash = session.start("command", args=["bash", "--norc"], terminal=(90, 30))
-    bash.write(b"stty size; test -O $(tty) && echo own$((1 + 1))\n")
-    bash.hears("30 90").hears("own2")
-    bash.write(b"sh -c 'trap \"stty size\" WINCH; echo $((6 * 7)); while :; do sleep .1; done'\n")
-    bash.hears("42\r").process.resize(300, 50)
-    bash.hears("50 300").write(b"\x03")
-    until(lambda: bash.heard.rstrip(b"\a").endswith(b"$ "))
-    bash.write(b"echo code$?; (exit 5)\n")
-    bash.hears("code130")
-    until(lambda: bash.heard.rstrip(b"\a").endswith(b"$ "))
-    bash.process.close_stdin()
-    assert bash.result().exit_code == 5
-
-
-@shows(Feature.SESSIONS)
-def test_a_line_holds_neither_an_interrupt_nor_half_an_erased_character(session):
-    script = """
-        import signal
-        signal.signal(signal.SIGINT, lambda *_: print("interrupted"))
-        print("on")
-        print(ascii(input()))
-    """
-    reader = session.start("python", script, terminal=(80, 24)).hears("on")
-    reader.write(b"\x03")
-    reader.hears("interrupted").write("a\N{EURO SIGN}\x7fb\n".encode())
-    assert reader.result().stdout.split()[-1] == "'ab'"
-
-
-@shows(Feature.SESSIONS)
-def test_a_terminals_last_output_is_not_lost(session):
-    result = session.start("command", args=["seq", "30000"], terminal=(80, 24)).result()
-    assert result.stdout.split() == [str(number) for number in range(1, 30001)]
-
-
-@shows(Feature.SESSIONS)
 def test_a_process_that_takes_too_much_memory_is_the_one_blamed(sandboxes):
     with Stepping(sandboxes, SMALL) as session:
         cat = session.start("command", args=["cat"])
@@ -182,47 +128,42 @@ def test_a_process_that_takes_too_much_memory_is_the_one_blamed(sandboxes):
 
 
 @shows(Feature.SESSIONS)
-def test_a_sessions_end_ends_its_processes_and_connections(sandboxes):
-    with Stepping(sandboxes) as session:
-        server = session.start("python", ECHO_SERVER, args=["8200"]).hears("listening")
-        connection = session.stepper.connect(8200)
-    with connection:
-        connection.settimeout(WAIT)
-        assert connection.makefile("rb").read() in (b"", b"hello")
-    assert server.result().status == "lost"
-    with pytest.raises(ConnectionResetError, match="has ended"):
-        session.stepper.connect(8200)
+def test_steps_do_not_set_back_a_processes_processor_time(session):
+    spinner = session.start("shell", "echo on; while :; do :; done", cpu_timeout=0.5).hears("on")
+    while session.run("shell", f"kill -0 {spinner.process.pid}").exit_code == 0:
+        pass
+    assert spinner.result().limit == "cpu"
 
 
 @shows(Feature.SESSIONS)
-def test_a_port_carries_bytes_both_ways_past_a_stalled_connection(session, monkeypatch):
-    monkeypatch.setattr(tunnel_ends, "MAX_PORT_CONNECTIONS", 2)
-    server = session.start("python", ECHO_SERVER, args=["8201"]).hears("listening")
-    content = random.Random(2).randbytes(3 << 20)
-    with ExitStack() as stack:
-        stack.callback(server.process.cancel)
-        stalled, lively = (stack.enter_context(session.stepper.connect(8201)) for _ in range(2))
-        with pytest.raises(OSError, match="may have 2 connections") as refusal:
-            session.stepper.connect(8201)
-        assert refusal.value.errno == errno.EMFILE
-        stalled.settimeout(0.3 * SLOWNESS)
-        with pytest.raises(TimeoutError):
-            stalled.sendall(bytes(256 << 20))
-
-        def send():
-            lively.sendall(content)
-            lively.shutdown(socket.SHUT_WR)
-
-        lively.settimeout(WAIT)
-        stack.enter_context(ThreadPoolExecutor()).submit(send)
-        echoed = lively.makefile("rb").read()
-    assert hashlib.sha256(echoed).digest() == hashlib.sha256(b"hello" + content).digest()
-    server.result()
+def test_a_cancel_that_crosses_the_exit_costs_nothing(session):
+    sink = Recorder()
+    sink.ended = lambda: maker.process.cancel()
+    maker = session.start("shell", "cat >late", sink=sink, outputs=["late"])
+    maker.write(b"kept")
+    maker.process.close_stdin()
+    assert (maker.result().files, session.stepper.ended) == ({"late": b"kept"}, None)
 
 
 @shows(Feature.SESSIONS)
-def test_a_closed_port_and_the_proxys_are_refused(session):
-    with pytest.raises(ConnectionRefusedError):
-        session.stepper.connect(8202)
-    with pytest.raises(PermissionError, match="egress proxy"):
-        session.stepper.connect(PROXY_PORT)
+def test_a_flood_of_signals_holds_up_neither_a_step_nor_the_last_signal(session):
+    cat = session.start("shell", "echo on; cat", terminal=(80, 24)).hears("on")
+    for count in range(20_000):
+        cat.process.resize(80, 1 + count % 50)
+        cat.process.signal(signal.SIGCONT)
+    assert session.shell("echo on") == "on\n"
+    cat.process.signal(signal.SIGTERM)
+    assert cat.result().exit_code == 143
+
+
+@shows(Feature.SESSIONS)
+def test_what_an_ended_process_left_writing_does_not_pile_up_for_its_reader(session):
+    flood = session.start("shell", "read; yes & yes >&2 & read")
+    flood.reading.clear()
+    flood.write(b"\n")
+    flood.hears("y").process.close_stdin()
+    until(lambda: session.run("shell", f"kill -0 {flood.process.pid}").exit_code)
+    session.shell(f"kill -- -{flood.process.pid}")
+    flood.reading.set()
+    flood.result()
+    assert len(flood.heard) <= 5 * OUTPUT_WINDOW

@@ -69,9 +69,9 @@ class InSession(Command):
             self._exchange.send(protocol.DEATHS, bytes([deaths]))
         return deaths
 
-    def _finish_streams(self) -> None:
+    def _finish_streams(self, most_bytes: int = _LARGEST_PIPE + 1) -> None:
         # A background process may never stop refilling a pipe.
-        self._streams.finish(_LARGEST_PIPE + 1)
+        self._streams.finish(most_bytes)
         for fd in self._streams.outputs:
             if fd in self._streams.open and not self._task.terminal:
                 self._session.old_pipes.add(fd)

@@ -8,10 +8,11 @@ import time
 
 from .. import protocol
 from ..loop import Loop
-from ..tunnels import AgentEnd
+from ..tunnels import AgentEnd, Connection, PortTunnels
 
 _ADDRESSES = ((_socket.AF_INET, "127.0.0.1"), (_socket.AF_INET6, "::1"))
 _CONNECT_SECONDS = 10
+_NO_LINGER = (1).to_bytes(4, "little") + bytes(4)
 
 
 class _Attempt:
@@ -24,11 +25,25 @@ class _Attempt:
         self.error = 0
 
 
-class Ports(AgentEnd):
-    """Answers each CONNECT, and tunnels the connection."""
+class _ToServers(PortTunnels):
+    """Resets a server's connection if its client's broke, without waiting for it to read."""
 
-    def __init__(self, loop: Loop) -> None:
-        super().__init__(loop, protocol.PORTS)
+    def _write(self, connection: Connection) -> None:
+        if connection.broken and connection.finished:
+            connection.unwritten.clear()
+            connection.socket.setsockopt(_socket.SOL_SOCKET, _socket.SO_LINGER, _NO_LINGER)
+        super()._write(connection)
+
+
+class Ports(AgentEnd):
+    """Answers each CONNECT, and tunnels the connection.
+
+    It refuses the `granted` ports, which lead out of the sandbox with its grants and secrets.
+    """
+
+    def __init__(self, loop: Loop, granted: set[int]) -> None:
+        super().__init__(loop, protocol.PORTS, _ToServers)
+        self._granted = granted
         self._attempts: dict[int, tuple[_socket.socket, _Attempt]] = {}
         loop.handlers[protocol.PORTS, protocol.CONNECT] = self._connect
 
@@ -47,7 +62,11 @@ class Ports(AgentEnd):
         super().serve(ready)
 
     def _connect(self, payload: bytes) -> None:
-        self._try(_Attempt(payload[:4], int.from_bytes(payload[4:], "big")))
+        attempt = _Attempt(payload[:4], int.from_bytes(payload[4:], "big"))
+        if attempt.port in self._granted:
+            self._answer(attempt, errno.EACCES)
+        else:
+            self._try(attempt)
         self._flush()
 
     def _try(self, attempt: _Attempt) -> None:

@@ -3,7 +3,7 @@
 import os
 import select
 
-from .. import protocol
+from .. import linux, protocol
 from ..action import Action
 from ..streams import Streams
 from ..view import SCRIPTS, SPOOL
@@ -14,6 +14,9 @@ from .session_init import END, FORK, FORK_ON_TERMINAL, FORK_WATCHER, PID, RESIZE
 
 _SUFFIXES = {"python": "py", "shell": "sh"}
 _NO_CAP = 1 << 62
+_COUNT_UNREAD = 0x541B
+_TERMINAL_BYTES = 5 << 16
+"""More than any kernel's terminal holds."""
 
 
 class _PacedStreams(Streams):
@@ -53,10 +56,11 @@ class Process(InSession):
         if task.kind in _SUFFIXES:
             self._script = f"{SCRIPTS}/process-{self.number}.{_SUFFIXES[task.kind]}"
         self._load_inputs(self._script, f"{SPOOL}.{self.number}")
-        self._env = self._environment(saves=False)
         made, verb = Action, FORK_WATCHER if task.kind == "watch" else FORK
         if task.terminal:
             made, verb = terminal.OnTerminal, FORK_ON_TERMINAL
+            task.env = terminal.variables(session.extra) | task.env
+        self._env = self._environment(saves=False)
         role = Role(self._init, self.number, verb)
         self._action = session.fork(made, role, self._as_user.account)
         session.check_interpreter(self._action, task.kind)
@@ -70,7 +74,6 @@ class Process(InSession):
         os.set_blocking(self._stdin, False)
         self._terminal, stderr = -1, action.stderr
         if task.terminal:
-            os.close(stderr)
             self._terminal = stderr = action.stdout
             terminal.resize(self._terminal, task.terminal)
         action.start(task.kind, task.args, self._env, task.cwd, self._spool, self._script)
@@ -123,10 +126,12 @@ class Process(InSession):
 
     def _signal(self, number: bytes) -> None:
         self._init.ask(SIGNAL_GROUP, self._pid, number[0])
+        self._exchange.send(protocol.APPLIED)
 
     def _resize(self, size: bytes) -> None:
         terminal.resize(self._terminal, size)
         self._init.ask(RESIZED, self._pid)
+        self._exchange.send(protocol.APPLIED)
 
     def _stop(self) -> None:
         self._init.ask(END, self._pid)
@@ -136,8 +141,16 @@ class Process(InSession):
             del self._loop.handlers[key]
         self._close_stdin()
         self._tell_deaths()
-        self._finish_streams()
+        # What it leaves behind may go on writing, and none of this has credit.
+        self._finish_streams(_TERMINAL_BYTES if self._task.terminal else self._most_unread())
+        if self._task.terminal:
+            assert self._action
+            os.close(self._action.stderr)
         return self._report()
+
+    def _most_unread(self) -> int:
+        counts = (linux.ioctl(fd, _COUNT_UNREAD, bytes(4)) for fd in self._streams.outputs)
+        return 1 + max(int.from_bytes(count, "little") for count in counts)
 
     def _abandon(self) -> None:
         if self._action:

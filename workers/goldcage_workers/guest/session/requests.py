@@ -52,9 +52,7 @@ def serve(
     init = InitLink(control)
     init.heed_memory_signals()
     session = Session(loop, init, view, setting, extra, owner)
-    Ports(loop)
-    if port:
-        ProxyListener(loop, view, _listen(port))
+    Ports(loop, ProxyListener(loop, view, _listen(port)).local_ports() if port else set())
     loop.handlers[STEPS, protocol.QUIET] = lambda _: loop.link.send(
         protocol.QUIET, bytes([init.ask(QUIET)])
     )

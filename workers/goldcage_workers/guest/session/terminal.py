@@ -4,6 +4,7 @@ import os
 
 from .. import linux
 from ..action import Action
+from ..command import Environment
 
 _UNLOCK, _GET_NUMBER, _SET_SIZE = 0x40045431, 0x80045430, 0x5414
 _GET_MODES, _SET_MODES, _MODES_BYTES = 0x5401, 0x5402, 36
@@ -13,7 +14,10 @@ _INTERRUPT, _QUIT, _ERASE, _SUSPEND = 17, 18, 19, 27
 
 
 class OnTerminal(Action):
-    """An action whose `stdin`, `stdout` and `stderr` are each the terminal's other end."""
+    """An action whose `stdin` and `stdout` are the terminal's other end.
+
+    Its `stderr` is the action's own end, which keeps the terminal open if the action closes it.
+    """
 
     def _streams(self) -> tuple[list[int], list[int]]:
         folder, flags = f"{self._view.root}/dev/pts", os.O_RDWR | os.O_NOCTTY
@@ -29,7 +33,12 @@ class OnTerminal(Action):
         modes[1] |= 0x40  # IUTF8, so that a backspace takes a whole character.
         linux.ioctl(ours, _SET_MODES, bytes(modes))
         os.fchown(theirs, *self.account.ids[:2])
-        return [os.dup(ours), ours, os.dup(ours)], [theirs, os.dup(theirs), os.dup(theirs)]
+        return [os.dup(ours), ours, os.dup(theirs)], [theirs, os.dup(theirs), os.dup(theirs)]
+
+
+def variables(of_session: Environment) -> Environment:
+    """Unbuffered, Python drops the rest of a short write, which gVisor's terminals make."""
+    return {b"PYTHONUNBUFFERED": of_session.get(b"PYTHONUNBUFFERED", b"")}
 
 
 def resize(fd: int, size: bytes) -> None:

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -268,6 +268,11 @@ class EnclosedSandbox(Sandbox):
             # A peak that could not be reset may be an earlier action's, and is then a bound.
             peak_memory_bytes=cgroup.peak_bytes(),
         )
+
+    def stopwatch(self) -> Callable[[], float]:
+        read = self.enclosure.cgroup.cpu_seconds
+        before = read()
+        return lambda: read() - before
 
     def verify(self) -> None:
         try:
