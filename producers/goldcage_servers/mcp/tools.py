@@ -21,7 +21,8 @@ SHELL = "mcp"
 MAX_INPUT = 64 * 1024
 
 _Path = Annotated[
-    str, Field(min_length=1, description="Absolute, or relative to the working directory.")
+    str,
+    Field(min_length=1, description="Absolute, or from the starting folder, even after a cd."),
 ]
 _Timeout = Annotated[
     float | None, Field(ge=0.001, description="Seconds, to stop it sooner than the limit.")
@@ -85,9 +86,9 @@ class RunPython(_InFolder):
 
 
 class RunShell(_InFolder):
-    """Run a bash command in your sandbox. The shell keeps its folder, variables and functions for
-    later commands; `user` or `cwd` gives a fresh one. Gives its output, and its exit code unless 0.
-    """
+    """Run a bash command in your sandbox. The shell keeps its folder, variables, functions and
+    options such as `set -e` for later commands; `user` or `cwd` gives a fresh one. Gives its
+    output, and its exit code unless 0."""
 
     name = "run_shell"
     command: str = Field(description="The command, or a whole script.")
