@@ -7,6 +7,7 @@ import pytest
 
 from goldcage_core.contract.displays import MAX_DISPLAYS
 from goldcage_workers.agent_link.task import Task
+from goldcage_workers.guest.session.interpreter import INTERRUPT
 from tests.support.waiting import WAIT
 from tests.workers.notebook.support import displays, until_paused
 from tests.workers.support import Recorder
@@ -53,6 +54,11 @@ def test_a_cell_keeps_its_blank_lines(either):
     assert (raised.message, ", line 6, in" in raised.traceback) == ("\n \n", True)
 
 
+def test_a_cell_magic_gets_its_blank_lines(ipython):
+    ipython.stepper.run(Task(kind="python", source=b"%%writefile a\n \n", timeout=WAIT), Recorder())
+    assert ipython.read("a") == b" \n"
+
+
 @pytest.mark.parametrize("cell", [" \r\n1 is 1", "import asyncio\nawait asyncio.sleep(1 is 2)"])
 def test_a_warning_about_the_source_is_given_once(either, cell):
     assert either.run("python", cell).stderr.count("SyntaxWarning") == 1
@@ -86,6 +92,28 @@ def test_a_commands_output_is_live_and_an_interrupt_ends_the_cell(ipython, cell)
     step = ipython.until("on", "python", cell)
     assert (step.status, step.variables_lost, ipython.sleepers()) == ("cancelled", False, set())
     assert ipython.value("'went_on' in vars()") == "False"
+
+
+@pytest.mark.parametrize(
+    "line", ["%run wait.py", f"kept = !kill -{INTERRUPT} $$PPID; exec sleep 9040"]
+)
+def test_a_cell_does_not_go_on_after_an_interrupt_that_ipython_caught(ipython, line):
+    files = {"wait.py": b"import signal; signal.raise_signal(%d)" % INTERRUPT}
+    step = ipython.run("python", f"{line}\nwent_on = True", files=files)
+    assert step.exception.name == "KeyboardInterrupt"
+    assert ipython.value("'went_on' in vars()") == "False"
+
+
+def test_magics_see_a_functions_variables(ipython):
+    cell = """
+        def f(n):
+            a = !echo $n
+            b = %sx echo $n
+            c = %time n
+            return a, b, c
+        f(4)
+    """
+    assert ipython.value(cell) == "(['4'], ['4'], 4)"
 
 
 def test_the_sandbox_is_paused_after_a_script_magic(ipython):

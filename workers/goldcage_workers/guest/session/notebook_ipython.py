@@ -87,7 +87,7 @@ class Shell(InteractiveShell):
         for name in "exit", "quit":
             shell.builtin_trap.auto_builtins.pop(name, None)
         cleanups = shell.input_transformers_cleanup
-        cleanups[:] = map(_unless_python, cleanups)
+        cleanups[:] = map(_only_where_needed, cleanups)
         shell.set_hook("show_in_pager", _print_page)
         cells.hooks.after("matplotlib", _draw_inline)
         return shell
@@ -179,11 +179,25 @@ class Shell(InteractiveShell):
             for name in added:
                 os.environ.pop(name, None)
         self.user_ns["_exit_code"] = code
-        if self.cells.interrupted:  # IPython has caught it, and the cell would go on.
-            raise KeyboardInterrupt
+        self._heed_an_interrupt()
         forget_listings(imports=True)  # It may have been `%pip`.
         if code and getattr(self, "system_raise_on_error", False):
             raise subprocess.CalledProcessError(code, cmd)
+
+    def getoutput(self, cmd: str, split: bool = True, depth: int = 0) -> Any:
+        output = super().getoutput(cmd, split, depth + 1)
+        self._heed_an_interrupt()
+        return output
+
+    def run_line_magic(self, magic_name: str, line: str, _stack_depth: int = 1) -> Any:
+        value = super().run_line_magic(magic_name, line, _stack_depth + 1)
+        self._heed_an_interrupt()
+        return value
+
+    def _heed_an_interrupt(self) -> None:
+        """IPython catches one in a command or in `%run`, and the cell would go on."""
+        if self.cells.interrupted:
+            raise KeyboardInterrupt
 
     def _end_script_thread(self) -> None:
         """`%%bash` leaves a thread, with which the sandbox would never be paused."""
@@ -220,11 +234,11 @@ class Shell(InteractiveShell):
         return {"ename": name, "evalue": message, "traceback": traceback.splitlines()}
 
 
-def _unless_python(clean_up: Any) -> Any:
-    """IPython tidies pasted prompts and blank lines, even those inside a string."""
+def _only_where_needed(clean_up: Any) -> Any:
+    """IPython tidies pasted prompts and blank lines, even in a string or a cell magic's body."""
 
     def transform(lines: list[str]) -> Any:
-        cleaned = clean_up(lines)
+        cleaned = lines if lines and lines[0].startswith("%%") else clean_up(lines)
         return lines if cleaned != lines and _compiled("".join(lines)) else cleaned
 
     return transform
@@ -242,7 +256,8 @@ def _compiled(source: str | ast.Module) -> CodeType | None:
     """Gives None if it is not Python. It leaves any warning to the compiling that counts."""
     with suppress(SyntaxError, ValueError), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return compile(source, "", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, True)
+        code: CodeType = compile(source, "", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, True)
+        return code
     return None
 
 
