@@ -36,8 +36,6 @@ _PLAIN = {
     "TERM": "dumb",
     "PAGER": "cat",
     "GIT_PAGER": "cat",
-    # Unbuffered, Python drops the rest of a short write, which gVisor's terminals make.
-    "PYTHONUNBUFFERED": "",
 }
 
 
