@@ -9,7 +9,7 @@ from contextlib import suppress
 import h11
 
 from goldcage_core.policy import hosts
-from goldcage_workers.egress import tls
+from goldcage_workers.egress import parsing, tls
 from goldcage_workers.egress.refusals import Hangup, Refusal
 from goldcage_workers.egress.requests import MAX_HEAD_BYTES, TOO_LARGE, Place, check_form, place_in
 from goldcage_workers.egress.upstream import PIECE, Shared
@@ -37,7 +37,7 @@ class Downstream:
 
     def __init__(self, shared: Shared, sock: socket.socket) -> None:
         self._shared, self._socket = shared, sock
-        self._http = h11.Connection(h11.SERVER, MAX_HEAD_BYTES)
+        self._http = parsing.connection(h11.SERVER, MAX_HEAD_BYTES)
         self._replying = False
         sock.settimeout(shared.idle)
 
@@ -81,7 +81,7 @@ class Downstream:
         if any(True for _ in self.body()) or self._http.trailing_data[0]:
             raise Refusal("nothing may be sent until CONNECT has been answered", 400)
         self._socket.sendall(b"HTTP/1.1 200 Connection established\r\n\r\n")
-        self._http = h11.Connection(h11.SERVER, MAX_HEAD_BYTES)
+        self._http = parsing.connection(h11.SERVER, MAX_HEAD_BYTES)
 
     def play(self, host: str, authority: tls.Authority) -> bool:
         """Answers as `host` from here on. Says whether the action chose TLS."""

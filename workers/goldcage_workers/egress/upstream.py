@@ -11,6 +11,7 @@ import h11
 
 from goldcage_core.policy import hosts
 from goldcage_core.policy.public import Address
+from goldcage_workers.egress import parsing
 from goldcage_workers.egress.addresses import Resolver
 from goldcage_workers.egress.indexes.source import Login
 from goldcage_workers.egress.keyring import Keyring
@@ -57,7 +58,7 @@ class Upstream:
 
     def __init__(self, shared: Shared, way: Way, addresses: Sequence[Address]) -> None:
         self._shared, self._way = shared, way
-        self._http = h11.Connection(h11.CLIENT, MAX_HEAD_BYTES)
+        self._http = parsing.connection(h11.CLIENT, MAX_HEAD_BYTES)
         self._reused = False
         shared.tally.reach(way.place, way.reason)
         self._socket = self._connect(addresses, (way.proxy or way.place).port)
@@ -144,7 +145,7 @@ class Upstream:
         return h11.Request(method=method, target=target, headers=headers)
 
     def _open_tunnel(self) -> None:
-        http = h11.Connection(h11.CLIENT, MAX_HEAD_BYTES)
+        http = parsing.connection(h11.CLIENT, MAX_HEAD_BYTES)
         place = hosts.pattern_for(*self._way.place).encode()
         request = self._for_the_proxy(b"CONNECT", place, [(b"Host", place)])
         try:

@@ -19,7 +19,7 @@ import h11
 from goldcage_core.errands import Crowded, Errand
 from goldcage_core.policy import hosts
 from goldcage_core.policy.public import Address
-from goldcage_workers.egress import addresses
+from goldcage_workers.egress import addresses, parsing
 from goldcage_workers.egress.refusals import Failure, Refusal
 
 MAX_REPLY = 64 << 10
@@ -98,7 +98,7 @@ def post(
     deadline: float,
 ) -> None:
     """Sends the request. Raises `Undelivered` unless 2xx comes before `deadline` (monotonic)."""
-    http = h11.Connection(h11.CLIENT, MAX_REPLY)
+    http = parsing.connection(h11.CLIENT, MAX_REPLY)
     ours = {
         "host": to.authority,
         "user-agent": "goldcage",
