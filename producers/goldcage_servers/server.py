@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 
 BACKLOG = 4096
 _M_ARENA_MAX = -8
+_UNFINISHED = "ASGI callable returned without completing response."
 _TIMEOUTS = {"read_timeout", "write_timeout"}
 
 
@@ -73,6 +74,8 @@ def serve(settings: Settings, options: GatewaySettings, descriptor: int | None =
             f"cannot use tls_cert and tls_key ({error.strerror}); "
             "give a certificate chain and its key, as PEM files"
         ) from None
+    # An answer is left unfinished on purpose, so that nobody takes a part for the whole.
+    logging.getLogger("uvicorn.error").addFilter(lambda record: record.msg != _UNFINISHED)
     server = _Server(config)
     server.gateway = app.state.gateway
     # uvicorn raises the signal again once it has stopped, but this is an ordinary end.

@@ -155,9 +155,10 @@ def test_an_odd_answer_is_framed_anew_and_leaves_the_connection_sound(
 @pytest.mark.parametrize(
     "rest", [b"Content-Length: 9\r\n\r\nab", b"Transfer-Encoding: chunked\r\n\r\n1\r\na\r\n"]
 )
-def test_an_answer_that_is_cut_short_does_not_look_whole(visitor, rest):
+def test_an_answer_that_is_cut_short_does_not_look_whole(site, visitor, rest):
     with pytest.raises(httpx2.RemoteProtocolError):
         visitor.post("/raw", content=OK + rest)
+    assert "without completing" not in site.serving.process.log  # It is no fault of the gateway's.
 
 
 def test_a_closed_port_and_a_refused_websocket_are_told_as_such(site, session, visitor):
