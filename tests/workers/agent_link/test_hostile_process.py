@@ -13,6 +13,7 @@ from goldcage_core.errors import InvalidAction
 from goldcage_workers.agent_link import link, step_execution
 from goldcage_workers.agent_link.channel import Channel
 from goldcage_workers.agent_link.controls import MAX_UNANSWERED, Controls
+from goldcage_workers.agent_link.channel import Channel
 from goldcage_workers.agent_link.process import Process
 from goldcage_workers.agent_link.sandbox import SandboxStartError
 from goldcage_workers.agent_link.stepper import Stepper
@@ -151,3 +152,22 @@ def test_a_connection_that_is_answered_with_nonsense_costs_the_session():
         with pytest.raises(ConnectionResetError, match="broke the protocol"):
             box.ask(box.stepper.connect, 80)
         assert box.killed
+
+
+@pytest.mark.parametrize(
+    ("busy", "code", "status"),
+    [(True, 0, "succeeded"), (True, 137, "timed_out"), (False, 0, "timed_out")],
+)
+def test_an_exit_that_another_exchange_held_back_is_no_timeout(monkeypatch, busy, code, status):
+    stopped, post = threading.Event(), Channel.post
+
+    def spy(channel, kind, payload=b""):
+        post(channel, kind, payload)
+        if kind == p.STOP:
+            stopped.set()
+
+    monkeypatch.setattr(Channel, "post", spy)
+    late = (frame(p.EXIT, bytes([code, 0, 0])) + DONE for _ in [0] if stopped.wait(WAIT))
+    with Answering(chain([STARTED, frame(p.STDOUT, b"on")], late), hang_up=False) as box:
+        outcome = box.run(lambda *_: busy and box.stepper._link.turn.acquire(), timeout=0.1)
+    assert outcome.status == status

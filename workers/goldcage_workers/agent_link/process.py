@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable
 
 from goldcage_core.contract.result import Stream
+from goldcage_core.contract.status import Status
 from goldcage_workers.agent_link.channel import Broken, Channel
 from goldcage_workers.agent_link.controls import Controls
 from goldcage_workers.agent_link.sandbox import Sandbox
@@ -133,6 +134,7 @@ class ProcessExecution(StepExecution):
         super().__init__(sandbox, channel, task, sink, process.cancelled)
         self._process = process
         self._uncredited = 0
+        self._agent_was_busy = False
         self.terminal = size_of(process.terminal)
 
     def ready(self, payload: bytes) -> None:
@@ -143,6 +145,17 @@ class ProcessExecution(StepExecution):
     def start(self) -> None:
         super().start()
         self._process.started(self._channel, takes_input=self._task.stdin is None)
+
+    def verdict(self) -> tuple[Status, str | None]:
+        # In a long call on files the agent tells of no exit, so this one may have been in time.
+        if self._agent_was_busy and self.exit_code not in (None, _KILLED):
+            self._stopped = self._stopped_by_cancel
+        return super().verdict()
+
+    def _stop(self, grace: float | None = None) -> None:
+        if not self._stopped:
+            self._agent_was_busy = self._channel.link.turn.locked()
+        super()._stop(grace)
 
     def _ran_out_of_memory(self) -> bool:
         """Linux does not say whom it killed, so there a process is blamed if it died as by that."""

@@ -29,6 +29,9 @@ class Command(Part):
     A subclass says where it runs.
     """
 
+    ALONE = False
+    """Whether it has the stream to itself, so that its files need not wait for COLLECT."""
+
     def __init__(self, link: Exchange, task: Task) -> None:
         self._exchange, self._loop, self._task = link, link.loop, task
         self.number = link.number
@@ -64,7 +67,9 @@ class Command(Part):
         self._loop.parts.remove(self)
         report = bytes([code]) + self._end()
         frames = protocol.frame(protocol.EXIT, report, self.number)
-        if self._task.outputs:
+        if self._task.outputs and self.ALONE:
+            self._loop.chores += self._send_files, self._clear_up
+        elif self._task.outputs:
             self._loop.handlers[self.number, protocol.COLLECT] = self._ask_for_files
         else:
             frames += protocol.frame(protocol.DONE, b"", self.number)

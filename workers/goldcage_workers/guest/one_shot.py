@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 class Alone(Command):
     """A command whose init says when it and all its descendants are gone."""
 
+    ALONE = True
     _init: Init
     _exited = False
 
