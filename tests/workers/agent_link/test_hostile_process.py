@@ -13,7 +13,6 @@ from goldcage_core.errors import InvalidAction
 from goldcage_workers.agent_link import link, step_execution
 from goldcage_workers.agent_link.channel import Channel
 from goldcage_workers.agent_link.controls import MAX_UNANSWERED, Controls
-from goldcage_workers.agent_link.channel import Channel
 from goldcage_workers.agent_link.process import Process
 from goldcage_workers.agent_link.sandbox import SandboxStartError
 from goldcage_workers.agent_link.stepper import Stepper
