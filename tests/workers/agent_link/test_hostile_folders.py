@@ -11,7 +11,7 @@ from goldcage_workers.agent_link.stepper import Stepper
 from goldcage_workers.agent_link.task import Task
 from goldcage_workers.guest import protocol as p
 from goldcage_workers.guest.protocol import frame
-from tests.workers.agent_link.scripted import DONE, READY, Scripted
+from tests.workers.agent_link.scripted import DONE, READY, Scripted, ScriptedSession
 from tests.workers.support import Recorder
 
 DATA, END = frame(p.DATA, bytes(600)), frame(p.DATA)
@@ -58,7 +58,7 @@ def test_an_archive_never_takes_the_place_of_an_output():
 )
 def test_a_copy_without_end_costs_the_session(operation, piece, monkeypatch):
     monkeypatch.setattr(Idler, "_run", lambda self: None)
-    with Scripted(chain([READY], repeat(piece)), True) as box:
+    with ScriptedSession(chain([READY], repeat(piece)), True) as box:
         stepper = Stepper(box)
         outcome = stepper.perform(operation, sink := Recorder(), 1 << 20)
         stepper.close()

@@ -8,7 +8,6 @@ import typer
 from typer import Argument, BadParameter
 from typer.core import TyperCommand
 
-from goldcage_core.contract.ids import is_id
 from goldcage_infra.cli.commands import sandbox_options as flags
 from goldcage_infra.cli.commands.common import Tenant
 from goldcage_infra.cli.exit_codes import OUR_FAULT, exit_code
@@ -61,6 +60,7 @@ def shell(
     """
     from goldcage import Action, Client, Session
     from goldcage_core.config.settings import Settings
+    from goldcage_core.contract.ids import is_id
     from goldcage_infra.cli.destination import destination
     from goldcage_infra.cli.running import as_process
     from goldcage_infra.cli.short_session import short_session
