@@ -15,6 +15,7 @@
 An input's or a file's name may be followed by a NUL and its mode, in three octal digits. One that
 ends in a slash is a folder, whose DATA are a tar archive. As an output such a one has no size: an
 empty DATA ends it, or a NO_FILE withdraws it. WITHDRAW may take the place of LOADED or START.
+Outside a session, the agent sends the files without waiting for COLLECT.
 
 If the task names a port, the frames of `tunnels` pass both ways between START and EXIT.
 After DONE the host may begin again at PREPARE. The host's payloads are `marshal` data. The
