@@ -59,7 +59,10 @@ class Agent:
                 elif kind == protocol.SESSION:
                     worked = True
                     self._hold_session(loop, payload)
-        except (ConnectionError, Withdrawn):
+        except ConnectionError:
+            return worked
+        except Withdrawn:
+            _linger(loop.link)
             return worked
         except OSError as error:
             if worked:
@@ -146,8 +149,13 @@ def report(link: Link, error: OSError) -> None:
     """Says what went wrong, then listens on, as the host may be in the middle of sending."""
     why = error.strerror or str(error)
     kind = protocol.REFUSED if isinstance(error, Refusal) else protocol.FAULT
+    _linger(link, protocol.frame(kind, why.encode(errors="replace")))
+
+
+def _linger(link: Link, last_words: bytes = b"") -> None:
+    """Does nothing more until the host leaves."""
     try:
-        link.send(kind, why.encode(errors="replace"))
+        protocol.write_all(link.out, last_words)
         while True:
             link.next_frame()
     except OSError:
