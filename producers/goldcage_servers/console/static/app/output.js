@@ -155,7 +155,8 @@ export class Output {
     ];
     show(
       this.notice,
-      full.length ? h("p.note.warn", stopped) : tail.dropped && h("p.note.idle", limit),
+      full.length > 0 && h("p.note.warn", stopped),
+      tail.dropped && h("p.note.idle", limit),
     );
     if (following && text.scrollHeight !== height) text.scrollTop = text.scrollHeight;
   }
