@@ -19,8 +19,8 @@ QUICK = (
     f"{VM}/test_egress.py",
     f"{SESSIONS}/test_files.py::test_what_is_written_is_what_steps_see_and_what_is_read",
     f"{CONFORMANCE}/test_users.py::test_root_changes_the_system_and_the_next_action_finds_it_as_built",
-    f"{CONFORMANCE}/test_side_by_side.py::test_a_terminal_has_a_size_and_job_control",
-    f"{CONFORMANCE}/test_side_by_side.py::test_a_port_carries_bytes_both_ways_past_a_stalled_connection",
+    f"{CONFORMANCE}/test_terminals.py::test_a_terminal_has_a_size_and_job_control",
+    f"{CONFORMANCE}/test_session_ports.py::test_a_port_carries_bytes_both_ways_past_a_stalled_connection",
     f"{HOST}/test_cgroups.py",
 )
 

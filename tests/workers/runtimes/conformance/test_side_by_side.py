@@ -38,9 +38,9 @@ def test_a_process_starts_and_returns_files_while_a_step_waits_for_it(session):
     with ThreadPoolExecutor() as threads:
         step = threads.submit(session.run, "shell", waits, sink)
         until(lambda: sink.streams["stdout"])
-        script = "import sys; open('made', 'w').write(open('given').read() + sys.stdin.read())"
-        options = {"files": {"given": b"a"}, "stdin": b"b", "outputs": ["made"]}
-        assert session.start("python", script, **options).result().files == {"made": b"ab"}
+        script = "import sys; open('joined', 'w').write(open('given').read() + sys.stdin.read())"
+        options = {"files": {"given": b"a"}, "stdin": b"b", "outputs": ["joined"]}
+        assert session.start("python", script, **options).result().files == {"joined": b"ab"}
         session.start("shell", "echo through >gate").result()
         assert step.result().stdout == "on\nthrough\n"
     assert session.shell("ls /run/action /run").count("process-") == 0
