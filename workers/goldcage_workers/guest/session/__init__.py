@@ -1,15 +1,15 @@
 """The session's code for the agent and for init. The host sends it, and `loader` loads it.
 
-    requests        sets the session up, and takes the host's tasks and calls
-    state           what its commands have in common
-    in_session      a command that shares its sandbox: a `step`, a `cell` or a `process`
-    terminal        a process's pseudo-terminal
-    interpreter     the agent's handle on the Python that keeps the variables
-    notebook        the script which that Python runs, with its `notebook_` siblings
-    transfers       answers `calls` on files
-    ports           connects the host to ports inside
-    session_init    init's part; with `process_tree` it tells which processes are a command's
-    init_link       the agent's handle on init
-
-These modules import one another by name, never as attributes of this package.
+requests        sets the session up, and takes the host's tasks and calls
+state           what its commands have in common
+in_session      a command that shares its sandbox: a `step`, a `cell` or a `process`
+terminal        a process's pseudo-terminal
+interpreter     the agent's handle on the Python that keeps the variables
+notebook        the script which that Python runs, with its `notebook_` siblings
+shell           the states of shells, which `shell.bash` loads and saves
+transfers       answers `calls` on files, with `moving` for moves and removals
+watcher         the process that reports changes to files
+ports           connects the host to ports inside
+session_init    init's part; with `process_tree` it tells which processes are a command's
+init_link       the agent's handle on init
 """
