@@ -63,6 +63,7 @@ class ActionOptions(TypedDict, total=False):
     output_folders: Sequence[str]
     image: str
     profile: str | None
+    snapshot: str | None
     retries: int
     retry_on: Sequence[str]
     key: str | None
@@ -105,6 +106,12 @@ class Outline(Options):
         # A module's agent is the host's root, which should not read a tenant's archive.
         if self.kind == "wasm" and self.unpack:
             raise ValueError("files: a wasm action takes no folder; give its files one by one")
+        return self
+
+    @model_validator(mode="after")
+    def _can_restore(self) -> Self:
+        if self.kind == "wasm" and self.snapshot:
+            raise ValueError("snapshot: a snapshot runs Python, shell and commands, but not Wasm")
         return self
 
     @model_validator(mode="after")

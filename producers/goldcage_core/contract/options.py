@@ -180,6 +180,7 @@ class Options(BaseModel):
     )
     image: Name = "base"
     profile: Name | None = None
+    snapshot: Name | None = None
     retries: Whole = Field(default=0, ge=0, le=100)
     retry_on: tuple[Status, ...] = RETRIABLE
     key: str | None = Field(default=None, min_length=1, max_length=256)

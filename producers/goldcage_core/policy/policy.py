@@ -40,6 +40,10 @@ class Decision:
     """Options to run the action with in place of unsaid ones that a ceiling lowers."""
     allowance: Allowance = field(default_factory=Allowance)
     """The tenant's. The ledger enforces its quotas."""
+    snapshot: str | None = None
+    """The id of the snapshot that it starts from."""
+    own_image: bool = False
+    """Whether that snapshot's image is its tenant's own."""
 
 
 class Policy(Table):
