@@ -138,6 +138,14 @@ class ImageNotFound(GoldcageError, LookupError):
     """The tenant has no image of that name."""
 
 
+class SnapshotNotFound(GoldcageError, LookupError):
+    """The tenant has no such snapshot: it never existed, was deleted, or is past its `keep`."""
+
+
+class SnapshotDamaged(GoldcageError):
+    """What the store has of a snapshot is not what was saved, so nothing was restored from it."""
+
+
 class BuildError(GoldcageError):
     """A build ended without an image. An earlier image of its name stays as it was."""
 

@@ -30,6 +30,16 @@ class Page(Generic[T]):
     """The `before` of the next page. A page may be short, or empty, and still have one."""
 
 
+def check_page(before: str | None, limit: int) -> None:
+    """Raises `InvalidAction` unless a page may be asked for with these."""
+    if before is not None and not re.fullmatch(r"[0-9]{1,15}", before):
+        raise InvalidAction(
+            f"{quote(before)} did not come from a page; leave it out", field="cursor"
+        )
+    if not 1 <= limit <= MAX_PAGE:
+        raise InvalidAction(f"must be from 1 to {MAX_PAGE}, not {limit}", field="limit")
+
+
 def page(
     connection: RedisConnection,
     model: type[T],
@@ -40,12 +50,7 @@ def page(
     sessions: bool = False,
 ) -> Page[T]:
     """Reads a page of what is in all of `indexes`. Newcomers never shift a later page."""
-    if before is not None and not re.fullmatch(r"[0-9]{1,15}", before):
-        raise InvalidAction(
-            f"{quote(before)} did not come from a page; leave it out", field="cursor"
-        )
-    if not 1 <= limit <= MAX_PAGE:
-        raise InvalidAction(f"must be from 1 to {MAX_PAGE}, not {limit}", field="limit")
+    check_page(before, limit)
     items: list[T] = []
     for _ in range(ROUNDS):
         answer, records = connection.script(

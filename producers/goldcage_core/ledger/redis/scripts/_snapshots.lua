@@ -1,0 +1,98 @@
+-- Snapshots, and what they refer to in the store (snapshots/records.py).
+--
+--   snapshot:ID             the record, as JSON. It is `pending` until it is committed
+--   snapshot:ID:refs        the ids of all that it refers to
+--   snapshot-refs           by id, how many snapshots refer to it
+--   snapshot-ends           snapshots by when each expires, or lapses if it is pending
+--   snapshot-names:TENANT   a hash of ids by name
+--   index:snapshots, index:snapshots:TENANT   those that callers see, by order of making
+--   index:saved:TENANT      the hidden ones, which are sessions' saved states
+--
+-- A snapshot refers to its manifest and its packs. Each has a charge and a folder in the store,
+-- both under its own id, which go with the last reference. It may also refer to its tenant's image,
+-- and to disks. A disk is kept as a hidden snapshot of the tenant "", named by its digest.
+
+local function load_snapshot(id)
+  local text = call("GET", key("snapshot", id))
+  return text and cjson.decode(text) or nil
+end
+
+local function save_snapshot(record)
+  call("SET", key("snapshot", record.id), cjson.encode(record))
+end
+
+-- A tenant's snapshot, by its id or its name. With `hidden`, saved states are found too.
+local function find_snapshot(tenant, id_or_name, hidden)
+  local record = load_snapshot(id_or_name)
+  if not record or record.tenant ~= tenant then
+    local id = call("HGET", key("snapshot-names", tenant), id_or_name)
+    record = id and load_snapshot(id)
+  end
+  if not record or record.pending or (record.hidden and not hidden) then return nil end
+  return (record.expires or math.huge) > now and record or nil
+end
+
+-- Removes a snapshot, pending or not, and gives its record if there was one.
+local function drop_snapshot(id)
+  local DISK_OUTLASTS = 86400 * 1000
+  local record = load_snapshot(id)
+  call("ZREM", key("snapshot-ends"), id)
+  if not record then return nil end
+  for _, part in ipairs(call("SMEMBERS", key("snapshot", id, "refs"))) do
+    if call("HINCRBY", key("snapshot-refs"), part, -1) <= 0 then
+      call("HDEL", key("snapshot-refs"), part)
+      if part ~= id and call("EXISTS", key("snapshot", part)) == 1 then
+        call("ZADD", key("snapshot-ends"), now + DISK_OUTLASTS, part)
+      elseif not (load_charge(part) or {}).kind then -- Unless it is an image that has its name.
+        drop_charge(part)
+        call("ZADD", key("sweep"), now, part)
+      end
+    end
+  end
+  call("DEL", key("snapshot", id), key("snapshot", id, "refs"))
+  drop_charge("snapshot:" .. id)
+  call("ZREM", key("index", "snapshots"), id)
+  call("ZREM", key("index", record.hidden and "saved" or "snapshots", record.tenant), id)
+  if record.name then call("HDEL", key("snapshot-names", record.tenant), record.name) end
+  return record
+end
+
+-- Sets when a committed snapshot expires, which is never if `expires` is nil. It says whether
+-- there is one.
+local function keep_snapshot_until(id, expires)
+  local record = load_snapshot(id)
+  if not record or record.pending then return false end
+  record.expires = expires
+  save_snapshot(record)
+  call("ZADD", key("snapshot-ends"), expires or "+inf", id)
+  return true
+end
+
+-- Makes a snapshot whose content is all in the store one that can be found. It is false if the
+-- snapshot has lapsed. A repeat changes nothing.
+local function commit_snapshot(id, expires, name)
+  local record = load_snapshot(id)
+  if not record or not record.sha256 then return false end
+  if not record.pending then return true end
+  record.pending, record.at, record.expires, record.name = nil, now, expires, name
+  if name then
+    local names = key("snapshot-names", record.tenant)
+    local former = call("HGET", names, name)
+    former = former and load_snapshot(former)
+    if former then
+      former.name = nil
+      save_snapshot(former)
+    end
+    call("HSET", names, name, id)
+  end
+  save_snapshot(record)
+  call("ZADD", key("snapshot-ends"), expires or "+inf", id)
+  local seq = call("INCR", key("sequence"))
+  call("ZADD", key("index", record.hidden and "saved" or "snapshots", record.tenant), seq, id)
+  if not record.hidden then
+    call("ZADD", key("index", "snapshots"), seq, id)
+    local reason = "snapshot " .. id .. " was taken"
+    audit({ event = "published", tenant = record.tenant, session = record.session, reason = reason })
+  end
+  return true
+end

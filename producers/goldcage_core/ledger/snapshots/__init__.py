@@ -1,0 +1,1 @@
+"""Snapshots: their records, and who refers to what they keep in the store."""
