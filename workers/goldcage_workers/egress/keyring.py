@@ -3,7 +3,8 @@
 import base64
 import binascii
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from goldcage_core.policy import Secret, hosts
@@ -12,38 +13,59 @@ from goldcage_workers.egress.refusals import Refusal
 from goldcage_workers.egress.requests import Headers, Place
 from goldcage_workers.egress.sources import read_secret
 
+MAX_GENERATIONS = 1000
+"""How many of a secret's placeholders a copy of a copy honours: the first, and the latest."""
+_PLACEHOLDER = re.compile(rb"goldcage-placeholder-[0-9a-f]{24}")
+
 
 @dataclass(frozen=True)
 class _Key:
-    """One secret, with its placeholder."""
+    """One secret, with its placeholders. The last is its own, and the others its ancestors'."""
 
     name: str
     grant: Secret
-    placeholder: bytes
+    placeholders: tuple[bytes, ...]
     value: bytes = field(repr=False)
 
     def put_into(self, header: bytes) -> bytes:
-        if self.placeholder in header:
-            return header.replace(self.placeholder, self.value, 1)
+        if found := self._find(header):
+            return header.replace(found, self.value, 1)
         scheme, _, encoded = header.partition(b" ")
         try:
             pair = base64.b64decode(encoded.strip(), validate=True)
         except binascii.Error:
             return header
-        if scheme.lower() != b"basic" or self.placeholder not in pair:
+        if scheme.lower() != b"basic" or not (found := self._find(pair)):
             return header
-        return b"Basic " + base64.b64encode(pair.replace(self.placeholder, self.value, 1))
+        return b"Basic " + base64.b64encode(pair.replace(found, self.value, 1))
+
+    def _find(self, text: bytes) -> bytes | None:
+        known = set(_PLACEHOLDER.findall(text)).intersection(self.placeholders)
+        return min(known, key=text.index, default=None)
 
 
 class Keyring:
-    """Holds an attempt's secrets, and puts each into the requests that may carry it."""
+    """Holds an attempt's secrets, and puts each into the requests that may carry it.
 
-    def __init__(self, secrets: Mapping[str, Secret]) -> None:
+    `inherited` has the placeholders that programs in a restored sandbox may hold, by secret.
+    """
+
+    def __init__(
+        self, secrets: Mapping[str, Secret], inherited: Mapping[str, Sequence[str]], copy: bool
+    ) -> None:
         self._keys = [
-            _Key(name, grant, _placeholder(), read_secret(name, grant.source))
+            _Key(
+                name,
+                grant,
+                _placeholders(inherited.get(name, ()), copy),
+                read_secret(name, grant.source),
+            )
             for name, grant in secrets.items()
         ]
-        self.env = {key.name: key.placeholder.decode() for key in self._keys}
+        self.placeholders = {
+            key.name: [each.decode() for each in key.placeholders] for key in self._keys
+        }
+        self.env = {name: each[-1] for name, each in self.placeholders.items()}
         self.blanker = Blanker([key.value for key in self._keys]) if self._keys else None
 
     def trusts(self, place: Place) -> bool:
@@ -79,5 +101,8 @@ def _check_plain(grant: Secret, place: Place) -> None:
         )
 
 
-def _placeholder() -> bytes:
-    return b"goldcage-placeholder-" + os.urandom(12).hex().encode()
+def _placeholders(inherited: Sequence[str], copy: bool) -> tuple[bytes, ...]:
+    known = [each.encode() for each in inherited]
+    if copy or not known:
+        known.append(b"goldcage-placeholder-" + os.urandom(12).hex().encode())
+    return (known[0], *known[1:][1 - MAX_GENERATIONS :])

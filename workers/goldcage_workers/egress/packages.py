@@ -2,6 +2,7 @@
 
 import re
 import ssl
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -23,12 +24,14 @@ from goldcage_workers.egress.requests import Place, split_url
 from goldcage_workers.egress.settings import EgressSettings
 from goldcage_workers.guest.network import OTHER_RELEASE
 
+LINKS_CARRIED = 256
 _OTHER_RELEASE = (
     "the worker's host has no apt source for the image's release; "
     "ask the operator to list one in [egress] apt_sources"
 )
 _IN_AN_ARCHIVE = re.compile(rb"(?:/[\w.~-]+)*?/([\w.~-]+)/((?:dists|pool)/.*)")
 _CLIMBS = re.compile(rb"/\.\.|\\|[\0-\x1f]|%(?:2[ef5]|5c)", re.IGNORECASE)
+_METADATA = re.compile(rb"\.metadata(?=\?|$)")
 _NPM_ACCOUNT = re.compile(rb"[/.]*[-_]")
 """Under a registry, these paths are not packages. Some list the account's tokens."""
 
@@ -57,6 +60,15 @@ class Url(NamedTuple):
     def plain(self) -> "Url":
         """Gives one spelling, as each client escapes other characters."""
         return Url(self.place, self.secure, unquote_to_bytes(self.path))
+
+
+@dataclass(frozen=True)
+class Link:
+    """A file that an index has pointed to, as a snapshot keeps it."""
+
+    shown_by: str
+    url: str
+    may_be_page: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,6 +119,7 @@ class Packages:
         self._missing: dict[str, str] = {}
         self._links = Links[tuple[Root, bool]]()
         self._linked = Links[Root]()
+        self._in_use = deque[tuple[Root, Url, bool]](maxlen=LINKS_CARRIED)
         named = lookup.Named(options.pip_indexes, options.npm_registry, options.apt_sources)
         for manager in managers:
             source = lookup.source_of(manager, named)
@@ -128,6 +141,19 @@ class Packages:
     def hosts(self) -> list[str]:
         return [hosts.pattern_for(*root.url.place) for root in self._roots]
 
+    def links_in_use(self) -> list[Link]:
+        """Gives the linked files that were last asked for, which an installer may ask for again."""
+        used = self._in_use.copy()
+        return [*{Link(root.url.text, url.text, page): 0 for root, url, page in used}]
+
+    def allow_again(self, links: Iterable[Link]) -> None:
+        """Allows those that were shown by an index which this grant has too."""
+        roots = {root.url.text: root for root in reversed(self._roots)}
+        for link in links:
+            if root := roots.get(link.shown_by):
+                self._allow([url := Url.of(link.url)], root, link.may_be_page)
+                self._in_use.append((root, url, link.may_be_page))
+
     def knows(self, place: Place) -> bool:
         """Says whether anything may be read there."""
         named = any(root.url.place == place for root in self._roots)
@@ -144,8 +170,10 @@ class Packages:
             if _is_under(plain, root):
                 return Read(root, url, root.has_pages)
         # pip asks for a wheel's metadata beside it.
-        wheel = plain._replace(path=re.sub(rb"\.metadata(?=\?|$)", b"", plain.path, count=1))
+        wheel = plain._replace(path=_METADATA.sub(b"", plain.path, count=1))
         if found := self._links.get(plain) or self._links.get(wheel):
+            whole = url._replace(path=_METADATA.sub(b"", url.path, count=1))
+            self._in_use.append((found[0], whole, found[1]))
             return Read(found[0], url, found[1])
         return None if listed or self.knows(url.place) else self._from_a_mirror(url)
 

@@ -5,7 +5,7 @@ import socket
 import threading
 import time
 from contextlib import suppress
-from typing import Self
+from typing import Any, Self
 
 from goldcage_core.contract.result import EgressDecision
 from goldcage_core.policy import Profile, hosts, variables
@@ -13,11 +13,12 @@ from goldcage_workers.egress import addresses, tls
 from goldcage_workers.egress.conversation import Conversation
 from goldcage_workers.egress.downstream import notice
 from goldcage_workers.egress.keyring import Keyring
+from goldcage_workers.egress.notes import Notes
 from goldcage_workers.egress.packages import Packages
 from goldcage_workers.egress.refusals import Hangup, Refusal
 from goldcage_workers.egress.settings import EgressSettings
 from goldcage_workers.egress.sockets import Sockets
-from goldcage_workers.egress.tally import UNKNOWN, Observer, Tally
+from goldcage_workers.egress.tally import UNKNOWN, Observer, Tally, Totals
 from goldcage_workers.egress.upstream import Shared
 from goldcage_workers.guest import network
 
@@ -28,6 +29,9 @@ _CLOSE_SECONDS = 2.0
 class EgressProxy:
     """The HTTP proxy that keeps an action to its profile's grants, and adds its secrets.
 
+    For a restored sandbox, `inherited` is the `notes` of the proxy that it had, so that its running
+    programs go on working. A `copy` gets placeholders and an allowance of its own.
+
     Making one raises `ConfigError` if a secret or a setting cannot be read.
     """
 
@@ -37,19 +41,23 @@ class EgressProxy:
         *,
         resolver: addresses.Resolver = addresses.resolve,
         observer: Observer | None = None,
+        inherited: dict[str, Any] | None = None,
+        copy: bool = False,
     ) -> None:
         options = EgressSettings.load()
+        earlier = Notes.read(inherited) if inherited else Notes()
         self._shared = Shared(
             hosts=profile.hosts,
             packages=Packages(profile.packages, options),
-            keyring=Keyring(profile.secrets),
-            tally=Tally(profile, observer),
+            keyring=Keyring(profile.secrets, earlier.placeholders, copy),
+            tally=Tally(profile, observer, Totals() if copy else earlier.totals),
             sockets=Sockets(),
             resolver=resolver,
             verifying=tls.verifying(options.ca_file),
             idle=options.idle_timeout,
         )
-        self._authority = tls.Authority()
+        self._shared.packages.allow_again(earlier.links)
+        self._authority = tls.Authority(earlier.root)
         self._threads: list[threading.Thread] = []
         self._lock = threading.Lock()
         self.trust = self._authority.pem
@@ -66,6 +74,15 @@ class EgressProxy:
 
     def take_decisions(self) -> list[EgressDecision]:
         return self._shared.tally.take()
+
+    def notes(self) -> dict[str, Any]:
+        """Gives JSON for a snapshot. It has a private key but no secret's value: never log it."""
+        return Notes(
+            root=self._authority.save_root(),
+            placeholders=self._shared.keyring.placeholders,
+            totals=self._shared.tally.totals(),
+            links=self._shared.packages.links_in_use(),
+        ).model_dump(mode="json")
 
     def serve(self, sock: socket.socket) -> None:
         """Takes over one of the action's connections. Never blocks, never raises."""

@@ -3,7 +3,7 @@
 import threading
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from goldcage_core.contract.result import EgressDecision
@@ -31,17 +31,33 @@ class Observer(Protocol):
         """Says whether anything more may be sent. It blocks while that is in doubt."""
 
 
+@dataclass(frozen=True)
+class Totals:
+    """What has been used of the allowance, and the decisions that no step has reported yet."""
+
+    size: int = 0
+    connections: int = 0
+    decisions: tuple[EgressDecision, ...] = ()
+
+
 class Tally:
     """Counts bytes and connections against the profile's limits, and records each decision."""
 
-    def __init__(self, profile: Profile, observer: Observer | None = None) -> None:
+    def __init__(self, profile: Profile, observer: Observer | None, before: Totals) -> None:
         self._profile, self._observer = profile, observer
         self._observed: set[EgressDecision] = set()
         self._observing = threading.Lock()
         self._lock = threading.Lock()
-        self._bytes = self._connections = 0
-        self._decisions: dict[Key, EgressDecision] = {}
-        self._counts = Counter[bool]()
+        self._bytes, self._connections = before.size, before.connections
+        self._decisions: dict[Key, EgressDecision] = {
+            (Place(each.host, each.port), each.allowed, each.reason): each
+            for each in before.decisions
+        }
+        self._counts = Counter(each.allowed for each in before.decisions)
+
+    def totals(self) -> Totals:
+        with self._lock:
+            return Totals(self._bytes, self._connections, tuple(self._decisions.values()))
 
     @property
     def decisions(self) -> list[EgressDecision]:

@@ -13,13 +13,19 @@ from typing import Any
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+from cryptography.hazmat.primitives.serialization import (
+    Encoding,
+    NoEncryption,
+    PrivateFormat,
+    load_pem_private_key,
+)
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from goldcage_core.config.text_files import ascii_only
 from goldcage_core.errors import ConfigError
 
 THREAD_NAME = "egress"
+Key = ec.EllipticCurvePrivateKey
 
 _asked = threading.local()
 _SIGNS_CERTIFICATES = x509.KeyUsage(
@@ -33,38 +39,46 @@ _SIGNS_CERTIFICATES = x509.KeyUsage(
     encipher_only=False,
     decipher_only=False,
 )
+_LIFE = timedelta(days=365)
+_ROOT_LIFE = 20 * _LIFE
+"""Copies of copies can outlast any one snapshot."""
 
 
 class Authority:
-    """A certificate authority of one attempt's own.
+    """A certificate authority of one attempt's own, under a root that its sandbox trusts.
 
-    Trusted by one attempt's sandbox and by nothing else. Its key is never serialised.
+    Programs in a restored sandbox have loaded the root already, so it comes from `saved_root`.
+    Only that sandbox's ancestors and their copies trust it. The authority's own key is never
+    serialised.
     """
 
-    def __init__(self) -> None:
-        self._key = ec.generate_private_key(ec.SECP256R1())
-        self._name = _named(f"Goldcage egress {os.urandom(4).hex()}")
-        self.pem = (
-            self._certificate(self._name, self._key)
-            .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
-            .add_extension(_SIGNS_CERTIFICATES, critical=True)
-            .sign(self._key, hashes.SHA256())
-            .public_bytes(Encoding.PEM)
-        )
+    def __init__(self, saved_root: str | None = None) -> None:
+        if saved_root is None:
+            self._root_key = _new_key()
+            self._root = _authority(self._root_key, self._root_key, None)
+        else:
+            key = load_pem_private_key(saved_root.encode(), None)
+            if not isinstance(key, ec.EllipticCurvePrivateKey):
+                raise ValueError("the root's key is of another kind")
+            self._root_key, self._root = key, x509.load_pem_x509_certificate(saved_root.encode())
+        self.pem = self._root.public_bytes(Encoding.PEM)
+        self._key = _new_key()
+        self._own = _authority(self._key, self._root_key, self._root.subject)
         self.posing_as = lru_cache(maxsize=32)(self._context)
+
+    def save_root(self) -> str:
+        return (_private_pem(self._root_key) + self.pem).decode()
 
     def _context(self, host: str) -> ssl.SSLContext:
         try:
             name: x509.GeneralName = x509.IPAddress(ip_address(host))
         except ValueError:
             name = x509.DNSName(host)
-        key = ec.generate_private_key(ec.SECP256R1())
-        issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key())
+        key = _new_key()
         certificate = (
-            self._certificate(_named("Goldcage proxy"), key)
+            _certificate(_named("Goldcage proxy"), key, self._own.subject, self._key, _LIFE)
             .add_extension(x509.SubjectAlternativeName([name]), critical=False)
             .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
-            .add_extension(issuer, critical=False)
             .sign(self._key, hashes.SHA256())
         )
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -74,24 +88,50 @@ class Authority:
         context.sni_callback = _note_name
         # `ssl` loads keys only from a path, and this one is on no disk.
         with open(os.memfd_create("egress"), "wb") as file:
-            file.write(key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
-            file.write(certificate.public_bytes(Encoding.PEM))
+            file.write(_private_pem(key))
+            file.writelines(each.public_bytes(Encoding.PEM) for each in (certificate, self._own))
             file.flush()
             context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")
         return context
 
-    def _certificate(
-        self, subject: x509.Name, key: ec.EllipticCurvePrivateKey
-    ) -> x509.CertificateBuilder:
-        now, public = datetime.now(UTC), key.public_key()
-        return x509.CertificateBuilder(
-            issuer_name=self._name,
+
+def _authority(key: Key, signer: Key, root: x509.Name | None) -> x509.Certificate:
+    """Certifies an authority under `root`, or a root if that is None."""
+    name = _named(f"Goldcage egress {os.urandom(4).hex()}")
+    depth, life = (0, _LIFE) if root else (1, _ROOT_LIFE)
+    return (
+        _certificate(name, key, root or name, signer, life)
+        .add_extension(x509.BasicConstraints(ca=True, path_length=depth), critical=True)
+        .add_extension(_SIGNS_CERTIFICATES, critical=True)
+        .sign(signer, hashes.SHA256())
+    )
+
+
+def _certificate(
+    subject: x509.Name, key: Key, issuer: x509.Name, signer: Key, life: timedelta
+) -> x509.CertificateBuilder:
+    now, public = datetime.now(UTC), key.public_key()
+    signed_by = x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key())
+    return (
+        x509.CertificateBuilder(
+            issuer_name=issuer,
             subject_name=subject,
             public_key=public,
             serial_number=x509.random_serial_number(),
             not_valid_before=now - timedelta(days=1),
-            not_valid_after=now + timedelta(days=365),
-        ).add_extension(x509.SubjectKeyIdentifier.from_public_key(public), critical=False)
+            not_valid_after=now + life,
+        )
+        .add_extension(x509.SubjectKeyIdentifier.from_public_key(public), critical=False)
+        .add_extension(signed_by, critical=False)
+    )
+
+
+def _new_key() -> Key:
+    return ec.generate_private_key(ec.SECP256R1())
+
+
+def _private_pem(key: Key) -> bytes:
+    return key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
 
 
 def _named(name: str) -> x509.Name:
