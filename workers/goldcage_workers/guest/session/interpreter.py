@@ -2,12 +2,14 @@
 
 import _signal  # type: ignore[import-not-found]
 import _socket
+import marshal
 import os
 import select
 import time
 
 from .. import protocol
 from ..action import INTERPRETERS, Action, lacking, pipes
+from ..command import Environment
 from ..init import send_with
 from ..loop import read_now
 from ..protocol import MAX_PAYLOAD, Refusal
@@ -51,6 +53,7 @@ class Interpreter:
         self._unread = bytearray()
         self._open = True
         self._answered = False
+        self._env = dict(session.extra)
         self.reported: int | None = None
         """The exit code of the cell."""
 
@@ -76,6 +79,23 @@ class Interpreter:
     def run(self, streams: list[int]) -> None:
         self.reported = None
         self._send(b"!", streams)
+
+    def renew(self, env: Environment, copy: bool) -> None:
+        """Sends only what differs from last time, so that what cells have set stays."""
+        usual, names = self._session.setting.env, {*env, *self._env}
+        changes = {
+            name: env.get(name, usual.get(name))
+            for name in names
+            if env.get(name) != self._env.get(name)
+        }
+        self._env = dict(env)
+        if changes or copy:
+            fd = os.memfd_create("renewal")
+            try:
+                os.pwrite(fd, marshal.dumps((changes, copy), protocol.MARSHAL_VERSION), 0)
+                self._send(b"=", [fd])
+            finally:
+                os.close(fd)
 
     def signal(self, number: int) -> None:
         self._session.init.ask(SIGNAL, INTERPRETER, number)
@@ -134,6 +154,14 @@ class Interpreters:
             self._current, self._loss_untold = None, True
         self._current = self._current or self._start()
         return self._current
+
+    def renew(self, env: Environment, copy: bool) -> None:
+        """Tells a restored interpreter the session's whole `extra`, as it is now.
+
+        In a copy it also reseeds its generators. It does both before its next cell.
+        """
+        if self._current:
+            self._current.renew(env, copy)
 
     def after_a_cell(self) -> int:
         """Returns the protocol's word for what became of the variables."""

@@ -3,7 +3,8 @@
 This is a script for whatever Python 3 an image has (3.8 or later), so it stands alone with its
 `notebook_` siblings. It has the action's powers and no more. Standard input is a socket: the agent
 sends "?" for a sign of life, or "!" with a cell's three streams, and is answered in the frames of
-`protocol`. An argument says that the last one died as it started, so IPython is left out.
+`protocol`. After a restore it sends "=" with a file for `Renewal`, which gets no answer.
+An argument says that the last one died as it started, so IPython is left out.
 """
 
 import os
@@ -25,6 +26,7 @@ from builtins import open  # noqa: E402, UP029  A cell may leave a mock in its p
 
 from . import notebook_errors as errors  # noqa: E402
 from .notebook_cells import Cells  # noqa: E402
+from .notebook_copies import Renewal  # noqa: E402
 from .notebook_imports import before_packages, forget_listings, search_first  # noqa: E402
 from .notebook_outputs import Outputs  # noqa: E402
 
@@ -53,6 +55,7 @@ class Notebook:
         self._ours = sys.modules["__main__"]
         self._outputs = Outputs()
         self._cells = Cells(self._outputs)
+        self._renewal = Renewal(self._cells.hooks)
         if sys.argv[1:]:
             self._cells.blame_ipython()
         else:
@@ -76,10 +79,19 @@ class Notebook:
             request, rights, _, _ = self._agent.recvmsg(1, 64)
             if not request:
                 return
-            if rights:
-                self._step(memoryview(rights[0][2]).cast("i").tolist())
+            fds = memoryview(rights[0][2]).cast("i").tolist() if rights else []
+            if fds and request == b"=":
+                self._renew(fds[0])
+            elif fds:
+                self._step(fds)
             else:
                 self._send(READY, b"")
+
+    def _renew(self, fd: int) -> None:
+        try:
+            self._renewal.apply(fd)
+        except Exception:  # A cell has broken what it uses, which must not cost the variables.
+            return
 
     def _step(self, streams: "list[int]") -> None:
         with open(CELL_PATH, "rb") as file:

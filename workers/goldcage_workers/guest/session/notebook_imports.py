@@ -49,7 +49,13 @@ class ImportHooks:
         return spec
 
 
-_MARKS = {"asyncio": "events", "matplotlib": "rcParams", "matplotlib.pyplot": "get_fignums"}
+_MARKS = {
+    "asyncio": "events",
+    "matplotlib": "rcParams",
+    "matplotlib.pyplot": "get_fignums",
+    "numpy.random": "RandomState",
+    "random": "SystemRandom",
+}
 """What tells each module from a step's own file of the same name."""
 
 
