@@ -1,7 +1,7 @@
 """The stored form of a session's operation: a job, and that job's result. Only this knows it.
 
     Operation   The job's command                   Its result
-    Open        session --idle=N --lifetime=N
+    Open        session --idle=N --lifetime=N [--on-idle=pause] [--durable]
     Read        read PATH [LIMIT]                   the file `content`
     Write       write PATH, with the bytes as stdin
     List        list PATH                           the file `content`: [[name, kind, size], ...]
@@ -13,6 +13,8 @@
     Upload      upload PATH, with a tar archive as stdin
     Download    download PATH                       the file `content`: a tar archive
     SaveImage   save NAME, as root                  the value: the image, as JSON
+    TakeSnapshot  snapshot NAME|- [KEEP]            the value: the `Snapshot`, as JSON
+    Pause       pause
 
 The record's `op` marks such a job, whose command is never run. A failed one's exit code is the
 errno. A `Start` is stored as its own action, which does run.
@@ -36,25 +38,27 @@ from goldcage_core.contract.operations import (
     MakeFolder,
     Move,
     Open,
+    Pause,
     Read,
     Remove,
     SaveImage,
     Start,
     Stat,
+    TakeSnapshot,
     Upload,
     Watch,
     Write,
 )
 from goldcage_core.contract.result import FileInfo, Result
 from goldcage_core.contract.session import SessionOptions
+from goldcage_core.contract.snapshots import Snapshot
 from goldcage_core.contract.status import Status
 from goldcage_core.errors import GoldcageError, InvalidAction, file_error
-from goldcage_core.explain import quote
 
 T = TypeVar("T")
 
 _ON_FILES = (Read, Write, List, Stat, Remove, Move, MakeFolder, Watch, Upload, Download, SaveImage)
-OPS = frozenset((Open.name, Start.name, *(each.name for each in _ON_FILES)))
+OPS = frozenset(each.name for each in (Open, Start, TakeSnapshot, Pause, *_ON_FILES))
 """Every `op` that this release can perform."""
 FETCHES = (Read.name, Download.name)
 """Those whose file is dropped as soon as their caller has it."""
@@ -62,6 +66,7 @@ CONTENT = "content"
 """The name of the one file that a job returns."""
 FAULT = "/"
 """The name, in a failed job's `file_errors`, of what its errno alone would not say."""
+_UNNAMED = "-"
 KEPT = 3600
 """Seconds that a file operation's job stays in the ledger. Its content is seldom wanted twice."""
 
@@ -72,8 +77,12 @@ def as_action(operation: Open | Start | FileOperation[Any]) -> Action:
         return operation.action
     if isinstance(operation, Open):
         options = operation.options
-        spans = f"--idle={options.idle:.10g}", f"--lifetime={options.lifetime:.10g}"
-        return Action.command(["session", *spans], **options.action_options())
+        flags = [f"--idle={options.idle:.10g}", f"--lifetime={options.lifetime:.10g}"]
+        if options.on_idle == "pause":
+            flags.append("--on-idle=pause")
+        if options.durable:
+            flags.append("--durable")
+        return Action.command(["session", *flags], **options.action_options())
     argv = [operation.name, operation.path]
     given: dict[str, Any] = {"user": operation.user, "cwd": operation.cwd, "keep": KEPT}
     match operation:
@@ -89,6 +98,10 @@ def as_action(operation: Open | Start | FileOperation[Any]) -> Action:
             given["stdin"] = content
         case SaveImage():  # It reads every file, so the policy must allow root.
             given["user"] = "root"
+        case TakeSnapshot(called=name, keep=keep):
+            argv[1:] = [name or _UNNAMED, *([] if keep is None else [f"{keep:.10g}"])]
+        case Pause():
+            del argv[1:]
     return Action.command(argv, **given)
 
 
@@ -129,6 +142,10 @@ def file_operation(
             return Download(path)
         case SaveImage.name, SaveImage.name, name:
             return SaveImage.of(name)
+        case TakeSnapshot.name, TakeSnapshot.name, name, *keep if len(keep) < 2:
+            return TakeSnapshot.of(None if name == _UNNAMED else name, *map(float, keep))
+        case Pause.name, Pause.name:
+            return Pause()
     raise ValueError("not a file operation")
 
 
@@ -144,7 +161,7 @@ def answer(operation: FileOperation[T], result: Result) -> T:
     if result.status != Status.SUCCEEDED:
         kind = InvalidAction if result.status == Status.DENIED else GoldcageError
         why = result.error or f"its job ended {result.status}"
-        raise kind(f"cannot {operation.name} {quote(operation.path)}: {why}")
+        raise kind(f"cannot {operation.name} {operation.subject}: {why}")
     value: object = None
     if isinstance(operation, Read):
         value = result.files[CONTENT]
@@ -156,6 +173,8 @@ def answer(operation: FileOperation[T], result: Result) -> T:
         value = json.loads(result.value or "")
     elif isinstance(operation, SaveImage):
         value = ImageInfo.model_validate_json(result.value or "")
+    elif isinstance(operation, TakeSnapshot):
+        value = Snapshot.model_validate_json(result.value or "")
     elif isinstance(operation, Download) and operation.local:
         from goldcage_core.contract import saving  # Most programs never need tarfile.
 

@@ -1,4 +1,4 @@
-"""What a session is asked to do besides its actions: open, work on its files, start processes.
+"""What a session is asked to do besides its actions: open, use its files, be saved, start processes.
 
 Each travels as a job; operation_jobs.py has that form. `of` makes one from a caller's arguments,
 and raises `InvalidAction` for any that is wrong.
@@ -12,16 +12,19 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 from goldcage_core.contract.action import Action, an_action
 from goldcage_core.contract.content import Streamed, tree, whole_or_streamed
 from goldcage_core.contract.file_stat import FileStat
+from goldcage_core.contract.ids import is_id
 from goldcage_core.contract.images import ImageInfo, image_name
-from goldcage_core.contract.options import MAX_FILE_BYTES
+from goldcage_core.contract.options import DAY, MAX_FILE_BYTES, check_name
 from goldcage_core.contract.result import FileInfo
 from goldcage_core.contract.session import SessionOptions
+from goldcage_core.contract.snapshots import Snapshot
 from goldcage_core.errors import InvalidAction
 from goldcage_core.explain import quote
 
 T = TypeVar("T", covariant=True)
 
 MAX_PATH_BYTES = 4095
+MAX_KEEP = 365 * DAY
 USUAL_TERMINAL = (80, 24)
 MAX_TERMINAL = 65_535
 """The most columns, or rows, that Linux can tell a program of."""
@@ -49,6 +52,11 @@ class FileOperation(Generic[T]):
     user: str | None = field(default=None, kw_only=True)
     cwd: str | None = field(default=None, kw_only=True)
     """What `path` is relative to. Where either is None, it is the session's."""
+
+    @property
+    def subject(self) -> str:
+        """What it works on, as its errors say it."""
+        return quote(self.path)
 
     def by(self, user: object, cwd: object) -> Self:
         """Gives the same operation as another user's, or from another folder."""
@@ -192,6 +200,39 @@ class SaveImage(FileOperation[ImageInfo]):
 
 
 @dataclass(frozen=True)
+class OnWhole(FileOperation[T]):
+    """An operation on the whole sandbox, with its memory."""
+
+    path: str = field(default="/", init=False)
+
+    @property
+    def subject(self) -> str:
+        return "the session"
+
+
+@dataclass(frozen=True)
+class TakeSnapshot(OnWhole[Snapshot]):
+    """Saves the session as a snapshot of the tenant's. The session runs on."""
+
+    name = "snapshot"
+    called: str | None = None
+    """The snapshot's name."""
+    keep: float | None = None
+    """Seconds for which the snapshot is kept, if not the usual."""
+
+    @classmethod
+    def of(cls, name: object = None, keep: object = None) -> Self:
+        return cls(_snapshot_name(name), _keep(keep))
+
+
+@dataclass(frozen=True)
+class Pause(OnWhole[None]):
+    """Saves the session, and has its worker let go of it until a call resumes it."""
+
+    name = "pause"
+
+
+@dataclass(frozen=True)
 class Watch(FileOperation[None]):
     """Reports changes under a path until it is cancelled. It runs as a process does.
 
@@ -263,6 +304,24 @@ def _flag(value: object, name: str) -> bool:
     if not isinstance(value, bool):  # The text "false" must not remove a tree.
         raise InvalidAction(f"must be True or False, not {quote(value)}", field=name)
     return value
+
+
+def _snapshot_name(name: Any) -> str | None:
+    if is_id(name):
+        raise InvalidAction("has the form of a snapshot's id; use another", field="name")
+    try:
+        return None if name is None else check_name(name)
+    except ValueError as error:
+        raise InvalidAction(str(error), field="name") from None
+
+
+def _keep(keep: object) -> float | None:
+    if keep is None:
+        return None
+    if isinstance(keep, int | float) and not isinstance(keep, bool) and 1 <= keep <= MAX_KEEP:
+        return float(keep)
+    problem = f"must be from 1 to {MAX_KEEP:,} seconds, which is a year; not {quote(keep)}"
+    raise InvalidAction(problem, field="keep")
 
 
 def _limit(limit: object) -> int | None:

@@ -1,8 +1,8 @@
 """What a session may ask for."""
 
-from typing import Any, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, StrictBool, ValidationError
 
 from goldcage_core.contract.options import (
     DAY,
@@ -15,9 +15,13 @@ from goldcage_core.contract.options import (
     Whole,
 )
 from goldcage_core.errors import InvalidAction
-from goldcage_core.explain import explain
+from goldcage_core.explain import AnyCase, explain
 
 MAX_LIFETIME = 7 * DAY
+OWN = frozenset(("idle", "lifetime", "on_idle", "durable"))
+"""The options that no action has."""
+
+OnIdle = Literal["expire", "pause"]
 
 
 def _as_for_actions(name: str) -> Any:
@@ -25,7 +29,7 @@ def _as_for_actions(name: str) -> Any:
 
 
 class SessionOptions(BaseModel):
-    """A session's options. All but `idle` and `lifetime` mean what they do for an action."""
+    """A session's options. Those that an action has too mean what they do there."""
 
     model_config = Options.model_config
 
@@ -41,10 +45,16 @@ class SessionOptions(BaseModel):
     env: dict[str, str] = _as_for_actions("env")
     labels: dict[str, str] | list[str] = Field(default={}, max_length=32)
     key: str | None = _as_for_actions("key")
+    snapshot: Name | None = None
+    """The id or the name of a snapshot, of which the session is a copy."""
     idle: Number = Field(default=600, ge=0.001, le=MAX_LIFETIME)
     """Seconds without an unfinished step after which it expires."""
     lifetime: Number = Field(default=3600, ge=0.001, le=MAX_LIFETIME)
     """Seconds after opening at which it expires, whatever it is doing. Unsaid, at least `idle`."""
+    on_idle: Annotated[OnIdle, AnyCase] = "expire"
+    """What `idle` does to it. A paused session is kept in the store until a call resumes it."""
+    durable: StrictBool = False
+    """Whether it is saved after each step, so that it outlives its worker's death."""
 
     @classmethod
     def of(cls, **given: object) -> Self:
@@ -67,4 +77,4 @@ class SessionOptions(BaseModel):
 
     def action_options(self) -> dict[str, Any]:
         """Gives those of the options that were given, and that an action has too."""
-        return self.model_dump(exclude={"idle", "lifetime"}, exclude_unset=True)
+        return self.model_dump(exclude=set(OWN), exclude_unset=True)

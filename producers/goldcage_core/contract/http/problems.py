@@ -23,6 +23,8 @@ TYPES: dict[str, tuple[int, str, type[GoldcageError]]] = {
     "job-not-found": (404, "No such job", errors.JobNotFound),
     "session-not-found": (404, "No such session", errors.SessionNotFound),
     "image-not-found": (404, "No such image", errors.ImageNotFound),
+    "snapshot-not-found": (404, "No such snapshot", errors.SnapshotNotFound),
+    "snapshot-damaged": (409, "The snapshot is damaged", errors.SnapshotDamaged),
     "session-ended": (409, "The session has ended", errors.SessionEnded),
     "port-closed": (409, "Nothing listens on the port", errors.PortClosed),
     "process-ended": (409, "The process has ended", errors.ProcessEnded),
