@@ -47,6 +47,24 @@ class SessionInfo(BaseModel):
     ended_at: datetime | None
     usage: Usage = Usage()
     """Its time and memory, and what its processes used while no step ran."""
+    paused: bool = False
+    """Whether it is open and no worker holds it. Any call resumes it."""
+    resuming: bool = False
+    """Whether it is paused and waits for a worker."""
+    postponed: str | None = None
+    """Why the last worker that tried could not resume it."""
+    durable: bool = False
+    on_idle: str = "expire"
+    snapshot: str | None = None
+    """The id of the snapshot that it was opened from."""
+    saved: str | None = None
+    """The id of its saved state."""
+    memory_lost: str | None = None
+    """Why it once opened with its files alone, and without its processes and variables."""
+    recoveries: int = 0
+    """How often it has gone back to its saved state, as a durable session does."""
+    moves: int = 0
+    """How often a worker that was leaving has handed it on."""
 
     def ending(self) -> SessionEnded:
         """Makes the error for a call that came after the session's end."""

@@ -195,6 +195,14 @@ class Record(Stored):
     """The columns and rows of the terminal that a process starts with."""
     pid: int | None = None
     """A process's, in its sandbox, once it has begun."""
+    snapshot: str | None = None
+    """The id of the snapshot that it starts from. For a resume, that is the saved state."""
+    resumes: bool = False
+    """Whether it opens again a session that is paused. Such a job is the fleet's own."""
+    carried: bool = False
+    """Whether it runs already in its session's saved state, so that a worker only adopts it."""
+    carried_key: str | None = None
+    """The key by which the sandbox knows it, if that is a copy's and the key its parent's."""
     held: bool = False
     """Whether it is a step whose turn has not come."""
     aside: str | None = None
@@ -207,6 +215,11 @@ class Record(Stored):
     @property
     def opens_session(self) -> bool:
         return self.op == Open.name
+
+    @property
+    def task_key(self) -> str:
+        """The key by which its sandbox knows it."""
+        return self.carried_key or self.id
 
     @property
     def is_process(self) -> bool:

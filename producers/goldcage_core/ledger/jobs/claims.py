@@ -37,7 +37,7 @@ log = logging.getLogger(__name__)
 MESSAGE_NAMESPACE = key("mq")
 ACTOR = "goldcage.run"
 
-Verdict = Literal["ok", "cancelled", "stale"]
+Verdict = Literal["ok", "cancelled", "stale", "pause"]
 
 
 @dataclass(frozen=True)
@@ -74,6 +74,10 @@ class WorkerInfo(Stored):
     images: Annotated[list[str], EmptyIsList] = []
     streams: bool = False
     """Whether it accepts live streams, which workers of earlier releases do not."""
+    saves: bool = False
+    """Whether it can save sessions, which takes a store."""
+    snapshots: Annotated[list[str], EmptyIsList] = []
+    """The ids of the snapshots that it has at hand."""
 
 
 class OwnImage(Stored):

@@ -2,6 +2,8 @@
 
 from typing import Annotated, Any, Literal
 
+from pydantic import model_validator
+
 from goldcage_core.contract.ids import is_id, no_session
 from goldcage_core.contract.operations import Start
 from goldcage_core.contract.options import USUAL_CWD, USUAL_PROCESSES, USUAL_USER
@@ -54,6 +56,33 @@ class SessionRecord(Stored):
     steps: int
     unfinished: int
     used: Used | None = None
+    paused: bool = False
+    """Whether it is open and no worker holds it."""
+    resuming: bool = False
+    """Whether it is paused and waits for a worker."""
+    postponed: str | None = None
+    """Why the last worker that tried could not resume it."""
+    paused_for: int = 0
+    """The length of its pauses so far, for which its lifetime stood still."""
+    holder: str | None = None
+    """The resume whose attempt holds it, or held it last."""
+    durable: bool = False
+    on_idle: str = "expire"
+    snapshot: str | None = None
+    """The id of the snapshot that it was opened from."""
+    saved: str | None = None
+    """The id of its saved state."""
+    memory_lost: str | None = None
+    recoveries: int = 0
+    moves: int = 0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_it_is(cls, stored: Any) -> Any:
+        """Undoes what the record says only for earlier releases' scripts (_sessions.lua)."""
+        if not isinstance(stored, dict):
+            return stored
+        return stored | stored.get("given", {}) | ({"worker": None} if stored.get("paused") else {})
 
     @property
     def live(self) -> bool:
@@ -130,7 +159,7 @@ class Sessions:
         self,
         *,
         tenant: str | None = None,
-        state: SessionState | Literal["live"] | None = None,
+        state: SessionState | Literal["live", "paused"] | None = None,
         before: str | None = None,
         limit: int = 50,
     ) -> Page[SessionRecord]:
