@@ -1,0 +1,1 @@
+"""Saving sandboxes as snapshots, keeping those in the store, and restoring them."""
