@@ -33,6 +33,7 @@ from goldcage_core.ledger.live import Live
 from goldcage_core.ledger.redis.connection import CONNECTIONS, RedisConnection
 from goldcage_core.ledger.sessions import processes, steps
 from goldcage_core.ledger.sessions.records import SessionRecord, Sessions
+from goldcage_core.ledger.snapshots.records import Snapshots
 from goldcage_core.ledger.storage import Storage
 from goldcage_core.ledger.usage import UsageCounts
 from goldcage_core.policy import Decision, Policy
@@ -50,6 +51,7 @@ class Ledger:
         self.batches = Batches(self.connection)
         self.sessions = Sessions(self.connection)
         self.images = Images(self.connection)
+        self.snapshots = Snapshots(self.connection)
         self.admin = Admin(self.connection)
         self.reaper = Reaper(self.connection)
         self.storage = Storage(self.connection)

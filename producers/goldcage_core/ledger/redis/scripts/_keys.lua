@@ -31,6 +31,7 @@
 --   signin:HASH             the console's sign-ins
 --   job:ID:file, files:...  files uploaded to the gateway, and their quota (_uploads.lua)
 --   kept:KIND:TENANT        its images, and its build cache (_kept.lua)
+--   snapshot:..., snapshot-...   snapshots, and what they refer to in the store (_snapshots.lua)
 --   mcp:...                 MCP connections over HTTP (connections.lua), and handles (handles.lua)
 --
 -- And for each queue Q:

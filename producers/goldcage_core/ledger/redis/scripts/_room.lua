@@ -211,7 +211,10 @@ local function lapse_charge(id)
     call("ZADD", key("charge-ends"), now + RECHECK, id)
   else
     local charge = load_charge(id)
-    if charge and charge.kind then forget_kept(charge.kind, charge.tenant, charge.name) end
+    -- Snapshots may still need an image that has expired, and then its charge stays.
+    if charge and charge.kind and forget_kept(charge.kind, charge.tenant, charge.name) then
+      if tonumber(call("ZSCORE", key("charge-ends"), id) or 0) > now then return end
+    end
     drop_charge(id)
     call("ZREM", key("charge-ends"), id)
   end

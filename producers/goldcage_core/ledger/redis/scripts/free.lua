@@ -1,6 +1,6 @@
 -- One bounded round of deleting what args.tenant stores: its jobs after args.after in its index,
--- then its uploads, images, build cache, ended sessions and named batches. With args.cancel,
--- unfinished work ends first.
+-- then its uploads, snapshots, images, build cache, ended sessions and named batches. With
+-- args.cancel, unfinished work ends first.
 
 local tenant, counts = args.tenant, {}
 
@@ -55,6 +55,20 @@ for _, id in ipairs(uploads) do
   remove_upload(tenant, id)
 end
 if #uploads > 0 then return done(true) end
+
+local snapshots = call("ZRANGE", key("index", "snapshots", tenant), 0, args.limit - 1)
+if #snapshots > 0 then
+  local before = holding(tenant).in_store
+  for _, id in ipairs(snapshots) do
+    drop_snapshot(id)
+    call("ZREM", key("index", "snapshots", tenant), id)
+  end
+  count("snapshots", #snapshots)
+  count("bytes", before - holding(tenant).in_store)
+  local reason = ("its storage was freed: %d snapshots"):format(#snapshots)
+  audit({ event = "deleted", tenant = tenant, reason = reason })
+  return done(true)
+end
 
 for _, kind in ipairs({ "image", "cache" }) do
   local names = call("HRANDFIELD", key("kept", kind, tenant), args.limit)

@@ -85,6 +85,7 @@ each("deadlines", key("deadlines"), function(id)
 end)
 each("purged", key("expiry"), on_job(key("expiry"), purge))
 each("workers", key("workers"), forget_worker, lapsed)
+each("snapshots", key("snapshot-ends"), drop_snapshot)
 each("charges", key("charge-ends"), lapse_charge)
 if call("EXISTS", key("spare")) == 1 then
   make_room(nil, function() return redis_free(args.max_memory) < 0 and "redis" or nil end)
