@@ -26,7 +26,7 @@ _FOR_INIT = ("process_tree", "oom_killer", "watcher", "session_init")
 _FOR_THE_AGENT = (
     *_FOR_INIT,
     *("init_link", "state", "shell", "in_session", "step", "interpreter", "cell", "terminal"),
-    *("process", "ports", "moving", "calls", "transfers", "requests"),
+    *("process", "ports", "outside", "moving", "calls", "transfers", "requests"),
 )
 _FOR_EVERY_CELL = ("notebook_cells", "notebook_errors", "notebook_imports", "notebook_outputs")
 _UNCHECKED_BYTECODE = MAGIC_NUMBER + (1).to_bytes(4, "little") + bytes(8)

@@ -3,6 +3,7 @@
 import codecs
 
 from goldcage_core.contract.result import Cut, Stream
+from goldcage_workers.agent_link.carrying import StreamState
 from goldcage_workers.agent_link.channel import Broken
 from goldcage_workers.agent_link.task import Sink
 
@@ -36,6 +37,22 @@ class CappedStream:
         """What was dropped. Ask after `finish`."""
         size = min(self._dropped, MAX_COUNT)
         return Cut(offset=self._passed, size=size) if size else None
+
+    def state(self) -> StreamState:
+        return StreamState(
+            head_room=self._head_room,
+            is_text=self._is_text,
+            passed=self._passed,
+            dropped=self._dropped,
+            unfinished=self._unfinished,
+            tail=bytes(self._tail),
+        )
+
+    def take_up(self, state: StreamState) -> None:
+        self._head_room, self._is_text = state.head_room, state.is_text
+        self._passed, self._dropped = state.passed, state.dropped
+        self._unfinished, self._tail = state.unfinished, bytearray(state.tail)
+        self._decoder.setstate((state.unfinished, 0))
 
     def add(self, data: bytes) -> None:
         if head := data[: self._head_room]:

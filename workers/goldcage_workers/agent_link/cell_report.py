@@ -7,6 +7,7 @@ from dataclasses import replace
 from goldcage_core.contract import displays
 from goldcage_core.contract.result import Cut, ExceptionInfo
 from goldcage_workers.agent_link.capped_stream import MAX_COUNT
+from goldcage_workers.agent_link.carrying import CellState, CollectedState
 from goldcage_workers.agent_link.channel import Broken
 from goldcage_workers.agent_link.task import Outcome
 from goldcage_workers.guest import protocol
@@ -45,6 +46,20 @@ class _Collected:
             self.kept.pop()
             self._taking = False
 
+    def state(self) -> CollectedState:
+        return CollectedState(
+            kept=list(map(bytes, self.kept)),
+            begun=self.begun,
+            unsent=self.unsent,
+            room=self._room,
+            taking=self._taking,
+        )
+
+    def take_up(self, state: CollectedState) -> None:
+        self.kept = list(map(bytearray, state.kept))
+        self.begun, self.unsent = state.begun, state.unsent
+        self._room, self._taking = state.room, state.taking
+
     def dropped(self, returned: int) -> int:
         return min(self.begun + self.unsent - returned, MAX_COUNT)
 
@@ -77,6 +92,23 @@ class CellReport:
             self._arriving.add(payload)
         else:
             raise Broken("the sandbox broke the protocol")
+
+    def state(self) -> CellState:
+        return CellState(
+            figures=self._figures.state(),
+            displays=self._displays.state(),
+            figure_arriving=self._arriving is self._figures,
+            value=self._value,
+            value_cut=self._value_cut,
+            exception=self._exception,
+        )
+
+    def take_up(self, state: CellState) -> None:
+        self._figures.take_up(state.figures)
+        self._displays.take_up(state.displays)
+        self._arriving = self._figures if state.figure_arriving else self._displays
+        self._value, self._value_cut = state.value, state.value_cut
+        self._exception = state.exception
 
     def added_to(self, outcome: Outcome, *, exited: bool) -> Outcome:
         """There are no figures or displays without the cell's exit, as one might not be whole."""

@@ -56,20 +56,12 @@ def execute(execution: Execution, channel: Channel, task: Task, sink: Sink) -> t
     Returns the outcome, and whether the agent kept to the protocol until the last file.
     If the task never began, it raises `Broken`, or `InvalidAction` if it never could.
     """
-    with channel.turn():
-        try:
-            send(channel, _frames(task, channel.number, execution.terminal))
-            execution.ready(channel.expect(protocol.READY, channel.now() + LOAD_PATIENCE))
-        except Refused as error:
-            raise InvalidAction(str(error)) from None
-        try:
-            if execution.cancelled:
-                return Outcome(status=Status.CANCELLED), True
+    if execution.carried:
+        with channel.turn():  # So that a freeze finds it either adopted or not.
             sink.beginning()
             execution.start()
-        finally:
-            if not execution.started:
-                channel.post(protocol.WITHDRAW)
+    elif not _begin(execution, channel, task, sink):
+        return Outcome(status=Status.CANCELLED), True
     execution.until_end()
     status, fault = execution.verdict()
     sink.ended()
@@ -93,6 +85,24 @@ def execute(execution: Execution, channel: Channel, task: Task, sink: Sink) -> t
         error=fault,
     )
     return outcome, collected
+
+
+def _begin(execution: Execution, channel: Channel, task: Task, sink: Sink) -> bool:
+    """Loads the task and starts it, unless it is cancelled first."""
+    with channel.turn():
+        try:
+            send(channel, _frames(task, channel.number, execution.terminal))
+            execution.ready(channel.expect(protocol.READY, channel.now() + LOAD_PATIENCE))
+        except Refused as error:
+            raise InvalidAction(str(error)) from None
+        try:
+            if not execution.cancelled:
+                sink.beginning()
+                execution.start()
+        finally:
+            if not execution.started:
+                channel.post(protocol.WITHDRAW)
+    return execution.started
 
 
 def send(channel: Channel, frames: Iterable[bytes]) -> None:

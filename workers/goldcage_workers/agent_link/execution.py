@@ -7,6 +7,7 @@ from typing import Literal
 from goldcage_core.contract.result import Cut
 from goldcage_core.contract.status import Status
 from goldcage_workers.agent_link.capped_stream import CappedStream
+from goldcage_workers.agent_link.carrying import CarriedCommand
 from goldcage_workers.agent_link.channel import Broken, Channel, Stalled
 from goldcage_workers.agent_link.sandbox import Sandbox
 from goldcage_workers.agent_link.task import Sink, Task
@@ -29,6 +30,8 @@ class Execution:
     terminal = b""
     """The size of the action's terminal, if it is to have one."""
     cancelled = False
+    carried: CarriedCommand | None = None
+    """The command that it adopts, if that is running already."""
 
     def __init__(self, sandbox: Sandbox, channel: Channel, task: Task, sink: Sink) -> None:
         self._sandbox, self._channel, self._task = sandbox, channel, task
@@ -56,10 +59,41 @@ class Execution:
         """Hears the agent's READY."""
 
     def start(self) -> None:
-        task, self.started = self._task, True
-        self._deadline = self._channel.now() + task.timeout
-        self._cpu_used = self._sandbox.stopwatch() if task.cpu_timeout else None
-        self._channel.post(protocol.START)
+        self.started = True
+        self._deadline = self._channel.now() + self._task.timeout
+        if self.carried:
+            self._take_up(self.carried)
+        else:
+            self._cpu_used = self._sandbox.stopwatch() if self._cpu_timeout else None
+            self._channel.post(protocol.START)
+
+    def state(self, *, with_output: bool) -> CarriedCommand:
+        """Says how far it has come. Its output is exact only while its thread waits for more."""
+        left = self._deadline - self._channel.now()
+        return CarriedCommand(
+            key=self._task.key,
+            number=self._channel.number,
+            kind=self._task.kind,
+            outputs=list(self._task.outputs),
+            seconds_left=left if left < math.inf else None,
+            cpu_left=self._cpu_timeout - self._cpu_used() if self._cpu_used else None,
+            stopped=("cancel" if self._stopped_by_cancel else self.limit)
+            if self._stopped
+            else None,
+            streams=[each.state() for each in self._streams.values() if with_output],
+        )
+
+    def _take_up(self, carried: CarriedCommand) -> None:
+        left = math.inf if carried.seconds_left is None else carried.seconds_left
+        self._deadline = min(self._deadline, self._channel.now() + left)
+        if carried.cpu_left is not None:
+            self._cpu_timeout, self._cpu_used = carried.cpu_left, self._sandbox.stopwatch()
+        for stream, state in zip(self._streams.values(), carried.streams, strict=False):
+            stream.take_up(state)
+        if carried.stopped:
+            self._stopped_by_cancel = carried.stopped == "cancel"
+            self.limit = "cpu" if carried.stopped == "cpu" else "wall"
+            self._stop()
 
     def until_end(self) -> None:
         try:

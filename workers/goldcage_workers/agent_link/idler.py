@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
+from goldcage_workers.agent_link.carrying import Carried
 from goldcage_workers.agent_link.link import Broken, Closed, Link, Mailbox, Stalled
 from goldcage_workers.agent_link.sandbox import Sandbox
 from goldcage_workers.guest import protocol
@@ -81,6 +82,8 @@ class Idler:
                     deadline = self._link.now() + IDLE_SECONDS
                     self._link.wait(self._mailbox, lambda: self._quiet, deadline)
                 self._look()
+        except Carried:
+            return
         except (Broken, OSError) as error:
             with self._link.lock:
                 self._link.fail(Broken(str(error)))

@@ -12,6 +12,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
+from goldcage_workers.agent_link.carrying import Carried
 from goldcage_workers.guest import protocol
 from goldcage_workers.guest.protocol import FRAME_COST, HEADER_BYTES, MAX_PAYLOAD
 from goldcage_workers.guest.tunnels import Tunnels
@@ -70,9 +71,13 @@ class Link:
         self.turns = 0
         self.queued = 0
         """The cost of all the mailboxes' frames."""
+        self.last_id = 0
+        self.frozen = False
+        """Whether the agent has said FROZEN. The stream is then left alone, as it may be reset."""
+        self._sendable: int | None = None
+        """How much of the outbox came before FREEZE. The rest waits for THAW."""
         self._unread = bytearray()
-        self._last_id = 0
-        self._fault: Broken | None = None
+        self._fault: Broken | Carried | None = None
         self._waiting: list[Mailbox] = []
         self._reader: Mailbox | None = None
         self._sender: Mailbox | None = None
@@ -101,9 +106,37 @@ class Link:
         self._wake = None
 
     def new_id(self) -> int:
-        self._last_id += 1
-        self.mailboxes[self._last_id] = Mailbox(self.lock)
-        return self._last_id
+        self.last_id += 1
+        self.mailboxes[self.last_id] = Mailbox(self.lock)
+        return self.last_id
+
+    def freeze(self, deadline: float) -> None:
+        """Brings the stream to rest. The caller has the turn."""
+        mailbox = Mailbox(self.lock)
+
+        def hear(_: bytes) -> None:
+            del self.handlers[protocol.STEPS, protocol.FROZEN]
+            self.frozen = True
+            self.wake(mailbox)
+
+        self.handlers[protocol.STEPS, protocol.FROZEN] = hear
+        self._sendable = len(self.outbox) + HEADER_BYTES
+        self.post(protocol.frame(protocol.FREEZE))
+        self.wait(mailbox, lambda: self.frozen, deadline)
+
+    def thaw(self, stream: socket.socket) -> None:
+        """Goes on where `freeze` stopped, over this stream."""
+        self._stream, self._sendable, self.frozen = stream, None, False
+        with suppress(OSError):  # It has been destroyed, which the next wait will say.
+            stream.setblocking(False)
+        self.outbox[:0] = protocol.frame(protocol.THAW)
+        self._flush()
+        self.interrupt()
+
+    def is_awaited(self, number: int) -> bool:
+        """Says whether a thread has dealt with all the frames of this id, and waits for more."""
+        mailbox = self.mailboxes.get(number)
+        return mailbox is not None and mailbox in self._waiting and not mailbox.frames
 
     def forget(self, number: int) -> None:
         mailbox = self.mailboxes[number]
@@ -111,7 +144,13 @@ class Link:
             self.take(mailbox)
         del self.mailboxes[number]
 
-    def fail(self, fault: Broken) -> None:
+    def put_back(self, number: int, frames: list[tuple[int, bytes]]) -> None:
+        """Has these taken before any that have arrived."""
+        mailbox = self.mailboxes[number]
+        mailbox.frames.extendleft(reversed(frames))
+        self._count(mailbox, sum(len(payload) + FRAME_COST for _, payload in frames))
+
+    def fail(self, fault: Broken | Carried) -> None:
         """Has every wait end in the first such fault, once its frames have been taken."""
         self._fault = self._fault or fault
         for mailbox in self._waiting:
@@ -146,6 +185,8 @@ class Link:
 
     def gather(self) -> None:
         """Takes in what has arrived by now, and no more."""
+        if self.frozen:
+            return
         with suppress(OSError, ValueError):
             arrived = fcntl.ioctl(self._stream, termios.FIONREAD, bytes(4))
             if (count := int.from_bytes(arrived, sys.byteorder)) and not self.backed_up:
@@ -179,10 +220,10 @@ class Link:
     def _serve(self, mailbox: Mailbox, seconds: float) -> None:
         """Waits once, and deals with what is ready."""
         poller, stream = select.poll(), self._stream.fileno()
-        if stream < 0:
+        if stream < 0 and not self.frozen:
             return self.fail(Closed("the sandbox was destroyed"))
-        listening = not self.backed_up
-        if events := select.POLLIN * listening | select.POLLOUT * bool(self.outbox):
+        listening = not (self.backed_up or self.frozen)
+        if events := select.POLLIN * listening | select.POLLOUT * bool(self._due()):
             poller.register(stream, events)
         if self._wake is not None:
             poller.register(self._wake, select.POLLIN)
@@ -202,7 +243,7 @@ class Link:
             elif fd != stream:
                 for each in self.tunnels:
                     each.ready(fd)
-            elif listening and events != select.POLLOUT:
+            elif listening and not self.frozen and events != select.POLLOUT:
                 self._read(4 * MAX_PAYLOAD)
         return self._flush()
 
@@ -236,24 +277,31 @@ class Link:
             mailbox.frames.append((kind, payload))
             self._count(mailbox, len(payload) + FRAME_COST)
             self.wake(mailbox)
-        elif number > self._last_id:  # Or whoever asked for it has given up.
+        elif number > self.last_id:  # Or whoever asked for it has given up.
             raise Broken("the sandbox broke the protocol")
 
     def _count(self, mailbox: Mailbox, cost: int) -> None:
         mailbox.cost += cost
         self.queued += cost
 
+    def _due(self) -> int:
+        return len(self.outbox) if self._sendable is None else min(self._sendable, len(self.outbox))
+
     def _flush(self) -> None:
         if len(self.outbox) > _MAX_UNSENT:
             self.fail(Broken("the sandbox stopped reading"))
-        if not self.outbox:
+        if not (due := self._due()):
             return
+        frames = self.outbox if due == len(self.outbox) else self.outbox[:due]
         try:
-            del self.outbox[: self._stream.send(self.outbox, socket.MSG_NOSIGNAL)]
+            sent = self._stream.send(frames, socket.MSG_NOSIGNAL)
         except BlockingIOError:
             return
         except OSError:  # It has gone, but what it sent before that is still to be read.
-            self.outbox.clear()
+            sent = due
+        del self.outbox[:sent]
+        if self._sendable:
+            self._sendable -= sent
         if self._sender and len(self.outbox) <= _BACKLOG:
             self.wake(self._sender)
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from goldcage_core.contract.result import Stream
 from goldcage_core.contract.status import Status
+from goldcage_workers.agent_link.carrying import CarriedCommand
 from goldcage_workers.agent_link.channel import Broken, Channel
 from goldcage_workers.agent_link.controls import Controls
 from goldcage_workers.agent_link.sandbox import Sandbox
@@ -145,6 +146,16 @@ class ProcessExecution(StepExecution):
     def start(self) -> None:
         super().start()
         self._process.started(self._channel, takes_input=self._task.stdin is None)
+
+    def state(self, *, with_output: bool) -> CarriedCommand:
+        state, process = super().state(with_output=with_output), self._process
+        state.pid, state.terminal = process.pid, process.terminal
+        state.sent_kill = process.sent_kill
+        return state
+
+    def _take_up(self, carried: CarriedCommand) -> None:
+        super()._take_up(carried)
+        self._process.sent_kill |= carried.sent_kill
 
     def verdict(self) -> tuple[Status, str | None]:
         # In a long call on files the agent tells of no exit, so this one may have been in time.

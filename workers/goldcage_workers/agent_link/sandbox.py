@@ -4,8 +4,10 @@ import math
 import socket
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
+from types import MappingProxyType
 
 from goldcage_core.contract.options import USUAL_PROCESSES
 from goldcage_core.errors import GoldcageError
@@ -14,6 +16,10 @@ from goldcage_workers.images.store import Image
 
 class SandboxStartError(GoldcageError):
     """Raised when the action never began, so another try is safe."""
+
+
+class CheckpointError(GoldcageError):
+    """Raised when a sandbox's memory image could not be written."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +55,8 @@ class Sandbox(ABC):
     """Whether it was waiting in the pool when it was taken."""
     spoiled: bool = False
     """Whether its last action ended in any way but a plain exit, fully reported."""
+    disks: Mapping[str, Path] = MappingProxyType({})
+    """The read-only files that it runs on, which its memory image needs byte for byte."""
 
     @abstractmethod
     def hold_until(self, deadline: float, suspend_at: float = math.inf) -> None:
@@ -122,6 +130,13 @@ class Sandbox(ABC):
 
     def resume(self) -> None:  # noqa: B027
         """Undoes `pause`."""
+
+    def checkpoint(self, folder: Path) -> None:
+        """Writes its memory image into an empty folder, and runs on. Its agent must be frozen.
+
+        It may replace `stream`. If it raises `CheckpointError`, the sandbox may still be whole.
+        """
+        raise CheckpointError("this runtime saves no memory")
 
     def resident_bytes(self) -> int:
         """Returns the host memory that it holds now."""

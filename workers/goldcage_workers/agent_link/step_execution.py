@@ -2,6 +2,7 @@
 
 import threading
 
+from goldcage_workers.agent_link.carrying import CarriedCommand
 from goldcage_workers.agent_link.cell_report import CellReport
 from goldcage_workers.agent_link.channel import Channel
 from goldcage_workers.agent_link.execution import Execution
@@ -38,6 +39,17 @@ class StepExecution(Execution):
     @property
     def cancelled(self) -> bool:  # type: ignore[override]
         return self._cancel.is_set()
+
+    def state(self, *, with_output: bool) -> CarriedCommand:
+        state = super().state(with_output=with_output)
+        state.deaths, state.cell = self._deaths, self.cell.state() if with_output else None
+        return state
+
+    def _take_up(self, carried: CarriedCommand) -> None:
+        super()._take_up(carried)
+        self._deaths = carried.deaths
+        if carried.cell:
+            self.cell.take_up(carried.cell)
 
     def _ran_out_of_memory(self) -> bool:
         if self._deaths & protocol.KILLED_FOR_MEMORY or self._sandbox.out_of_memory():

@@ -1,35 +1,38 @@
 """Runs a session's commands in its one sandbox. All that comes back is treated as hostile."""
 
 import errno
-import marshal
 import math
 import socket
 import threading
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import replace
 from itertools import chain
 from typing import Any
 
 from goldcage_core.contract.operations import FileOperation
 from goldcage_core.contract.options import USUAL_CWD, USUAL_USER
+from goldcage_core.contract.result import Stream
 from goldcage_core.contract.status import Status
 from goldcage_core.errors import InvalidAction
-from goldcage_core.policy.variables import PROXY_PORT, TRUST_PATH
 from goldcage_core.stream_socket import StreamSocket
-from goldcage_workers.agent_link import bundle, exchange
+from goldcage_workers.agent_link import exchange, session_start
+from goldcage_workers.agent_link.carrying import Carried, CarriedCommand, FrozenState
 from goldcage_workers.agent_link.channel import Broken, Channel, Refused
-from goldcage_workers.agent_link.exchange import LOAD_PATIENCE, encode
+from goldcage_workers.agent_link.exchange import encode
 from goldcage_workers.agent_link.file_calls import FileCall
+from goldcage_workers.agent_link.freezing import Frozen, at_rest
 from goldcage_workers.agent_link.idler import Idler
 from goldcage_workers.agent_link.link import Link
 from goldcage_workers.agent_link.process import Process, ProcessExecution
+from goldcage_workers.agent_link.running import Running
 from goldcage_workers.agent_link.sandbox import Sandbox, SandboxStartError
+from goldcage_workers.agent_link.session_start import Surroundings, marshalled
 from goldcage_workers.agent_link.step_execution import STOP_SECONDS, StepExecution
 from goldcage_workers.agent_link.task import Outcome, Sink, Task
 from goldcage_workers.agent_link.tunnel_ends import EgressEnd, PortsEnd
 from goldcage_workers.guest import protocol
-from goldcage_workers.guest.protocol import frame
 
 __all__ = ["OUT_OF_MEMORY", "STOP_SECONDS", "Stepper"]
 
@@ -40,11 +43,14 @@ _ENDED = "the session has ended, with its files and variables"
 class Stepper:
     """Runs steps and file calls in a session's sandbox, one at a time, and processes beside them.
 
-    It takes a sandbox that has run nothing, or raises `SandboxStartError`.
+    It takes a sandbox that has run nothing or was just restored, or raises `SandboxStartError`.
 
     `env`, `egress` and `trust` are as in a `Task`, but for the whole session. `user` and `cwd`
     are those of its Python; if they cannot be had, it raises `InvalidAction`. `on_end` is called
     once, from any thread, if the sandbox ends before `close`. The caller destroys it.
+
+    A sandbox that was restored comes with the state from `frozen`, and may be a `copy`. One that
+    stands in for a memory image has `variables_lost`, which the first cell's outcome repeats.
     """
 
     def __init__(
@@ -58,6 +64,9 @@ class Stepper:
         trust: bytes = b"",
         network_files: Mapping[str, bytes] | None = None,
         on_end: Callable[[], object] | None = None,
+        restored: Mapping[str, Any] | None = None,
+        copy: bool = False,
+        variables_lost: str | None = None,
     ) -> None:
         self.ended: str | None = None
         """Why there can be no more steps."""
@@ -69,33 +78,37 @@ class Stepper:
         self._resetting, self._cpu_before = threading.Lock(), 0.0
         self._kills_survived: float = 0
         sandbox.spoiled = True
-        for_init, for_agent, scripts = bundle.session_code()
-        variables = {encode(name): encode(value) for name, value in (env or {}).items()}
-        files = {**scripts, **(network_files or {}), **({TRUST_PATH: trust} if trust else {})}
-        port = PROXY_PORT if egress else 0
-        settings = variables, encode(user), encode(cwd), port, files
+        self._left, self._lost_earlier = False, variables_lost
         self._link = Link(sandbox.stream, sandbox.now)
         self._channel, self._ports = Channel(self._link), PortsEnd(self._link)
-        self._idler = Idler(sandbox, self._link, self._stepping.locked, self._end)
+        self._running = Running(self._link)
+        self._idler = Idler(sandbox, self._link, self._is_stepping, self._end)
         if egress:
             EgressEnd(self._link, egress)
+        surroundings = Surroundings(env or {}, bool(egress), trust, network_files or {})
         try:
             sandbox.outlive_offenders()
-            opening = _marshalled(protocol.SESSION, for_init, for_agent, settings)
-            exchange.send(self._channel, [opening])
-            self._channel.expect(protocol.READY, self._channel.now() + LOAD_PATIENCE)
+            if restored is None:
+                session_start.begin(self._channel, surroundings, user, cwd)
+            else:
+                self._take_up(FrozenState.model_validate(restored), surroundings, copy)
         except Refused as error:
             raise InvalidAction(str(error)) from None
         except (Broken, OSError) as error:
             raise SandboxStartError(f"the session could not be started: {error}") from None
         self._idler.start()
 
+    @property
+    def carried(self) -> Mapping[str, CarriedCommand]:
+        """By key, what ran when the sandbox was saved. A task with that key adopts the command."""
+        return dict(self._running.carried)
+
     def run(self, task: Task, sink: Sink, cancel: threading.Event | None = None) -> Outcome:
         """Runs one step, which `cancel` stops. Afterwards, `ended` says whether there can be more.
 
         If it never began, raises `SandboxStartError`, or `InvalidAction` if it never could.
         """
-        with self._turn():
+        with self._turn(task.key):
             execution = StepExecution(
                 self._sandbox, self._channel, task, sink, cancel or threading.Event()
             )
@@ -106,12 +119,16 @@ class Stepper:
             return outcome
         outcome = execution.cell.added_to(outcome, exited=execution.exit_code is not None)
         loss = f"{_ENDED}: {ended}" if ended else execution.loss
+        if task.kind == "python":
+            loss, self._lost_earlier = loss or self._lost_earlier, None
         return replace(outcome, error=loss, variables_lost=bool(loss))
 
     def run_beside(self, task: Task, sink: Sink, process: Process) -> Outcome:
         """Runs a process to its end, whatever else runs. It raises as `run` does."""
+        carried = self._running.carried.get(task.key)
         try:
-            with self._in_use(), Channel.beside(self._link) as channel:
+            with self._in_use(), self._channel_of(carried) as channel:
+                process.pid = carried.pid if carried else 0
                 execution = ProcessExecution(self._sandbox, channel, task, sink, process)
                 outcome = self._execute(execution, channel, task, sink)
                 if not self.ended:
@@ -119,6 +136,46 @@ class Stepper:
                 return outcome
         finally:
             process.ended()
+
+    def rename(self, key: str, new_key: str) -> None:
+        """Gives a carried command the key that it is to be adopted by."""
+        self._running.rename(key, new_key)
+
+    def drop(self, key: str, *, kill: bool) -> None:
+        """Ends a carried process that nobody will adopt, or lets it run on unheard.
+
+        A carried step is always ended, before the next.
+        """
+        command = self._running.carried.get(key)
+        if command and not command.is_step:
+            process = Process(command.terminal, lambda *_: None)
+            if kill:
+                process.cancel()
+            self.rename(key, unheard := f"unheard {key}")
+
+            def follow() -> None:
+                with suppress(SandboxStartError, Carried):
+                    self.run_beside(replace(_task_of(command), key=unheard), _Unheard(), process)
+
+            threading.Thread(target=follow, name="unheard", daemon=True).start()
+
+    @contextmanager
+    def frozen(self, *, leaving: bool = False) -> Iterator[Frozen]:
+        """Freezes the agent for the block, after the exchange under way. Raises `Broken`.
+
+        With `leaving`, the state has each command's output too. No reader may then hold one back.
+        """
+        with self._in_use(), ExitStack() as stack:
+            with self._unbroken(lambda: False):
+                stack.enter_context(
+                    at_rest(self._sandbox, self._channel, self._running, settled=leaving)
+                )
+            state = FrozenState(
+                last_id=self._link.last_id,
+                commands=self._running.commands(with_output=leaving),
+                variables_lost=self._lost_earlier,
+            )
+            yield Frozen(state, self._leave)
 
     def connect(self, port: int) -> StreamSocket:
         """Connects to a port on the sandbox's loopback, or raises `OSError`."""
@@ -128,7 +185,7 @@ class Stepper:
                     return self._ports.connect(port)
                 except Broken as error:
                     self._note_end(str(error))
-        except SandboxStartError:
+        except (SandboxStartError, Carried):
             pass
         raise OSError(errno.ECONNRESET, f"the session has ended: {self.ended}")
 
@@ -154,6 +211,16 @@ class Stepper:
             except Broken:
                 raise Broken(self.ended) from None
 
+    @contextmanager
+    def channel_beside(self) -> Iterator[Channel]:
+        """Lends a channel of its own as `channel` does, but waits for no step to end."""
+        with self._in_use(), Channel.beside(self._link) as channel, channel.turn():
+            try:
+                with self._unbroken():
+                    yield channel
+            except Broken:
+                raise Broken(self.ended) from None
+
     def cpu_seconds(self) -> float:
         """Gives all that the sandbox has used, in steps and between them, to any thread."""
         with self._resetting:
@@ -166,10 +233,32 @@ class Stepper:
         self._note_end("it was closed")
         self._idler.close()
 
+    def _channel_of(self, carried: CarriedCommand | None) -> AbstractContextManager[Channel]:
+        return self._running.channel(carried) if carried else Channel.beside(self._link)
+
+    def _take_up(self, state: FrozenState, surroundings: Surroundings, copy: bool) -> None:
+        self._lost_earlier = self._lost_earlier or state.variables_lost
+        self._running.expect(state)
+        numbers = session_start.thaw(self._channel, surroundings, copy=copy)
+        with self._link.lock:
+            self._running.confirm(numbers)
+
+    def _leave(self) -> None:
+        self._left, self._on_end = True, None
+        with self._link.lock:
+            self._link.fail(Carried())
+        self._kills_survived = math.inf
+        self._note_end("it has left this worker")
+
+    def _is_stepping(self) -> bool:
+        return self._stepping.locked() or self._running.carried_step() is not None
+
     @contextmanager
     def _in_use(self) -> Iterator[None]:
         try:
             with self._idler.in_use():
+                if self._left:
+                    raise Carried
                 if self.ended:
                     raise SandboxStartError(f"the session has ended: {self.ended}")
                 yield
@@ -177,9 +266,14 @@ class Stepper:
             self._tell_end()
 
     @contextmanager
-    def _turn(self) -> Iterator[None]:
-        """Waits for the step or call before this one."""
+    def _turn(self, key: str = "") -> Iterator[None]:
+        """Waits for the step or call before this one, and ends a carried one with another key."""
         with self._in_use(), self._stepping:
+            if (step := self._running.carried_step()) and step.key != key:
+                task, sink, cancel = _task_of(step), _Unheard(), threading.Event()
+                cancel.set()
+                execution = StepExecution(self._sandbox, self._channel, task, sink, cancel)
+                self._execute(execution, self._channel, task, sink)
             with self._resetting:  # Each step has a peak of its own.
                 self._cpu_before += self._sandbox.consumed().cpu_seconds
                 self._sandbox.reset_usage()
@@ -209,8 +303,10 @@ class Stepper:
         self, execution: StepExecution, channel: Channel, task: Task, sink: Sink
     ) -> Outcome:
         task = replace(task, egress=None, trust=b"", network_files={})
+        execution.carried = self._running.carried.get(task.key)
+        following = self._running.following(execution, channel.number)
         try:
-            with self._unbroken(lambda: execution.started):
+            with self._unbroken(lambda: execution.started), following:
                 outcome, collected = exchange.execute(execution, channel, task, sink)
         except Broken:
             raise SandboxStartError(f"the step could not be loaded: {self.ended}") from None
@@ -224,7 +320,7 @@ class Stepper:
 
     def _call(self, call: FileCall, sink: Sink, user: str, cwd: str) -> Outcome:
         sink.beginning()
-        request = _marshalled(protocol.CALL, *call.request, encode(user), encode(cwd))
+        request = marshalled(protocol.CALL, *call.request, encode(user), encode(cwd))
         try:
             with self._unbroken(lambda: False):
                 exchange.send(self._channel, chain([request], call.input_frames()))
@@ -258,5 +354,21 @@ class Stepper:
         self._tell_end()
 
 
-def _marshalled(kind: int, *values: object) -> bytes:
-    return frame(kind, marshal.dumps(values, protocol.MARSHAL_VERSION))  # type: ignore[arg-type]
+class _Unheard:
+    """The sink of a carried command that nobody has adopted."""
+
+    def beginning(self) -> None:
+        pass
+
+    def output(self, stream: Stream, data: bytes) -> None:
+        pass
+
+    def ended(self) -> None:
+        pass
+
+    def file(self, name: str, content: Iterable[bytes]) -> None:
+        deque(content, maxlen=0)
+
+
+def _task_of(command: CarriedCommand) -> Task:
+    return Task(kind=command.kind, key=command.key, outputs=command.outputs, timeout=math.inf)

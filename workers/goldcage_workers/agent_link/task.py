@@ -9,6 +9,7 @@ from goldcage_core.contract.options import USUAL_CWD, USUAL_USER
 from goldcage_core.contract.result import Cut, ExceptionInfo
 from goldcage_core.contract.status import Status
 
+Kind = Literal["python", "shell", "command", "wasm", "watch"]
 Content = Callable[[], Iterable[bytes]]
 """Gives an input's bytes in pieces, afresh on each call, so that none is held whole."""
 
@@ -17,7 +18,9 @@ Content = Callable[[], Iterable[bytes]]
 class Task:
     """One action, as a sandbox sees it."""
 
-    kind: Literal["python", "shell", "command", "wasm", "watch"]
+    kind: Kind
+    key: str = ""
+    """The name by which a session's command is found again in a restored sandbox."""
     source: bytes = b""
     """The script or module; empty for a command, and for a module that is the image's."""
     args: Sequence[str] = ()

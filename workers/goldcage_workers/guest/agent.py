@@ -12,6 +12,10 @@ from .one_shot import OneShot
 from .protocol import Link, Refusal
 from .view import READ_ONLY, View
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 
 class Agent:
     """Serves the host's requests inside a sandbox, as root.
@@ -40,9 +44,12 @@ class Agent:
         self._python_waits = True
         self._furnished = self._greeted = False
 
-    def serve(self, fd: int, out: int | None = None) -> bool:
+    def serve(
+        self, fd: int, out: int | None = None, redial: "Callable[[], object] | None" = None
+    ) -> bool:
         """Serves until the host leaves. Returns False if it asked for nothing but greetings."""
         loop, worked = Loop(Link(fd, out)), False
+        loop.link.redial = redial
         try:
             while True:
                 link, kind, payload = loop.request()

@@ -29,6 +29,9 @@ class Part:
     def serve(self, ready: set[int]) -> None:
         raise NotImplementedError
 
+    def restored(self) -> None:
+        """Hears that the sandbox was restored, so that the host's end is a new one."""
+
 
 class Loop:
     """Serves its parts, and passes the frames that may come at any time to their handlers."""

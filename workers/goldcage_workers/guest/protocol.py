@@ -41,12 +41,26 @@ SIGNAL and RESIZE, each of which is answered by APPLIED.
 The host begins one exchange at a time: a task up to its START, a COLLECT, or a call. The kinds in
 AT_ANY_TIME may come in the middle of one. QUIET is answered by QUIET. CONNECT and its tunnel go
 under the id PORTS, and it is answered by DONE with an errno byte, under its tunnel's number.
+
+A session is checkpointed while its stream is at rest. Neither end sends between these two pairs:
+
+    FREEZE                              ->
+                                        <-  FROZEN
+    THAW, with settings if restored     ->
+                                        <-  if restored, READY with the running commands' ids
+
+A memory image holds its agent, so later workers speak to it. Raise VERSION with any change that an
+earlier agent would not understand; such images then open with their files alone.
 """
 
 import os
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 MAGIC = b"goldcage"
-VERSION = 2
+VERSION = 3
 NONCE_BYTES = 16
 HEADER_BYTES = 9
 MARSHAL_VERSION = 4
@@ -93,6 +107,9 @@ RESIZE = 37  # columns and rows, in two bytes each
 CONNECT = 38  # the tunnel's number, then the port in two bytes
 APPLIED = 39
 LAYERS = 40  # a build's call, which goes as a CALL does; see `session.layers`
+FREEZE = 41
+FROZEN = 42
+THAW = 43
 DEATHS = 48  # a byte of KILLED_FOR_MEMORY, EARLIER_ENDED and EARLIER_KILLED
 DISPLAY = 49  # the first piece of one of a cell's rich outputs; the rest follows as DATA
 EXCEPTION = 50  # three sizes of two bytes each, then the name, the message and the traceback
@@ -169,6 +186,8 @@ class Link:
         self.unread = bytearray()
         self.number = STEPS
         """The id of the frames that it sends."""
+        self.redial: Callable[[], object] | None = None
+        """Puts a new stream at `fd`, where a checkpoint resets the old one."""
 
     def send(self, kind: int, payload: bytes = b"") -> None:
         write_all(self.out, frame(kind, payload, self.number))

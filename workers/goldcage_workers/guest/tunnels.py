@@ -18,6 +18,7 @@ MAX_CONNECTIONS = 64
 KINDS = (protocol.CARRY, protocol.GRANT, protocol.FINISH, protocol.RESET)
 _MAX_DATA = protocol.MAX_PAYLOAD - 4
 _CUT_SHORT = b"\1"
+NO_LINGER = (1).to_bytes(4, "little") + bytes(4)
 
 
 class Connection:
@@ -100,6 +101,12 @@ class Tunnels:
                 connection.reading = False
                 connection.broken |= data == _CUT_SHORT
         self._write(connection)
+
+    def abort(self) -> None:
+        """Resets every socket, so that no program takes its stream for whole."""
+        for connection in self._by_fd.values():
+            connection.socket.setsockopt(_socket.SOL_SOCKET, _socket.SO_LINGER, NO_LINGER)
+        self.close()
 
     def close(self) -> None:
         for connection in list(self._by_fd.values()):
@@ -202,6 +209,9 @@ class AgentEnd(Part):
         for fd in ready:
             self.tunnels.ready(fd)
         self._flush()
+
+    def restored(self) -> None:
+        self.tunnels.abort()
 
     def close(self) -> None:
         self._loop.parts.remove(self)

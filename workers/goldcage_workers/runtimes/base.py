@@ -1,11 +1,13 @@
 """The interface of a runtime, which gives the guest agent a sandbox and a byte stream."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from pathlib import Path
 from typing import ClassVar
 
 from goldcage_core.config.settings import Settings
 from goldcage_core.contract.status import Risk
-from goldcage_workers.agent_link.sandbox import Sandbox, Shape
+from goldcage_workers.agent_link.sandbox import Sandbox, SandboxStartError, Shape
 from goldcage_workers.agent_link.task import Task
 from goldcage_workers.images.store import BASE, Image, ImageStore
 
@@ -21,6 +23,8 @@ class Runtime(ABC):
     """Whether one of its sandboxes can run many steps."""
     runs_wasm: ClassVar[bool] = False
     """Whether it runs Wasm modules instead of Linux processes."""
+    checkpoints: ClassVar[bool] = False
+    """Whether it can write a sandbox's memory image, and start others from that."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -46,6 +50,17 @@ class Runtime(ABC):
 
         If the host's disk is full, it raises `Unavailable` instead.
         """
+
+    def compatibility(self) -> str:
+        """Names all that a memory image depends on. It opens only where this is the same."""
+        return self.name
+
+    def restore(self, shape: Shape, folder: Path, disks: Mapping[str, Path]) -> Sandbox:
+        """Starts a sandbox from the memory image in `folder`, and raises as `start` does.
+
+        Its agent is still frozen. The folder is left unchanged, and may go once this returns.
+        """
+        raise SandboxStartError(f"{self.name} restores no memory image")
 
     @abstractmethod
     def sweep(self) -> int:

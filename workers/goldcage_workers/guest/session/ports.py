@@ -8,11 +8,10 @@ import time
 
 from .. import protocol
 from ..loop import Loop
-from ..tunnels import AgentEnd, Connection, PortTunnels
+from ..tunnels import NO_LINGER, AgentEnd, Connection, PortTunnels
 
 _ADDRESSES = ((_socket.AF_INET, "127.0.0.1"), (_socket.AF_INET6, "::1"))
 _CONNECT_SECONDS = 10
-_NO_LINGER = (1).to_bytes(4, "little") + bytes(4)
 
 
 class _Attempt:
@@ -31,7 +30,7 @@ class _ToServers(PortTunnels):
     def _write(self, connection: Connection) -> None:
         if connection.broken and connection.finished:
             connection.unwritten.clear()
-            connection.socket.setsockopt(_socket.SOL_SOCKET, _socket.SO_LINGER, _NO_LINGER)
+            connection.socket.setsockopt(_socket.SOL_SOCKET, _socket.SO_LINGER, NO_LINGER)
         super()._write(connection)
 
 
@@ -41,9 +40,9 @@ class Ports(AgentEnd):
     It refuses the `granted` ports, which lead out of the sandbox with its grants and secrets.
     """
 
-    def __init__(self, loop: Loop, granted: set[int]) -> None:
+    def __init__(self, loop: Loop) -> None:
         super().__init__(loop, protocol.PORTS, _ToServers)
-        self._granted = granted
+        self.granted: set[int] = set()
         self._attempts: dict[int, tuple[_socket.socket, _Attempt]] = {}
         loop.handlers[protocol.PORTS, protocol.CONNECT] = self._connect
 
@@ -61,9 +60,14 @@ class Ports(AgentEnd):
                 self._settle(socket, attempt, error if fd in ready else errno.ETIMEDOUT)
         super().serve(ready)
 
+    def restored(self) -> None:
+        super().restored()
+        while self._attempts:
+            self._attempts.popitem()[1][0].close()
+
     def _connect(self, payload: bytes) -> None:
         attempt = _Attempt(payload[:4], int.from_bytes(payload[4:], "big"))
-        if attempt.port in self._granted:
+        if attempt.port in self.granted:
             self._answer(attempt, errno.EACCES)
         else:
             self._try(attempt)

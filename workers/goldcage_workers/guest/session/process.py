@@ -29,6 +29,9 @@ class _PacedStreams(Streams):
     def credit(self, payload: bytes) -> None:
         self._credit += int.from_bytes(payload, "big")
 
+    def renew_credit(self) -> None:
+        self._credit = protocol.OUTPUT_WINDOW
+
     def interest(self) -> dict[int, int]:
         return super().interest() if self._credit > 0 else {}
 
@@ -77,7 +80,7 @@ class Process(InSession):
             self._terminal = stderr = action.stdout
             terminal.resize(self._terminal, task.terminal)
         action.start(task.kind, task.args, self._env, task.cwd, self._spool, self._script)
-        streams = _PacedStreams(self._exchange, action.stdout, stderr)
+        streams = self._paced = _PacedStreams(self._exchange, action.stdout, stderr)
         self._handlers = {
             (self.number, protocol.CREDIT): streams.credit,
             (self.number, protocol.FEED): self._feed,
@@ -95,6 +98,12 @@ class Process(InSession):
         if self._stdin in ready:
             self._write()
         super().serve(ready)
+
+    def restored(self) -> None:
+        self._paced.renew_credit()
+        self._uncredited = 0
+        if self._stdin < 0 or self._last_piece:
+            self._exchange.send(protocol.CREDIT)
 
     def _feed(self, data: bytes) -> None:
         if self._stdin >= 0:

@@ -2,7 +2,6 @@
 
 import _socket
 import marshal
-import os
 
 from .. import linux, loader, protocol
 from ..action import Setting
@@ -10,14 +9,13 @@ from ..as_action_user import AsActionUser
 from ..command import Command, Environment, Task
 from ..loop import Exchange, Loop, Withdrawn
 from ..protocol import STEPS, Refusal
-from ..proxy_listener import ProxyListener
 from ..user import MOST_OPEN_FILES, limit_open_files
 from ..view import SCRIPTS, View
 from . import shell
 from .cell import Cell
 from .init_link import InitLink
 from .interpreter import Interpreters
-from .ports import Ports
+from .outside import Outside, place
 from .process import Process
 from .session_init import QUIET
 from .state import Session
@@ -26,24 +24,21 @@ from .transfers import call
 
 _SCRIPTS_MB = 64
 
-Settings = tuple[Environment, bytes, bytes, int, dict[str, bytes]]
-"""The session's variables, user and cwd; the proxy's port; and files for /run."""
+Settings = tuple[Environment, bytes, bytes, dict[str, bytes], int, dict[str, bytes]]
+"""The session's variables, user and cwd; our scripts; and the proxy's port and files."""
 
 
 def serve(
     loop: Loop, control: _socket.socket, view: View, setting: Setting, settings: Settings
 ) -> None:
-    extra, user, cwd, port, for_run = settings
+    extra, user, cwd, scripts, port, network_files = settings
     owner = AsActionUser(view, user, cwd)
     owner.claim_work()
     # Not on the disk, so that a step can still be run to clear a full one.
     flags = linux.NO_SUID | linux.NO_DEV
     linux.mount("steps", view.root + SCRIPTS, "tmpfs", flags, f"mode=755,size={_SCRIPTS_MB << 20}")
     shell.prepare(view)
-    for path, content in for_run.items():
-        os.makedirs(os.path.dirname(view.root + path), exist_ok=True)
-        with open(view.root + path, "wb") as file:
-            file.write(content)
+    place(view, scripts)
     if cgroup := setting.cgroup:
         # A step that takes too much memory should not take the background processes with it.
         with open(f"{cgroup}/memory.oom.group", "wb") as file:
@@ -52,19 +47,20 @@ def serve(
     init = InitLink(control)
     init.heed_memory_signals()
     session = Session(loop, init, view, setting, extra, owner)
-    Ports(loop, ProxyListener(loop, view, _listen(port)).local_ports() if port else set())
+    outside = Outside(loop, view)
+    outside.settle(port, network_files)
     loop.handlers[STEPS, protocol.QUIET] = lambda _: loop.link.send(
         protocol.QUIET, bytes([init.ask(QUIET)])
     )
     loop.link.send(protocol.READY)
-    _Requests(session).serve()
+    _Requests(session, outside).serve()
 
 
 class _Requests:
     """Begins each task, and answers each call."""
 
-    def __init__(self, session: Session) -> None:
-        self._session = session
+    def __init__(self, session: Session, outside: Outside) -> None:
+        self._session, self._outside = session, outside
         self._interpreters = Interpreters(session)
 
     def serve(self) -> None:
@@ -77,6 +73,8 @@ class _Requests:
                     call(link, self._session.view, *marshal.loads(payload))
                 elif kind == protocol.LAYERS:
                     self._call_layers(link, *marshal.loads(payload))
+                elif kind == protocol.FREEZE:
+                    self._freeze()
             except Refusal as refusal:
                 link.send(protocol.REFUSED, str(refusal).encode(errors="replace"))
             except Withdrawn:
@@ -96,15 +94,36 @@ class _Requests:
             return Cell(link, task, session, as_user, self._interpreters)
         return Step(link, task, session, as_user)
 
+    def _freeze(self) -> None:
+        """Does nothing until THAW, which comes from another worker if this is a restored copy."""
+        link = self._session.loop.link
+        link.send(protocol.FROZEN)
+        while True:
+            try:
+                settings = link.next_frame()[2]
+                break
+            except OSError:
+                if not link.redial:
+                    raise
+                link.unread.clear()
+                link.redial()
+        if settings:
+            self._restored(*marshal.loads(settings))
+
+    def _restored(
+        self, extra: Environment, port: int, network_files: dict[str, bytes], copy: bool
+    ) -> None:
+        session, loop = self._session, self._session.loop
+        running = [part.number for part in loop.parts if isinstance(part, Command)]
+        loop.link.send(protocol.READY, b"".join(each.to_bytes(4, "big") for each in running))
+        for part in loop.parts:
+            part.restored()
+        session.extra = extra
+        self._outside.settle(port, network_files)
+        self._interpreters.renew(extra, copy)
+
     def _call_layers(self, link: Exchange, code: list[loader.Module], verb: str) -> None:
         if code:  # It comes with a build's first call.
             made = loader.load(code)["Layers"]
             self._layers = made(link, link.receive, self._session.view)  # type: ignore[operator]
         self._layers.call(verb)
-
-
-def _listen(port: int) -> int:
-    listener = _socket.socket()
-    listener.bind(("127.0.0.1", port))
-    listener.listen(1024)
-    return listener.detach()
