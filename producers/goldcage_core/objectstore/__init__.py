@@ -7,6 +7,7 @@ Every key lies under `v1/`, which is the version of this layout:
     jobs/ID/out/TOKEN/log-N              and the middle of its log
     jobs/ID/archive/TIME-N.zip           the rest of a finished job (ledger/content/archive.py)
     jobs/ID/out/kept/0                   a tenant's image or cached step, under an id of its own
+    jobs/ID/snapshot                     a snapshot's manifest, or a pack, under an id of its own
     images/names/NAME/manifest.json      what a pushed image's name stands for
     images/archives/NAME/SHA256.tar.gz   its files
     audit/CHAIN/SEGMENT                  the audit log

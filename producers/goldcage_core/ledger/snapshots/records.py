@@ -122,4 +122,6 @@ class Snapshots:
             check_name(id_or_name)
         except ValueError:
             return None
-        return self._connection.script("snapshots", step=step, tenant=tenant, id=id_or_name, **more)[0]
+        return self._connection.script(
+            "snapshots", step=step, tenant=tenant, id=id_or_name, **more
+        )[0]

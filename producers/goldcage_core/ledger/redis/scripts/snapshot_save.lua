@@ -2,11 +2,11 @@
 --
 --   begin     makes args.record pending, with references to those of args.packs that still exist
 --   add       charges for args.part, of args.size bytes, before it is uploaded
---   renew     puts off its lapse
 --   seal      notes that all of it is in the store
 --   commit    makes it one that can be found, unless the attempt args.token has lost args.job
 --   abandon   drops it unless it was committed, and has those of args.parts swept that are nobody's
 --   spoil     keeps later saves from referring to args.part, which is damaged
+--   disk      says whether the disk with the digest args.id is stored, and keeps it a day more
 
 local id, refs = args.id, key("snapshot-refs")
 local record = load_snapshot(id)
@@ -27,6 +27,12 @@ end
 local function too_many()
   local index = key("index", "snapshots", record.tenant)
   return not record.hidden and call("ZCARD", index) >= args.most
+end
+
+if args.step == "disk" then
+  local disk = find_snapshot("", id, true)
+  if disk then call("ZADD", key("snapshot-ends"), "GT", now + DAY, disk.id) end
+  return reply({ outcome = disk and "ok" or "absent" })
 end
 
 if args.step == "spoil" then
@@ -102,11 +108,14 @@ elseif args.step == "commit" then
   local job = args.job and owned(args.job, args.token)
   if args.job and (not job or job.cancel) then return reply({ outcome = "stale" }) end
   if too_many() then return reply({ outcome = "too_many" }) end
-  if not commit_snapshot(id, args.keep and now + args.keep, args.name) then
+  local is_disk = record.tenant == ""
+  local twin = is_disk and find_snapshot("", args.named, true)
+  if twin then return reply({ outcome = "ok", record = twin }) end
+  if not commit_snapshot(id, not is_disk and now + args.keep or nil, args.named) then
     return reply({ outcome = "lapsed" })
   end
   -- A disk has no `expires`, as it lasts for as long as any snapshot refers to it.
-  if record.tenant == "" then call("ZADD", key("snapshot-ends"), now + DAY, id) end
+  if is_disk then call("ZADD", key("snapshot-ends"), now + DAY, id) end
   return reply({ outcome = "ok", record = load_snapshot(id) })
 end
 call("ZADD", key("snapshot-ends"), now + STAGED_FOR, id)
