@@ -28,7 +28,10 @@ _FOR_THE_AGENT = (
     *("init_link", "state", "shell", "in_session", "step", "interpreter", "cell", "terminal"),
     *("process", "ports", "outside", "moving", "calls", "transfers", "requests"),
 )
-_FOR_EVERY_CELL = ("notebook_cells", "notebook_errors", "notebook_imports", "notebook_outputs")
+_FOR_EVERY_CELL = (
+    *("notebook_cells", "notebook_copies", "notebook_errors"),
+    *("notebook_imports", "notebook_outputs"),
+)
 _UNCHECKED_BYTECODE = MAGIC_NUMBER + (1).to_bytes(4, "little") + bytes(8)
 
 
