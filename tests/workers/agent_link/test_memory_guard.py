@@ -8,7 +8,7 @@ import pytest
 
 from goldcage_workers.agent_link.stepper import OUT_OF_MEMORY
 from goldcage_workers.runtimes.gvisor import memory_guard
-from goldcage_workers.runtimes.gvisor.runtime import OVERHEAD_MB, GvisorSandbox
+from goldcage_workers.runtimes.gvisor.sandbox import OVERHEAD_MB, GvisorSandbox
 from goldcage_workers.runtimes.host.memory_brake import MOST_OVERRUN, MemoryBrake
 from goldcage_workers.runtimes.host.own_cgroup import table
 from tests.support.waiting import WAIT, until

@@ -19,8 +19,31 @@ SYSTEM_VARIABLE = "GOLDCAGE_SYSTEM"
 """What becomes of the image, in `view`'s words, if it is not to stay read-only."""
 OUT_VARIABLE = "GOLDCAGE_OUT"
 """The descriptor to answer on, if standard input goes only one way."""
+PASSED_FD = 3
+PASSED_ARCHIVE = f"/proc/self/fd/{PASSED_FD}"
+"""Where the archive is, if it came as a descriptor."""
 
 _BORROWED = ("_ctypes", "_socket", "errno", "select")
+
+
+class _Remembered:
+    """A module's loader that has the module's source at hand, and needs no file."""
+
+    def __init__(self, source: bytes) -> None:
+        self._source = source
+
+    def get_data(self, _: str) -> bytes:
+        return self._source
+
+
+def _close_archive() -> None:
+    """gVisor cannot restore a sandbox that holds a passed descriptor.
+
+    The source of `orders` is all that the agent still reads from the archive.
+    """
+    source = orders.__loader__.get_data(f"{PASSED_ARCHIVE}/{__package__}/orders.py")  # type: ignore
+    orders.__loader__ = _Remembered(source)  # type: ignore[assignment]
+    os.close(PASSED_FD)
 
 
 def boot(archive: str, kind: type[Agent] = Agent) -> None:
@@ -31,6 +54,8 @@ def boot(archive: str, kind: type[Agent] = Agent) -> None:
             if name in _BORROWED or name.partition(".")[0] == __package__:
                 loader.hidden[name] = sys.modules.pop(name)
         sys.path_importer_cache.pop(f"{archive}/{__package__}", None)
+        if archive == PASSED_ARCHIVE:
+            _close_archive()
         image = os.environ.get(IMAGE_VARIABLE, "/")
         system = os.environ.get(SYSTEM_VARIABLE, READ_ONLY)
         agent = kind(image=image, scratch="/tmp", system=system, resumable=image == "/")

@@ -17,7 +17,7 @@ from goldcage_workers.agent_link import bundle
 from goldcage_workers.agent_link.sandbox import SandboxStartError
 from goldcage_workers.runtimes.gvisor import Gvisor, erofs, launch, pinning
 from goldcage_workers.runtimes.gvisor.processors import USUAL_SLACK
-from goldcage_workers.runtimes.gvisor.runtime import OVERHEAD_MB
+from goldcage_workers.runtimes.gvisor.sandbox import OVERHEAD_MB
 from goldcage_workers.runtimes.host.cgroups import Cgroup
 from tests.support.processes import alive, those
 from tests.support.waiting import SLOWNESS, until

@@ -21,7 +21,7 @@ from goldcage_workers.runtimes.docker.attachment import Attachment
 from goldcage_workers.runtimes.docker.daemon import Daemon
 from goldcage_workers.runtimes.docker.layer import layered
 from goldcage_workers.runtimes.gvisor import agent_archive, launch
-from goldcage_workers.runtimes.gvisor.runtime import GvisorSandbox, confine
+from goldcage_workers.runtimes.gvisor.sandbox import GvisorSandbox, confine
 from goldcage_workers.runtimes.host.enclosures import Enclosure, Enclosures
 from goldcage_workers.runtimes.host.loop_disk import LoopDisk
 
@@ -44,12 +44,13 @@ class DockerSandbox(GvisorSandbox):
         enclosure: Enclosure,
         stream: socket.socket,
         disk: LoopDisk,
+        shape: Shape,
         rest: ExitStack,
-        images: list[Image],
+        base: Image,
     ) -> None:
-        super().__init__(enclosure, stream, disk)
+        super().__init__(enclosure, stream, disk, shape)
         self._rest = rest
-        self._images = images  # Their files stay for as long as they are held.
+        self._images = [shape.image, base]  # Their files stay for as long as they are held.
         self._destroying = threading.Lock()
 
     def destroy(self) -> None:
@@ -133,7 +134,7 @@ class GvisorDocker(Runtime):
             confine(enclosure.cgroup, shape)
             enclosure.cgroup.limit(cpus=shape.cpus)
             rest = stack.pop_all()
-        sandbox = DockerSandbox(enclosure, attachment.stream, disk, rest, [shape.image, base])
+        sandbox = DockerSandbox(enclosure, attachment.stream, disk, shape, rest, base)
         self._live.add(sandbox)
         rest.callback(self._live.discard, sandbox)
         return sandbox

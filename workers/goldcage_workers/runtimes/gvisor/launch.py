@@ -1,6 +1,7 @@
 """The OCI bundle and the command line that start one gVisor sandbox."""
 
 import json
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,10 +9,10 @@ from typing import Any
 from goldcage_workers.agent_link.greeting import environment
 from goldcage_workers.agent_link.sandbox import Shape
 from goldcage_workers.guest.action import SCRIPT_PATHS
-from goldcage_workers.guest.boot import IMAGE_VARIABLE, SYSTEM_VARIABLE
+from goldcage_workers.guest.boot import IMAGE_VARIABLE, PASSED_ARCHIVE, PASSED_FD, SYSTEM_VARIABLE
 from goldcage_workers.guest.user import ROOT_CAPABILITIES
 from goldcage_workers.guest.view import LAYERED
-from goldcage_workers.images.store import Image
+from goldcage_workers.images.store import BASE, Image
 from goldcage_workers.runtimes.gvisor.runsc import Runsc
 
 CAPABILITIES = [
@@ -20,7 +21,10 @@ CAPABILITIES = [
 """The agent's, inside gVisor's kernel."""
 STACK_BYTES = 128 << 20
 """gVisor sizes a stack by its limit as the program starts, up to this, and never grows it."""
+ENVIRONMENT = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin"}
+"""runsc's own."""
 _IMAGE_MOUNT = "/mnt"
+_ROOT = "base.erofs"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,18 +54,39 @@ class Launch:
         """Where runsc keeps the pages of the scratch space."""
         return self.folder / "scratch" / f".gvisor.filestore.{self.folder.name}"
 
-    def lay_out(self, agent_fd: int) -> list[str]:
-        """Fills the folder, and returns the command to run in it."""
-        folder = self.folder
-        (folder / "scratch").mkdir()
-        (folder / "config.json").write_text(json.dumps(self._spec()))
-        runsc = [str(self.runsc.path), f"--root={folder}/state", "--network=none"]
+    @property
+    def disks(self) -> dict[str, Path]:
+        """As in `Sandbox`. They last as long as the folder."""
+        return {BASE: self.folder / _ROOT} if self.packed else {}
+
+    @property
+    def served(self) -> dict[str, str]:
+        """The digests of the images that a gofer serves, by where they are mounted."""
+        root = {} if self.packed else {"/": self.base.digest}
+        other = self.shape.image.digest != self.base.digest
+        return root | ({_IMAGE_MOUNT: self.shape.image.digest} if other else {})
+
+    def lay_out(self) -> None:
+        """Fills the folder, in which the commands are to be run."""
+        (self.folder / "scratch").mkdir()
+        (self.folder / "config.json").write_text(json.dumps(self._spec()))
+        if self.packed:
+            try:
+                os.link(self.packed.resolve(), self.folder / _ROOT)
+            except OSError:  # It is on another file system.
+                (self.folder / _ROOT).symlink_to(self.packed.resolve())
+
+    def run(self, agent_fd: int) -> list[str]:
+        """Returns the command that starts the sandbox, and lasts as long as it does."""
+        passed = [f"--pass-fd={agent_fd}:{PASSED_FD}"] if self.passes_agent else []
+        return self.command("run", f"--bundle={self.folder}", *passed)
+
+    def command(self, *words: str) -> list[str]:
+        """Returns one of runsc's commands, for this sandbox."""
+        runsc = [str(self.runsc.path), f"--root={self.folder}/state", "--network=none"]
         runsc += ["--ignore-cgroups", "--file-access-mounts=exclusive", *self.runsc.flags]
-        run = ["run", f"--bundle={folder}"]
-        if self.passes_agent:
-            run.append(f"--pass-fd={agent_fd}:3")
         # With directfs, gVisor's kernel would keep the agent's capabilities on the host.
-        return [*runsc, "--directfs=false", *run, folder.name]
+        return [*runsc, "--directfs=false", *words, self.folder.name]
 
     def _spec(self) -> dict[str, Any]:
         scratch = f"{self.folder}/scratch"
@@ -74,15 +99,16 @@ class Launch:
             "mount.scratch.options": f"rw,size={self.shape.disk_mb << 20}",
         }
         if self.packed:
-            hints |= {"rootfs.type": "erofs", "rootfs.source": str(self.packed)}
+            # A restore is refused unless this path is the same as before, whatever the host.
+            hints |= {"rootfs.type": "erofs", "rootfs.source": f"/proc/self/cwd/{_ROOT}"}
         if self.passes_agent:
-            archive = "/proc/self/fd/3"
+            archive = PASSED_ARCHIVE
         else:
             agent = {"destination": "/run", "source": str(self.agent.parent)}
             mounts.append({**agent, "type": "bind", "options": ["ro"]})
             archive = f"/run/{self.agent.name}"
         env = environment(self.base)
-        if self.shape.image.digest != self.base.digest:
+        if _IMAGE_MOUNT in self.served:
             image = {"destination": _IMAGE_MOUNT, "source": str(self.shape.image.rootfs)}
             mounts.append({**image, "type": "bind", "options": ["ro"]})
             env[IMAGE_VARIABLE] = _IMAGE_MOUNT

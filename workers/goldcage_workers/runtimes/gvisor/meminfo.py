@@ -9,28 +9,31 @@ import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import TypeVar
+
+T = TypeVar("T")
 
 _NEW_MOUNT_NAMESPACE = 0x20000
 _BIND, _RECURSIVE, _SLAVE = 1 << 12, 1 << 14, 1 << 19
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
-def with_total(memory_mb: int, folder: Path, spawn: Callable[[], object]) -> None:
+def with_total(memory_mb: int, folder: Path, spawn: Callable[[], T]) -> T:
     """Calls `spawn` on a thread with a mount namespace of its own, for its child to inherit."""
     meminfo = folder / "meminfo"
     meminfo.write_text(f"MemTotal: {memory_mb << 10} kB\n")
     (folder / "proc").mkdir()
 
-    def enter_and_spawn() -> None:
+    def enter_and_spawn() -> T:
         _check(_libc.unshare(_NEW_MOUNT_NAMESPACE))
         _mount("none", "/", _RECURSIVE | _SLAVE)  # So that nothing mounted here reaches the host.
         # Linux lets gVisor mount a /proc of its own only if one is in sight with nothing covered.
         _mount("/proc", folder / "proc", _BIND)
         _mount(meminfo, "/proc/meminfo", _BIND)
-        spawn()
+        return spawn()
 
     with ThreadPoolExecutor(1, "goldcage-spawn") as thread:
-        thread.submit(enter_and_spawn).result()
+        return thread.submit(enter_and_spawn).result()
 
 
 def _mount(source: str | Path, target: str | Path, flags: int) -> None:

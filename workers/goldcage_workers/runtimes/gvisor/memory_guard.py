@@ -47,7 +47,7 @@ class _Loans:
                 self._lent -= loan
 
 
-_loans = _Loans()
+loans = _Loans()
 
 
 class MemoryGuard:
@@ -67,23 +67,45 @@ class MemoryGuard:
         self._sandbox, self._brake, self._signal_agent = sandbox, brake, signal_agent
         self._stream = sandbox.stream.dup()
         self._overhead = overhead
+        self._turn = threading.Lock()
         self.loans = 0
         self.recovering = False
         """Whether the sandbox is over its limit, or was when the guard gave up."""
         threading.Thread(target=self._run, name="memory-guard", daemon=True).start()
 
+    @contextmanager
+    def standing_by(self) -> Iterator[None]:
+        """Lends the sandbox memory for gVisor's own work, for which no process is to be killed.
+
+        If the sandbox is over its limit, that is dealt with first.
+        """
+        with self._turn, loans.take() as loan:
+            self._brake.release(loan)
+            try:
+                yield
+            finally:
+                with suppress(OSError):  # It has been killed.
+                    self._allow_for_gvisor()
+                    if not self._brake.apply():
+                        self._enforce(must=True)
+
     def _run(self) -> None:
         with self._stream, closing(self._brake), suppress(OSError):  # The cgroup has been removed.
             self._brake.add_warnings()
             while self._brake.wait(self._stream.fileno()):
-                self._allow_for_gvisor()
-                self.recovering = self._brake.excess() > 0
-                if self.recovering and not self._recover():
-                    break
-                self.recovering = False
+                with self._turn:
+                    self._enforce()
                 time.sleep(_LOOK_SECONDS)  # Heavy use of files gives warnings without end.
         # With nobody to release the brake, it could only hang.
         self._sandbox.kill()
+
+    def _enforce(self, must: bool = False) -> None:
+        self._allow_for_gvisor()
+        self.recovering = must or self._brake.excess() > 0
+        if self.recovering and not self._recover():
+            self._sandbox.kill()
+        else:
+            self.recovering = False
 
     def _allow_for_gvisor(self) -> None:
         """gVisor keeps what a crowd of processes cost it, so no kill would give that back.
@@ -110,7 +132,7 @@ class MemoryGuard:
                 if not lent and excess > MOST_OVERRUN // 2:
                     lent = True
                     self.loans += 1
-                    brake.release(loan.enter_context(_loans.take()))
+                    brake.release(loan.enter_context(loans.take()))
                 elif excess < least - _GROWTH:  # gVisor is still freeing a dead process's memory.
                     least, insist_at = excess, now() + _INSIST_SECONDS
                 elif now() >= insist_at and brake.excess() >= max(excess, 1):  # Not on old news.

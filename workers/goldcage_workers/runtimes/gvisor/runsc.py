@@ -2,13 +2,16 @@
 
 import re
 import shutil
+import socket
 import stat
 import subprocess
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from goldcage_core.config.settings import Section
 from goldcage_core.errors import HostError
+from goldcage_workers.agent_link.channel import printable
 from goldcage_workers.runtimes.host.enclosures import bare_environment
 
 OLDEST = 20240729
@@ -106,6 +109,14 @@ def identify(program: Path) -> Runsc:
     if release < OLDEST:
         raise HostError(f"{program} is {name}, which is too old: Goldcage needs {OLDEST} or later")
     return Runsc(program.resolve(), release, bool(dated))
+
+
+def complaint(messages: socket.socket) -> str:
+    """Returns the first line that a failed command wrote."""
+    messages.settimeout(1)
+    with suppress(OSError):
+        return printable(messages.recv(300).strip().partition(b"\n")[0])
+    return ""
 
 
 def _ask(program: Path, question: str) -> subprocess.CompletedProcess[bytes]:

@@ -228,6 +228,20 @@ class Cgroup:
         stat = table(self.paths["memory"], "memory.stat")
         return stat.get("rss" if self.version == 1 else "anon", 0) + stat.get("shmem", 0)
 
+    def unreclaimable_bytes(self) -> int:
+        """Returns all but cached files, so also what the host's kernel holds for the processes."""
+        return self._memory_without("active_file", "inactive_file")
+
+    def unshared_bytes(self) -> int:
+        """Returns the bytes that are neither shared memory nor cached files."""
+        return self._memory_without("cache" if self.version == 1 else "file")
+
+    def _memory_without(self, *kinds: str) -> int:
+        # On both sides of the table, or what came or went meanwhile would seem of another kind.
+        before = self.memory_bytes()
+        stat = table(self.paths["memory"], "memory.stat")
+        return min(before, self.memory_bytes()) - sum(stat.get(kind, 0) for kind in kinds)
+
     def peak_bytes(self) -> int:
         """Returns the most memory that was in use at once.
 

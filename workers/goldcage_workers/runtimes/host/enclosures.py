@@ -4,6 +4,7 @@ import fcntl
 import math
 import os
 import secrets
+import select
 import socket
 import subprocess
 import sys
@@ -32,6 +33,17 @@ def bare_environment() -> dict[str, str]:
     return {name: os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH") if name in os.environ}
 
 
+def ends_within(process: subprocess.Popen[bytes], seconds: float) -> bool:
+    """Waits for a process. `Popen.wait` would poll, and notice its end up to 50 ms late."""
+    with suppress(ProcessLookupError), open(os.pidfd_open(process.pid), "rb", 0) as handle:
+        poller = select.poll()
+        poller.register(handle, select.POLLIN)
+        if process.returncode is None and not poller.poll(seconds * 1000):
+            return False
+    process.wait()
+    return True
+
+
 class Enclosure:
     """One sandbox's cgroup and folder, and the processes started in them."""
 
@@ -49,7 +61,7 @@ class Enclosure:
     def spawn(self, argv: list[str], **options: Any) -> subprocess.Popen[bytes]:
         """Starts a process inside the cgroup, beyond the reach of the terminal's signals."""
         process = subprocess.Popen(self.cgroup.wrap(argv), start_new_session=True, **options)
-        self._processes.append(process)
+        self._processes = [*(each for each in self._processes if each.returncode is None), process]
         return process
 
     def hold_until(self, deadline: float, suspend_at: float = math.inf) -> None:
@@ -270,9 +282,12 @@ class EnclosedSandbox(Sandbox):
         )
 
     def stopwatch(self) -> Callable[[], float]:
-        read = self.enclosure.cgroup.cpu_seconds
-        before = read()
-        return lambda: read() - before
+        before = self.cpu_clock()
+        return lambda: self.cpu_clock() - before
+
+    def cpu_clock(self) -> float:
+        """Reads the seconds of processor time that count against its actions."""
+        return self.enclosure.cgroup.cpu_seconds()
 
     def verify(self) -> None:
         try:

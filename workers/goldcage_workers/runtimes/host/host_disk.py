@@ -10,6 +10,7 @@ import functools
 import logging
 import math
 import os
+import shutil
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -100,6 +101,7 @@ class HostDisk:
         self._free = math.inf
         self._last_with_room = time.time()
         self._times_full = 0
+        self._promised = 0
         self._measured_at, self._owed, self._largest = -math.inf, 0, 0
 
     @contextmanager
@@ -115,6 +117,22 @@ class HostDisk:
             if self._times_full != times_full:
                 raise Unavailable(_WAS_FULL) from None
             raise
+
+    def spare(self, folder: Path) -> int:
+        """Returns what may be written in a folder of the worker's before sandboxes suffer."""
+        return shutil.disk_usage(folder).free - self.reserve - MARGIN
+
+    @contextmanager
+    def room_for(self, folder: Path, size: int) -> Iterator[bool]:
+        """Says whether the block may write so much, beside the others that are under way."""
+        with self._lock:
+            promise = size if size + self._promised <= self.spare(folder) else 0
+            self._promised += promise
+        try:
+            yield promise == size
+        finally:
+            with self._lock:
+                self._promised -= promise
 
     def watch(self, sandbox: str, scratch: Scratch, stop: Callable[[], None]) -> None:
         with self._lock:

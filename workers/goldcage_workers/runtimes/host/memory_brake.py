@@ -6,7 +6,6 @@ import select
 from contextlib import ExitStack
 
 from goldcage_workers.runtimes.host.cgroups import Cgroup, write
-from goldcage_workers.runtimes.host.own_cgroup import read, table
 
 MOST_OVERRUN = 128 << 20
 """How far past its limit a cgroup can get while nobody attends to the brake."""
@@ -24,10 +23,11 @@ class MemoryBrake:
     does not always survive, so its warnings come early.
     """
 
-    def __init__(self, cgroup: Cgroup) -> None:
+    def __init__(self, cgroup: Cgroup, limit: int) -> None:
+        """Takes over from the cgroup's own limit, which must not be past the overrun."""
+        self._cgroup = cgroup
         self._version, self._folder = cgroup.version, cgroup.paths["memory"]
-        limit = read(self._folder, "memory.limit_in_bytes" if self._version == 1 else "memory.max")
-        self._limit = int(limit or 0)
+        self._limit = limit
         self._poller = select.poll()
         with ExitStack() as stack:
             if self._version == 1:
@@ -64,11 +64,10 @@ class MemoryBrake:
 
     def excess(self) -> int:
         """Returns the bytes to be freed, if above 0. Cached files go by themselves."""
-        return self._usage_without("active_file", "inactive_file") - (self._limit - _NEAR)
+        return self._cgroup.unreclaimable_bytes() - (self._limit - _NEAR)
 
     def not_shared(self) -> int:
-        """Returns the bytes that are neither shared memory nor cached files."""
-        return self._usage_without("cache" if self._version == 1 else "file")
+        return self._cgroup.unshared_bytes()
 
     def raise_by(self, more: int) -> None:
         """Moves the limit up for good."""
@@ -91,14 +90,6 @@ class MemoryBrake:
                 raise
             return False
         return True
-
-    def _usage_without(self, *kinds: str) -> int:
-        name = "memory.usage_in_bytes" if self._version == 1 else "memory.current"
-        # On both sides of the table, or what came or went meanwhile would seem of another kind.
-        before = int(read(self._folder, name) or 0)
-        stat = table(self._folder, "memory.stat")
-        usage = min(before, int(read(self._folder, name) or 0))
-        return usage - sum(stat.get(kind, 0) for kind in kinds)
 
     def _subscribe(self, name: str, argument: object = "") -> None:
         with open(self._folder / name, "rb") as file:

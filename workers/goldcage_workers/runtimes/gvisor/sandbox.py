@@ -1,0 +1,128 @@
+"""A running gVisor sandbox, for both drivers: its limits, its pauses and its clocks."""
+
+import os
+import signal
+import socket
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from goldcage_workers.agent_link.sandbox import Shape
+from goldcage_workers.runtimes.gvisor.memory_guard import MemoryGuard
+from goldcage_workers.runtimes.gvisor.pinning import Pins
+from goldcage_workers.runtimes.gvisor.stopwatch import Stopwatch
+from goldcage_workers.runtimes.host.cgroups import Cgroup
+from goldcage_workers.runtimes.host.enclosures import EnclosedSandbox, Enclosure
+from goldcage_workers.runtimes.host.memory_brake import MemoryBrake
+from goldcage_workers.runtimes.host.scratch import Scratch
+
+OVERHEAD_MB = 64
+"""The memory for gVisor's own processes and the agent, on top of the action's memory."""
+USUAL_OVERHEAD = (OVERHEAD_MB << 20) // 2
+"""Of that, the bytes for gVisor itself. The other half is for the agent and init."""
+HOST_TASKS_EACH, HOST_TASKS_BESIDES = 3, 1024
+"""The cgroup's limit on tasks, for each of `max_processes` and besides.
+
+gVisor crashes at it, so the action must meet its own limit first.
+"""
+
+
+def memory_limit(shape: Shape) -> int:
+    return (shape.memory_mb + OVERHEAD_MB) << 20
+
+
+def confine(cgroup: Cgroup, shape: Shape, more: int = 0) -> None:
+    """Sets the host's limits on a sandbox's tasks and memory, with `more` bytes than usual."""
+    cgroup.limit(
+        memory_bytes=memory_limit(shape) + more,
+        pids=shape.max_processes * HOST_TASKS_EACH + HOST_TASKS_BESIDES,
+    )
+
+
+class GvisorSandbox(EnclosedSandbox):
+    """A sandbox whose gVisor kernel can be stopped while it waits."""
+
+    _paused = _killed_over_limit = False
+    _guard: MemoryGuard | None = None
+
+    def __init__(
+        self, enclosure: Enclosure, stream: socket.socket, scratch: Scratch, shape: Shape
+    ) -> None:
+        self._memory_limit = memory_limit(shape)
+        self.grown = 0
+        """The bytes beyond the usual that gVisor itself took to restore it."""
+        super().__init__(enclosure, stream, scratch)
+
+    def pause(self) -> None:
+        # An idle gVisor kernel wakes every 400 microseconds, which costs some 4% of a core.
+        if not (self._guard and self._guard.recovering):
+            self._paused = True
+            self._signal(signal.SIGSTOP)
+
+    def resume(self) -> None:
+        if self._paused:
+            self._paused = False
+            self._signal(signal.SIGCONT)
+
+    def outlive_offenders(self) -> None:
+        if self._guard is None:
+            brake = MemoryBrake(self.enclosure.cgroup, self._memory_limit + self.grown)
+            # gVisor's kernel passes the signals that it can catch on to the agent.
+            self._guard = MemoryGuard(self, brake, self._signal, USUAL_OVERHEAD + self.grown)
+
+    def kill(self) -> None:
+        if self._guard and self._guard.recovering:
+            self._killed_over_limit = True
+        super().kill()
+
+    def out_of_memory(self) -> bool:
+        return self._killed_over_limit or super().out_of_memory()
+
+    def memory_kills(self) -> int:
+        # An offender that ends on borrowed memory, before it can be killed, has run out too.
+        return super().memory_kills() + (self._guard.loans if self._guard else 0)
+
+    def stopwatch(self) -> Callable[[], float]:
+        whole = super().stopwatch()
+        return Stopwatch(whole, self._kernel, self.now) if self._kernel else whole
+
+    @cached_property
+    def _kernel(self) -> int | None:
+        """The process of gVisor's kernel, unless it has died."""
+        for pid in self.enclosure.cgroup.pids():
+            with suppress(OSError):
+                if Path(f"/proc/{pid}/cmdline").read_bytes().startswith(b"runsc-sandbox\0"):
+                    return pid
+        return None
+
+    def _signal(self, number: int) -> None:
+        if self._kernel and self._kernel in self.enclosure.cgroup.pids():
+            with suppress(ProcessLookupError):
+                os.kill(self._kernel, number)
+
+
+class PinnedSandbox(GvisorSandbox):
+    """A shared sandbox that stays on one processor while its actions are short."""
+
+    def __init__(
+        self,
+        enclosure: Enclosure,
+        stream: socket.socket,
+        scratch: Scratch,
+        shape: Shape,
+        pins: Pins,
+    ) -> None:
+        self._turns = 0
+        self._gone = threading.Event()
+        super().__init__(enclosure, stream, scratch, shape)
+        pins.follow(enclosure.cgroup, lambda: self._turns, self._gone)
+
+    def reset_usage(self) -> None:
+        super().reset_usage()
+        self._turns += 1
+
+    def kill(self) -> None:
+        self._gone.set()
+        super().kill()
