@@ -85,6 +85,8 @@ class Attached:
     stderr: int
     taken: int
     controls: int
+    attempt: int = 1
+    """Rises when a durable session goes back to its saved state. Offsets then start again."""
 
 
 @dataclass(frozen=True)
@@ -137,7 +139,7 @@ _LAYOUTS: dict[type[Message], tuple[int, struct.Struct]] = {
     CloseStdin: (3, struct.Struct("!Q")),
     Resize: (4, struct.Struct("!QHH")),
     Signal: (5, struct.Struct("!QB")),
-    Attached: (65, struct.Struct("!I?QQQQ")),
+    Attached: (65, struct.Struct("!I?QQQQI")),
     Output: (66, struct.Struct("!?Q")),
     Taken: (67, struct.Struct("!QQ")),
     InputClosed: (68, struct.Struct("")),

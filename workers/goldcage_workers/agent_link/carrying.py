@@ -55,6 +55,7 @@ class CarriedCommand(State):
     """A step or process that was running."""
 
     key: str
+    attempt: int
     number: int
     kind: Kind
     outputs: list[str]

@@ -72,6 +72,7 @@ class Execution:
         left = self._deadline - self._channel.now()
         return CarriedCommand(
             key=self._task.key,
+            attempt=self._task.attempt,
             number=self._channel.number,
             kind=self._task.kind,
             outputs=list(self._task.outputs),
@@ -88,8 +89,9 @@ class Execution:
         self._deadline = min(self._deadline, self._channel.now() + left)
         if carried.cpu_left is not None:
             self._cpu_timeout, self._cpu_used = carried.cpu_left, self._sandbox.stopwatch()
-        for stream, state in zip(self._streams.values(), carried.streams, strict=False):
-            stream.take_up(state)
+        if carried.streams and carried.attempt == self._task.attempt:
+            for stream, state in zip(self._streams.values(), carried.streams, strict=True):
+                stream.take_up(state)
         if carried.stopped:
             self._stopped_by_cancel = carried.stopped == "cancel"
             self.limit = "cpu" if carried.stopped == "cpu" else "wall"

@@ -40,6 +40,7 @@ class Process:
         self._early: list[bytes] = []
         self._credit = protocol.INPUT_WINDOW
         self._takes_input = True
+        self._uncredited, self._withholding = 0, False
 
     def write(self, data: bytes, timeout: float) -> int:
         """Returns how many bytes it took, which is 0 if it had no room in time."""
@@ -82,6 +83,20 @@ class Process:
             self.cancelled.set()
             if self._channel:
                 self._channel.nudge()
+
+    def withhold_credit(self, withholding: bool) -> None:
+        """Holds the program back, once it has written a window more, without blocking `output`."""
+        with self._changed:
+            self._withholding = withholding
+            self.passed_on(0)
+
+    def passed_on(self, cost: int) -> None:
+        with self._changed:
+            self._uncredited += cost
+            due = self._uncredited >= protocol.OUTPUT_WINDOW // 4 and not self._withholding
+            if due and self._channel:
+                self._channel.post(protocol.CREDIT, self._uncredited.to_bytes(4, "big"))
+                self._uncredited = 0
 
     def started(self, channel: Channel, *, takes_input: bool) -> None:
         with self._changed:
@@ -134,7 +149,6 @@ class ProcessExecution(StepExecution):
     ) -> None:
         super().__init__(sandbox, channel, task, sink, process.cancelled)
         self._process = process
-        self._uncredited = 0
         self._agent_was_busy = False
         self.terminal = size_of(process.terminal)
 
@@ -183,8 +197,5 @@ class ProcessExecution(StepExecution):
         super()._hear(kind, payload)
         if kind in self._streams:
             self._process.output(self._streams[kind].name, payload)
-            self._uncredited += len(payload) + protocol.FRAME_COST
-            if self._uncredited >= protocol.OUTPUT_WINDOW // 4:
-                self._channel.post(protocol.CREDIT, self._uncredited.to_bytes(4, "big"))
-                self._uncredited = 0
+            self._process.passed_on(len(payload) + protocol.FRAME_COST)
         return None

@@ -21,6 +21,8 @@ class Task:
     kind: Kind
     key: str = ""
     """The name by which a session's command is found again in a restored sandbox."""
+    attempt: int = 1
+    """An adopted command's output goes on only within one attempt. A later one starts its own."""
     source: bytes = b""
     """The script or module; empty for a command, and for a module that is the image's."""
     args: Sequence[str] = ()

@@ -46,6 +46,11 @@ class Attachment:
             else:
                 self._serve(hello, messages)
 
+    def cut(self) -> None:
+        """Breaks the stream, so that its client attaches again. Any thread may call it."""
+        with suppress(OSError):
+            self._connection.shutdown(socket.SHUT_RDWR)
+
     def _serve(self, hello: Hello, messages: Iterator[Message | None]) -> None:
         sender = threading.Thread(target=self._tell, args=[hello], name="attached", daemon=True)
         sender.start()
@@ -68,8 +73,7 @@ class Attachment:
         finally:
             self._detached = True
             self._wake.set()
-            with suppress(OSError):  # This ends a send that waits for room.
-                self._connection.shutdown(socket.SHUT_RDWR)
+            self.cut()  # This ends a send that waits for room.
             sender.join()
 
     def _has_room(self) -> bool:
@@ -114,7 +118,8 @@ class Attachment:
         live = self._live
         counts = live.output.follow(follower, hello.since)
         told, told_closed = live.input.standing(hello)[0], False
-        yield [attach.Attached(live.process.pid or 0, live.tty, *counts, told.count, told.controls)]
+        pid = live.process.pid
+        yield [attach.Attached(pid, live.tty, *counts, told.count, told.controls, live.attempt)]
         while True:
             self._wake.clear()
             if refusal := self._refusal:

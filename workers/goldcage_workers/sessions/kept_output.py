@@ -58,6 +58,22 @@ class KeptOutput:
                 self._in_head = self.oldest = self._added
                 self._cost_before_oldest = self.cost
 
+    def parts(self) -> tuple[list[Output], dict[Stream, int] | None, list[Output]]:
+        """Gives the head, the end of the gap if there is one, and the recent part."""
+        head = [self._pieces[number].output for number in range(self._in_head)]
+        recent = [self._pieces[number].output for number in range(self.oldest, self._added)]
+        if self.oldest == self._in_head:
+            return head, None, recent
+        starts = {each.stream: each.offset for each in reversed(recent)}
+        return head, self.counts | starts, recent
+
+    def skip_to(self, counts: dict[Stream, int]) -> None:
+        """Ends the head with a gap. Nothing may be kept after the head yet."""
+        self._in_head = self._added
+        self.oldest = self._added = self._added + 1
+        self.cost = self._cost_before_oldest = max(self.cost, HEAD) + _OVERHEAD
+        self.counts, self._dropped_to = dict(counts), dict(counts)
+
     def drop_oldest(self) -> None:
         output, self._cost_before_oldest = self._pieces.pop(self.oldest)
         self._dropped_to[output.stream] = _end(output)

@@ -6,14 +6,15 @@ from functools import partial
 
 from goldcage_workers.agent_link.process import Process
 from goldcage_workers.sessions.process_input import ProcessInput
+from goldcage_workers.sessions.process_notes import ProcessNotes
 from goldcage_workers.sessions.process_output import OutputBudget, ProcessOutput
 
 
 class LiveProcess:
     """A process with its input and output. Its job's lease guards it in place of the sandbox."""
 
-    def __init__(self, terminal: tuple[int, int] | None, budget: OutputBudget) -> None:
-        self.tty = terminal is not None
+    def __init__(self, terminal: tuple[int, int] | None, budget: OutputBudget, attempt: int = 1) -> None:
+        self.tty, self.attempt = terminal is not None, attempt
         self.output = ProcessOutput(budget)
         self.process = Process(terminal=terminal, output=self.output.write)
         self.ended = False
@@ -29,6 +30,23 @@ class LiveProcess:
     def kill(self) -> None:
         self.process.cancel()
         self.output.release()
+
+    def interrupt(self, interrupted: bool) -> None:
+        """Brings its input and output to rest, as its session is to leave, or has them go on."""
+        self.input.interrupt(interrupted)
+        self.process.withhold_credit(interrupted)
+        self.output.interrupt(interrupted)
+
+    def notes(self) -> ProcessNotes:
+        return ProcessNotes(
+            attempt=self.attempt, output=self.output.notes(), input=self.input.notes()
+        )
+
+    def take_up(self, notes: ProcessNotes) -> None:
+        """A later attempt starts its output afresh, as its log does."""
+        if notes.attempt == self.attempt:
+            self.output.take_up(notes.output)
+            self.input.take_up(notes.input)
 
     def end(self) -> None:
         self.input.close()

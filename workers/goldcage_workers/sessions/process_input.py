@@ -5,7 +5,6 @@ import threading
 from collections import OrderedDict, deque
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 
 from goldcage_core.contract.attach import (
     INPUT_WINDOW,
@@ -18,20 +17,14 @@ from goldcage_core.contract.attach import (
     Taken,
 )
 from goldcage_workers.agent_link.process import Process
+from goldcage_workers.sessions.process_notes import InputNotes, Writer
 
 MAX_WRITERS = 1024
 """How many writers' places are remembered. The one that has been quiet for longest goes first."""
 MAX_WAITING = 4 * INPUT_WINDOW
 """Bytes that wait for the process, from all writers. Past that, their streams are not read."""
 _OVERHEAD = 128
-_LOOK_UP = 1.0
-
-
-@dataclass
-class _Writer:
-    received: int
-    taken: int
-    controls: int
+_LOOK_UP = 0.25
 
 
 class ProcessInput:
@@ -42,11 +35,12 @@ class ProcessInput:
 
     def __init__(self, process: Process, changed: Callable[[], None]) -> None:
         self._process, self._tell = process, changed
-        self._writers: OrderedDict[bytes, _Writer] = OrderedDict()
-        self._waiting: deque[tuple[_Writer, bytes | None]] = deque()
+        self._writers: OrderedDict[bytes, Writer] = OrderedDict()
+        self._waiting: deque[tuple[Writer, bytes | None]] = deque()
         """None stands for the end of input."""
         self._cost = 0
         self._closed = self._feeding = self._over = False
+        self._interrupted = self._writing = False
         self._changed = threading.Condition()
 
     def standing(self, hello: Hello) -> tuple[Taken, bool]:
@@ -93,23 +87,50 @@ class ProcessInput:
                 self._queue(writer, None)
         self._tell()
 
+    def interrupt(self, interrupted: bool) -> None:
+        """Takes nothing more from writers and gives the process nothing, or goes on."""
+        with self._changed:
+            self._interrupted = interrupted
+            self._changed.notify_all()
+
+    def await_rest(self) -> None:
+        """Waits for a write that began before the interruption."""
+        with self._changed:
+            self._changed.wait_for(lambda: not (self._writing and self._feeding))
+
+    def notes(self) -> InputNotes:
+        with self._changed:
+            writers = {writer.id: writer for writer, _ in self._waiting} | self._writers
+            waiting = [(writer.id, data) for writer, data in self._waiting]
+            return InputNotes(writers=list(writers.values()), waiting=waiting)
+
+    def take_up(self, notes: InputNotes) -> None:
+        with self._changed:
+            self._writers.update((writer.id, writer) for writer in notes.writers)
+            for writer, data in notes.waiting:
+                self._queue(self._writers[writer], data)
+
     def close(self) -> None:
         """Drops what waits, as the process is over."""
         with self._changed:
             self._over = True
             self._changed.notify_all()
             # A write that is under way may yet count, and `standing` must be final from here on.
-            self._changed.wait_for(lambda: not self._feeding, 2 * _LOOK_UP)
+            self._changed.wait_for(lambda: not self._feeding, 8 * _LOOK_UP)
 
-    def _writer(self, hello: Hello) -> _Writer:
-        new = _Writer(hello.taken, hello.taken, hello.controls)
+    def _writer(self, hello: Hello) -> Writer:
+        if self._interrupted:
+            raise ConnectionAbortedError
+        new = Writer(
+            id=hello.writer, received=hello.taken, taken=hello.taken, controls=hello.controls
+        )
         writer = self._writers.setdefault(hello.writer, new)
         self._writers.move_to_end(hello.writer)
         if len(self._writers) > MAX_WRITERS:
             self._writers.popitem(last=False)
         return writer
 
-    def _queue(self, writer: _Writer, data: bytes | None) -> None:
+    def _queue(self, writer: Writer, data: bytes | None) -> None:
         if self._closed or self._over:
             return
         self._waiting.append((writer, data))
@@ -133,14 +154,16 @@ class ProcessInput:
 
     def _feed_next(self) -> bool:
         with self._changed:
-            self._changed.wait_for(lambda: self._waiting or self._over)
+            self._changed.wait_for(lambda: (self._waiting and not self._interrupted) or self._over)
             if self._over:
                 return False
+            self._writing = True
             writer, data = self._waiting[0]
         if data is None:
             self._process.close_stdin()
         count = self._process.write(data, _LOOK_UP) if data else 0
         with self._changed:
+            self._writing = False
             writer.taken += count
             self._cost -= count
             if data and count < len(data):

@@ -9,6 +9,7 @@ from goldcage_core.contract.attach import MAX_DATA, Output, Since
 from goldcage_core.contract.options import MIB
 from goldcage_core.contract.result import STREAMS, Stream
 from goldcage_workers.sessions.kept_output import SMALL, Cursor, KeptOutput
+from goldcage_workers.sessions.process_notes import OutputNotes
 
 RECENT = MIB // 2
 """Bytes that are kept of the end, for followers that come later."""
@@ -67,6 +68,7 @@ class ProcessOutput:
         self._followers: set[Follower] = set()
         self._expected_until, self._latest = 0.0, math.inf
         self._max_output, self._closed = 0, False
+        self._interrupted = False
         self._changed = threading.Condition()
 
     def begin(self, timeout: float, max_output: int) -> None:
@@ -82,10 +84,31 @@ class ProcessOutput:
             self._latest = 0
             self._changed.notify_all()
 
+    def interrupt(self, interrupted: bool) -> None:
+        """Has `write` keep all and return at once, as the followers are to go to another worker."""
+        with self._changed:
+            self._interrupted, self._expected_until = interrupted, monotonic() + GRACE
+            self._changed.notify_all()
+
+    def notes(self) -> OutputNotes:
+        with self._changed:
+            head, gap, recent = self._kept.parts()
+            return OutputNotes(head=head, gap=gap, recent=recent, most_recent=self._most_recent)
+
+    def take_up(self, notes: OutputNotes) -> None:
+        self._most_recent = notes.most_recent
+        for each in notes.head:
+            self._kept.add(each.stream, each.data)
+        if notes.gap:
+            self._kept.skip_to(notes.gap)
+        for each in notes.recent:
+            self._kept.add(each.stream, each.data)
+        self._expected_until = monotonic() + GRACE
+
     def close(self) -> None:
         """Expects no more followers, and so gives back its part of the budget."""
         with self._changed:
-            self._closed = True
+            self._closed, self._interrupted = True, False
             self._trim()
 
     def trim(self) -> None:
@@ -157,10 +180,12 @@ class ProcessOutput:
         return max([expected, *map(self._awaited_until, self._followers)])
 
     def _wait(self, until: Callable[[], float]) -> None:
-        while (left := min(until(), self._latest) - monotonic()) > 0:
+        while (left := min(until(), self._latest) - monotonic()) > 0 and not self._interrupted:
             self._changed.wait(min(left, threading.TIMEOUT_MAX))
 
     def _trim(self, *, regardless: bool = False) -> None:
+        if self._interrupted:
+            return
         needed = math.inf if regardless else self._first_needed()
         while self._kept.recent > self._most_recent and self._kept.oldest < needed:
             self._kept.drop_oldest()
