@@ -37,6 +37,8 @@ from goldcage_core.errors import (
     ProcessEnded,
     SessionEnded,
     SessionNotFound,
+    SnapshotDamaged,
+    SnapshotNotFound,
     StreamBroken,
     Unavailable,
     WaitTimeout,
@@ -81,8 +83,12 @@ __all__ = [
     "Risk",
     "Session",
     "SessionEnded",
+    "SessionInfo",
     "SessionNotFound",
     "Shell",
+    "Snapshot",
+    "SnapshotDamaged",
+    "SnapshotNotFound",
     "Status",
     "StreamBroken",
     "Timings",
@@ -106,6 +112,8 @@ if TYPE_CHECKING:
     from goldcage_core.contract.action import Action
     from goldcage_core.contract.file_events import FileEvent
     from goldcage_core.contract.images import ImageInfo
+    from goldcage_core.contract.session_info import SessionInfo
+    from goldcage_core.contract.snapshots import Snapshot
 else:
     # Loaded on first use, so that the command line starts without pydantic and redis.
     _HEAVY = {
@@ -122,7 +130,9 @@ else:
         "Job": "goldcage._client.job",
         "Process": "goldcage._client.process",
         "Session": "goldcage._client.session",
+        "SessionInfo": "goldcage_core.contract.session_info",
         "Shell": "goldcage._client.shell",
+        "Snapshot": "goldcage_core.contract.snapshots",
         "Watcher": "goldcage._client.watch",
     }
 

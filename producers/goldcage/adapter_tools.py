@@ -10,7 +10,6 @@ import anyio
 from goldcage import AsyncClient, AsyncJob, AsyncSession
 from goldcage._backends import leaving
 from goldcage_core.contract.job_summary import JobSummary
-from goldcage_core.contract.session_info import SessionInfo
 from goldcage_core.contract.status import Status
 from goldcage_core.errors import InvalidAction
 
@@ -34,10 +33,6 @@ async def cancelled_if_left(job: AsyncJob) -> AsyncIterator[None]:
     except BaseException:
         await in_passing(job.cancel())
         raise
-
-
-async def session_info(session: AsyncSession) -> SessionInfo:
-    return await session._driver.call(session._sessions.info, session.id)
 
 
 async def job_summary(job: AsyncJob) -> JobSummary:

@@ -49,7 +49,7 @@ def job_or_process(client: Client, job_id: str) -> Job:
 
 def check_open(session: Session) -> None:
     """Raises `SessionEnded`, with its cause, if the session has ended."""
-    session._sessions.info(session.id).check()
+    session.info().check()
 
 
 def usage_from(gateway: str, settings: Settings, **asked: Any) -> "UsageReport":

@@ -28,6 +28,7 @@ from goldcage_servers.gateway.routes import (
     session_files,
     session_paths,
     sessions,
+    snapshots,
     streams,
     usage,
 )
@@ -50,6 +51,7 @@ ROUTERS = [
         streams,
         addresses,
         images,
+        snapshots,
         usage,
         access,
         console,

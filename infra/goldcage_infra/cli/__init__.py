@@ -28,6 +28,7 @@ from goldcage_infra.cli.commands import (
     serve,
     sessions,
     shell,
+    snapshots,
     storage,
     usage,
     webhooks,
@@ -67,6 +68,7 @@ app.add_typer(mcp.app)
 app.add_typer(image.app, name="image")
 app.add_typer(jobs.app, name="jobs")
 app.add_typer(sessions.app, name="sessions")
+app.add_typer(snapshots.app, name="snapshots")
 app.add_typer(queues.app, name="queues")
 app.add_typer(storage.app, name="storage")
 app.command()(usage.usage)

@@ -7,7 +7,12 @@ from goldcage_core.config.settings import Settings
 from goldcage_core.contract.action import Action
 
 _FORGETS = "forgets its jobs"
-_LACKS = {"webhook": "sends no webhooks", "key": _FORGETS, "keep": _FORGETS}
+_LACKS = {
+    "webhook": "sends no webhooks",
+    "key": _FORGETS,
+    "keep": _FORGETS,
+    "snapshot": "has no snapshots",
+}
 
 
 def needed(settings: Settings) -> bool:

@@ -23,6 +23,7 @@ from goldcage_core.contract.inbox import Inbox
 from goldcage_core.contract.job_summary import JobSummary
 from goldcage_core.contract.options import check_name
 from goldcage_core.contract.result import Cut, LogChunk, Result
+from goldcage_core.contract.snapshots import Snapshot
 from goldcage_core.contract.status import Risk, Status
 from goldcage_core.errors import ConfigError, GoldcageError, NoPoolWarning, Unavailable, WaitTimeout
 from goldcage_core.patience import patience
@@ -266,6 +267,15 @@ class Backend(ABC, Generic[W]):
 
     @abstractmethod
     def delete_image(self, name: str) -> bool: ...
+
+    @abstractmethod
+    def snapshot(self, id_or_name: str) -> Snapshot: ...
+
+    @abstractmethod
+    def snapshots(self) -> list[Snapshot]: ...
+
+    @abstractmethod
+    def delete_snapshot(self, id_or_name: str) -> bool: ...
 
     @property
     def default_risk(self) -> Risk:

@@ -3,11 +3,11 @@
 import os
 import socket
 from collections.abc import Generator, Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
-from goldcage._backends.calls import Call, Pull, Sleep
+from goldcage._backends.calls import Call, Deadline, Pull, Sleep
 from goldcage._backends.leaving import tidy
 from goldcage_core.contract import operation_jobs
 from goldcage_core.contract.action import Action
@@ -40,6 +40,9 @@ class SessionBackend(Protocol):
 
     def open(self, opening: Open, wait: float | None, inbox: Inbox) -> Call[str]:
         """Opens a session, and yields its id once a worker holds the sandbox."""
+
+    def queued(self, opening: Open, deadline: Deadline) -> AbstractContextManager[str]:
+        """Queues an opening, and gives its id at once. It is closed if the block fails."""
 
     def info(self, session_id: str) -> SessionInfo: ...
 

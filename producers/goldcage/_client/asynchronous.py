@@ -26,6 +26,8 @@ from goldcage_core.contract.build_jobs import BuildOptions
 from goldcage_core.contract.images import ImageInfo
 from goldcage_core.contract.operations import Open
 from goldcage_core.contract.result import LogChunk, Result
+from goldcage_core.contract.session import OnIdle
+from goldcage_core.contract.snapshots import Snapshot
 
 
 class AsyncClient:
@@ -94,8 +96,11 @@ class AsyncClient:
         cwd: str | PurePath | None = None,
         env: Mapping[str, str] | None = None,
         labels: Mapping[str, str] | Sequence[str] | None = None,
+        snapshot: str | None = None,
         idle: float | None = None,
         lifetime: float | None = None,
+        on_idle: OnIdle | None = None,
+        durable: bool | None = None,
         wait: float | None = None,
     ) -> Opening[AsyncSession]:
         """Opens an `AsyncSession`, under `await` or `async with`."""
@@ -111,8 +116,11 @@ class AsyncClient:
             cwd=cwd,
             env=env,
             labels=labels,
+            snapshot=snapshot,
             idle=idle,
             lifetime=lifetime,
+            on_idle=on_idle,
+            durable=durable,
         )
 
         async def opened() -> AsyncSession:
@@ -175,6 +183,15 @@ class AsyncClient:
 
     async def delete_image(self, name: str) -> bool:
         return await self._driver.call(self._backend.delete_image, name)
+
+    async def snapshot(self, id_or_name: str) -> Snapshot:
+        return await self._driver.call(self._backend.snapshot, id_or_name)
+
+    async def snapshots(self) -> list[Snapshot]:
+        return await self._driver.call(self._backend.snapshots)
+
+    async def delete_snapshot(self, id_or_name: str) -> bool:
+        return await self._driver.call(self._backend.delete_snapshot, id_or_name)
 
     async def close(self) -> None:
         await self._driver.call(self._backend.close)

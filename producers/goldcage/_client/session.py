@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, Self, TypeVar
 
 from goldcage._backends.base import Backend
+from goldcage._backends.forks import fork
 from goldcage._backends.leaving import tidy
 from goldcage._backends.processes.route import Route
 from goldcage._backends.processes.starting import Found, Tty, find, starting
@@ -26,17 +27,20 @@ from goldcage_core.contract.operations import (
     List,
     MakeFolder,
     Move,
+    Pause,
     Read,
     Remove,
     SaveImage,
     Start,
     Stat,
+    TakeSnapshot,
     Upload,
     Watch,
     Write,
 )
 from goldcage_core.contract.result import FileInfo, Result
-from goldcage_core.contract.session_info import SessionState
+from goldcage_core.contract.session_info import SessionInfo, SessionState
+from goldcage_core.contract.snapshots import Snapshot
 
 T = TypeVar("T")
 
@@ -190,9 +194,32 @@ class Session:
         """Keeps the session's files, with their owners and modes, as an image of the tenant's."""
         return self._perform(SaveImage.of(name))
 
+    def snapshot(self, name: str | None = None, keep: float | None = None) -> Snapshot:
+        """Saves its memory, processes and files, after the earlier steps. The session runs on.
+
+        `name` moves here from any snapshot that has it. `keep` is in seconds, if not 30 days.
+        """
+        return self._perform(TakeSnapshot.of(name, keep))
+
+    def fork(self, count: int = 1, *, wait: float | None = None) -> builtins.list["Session"]:
+        """Opens copies of the session as it is after the earlier steps: all of them, or none.
+
+        They have its options. Each is closed on its own.
+        """
+        copies = one(partial(fork, self._jobs, self._sessions, self.id, count, wait))
+        return [Session(self._jobs, self._sessions, each, owned=True) for each in copies]
+
+    def pause(self) -> None:
+        """Saves it after the earlier steps, and frees its worker. Its next use resumes it."""
+        self._perform(Pause())
+
+    def info(self) -> SessionInfo:
+        """Gives its options and state, such as whether it is `paused`, and does not resume it."""
+        return self._sessions.info(self.id)
+
     def state(self) -> SessionState:
-        """Says `open`, or how it ended: `closed`, `expired` or `lost`."""
-        return self._sessions.info(self.id).state
+        """Says `open`, even if it is paused, or how it ended: `closed`, `expired` or `lost`."""
+        return self.info().state
 
     def close(self) -> None:
         """Has the sandbox destroyed, and cancels unfinished steps. Safe to repeat."""

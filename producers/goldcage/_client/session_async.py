@@ -8,6 +8,7 @@ from typing import Self, TypeVar
 
 from goldcage._backends.calls import Call
 from goldcage._backends.dialling import dialled
+from goldcage._backends.forks import fork
 from goldcage._backends.leaving import tidy
 from goldcage._backends.processes.route import Route
 from goldcage._backends.processes.starting import Found, Tty, find, starting
@@ -32,17 +33,20 @@ from goldcage_core.contract.operations import (
     List,
     MakeFolder,
     Move,
+    Pause,
     Read,
     Remove,
     SaveImage,
     Start,
     Stat,
+    TakeSnapshot,
     Upload,
     Watch,
     Write,
 )
 from goldcage_core.contract.result import FileInfo, Result
-from goldcage_core.contract.session_info import SessionState
+from goldcage_core.contract.session_info import SessionInfo, SessionState
+from goldcage_core.contract.snapshots import Snapshot
 
 T = TypeVar("T")
 
@@ -181,8 +185,24 @@ class AsyncSession:
     async def save_image(self, name: str) -> ImageInfo:
         return await self._perform(lambda: SaveImage.of(name))
 
+    async def snapshot(self, name: str | None = None, keep: float | None = None) -> Snapshot:
+        return await self._perform(lambda: TakeSnapshot.of(name, keep))
+
+    async def fork(
+        self, count: int = 1, *, wait: float | None = None
+    ) -> builtins.list["AsyncSession"]:
+        driver, sessions = self._driver, self._sessions
+        copies = await self._in_turn(partial(fork, driver.backend, sessions, self.id, count, wait))
+        return [AsyncSession(driver, sessions, each, owned=True) for each in copies]
+
+    async def pause(self) -> None:
+        await self._perform(Pause)
+
+    async def info(self) -> SessionInfo:
+        return await self._driver.call(self._sessions.info, self.id)
+
     async def state(self) -> SessionState:
-        return (await self._driver.call(self._sessions.info, self.id)).state
+        return (await self.info()).state
 
     async def close(self) -> None:
         # Shielded, since the task that leaves a session is often being cancelled.

@@ -18,6 +18,8 @@ from goldcage_core.contract.build_jobs import BuildOptions
 from goldcage_core.contract.images import ImageInfo
 from goldcage_core.contract.operations import Open
 from goldcage_core.contract.result import LogChunk, Result
+from goldcage_core.contract.session import OnIdle
+from goldcage_core.contract.snapshots import Snapshot
 
 
 class Client:
@@ -89,11 +91,18 @@ class Client:
         cwd: str | PurePath | None = None,
         env: Mapping[str, str] | None = None,
         labels: Mapping[str, str] | Sequence[str] | None = None,
+        snapshot: str | None = None,
         idle: float | None = None,
         lifetime: float | None = None,
+        on_idle: OnIdle | None = None,
+        durable: bool | None = None,
         wait: float | None = None,
     ) -> Session:
-        """Opens a sandbox that lasts until it is closed, `idle` or past its `lifetime`."""
+        """Opens a sandbox that lasts until it is closed, `idle` or past its `lifetime`.
+
+        With `snapshot`, an id or a name, it starts as a copy of that. With `on_idle="pause"` it is
+        paused instead of expiring. If it is `durable`, it outlives its worker's death.
+        """
         opening = Open.of(
             risk=risk,
             image=image,
@@ -106,8 +115,11 @@ class Client:
             cwd=cwd,
             env=env,
             labels=labels,
+            snapshot=snapshot,
             idle=idle,
             lifetime=lifetime,
+            on_idle=on_idle,
+            durable=durable,
         )
         session_id = one(partial(self._sessions.open, opening, wait))
         return Session(self._backend, self._sessions, session_id, owned=True)
@@ -171,6 +183,18 @@ class Client:
     def delete_image(self, name: str) -> bool:
         """Deletes an image. Sandboxes that run on it go on. False if there was none."""
         return self._backend.delete_image(name)
+
+    def snapshot(self, id_or_name: str) -> Snapshot:
+        """Finds one of the tenant's snapshots. Raises `SnapshotNotFound`."""
+        return self._backend.snapshot(id_or_name)
+
+    def snapshots(self) -> list[Snapshot]:
+        """Lists the tenant's snapshots, newest first."""
+        return self._backend.snapshots()
+
+    def delete_snapshot(self, id_or_name: str) -> bool:
+        """Deletes a snapshot. Sandboxes that started from it go on. False if there was none."""
+        return self._backend.delete_snapshot(id_or_name)
 
     def close(self) -> None:
         """Lets the connections go. Submitted jobs run on."""

@@ -1,4 +1,4 @@
-"""What a session is asked to do besides its actions: open, use its files, be saved, start processes.
+"""What a session does besides its actions: open, work on its files, be saved, start processes.
 
 Each travels as a job; operation_jobs.py has that form. `of` makes one from a caller's arguments,
 and raises `InvalidAction` for any that is wrong.

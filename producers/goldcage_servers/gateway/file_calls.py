@@ -1,7 +1,7 @@
 """What the routes that call on a session's files share: their parameters, and their waiting."""
 
 from collections.abc import Awaitable, Callable
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from fastapi import Query, Request, Response
 
@@ -16,15 +16,18 @@ from goldcage_core.errors import InvalidAction, Unavailable, WaitTimeout
 from goldcage_core.ledger.jobs.results import Recorded, Standing
 from goldcage_servers.gateway import problems
 from goldcage_servers.gateway.answers import as_json
-from goldcage_servers.gateway.deps import prefers
+from goldcage_servers.gateway.deps import gateway_of, prefers
 from goldcage_servers.gateway.fragments import REPEATED, answer, header
 from goldcage_servers.gateway.schemas import ref
 from goldcage_servers.gateway.settings import MAX_WAIT
 from goldcage_servers.gateway.steps import (
     after_step,
+    new_id,
     sessions_of,
 )
 from goldcage_servers.gateway.views import accepted_view, unfinished_view
+
+T = TypeVar("T")
 
 FilePath = Annotated[str, Query(description="Absolute, or relative to the working directory.")]
 AsUser = Annotated[str | None, Query(description="Whose powers to use, if not the session's.")]
@@ -44,6 +47,27 @@ LATER = answer(
 
 async def no_content(_: Recorded) -> Response:
     return Response(status_code=204)
+
+
+def nothing(_: None) -> Response:
+    return Response(status_code=204)
+
+
+async def perform(
+    request: Request,
+    session_id: str,
+    operation: FileOperation[T],
+    wait: float,
+    show: Callable[[T], Response],
+) -> Response:
+    """Performs an operation whose job's result holds all that it gives."""
+    gateway, sessions = gateway_of(request.scope), sessions_of(request)
+    step = await gateway.call(sessions.send, session_id, operation, new_id(request))
+
+    async def success(found: Recorded) -> Response:
+        return show(sessions.answer(session_id, operation, found.result))
+
+    return await answer_call(request, session_id, operation, step, wait, success)
 
 
 async def answer_call(

@@ -13,7 +13,7 @@ from typing import Protocol
 from weakref import WeakValueDictionary
 
 from goldcage import AsyncClient, AsyncSession
-from goldcage.adapter_tools import in_passing, open_session, session_info
+from goldcage.adapter_tools import in_passing, open_session
 from goldcage_core.errors import SessionNotFound
 from goldcage_servers.mcp import wording
 from goldcage_servers.mcp.replies import Refusal
@@ -97,7 +97,7 @@ class Named:
     async def _checked(self) -> AsyncSession:
         try:
             session = await self._cage.attach(self._id)
-            label = (await session_info(session)).labels.get(LABEL, "")
+            label = (await session.info()).labels.get(LABEL, "")
         except SessionNotFound:
             raise Refusal(wording.NO_SUCH_HANDLE) from None
         if not secrets.compare_digest(label.encode(), self._digest.encode()):

@@ -55,6 +55,7 @@ def run(
         int | None, Option(help="Bytes kept of each stream; by default, the most allowed.")
     ] = None,
     image: flags.Image = None,
+    snapshot: flags.Snapshot = None,
     profile: flags.Profile = None,
     retries: Annotated[int | None, Option(help="Further attempts, if one fails.")] = None,
     retry_on: Annotated[
@@ -106,6 +107,7 @@ def run(
         "outputs": output,
         "output_folders": output_folder,
         "image": image,
+        "snapshot": snapshot,
         "profile": profile,
         "retries": retries,
         "retry_on": retry_on,

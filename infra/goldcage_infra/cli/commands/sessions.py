@@ -1,4 +1,4 @@
-"""`sessions`: finding and closing sessions, and reaching their files and ports."""
+"""`sessions`: finding, saving and closing sessions, and reaching their files and ports."""
 
 from enum import StrEnum
 from itertools import islice
@@ -20,9 +20,9 @@ from goldcage_infra.cli.commands.common import (
 )
 from goldcage_infra.cli.commands.sandbox_options import Cwd, User
 from goldcage_infra.signals import exit_on_signals
-from goldcage_infra.terminal import one_line, print_json
+from goldcage_infra.terminal import notice, one_line, print_json
 
-app = group("List, inspect and close sessions, and reach their files and ports.")
+app = group("List, inspect, save and close sessions, and reach their files and ports.")
 
 State = StrEnum("State", "live opening open closed expired lost")
 
@@ -150,6 +150,60 @@ def url(
 
     with Client(tenant=tenant) as cage:
         print(one_line(cage.attach(session_id).url(port, expires=expires)))
+
+
+@app.command()
+def snapshot(
+    session_id: Annotated[str, Argument(metavar="ID")],
+    name: Annotated[str | None, Option(help="It moves here from any that has it.")] = None,
+    keep: Annotated[float | None, Option(help="Seconds that it is kept, if not 30 days.")] = None,
+    tenant: Tenant = "default",
+    as_json: AsJson = False,
+) -> None:
+    """Save a session's memory, processes and files, and print the snapshot's id."""
+    from goldcage import Client
+
+    exit_on_signals()
+    with Client(tenant=tenant) as cage:
+        taken = cage.attach(session_id).snapshot(name, keep)
+    if as_json:
+        print_json(taken.model_dump(mode="json"))
+    else:
+        print(one_line(taken.id))
+    if not taken.memory:
+        notice(f"it holds files alone, as {taken.runtime} cannot save memory or processes")
+
+
+@app.command()
+def fork(
+    session_id: Annotated[str, Argument(metavar="ID")],
+    count: Annotated[int, Option(help="How many copies.")] = 1,
+    wait: Annotated[float | None, Option(help="Seconds to wait for all of them.")] = None,
+    tenant: Tenant = "default",
+    as_json: AsJson = False,
+) -> None:
+    """Open copies of a session, and print their ids."""
+    from goldcage import Client
+
+    exit_on_signals()
+    with Client(tenant=tenant) as cage:
+        copies = [each.info() for each in cage.attach(session_id).fork(count, wait=wait)]
+    if as_json:
+        print_json([each.model_dump(mode="json") for each in copies])
+    else:
+        print(*(one_line(each.id) for each in copies), sep="\n")
+    for why in {each.memory_lost for each in copies if each.memory_lost}:
+        notice(f"a copy has the files alone: {why}")
+
+
+@app.command()
+def pause(session_id: Annotated[str, Argument(metavar="ID")], tenant: Tenant = "default") -> None:
+    """Save a session and free its worker. Its next use resumes it."""
+    from goldcage import Client
+
+    exit_on_signals()
+    with Client(tenant=tenant) as cage:
+        cage.attach(session_id).pause()
 
 
 @app.command()

@@ -40,7 +40,7 @@ def print_list(sessions: Iterable[dict[str, Any]]) -> None:
         (*columns, "created", "labels"),
         (
             (*(each[name] for name in columns), _clock(each["created_at"]), plain(each["labels"]))
-            for each in sessions
+            for each in map(_with_pause, sessions)
         ),
     )
 
@@ -48,7 +48,7 @@ def print_list(sessions: Iterable[dict[str, Any]]) -> None:
 def print_session(session: dict[str, Any]) -> None:
     """Prints what `describe` gave, as tables of facts, processes and jobs."""
     rows = []
-    for name, value in session.items():
+    for name, value in _with_pause(session).items():
         if name.endswith("_at"):
             name, value = name.removesuffix("_at"), value and _clock(value)
         elif name in ("idle", "lifetime"):
@@ -79,6 +79,11 @@ def print_session(session: dict[str, Any]) -> None:
                 for job in session["jobs"]
             ),
         )
+
+
+def _with_pause(session: dict[str, Any]) -> dict[str, Any]:
+    """Says `paused` in place of `open`, which would read as running."""
+    return session | {"state": "paused", "paused": None} if session["paused"] else session
 
 
 def _clock(stamp: str) -> str:

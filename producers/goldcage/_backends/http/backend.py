@@ -41,9 +41,11 @@ from goldcage_core.contract.ids import checked
 from goldcage_core.contract.images import ImageInfo, image_name
 from goldcage_core.contract.inbox import Inbox
 from goldcage_core.contract.job_summary import JobSummary
+from goldcage_core.contract.options import check_name
 from goldcage_core.contract.result import LogChunk, Result
+from goldcage_core.contract.snapshots import Snapshot, no_snapshot
 from goldcage_core.contract.status import Status
-from goldcage_core.errors import ConfigError, GoldcageError
+from goldcage_core.errors import ConfigError, GoldcageError, SnapshotNotFound
 from goldcage_core.telemetry import tracing
 
 HOLD = 0.25
@@ -252,17 +254,40 @@ class HttpBackend(Backend[Watcher]):
         return ImageInfo.model_validate(self.link.call("GET", f"/v1/images/{image_name(name)}"))
 
     def images(self) -> list[ImageInfo]:
-        self._check_tenant()
-        found, cursor = list[ImageInfo](), ""
-        while cursor is not None:
-            page = self.link.call("GET", "/v1/images", params={"cursor": cursor})
-            found += map(ImageInfo.model_validate, page["images"])
-            cursor = page["next"]
-        return found
+        return [ImageInfo.model_validate(each) for each in self._listed("images")]
 
     def delete_image(self, name: str) -> bool:
         self._check_tenant()
         return bool(self.link.call("DELETE", f"/v1/images/{image_name(name)}")["deleted"])
+
+    def snapshot(self, id_or_name: str) -> Snapshot:
+        return Snapshot.model_validate(self._on_snapshot("GET", id_or_name))
+
+    def snapshots(self) -> list[Snapshot]:
+        return [Snapshot.model_validate(each) for each in self._listed("snapshots", limit=500)]
+
+    def delete_snapshot(self, id_or_name: str) -> bool:
+        try:
+            return bool(self._on_snapshot("DELETE", id_or_name)["deleted"])
+        except SnapshotNotFound:
+            return False
+
+    def _on_snapshot(self, method: str, id_or_name: str) -> Any:
+        self._check_tenant()
+        try:
+            path = f"/v1/snapshots/{check_name(id_or_name)}"
+        except ValueError:
+            raise no_snapshot(id_or_name) from None
+        return self.link.call(method, path)
+
+    def _listed(self, what: str, **params: int) -> Iterator[Any]:
+        """Yields all that the tenant has of a kind, page by page."""
+        self._check_tenant()
+        cursor = ""
+        while cursor is not None:
+            page = self.link.call("GET", f"/v1/{what}", params={"cursor": cursor, **params})
+            yield from page[what]
+            cursor = page["next"]
 
     def _cancel(self, job_ids: Sequence[str]) -> Any:
         return self.link.call("POST", "/v1/batches/cancel", {"ids": job_ids}, silence=LOOKING)

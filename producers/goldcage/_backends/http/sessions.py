@@ -3,7 +3,8 @@
 import json
 import math
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -36,11 +37,13 @@ from goldcage_core.contract.operations import (
     MakeFolder,
     Move,
     Open,
+    Pause,
     Read,
     Remove,
     SaveImage,
     Start,
     Stat,
+    TakeSnapshot,
     Upload,
     Watch,
     Write,
@@ -48,6 +51,7 @@ from goldcage_core.contract.operations import (
 from goldcage_core.contract.processes import ProcessInfo
 from goldcage_core.contract.result import FileInfo, Result
 from goldcage_core.contract.session_info import SessionInfo
+from goldcage_core.contract.snapshots import Snapshot
 from goldcage_core.contract.tolerance import known_fields
 from goldcage_core.errors import JobNotFound
 
@@ -72,16 +76,26 @@ class HttpSessions:
 
     def open(self, opening: Open, wait: float | None, inbox: Inbox) -> Call[str]:
         deadline = Deadline(wait)
-        with self._backend.within(deadline):
-            session_id, headers = self._backend.mint()
-        body = opening.options.model_dump(mode="json", exclude_unset=True)
-        with closed_unless_opened(self, session_id):
-            with self._backend.within(deadline), self._backend.holding(deadline) as hold:
-                view = self._link.call("POST", f"/v1/sessions?wait={hold}", body, headers=headers)
+        with self._asked_for(opening, deadline, math.inf) as view:
             if view["state"] != "open":
                 waiting = self._backend._await(view["id"], deadline, inbox)
                 check_opened(self, (yield from result_of(waiting)))
             yield view["id"]
+
+    @contextmanager
+    def queued(self, opening: Open, deadline: Deadline) -> Iterator[str]:
+        with self._asked_for(opening, deadline, 0) as view:
+            yield view["id"]
+
+    @contextmanager
+    def _asked_for(self, opening: Open, deadline: Deadline, most: float) -> Iterator[Any]:
+        with self._backend.within(deadline):
+            session_id, headers = self._backend.mint()
+        body = opening.options.model_dump(mode="json", exclude_unset=True)
+        with closed_unless_opened(self, session_id):
+            with self._backend.within(deadline), self._backend.holding(deadline, most) as hold:
+                view = self._link.call("POST", f"/v1/sessions?wait={hold}", body, headers=headers)
+            yield view
 
     def info(self, session_id: str) -> SessionInfo:
         return SessionInfo.model_validate(self._link.call("GET", _path(session_id)))
@@ -114,7 +128,7 @@ class HttpSessions:
             }
 
         given = {request.subject: operation.path, "user": operation.user, "cwd": operation.cwd}
-        query = {name: value for name, value in given.items() if value} | request.query
+        query = {name: value for name, value in given.items() if name and value} | request.query
 
         def send() -> bytes | None:
             """Gives the answer's body, or None if its job's result is the answer."""
@@ -176,10 +190,10 @@ class _Request:
     method: str
     route: str
     decode: Callable[[bytes], Any]
-    query: dict[str, int | str] = field(default_factory=dict)
+    query: dict[str, Any] = field(default_factory=dict)
     body: bytes | Streamed | None = None
     subject: str = "path"
-    """What the route calls the operation's `path`."""
+    """What the route calls the operation's `path`, if it takes that."""
 
 
 def _request(operation: FileOperation[Any]) -> _Request:
@@ -204,6 +218,11 @@ def _request(operation: FileOperation[Any]) -> _Request:
             return _Request("POST", "archive", lambda _: None)
         case SaveImage():
             return _Request("POST", "image", lambda _: None, subject="name")
+        case TakeSnapshot(called=name, keep=keep):
+            query = {key: value for key, value in (("name", name), ("keep", keep)) if value}
+            return _Request("POST", "snapshot", Snapshot.model_validate_json, query, subject="")
+        case Pause():
+            return _Request("POST", "pause", lambda _: None, subject="")
     raise TypeError(f"no route performs {operation.name}")
 
 

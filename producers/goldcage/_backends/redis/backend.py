@@ -17,6 +17,7 @@ from goldcage_core.contract.images import ImageInfo
 from goldcage_core.contract.inbox import Inbox
 from goldcage_core.contract.job_summary import JobSummary
 from goldcage_core.contract.result import Cut, LogChunk, Result
+from goldcage_core.contract.snapshots import Snapshot
 from goldcage_core.contract.status import Risk, Status
 from goldcage_core.errors import ConfigError, GoldcageError, InvalidAction, Unavailable
 from goldcage_core.ledger import Ledger
@@ -350,3 +351,12 @@ class RedisBackend(Backend[Listener]):
 
     def delete_image(self, name: str) -> bool:
         return self.ledger.images.delete(self.tenant, name)
+
+    def snapshot(self, id_or_name: str) -> Snapshot:
+        return self.ledger.snapshots.get(self.tenant, id_or_name).info()
+
+    def snapshots(self) -> list[Snapshot]:
+        return [each.info() for each in self.ledger.snapshots.all(self.tenant)]
+
+    def delete_snapshot(self, id_or_name: str) -> bool:
+        return self.ledger.snapshots.delete(self.tenant, id_or_name)

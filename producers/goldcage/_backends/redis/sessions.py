@@ -1,6 +1,8 @@
 """Sessions for whoever may reach Redis: a client, or a gateway on a tenant's behalf."""
 
 import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
 
 from goldcage._backends.calls import Call, Deadline
@@ -63,12 +65,17 @@ class RedisSessions:
         return RedisSessions(self._backend, operator=True, via=self._via)
 
     def open(self, opening: Open, wait: float | None, inbox: Inbox) -> Call[str]:
-        backend, deadline, session_id = self._backend, Deadline(wait), new_id()
-        with closed_unless_opened(self, session_id):
-            with backend.within(deadline):
-                opened = self.begin(opening, session_id).id
+        backend, deadline = self._backend, Deadline(wait)
+        with self.queued(opening, deadline) as opened:
             check_opened(self, (yield from result_of(backend._await(opened, deadline, inbox))))
             yield opened
+
+    @contextmanager
+    def queued(self, opening: Open, deadline: Deadline) -> Iterator[str]:
+        with closed_unless_opened(self, session_id := new_id()):
+            with self._backend.within(deadline):
+                session = self.begin(opening, session_id)
+            yield session.id
 
     def begin(self, opening: Open, id: str) -> SessionInfo:
         """Queues the opening, and gives the session without waiting for a worker."""

@@ -1,14 +1,12 @@
 """The routes that describe, make, move, remove and watch a session's paths."""
 
-from collections.abc import Callable
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
 from goldcage.server_api import Deadline
 from goldcage_core.contract.file_stat import FileStat
 from goldcage_core.contract.operations import (
-    FileOperation,
     MakeFolder,
     Move,
     Remove,
@@ -16,9 +14,8 @@ from goldcage_core.contract.operations import (
     Watch,
     checked_path,
 )
-from goldcage_core.ledger.jobs.results import Recorded
 from goldcage_servers.gateway.answers import as_json
-from goldcage_servers.gateway.deps import Fleet, gateway_of
+from goldcage_servers.gateway.deps import Fleet
 from goldcage_servers.gateway.file_calls import (
     CALL_HEADERS,
     LATER,
@@ -26,13 +23,12 @@ from goldcage_servers.gateway.file_calls import (
     Cwd,
     FilePath,
     FileWait,
-    answer_call,
+    nothing,
+    perform,
 )
 from goldcage_servers.gateway.fragments import REPEATED, answer
 from goldcage_servers.gateway.schemas import Shape, ref
 from goldcage_servers.gateway.steps import new_id, sessions_of, step_job
-
-T = TypeVar("T")
 
 router = APIRouter(prefix="/v1/sessions/{id}", tags=["sessions"])
 
@@ -56,7 +52,9 @@ async def stat_session_path(
 ) -> Response:
     """Describes a file, a folder or a link."""
     operation = Stat.of(path, follow).by(user, cwd)
-    return await _call(request, id, operation, wait, lambda it: as_json(it.model_dump(mode="json")))
+    return await perform(
+        request, id, operation, wait, lambda it: as_json(it.model_dump(mode="json"))
+    )
 
 
 @router.put(
@@ -72,7 +70,7 @@ async def make_session_folder(
 ) -> Response:
     """Makes a folder, and any that are missing above it."""
     operation = MakeFolder.of(path).by(user, cwd)
-    return await _call(request, id, operation, wait, lambda made: as_json({"made": made}))
+    return await perform(request, id, operation, wait, lambda made: as_json({"made": made}))
 
 
 @router.post("/move", status_code=204, responses={202: LATER}, openapi_extra=CALL_HEADERS)
@@ -87,7 +85,7 @@ async def move_session_path(
 ) -> Response:
     """Moves a file, a folder or a link. It replaces a file, or an empty folder, that is there."""
     operation = Move.of(checked_path(path), destination).by(user, cwd)
-    return await _call(request, id, operation, wait, _nothing)
+    return await perform(request, id, operation, wait, nothing)
 
 
 @router.delete("/file", status_code=204, responses={202: LATER}, openapi_extra=CALL_HEADERS)
@@ -101,7 +99,7 @@ async def remove_session_path(
     wait: FileWait = 60,
 ) -> Response:
     """Removes a file, a link or a folder. No link is followed."""
-    return await _call(request, id, Remove.of(path, recursive).by(user, cwd), wait, _nothing)
+    return await perform(request, id, Remove.of(path, recursive).by(user, cwd), wait, nothing)
 
 
 @router.post(
@@ -127,24 +125,3 @@ async def watch_session_path(
     operation = Watch.of(path, recursive).by(user, cwd)
     step = await gateway.call(sessions_of(request).send, id, operation, new_id(request))
     return await step_job(request, step, Deadline(0))
-
-
-def _nothing(_: None) -> Response:
-    return Response(status_code=204)
-
-
-async def _call(
-    request: Request,
-    session_id: str,
-    operation: FileOperation[T],
-    wait: float,
-    show: Callable[[T], Response],
-) -> Response:
-    """Performs an operation whose job's result holds all that it gives."""
-    gateway, sessions = gateway_of(request.scope), sessions_of(request)
-    step = await gateway.call(sessions.send, session_id, operation, new_id(request))
-
-    async def success(found: Recorded) -> Response:
-        return show(sessions.answer(session_id, operation, found.result))
-
-    return await answer_call(request, session_id, operation, step, wait, success)
