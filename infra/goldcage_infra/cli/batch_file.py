@@ -78,7 +78,8 @@ def read_batch(
                 action = Action.from_json(_parse(line))
                 if objection and (fault := objection(action)):
                     raise InvalidAction(fault)
-                decision = policy and policy.decide(action, tenant=tenant)
+                # A snapshot fixes much of its action, and only the fleet knows it.
+                decision = policy and not action.snapshot and policy.decide(action, tenant=tenant)
             except InvalidAction as error:
                 raise InvalidAction(f"{name}, line {number}: {error}") from None
             except UnicodeError:

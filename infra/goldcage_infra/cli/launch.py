@@ -67,7 +67,8 @@ class Launch:
 
     def _in_a_session(self, to: Destination) -> Ended | None:
         """Gives None if the input ended while it waited for a session, so that a job will do."""
-        from goldcage_infra.cli.short_session import short_session  # Late, as it loads asyncio.
+        # Late, as it loads asyncio.
+        from goldcage_infra.cli.short_session import in_its_session, short_session
 
         action = self.action
         # A process has no timeout by default, which suits only a person at a terminal.
@@ -76,6 +77,7 @@ class Launch:
         with short_session(to, action, None if self.tty else self.stdin) as session:
             if not session:
                 return None
+            action = in_its_session(action)
             try:
                 return as_process(session, action, self.stdin, tty=self.tty, live=self.live)
             except InvalidAction as error:

@@ -13,7 +13,7 @@ from goldcage_infra.cli.destination import Destination
 from goldcage_infra.cli.standard_input import READ_AHEAD, StandardInput
 from goldcage_infra.terminal import notice
 
-SESSION_OPTIONS = ("risk", "image", "profile", "max_processes", *SHAPE)
+SESSION_OPTIONS = ("risk", "image", "snapshot", "profile", "max_processes", *SHAPE)
 """Those of an action's options that are fixed for a whole session."""
 
 _SPARE_SECONDS = 3600
@@ -43,6 +43,11 @@ def short_session(
         yield session
     finally:
         tidy(session.close)
+
+
+def in_its_session(action: Action) -> Action:
+    """Gives the action as its short session runs it, which is a copy of any snapshot already."""
+    return action.model_copy(update={"snapshot": None}) if action.snapshot else action
 
 
 async def _open(

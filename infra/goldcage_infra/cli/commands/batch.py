@@ -56,7 +56,7 @@ def batch(
         title = "standard input" if file == "-" else file
         policy = None if settings.url else load_policy(settings.policy)  # A gateway has its own.
         # A row's key and keep hold for as long as the batch does.
-        unhonoured = partial(private_fleet.unhonoured, options=["webhook"])
+        unhonoured = partial(private_fleet.unhonoured, options=["webhook", "snapshot"])
         objection = unhonoured if private_fleet.needed(settings) else None
         rows = stack.enter_context(read_batch(source, title, policy, tenant, objection))
         if not rows.count:

@@ -24,7 +24,7 @@ from goldcage_infra.terminal import notice, one_line, print_json
 
 app = group("List, inspect, save and close sessions, and reach their files and ports.")
 
-State = StrEnum("State", "live opening open closed expired lost")
+State = StrEnum("State", "live opening open paused closed expired lost")
 
 
 @app.callback(invoke_without_command=True)
@@ -32,7 +32,8 @@ State = StrEnum("State", "live opening open closed expired lost")
 def list_sessions(
     context: typer.Context,
     state: Annotated[
-        State | None, Option(case_sensitive=False, help="`live` is opening or open.")
+        State | None,
+        Option(case_sensitive=False, help="`live` is opening or open; `paused` is open too."),
     ] = None,
     tenant: Annotated[str | None, Option(metavar="NAME")] = None,
     limit: Limit = 50,

@@ -64,7 +64,7 @@ def shell(
     from goldcage_core.contract.ids import is_id
     from goldcage_infra.cli.destination import destination
     from goldcage_infra.cli.running import as_process
-    from goldcage_infra.cli.short_session import short_session
+    from goldcage_infra.cli.short_session import in_its_session, short_session
     from goldcage_infra.cli.standard_input import StandardInput
 
     exit_on_signals()
@@ -96,6 +96,7 @@ def shell(
         else:
             to = stack.enter_context(destination(Settings.load(), action, tenant))
             session = stack.enter_context(short_session(to, action, None))
+            action = in_its_session(action)
         assert session
         # A terminal would add carriage returns to what goes into a file or a pipe.
         tty = stdin.typed and os.isatty(1)

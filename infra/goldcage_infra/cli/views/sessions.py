@@ -53,6 +53,8 @@ def print_session(session: dict[str, Any]) -> None:
             name, value = name.removesuffix("_at"), value and _clock(value)
         elif name in ("idle", "lifetime"):
             value = duration(value)
+        elif name in ("recoveries", "moves"):
+            value = value or None
         if name not in ("processes", "jobs") and (text := plain(value)):
             rows.append((name.replace("_", " "), text))
     print_table((), rows)
@@ -83,7 +85,10 @@ def print_session(session: dict[str, Any]) -> None:
 
 def _with_pause(session: dict[str, Any]) -> dict[str, Any]:
     """Says `paused` in place of `open`, which would read as running."""
-    return session | {"state": "paused", "paused": None} if session["paused"] else session
+    if not session["paused"]:
+        return session
+    state = "resuming" if session["resuming"] else "paused"
+    return session | {"state": state, "paused": None, "resuming": None}
 
 
 def _clock(stamp: str) -> str:

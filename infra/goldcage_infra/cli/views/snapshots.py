@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from goldcage_core.contract.snapshots import Snapshot
-from goldcage_infra.terminal import clock, print_table, size
+from goldcage_infra.cli.views.storage import size
+from goldcage_infra.terminal import clock, print_table
 
 _COLUMNS = ("id", "name", "holds", "risk", "image", "size", "stored", "created", "expires")
 

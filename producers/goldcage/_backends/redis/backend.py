@@ -19,7 +19,13 @@ from goldcage_core.contract.job_summary import JobSummary
 from goldcage_core.contract.result import Cut, LogChunk, Result
 from goldcage_core.contract.snapshots import Snapshot
 from goldcage_core.contract.status import Risk, Status
-from goldcage_core.errors import ConfigError, GoldcageError, InvalidAction, Unavailable
+from goldcage_core.errors import (
+    ConfigError,
+    GoldcageError,
+    InvalidAction,
+    SnapshotNotFound,
+    Unavailable,
+)
 from goldcage_core.ledger import Ledger
 from goldcage_core.ledger.content.log_cursor import START, LogCursor, LogPosition
 from goldcage_core.ledger.jobs.intake import Receipt
@@ -30,6 +36,8 @@ from goldcage_core.ledger.jobs.summaries import summarize
 from goldcage_core.ledger.redis.connection import CONNECTIONS
 from goldcage_core.ledger.redis.listener import Listener
 from goldcage_core.ledger.sessions.records import LOOK_AT_STEP
+from goldcage_core.ledger.snapshots.binding import Binder
+from goldcage_core.ledger.snapshots.records import Snapshots
 from goldcage_core.patience import patience
 from goldcage_core.policy import Decision, Policy, PolicyFile
 from goldcage_core.policy.output_room import output_room
@@ -110,11 +118,17 @@ class RedisBackend(Backend[Listener]):
         super().close()
         self.ledger.close()
 
-    def decide(self, action: Action) -> Decision:
-        """Decides an action that is being submitted, so a refusal goes to the audit log."""
+    def decide(self, action: Action) -> tuple[Action, Decision]:
+        """Decides an action that is being submitted, so a refusal goes to the audit log.
+
+        It gives the action back with all that its snapshot fixes, if it names one.
+        """
         action = an_action(action)
         with self.ledger.audit.judging(self.tenant):
-            return self.policy.decide(action, tenant=self.tenant)
+            return self._binder().decide(action)
+
+    def _binder(self) -> Binder:
+        return Binder(Snapshots(self.ledger.connection), self.policy, self.tenant)
 
     def submission(self, lane: str, **details: Any) -> Submission:
         return Submission(id=new_id(), tenant=self.tenant, lane=lane, **details)
@@ -123,13 +137,15 @@ class RedisBackend(Backend[Listener]):
         return output_room(self.policy, action, self.tenant, action.source)
 
     def submit(self, action: Action, *, most_output: bool = False) -> str:
-        decision = self.decide(action)
+        action, decision = self.decide(action)
         room = self.output_room(action) if most_output else None
         submission = self.submission(self._lane, output_room=room)
         return self.ledger.submit(action, decision, submission).id or submission.id
 
     def run(self, action: Action, wait: float | None, inbox: Inbox) -> Call[Result]:
-        deadline, decision = Deadline(wait), self.decide(action)
+        deadline = Deadline(wait)
+        with self.within(deadline):
+            action, decision = self.decide(action)
         # Callers who wait have a lane of their own, so they never queue behind a backlog.
         submission = self.submission("waiting", channel=self.listener.channel)
         with (
@@ -291,6 +307,7 @@ class RedisBackend(Backend[Listener]):
         answers: dict[int, Placed | GoldcageError] = {}
         decided: dict[int, tuple[Action, Decision, Submission]] = {}
         denied: list[tuple[str, GoldcageError]] = []
+        binder = self._binder()
         for item in page:
             submission = Submission(
                 id=item.id,
@@ -303,8 +320,11 @@ class RedisBackend(Backend[Listener]):
                 patience=0,
             )
             try:
-                decision = self.policy.decide(an_action(item.action), tenant=self.tenant)
-                decided[item.index] = item.action, decision, submission
+                with patience(0):  # As for the submit: the caller waits an outage out.
+                    action, decision = binder.decide(an_action(item.action))
+                decided[item.index] = action, decision, submission
+            except SnapshotNotFound as error:
+                answers[item.index] = error
             except InvalidAction as error:
                 answers[item.index] = error
                 if isinstance(item.action, Action):

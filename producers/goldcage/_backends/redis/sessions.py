@@ -3,7 +3,7 @@
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 from goldcage._backends.calls import Call, Deadline
 from goldcage._backends.redis.addresses import make_url
@@ -20,7 +20,7 @@ from goldcage_core.contract.inbox import Inbox
 from goldcage_core.contract.job_summary import JobSummary
 from goldcage_core.contract.live import Target
 from goldcage_core.contract.operation_jobs import FETCHES
-from goldcage_core.contract.operations import FileOperation, Open, Start, Step, Watch
+from goldcage_core.contract.operations import FileOperation, Open, Pause, Start, Step, Watch
 from goldcage_core.contract.processes import ProcessInfo
 from goldcage_core.contract.result import Result
 from goldcage_core.contract.session_info import SessionInfo
@@ -111,8 +111,16 @@ class RedisSessions:
             yield from backend._await(step.id, deadline, inbox)
 
     def perform(self, session_id: str, operation: FileOperation[T], inbox: Inbox) -> Call[T]:
+        if isinstance(operation, Pause) and self.stays_paused(session_id):
+            yield cast(T, None)
+            return
         result = yield from result_of(self.run(session_id, operation, None, inbox))
         yield self.answer(session_id, operation, result)
+
+    def stays_paused(self, session_id: str) -> bool:
+        """Says whether there is no need of a `Pause`, which would first resume the session."""
+        info = self.info(session_id)
+        return info.paused and not info.resuming
 
     def answer(self, session_id: str, operation: FileOperation[T], result: Result) -> T:
         """Reads what an operation that was given to `submit` gave."""

@@ -85,7 +85,7 @@ async def submit_job(request: Request, wait: Wait = 0) -> Response:
     def submit() -> tuple[Receipt, Risk]:
         nonlocal value
         action = with_key(to_action(gateway, caller, value), headers.get("idempotency-key"))
-        decision = backend.decide(action)
+        action, decision = backend.decide(action)
         wished = submission
         if prefers(request, "most-output"):
             wished = replace(submission, output_room=backend.output_room(action))

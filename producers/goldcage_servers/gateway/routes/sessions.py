@@ -37,7 +37,7 @@ from goldcage_servers.gateway.waiting import seen_by, until_finished
 
 router = APIRouter(prefix="/v1/sessions", tags=["sessions"])
 
-State = Literal[SessionState, "live"]
+State = Literal[SessionState, "live", "paused"]
 
 
 class SessionPage(Shape):
@@ -80,7 +80,9 @@ async def open_session(
 async def list_sessions(
     caller: Who,
     gateway: Fleet,
-    state: Annotated[State | None, Query(description="`live` is opening or open."), AnyCase] = None,
+    state: Annotated[
+        State | None, Query(description="`live` is opening or open; `paused` is open too."), AnyCase
+    ] = None,
     tenant: TenantFilter = None,
     limit: PageLimit = 50,
     cursor: PageCursor = None,

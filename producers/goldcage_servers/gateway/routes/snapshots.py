@@ -11,6 +11,7 @@ from goldcage_servers.gateway.deps import Fleet, Who
 from goldcage_servers.gateway.file_calls import CALL_HEADERS, LATER, FileWait, nothing, perform
 from goldcage_servers.gateway.fragments import PageCursor, PageLimit
 from goldcage_servers.gateway.schemas import Shape
+from goldcage_servers.gateway.steps import sessions_of
 
 router = APIRouter(prefix="/v1", tags=["snapshots"])
 
@@ -58,8 +59,10 @@ async def snapshot_session(
 @router.post(
     "/sessions/{id}/pause", status_code=204, responses={202: LATER}, openapi_extra=CALL_HEADERS
 )
-async def pause_session(request: Request, id: str, wait: FileWait = 60) -> Response:
+async def pause_session(request: Request, id: str, gateway: Fleet, wait: FileWait = 60) -> Response:
     """Saves the session after its earlier steps, and frees its worker. Its next use resumes it."""
+    if await gateway.call(sessions_of(request).stays_paused, id):
+        return nothing(None)
     return await perform(request, id, Pause(), wait, nothing)
 
 

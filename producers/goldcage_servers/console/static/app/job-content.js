@@ -34,7 +34,12 @@ export function code(action, op) {
     `${mebibytes(action.memory_mb)} memory`,
     `${mebibytes(action.disk_mb)} disk`,
   ];
-  const named = { open: "Opens its session", start: `${KINDS[action.kind]}, as a process` };
+  const named = {
+    open: "Opens its session",
+    snapshot: "Takes a snapshot of its session",
+    pause: "Pauses its session",
+    start: `${KINDS[action.kind]}, as a process`,
+  };
   return card(
     "Code",
     op ? (named[op] ?? "File operation") : KINDS[action.kind],
@@ -46,6 +51,7 @@ export function code(action, op) {
       Input: action.stdin_size != null && size(action.stdin_size),
       Files: inputs.join(", "),
       Image: action.image !== "base" && action.image,
+      Snapshot: action.snapshot && h("span.mono", action.snapshot),
       Profile: action.profile,
       User: action.user !== "sandbox" && action.user,
       Folder: action.cwd !== "/work" && h("span.mono", action.cwd),

@@ -8,7 +8,7 @@ const TONES = {
   busy: ["running", "open"],
   warn: ["timed_out", "out_of_memory", "expired", "draining", "paused"],
   bad: ["failed", "denied", "lost", "error", "broken", "refused"],
-  wait: ["queued", "opening", "pending"],
+  wait: ["queued", "opening", "resuming", "pending"],
 };
 
 export const RISKS = ["low", "medium", "high"];

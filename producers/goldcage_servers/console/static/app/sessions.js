@@ -23,12 +23,15 @@ import {
 } from "./parts.js";
 import { capital, count, duration, plural, size } from "./text.js";
 
-const STATES = ["opening", "open", "closed", "expired", "lost"];
+const STATES = ["opening", "open", "paused", "closed", "expired", "lost"];
+
+// A paused session is `open` to programs, which a person would read as running.
+const state = (each) => status(each.paused ? (each.resuming ? "resuming" : "paused") : each.state);
 
 export function sessions({ caller, query, signal }) {
   const columns = [
     ["Session", (each) => sessionLink(each.id), ".id"],
-    ["State", (each) => status(each.state), ".state"],
+    ["State", state, ".state"],
     COLUMNS.risk,
     caller.operator && COLUMNS.tenant,
     COLUMNS.labels,
@@ -56,6 +59,7 @@ export function sessions({ caller, query, signal }) {
 }
 
 function about(session) {
+  const [pauses, idle] = [session.on_idle === "pause", `${duration(session.idle)} idle`];
   return facts({
     Tenant: session.tenant,
     Risk: risk(session.risk),
@@ -67,7 +71,12 @@ function about(session) {
     Image: session.image,
     Profile: session.profile,
     Limits: `${plural(session.cpus, "CPU")} · ${size(session.memory_mb * 2 ** 20)} memory`,
-    "Ends after": `${duration(session.idle)} idle, or ${duration(session.lifetime)} in all`,
+    Snapshot: session.snapshot && h("span.mono", session.snapshot),
+    Durable: session.durable && "Saved after each step",
+    Moves: session.moves > 0 && count(session.moves),
+    Recoveries: session.recoveries > 0 && count(session.recoveries),
+    "Pauses after": pauses && idle,
+    "Ends after": `${pauses ? "" : `${idle}, or `}${duration(session.lifetime)} in all`,
     Labels: labels(session.labels),
     Started: time(session.created_at),
     "Last used": time(session.active_at),
@@ -103,11 +112,14 @@ export function session({ id, signal }) {
     return [
       h(
         "div.heading",
-        h("div.titled", h("h1", "Session ", h("span.mono", id)), status(session.state)),
+        h("div.titled", h("h1", "Session ", h("span.mono", id)), state(session)),
         h("div.controls", !session.ended_at && action("button", "Close", close)),
       ),
       session.reason &&
         note(session.state === "lost" ? "bad" : "idle", sentence(capital(session.reason)), "."),
+      session.postponed && note("bad", "It cannot resume yet: ", sentence(session.postponed), "."),
+      session.memory_lost &&
+        note("idle", "It lost its processes and variables: ", sentence(session.memory_lost), "."),
     ];
   }
 
