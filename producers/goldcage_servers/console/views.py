@@ -68,6 +68,7 @@ class JobCode(BaseModel):
     stdin_size: int | None
     files: list[NamedFile]
     image: str
+    snapshot: str | None
     profile: str | None
     user: str
     cwd: str
