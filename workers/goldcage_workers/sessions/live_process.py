@@ -13,7 +13,9 @@ from goldcage_workers.sessions.process_output import OutputBudget, ProcessOutput
 class LiveProcess:
     """A process with its input and output. Its job's lease guards it in place of the sandbox."""
 
-    def __init__(self, terminal: tuple[int, int] | None, budget: OutputBudget, attempt: int = 1) -> None:
+    def __init__(
+        self, terminal: tuple[int, int] | None, budget: OutputBudget, attempt: int = 1
+    ) -> None:
         self.tty, self.attempt = terminal is not None, attempt
         self.output = ProcessOutput(budget)
         self.process = Process(terminal=terminal, output=self.output.write)
