@@ -30,7 +30,7 @@ class WorkerSettings(MonitorSettings):
     sessions: int = Field(default_factory=lambda: max(16, 4 * cores()) * 8 // 7, ge=0, le=4096)
     """The most that it holds, of which one tenant may have seven eighths. They take no slots."""
     grace: float = Field(default=30, ge=0)
-    """Seconds that running jobs and open sessions get to finish after SIGTERM."""
+    """Seconds that running jobs and open sessions get to finish, or be saved, after SIGTERM."""
     lease: float = Field(default=10, ge=1, le=3600)
     """Seconds of silence after which this worker's jobs are taken from it."""
     max_outage: float = Field(default=300, ge=0, le=86_400)
@@ -43,5 +43,7 @@ class WorkerSettings(MonitorSettings):
     """The most sandboxes that wait ready; as many as slots if unsaid."""
     warm_mb: int = Field(default=1024, ge=0)
     """The memory that waiting sandboxes may hold."""
+    snapshot_cache_mb: int = Field(default=10 * 1024, ge=1)
+    """The disk that snapshots kept on this host may hold."""
     image_cache_mb: int = Field(default=20 * 1024, ge=1)
     """The disk that images pulled from the store may hold."""

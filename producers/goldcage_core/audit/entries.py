@@ -15,7 +15,17 @@ class AuditEntry(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
-    event: Literal["began", "egress", "ended", "dropped", "sent_up", "session_ended", "port"]
+    event: Literal[
+        "began",
+        "egress",
+        "ended",
+        "dropped",
+        "sent_up",
+        "session_ended",
+        "port",
+        "carried",
+        "session_left",
+    ]
     job_id: str
     attempt: int
     tenant: str
@@ -42,6 +52,14 @@ class AuditEntry(BaseModel):
     egress: Sequence[EgressDecision] = ()
     session: str | None = None
     op: str | None = None
+    snapshot: str | None = None
+    """The id of the snapshot that the job started from, or took."""
+    resumes: bool = False
+    """Whether the job opens a paused session again, so that `snapshot` is its saved state."""
+    memory_lost: str | None = None
+    """Why a session was restored with its files alone."""
+    carried: bool = False
+    """Whether the job began on another worker, or in the snapshot's session."""
     port: int | None = None
     via: str | None = None
     """Who asked for the port: `client`, `key:ID`, `url`, or `url:ID` with its maker's key."""

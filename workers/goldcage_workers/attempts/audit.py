@@ -38,6 +38,10 @@ class AttemptAudit:
         }
         if job.session or job.op:
             self._facts |= {"session": job.session, "op": job.op}
+        if job.snapshot:
+            self._facts |= {"snapshot": job.snapshot, "resumes": job.resumes}
+        if job.carried:
+            self._facts |= {"carried": True}
 
     def judged(self, policy_digest: str, profile: str | None) -> None:
         self._facts |= {"policy": policy_digest, "profile": profile}
@@ -56,6 +60,17 @@ class AttemptAudit:
     def builds(self, image: Image) -> None:
         """Names the image that a build makes. It has a digest once it is published."""
         self._facts |= {"image": image.name, "image_digest": image.digest or None}
+
+    def restored(self, memory_lost: str | None) -> None:
+        self._facts |= {"memory_lost": memory_lost}
+
+    def saved(self, snapshot_id: str) -> None:
+        """Names the snapshot that the job took."""
+        self._facts |= {"snapshot": snapshot_id}
+
+    def carried(self, usage: Usage) -> None:
+        """Records that the job has left with its session, and will end on another worker."""
+        self._audit.record(AuditEntry(event="carried", usage=usage, **self._facts))
 
     def began(self) -> None:
         self._audit.record(AuditEntry(event="began", **self._facts))
@@ -97,6 +112,13 @@ class AttemptAudit:
         """
         ending: dict[str, Any] = {"session_state": state, "reason": reason, "egress": egress}
         self._audit.record(AuditEntry(event="session_ended", usage=usage, **self._facts, **ending))
+
+    def session_left(
+        self, how: str, reason: str | None, egress: Sequence[EgressDecision], usage: Usage
+    ) -> None:
+        """Records that the session has left this worker and lives on, as `session_ended` does."""
+        ending: dict[str, Any] = {"session_state": how, "reason": reason, "egress": egress}
+        self._audit.record(AuditEntry(event="session_left", usage=usage, **self._facts, **ending))
 
 
 @contextmanager

@@ -40,7 +40,7 @@ class Lease:
     Redis says, a sandbox with a network is suspended. One without can harm nobody, and runs on.
     After `max_outage` seconds of doubt, the lease is abandoned and its sandbox killed.
 
-    The lease of the job that opens a session goes on as the session's.
+    The lease of the job that opens or resumes a session goes on as the session's.
     """
 
     def __init__(
@@ -56,10 +56,13 @@ class Lease:
         """Gives the running totals that each heartbeat reports."""
         self.in_use: Callable[[], bool] = bool
         """Tells each heartbeat whether its session has been in use since the one before."""
+        self.idle = False
+        """Whether the last heartbeat found that its session is due to be paused."""
+        self.on_idle: Callable[[], object] = bool
         self.hurry = hurry
         """Brings the next heartbeat forward."""
         self._ends, self._max_outage = ends, max_outage
-        self._limit = math.inf
+        self._limit, self._limits_set = math.inf, 0
         self._abandoned = False
         self._sandbox: Guarded | None = None
         self._networked_since: float | None = None
@@ -102,7 +105,23 @@ class Lease:
         """Has the sandbox die after running for `seconds`, however often the lease is renewed."""
         with self._changed:
             self._limit = min(time.monotonic(), self._suspend_at()) + seconds
+            self._limits_set += 1
             self._hold()
+
+    @contextmanager
+    def untimed(self) -> Iterator[None]:
+        """Has the `limit` stand still for the block, in which no action can be stopped."""
+        with self._changed:
+            left, was = self._limit - time.monotonic(), self._limits_set
+            if stands := 0 < left < math.inf:
+                self._limit = math.inf
+                self._hold()
+        try:
+            yield
+        finally:
+            with self._changed:
+                if stands and self._limits_set == was:
+                    self.limit(left)
 
     def renew(self, ends: float) -> None:
         with self._changed:
@@ -162,7 +181,6 @@ class Leases:
         self._closed = False
         # A cancel is published to the worker, which then beats at once and so learns of it.
         self._listener = Listener(ledger.connection, worker_id)
-        self._inbox = Inbox(self._due.set)
         self._thread = threading.Thread(target=self._run, name="leases", daemon=True)
 
     def start(self) -> None:
@@ -182,11 +200,16 @@ class Leases:
         self._leases[claim.token] = lease
         if time.monotonic() - since > self.seconds / 4:  # The claim waited for Redis.
             self.hurry()
-        self._listener.add(claim.job.id, self._inbox)
+        # Its own, as a session or a carried job may come back before its last lease here is gone.
+        inbox, job = Inbox(self._due.set), claim.job
+        names = {job.id, job.session or job.id} if job.opens_session else {job.id}
+        for name in names:
+            self._listener.add(name, inbox)
         try:
             yield lease
         finally:
-            self._listener.remove(claim.job.id, self._inbox)
+            for name in names:
+                self._listener.remove(name, inbox)
             del self._leases[claim.token]
 
     def all(self) -> list[Lease]:
@@ -216,6 +239,9 @@ class Leases:
             lease.renew(sent + self.seconds)
             if verdict == "cancelled":
                 lease.stop(Status.CANCELLED)
+            lease.idle = verdict == "pause"
+            if lease.idle:
+                lease.on_idle()
 
     def close(self) -> None:
         self._closed = True
@@ -230,7 +256,6 @@ class Leases:
         while True:
             self._due.wait(RETRY if self.problem else self.seconds / 4)
             self._due.clear()
-            self._inbox.take()
             if self._closed:
                 return
             try:

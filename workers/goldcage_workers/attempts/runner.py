@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import tenacity
 
 from goldcage_core.audit import AuditLog
+from goldcage_core.contract import displays
 from goldcage_core.contract.result import EgressDecision, Stream
 from goldcage_core.contract.status import Risk, Status
 from goldcage_core.errors import GoldcageError, InvalidAction, Unavailable
@@ -65,6 +66,7 @@ class AttemptContext:
     logs: LogSender
     stalls: Stalls = field(default_factory=Stalls)
     lend_slot: Callable[..., AbstractContextManager[object]] = no_slot
+    on_save: Callable[[str, bool, float], object] = lambda cause, succeeded, seconds: None
 
 
 class AttemptRunner:
@@ -80,6 +82,8 @@ class AttemptRunner:
         """The lease that the sandbox lives by."""
         self.state: Status | None = None
         """The job's, once the ledger has this attempt's ending."""
+        self.carried = False
+        """Whether the job went on with its session, and so did not end here."""
         self.stages = stages_of(self._claim.job)
         self._log = LiveLog(self._claim, context.logs)
         self._files: dict[str, Part] = {}
@@ -167,6 +171,14 @@ class AttemptRunner:
             part = self._claim.file(slot, content)
         self._stored_bytes += part.size
         return part
+
+    def _keep_displays(self, outcome: Outcome) -> None:
+        """Keeps a cell's figures and displays, after its files."""
+        slots = enumerate(outcome.figures, len(self._files))
+        self._figures = [self._keep(slot, [figure]) for slot, figure in slots]
+        if outcome.displays:
+            slot = len(self._files) + len(self._figures)
+            self._displays = self._keep(slot, [displays.stored_form(outcome.displays)])
 
     def _used(self) -> Used:
         """Gives the running totals, to any thread."""

@@ -1,7 +1,8 @@
 """An attempt's spans and timings."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from opentelemetry.trace import Span, SpanKind
@@ -45,6 +46,13 @@ class Stages:
     def end(self, ending: Status, exit_code: int | None, usage: Usage) -> None:
         pass
 
+    def carried(self, usage: Usage) -> None:
+        """Ends this worker's part of an attempt that goes on elsewhere."""
+
+    @contextmanager
+    def saving(self, cause: str) -> Iterator[None]:
+        yield
+
     def session_ended(self, state: str, usage: Usage) -> None:
         pass
 
@@ -77,6 +85,7 @@ class _Traced(Stages):
                 "goldcage.runtime": attempt.runtime,
                 "goldcage.tenant": job.tenant,
                 **({"goldcage.session": job.session} if job.session else {}),
+                **({"goldcage.snapshot": job.snapshot} if job.snapshot else {}),
             },
         )
         self._starting = self._open("start sandbox")
@@ -122,12 +131,30 @@ class _Traced(Stages):
         self._process.set_attributes(_figures(usage))
         tracing.end_span(self._process, error if ending in (Status.LOST, Status.ERROR) else None)
 
+    def carried(self, usage: Usage) -> None:
+        (self._executing or self._starting).end()
+        if self._collecting:
+            self._collecting.end()
+        self._process.set_attributes({"goldcage.ending": "carried", **_figures(usage)})
+        self._process.end()
+
+    @contextmanager
+    def saving(self, cause: str) -> Iterator[None]:
+        span, error = self._open("save session", {"goldcage.save.cause": cause}), None
+        try:
+            yield
+        except BaseException as raised:
+            error = type(raised).__name__
+            raise
+        finally:
+            tracing.end_span(span, error)
+
     def session_ended(self, state: str, usage: Usage) -> None:
-        """Makes the span of the session that this attempt opened, over its whole life."""
+        """Makes the span of the session that this attempt opened, over its time on this worker."""
         attributes = {
             "goldcage.tenant": self._job.tenant,
             "goldcage.risk": self._job.risk.value,
-            "goldcage.session": self._job.id,
+            "goldcage.session": self._job.session or self._job.id,
             "goldcage.ending": state,
             **_figures(usage),
         }
