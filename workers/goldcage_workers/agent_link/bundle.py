@@ -32,6 +32,13 @@ _FOR_EVERY_CELL = (
     *("notebook_cells", "notebook_copies", "notebook_errors"),
     *("notebook_imports", "notebook_outputs"),
 )
+_FOR_LAYERS = {
+    "Layers": ("layers",),
+    "SavedLayers": (
+        *("saved_format", "saved_attributes", "saved_writers", "saved_content", "saved_places"),
+        *("saved_export", "saved_apply", "saved_layers"),
+    ),
+}
 _UNCHECKED_BYTECODE = MAGIC_NUMBER + (1).to_bytes(4, "little") + bytes(8)
 
 
@@ -102,9 +109,9 @@ def _module(part: str, name: str) -> Module:
 
 
 @cache
-def layers_code() -> Module:
-    """Returns what only a build's session is sent."""
-    return _module("session", "layers")
+def layers_code(name: str) -> list[Module]:
+    """Gives the code of `Layers` or `SavedLayers`, which only a session that needs it gets."""
+    return [_module("session", each) for each in _FOR_LAYERS[name]]
 
 
 @cache

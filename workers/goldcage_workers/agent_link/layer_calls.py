@@ -12,12 +12,24 @@ from goldcage_workers.guest import protocol
 from goldcage_workers.guest.protocol import frame
 
 
+class Requests:
+    """Makes the calls to one of the agent's classes. The first brings its code."""
+
+    def __init__(self, name: str) -> None:
+        self._name, self._code = name, bundle.layers_code(name)
+
+    def frame(self, number: int, *call: str | int) -> bytes:
+        code, self._code = self._code, []
+        payload = marshal.dumps((code, self._name, call), protocol.MARSHAL_VERSION)
+        return frame(protocol.LAYERS, payload, number)
+
+
 class LayerCalls:
     """Each raises `OSError` if a file was at fault, and `Broken` if the session has ended."""
 
     def __init__(self, stepper: Stepper, seconds_left: Callable[[], float]) -> None:
         self._stepper, self._seconds_left = stepper, seconds_left
-        self._code = [bundle.layers_code()]
+        self._requests = Requests("Layers")
 
     def apply(self, layer: Iterable[bytes]) -> None:
         rest = chain(exchange.data_frames(layer), [frame(protocol.LOADED)])
@@ -32,8 +44,7 @@ class LayerCalls:
         self._call(chain([frame(protocol.STOP)], self._request("export")), write)
 
     def _request(self, verb: str) -> Iterator[bytes]:
-        code, self._code = self._code, []
-        yield frame(protocol.LAYERS, marshal.dumps((code, verb), protocol.MARSHAL_VERSION))
+        yield self._requests.frame(protocol.STEPS, verb)
 
     def _call(
         self, frames: Iterable[bytes], write: Callable[[bytes], object] | None = None

@@ -10,9 +10,12 @@ from .user import USER, WORK
 
 SCRIPTS = "/run/action"
 SPOOL = "/run/action.stdin"
+SHARED_MEMORY = "/dev/shm"
 
 READ_ONLY, LAYERED, WRITABLE = "read-only", "layered", "writable"
 """What becomes of the image: it stays as it is, the agent adds a layer, or the host has."""
+HOSTS_HALVES = "/halves/upper", "/halves/lower"
+"""Where a host that has added the layer shows it, and the image beneath it, read-only."""
 
 _DEVICES = {
     "null": (1, 3),
@@ -48,7 +51,8 @@ class View:
     def __init__(self, image: str, scratch: str, system: str) -> None:
         self.root = f"{scratch}/root"
         self.writable = system != READ_ONLY
-        self._scratch = scratch
+        self.disk = scratch
+        self._image, self._system = image, system
         self._private = f"{scratch}/private"
         self._mounted: list[str] = []
         self._covered: list[str] = []
@@ -68,7 +72,7 @@ class View:
 
     def cover(self, path: str, content: bytes) -> None:
         """Mounts `content` over one of the view's files, for the rest of the sandbox's life."""
-        source = f"{self._scratch}/{os.path.basename(path)}"
+        source = f"{self.disk}/{os.path.basename(path)}"
         with open(source, "wb", buffering=0) as file:
             file.write(content)
         linux.bind(source, self.root + path)
@@ -104,13 +108,29 @@ class View:
             linux.bind(source, self.root + path)
             self._mounted.append(self.root + path)
         os.makedirs(self.root + SCRIPTS, exist_ok=True)
-        shared, options = f"{self.root}/dev/shm", f"mode=1777,size={memory_mb << 20}"
+        shared, options = self.root + SHARED_MEMORY, f"mode=1777,size={memory_mb << 20}"
         linux.mount("shm", shared, "tmpfs", linux.NO_SUID | linux.NO_DEV, options)
         self._mounted.append(shared)
 
     def has_own(self, folder: str) -> bool:
         """Says whether `furnish` mounted an empty folder here."""
         return self.root + folder in self._mounted
+
+    def own_folders(self) -> list[str]:
+        return [path.removeprefix(self.root) for path in self._mounted]
+
+    def own_files(self) -> list[str]:
+        """Gives the covered files that root may edit."""
+        paths = (path.removeprefix(self.root) for path in self._covered)
+        return [path for path in paths if self.writable and path.startswith("/etc/")]
+
+    def halves(self) -> tuple[str, str] | None:
+        """Gives the folders of a writable system's changes and of its image. Call it only once."""
+        if self._system != LAYERED:
+            return HOSTS_HALVES if self.writable else None
+        os.mkdir(lower := f"{self.disk}/lower")
+        linux.bind(self._image, lower)  # Without what is mounted on it, as the overlay has it.
+        return f"{self.disk}/upper", lower
 
     def clear(self) -> None:
         """Removes all that an action wrote, or raises `OSError` if that is not certain."""
@@ -120,7 +140,7 @@ class View:
             linux.unmount(self._mounted.pop())
         _remove(self._private, _MAX_REMOVALS, _MAX_DEPTH)
         # A gofer lets go of removed files late, so a little may be missing.
-        if os.statvfs(self._scratch).f_bfree < self._empty.f_bfree * 0.99:
+        if os.statvfs(self.disk).f_bfree < self._empty.f_bfree * 0.99:
             raise OSError("a removed file is still open")
 
 
@@ -129,6 +149,8 @@ def _mount_layered(image: str, scratch: str, target: str) -> None:
     os.mkdir(upper)
     os.mkdir(work)
     options = f"lowerdir={image},upperdir={upper},workdir={work}"
+    if os.path.exists("/sys/module/overlay"):  # Or a moved folder's files might not be in `upper`.
+        options += ",redirect_dir=off"
     try:
         linux.mount("overlay", target, "overlay", linux.NO_SUID | linux.NO_DEV, options)
     except OSError as error:

@@ -8,11 +8,13 @@ import errno
 import os
 import stat
 import tarfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from .. import protocol
 from ..as_action_user import InView
+from ..loop import Exchange
 from ..protocol import Link
+from ..trees import Incoming
 from ..view import SCRIPTS, SPOOL, View
 
 _WHITEOUT = ".wh."
@@ -24,29 +26,28 @@ _UNSCANNED = frozenset((*_KERNELS, *_SANDBOXES, SCRIPTS, SPOOL, "/run/goldcage")
 class Layers:
     """Answers the host's calls: `apply` a layer, `mark` the files, `export` what has changed."""
 
-    def __init__(self, link: Link, receive: Callable[[], tuple[int, bytes]], view: View) -> None:
-        self._link, self._receive, self._view = link, receive, view
+    def __init__(self, view: View) -> None:
+        self._view = view
         self._marked: dict[str, int] = {}
 
-    def call(self, verb: str) -> None:
+    def call(self, link: Exchange, verb: str) -> None:
         number = 0
-        incoming = _Incoming(self._receive, ended=verb != "apply")
         try:
             with InView(self._view):
                 if verb == "apply":
-                    _apply(incoming, self._marked)
+                    _apply(Incoming(link.receive), self._marked)
                 elif verb == "mark":
                     self._marked = {path: _signature(info) for path, info in _scan()}
                 else:
-                    self._export()
+                    self._export(link)
         except OSError as error:
             number = error.errno or errno.EIO
-        while incoming.read(protocol.MAX_PAYLOAD):
-            pass
-        self._link.send(protocol.DONE, bytes([number]))
+        if verb == "apply":
+            link.skip_input()
+        link.send(protocol.DONE, bytes([number]))
 
-    def _export(self) -> None:
-        layer = _Outgoing(self._link)
+    def _export(self, link: Link) -> None:
+        layer = _Outgoing(link)
         before, self._marked = self._marked, {}
         folders = {""}
         first_names: dict[tuple[int, int], str] = {}
@@ -130,24 +131,7 @@ class _Outgoing:
             del self._unsent[: protocol.MAX_PAYLOAD]
 
 
-class _Incoming:
-    """The host's DATA frames, as a file."""
-
-    def __init__(self, receive: Callable[[], tuple[int, bytes]], ended: bool) -> None:
-        self._receive, self._ended = receive, ended
-        self._unread = bytearray()
-
-    def read(self, count: int) -> bytes:
-        while not (self._unread or self._ended):
-            kind, data = self._receive()
-            self._ended = kind != protocol.DATA
-            self._unread += data
-        data = bytes(self._unread[:count])
-        del self._unread[:count]
-        return data
-
-
-def _apply(incoming: _Incoming, marked: dict[str, int]) -> None:
+def _apply(incoming: Incoming, marked: dict[str, int]) -> None:
     """Keeps `marked` in step, which spares a scan."""
     with tarfile.open(fileobj=incoming, mode="r|") as archive:  # type: ignore[call-overload]
         while entry := archive.next():

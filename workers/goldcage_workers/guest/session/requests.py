@@ -62,6 +62,7 @@ class _Requests:
     def __init__(self, session: Session, outside: Outside) -> None:
         self._session, self._outside = session, outside
         self._interpreters = Interpreters(session)
+        self._layers: dict[str, object] = {}
 
     def serve(self) -> None:
         while True:
@@ -122,8 +123,9 @@ class _Requests:
         self._outside.settle(port, network_files)
         self._interpreters.renew(extra, copy)
 
-    def _call_layers(self, link: Exchange, code: list[loader.Module], verb: str) -> None:
-        if code:  # It comes with a build's first call.
-            made = loader.load(code)["Layers"]
-            self._layers = made(link, link.receive, self._session.view)  # type: ignore[operator]
-        self._layers.call(verb)
+    def _call_layers(
+        self, link: Exchange, code: list[loader.Module], name: str, args: tuple[object, ...]
+    ) -> None:
+        if name not in self._layers:  # A restored one has it, and what it remembers.
+            self._layers[name] = loader.load(code)[name](self._session.view)  # type: ignore
+        self._layers[name].call(link, *args)  # type: ignore[attr-defined]
