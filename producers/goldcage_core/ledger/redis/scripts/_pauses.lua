@@ -1,0 +1,1 @@
+-- How a session is let go by its holder, and what becomes of its jobs.

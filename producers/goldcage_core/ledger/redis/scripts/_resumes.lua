@@ -1,0 +1,1 @@
+-- How a paused session gets a holder again.
