@@ -5,11 +5,13 @@ from typing import Any
 
 from goldcage_core.contract.images import ImageInfo
 from goldcage_core.contract.options import check_name
+from goldcage_core.contract.snapshots import Snapshot
 from goldcage_core.errors import InvalidAction
 from goldcage_core.ledger.images.kept import Kept
 from goldcage_core.ledger.images.records import Images
 from goldcage_core.ledger.records import Stored
 from goldcage_core.ledger.redis.connection import RedisConnection, key
+from goldcage_core.ledger.snapshots.records import Snapshots
 
 ROUND = 100
 """Jobs and uploads that one script removes."""
@@ -78,6 +80,7 @@ class Freed(Stored):
     jobs: int = 0
     uploads: int = 0
     images: int = 0
+    snapshots: int = 0
     batches: int = 0
     bytes: int = 0
     cancelled: int = 0
@@ -113,6 +116,15 @@ class Storage:
     def images(self, tenant: str) -> list[ImageInfo]:
         return [each.info() for each in Images(self._connection).all(_checked(tenant))]
 
+    def snapshots(self, tenant: str) -> list[Snapshot]:
+        return [each.info() for each in Snapshots(self._connection).all(_checked(tenant))]
+
+    def saved_sessions(self, tenant: str) -> int:
+        """Counts a tenant's sessions that have a saved state."""
+        name = key("index", "saved", _checked(tenant))
+        count: Any = self._connection.call(lambda redis: redis.zcard(name))
+        return int(count)
+
     def cached_bytes(self, tenant: str) -> int:
         """Sums a tenant's build cache."""
         name = key("kept", "cache", _checked(tenant))
@@ -120,7 +132,7 @@ class Storage:
         return sum(Kept.model_validate_json(each).stored for each in entries)
 
     def free(self, tenant: str, *, cancel: bool = False) -> Freed:
-        """Deletes a tenant's finished jobs, uploads, images, ended sessions and named batches.
+        """Deletes a tenant's finished jobs, uploads, snapshots, images, ended sessions and batches.
 
         With `cancel`, its unfinished jobs are cancelled and its sessions closed first.
         """

@@ -3,6 +3,7 @@
 from typing import Any
 
 from goldcage_core.contract.images import ImageInfo
+from goldcage_core.contract.snapshots import Snapshot
 from goldcage_core.contract.times import moment
 from goldcage_core.ledger.storage import Freed, HeldUpload, Holder, StorageStanding
 from goldcage_infra.terminal import clock, notice, print_table, stamp
@@ -63,9 +64,26 @@ def print_images(images: list[ImageInfo], cached: int) -> None:
         print_table(("image", "size", "built"), rows)
 
 
+def snapshots_json(snapshots: list[Snapshot], saved_sessions: int) -> dict[str, Any]:
+    shown = {"id", "name", "size", "stored_bytes", "created_at", "expires_at"}
+    listed = [each.model_dump(mode="json", include=shown) for each in snapshots]
+    return {"snapshots": listed, "saved_sessions": saved_sessions}
+
+
+def print_snapshots(snapshots: list[Snapshot], saved_sessions: int) -> None:
+    if snapshots:
+        print()
+        print_table(
+            ("snapshot", "name", "added", "taken"),
+            ((s.id, s.name or "", size(s.stored_bytes), clock(s.created_at)) for s in snapshots),
+        )
+    if saved_sessions:
+        notice(f"sessions with a saved state: {saved_sessions:,}; closing one frees it")
+
+
 def print_freed(freed: Freed) -> None:
     print_table(
-        ("freed", "jobs", "uploads", "batches", "cancelled", "images"),
+        ("freed", "jobs", "uploads", "batches", "cancelled", "images", "snapshots"),
         [
             (
                 size(freed.bytes),
@@ -74,6 +92,7 @@ def print_freed(freed: Freed) -> None:
                 freed.batches,
                 freed.cancelled,
                 freed.images,
+                freed.snapshots,
             )
         ],
     )

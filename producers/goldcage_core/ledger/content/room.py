@@ -9,7 +9,7 @@ from goldcage_core.ledger.redis.connection import RedisConnection
 from goldcage_core.patience import Source, Wait
 from goldcage_core.policy.tenants import Allowance
 
-_MEND = "delete jobs, uploads or images, or shorten `keep`"
+_MEND = "delete jobs, uploads, snapshots or images, or shorten `keep`"
 _WAITS_FOR = {
     "redis": "Redis has no room for what it may write; `goldcage storage` shows who holds it",
     "redis_share": f"its tenant holds its share of Redis's memory; {_MEND}",

@@ -96,3 +96,23 @@ local function commit_snapshot(id, expires, name)
   end
   return true
 end
+
+-- Keeps a tenant's image for a session that runs on it, so that the session can be saved after the
+-- image is deleted or built again. The hold is a record under the session's id, which stays pending.
+local function hold_image(session_id, image)
+  if call("SISMEMBER", key("snapshot", session_id, "refs"), image.id) == 1 then return end
+  drop_snapshot(session_id)
+  save_snapshot({ id = session_id, tenant = "", pending = true, hidden = true, hold = true })
+  call("SADD", key("snapshot", session_id, "refs"), image.id)
+  call("HINCRBY", key("snapshot-refs"), image.id, 1)
+  call("ZADD", key("snapshot-ends"), now + STAGED_FOR, session_id)
+end
+
+-- Drops a snapshot that is due. A hold is only looked at, in case an earlier release's scripts
+-- have ended its session.
+local function lapse_snapshot(id)
+  local session = (load_snapshot(id) or {}).hold and call("GET", key("session", id))
+  if not session or cjson.decode(session).ended then return drop_snapshot(id) end
+  call("ZADD", key("snapshot-ends"), now + STAGED_FOR, id)
+  return false
+end
