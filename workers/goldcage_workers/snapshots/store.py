@@ -47,8 +47,8 @@ class SnapshotStore:
         budget: int = 10240 * MIB,
         reserve: int = 256 * MIB,
     ) -> None:
-        self._connection, self._records = connection, Snapshots(connection)
-        existing = partial(self._records.existing, patience=0)
+        self._connection, self.records = connection, Snapshots(connection)
+        existing = partial(self.records.existing, patience=0)
         self.cache = Cache[Saved](home / "snapshot-cache", budget, reserve, existing)
         self._storing_disk = threading.Lock()
 
@@ -195,7 +195,7 @@ class SnapshotStore:
     @contextmanager
     def open_disk(self, digest: str) -> Iterator[Path]:
         """Gives a file that `keep_disk` stored. Raises as `open` does."""
-        with self.open(self._records.get(NOBODY, digest, hidden=True)) as opened:
+        with self.open(self.records.get(NOBODY, digest, hidden=True)) as opened:
             yield opened.folder / _DISK
 
     def close(self) -> None:

@@ -39,7 +39,8 @@ GROUP, GROUP_BYTES = 16, 1 << 16
 _SCRIPTS = Path(__file__).with_name("scripts")
 _LIBRARY = (
     *("_keys", "_holdings", "_outages", "_queue", "_outbox", "_usage", "_audit", "_snapshots"),
-    *("_life", "_sessions", "_steps", "_batches", "_kept", "_room", "_uploads", "_workers"),
+    *("_life", "_sessions", "_steps", "_pauses", "_resumes"),
+    *("_batches", "_kept", "_room", "_uploads", "_workers"),
 )
 # Redis sets the library up anew for every run. A script that seldom needs more of it than _keys
 # and _holdings has this line where it does.

@@ -39,11 +39,13 @@ local function drop_snapshot(id)
   call("ZREM", key("snapshot-ends"), id)
   if not record then return nil end
   for _, part in ipairs(call("SMEMBERS", key("snapshot", id, "refs"))) do
-    if call("HINCRBY", key("snapshot-refs"), part, -1) <= 0 then
+    local others = call("HINCRBY", key("snapshot-refs"), part, -1)
+    -- A disk has the id of its manifest, to which it refers itself.
+    if others == 1 and call("EXISTS", key("snapshot", part)) == 1 then
+      call("ZADD", key("snapshot-ends"), now + DISK_OUTLASTS, part)
+    elseif others <= 0 then
       call("HDEL", key("snapshot-refs"), part)
-      if part ~= id and call("EXISTS", key("snapshot", part)) == 1 then
-        call("ZADD", key("snapshot-ends"), now + DISK_OUTLASTS, part)
-      elseif not (load_charge(part) or {}).kind then -- Unless it is an image that has its name.
+      if not (load_charge(part) or {}).kind then -- Unless it is an image that has its name.
         drop_charge(part)
         call("ZADD", key("sweep"), now, part)
       end
