@@ -21,7 +21,7 @@ from goldcage_workers.agent_link.task import Task
 from goldcage_workers.images.store import ImageStore
 from goldcage_workers.runtimes.firecracker import Firecracker
 from goldcage_workers.runtimes.firecracker.installation import Installation
-from goldcage_workers.runtimes.firecracker.runtime import MicroVm
+from goldcage_workers.runtimes.firecracker.microvm import MicroVm
 
 MIB = 1 << 20
 EMULATED = bool(os.environ.get("GOLDCAGE_LAB"))
@@ -46,9 +46,9 @@ class Samples(defaultdict[str, list[float]]):
         self[f"{name}, ms"].append((time.perf_counter() - began) * 1000)
 
 
-def start(runtime: Firecracker, shape: Shape, *, restored: bool) -> MicroVm:
+def start(runtime: Firecracker, shape: Shape, *, cloned: bool) -> MicroVm:
     vm = runtime.start(shape)
-    if not isinstance(vm, MicroVm) or vm.restored != restored:
+    if not isinstance(vm, MicroVm) or (vm.origin == "template") != cloned:
         raise HostError("a VM fell back to a cold boot, so there is no restore to measure")
     return vm
 
@@ -69,17 +69,17 @@ def measure(settings: Settings, boots: int, vms: int) -> Samples:
         cold = Firecracker(settings)
     with closing(cold), closing(Firecracker(settings)) as warm, ExitStack() as idle:
         warm.check()
-        # Untimed: these take the snapshot and start each runtime's watchdog.
-        start(warm, shape, restored=True).destroy()
-        start(cold, shape, restored=False).destroy()
+        # Untimed: these take the template and start each runtime's watchdog.
+        start(warm, shape, cloned=True).destroy()
+        start(cold, shape, cloned=False).destroy()
         for _ in range(boots):
             with samples.timing("cold boot, to the agent's greeting"):
-                vm = start(cold, shape, restored=False)
+                vm = start(cold, shape, cloned=False)
             vm.destroy()
         waiting = []
         for _ in range(vms):
             with samples.timing("restore, to the agent's greeting"):
-                waiting.append(start(warm, shape, restored=True))
+                waiting.append(start(warm, shape, cloned=True))
             idle.callback(waiting[-1].destroy)
         for vm in waiting:
             weigh(vm, samples)

@@ -63,7 +63,7 @@ def command_for(job, arguments):
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.lab", description=__doc__)
     parser.add_argument("--emulate", action="store_true", help="use the lab even with KVM")
-    parser.add_argument("--keep", type=Path, help="a disk file on which snapshots outlive the run")
+    parser.add_argument("--keep", type=Path, help="a disk file on which templates outlive the run")
     parser.add_argument("--limit", type=int, default=3000, help="seconds that the lab may run")
     parser.add_argument("job", choices=("quick", "test", "demo", "bench", "run"))
     parser.add_argument("arguments", nargs=argparse.REMAINDER)

@@ -18,7 +18,7 @@ def jobs(planted):
     """What to say, what to run, and how it should end."""
     yield "Look around", Action.shell(LOOK, risk="high"), "succeeded"
     yield "Draw a random number", Action.python(DICE, risk="high"), "succeeded"
-    yield "Again, in a clone of the same snapshot", Action.python(DICE, risk="high"), "succeeded"
+    yield "Again, in a clone of the same template", Action.python(DICE, risk="high"), "succeeded"
     yield "Read a file of the host's", Action.command(["cat", str(planted)], risk="high"), "failed"
     hang = Action.shell("echo hanging; sleep 600", risk="high", timeout=max(1, SLOWNESS / 2))
     yield "Hang", hang, "timed_out"
@@ -34,7 +34,7 @@ def main():
     ):
         planted = Path(folder, "secret")
         planted.write_text("only the host has this\n")
-        print("Starting `goldcage worker --risk high`: it boots a VM and takes its snapshot.")
+        print("Starting `goldcage worker --risk high`: it boots a VM and takes its template.")
         fleet.start_worker("high", slots=1, warm=0)
         for title, action, expected in jobs(planted):
             print(f"\n{title}")

@@ -7,7 +7,7 @@ PREVIEWS = "tests/servers/previews/test_serving.py"
 HOST = "tests/workers/runtimes/host"
 GVISOR = "tests/workers/runtimes/gvisor/test_gvisor.py"
 
-# One snapshot serves all of these. Each further shape or image would cost a boot.
+# One template serves all of these. Each further shape or image would cost a boot.
 QUICK = (
     f"{VM}/test_jail.py",
     f"{VM}/test_clones.py::test_clones_differ_in_their_random_numbers_share_no_file_and_know_the_time",
@@ -17,6 +17,7 @@ QUICK = (
     f"{VM}/test_endings.py::test_a_vm_that_was_suspended_under_an_action_goes_on",
     f"{VM}/test_fleet.py::test_a_high_risk_job_runs_in_a_restored_vm",
     f"{VM}/test_egress.py",
+    f"{VM}/test_checkpoints.py::test_a_copy_has_the_memory_processes_and_files_and_the_parent_runs_on",
     f"{SESSIONS}/test_files.py::test_what_is_written_is_what_steps_see_and_what_is_read",
     f"{CONFORMANCE}/test_users.py::test_root_changes_the_system_and_the_next_action_finds_it_as_built",
     f"{CONFORMANCE}/test_terminals.py::test_a_terminal_has_a_size_and_job_control",

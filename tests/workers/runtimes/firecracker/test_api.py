@@ -1,9 +1,9 @@
 """The API client, against a peer that says what each test wants."""
 
+import itertools
 import json
 import socket
 import threading
-import time
 from contextlib import suppress
 
 import pytest
@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from goldcage_workers.agent_link.sandbox import SandboxStartError
-from goldcage_workers.runtimes.firecracker.api import MAX_REPLY_BYTES, Api
+from goldcage_workers.runtimes.firecracker.api import MAX_REPLY_BYTES, Api, Deadline
 
 
 def call(reply):
@@ -20,7 +20,7 @@ def call(reply):
     with ours, theirs:
         theirs.sendall(reply)
         theirs.shutdown(socket.SHUT_WR)
-        Api(ours, time.monotonic() + 60).put("/vsock", guest_cid=3)
+        Api(ours, Deadline(60)).put("/vsock", guest_cid=3)
         return theirs.recv(4096)
 
 
@@ -65,10 +65,23 @@ def test_a_reply_that_trickles_in_cannot_outlast_the_deadline():
         thread.start()
         try:
             with pytest.raises(TimeoutError):
-                Api(ours, time.monotonic() + 0.3).put("/actions")
+                Api(ours, Deadline(0.3)).put("/actions")
         finally:
             over.set()
             thread.join()
+
+
+def test_time_for_which_the_vm_is_suspended_does_not_count():
+    ours, theirs = socket.socketpair()
+    looks = itertools.count()
+
+    def stopped_clock():
+        if next(looks) == 10:  # By now several waits have run out.
+            theirs.sendall(b"HTTP/1.1 200 \r\nContent-Length: 2\r\n\r\n{}")
+        return 0
+
+    with ours, theirs:
+        assert Api(ours, Deadline(0.001, stopped_clock)).get("/") == b"{}"
 
 
 pieces = st.sampled_from([b"HTTP/1.1 ", b"204", b"400", b"\r\n", b"Content-Length: ", b"-1", b"9"])

@@ -80,12 +80,18 @@ def filled_blocks(path: Path) -> Iterator[tuple[int, bytes]]:
         os.close(fd)
 
 
-def copy_sparsely(source: Path, target: Path) -> None:
+def copy_sparsely(source: Path, target: Path, size: int = 0, *, flush: bool = False) -> None:
+    """Copies `size` bytes, or as many as there are now, though a VMM may go on writing."""
+    size = size or source.lstat().st_size
     with target.open("xb", buffering=0) as file:
-        file.truncate(source.lstat().st_size)
+        file.truncate(size)
         for offset, block in filled_blocks(source):
+            if not (block := block[: max(size - offset, 0)]):
+                break
             if os.pwrite(file.fileno(), block, offset) < len(block):
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        if flush:
+            os.fsync(file.fileno())
 
 
 def _run(*argv: str | Path) -> None:

@@ -4,7 +4,7 @@ Under `$GOLDCAGE_HOME/firecracker`:
 
     installs/DIGEST/    firecracker, jailer, vmlinux, initramfs, manifest.json; never changed
     current             a link to one of the above
-    snapshots/          a booted VM for each image and shape
+    snapshots/          templates: a booted VM for each image and shape
 """
 
 import hashlib

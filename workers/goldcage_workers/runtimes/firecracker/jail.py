@@ -4,7 +4,6 @@ import os
 import select
 import socket
 import subprocess
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -12,11 +11,18 @@ from pathlib import Path
 from tenacity import RetryCallState, Retrying, retry_if_exception_type
 
 from goldcage_core.explain import quote
-from goldcage_workers.runtimes.firecracker.disks import PATH
+from goldcage_workers.agent_link.sandbox import SandboxStartError
+from goldcage_workers.runtimes.firecracker.api import Api, Deadline
+from goldcage_workers.runtimes.firecracker.boot import init
+from goldcage_workers.runtimes.firecracker.disks import PATH, copy_sparsely
 from goldcage_workers.runtimes.firecracker.locks import reserve_uid
 from goldcage_workers.runtimes.host.enclosures import Enclosure
 
 API_SOCKET = "api.sock"
+_SOCKETS = "sockets"
+VSOCK = f"{_SOCKETS}/vsock"
+_LISTENER = f"{VSOCK}_{init.PORT}"
+_NEEDLESS_DEVICES = ("dev/net/tun", "dev/userfaultfd")
 MAX_OPEN_FILES = 256
 CONSOLE_BYTES = 64 << 10
 
@@ -24,15 +30,19 @@ CONSOLE_BYTES = 64 << 10
 class Jail:
     """The root folder, user and sockets of one VMM, and its launch under the jailer.
 
-    Files are put in `root`, under the same names in every jail, as a snapshot requires.
+    Files are put in `root`, under the same names in every jail, as a memory image requires.
     """
 
     def __init__(self, enclosure: Enclosure, state: Path, first_uid: int) -> None:
         self.enclosure = enclosure
         self.root = enclosure.folder / "firecracker" / enclosure.id / "root"
+        self.password = b""
+        """What the guest's first process must say when it next dials."""
+        self._listener: socket.socket | None = None
         with ExitStack() as held:
             held.callback(enclosure.destroy)
-            self.root.mkdir(parents=True)
+            held.callback(self.stop_listening)
+            (self.root / _SOCKETS).mkdir(parents=True)
             self.uid, reservation = reserve_uid(state / "uids", first_uid)
             held.enter_context(reservation)
             # The serial console and the VMM's log share a pipe that is read only to explain a
@@ -47,12 +57,31 @@ class Jail:
             self._held = held.pop_all()
 
     def share(self, source: Path, name: str) -> None:
-        """Links in a file that every jail has. It stays root's, so no VMM can change it."""
-        os.link(source, self.root / name)
+        """Puts in a file that other jails may have. It stays root's, so no VMM can change it."""
+        target, found = self.root / name, source.stat()
+        fit = found.st_uid == 0 and found.st_mode & 0o026 == 0o004
+        if fit and found.st_dev == self.root.stat().st_dev:
+            os.link(source, target)
+        else:
+            copy_sparsely(source, target)
+            target.chmod(0o444)
 
     def hand_over(self, name: str) -> None:
         os.chown(self.root / name, self.uid, self.uid)
         (self.root / name).chmod(0o600)
+
+    @contextmanager
+    def lending(self, *names: str) -> Iterator[None]:
+        """Lets the VMM open these files during the block. They are made if they are missing."""
+        try:
+            for name in names:
+                (self.root / name).touch(0o600)
+                self.hand_over(name)
+            yield
+        finally:
+            for name in names:
+                os.chown(self.root / name, 0, 0)
+                (self.root / name).chmod(0o600)
 
     def launch(self, installation: Path, largest_file: int) -> None:
         # The enclosure is already the VM's cgroup, so the jailer is asked for none. A network
@@ -71,62 +100,93 @@ class Jail:
                 argv, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env={"PATH": PATH}
             )
 
-    def listen(self, name: str) -> None:
-        """Makes the one socket that the guest can reach."""
-        self._listener = self._held.enter_context(socket.socket(socket.AF_UNIX))
-        with self._address(name) as address:
+    def listen(self) -> None:
+        """Makes the one socket that the guest can reach. It stays root's, so it stays in place."""
+        self.stop_listening()
+        self._listener = socket.socket(socket.AF_UNIX)
+        with self._address(_LISTENER) as address:
             self._listener.bind(address)
-        self.hand_over(name)
+        os.chown(self.root / _LISTENER, 0, self.uid)
+        (self.root / _LISTENER).chmod(0o660)
         self._listener.listen()
 
-    def accept(self, deadline: float) -> socket.socket:
-        poller = select.poll()
-        poller.register(self._listener, select.POLLIN)
-        poller.register(self._console, select.POLLHUP)
-        left = deadline - time.monotonic()
-        if left <= 0 or not poller.poll(left * 1000):
-            raise TimeoutError
+    def stop_listening(self) -> None:
+        if self._listener:
+            self._listener.close()
+        (self.root / _LISTENER).unlink(missing_ok=True)
+
+    def accept(self, deadline: Deadline) -> socket.socket:
+        assert self._listener
+        try:
+            poller = select.poll()
+            poller.register(self._listener, select.POLLIN)
+            poller.register(self._console, select.POLLHUP)
+        except ValueError:  # Another thread has destroyed the jail.
+            raise ConnectionResetError from None
+        while not poller.poll(deadline.left() * 1000):
+            continue
         if self.exited():
             raise ConnectionResetError
-        return self._held.enter_context(self._listener.accept()[0])
+        return self._listener.accept()[0]
 
-    def connect(self, deadline: float) -> socket.socket:
-        """Connects to the VMM's API.
+    def take_over(self, deadline: Deadline) -> None:
+        """Takes the API and the folders from a VMM that has yet to be given a guest.
 
-        The VMM owns the socket's name, so never call this after a tenant's code has run.
+        From here on it may be hostile, so the one connection is kept. It can then make files
+        only beside its vsock, and can replace none of the host's.
         """
+        self._api = Api(self._held.enter_context(self._connect(deadline)), deadline)
+        self._jailer.wait(deadline.left())
+        for name in (API_SOCKET, *_NEEDLESS_DEVICES):
+            (self.root / name).unlink(missing_ok=True)
+        for folder, _, _ in os.walk(self.root):
+            os.chown(folder, 0, 0)
+            os.chmod(folder, 0o755)
+        os.chown(self.root / _SOCKETS, 0, self.uid)
+        (self.root / _SOCKETS).chmod(0o1770)
 
+    def api(self, deadline: Deadline) -> Api:
+        self._api.deadline = deadline
+        return self._api
+
+    def seal(self) -> None:
+        """Leaves the VMM no socket to reach, and nowhere to make a file."""
+        sockets = self.root / _SOCKETS
+        os.chown(sockets, 0, 0)
+        sockets.chmod(0o755)
+        self.stop_listening()
+        (self.root / VSOCK).unlink()  # The host never dials.
+        with os.scandir(sockets) as left:
+            if next(left, None):
+                raise SandboxStartError("Firecracker made files that it has no use for")
+
+    def _connect(self, deadline: Deadline) -> socket.socket:
         def attempt() -> socket.socket:
             with ExitStack() as on_failure, self._address(API_SOCKET) as address:
                 connection = on_failure.enter_context(socket.socket(socket.AF_UNIX))
-                connection.settimeout(max(deadline - time.monotonic(), 0.001))
+                connection.settimeout(deadline.left())
                 connection.connect(address)
                 on_failure.pop_all()
             return connection
 
         return Retrying(
             retry=retry_if_exception_type((ConnectionError, FileNotFoundError)),
-            stop=lambda _: self.exited() or time.monotonic() > deadline,
+            stop=lambda _: self.exited() or deadline.passed,
             wait=_backoff,
             reraise=True,
         )(attempt)
 
-    def seal(self, deadline: float) -> None:
-        """Leaves the VMM no socket to reach or be reached by, and nowhere to make a file."""
-        self._jailer.wait(max(deadline - time.monotonic(), 0))
-        self._listener.close()
-        (self.root / API_SOCKET).unlink()
-        for folder, _, _ in os.walk(self.root):
-            os.chown(folder, 0, 0)
-            os.chmod(folder, 0o755)
-
     def exited(self) -> bool:
+        if self._console.closed:
+            return True
         poller = select.poll()
         poller.register(self._console, select.POLLHUP)
         return bool(poller.poll(0))
 
     def last_words(self) -> str:
         """Returns what the console says went wrong, fit for a message."""
+        if self._console.closed:
+            return ""
         text = (self._console.read(CONSOLE_BYTES) or b"").decode(errors="replace")
         # A dying init says why just before the kernel's panic, and a long trace follows.
         before, panic, after = text.partition("Kernel panic")

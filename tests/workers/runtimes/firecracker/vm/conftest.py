@@ -25,7 +25,7 @@ def shape(settings):
 
 @pytest.fixture(scope="package")
 def runtime(settings, shape):
-    """It has a snapshot for `shape`."""
+    """It has a template for `shape`."""
     with closing(Firecracker(settings)) as runtime:
         runtime.check()
         runtime.start(shape).destroy()
@@ -62,7 +62,7 @@ def start(runtime, shape, enclosures):
 
 @pytest.fixture
 def private(settings, runtime):
-    """A home whose snapshots a test may ruin. It begins with links to the shared ones."""
+    """A home whose templates a test may ruin. It begins with links to the shared ones."""
     shared = settings.home / "firecracker"
     with tempfile.TemporaryDirectory(dir=settings.home) as folder:
         state = Path(folder, "firecracker")

@@ -1,4 +1,4 @@
-"""VMs restored from one snapshot are as unlike as VMs booted apart."""
+"""VMs cloned from one template are as unlike as VMs booted apart."""
 
 import json
 import threading
@@ -29,7 +29,7 @@ print(json.dumps({"found": found, "chance": chance, "time": time.time()}))
 
 def test_clones_differ_in_their_random_numbers_share_no_file_and_know_the_time(start):
     first, second = start(), start()
-    assert first.restored
+    assert first.origin == "template"
     assert (first.jail.root / "memory").samefile(second.jail.root / "memory")
     facts = []
     for vm in (first, second):

@@ -11,6 +11,7 @@ import pytest
 
 from goldcage_workers.agent_link.sandbox import SandboxStartError
 from goldcage_workers.runtimes.firecracker import Firecracker, machine
+from goldcage_workers.runtimes.firecracker.image_files import ImageFiles
 from goldcage_workers.runtimes.firecracker.jail import Jail
 from goldcage_workers.runtimes.host.cgroups import Cgroup
 from goldcage_workers.runtimes.host.host_disk import host_disk
@@ -89,7 +90,7 @@ def test_a_guest_that_panics(start, configured, shape):
     """This guest's kernel is told to panic where it would kill the action."""
     runtime = configured(kernel_args="sysctl.vm.panic_on_oom=2")
     vm = start(runtime, replace(shape, memory_mb=16))
-    assert not vm.restored
+    assert vm.origin == "boot"
     assert Run(vm, "b'x' * (64 << 20)", "python").status == "lost"
     until(vm.jail.exited)
     assert "Kernel panic" in vm.jail.last_words()
@@ -123,7 +124,7 @@ STEPS = {
     "waking": (machine, "wake"),
     "running": (Run, "output"),
     "booting": (machine, "boot"),
-    "saving a snapshot": (machine, "take_snapshot"),
+    "saving a template": (ImageFiles, "write"),
 }
 
 
@@ -154,14 +155,14 @@ def kill_a_worker(settings, shape, step, enclosures, folder, with_watchdog=False
 
 @pytest.mark.parametrize("step", STEPS)
 def test_a_worker_killed_after(step, private, shape, enclosures, tmp_path):
-    if step in ("booting", "saving a snapshot"):
+    if step in ("booting", "saving a template"):
         shape = replace(shape, memory_mb=16, disk_mb=7)
-    snapshots = set(private.home.glob("firecracker/snapshots/*/"))
+    templates = set(private.home.glob("firecracker/snapshots/*/"))
     enclosure = kill_a_worker(private, shape, step, enclosures, tmp_path)
     until(lambda: not remains(enclosure, private.home))
     with closing(Firecracker(private)) as successor:
         successor.sweep()
-    assert set(private.home.glob("firecracker/snapshots/*/")) == snapshots
+    assert set(private.home.glob("firecracker/snapshots/*/")) == templates
 
 
 def test_a_worker_killed_with_its_watchdog_leaves_a_vm_that_ends_and_is_swept(

@@ -1,4 +1,4 @@
-"""A snapshot that fails costs time, and never a job."""
+"""A template that fails costs time, and never a job."""
 
 import json
 import shutil
@@ -8,25 +8,25 @@ from dataclasses import replace
 import pytest
 
 from goldcage_workers.agent_link.sandbox import SandboxStartError
-from goldcage_workers.runtimes.firecracker import Firecracker, machine, snapshots
+from goldcage_workers.runtimes.firecracker import Firecracker, machine, templates
 from tests.workers.runtimes.firecracker.vm.support import Run
 
 
-def test_a_snapshot_that_will_not_load_gives_a_cold_boot_and_is_taken_again(private, start, caplog):
+def test_a_template_that_will_not_load_gives_a_cold_boot_and_is_taken_again(private, start, caplog):
     for state in private.home.glob("firecracker/snapshots/*/state"):
         state.unlink()  # It is a link to the shared one.
         state.write_bytes(b"from another Firecracker")
         (state.parent / "manifest.json").unlink()
-        (state.parent / "manifest.json").write_text(json.dumps(snapshots._manifest(state.parent)))
+        (state.parent / "manifest.json").write_text(json.dumps(templates._manifest(state.parent)))
     with closing(Firecracker(private)) as runtime:
         cold = start(runtime)
-        assert (cold.restored, Run(cold, "echo cold").text) == (False, "cold\n")
+        assert (cold.origin, Run(cold, "echo cold").text) == ("boot", "cold\n")
         assert "refused PUT /snapshot/load" in caplog.text
         again = start(runtime)
-        assert (again.restored, Run(again, "echo again").text) == (True, "again\n")
+        assert (again.origin, Run(again, "echo again").text) == ("template", "again\n")
 
 
-def test_with_no_room_for_a_snapshot_vms_boot_cold_and_it_is_given_a_rest(
+def test_with_no_room_for_a_template_vms_boot_cold_and_it_is_given_a_rest(
     private, shape, enclosures, monkeypatch, caplog
 ):
     nearly_full = shutil.disk_usage(private.home)._replace(free=100 << 20)
@@ -37,7 +37,7 @@ def test_with_no_room_for_a_snapshot_vms_boot_cold_and_it_is_given_a_rest(
     assert (caplog.text.count("MiB of free disk"), enclosures) == (2, [])
 
 
-def test_a_worker_that_stops_in_a_restore_leaves_the_snapshot_alone(private, shape, monkeypatch):
+def test_a_worker_that_stops_in_a_restore_leaves_the_template_alone(private, shape, monkeypatch):
     manifests = set(private.home.glob("firecracker/snapshots/*/manifest.json"))
     runtime, wake = Firecracker(private), machine.wake
 

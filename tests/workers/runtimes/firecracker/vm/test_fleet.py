@@ -12,7 +12,7 @@ from tests.support.waiting import WAIT, until
 
 
 def test_a_high_risk_job_runs_in_a_restored_vm(runtime, settings, fleet, cage):
-    """`runtime` is here for its snapshot, which the worker must find and use."""
+    """`runtime` is here for its template, which the worker must find and use."""
 
     def restored():
         # Unlike `Path.glob`, this passes over a jail that goes while it looks.

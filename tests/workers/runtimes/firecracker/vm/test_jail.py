@@ -1,7 +1,6 @@
 """The jail's limits, as the kernel reports them."""
 
 import fcntl
-import http.client
 import json
 import os
 import stat
@@ -11,27 +10,17 @@ from pathlib import Path
 import psutil
 import pytest
 
-from goldcage_workers.runtimes.firecracker.jail import CONSOLE_BYTES, MAX_OPEN_FILES, Jail
+from goldcage_workers.runtimes.firecracker.api import Deadline
+from goldcage_workers.runtimes.firecracker.jail import CONSOLE_BYTES, MAX_OPEN_FILES
+from tests.support.waiting import WAIT
 from tests.workers.runtimes.firecracker.vm.support import Run, vmm_of
 
 
 @pytest.fixture(scope="module")
 def vm(runtime, shape):
-    """Its `config` is the VMM's own account of itself, asked for while there is still an API."""
-    seal, configs = Jail.seal, []
-
-    def ask_then_seal(jail, deadline):
-        client = http.client.HTTPConnection("localhost")
-        client.sock = jail.connect(deadline)
-        client.request("GET", "/vm/config")
-        configs.append(json.load(client.getresponse()))
-        client.close()
-        seal(jail, deadline)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Jail, "seal", ask_then_seal)
-        vm = runtime.start(replace(shape, cpus=0.75))
-    (vm.config,) = configs
+    """Its `config` is the VMM's own account of itself, over the connection that the host keeps."""
+    vm = runtime.start(replace(shape, cpus=0.75))
+    vm.config = json.loads(vm.jail.api(Deadline(WAIT)).get("/vm/config"))
     yield vm
     vm.destroy()
 
@@ -71,14 +60,14 @@ def test_it_has_namespaces_of_its_own_and_no_network(vmm):
 def test_it_is_in_a_chroot_where_it_can_make_no_file_and_change_no_shared_one(vm, vmm):
     root = Path(f"/proc/{vmm.pid}/root")
     assert root.samefile(vm.jail.root)
-    assert not (root / "api.sock").exists()
+    assert [path for path in root.rglob("*") if path.is_socket() or path.name == "tun"] == []
     shared = []
     for path in (root, *root.rglob("*")):
         info = path.stat()
         if stat.S_ISDIR(info.st_mode) or info.st_nlink > 1:
             assert (info.st_uid, info.st_mode & 0o022) == (0, 0), path
             shared.append(path.name)
-    assert {"memory", "state", "base", "image"} <= set(shared)
+    assert {"memory", "state", "base"} <= set(shared)
     mapping = next(m for m in vmm.memory_maps(grouped=False) if m.path.endswith("/memory"))
     assert mapping.perms == "rw-p"
 
@@ -108,7 +97,7 @@ def test_its_console_and_log_go_to_a_small_pipe_that_never_blocks_it(vmm):
 
 
 def test_a_restored_vm_keeps_its_disks_rate_limits_and_has_no_metadata_service(vm):
-    assert vm.restored
+    assert vm.origin == "template"
     assert (vm.config["network-interfaces"], vm.config["mmds-config"]) == ([], None)
     limits = [drive["rate_limiter"] for drive in vm.config["drives"]]
     rates = [[(b["size"], b["refill_time"]) for b in (x["bandwidth"], x["ops"])] for x in limits]

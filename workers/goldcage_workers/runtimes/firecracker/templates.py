@@ -1,4 +1,4 @@
-"""The snapshots that this host's workers share, one folder for each blueprint's key."""
+"""The templates that this host's workers share, which are booted VMs, one for each blueprint."""
 
 import json
 import logging
@@ -10,17 +10,17 @@ from contextlib import suppress
 from pathlib import Path
 
 from goldcage_workers.runtimes.firecracker.disks import filled_blocks
+from goldcage_workers.runtimes.firecracker.image_files import FILES
 from goldcage_workers.runtimes.firecracker.locks import locked
 
 MANIFEST_VERSION = 1
-FILES = ("state", "memory", "scratch")
 log = logging.getLogger(__name__)
 
 
-class Snapshots:
-    """A bounded cache of snapshots on disk.
+class Templates:
+    """A bounded cache of templates on disk.
 
-    Removing a snapshot never harms a running VM, whose jail has its own links to the files.
+    Removing a template never harms a running VM, whose jail has its own links to the files.
     """
 
     def __init__(self, folder: Path, limit: int, patience: float) -> None:
@@ -30,7 +30,7 @@ class Snapshots:
         self._verified: dict[Path, object] = {}
 
     def get(self, key: str, build: Callable[[Path], None]) -> Path:
-        """Returns a sound snapshot's folder.
+        """Returns a sound template's folder.
 
         If there is none, `build` puts FILES into an empty one.
         """
@@ -45,7 +45,7 @@ class Snapshots:
         return folder
 
     def discard(self, folder: Path) -> None:
-        """Marks a snapshot as unsound, so that the next `get` builds it again."""
+        """Marks a template as unsound, so that the next `get` builds it again."""
         (folder / "manifest.json").unlink(missing_ok=True)
 
     def tidy(self) -> None:
@@ -79,7 +79,7 @@ class Snapshots:
                     self._verified[folder] = stamp
                     return True
         if folder.exists():
-            log.warning("snapshot %s is damaged or unfinished; taking it again", folder.name)
+            log.warning("template %s is damaged or unfinished; taking it again", folder.name)
         return False
 
     def _build(self, folder: Path, build: Callable[[Path], None]) -> None:

@@ -1,4 +1,4 @@
-"""The snapshot cache, with small files in place of a VM's."""
+"""The template cache, with small files in place of a VM's."""
 
 import os
 import threading
@@ -13,10 +13,11 @@ from goldcage_workers.agent_link.sandbox import Shape
 from goldcage_workers.images.store import Image
 from goldcage_workers.runtimes.firecracker import blueprint
 from goldcage_workers.runtimes.firecracker.disks import BLOCK, copy_sparsely
+from goldcage_workers.runtimes.firecracker.image_files import FILES
 from goldcage_workers.runtimes.firecracker.installation import Installation
 from goldcage_workers.runtimes.firecracker.locks import UIDS, locked, reserve_uid
 from goldcage_workers.runtimes.firecracker.settings import FirecrackerSettings
-from goldcage_workers.runtimes.firecracker.snapshots import FILES, Snapshots
+from goldcage_workers.runtimes.firecracker.templates import Templates
 from tests.tiers import scaled
 
 CONTENT = b"a" * 100 + bytes(2 * BLOCK) + b"b" * 100
@@ -32,7 +33,7 @@ class Builder:
 
 
 def cache(folder, limit=4, patience=60):
-    return Snapshots(folder, limit, patience)
+    return Templates(folder, limit, patience)
 
 
 def test_workers_that_ask_at_once_share_one_build(tmp_path):
@@ -58,14 +59,14 @@ DAMAGE = {
 @pytest.mark.parametrize("damage", DAMAGE)
 @pytest.mark.parametrize("name", [*FILES, "manifest.json"])
 @pytest.mark.parametrize("restarted", [False, True])
-def test_a_damaged_snapshot_is_built_again(tmp_path, name, damage, restarted):
-    build, snapshots = Builder(), cache(tmp_path)
-    path = snapshots.get("k", build) / name
+def test_a_damaged_template_is_built_again(tmp_path, name, damage, restarted):
+    build, templates = Builder(), cache(tmp_path)
+    path = templates.get("k", build) / name
     path.chmod(0o644)
     DAMAGE[damage](path)
     if path.exists():
         os.utime(path, (1, 1))  # The clock may not have ticked since it was built.
-    folder = (cache(tmp_path) if restarted else snapshots).get("k", build)
+    folder = (cache(tmp_path) if restarted else templates).get("k", build)
     assert build.count == 2
     assert [(folder / name).read_bytes() for name in FILES] == [CONTENT] * 3
 
@@ -75,19 +76,19 @@ def test_a_failed_build_leaves_nothing(tmp_path):
         (folder / "state").touch()
         raise OSError("disk full")
 
-    snapshots = cache(tmp_path)
+    templates = cache(tmp_path)
     with pytest.raises(OSError, match="disk full"):
-        snapshots.get("k", fail)
-    snapshots.tidy()
+        templates.get("k", fail)
+    templates.tidy()
     assert list(tmp_path.iterdir()) == []
 
 
 def test_the_least_recently_used_go_past_the_limit(tmp_path):
-    build, snapshots = Builder(), cache(tmp_path, limit=2)
+    build, templates = Builder(), cache(tmp_path, limit=2)
     for age, key in enumerate("ab"):
-        os.utime(snapshots.get(key, build), (age + 1, age + 1))
-    snapshots.get("a", build)
-    snapshots.get("c", build)
+        os.utime(templates.get(key, build), (age + 1, age + 1))
+    templates.get("a", build)
+    templates.get("c", build)
     assert sorted(os.listdir(tmp_path)) == ["a", "a.lock", "c", "c.lock"]
 
 
@@ -104,7 +105,7 @@ def test_a_frozen_builder_does_not_hold_others_up_for_good(tmp_path):
         cache(tmp_path, patience=0.2).get("k", Builder())
 
 
-def test_the_key_follows_all_that_can_invalidate_a_snapshot(tmp_path, monkeypatch):
+def test_the_key_follows_all_that_can_invalidate_a_template(tmp_path, monkeypatch):
     def image(name):
         (tmp_path / name).mkdir()
         (tmp_path / name / "rootfs-v1.squashfs").touch()
@@ -117,7 +118,9 @@ def test_the_key_follows_all_that_can_invalidate_a_snapshot(tmp_path, monkeypatc
     def key(shape=shape, installed="a", base=one, **options):
         installation = Installation(tmp_path / installed, "1.12.1", "linux")
         options = FirecrackerSettings(**options)
-        return blueprint.Blueprint.of(shape, installation, base, options).key
+        return blueprint.Blueprint.of(
+            shape, installation, blueprint.disks_of(shape.image, base), options
+        ).key
 
     assert key() == key(replace(shape, cpus=0.5)) == key(start_timeout=1)
     keys = [key(), key(installed="b"), key(base=two), key(Shape(image=two))]
