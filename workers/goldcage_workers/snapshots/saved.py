@@ -47,6 +47,12 @@ class Saved:
     draft: Draft | None = None
     """What commits it, if it was saved here."""
 
+    @property
+    def ready(self) -> bool:
+        """Whether its memory image is present, or its layers if it has none."""
+        absent = self.manifest.files.keys() - self.present
+        return all(self.record.memory and name.startswith(LAYERS) for name in absent)
+
 
 @dataclass(frozen=True)
 class Opened:

@@ -154,7 +154,8 @@ class SnapshotStore:
     def open(self, record: SnapshotRecord, only: str | None = None) -> Iterator[Opened]:
         """Gives a snapshot's files, or at least those whose names start with `only`.
 
-        Raises `SnapshotDamaged`, or `SnapshotNotFound` if it was deleted before it was fetched.
+        Its `saved` knows only of the files fetched so far, so a parent should come from an opening
+        of all. Raises `SnapshotDamaged`, or `SnapshotNotFound` if it was deleted meanwhile.
         """
         with ExitStack() as using:
             with _on_disk():
@@ -165,11 +166,11 @@ class SnapshotStore:
             yield Opened(entry.folder / _FILES, notes, saved)
 
     def held(self) -> list[str]:
-        """Lists the snapshots that are whole on this worker, the last used first."""
+        """Lists the snapshots that this worker can restore without a fetch, the last used first."""
         return [
             each.record.id
             for each in self.cache.contents()
-            if each.record.tenant != NOBODY and len(each.present) == len(each.manifest.files)
+            if each.record.tenant != NOBODY and each.ready
         ]
 
     def keep_disk(self, digest: str, path: Path) -> None:
