@@ -151,13 +151,13 @@ def test_a_checkpoint_that_fails_leaves_the_parent_whole(runtime, parent, tmp_pa
 
     with monkeypatch.context() as patch:
         patch.setattr(image_files, "MAX_STATE_BYTES", 100)
-        with pytest.raises(CheckpointError, match="could not be saved.*state file of"):
+        with pytest.raises(CheckpointError, match=r"could not be saved.*state file of"):
             checkpoint(parent, tmp_path)
     assert parent.value("kept.append(3); kept") == "[1, 2, 3]"
 
     with monkeypatch.context() as patch:
         patch.setattr(Jail, "hand_over", lambda *_: None)
-        with pytest.raises(CheckpointError, match="could not be saved.*Permission denied"):
+        with pytest.raises(CheckpointError, match=r"could not be saved.*Permission denied"):
             checkpoint(parent, tmp_path)
     with Copy(runtime, checkpoint(parent, tmp_path)) as copy:  # This one is no diff.
         assert copy.value("kept") == "[1, 2, 3]"
