@@ -33,6 +33,7 @@ from goldcage_core.ledger.live import Live
 from goldcage_core.ledger.redis.connection import CONNECTIONS, RedisConnection
 from goldcage_core.ledger.sessions import processes, steps
 from goldcage_core.ledger.sessions.records import SessionRecord, Sessions
+from goldcage_core.ledger.snapshots import binding
 from goldcage_core.ledger.snapshots.records import Snapshots
 from goldcage_core.ledger.storage import Storage
 from goldcage_core.ledger.usage import UsageCounts
@@ -108,10 +109,19 @@ class Ledger:
 
     def open_session(self, opening: Open, policy: Policy, submission: Submission) -> Receipt:
         """Queues the job that opens a session. The two have one id."""
-        action = as_action(opening)
-        with self.audit.judging(submission.tenant):
-            decision = policy.decide(action, tenant=submission.tenant, operation=True)
-            opens = steps.opening(opening.options, decision, submission.tenant)
+        options, tenant = opening.options, submission.tenant
+        if (options.durable or options.on_idle == "pause") and not self.connection.objects:
+            raise InvalidAction(steps.NO_STORE, field="durable" if options.durable else "on_idle")
+        with self.audit.judging(tenant):
+            if options.snapshot:
+                record = self.snapshots.get(tenant, options.snapshot)
+                options = binding.bound(options, record)
+                action = as_action(Open(options))
+                decision = binding.judge(action, record, policy, tenant, operation=True)
+            else:
+                action = as_action(opening)
+                decision = policy.decide(action, tenant=tenant, operation=True)
+            opens = steps.opening(options, decision, tenant)
         submission = replace(submission, session=submission.id, op=opening.name, opens=opens)
         return self.submit(action, decision, submission)
 
@@ -171,6 +181,8 @@ class Ledger:
         if not old.state.final:
             raise GoldcageError(f"job {job_id} is {old.state}; cancel it or let it finish first")
         changes = {"key": key, "delay": 0, "risk": old.risk}
+        if old.snapshot:  # Its name may have moved on since.
+            changes["snapshot"] = old.snapshot
         action = self.intake.action(job_id).model_copy(update=changes)
         submission = Submission(
             id=id or new_id(),
@@ -183,7 +195,7 @@ class Ledger:
         if old.op == build_jobs.OP:
             return self.submit_build(action, policy, submission).id or submission.id
         with self.audit.judging(old.tenant):
-            decision = policy.decide(action, tenant=old.tenant)
+            action, decision = binding.decide(self.snapshots, action, policy, old.tenant)
         return self.submit(action, decision, submission).id or submission.id
 
     def close(self) -> None:

@@ -55,6 +55,12 @@ class Writer:
         self._sending: Errand[None] | None = None
         self._log_overflows = connection.objects is not None
 
+    def go_on(self, logged: int, overflowed: bool) -> None:
+        """Appends to the log that another worker began, of which Redis has `logged` bytes."""
+        self.logged = logged
+        # Pieces in the store must follow the head at once, and come from one folder.
+        self._log_overflows &= not overflowed and logged <= LOG_HEAD
+
     def file(self, slot: int, content: Iterable[bytes]) -> Part:
         if not self._connection.objects:
             return split(slot, content, self._file_piece)

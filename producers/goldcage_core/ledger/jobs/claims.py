@@ -3,7 +3,7 @@
 import logging
 import secrets
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal
 
 from goldcage_core.contract import build_jobs
@@ -11,6 +11,7 @@ from goldcage_core.contract.operation_jobs import OPS, file_operation
 from goldcage_core.contract.operations import FileOperation, Start
 from goldcage_core.contract.status import Risk, Status
 from goldcage_core.contract.tolerance import OrUnknown
+from goldcage_core.errors import GoldcageError
 from goldcage_core.ledger.content import room
 from goldcage_core.ledger.content.packing import StoredContent
 from goldcage_core.ledger.content.reader import ContentReader
@@ -29,6 +30,9 @@ from goldcage_core.ledger.records import (
     Used,
 )
 from goldcage_core.ledger.redis.connection import RedisConnection, key, milliseconds, pairs
+from goldcage_core.ledger.sessions.copies import CopiedProcess
+from goldcage_core.ledger.sessions.records import SessionRecord
+from goldcage_core.ledger.snapshots import records as snapshots
 from goldcage_core.policy.tenants import Allowance
 
 log = logging.getLogger(__name__)
@@ -98,9 +102,19 @@ class Claim:
     inputs: ContentReader
     own: OwnImage | None = None
     """None unless the job runs on one of its tenant's own images."""
+    snapshot: snapshots.SnapshotRecord | None = None
+    """The one that `job.snapshot` names, unless it has been deleted."""
+    session: SessionRecord | None = None
+    """The session that the job opens or resumes."""
+    log_length: int = 0
+    """How much of a carried job's log Redis has. What this claim logs comes after that."""
+    adoptable: dict[str, str] = field(default_factory=dict)
+    """Once it has opened a session: by id, the keys of the carried jobs that will come."""
 
     def __post_init__(self) -> None:
         self._writer = Writer(self.connection, self.job.id, self.token)
+        if self.log_length:
+            self._writer.go_on(self.log_length, self.job.stored_log is not None)
 
     def through(self, connection: RedisConnection) -> "Claim":
         """Gives the same claim on another connection. Ask before it has written anything."""
@@ -143,6 +157,23 @@ class Claim:
     def file(self, slot: int, content: Iterable[bytes]) -> Part:
         return self._writer.file(slot, content)
 
+    def carry(
+        self, log: bytes = b"", used: Used | None = None, patience: float | None = None
+    ) -> None:
+        """Gives the rest of the log and the last totals, as the job's session is being let go."""
+        rest = self._writer.log_all_but_end(log, patience)
+        (answer,) = self.connection.script(
+            "carry",
+            rest,
+            id=self.job.id,
+            token=self.token,
+            offset=self._writer.logged,
+            used=used and used.totals(),
+            patience=patience,
+        )
+        if answer["outcome"] == "stale":
+            raise superseded(self.job.id)
+
     def finish(
         self,
         ending: Status,
@@ -158,6 +189,14 @@ class Claim:
         lifetime: float | None = None,
         used: Used | None = None,
         patience: float | None = None,
+        saved: str | None = None,
+        session_token: str | None = None,
+        pauses: bool = False,
+        session_used: Used | None = None,
+        again: bool = True,
+        memory_lost: str | None = None,
+        running: Collection[str] | None = None,
+        copied: Sequence[CopiedProcess | Mapping[str, Any]] = (),
     ) -> Status:
         """Ends the attempt, with the rest of its log, and gives the job's new state.
 
@@ -166,7 +205,20 @@ class Claim:
         `ends_session` is why the job's session is lost with this attempt. A job that opens a
         session does so by succeeding, for `lifetime` seconds at most; heartbeats with this
         claim then renew the session.
+
+        The pending snapshot `saved` becomes the session's saved state, if `session_token` holds
+        it. With `pauses` the session is then let go, having used `session_used` on this worker.
+        `ends_session` takes a durable session back to that state, and the step is run again if
+        a job would be, and `again`.
+
+        An opening says which keys are `running` in its sandbox, or why there is `memory_lost`.
+        The session's other carried jobs are lost. Each process that is `copied` gets a job.
         """
+        spec = self.inputs.at_hand.get("spec") or b""
+        copies = [
+            (each if isinstance(each, CopiedProcess) else CopiedProcess(**each)).as_job(spec)
+            for each in copied
+        ]
         writer = self._writer
         rest = writer.log_all_but_end(log, patience)
         if writer.stored_slots:
@@ -176,6 +228,7 @@ class Claim:
             "finish",
             report.model_dump_json(exclude_defaults=True),
             rest,
+            *(spec for _, spec in copies),
             id=self.job.id,
             token=self.token,
             ending=ending,
@@ -188,12 +241,22 @@ class Claim:
             lifetime=None if lifetime is None else milliseconds(lifetime),
             used=used and used.totals(),
             offset=writer.logged,
+            saved=saved,
+            session_token=session_token,
+            pauses=pauses or None,
+            session_used=session_used and session_used.totals(),
+            spent=not again or None,
+            memory_lost=memory_lost,
+            running=None if running is None else dict.fromkeys(running, True),
+            copied=[record for record, _ in copies] or None,
+            replicated=saved is not None,
             max_tries=self.connection.settings.max_tries,
             max_memory=self.connection.settings.max_redis_memory,
             patience=patience,
         )
         if answer["outcome"] == "stale":
             raise superseded(self.job.id)
+        self.adoptable = dict(answer["adoptable"])
         return Status(answer["state"])
 
 
@@ -253,14 +316,18 @@ class Claims:
             return "no_sessions" if answer["outcome"] == "no_sessions" else "stale"
         try:
             job = Record.model_validate(answer["job"])
-        except ValueError:  # Its lease will run out. The jobs claimed with it must not suffer.
+            snapshot = snapshots.read(answer["snapshot"]) if answer.get("snapshot") else None
+            session = answer.get("session") and SessionRecord.model_validate(answer["session"])
+        except (ValueError, GoldcageError):
+            # Its lease will run out. The jobs claimed with it must not suffer.
             log.warning("cannot read a job's record", extra={"job_id": answer["job"]["id"]})
             return "stale"
         content_reader = ContentReader(
             self._connection, job.id, "in", pairs(inputs), job.stored_inputs
         )
         own = OwnImage.model_validate(answer["own"]) if "own" in answer else None
-        return Claim(self._connection, job, token, content_reader, own)
+        logged = answer.get("log_length", 0)
+        return Claim(self._connection, job, token, content_reader, own, snapshot, session, logged)
 
     def heartbeat(
         self,

@@ -21,13 +21,20 @@ from goldcage_core.ledger.content.packing import Packed, StoredContent
 from goldcage_core.ledger.content.reader import PIECE
 from goldcage_core.ledger.jobs import needs
 from goldcage_core.ledger.jobs.excerpts import Contents
-from goldcage_core.ledger.jobs.queues import image_for, may_be_own, own_queue, queue_for
+from goldcage_core.ledger.jobs.queues import (
+    image_for,
+    may_be_own,
+    own_queue,
+    queue_for,
+    saved_queue,
+)
 from goldcage_core.ledger.jobs.refusals import UPLOAD_LOST, refusal
 from goldcage_core.ledger.jobs.results import Results
 from goldcage_core.ledger.jobs.submissions import Entry, Submission
 from goldcage_core.ledger.records import ALL_IN_REDIS, FORMAT, Part, Spec
 from goldcage_core.ledger.redis.connection import RedisConnection, ScriptCall, milliseconds
 from goldcage_core.ledger.sessions.records import MAX_STEPS, SessionRecord
+from goldcage_core.ledger.snapshots.binding import check_alone
 from goldcage_core.patience import patience
 from goldcage_core.policy import Decision
 from goldcage_core.policy.grants import only_the_usual_user
@@ -66,6 +73,7 @@ class Intake:
                 if entry.action.shell_name and not entry.submission.session:
                     problem = "only a session has shells; use session.shell()"
                     raise InvalidAction(problem, field="shell_name")
+                check_alone(entry.action, entry.submission)
                 has_store, process = self._connection.objects is not None, entry.submission.process
                 packed = Packed(entry.action, has_store=has_store, process=process)
                 args = self._describe(entry, packed)
@@ -131,13 +139,14 @@ class Intake:
             "name": f"{submission.tenant}:{submission.batch}",
             "index": submission.index,
         }
+        if_own = saved_queue if submission.saves else own_queue
         return {
             "job": {name: value for name, value in record.items() if value is not None},
             "batch": batch,
             "channel": submission.channel,
             "replay": submission.replay,
             "image": image_for(action, decision),
-            "own_queue": own_queue(decision.risk) if may_be_own(action, decision) else None,
+            "own_queue": if_own(decision.risk) if may_be_own(action, decision) else None,
             "has_tools": decision.tools is not None or None,
             "size": size,
             "cost": needs.cost(action, size),
@@ -183,6 +192,7 @@ class Intake:
 
 def _record(action: Action, decision: Decision, submission: Submission) -> dict[str, Any]:
     max_keep, is_build = decision.allowance.max_keep, submission.op == build_jobs.OP
+    queue = queue_for(action, decision, saved=submission.saves)
     return {
         "version": ALL_IN_REDIS,
         "id": submission.id,
@@ -198,7 +208,9 @@ def _record(action: Action, decision: Decision, submission: Submission) -> dict[
         "timed": (submission.process and submission.process.timed) or None,
         "webhook": action.webhook,
         "risk": decision.risk,
-        "queue": own_queue(decision.risk) if is_build else queue_for(action, decision),
+        "queue": own_queue(decision.risk) if is_build else queue,
+        "snapshot": decision.snapshot,
+        "own_image": decision.image if decision.own_image else None,
         "reasons": decision.reasons,
         "lowered_limits": decision.limits or None,
         "repeatable": decision.repeatable,

@@ -9,10 +9,12 @@ from goldcage_core.contract.operations import (
     MakeFolder,
     Move,
     Open,
+    Pause,
     Read,
     Remove,
     SaveImage,
     Stat,
+    TakeSnapshot,
     Upload,
     Write,
 )
@@ -37,6 +39,8 @@ def may_write(entry: Entry) -> dict[str, int]:
             return {}
         case Stat.name | Remove.name | Move.name | MakeFolder.name:
             return {}
+        case TakeSnapshot.name | Pause.name:
+            return {}
         case Download.name:
             return {"files": MAX_FILE_BYTES, "report": MIB}
         case List.name:
@@ -48,7 +52,11 @@ def may_write(entry: Entry) -> dict[str, int]:
     log = min(2 * stream, PROCESS_LOG) if submission.process and stream <= MIB else 2 * stream
     if action.outputs or action.output_folders:
         return {"log": log, "files": MAX_FILE_BYTES, "report": MIB}
-    if submission.session and action.kind == "python" and not submission.process:
+    if (
+        (submission.session or action.snapshot)
+        and action.kind == "python"
+        and not submission.process
+    ):
         return {"log": log, "files": MAX_DISPLAY_BYTES + FOR_CAPTIONS}
     return {"log": log}
 

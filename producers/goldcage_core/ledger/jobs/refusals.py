@@ -93,6 +93,11 @@ def refusal(answer: dict[str, Any], entry: Entry, settings: Settings) -> Goldcag
                 f"session {submission.session} is on a worker of an earlier Goldcage, which runs "
                 "no processes or watches; upgrade the workers, and open a new session"
             )
+        case "no_saving":
+            return InvalidAction(
+                f"session {submission.session} is on a worker that cannot save it; upgrade the "
+                "workers, give them the fleet's GOLDCAGE_STORE, and open a new session"
+            )
         case "upload_lost":
             raise Unavailable(UPLOAD_LOST)
     return None

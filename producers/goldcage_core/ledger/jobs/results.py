@@ -39,10 +39,17 @@ class Standing(Stored):
     paused: bool = False
     depth: int = 0
     log_size: int = 0
+    session_paused: bool = False
+    resume: "Standing | None" = None
+    """How the resume stands that its session waits for."""
+    postponed: str | None = None
+    """Why the last worker that tried could not resume its session."""
 
     @property
     def no_pool(self) -> str | None:
         """Why it waits, if it is queued and no worker serves its queue."""
+        if self.resume:
+            return self.resume.no_pool
         job = self.job
         return unserved(job.risk, job.queue, self.pool) if job.state == Status.QUEUED else None
 
@@ -69,6 +76,11 @@ class Standing(Stored):
             return no_pool(job.risk, job.queue)
         if self.paused:
             return f"the {job.risk} queue is paused; `goldcage queues resume {job.risk}` resumes it"
+        if self.resume:
+            why = self.resume.no_pool or self.postponed or self.resume.waiting_for()
+            return f"its session is waiting to resume: {why}"
+        if self.session_paused:
+            return "its session is paused, and any call on that resumes it"
         if job.held:
             return "it is waiting for its session to open, or for an earlier step to finish"
         if job.ready > self.now:

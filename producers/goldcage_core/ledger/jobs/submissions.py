@@ -32,6 +32,11 @@ class Submission:
     """The start of the record of the session that it opens."""
     process: ProcessSpec | None = None
 
+    @property
+    def saves(self) -> bool:
+        """Whether it opens a session that only a worker with a store can hold."""
+        return bool(self.opens and (self.opens.get("durable") or self.opens.get("on_idle")))
+
 
 class Entry(NamedTuple):
     """One action on its way in, with all that its job is made from."""

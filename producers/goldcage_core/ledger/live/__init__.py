@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 
 from goldcage_core import patience
 from goldcage_core.contract.live import Target
-from goldcage_core.errors import GoldcageError, StreamBroken
+from goldcage_core.errors import GoldcageError, StreamBroken, Unavailable
 from goldcage_core.ledger.jobs.admin import Admin
 from goldcage_core.ledger.live import packets
 from goldcage_core.ledger.live.packets import Request
@@ -26,6 +26,11 @@ from goldcage_core.stream_socket import StreamSocket
 ASK_EVERY = 0.5
 """Seconds after which a request for a stream is repeated."""
 ANSWER_WITHIN = 15.0
+RESUME_WITHIN = 120.0
+
+
+class _LetGo(Exception):
+    """The worker that was asked no longer holds the session."""
 
 
 @dataclass
@@ -43,17 +48,57 @@ class Live:
         self._connection = connection
         self._places: dict[int, _Place] = {}
 
-    def dial(self, session: SessionRecord, target: Target, via: str) -> StreamSocket:
+    def dial(
+        self,
+        session: SessionRecord,
+        target: Target,
+        via: str,
+        *,
+        wake: bool = True,
+        within: float = RESUME_WITHIN,
+    ) -> StreamSocket:
         """Opens a stream, or raises what the worker's `accept` raised.
 
-        `session` may have been read long ago. `via` says who asks, for the audit log.
+        `session` may have been read long ago. `via` says who asks, for the audit log. A paused
+        session is resumed, and waited for up to `within` seconds. Unless `wake`, or past that time,
+        this raises `Unavailable`.
         """
+        sessions, end = Sessions(self._connection), time.monotonic() + within
         if not session.opened:
-            session = Sessions(self._connection).get(session.id)
+            session = sessions.get(session.id)
+        while True:
+            session = self._held(session, wake, end)
+            try:
+                return self._dial(session, target, via)
+            except _LetGo:
+                session = sessions.get(session.id)
+            except Unavailable:
+                raise
+            except GoldcageError:
+                # A former holder refuses the stream, as it would for any session that it lacks.
+                asked, session = session, sessions.get(session.id)
+                if not (session.live and _let_go(asked, session)):
+                    raise
+
+    def _held(self, session: SessionRecord, wake: bool, end: float) -> SessionRecord:
+        """Waits until a worker holds the session."""
+        sessions, pause = Sessions(self._connection), 0.01
+        if session.paused:
+            session = sessions.resume(session.id) if wake else sessions.get(session.id)
+        while session.paused:
+            if not wake or time.monotonic() >= end:
+                why = session.postponed or "no worker has taken it yet"
+                state = f"is waiting to resume: {why}" if session.resuming else "is paused"
+                raise Unavailable(f"session {session.id} {state}; try again later")
+            patience.pause(pause := min(1.3 * pause, ASK_EVERY))
+            session = sessions.resume(session.id)
         if not session.live:
             raise session.ending()
         if not (session.opened and session.worker):
             raise GoldcageError(f"session {session.id} is still opening; wait until it is open")
+        return session
+
+    def _dial(self, session: SessionRecord, target: Target, via: str) -> StreamSocket:
         name, place = secrets.token_bytes(packets.NAME_BYTES), self._place()
         request = Request(session.id, target, via, session.tenant)
         answer: Future[StreamSocket] = Future()
@@ -109,24 +154,30 @@ class Live:
             if wait([answer], ASK_EVERY).done:
                 return
             patience.check()
-            self._check_worker(session.id, first=not waited)
+            self._check_worker(session, first=not waited)
             waited += min(time.monotonic() - began, 2 * ASK_EVERY)  # An outage is not its fault.
         raise StreamBroken(
             f"the worker of session {session.id} has not answered for {ANSWER_WITHIN:g} s; "
             "try again, or open a new session"
         )
 
-    def _check_worker(self, session_id: str, *, first: bool) -> None:
+    def _check_worker(self, asked: SessionRecord, *, first: bool) -> None:
         """Raises if there is a reason why no answer will come."""
-        session = Sessions(self._connection).get(session_id)
+        session = Sessions(self._connection).get(asked.id)
         if not session.live:
             raise session.ending()
+        if _let_go(asked, session):
+            raise _LetGo
         workers = Admin(self._connection).workers() if first else []
         if any(each.id == session.worker and not each.streams for each in workers):
             raise GoldcageError(
-                f"the worker of session {session_id} is of an earlier release, which has no ports "
+                f"the worker of session {asked.id} is of an earlier release, which has no ports "
                 "or live processes; upgrade the workers, and open a new session"
             )
+
+
+def _let_go(before: SessionRecord, after: SessionRecord) -> bool:
+    return after.paused or after.holder != before.holder
 
 
 def _discard(answer: Future[StreamSocket]) -> None:

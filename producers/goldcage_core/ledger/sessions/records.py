@@ -121,17 +121,50 @@ class Sessions:
         self, session_id: str, tenant: str | None = None, patience: float | None = None
     ) -> SessionRecord:
         """Ends it and its steps, and tells its worker. One that has ended stays as it is."""
-        return self._look(session_id, tenant=tenant, ending="closed", patience=patience)
+        return self._look(session_id, tenant=tenant, close=True, patience=patience)
 
     def lose(
-        self, session_id: str, why: str, patience: float | None = None, used: Used | None = None
+        self,
+        session_id: str,
+        why: str,
+        patience: float | None = None,
+        used: Used | None = None,
+        *,
+        token: str | None = None,
+        final: bool = False,
     ) -> SessionRecord:
-        """Ends it as lost, on its worker's word that its sandbox is gone or is about to be.
+        """Takes its holder's word that its sandbox is gone or is about to be.
 
-        `used` is its last totals, which count even if it has ended already.
+        A durable session goes back to its saved state, unless that is `final`, and any other ends
+        as lost. Nothing happens if `token` is a former holder's. `used` is the holder's last
+        totals, which count even if the session has ended already.
         """
-        totals = used and used.totals()
-        return self._look(session_id, ending="lost", why=why, used=totals, patience=patience)
+        terms = {"lost": why, "token": token, "final": final or None}
+        return self._look(session_id, used=used and used.totals(), patience=patience, **terms)
+
+    def release(
+        self,
+        session_id: str,
+        token: str,
+        *,
+        saved: str,
+        resume: bool = False,
+        used: Used | None = None,
+        patience: float | None = None,
+    ) -> SessionRecord:
+        """Commits the pending snapshot `saved` as its state, and pauses it.
+
+        Its jobs that have begun are carried, and the others go back to wait. With `resume` it is
+        moving, and waits for no call. If `saved` has lapsed, this is as `lose`.
+        """
+        terms = {"token": token, "saved": saved, "resume": resume or None, "patience": patience}
+        return self._look(
+            session_id, "release", used=used and used.totals(), replicated=True, **terms
+        )
+
+    def resume(self, session_id: str, tenant: str | None = None) -> SessionRecord:
+        """Has it resume if it is paused, and does not wait for that."""
+        return self._look(session_id, tenant=tenant, resume=True)
 
     def processes(self, session_id: str, tenant: str | None = None) -> list[ProcessInfo]:
         """Lists its running processes, oldest first. A session that has ended has none."""
@@ -152,7 +185,7 @@ class Sessions:
             )
             for job in map(Record.model_validate_json, records[0])
             if job.op == Start.name and job.pid and not job.finished
-            if (began := job.attempts[-1].began)
+            if (began := next((each.began for each in job.attempts if each.began), None))
         ]
 
     def page(
@@ -168,10 +201,10 @@ class Sessions:
         indexes = [f"sessions:{name}" for name in names or ["all"]]
         return page(self._connection, SessionRecord, indexes, before, limit, sessions=True)
 
-    def _look(self, session_id: str, **args: Any) -> SessionRecord:
+    def _look(self, session_id: str, script: str = "session", **args: Any) -> SessionRecord:
         if not is_id(session_id):
             raise no_session(session_id)
-        (answer,) = self._connection.script("session", id=session_id, **args)
+        (answer,) = self._connection.script(script, id=session_id, **args)
         if not answer:
             raise no_session(session_id)
         if answer["session"]["version"] > FORMAT:

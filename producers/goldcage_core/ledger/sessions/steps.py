@@ -17,6 +17,7 @@ from goldcage_core.policy import Decision, Policy
 from goldcage_core.policy.grants import above_ceiling
 
 FIXED = ("image", "profile", "max_processes", *SHAPE)
+NO_STORE = "a session is saved in the fleet's store, and there is none; set GOLDCAGE_STORE"
 
 
 def check_allowed(
@@ -48,6 +49,7 @@ def opening(options: SessionOptions, decision: Decision, tenant: str) -> dict[st
         "lifetime": milliseconds(lifetime),
         **({"profile": options.profile} if options.profile else {}),
         **options.model_dump(include={"user", "max_processes"}, exclude_defaults=True),
+        **options.model_dump(include={"durable", "on_idle"}, exclude_defaults=True),
         **({"cwd": within(USUAL_CWD, options.cwd)} if options.cwd != USUAL_CWD else {}),
         **{name: decision.limits.get(name, getattr(options, name)) for name in SHAPE},
     }
@@ -95,7 +97,9 @@ def bound(session: SessionRecord, asked: Step, policy: Policy) -> tuple[Action, 
             field="risk",
         )
     reasons = [*decision.reasons[:-1], f"its session runs at {session.risk}"]
-    return step, replace(decision, reasons=reasons, repeatable=False)
+    # Only a durable session can go back to where it was before the step.
+    repeatable = decision.repeatable and session.durable
+    return step, replace(decision, reasons=reasons, repeatable=repeatable)
 
 
 def _fixed(name: str, value: object) -> InvalidAction:

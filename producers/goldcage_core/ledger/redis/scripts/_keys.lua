@@ -25,6 +25,7 @@
 --   batches, batch:...      named batches (_batches.lua)
 --   spare, spare:TENANT     delivered results that may go when memory is short (_batches.lua)
 --   session:..., session-timers, steps:RISK   sessions (_sessions.lua)
+--   holder:JOB, resuming    sessions that are resumed (_resumes.lua)
 --   outbox, outbox:..., webhook:ID, signing   webhooks to send, and their secrets (_outbox.lua)
 --   apikeys, apikeys:used   the gateway's keys, hashed, and when each was last used (keys.py)
 --   address:HASH, previews  addresses of sessions' ports, hashed (addresses.lua)

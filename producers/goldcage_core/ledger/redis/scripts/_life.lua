@@ -26,15 +26,16 @@ local function indexes(job)
   return names
 end
 
+-- A resume is the fleet's own job, so it is neither listed nor counted (_resumes.lua).
 local function become(job, state)
   call("ZREM", key("index", "status", job.state), job.id)
-  call("ZADD", key("index", "status", state), job.seq, job.id)
+  if not job.resumes then call("ZADD", key("index", "status", state), job.seq, job.id) end
   job.state = state
 end
 
 local function change_risk(job, risk)
   call("ZREM", key("index", "risk", job.risk), job.id)
-  call("ZADD", key("index", "risk", risk), job.seq, job.id)
+  if not job.resumes then call("ZADD", key("index", "risk", risk), job.seq, job.id) end
   job.risk = risk
 end
 
@@ -72,8 +73,21 @@ local function plan_archive(job)
   call("ZADD", key("archiving", job.archive), now + wait, job.id)
 end
 
+local function end_attempt(job, ending, reason)
+  local attempt = job.attempts[#job.attempts]
+  attempt.ending, attempt.ended, attempt.error = ending, now, reason
+  job.token = nil
+  count_attempt(job, attempt)
+  drop_charge(job.id)
+  call("ZREM", key("leases", job.queue), job.id)
+  -- Without its report, an attempt's files may be incomplete.
+  if not attempt.reported then call("UNLINK", key("job", job.id, "out")) end
+  return attempt
+end
+
 -- The only way to a final state.
 local function conclude(job, status, reason)
+  if job.carried and not job.attempts[#job.attempts].ended then end_attempt(job, status, reason) end
   become(job, status)
   job.finished, job.error = now, reason
   -- A result may wait its turn in a `map`: for a day, or in a named batch for good.
@@ -91,8 +105,8 @@ local function conclude(job, status, reason)
   if job.archive then plan_archive(job) end
   save(job)
   call("SREM", key("unfinished", job.tenant), job.id)
-  call("HINCRBY", key("totals"), job.risk .. ":" .. status, 1)
-  if job.attempts[1] then
+  if not job.resumes then call("HINCRBY", key("totals"), job.risk .. ":" .. status, 1) end
+  if job.attempts[1] and not job.resumes then
     local bucket = math.floor(4 * math.log(math.max(1, now - job.ready)) / math.log(2))
     call("HINCRBY", key("latency"), job.risk .. ":" .. bucket, 1)
   end
@@ -139,22 +153,10 @@ local function next_try(job, attempt, max_tries)
   return backoff(job.retried)
 end
 
-local function end_attempt(job, ending, reason)
-  local attempt = job.attempts[#job.attempts]
-  attempt.ending, attempt.ended, attempt.error = ending, now, reason
-  job.token = nil
-  count_attempt(job, attempt)
-  drop_charge(job.id)
-  call("ZREM", key("leases", job.queue), job.id)
-  -- Without its report, an attempt's files may be incomplete.
-  if not attempt.reported then call("UNLINK", key("job", job.id, "out")) end
-  return attempt
-end
-
 local function requeue(job, delay)
   call("UNLINK", key("job", job.id, "out"))
   become(job, "queued")
-  job.ready = now + delay
+  job.ready, job.carried, job.saved_log = now + delay, nil, nil
   recount(job)
   save(job)
   enqueue(job)
@@ -208,7 +210,9 @@ local function current(id)
 end
 
 local function cancel(job)
-  if job.state == "queued" then
+  -- A carried job that is on its way to a worker runs there already, and only that can stop it.
+  local runs = job.carried and not job.held and not job.queue:find("@paused$")
+  if job.state == "queued" and not runs then
     dequeue(job)
     conclude(job, "cancelled")
   elseif not job.finished then -- Running, or in a state that only a later release knows.

@@ -142,7 +142,9 @@ end
 local function find_room(job)
   local may = may_write(job)
   local need = need_for(may, args.store)
-  local why = make_room(job.tenant, function() return lack_to_start(job, need, args.store, 0) end)
+  -- What only goes on with a session was given its room once, and must not be held up.
+  local why = not (job.resumes or job.carried)
+    and make_room(job.tenant, function() return lack_to_start(job, need, args.store, 0) end)
   if not why then
     job.starved = nil
     local promised = args.store and may.files or nil

@@ -1,7 +1,11 @@
 -- Sessions. A job opens one, and has the same id. The attempt that succeeds goes on holding it:
 -- that token fences it, and that worker's heartbeat renews it. Its steps are jobs too. Only the
 -- first unfinished one is ever queued, on the queue of that worker. Its processes go to that queue
--- as they come.
+-- as they come. A holder may let it go (_pauses.lua), and another take it up (_resumes.lua).
+--
+-- An earlier release's scripts know nothing of pauses, and judge by `lease`, `idle` and `lifetime`.
+-- So a paused session's lease is the time for which it is kept, it still names its last worker, and
+-- those spans are stretched by what does not count. The true ones are in `given`.
 --
 --   session:ID            the record, as JSON (sessions/records.py)
 --   session:ID:steps      its unfinished steps, in order
@@ -10,9 +14,29 @@
 --   index:sessions:NAME   session ids by order of making, for listing and counting
 --   steps:RISK            all unfinished steps, for counting
 
+local pauses = {}
+
+-- One table for each session in a run, as the end of a job changes its session beneath the caller.
+local sessions_read = {}
+
 local function load_session(id)
-  local text = call("GET", key("session", id))
-  return text and cjson.decode(text) or nil
+  local text = not sessions_read[id] and call("GET", key("session", id))
+  if text then sessions_read[id] = cjson.decode(text) end
+  return sessions_read[id]
+end
+
+local function set_spans(session)
+  session.given = session.given or { idle = session.idle, lifetime = session.lifetime }
+  local stands = session.paused and session.keep + DAY or 0
+  session.lifetime = session.given.lifetime + (session.paused_for or 0) + stands
+  local never = session.paused or session.on_idle == "pause"
+  session.idle = session.given.idle + (never and session.lifetime or 0)
+end
+
+-- Nil while it is busy.
+local function idle_since(session)
+  local busy = session.unfinished > 0 or (session.timed or 0) > 0 or session.in_use
+  return not busy and session.active or nil
 end
 
 -- When a live session ends if nothing happens, in what state, and why.
@@ -20,19 +44,24 @@ local function fate(session)
   if session.state == "opening" then
     return session.created + DAY, "expired", "no worker opened it within a day"
   end
+  if session.paused then
+    return session.lease, "expired", ("it was paused for %.10g s"):format(session.keep / 1000)
+  end
+  local given = session.given or session
   local at, state, why = session.lease, "lost", "its worker stopped renewing its lease"
   local function sooner(since, span, wording)
     if since + span > at then return end
     at, state, why = since + span, "expired", wording:format(span / 1000)
   end
-  sooner(session.opened, session.lifetime, "it reached its lifetime of %g s")
-  if session.unfinished == 0 and (session.timed or 0) == 0 and not session.in_use then
-    sooner(session.active, session.idle, "it was idle for %g s")
+  sooner(session.opened + (session.paused_for or 0), given.lifetime, "it reached its lifetime of %g s")
+  if idle_since(session) and session.on_idle ~= "pause" then
+    sooner(session.active, given.idle, "it was idle for %g s")
   end
   return at, state, why
 end
 
 local function save_session(session)
+  sessions_read[session.id] = session
   call("SET", key("session", session.id), cjson.encode(session))
   local due = session.ended and session.ended + DAY or fate(session)
   call("ZADD", key("session-timers"), due, session.id)
@@ -48,7 +77,9 @@ local function session_indexes(session)
     table.insert(names, "state:live")
     table.insert(names, "live:" .. session.tenant)
   end
-  if session.state == "open" then
+  if session.paused then
+    table.insert(names, "state:paused")
+  elseif session.state == "open" then
     table.insert(names, "open:" .. session.risk)
     table.insert(names, "worker:" .. session.worker)
   end
@@ -79,12 +110,30 @@ local function cut_short(job, session)
   return status, "its session " .. what .. (session.why and ": " .. session.why or "")
 end
 
+-- Has the worker that held it look at once at how its lease stands.
+local function dismiss_holder(session)
+  if session.holder then call("DEL", key("holder", session.holder)) end
+  if session.worker then publish(key("wake", session.worker), session.holder or session.id) end
+end
+
+-- Drops all that an ended session kept in order to resume. The caller saves it.
+local function forget_state(session)
+  if session.saved then drop_snapshot(session.saved) end
+  if session.own_image then drop_snapshot(session.id) end -- Its hold on that image.
+  call("DEL", key("session", session.id, "in"))
+  call("ZREM", key("index", "sessions", "state:paused"), session.id)
+  call("ZREM", key("resuming"), session.id)
+  session.saved, session.paused, session.resume, session.resuming = nil, nil, nil, nil
+  if session.given then set_spans(session) end
+end
+
 -- The only way to an ended session.
 local function end_session(session, state, why)
   if session.ended then return end
   local steps = key("session", session.id, "steps")
   local ids = call("ZRANGE", steps, 0, -1)
   if session.state == "opening" then table.insert(ids, session.id) end
+  table.insert(ids, session.resume)
   for _, id in ipairs(call("ZRANGE", processes_of(session.id), 0, -1)) do table.insert(ids, id) end
   call("DEL", steps, processes_of(session.id))
   local addresses = key("session", session.id, "addresses")
@@ -92,7 +141,8 @@ local function end_session(session, state, why)
   call("DEL", addresses)
   unindex_session(session)
   session.state, session.why, session.ended = state, why, now
-  session.token, session.unfinished = nil, 0
+  session.last_token, session.token, session.unfinished = session.token, nil, 0
+  forget_state(session)
   index_session(session)
   save_session(session)
   -- Its record outlasts its jobs, which may be deleted.
@@ -109,19 +159,21 @@ local function end_session(session, state, why)
       cancel(job)
     end
   end
-  if session.worker then publish(key("wake", session.worker), session.id) end
+  dismiss_holder(session)
 end
 
 -- A worker that is gone writes no entry with its session's figures.
 local function audit_unreported_session(session)
   audit({
     event = "unreported", tenant = session.tenant, risk = session.risk, session = session.id,
-    used = session.used,
+    used = used_lately(session),
   })
 end
 
 local function remove_session(session)
   unindex_session(session)
+  forget_state(session)
+  sessions_read[session.id] = nil
   call("DEL", key("session", session.id), processes_of(session.id))
   call("ZREM", key("session-timers"), session.id)
   drop_charge("session:" .. session.id)
@@ -134,13 +186,19 @@ local function current_session(id)
   if not session then return nil end
   if not session.ended then
     local at, state, why = fate(session)
-    if at <= lease_clock() then
-      if state == "lost" then audit_unreported_session(session) end
+    if at > lease_clock() then return session end
+    if state == "lost" then
+      audit_unreported_session(session)
+      pauses.lose(session, why)
+    else
       end_session(session, state, why)
     end
   elseif session.ended + DAY <= now then
     remove_session(session)
     return nil
+  elseif session.saved then -- An earlier release's scripts ended it.
+    forget_state(session)
+    save_session(session)
   end
   return session
 end
@@ -148,7 +206,8 @@ end
 local function create_session(session, opener)
   session.id, session.tenant, session.seq = opener.id, opener.tenant, opener.seq
   session.risk, session.queue, session.labels = opener.risk, opener.queue, opener.labels
-  session.own_image = opener.own_image
+  session.own_image, session.snapshot = opener.own_image, opener.snapshot
+  session.max_keep = opener.max_keep
   session.state, session.created, session.steps, session.unfinished = "opening", now, 0, 0
   index_session(session)
   save_session(session)
@@ -170,11 +229,12 @@ local function forget_ended_processes(session)
   save_session(session)
 end
 
--- Renews the session that `token` holds, and says whether there is one. One that is `in_use` is
--- not idle until a renewal says otherwise, as its `idle` may be shorter than the time between two.
+-- Renews the session that `token` holds, and gives the verdict. `id` is that of the holder's job.
+-- One that is `in_use` is not idle until a renewal says otherwise, as its `idle` may be shorter
+-- than the time between two.
 local function renew_session(id, token, ends, used, in_use)
-  local session = current_session(id)
-  if not session or session.token ~= token then return false end
+  local session = current_session(call("GET", key("holder", id)) or id)
+  if not session or session.token ~= token then return "stale" end
   local timed = (session.timed or 0) > 0
   if timed then forget_ended_processes(session) end
   -- An earlier release's scripts go by `active` alone.
@@ -182,5 +242,6 @@ local function renew_session(id, token, ends, used, in_use)
   session.lease, session.in_use = ends, in_use
   count_used(session, session, used)
   save_session(session)
-  return true
+  local since = session.on_idle == "pause" and idle_since(session)
+  return since and since + session.given.idle <= lease_clock() and "pause" or "ok"
 end

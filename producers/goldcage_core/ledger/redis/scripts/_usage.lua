@@ -4,7 +4,8 @@
 --   usage:v1:DAY:TENANT   a hash of counts, by RISK:FIGURE. Uploads have an empty risk
 --
 -- A worker reports running totals, and the attempt or session keeps the highest as `used`. Only
--- the rise is counted, so a report that is repeated or overtaken adds nothing.
+-- the rise is counted, so a report that is repeated or overtaken adds nothing. What is carried on
+-- by another worker keeps its totals until then as `earlier`, since each worker counts from zero.
 
 local USAGE = "usage:v1"
 
@@ -28,12 +29,26 @@ local function count(tenant, risk, figures)
   end
 end
 
+local function copied(totals)
+  return totals and cjson.decode(cjson.encode(totals))
+end
+
+-- What an attempt or a session has used on its last worker.
+local function used_lately(user)
+  local used = copied(user.used)
+  for figure, total in pairs(user.earlier or {}) do
+    if figure ~= "peak_bytes" then used[figure] = used[figure] - total end
+  end
+  return used
+end
+
 -- Takes the totals of an attempt of `owner`, or of a session, which is its own owner.
 -- Says whether any rose, and then the caller saves the owner.
 local function count_used(owner, user, totals)
   local used, rise, rose = user.used or {}, {}, false
   for figure, total in pairs(totals or {}) do
     local before = used[figure] or 0
+    if user.earlier and figure ~= "peak_bytes" then total = total + (user.earlier[figure] or 0) end
     if total > before then
       used[figure], rose = total, true
       if figure ~= "peak_bytes" then rise[figure] = total - before end
@@ -59,11 +74,11 @@ end
 local function audit_unreported(job, number)
   audit({
     event = "unreported", tenant = job.tenant, risk = job.risk, job_id = job.id,
-    session = job.session, attempt = number, used = job.attempts[number].used,
+    session = job.session, attempt = number, used = used_lately(job.attempts[number]),
   })
 end
 
 local function count_attempt(job, attempt)
-  count(job.tenant, job.risk, { attempts = 1 })
+  if not job.resumes then count(job.tenant, job.risk, { attempts = 1 }) end
   if not attempt.reported then audit_unreported(job, #job.attempts) end
 end

@@ -7,7 +7,7 @@ if job.session then
   -- (The rest of the library goes here.)
   job = in_session.current(job)
 end
-if job.finished then return reply({ outcome = "stale" }) end
+if job.token ~= args.token then return reply({ outcome = "stale" }) end
 if job.cancel then return reply({ outcome = "cancelled" }) end
 
 local attempt = job.attempts[#job.attempts]
@@ -17,7 +17,7 @@ if not attempt.began then
   job.deadline, job.stored_log = nil, nil
   -- Either policy's word that it may touch the outside is enough.
   job.repeatable = job.repeatable and args.repeatable
-  job.pid = args.pid
+  job.pid = args.pid or job.pid
   save(job)
   if job.pid then wake(job) end
   if job.logged > 1 then call("UNLINK", key("job", job.id, "log")) end

@@ -9,8 +9,12 @@
 -- args.shares has what each tenant may still take here: job_mb, session_mb and sessions. Of that
 -- memory, the job that is `awaited` has the first call. A job over its share steps aside for
 -- `wait`. If args.together jobs are claimed at once, each gets a part, and may then try alone.
+--
+-- A job with a snapshot is offered again at once, a few times, if another worker has that at hand
+-- and is free. The claim of a carried job takes over its open attempt.
 
 local ASIDE = 300
+local PASSES, PASS_WITHIN = 3, 100
 local NEVER = 1e14 -- A job's memory is added, so that those which fit a worker are a range.
 
 call("SREM", fetched_by(args.worker, args.queue), args.id)
@@ -56,6 +60,23 @@ local function over(share)
   return job.memory_mb * (args.together or 1) > left and "memory" or nil
 end
 
+local function better_elsewhere()
+  if not job.snapshot or job.aside or now - job.ready > PASS_WITHIN then return false end
+  if (job.passes or 0) >= PASSES then return false end
+  local function holder(worker)
+    local text = call("HGET", key("worker-info"), worker) or ""
+    return text:find('"' .. job.snapshot .. '"', 1, true) and cjson.decode(text)
+  end
+  if holder(args.worker) then return false end
+  local workers = call("ZRANGE", key("serving", job.queue), "+inf", now, "BYSCORE", "REV", "LIMIT", 0, 64)
+  for _, worker in ipairs(workers) do
+    local said = holder(worker)
+    local free = said and said.state == "ready" and said.busy < said.slots
+    if free and (job.op ~= "open" or said.session_room > 0) then return true end
+  end
+  return false
+end
+
 if job.token ~= args.token then
   local offered = call("ZSCORE", key("sent", job.queue), job.id)
     or (job.aside == "memory" and job.state == "queued" and not paused(job.queue))
@@ -82,39 +103,51 @@ if job.token ~= args.token then
     step_aside("memory")
     return reply({ outcome = "no_room", memory_mb = job.memory_mb })
   end
+  if better_elsewhere() then
+    job.passes = (job.passes or 0) + 1
+    save(job)
+    resend(job)
+    return reply({ outcome = "stale" })
+  end
   -- This comes last, as it takes the room that it finds.
   if not find_room(job) then return reply({ outcome = "stale" }) end
   dequeue(job)
   job.aside, job.postponed = nil, nil
   become(job, "running")
   job.token = args.token
-  table.insert(job.attempts, {
-    worker = args.worker,
-    token = args.token,
-    runtime = args.runtime,
-    ready = job.ready,
-    claimed = now,
-    ending = "running",
-  })
+  if not job.carried or job.attempts[#job.attempts].ended then
+    table.insert(job.attempts, { ready = job.ready, claimed = now, ending = "running" })
+  end
+  local attempt = job.attempts[#job.attempts]
+  attempt.worker, attempt.token, attempt.runtime = args.worker, args.token, args.runtime
   save(job)
 end
 call("ZADD", key("leases", job.queue), now + args.lease, job.id)
 
--- An attempt gets the image that has the name now, and a step has that of its session.
+local snapshot = job.snapshot and find_snapshot(job.tenant, job.snapshot, job.resumes)
+
+-- An attempt gets the image that has the name now, unless it has that of its session or snapshot.
 local own
 if job.own_image and for_steps(job.queue) then
   own = { bases = (load_session(job.session) or {}).bases }
 elseif job.own_image then
   local image = find_kept("image", job.tenant, job.own_image)
   own = { image = image, bases = image and image.bases }
+  if job.snapshot then own = snapshot and { image = snapshot.image_record, bases = snapshot.bases } or {} end
   if job.op == "open" then
+    if own.image then hold_image(job.session, own.image) end
     job.bases = own.bases
     save(job)
   end
 end
 
+local goes_on = job.carried and job.attempts[#job.attempts].began
 local input = key("job", job.id, "in")
 return reply(
-  { outcome = "claimed", job = job, own = own },
+  {
+    outcome = "claimed", job = job, own = own, snapshot = snapshot,
+    session = job.op == "open" and load_session(job.session) or nil,
+    log_length = goes_on and call("STRLEN", key("job", job.id, "log")) or nil,
+  },
   job.in_size <= INLINE and call("HGETALL", input) or { "spec", call("HGET", input, "spec") }
 )

@@ -32,7 +32,7 @@ for token, id in pairs(args.claims) do
     call("ZADD", key("leases", job.queue), ends, id)
     standing[token] = job.cancel and "cancelled" or "ok"
   else
-    standing[token] = renew_session(id, token, ends, used, args.in_use[token]) and "ok" or "stale"
+    standing[token] = renew_session(id, token, ends, used, args.in_use[token])
   end
 end
 return reply(standing)

@@ -6,11 +6,16 @@ if not job then return reply({}) end
 
 if not job.finished then
   watch(job.id, args.channel)
+  local session = job.held and load_session(job.session)
+  local resume = session and session.resume and load(session.resume)
   return reply({
     job = job,
     now = now,
     pool = serving(job.queue),
     paused = paused(job.queue),
+    resume = resume and { job = resume, now = now, pool = serving(resume.queue) } or nil,
+    session_paused = session and session.paused or nil,
+    postponed = session and session.postponed or nil,
     depth = call("ZCARD", key("waiting", job.queue)),
   })
 end

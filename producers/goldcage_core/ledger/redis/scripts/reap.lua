@@ -41,10 +41,17 @@ end
 
 local timers = key("session-timers")
 each("sessions", timers, function(id)
-  local before = load_session(id)
+  left = left - ((load_session(id) or {}).unfinished or 0)
   if not current_session(id) then call("ZREM", timers, id) end
-  left = left - (before and before.unfinished or 0)
 end, lapsed)
+
+-- An earlier release's reaper gives up on a resume as on any job, and makes no other.
+each("resumes", key("resuming"), function(id)
+  local session = current_session(id)
+  if not (session and session.resuming) then return call("ZREM", key("resuming"), id) end
+  call("ZADD", key("resuming"), now + 30 * 1000, id)
+  pauses.wake(session)
+end)
 
 for _, queue in ipairs(call("SMEMBERS", key("queues"))) do
   local leases, delayed, sent = key("leases", queue), key("delayed", queue), key("sent", queue)
@@ -54,13 +61,22 @@ for _, queue in ipairs(call("SMEMBERS", key("queues"))) do
     local attempt = job.attempts[#job.attempts]
     local said = attempt and call("HGET", key("worker-info"), attempt.worker)
     if said and cjson.decode(said).state == "draining" then attempt.excused = true end
-    settle(job, "lost", "its worker stopped renewing its lease", args.max_tries)
+    local why = "its worker stopped renewing its lease"
+    if job.session and in_session.lapsed(job, why) then return end
+    settle(job, "lost", why, args.max_tries)
   end), lapsed)
 
   each("due", delayed, on_job(delayed, function(job)
     call("ZREM", delayed, job.id)
     enqueue(job)
   end))
+
+  if queue == parked_queue(risk_of(queue)) then
+    each("parked", key("waiting", queue), function(id)
+      current(id)
+      call("ZREM", key("waiting", queue), id)
+    end)
+  end
 
   local list, bodies = messages(queue)
   each("messages", sent, on_job(sent, function(job)
@@ -85,7 +101,7 @@ each("deadlines", key("deadlines"), function(id)
 end)
 each("purged", key("expiry"), on_job(key("expiry"), purge))
 each("workers", key("workers"), forget_worker, lapsed)
-each("snapshots", key("snapshot-ends"), drop_snapshot)
+each("snapshots", key("snapshot-ends"), lapse_snapshot)
 each("charges", key("charge-ends"), lapse_charge)
 if call("EXISTS", key("spare")) == 1 then
   make_room(nil, function() return redis_free(args.max_memory) < 0 and "redis" or nil end)
