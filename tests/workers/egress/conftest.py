@@ -38,12 +38,13 @@ def open_proxy(authority, monkeypatch, caplog):
     with ExitStack() as stack:
 
         def open_proxy(*servers, secret=None, resolver=lambda _: ["127.0.0.1"], **profile):
+            past = {name: profile.pop(name) for name in ("inherited", "copy") if name in profile}
             hosts = [f"{name}:{each.port}" for each in servers for name in ("*.test", "127.0.0.1")]
             if secret is not None:
                 theirs = [f"api.test:{each.port}" for each in servers]
                 profile["secrets"] = {"TOKEN": {"from": "env:REAL_TOKEN", "hosts": theirs} | secret}
             profile = Profile.model_validate({"hosts": hosts} | profile)
-            return stack.enter_context(EgressProxy(profile, resolver=resolver))
+            return stack.enter_context(EgressProxy(profile, resolver=resolver, **past))
 
         yield open_proxy
     assert [each for each in caplog.get_records("call") if each.levelno >= logging.ERROR] == []

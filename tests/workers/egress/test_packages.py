@@ -48,6 +48,20 @@ def page_with(*links):
     return reply(page.encode(), "Content-Type: text/html")
 
 
+def test_an_installer_can_fetch_its_file_again_after_a_move_if_the_index_is_the_same(grant, plain):
+    site = f"http://api.test:{plain.port}"
+    plain.routes["/simple/a/"] = page_with("/files/a+1.whl", "/files/other.whl")
+    before = grant(f"{site}/simple/")
+    ask(before, f"{site}/simple/a/")
+    ask(before, f"{site}/files/a%2B1.whl.metadata")
+    moved = grant(f"{site}/simple/", inherited=before.notes())
+    moved_again = grant(f"{site}/simple/", inherited=moved.notes())
+    assert ask(moved_again, f"{site}/files/a%2B1.whl").startswith(b"HTTP/1.1 200")
+    assert ask(moved_again, f"{site}/files/other.whl").startswith(b"HTTP/1.1 403")
+    elsewhere = grant(f"{site}/another/", inherited=before.notes())
+    assert ask(elsewhere, f"{site}/files/a%2B1.whl").startswith(b"HTTP/1.1 403")
+
+
 def test_the_index_gets_its_login_and_the_action_never_sees_it(grant, server):
     proxy = grant(f"https://api.test:{server.port}/simple/")
     sent = {"Authorization": "mine", "X_HTTP_Method_Override": "DELETE", "Range": "bytes=0-3"}
