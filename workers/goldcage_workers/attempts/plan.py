@@ -13,14 +13,24 @@ from goldcage_core.errors import GoldcageError, InvalidAction
 from goldcage_core.ledger.content.overflow import required
 from goldcage_core.ledger.images import builds
 from goldcage_core.ledger.jobs.claims import Claim
-from goldcage_core.ledger.jobs.queues import BASE, may_be_own, no_tools, own_queue, queue_for
+from goldcage_core.ledger.jobs.queues import (
+    BASE,
+    is_saved,
+    may_be_own,
+    no_tools,
+    own_queue,
+    queue_for,
+    saved_at,
+)
 from goldcage_core.ledger.records import Spec
 from goldcage_core.ledger.sessions import processes
+from goldcage_core.ledger.snapshots import binding
+from goldcage_core.ledger.snapshots.records import SnapshotRecord
 from goldcage_core.policy import Decision, Policy
 from goldcage_core.policy.output_room import output_room
 from goldcage_workers.agent_link.sandbox import Shape
 from goldcage_workers.agent_link.task import Task
-from goldcage_workers.attempts.own_image import claimed_image
+from goldcage_workers.attempts.own_image import claimed_image, snapshots_image
 from goldcage_workers.images import tool_lists
 from goldcage_workers.images.files import fills_own_folders
 from goldcage_workers.images.store import Image
@@ -51,6 +61,8 @@ class Plan:
     """Jobs with the same value may take turns in one sandbox."""
     bases: Sequence[str] = ()
     """The operator's images that `image` is, or was made from."""
+    snapshot: SnapshotRecord | None = None
+    """What its sandbox is restored from. For a resume, that is the session's saved state."""
 
 
 @contextmanager
@@ -68,7 +80,21 @@ def place(claim: Claim, spec: Spec, decision: Decision, runtime: Runtime) -> Non
         reason = f"raised to {decision.risk} by the worker's policy: {decision.risk_cause}"
         own = claim.own or claim.job.op == build_jobs.OP
         queue = own_queue(decision.risk) if own else queue_for(spec, decision)
+        if is_saved(claim.job.queue):
+            queue = saved_at(decision.risk, claim.job.queue)
         raise Misplaced(reason, decision.risk, queue)
+
+
+def _snapshot_of(claim: Claim, spec: Spec) -> SnapshotRecord | None:
+    """Gives the snapshot that the job starts from. One that names any never starts empty."""
+    job = claim.job
+    if claim.snapshot or not (job.snapshot or spec.snapshot):
+        return claim.snapshot
+    if job.resumes:
+        raise InvalidAction("its saved state is gone")
+    raise InvalidAction(
+        f"{spec.snapshot!r} was deleted, or expired, while the job waited", field="snapshot"
+    )
 
 
 def judge(
@@ -86,9 +112,14 @@ def judge(
     elif job.op == Start.name:
         decision = processes.decide(spec, source, policy, job.tenant)
         spec = processes.as_judged(spec, policy)
+    elif snapshot := _snapshot_of(claim, spec):
+        spec = binding.held_to(spec, snapshot)
+        decision = binding.judge(
+            spec, snapshot, policy, job.tenant, text=source, operation=operation
+        )
     else:
         decision = policy.decide(spec, tenant=job.tenant, text=source, operation=operation)
-    if claim.own:
+    if claim.own and not decision.snapshot:
         decision = builds.with_bases(
             decision, claim.own.bases, spec, source, policy, tenant=job.tenant, operation=operation
         )
@@ -157,7 +188,10 @@ def make_plan(claim: Claim, spec: Spec, policy: Policy, runtime_pool: RuntimePoo
     decision, spec, source = judge(claim, spec, policy, runtime)
     images = runtime_pool.images
     bases = [decision.image]
-    if claim.own and may_be_own(spec, decision):
+    snapshot = claim.snapshot if decision.snapshot else None
+    if snapshot and snapshot.own_image:
+        whole, bases = snapshots_image(snapshot, images), snapshot.bases
+    elif claim.own and may_be_own(spec, decision):
         if decision.tools is not None:
             raise no_tools(decision.image)
         whole, bases = claimed_image(claim, images, decision.image), claim.own.bases
@@ -170,7 +204,7 @@ def make_plan(claim: Claim, spec: Spec, policy: Policy, runtime_pool: RuntimePoo
             f"{whole.name!r} is a {whole.kind} image, which {runtime.name} cannot run"
         )
     tools = decision.tools
-    shares = job.share and policy.share_kernel and runtime.shares_kernel
+    shares = job.share and policy.share_kernel and runtime.shares_kernel and not snapshot
     shares = shares and _needs_no_layer(spec, whole)
     return Plan(
         decision=decision,
@@ -179,6 +213,7 @@ def make_plan(claim: Claim, spec: Spec, policy: Policy, runtime_pool: RuntimePoo
         image=whole,
         shape=shape_of(spec, whole if tools is None else tool_lists.narrow(images, whole, tools)),
         bases=bases,
+        snapshot=snapshot,
         # By profile too: an action must not inherit a kernel from one that had other grants.
         share=f"{job.tenant}:{job.share}:{spec.profile}" if shares else None,
     )

@@ -10,6 +10,7 @@ from goldcage_workers.images.pushed import images_for
 from goldcage_workers.pools.runtime_pool import RuntimePool
 from goldcage_workers.runtimes.registry import drivers_for, runtime_named
 from goldcage_workers.settings import WorkerSettings
+from goldcage_workers.snapshots.store import SnapshotStore
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +35,7 @@ class RuntimePools:
         warm_mb: int,
         fit: Callable[[], None],
         on_change: Callable[[], None],
+        snapshots: SnapshotStore | None = None,
     ) -> None:
         """Opens a pool for each runtime that works.
 
@@ -50,6 +52,7 @@ class RuntimePools:
                     warm_mb=warm_mb // len(self._drivers),
                     fit=fit,
                     on_change=on_change,
+                    snapshots=snapshots,
                 )
             except HostError as error:
                 faults.append(error)

@@ -3,6 +3,7 @@
 A warm sandbox has never been used. A kept one has served a batch that shares a kernel, and
 waits briefly for that batch's next action, and for no other. Such a batch starts sandboxes of
 its own, made to be cheap rather than quick, and leaves the warm ones to callers who wait.
+Copies of a snapshot wait as warm sandboxes do, restored and not yet thawed.
 """
 
 import logging
@@ -16,10 +17,12 @@ from functools import partial
 from typing import Any
 
 from goldcage_core.errors import GoldcageError
+from goldcage_core.ledger.snapshots.records import SnapshotRecord
 from goldcage_workers.agent_link.channel import is_quiet
 from goldcage_workers.agent_link.greeting import prepare
 from goldcage_workers.agent_link.sandbox import Sandbox, SandboxStartError, Shape
-from goldcage_workers.pools.demand import Demand
+from goldcage_workers.pools.copies import Copies, Copy
+from goldcage_workers.pools.demand import Demand, Model
 from goldcage_workers.runtimes.base import Runtime
 from goldcage_workers.runtimes.host.own_cgroup import cores
 
@@ -31,6 +34,8 @@ WARM_SECONDS = 900.0
 MAX_TURNS = 1000
 MAX_GROWTH = 24 << 20
 """Memory that a kept sandbox may gain. It comes out of the next action's allowance."""
+LOOK_FOR_DELETIONS = 2.0
+"""Seconds between looks at whether the snapshots of waiting copies are still there."""
 
 _PREPARE_PATIENCE = 120.0
 _CLEAR_PATIENCE = 5.0
@@ -38,7 +43,7 @@ _REFILL_DELAY = 0.08
 _FAILURE_DELAY = 10.0
 _CLOSE_PATIENCE = 5.0
 
-_Kind = tuple[Shape, str | None]
+_Kind = tuple[Model, str | None]
 
 
 @dataclass(eq=False)
@@ -46,7 +51,7 @@ class _Entry:
     """A sandbox, and what the pool knows of it."""
 
     sandbox: Sandbox
-    shape: Shape
+    shape: Model
     share: str | None = None
     first_bytes: int = 0
     held_bytes: int = 0
@@ -61,8 +66,10 @@ class _Entry:
 class WarmPool:
     """Keeps up to `size` warm sandboxes, within `budget_mb` of memory. Safe for many threads."""
 
-    def __init__(self, runtime: Runtime, *, size: int, budget_mb: int) -> None:
-        self._runtime = runtime
+    def __init__(
+        self, runtime: Runtime, *, size: int, budget_mb: int, copies: Copies | None = None
+    ) -> None:
+        self._runtime, self._copies = runtime, copies
         self._budget = budget_mb << 20
         self._most_starts = cores()
         self._demand = Demand(size)
@@ -71,10 +78,10 @@ class WarmPool:
         self._lent: dict[str, _Entry] = {}
         self._coming: Counter[_Kind] = Counter()
         self._awaited: Counter[_Kind] = Counter()
-        self._typical_bytes: dict[Shape, int] = {}
-        self._destroying = 0
+        self._typical_bytes: dict[Model, int] = {}
+        self._destroying = self._restoring = 0
         self._refill_at = 0.0
-        self._closed = False
+        self._closed = self._watching = False
         _in_background(self._tend)
 
     def take(self, shape: Shape, share: str | None = None) -> Sandbox:
@@ -101,6 +108,25 @@ class WarmPool:
                 self._lent[entry.sandbox.id] = entry
         return entry.sandbox
 
+    def take_copy(self, record: SnapshotRecord, shape: Shape) -> Sandbox | None:
+        """Returns a restored copy of the snapshot: one that is ready, or else a new one.
+
+        Its agent is still frozen. None means that the memory image is of no use here.
+        """
+        if not self._copies:
+            return None
+        copy = Copy(record.id, shape, record)
+        with self._changed:
+            if entry := self._claim((copy, None)):
+                self._note_demand(copy)
+                entry.sandbox.warm = True
+        sandbox = entry.sandbox if entry else self._restore_now(self._copies, copy)
+        if sandbox:
+            if entry:
+                sandbox.resume()
+            sandbox.reset_usage()
+        return sandbox
+
     def give_back(self, sandbox: Sandbox, *, reusable: bool) -> None:
         """Takes back a sandbox to destroy or keep, without waiting.
 
@@ -112,6 +138,11 @@ class WarmPool:
                 self._make_ready(entry.kind, lambda: self._cleared(entry))
             else:
                 self._destroy(sandbox)
+
+    def dispose(self, sandbox: Sandbox, destroy: Callable[[], None]) -> None:
+        """Has `destroy` end a sandbox, with all that is tied to it, and does not wait."""
+        with self._changed:
+            self._destroy(sandbox, destroy)
 
     def warm(self, shape: Shape) -> None:
         """Names the shape to keep ready while no other is in demand."""
@@ -128,16 +159,7 @@ class WarmPool:
         with self._changed:
             ready = Counter(entry.shape for entry in self._idle if entry.share is None)
             shapes = self._demand.wanted(time.monotonic()) | ready
-        return [
-            {
-                "image": shape.image.name,
-                "memory_mb": shape.memory_mb,
-                "cpus": shape.cpus,
-                "disk_mb": shape.disk_mb,
-                "ready": ready[shape],
-            }
-            for shape in shapes
-        ]
+        return [_described(shape) | {"ready": ready[shape]} for shape in shapes]
 
     def close(self) -> None:
         """Destroys the waiting sandboxes.
@@ -152,10 +174,52 @@ class WarmPool:
             self._changed.wait_for(lambda: not self._coming.total(), _CLOSE_PATIENCE)
             self._changed.wait_for(lambda: not self._destroying)
 
-    def _note_demand(self, shape: Shape) -> None:
+    def _restore_now(self, copies: Copies, copy: Copy) -> Sandbox | None:
+        with self._changed:
+            self._restoring += 1
+        try:
+            sandbox = copies.restore(copy)
+            # One that could never wait would only take the places of those that can.
+            if sandbox and (held := sandbox.resident_bytes()) < self._budget:
+                with self._changed:
+                    self._typical_bytes[copy] = max(self._typical_bytes.get(copy, 0), held)
+                    self._note_demand(copy)
+            return sandbox
+        except SandboxStartError as error:  # The caller decides what becomes of the snapshot.
+            log.warning("a copy could not be restored", extra={"cause": str(error)})
+            return None
+        finally:
+            with self._changed:
+                self._restoring -= 1
+                self._refill_at = max(self._refill_at, time.monotonic() + _REFILL_DELAY)
+                self._changed.notify_all()
+
+    def _watch_snapshots(self, copies: Copies) -> None:
+        """Drops the copies of deleted snapshots, for as long as any copy is wanted."""
+        while True:
+            time.sleep(LOOK_FOR_DELETIONS)
+            with self._changed:
+                wanted = self._demand.wanted(time.monotonic())
+                watched = [each for each in wanted if isinstance(each, Copy)]
+                if self._closed or not watched:
+                    self._watching = False
+                    return
+            with suppress(GoldcageError):  # While Redis is away, no job can ask for one either.
+                for copy in filter(copies.gone, watched):
+                    self._forget(copy)
+
+    def _forget(self, copy: Copy) -> None:
+        with self._changed:
+            self._demand.forget(copy)
+            self._changed.notify_all()
+
+    def _note_demand(self, shape: Model) -> None:
         with self._changed:
             now = time.monotonic()
             self._demand.record(shape, now)
+            if isinstance(shape, Copy) and self._copies and not self._watching:
+                self._watching = True
+                _in_background(partial(self._watch_snapshots, self._copies))
             if self._idle and now >= self._refill_at:
                 # A short action is over before the next start competes with it.
                 self._refill_at = now + _REFILL_DELAY
@@ -188,7 +252,7 @@ class WarmPool:
                 times = [at for at in times + [e.expires for e in self._idle] if at > now]
                 self._changed.wait(min(times) - now if times else None)
 
-    def _retire(self, wanted: Counter[Shape], now: float) -> None:
+    def _retire(self, wanted: Counter[Model], now: float) -> None:
         places, room = wanted.copy(), self._budget
         # Kept sandboxes come first: they are sure to be wanted, and soon.
         for entry in sorted(self._idle, key=lambda entry: entry.share is None):
@@ -202,10 +266,13 @@ class WarmPool:
                 self._idle.remove(entry)
                 self._destroy(entry.sandbox)
 
-    def _refill(self, wanted: Counter[Shape]) -> None:
+    def _refill(self, wanted: Counter[Model]) -> None:
         held = sum(entry.held_bytes for entry in self._idle)
         self._typical_bytes = {shape: self._typical_bytes.get(shape, 0) for shape in wanted}
         for shape, count in wanted.items():
+            # A burst, such as a fork, is better served by all the processors than by a head start.
+            if isinstance(shape, Copy) and self._restoring:
+                continue
             kind, typical = (shape, None), self._typical_bytes[shape]
             count -= sum(entry.kind == kind for entry in self._idle) + self._coming[kind]
             for _ in range(count):
@@ -233,18 +300,28 @@ class WarmPool:
         self._coming[kind] += 1
         _in_background(run)
 
-    def _started(self, shape: Shape) -> _Entry | None:
+    def _started(self, shape: Model) -> _Entry | None:
         sandbox = None
         try:
-            sandbox = self._runtime.start(shape)
-            prepare(sandbox.stream, _PREPARE_PATIENCE)
+            if isinstance(shape, Shape):
+                sandbox = self._runtime.start(shape)
+                prepare(sandbox.stream, _PREPARE_PATIENCE)
+            elif self._copies and not self._copies.gone(shape):
+                sandbox = self._copies.restore(shape)
+            if not sandbox:
+                assert isinstance(shape, Copy)
+                self._forget(shape)
+                return None
             sandbox.pause()
             held = max(1, sandbox.resident_bytes())
         except Exception as error:
             with self._changed:
                 if not self._closed:
                     log.warning("a sandbox could not be warmed", extra={"cause": str(error)})
-                self._refill_at = time.monotonic() + _FAILURE_DELAY
+                if isinstance(shape, Copy):  # One tenant's snapshot holds up no other sandbox.
+                    self._forget(shape)
+                else:
+                    self._refill_at = time.monotonic() + _FAILURE_DELAY
                 if sandbox:
                     self._destroy(sandbox)
             return None
@@ -267,10 +344,10 @@ class WarmPool:
             self._destroy(sandbox)
         return None
 
-    def _destroy(self, sandbox: Sandbox) -> None:
+    def _destroy(self, sandbox: Sandbox, destroy: Callable[[], None] | None = None) -> None:
         def run() -> None:
             try:
-                sandbox.destroy()
+                (destroy or sandbox.destroy)()
             except Exception:
                 log.exception("a sandbox could not be destroyed", extra={"sandbox": sandbox.id})
             finally:
@@ -280,6 +357,13 @@ class WarmPool:
 
         self._destroying += 1
         _in_background(run)
+
+
+def _described(model: Model) -> dict[str, Any]:
+    if isinstance(model, Copy):
+        return _described(model.shape) | {"snapshot": model.snapshot}
+    limits = {"memory_mb": model.memory_mb, "cpus": model.cpus, "disk_mb": model.disk_mb}
+    return {"image": model.image.name, **limits}
 
 
 def _sound(sandbox: Sandbox) -> bool:
