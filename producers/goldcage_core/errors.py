@@ -54,6 +54,10 @@ class Unavailable(GoldcageError, ConnectionError):
     retryable = True
 
 
+class SessionPaused(Unavailable):
+    """No worker holds the session, and the call was not to wake it or to wait any longer."""
+
+
 class Overloaded(GoldcageError):
     """The fleet is full and did not accept the job. Send it again later."""
 
