@@ -11,9 +11,11 @@ from goldcage_core.contract.operations import (
     MakeFolder,
     Move,
     Open,
+    Pause,
     Read,
     Remove,
     Stat,
+    TakeSnapshot,
     Watch,
     Write,
 )
@@ -43,6 +45,10 @@ OPERATIONS = st.one_of(
     st.builds(List.of, PATHS),
     st.builds(MakeFolder.of, PATHS),
     st.builds(Move.of, PATHS, PATHS),
+    st.builds(Pause),
+    st.builds(
+        TakeSnapshot.of, st.sampled_from([None, "a", "7"]), st.none() | st.integers(1, 31_536_000)
+    ),
     *(st.builds(each.of, PATHS, st.booleans()) for each in (Stat, Remove, Watch)),
 )
 
@@ -114,3 +120,25 @@ def test_a_wrong_argument_is_the_errors_field(field, make):
     with pytest.raises(InvalidAction) as raised:
         make()
     assert raised.value.field == field
+
+
+@pytest.mark.parametrize(
+    ("make", "field"),
+    [
+        (lambda: TakeSnapshot.of("0" * 24), "name"),  # It could stand in for another's id.
+        (lambda: TakeSnapshot.of("-"), "name"),
+        (lambda: TakeSnapshot.of(3600), "name"),
+        *((lambda n=n: TakeSnapshot.of(keep=n), "keep") for n in (0, True, "1", float("nan"), 1e9)),
+        (lambda: Open.of(on_idle="sleep"), "on_idle"),
+        (lambda: Open.of(durable="no"), "durable"),
+    ],
+)
+def test_a_wrong_way_to_save_a_session_is_refused_by_name(make, field):
+    with pytest.raises(InvalidAction) as refusal:
+        make()
+    assert refusal.value.field == field
+
+
+def test_a_key_tells_a_session_that_is_saved_from_one_that_is_not():
+    ways = [{}, {"durable": True}, {"on_idle": "Pause"}, {"snapshot": "a"}]
+    assert len({Packed(as_action(Open.of(**way)), has_store=False).digest for way in ways}) == 4
