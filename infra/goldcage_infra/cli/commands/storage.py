@@ -35,18 +35,21 @@ def list_holders(context: typer.Context, limit: Limit = 20, as_json: AsJson = Fa
 
 @app.command()
 def show(tenant: Whose, as_json: AsJson = False) -> None:
-    """Show what one tenant holds, with its uploads and images."""
+    """Show what one tenant holds, with its uploads, images and snapshots."""
     from goldcage_infra.cli.views import storage as views
 
     with open_ledger() as ledger:
         uploads = ledger.storage.uploads(tenant)
         images, cached = ledger.storage.images(tenant), ledger.storage.cached_bytes(tenant)
+        snapshots, saved = ledger.storage.snapshots(tenant), ledger.storage.saved_sessions(tenant)
         (holder,) = ledger.storage.standing(tenant=tenant).holders
     if as_json:
-        print_json(views.tenant_json(holder, uploads) | views.images_json(images, cached))
+        kept = views.images_json(images, cached) | views.snapshots_json(snapshots, saved)
+        print_json(views.tenant_json(holder, uploads) | kept)
     else:
         views.print_tenant(holder, uploads)
         views.print_images(images, cached)
+        views.print_snapshots(snapshots, saved)
 
 
 @app.command()
@@ -57,7 +60,7 @@ def free(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Delete a tenant's finished jobs, uploads, images and named batches, for good."""
+    """Delete a tenant's finished jobs, uploads, snapshots, images and named batches, for good."""
     from goldcage_infra.cli.views import storage as views
 
     with open_ledger() as ledger:
