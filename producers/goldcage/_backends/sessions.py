@@ -68,8 +68,11 @@ class SessionBackend(Protocol):
 
     def processes(self, session_id: str) -> list[ProcessInfo]: ...
 
-    def dial(self, session_id: str, target: Target) -> socket.socket:
-        """Opens a live stream. It blocks until the session's worker answers."""
+    def dial(self, session_id: str, target: Target, wake: bool = True) -> socket.socket:
+        """Opens a live stream. It blocks until the session's worker answers.
+
+        It resumes a paused session. Without `wake`, it raises `SessionPaused` instead.
+        """
 
     def url(self, session_id: str, port: int, expires: float) -> str:
         """Makes an address at which gateways serve the port, for `expires` seconds."""

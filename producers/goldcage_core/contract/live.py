@@ -10,6 +10,8 @@ MAX_STREAMS = 512
 """Of one session at once, to its ports and processes together."""
 MAX_MESSAGE = 256 << 10
 """Bytes of one WebSocket message to or from a gateway."""
+NO_RESUME = "no-resume"
+"""What a request for a stream prefers if it must leave a paused session paused."""
 PING_EVERY = 20
 """Seconds between a gateway's pings."""
 SILENT_PINGS = 3

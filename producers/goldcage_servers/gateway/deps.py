@@ -4,6 +4,7 @@ import re
 from typing import Annotated
 
 from fastapi import Depends, Request
+from starlette.requests import HTTPConnection
 from starlette.types import Scope
 
 from goldcage_core.contract.ids import not_found
@@ -39,7 +40,7 @@ def gateway_of(scope: Scope) -> Gateway:
     return gateway
 
 
-def prefers(request: Request, preference: str) -> bool:
+def prefers(request: HTTPConnection, preference: str) -> bool:
     """Says whether a request's `Prefer` headers name the preference."""
     listed = ",".join(request.headers.getlist("prefer"))
     return bool(re.search(rf"(^|,)\s*{preference}\s*($|[,;])", listed, re.IGNORECASE))

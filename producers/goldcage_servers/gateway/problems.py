@@ -14,7 +14,13 @@ from starlette.responses import Response
 
 from goldcage_core import explain
 from goldcage_core.contract.http import problems
-from goldcage_core.errors import AuthenticationError, ConfigError, GoldcageError, Unavailable
+from goldcage_core.errors import (
+    AuthenticationError,
+    ConfigError,
+    GoldcageError,
+    SessionPaused,
+    Unavailable,
+)
 
 log = logging.getLogger(__name__)
 
@@ -64,6 +70,8 @@ def describe(error: BaseException, *, logged: bool = True) -> dict[str, Any]:
             return problems.document("invalid", _first_fault(error))
         case ClientDisconnect():
             return problems.document("malformed", "the connection closed")
+        case SessionPaused():
+            return problems.from_error(error)
         case Unavailable() | ConfigError() if not isinstance(error, AuthenticationError):
             # These name the fleet's addresses and files, which are for the operator alone.
             if logged:

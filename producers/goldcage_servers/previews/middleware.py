@@ -19,6 +19,7 @@ from goldcage_core.errors import (
     PortClosed,
     SessionEnded,
     SessionNotFound,
+    SessionPaused,
     StreamBroken,
 )
 from goldcage_core.ledger.access.addresses import ANNOUNCED_FOR, LABEL, Addresses, Found
@@ -180,6 +181,8 @@ def _refusal(error: Exception) -> Refusal:
             return error
         case SessionEnded() | SessionNotFound():
             return _unknown()
+        case SessionPaused():
+            return Refusal(503, "this address's sandbox is still resuming; try again", 1)
         case PortClosed():
             return Refusal(502, "nothing listens on this address's port; start its server", 1)
         case InvalidAction():

@@ -171,8 +171,8 @@ class HttpSessions:
         listed = self._link.call("GET", f"{_path(session_id)}/processes")
         return [ProcessInfo.model_validate(each) for each in listed["processes"]]
 
-    def dial(self, session_id: str, target: Target) -> socket.socket:
-        return streams.dial(self._link, session_id, target)
+    def dial(self, session_id: str, target: Target, wake: bool = True) -> socket.socket:
+        return streams.dial(self._link, session_id, target, wake)
 
     def url(self, session_id: str, port: int, expires: float) -> str:
         check_address(port, expires)

@@ -14,22 +14,22 @@ from goldcage._backends.http.bridge import Bridge
 from goldcage._backends.http.link import Link
 from goldcage._backends.http.refusals import no_websocket
 from goldcage_core.contract.ids import is_id, no_session
-from goldcage_core.contract.live import Port, Target
+from goldcage_core.contract.live import NO_RESUME, Port, Target
 from goldcage_core.errors import ConfigError
 from goldcage_core.stream_socket import StreamSocket, stream_pair
 
 
-def dial(link: Link, session_id: str, target: Target) -> StreamSocket:
+def dial(link: Link, session_id: str, target: Target, wake: bool = True) -> StreamSocket:
     if not is_id(session_id):
         raise no_session(session_id)
     if isinstance(target, Port):
         path = f"/v1/sessions/{session_id}/ports/{target.number}"
     else:
         path = f"/v1/sessions/{session_id}/processes/{target.job_id}/attach"
-    return link.patiently(lambda: _upgrade(link, path))
+    return link.patiently(lambda: _upgrade(link, path, wake))
 
 
-def _upgrade(link: Link, path: str) -> StreamSocket:
+def _upgrade(link: Link, path: str, wake: bool) -> StreamSocket:
     nonce = generate_key()
     headers = {
         "Connection": "Upgrade",
@@ -37,6 +37,8 @@ def _upgrade(link: Link, path: str) -> StreamSocket:
         "Sec-WebSocket-Version": "13",
         "Sec-WebSocket-Key": nonce,
     }
+    if not wake:  # As a preference, which a gateway that knows of no pauses ignores.
+        headers["Prefer"] = NO_RESUME
     with ExitStack() as stack:
         response = stack.enter_context(link.stream("GET", path, headers=headers))
         accepted = response.headers.get("sec-websocket-accept") == accept_key(nonce)

@@ -160,8 +160,8 @@ class RedisSessions:
     def processes(self, session_id: str) -> list[ProcessInfo]:
         return self._ledger.sessions.processes(session_id, self._sees)
 
-    def dial(self, session_id: str, target: Target) -> socket.socket:
-        return self._ledger.live.dial(self._record(session_id), target, self._via)
+    def dial(self, session_id: str, target: Target, wake: bool = True) -> socket.socket:
+        return self._ledger.live.dial(self._record(session_id), target, self._via, wake=wake)
 
     def url(self, session_id: str, port: int, expires: float) -> str:
         return make_url(self._backend, self._record(session_id), port, expires)

@@ -18,6 +18,7 @@ TYPES: dict[str, tuple[int, str, type[GoldcageError]]] = {
     "invalid": (422, "The request was refused as written", errors.InvalidAction),
     "unauthenticated": (401, "A valid key is needed", errors.AuthenticationError),
     "misconfigured": (500, "The gateway is set up wrongly", errors.ConfigError),
+    "session-paused": (409, "The session is paused", errors.SessionPaused),
     "unavailable": (503, "The fleet cannot be reached", errors.Unavailable),
     "key-conflict": (409, "The idempotency key is taken", errors.KeyConflict),
     "job-not-found": (404, "No such job", errors.JobNotFound),

@@ -12,10 +12,10 @@ from contextlib import suppress
 from fastapi import APIRouter
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
-from goldcage_core.contract.live import MAX_MESSAGE, Attach, Port, Target
+from goldcage_core.contract.live import MAX_MESSAGE, NO_RESUME, Attach, Port, Target
 from goldcage_core.errors import StreamBroken
 from goldcage_core.stream_socket import StreamSocket
-from goldcage_servers.gateway.deps import caller_of, gateway_of
+from goldcage_servers.gateway.deps import caller_of, gateway_of, prefers
 from goldcage_servers.gateway.live import dialled
 from goldcage_servers.gateway.problems import Problem
 from goldcage_servers.gateway.socket_reply import close_message
@@ -23,6 +23,8 @@ from goldcage_servers.gateway.visits import LINK
 from goldcage_servers.gateway.waiting import seen_by
 
 CLEAN, NOT_BINARY, BROKEN = 1000, 1003, 1011
+HOLD = 30.0
+"""Seconds that a request waits for its session to resume, which is less than clients wait."""
 GONE = "the connection to the gateway's client broke"
 
 
@@ -46,7 +48,8 @@ async def _serve(client: WebSocket, target: Target) -> None:
         raise Problem(422, "this route takes no parameters")
     sessions = gateway.ledger.sessions
     session = await gateway.call(sessions.get, client.path_params["id"], seen_by(caller))
-    async with dialled(gateway, session, target, f"key:{caller.key_id}") as stream:
+    via, wake = f"key:{caller.key_id}", not prefers(client, NO_RESUME)
+    async with dialled(gateway, session, target, via, wake=wake, within=HOLD) as stream:
         await client.accept()
         await _carry(client, stream, gateway.options.write_timeout)
 
