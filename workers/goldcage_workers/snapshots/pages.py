@@ -53,7 +53,7 @@ class PageIndex:
                 for within in range(0, len(block), PAGE):
                     if block.startswith(_ZEROS, within):
                         continue
-                    digest = sha256(view[within : within + PAGE]).digest()[:DIGEST]
+                    digest = _digest(view, within)
                     at = (offset + within) // PAGE
                     # Most pages follow the one that they followed before.
                     if at == start + count and digests.startswith(digest, (first + count) * DIGEST):
@@ -91,6 +91,15 @@ class PageIndex:
                     slot = (slot + 1) & mask
                 slots[slot] = number
         self._slots = slots
+
+
+def _digest(block: memoryview, at: int) -> bytes:
+    # In thirds, as hashlib gives up the GIL for 2 KiB, and beside a busy thread each page would
+    # then wait 5 ms to have it back.
+    state = sha256(block[at : at + 1408])
+    state.update(block[at + 1408 : at + 2816])
+    state.update(block[at + 2816 : at + PAGE])
+    return state.digest()[:DIGEST]
 
 
 def _blocks(descriptor: int, size: int) -> Iterator[tuple[int, bytes]]:
