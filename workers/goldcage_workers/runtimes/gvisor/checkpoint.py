@@ -14,7 +14,7 @@ from pathlib import Path
 
 from goldcage_workers.agent_link.sandbox import CheckpointError
 from goldcage_workers.runtimes.gvisor import launch, memory_image, runsc
-from goldcage_workers.runtimes.gvisor.memory_guard import MOST_OVERHEAD
+from goldcage_workers.runtimes.gvisor.memory_guard import MOST_OVERHEAD, loans
 from goldcage_workers.runtimes.gvisor.sandbox import GvisorSandbox
 from goldcage_workers.runtimes.host.enclosures import Enclosure, ends_within
 from goldcage_workers.runtimes.host.scratch import Scratch
@@ -26,6 +26,7 @@ GRACE = 5.0
 
 _LOOK_SECONDS = 0.02
 _NO_ROOM = "the worker's disk has no room for the sandbox's memory; free some of it"
+_NO_MEMORY = "the worker has too little memory free to save the sandbox; try again later"
 
 
 class SavableSandbox(GvisorSandbox):
@@ -35,6 +36,7 @@ class SavableSandbox(GvisorSandbox):
         self._plan, self._scratch = plan, Scratch(plan.scratch_file)
         self.disks = plan.disks
         self._saving = threading.Lock()
+        self._heap = self._held = 0
         # The processor time at which a checkpoint began, and that of the earlier ones.
         self._excused: tuple[float | None, float] = None, 0.0
         super().__init__(enclosure, stream, self._scratch, plan.shape)
@@ -52,17 +54,27 @@ class SavableSandbox(GvisorSandbox):
                 size = self.resident_bytes() + self._scratch.host_bytes()
                 if not stack.enter_context(self.enclosure.disk.room_for(folder, size)):
                     raise CheckpointError(_NO_ROOM)
+                held = self.enclosure.cgroup.unshared_bytes()
+                heap = min(held, self._heap + max(0, held - self._held))
+                loan = stack.enter_context(loans.take(memory_image.working_memory(held)))
+                if held + loan < 4 * heap:  # It would die in the attempt.
+                    raise CheckpointError(_NO_MEMORY)
                 if self._paused:
                     stack.callback(super().pause)
                     self.resume()
                 self.outlive_offenders()
                 assert self._guard
-                stack.enter_context(self._guard.standing_by())
+                stack.enter_context(self._guard.standing_by(loan))
                 stack.enter_context(self._at_our_cost())
-                self._write(folder.absolute(), size)
-                memory_image.write_note(folder, self._plan)
+                stack.callback(self.note_heap, heap)
+                self._write(folder.absolute(), size, held)
+                memory_image.write_note(folder, self._plan, heap)
         except OSError as error:
             raise CheckpointError(f"gVisor did not save the sandbox: {error.strerror}") from None
+
+    def note_heap(self, heap: int) -> None:
+        """Notes how much of what gVisor now holds is in use. A save or restore leaves the rest."""
+        self._heap, self._held = heap, self.enclosure.cgroup.unshared_bytes()
 
     def cpu_clock(self) -> float:
         (held_at, excused), now = self._excused, super().cpu_clock()
@@ -82,7 +94,7 @@ class SavableSandbox(GvisorSandbox):
             if cpus < 1:
                 cgroup.limit(cpus=cpus)
 
-    def _write(self, folder: Path, size: int) -> None:
+    def _write(self, folder: Path, size: int, heap: int) -> None:
         words = ["checkpoint", f"--image-path={folder}", "--leave-running", "--compression=none"]
         if size > MOST_CACHED and _takes_direct_writes(folder):
             words.append("--direct")
@@ -98,7 +110,7 @@ class SavableSandbox(GvisorSandbox):
                     env=launch.ENVIRONMENT,
                 )
             try:
-                why = self._watch(process, folder, self.now() + memory_image.patience(size))
+                why = self._watch(process, folder, self.now() + memory_image.patience(size, heap))
             except BaseException:
                 self.kill()  # It would go on writing unwatched.
                 raise
@@ -113,7 +125,7 @@ class SavableSandbox(GvisorSandbox):
 
     def _watch(self, process: subprocess.Popen[bytes], folder: Path, deadline: float) -> str | None:
         """Waits for the command. If it had to be stopped, returns why."""
-        most = self._memory_limit + (self._plan.shape.disk_mb << 20) + 2 * MOST_OVERHEAD
+        most = 2 * self._memory_limit + (self._plan.shape.disk_mb << 20) + 2 * MOST_OVERHEAD
         while not ends_within(process, _LOOK_SECONDS):
             if self.now() > deadline:
                 why = "it took too long"

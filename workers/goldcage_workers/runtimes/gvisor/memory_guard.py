@@ -26,6 +26,8 @@ PATIENCE = 20.0
 _INSIST_SECONDS = 1.0
 _GROWTH = 16 << 20
 _LOOK_SECONDS = 0.01
+_REVIEW_SECONDS = 10.0
+_SLACK = 64 << 20
 
 
 class _Loans:
@@ -36,9 +38,9 @@ class _Loans:
         self._lent = 0
 
     @contextmanager
-    def take(self) -> Iterator[int]:
+    def take(self, most: int) -> Iterator[int]:
         with self._lock:
-            loan = max(0, min(MOST_LENT, (host_memory().available - self._lent) // 2))
+            loan = max(0, min(most, (host_memory().available - self._lent) // 2))
             self._lent += loan
         try:
             yield loan
@@ -67,24 +69,32 @@ class MemoryGuard:
         self._sandbox, self._brake, self._signal_agent = sandbox, brake, signal_agent
         self._stream = sandbox.stream.dup()
         self._overhead = overhead
+        self._most_overhead = max(MOST_OVERHEAD, overhead)
+        """More than usual while gVisor has yet to give back what a save or restore took."""
         self._turn = threading.Lock()
         self.loans = 0
         self.recovering = False
         """Whether the sandbox is over its limit, or was when the guard gave up."""
         threading.Thread(target=self._run, name="memory-guard", daemon=True).start()
 
+    @property
+    def must_run(self) -> bool:
+        """Whether the sandbox has memory to give back, which it could not do if it were paused."""
+        return self.recovering or self._most_overhead > MOST_OVERHEAD
+
     @contextmanager
-    def standing_by(self) -> Iterator[None]:
+    def standing_by(self, loan: int) -> Iterator[None]:
         """Lends the sandbox memory for gVisor's own work, for which no process is to be killed.
 
         If the sandbox is over its limit, that is dealt with first.
         """
-        with self._turn, loans.take() as loan:
+        with self._turn:
             self._brake.release(loan)
             try:
                 yield
             finally:
                 with suppress(OSError):  # It has been killed.
+                    self._most_overhead = max(self._most_overhead, self._brake.not_shared())
                     self._allow_for_gvisor()
                     if not self._brake.apply():
                         self._enforce(must=True)
@@ -92,9 +102,9 @@ class MemoryGuard:
     def _run(self) -> None:
         with self._stream, closing(self._brake), suppress(OSError):  # The cgroup has been removed.
             self._brake.add_warnings()
-            while self._brake.wait(self._stream.fileno()):
+            while self._brake.wait(self._stream.fileno(), _REVIEW_SECONDS):
                 with self._turn:
-                    self._enforce()
+                    self._enforce(must=not self._take_back())
                 time.sleep(_LOOK_SECONDS)  # Heavy use of files gives warnings without end.
         # With nobody to release the brake, it could only hang.
         self._sandbox.kill()
@@ -112,10 +122,20 @@ class MemoryGuard:
 
         The processes' own memory is shared memory to the host, so the rest is gVisor's.
         """
-        more = min(self._brake.not_shared(), MOST_OVERHEAD) - self._overhead
+        more = min(self._brake.not_shared(), self._most_overhead) - self._overhead
         if more > _GROWTH // 2:
             self._overhead += more
             self._brake.raise_by(more)
+
+    def _take_back(self) -> bool:
+        """Lowers the limit as gVisor shrinks. Returns False if the processes have filled the gap."""
+        if self._most_overhead == MOST_OVERHEAD:
+            return True
+        most = max(MOST_OVERHEAD, self._brake.not_shared() + _SLACK)
+        self._most_overhead = min(self._most_overhead, most)
+        less = max(0, self._overhead - self._most_overhead)
+        self._overhead -= less
+        return not less or self._brake.lower_by(less)
 
     def _recover(self) -> bool:
         """Returns whether the sandbox came back under its limit in time."""
@@ -132,7 +152,7 @@ class MemoryGuard:
                 if not lent and excess > MOST_OVERRUN // 2:
                     lent = True
                     self.loans += 1
-                    brake.release(loan.enter_context(loans.take()))
+                    brake.release(loan.enter_context(loans.take(MOST_LENT)))
                 elif excess < least - _GROWTH:  # gVisor is still freeing a dead process's memory.
                     least, insist_at = excess, now() + _INSIST_SECONDS
                 elif now() >= insist_at and brake.excess() >= max(excess, 1):  # Not on old news.

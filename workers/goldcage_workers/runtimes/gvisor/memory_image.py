@@ -15,12 +15,12 @@ from pydantic import BaseModel, Field, ValidationError
 
 from goldcage_core.errors import HostError
 from goldcage_workers.runtimes.gvisor.launch import Launch
+from goldcage_workers.runtimes.gvisor.memory_guard import MOST_OVERHEAD
 from goldcage_workers.runtimes.gvisor.runsc import Runsc
 
 FILES = ("checkpoint.img", "pages_meta.img", "pages.img")
 NOTE = "sandbox.json"
 LEAST_PATIENCE = 60.0
-"""Seconds for writing or reading an image, with one more for each 10 MB."""
 
 _LAYOUT = 1
 """Rises when `Launch` changes so that earlier images cannot be restored."""
@@ -35,6 +35,8 @@ class _Note(BaseModel):
     """As in `Launch`. gVisor would take other files for these without a word."""
     scratch: int = Field(ge=0)
     """The bytes that its scratch space took of the host's disk."""
+    heap: int = Field(ge=0)
+    """About the bytes that gVisor's kernel held for its own records: 2 KB for each file."""
 
 
 @dataclass(frozen=True)
@@ -44,13 +46,20 @@ class Admitted:
     path: Path
     size: int
     scratch: int
+    heap: int
 
     def let_go(self) -> None:
         shutil.rmtree(self.path)
 
 
-def patience(size: int) -> float:
-    return LEAST_PATIENCE + size / 10e6
+def patience(size: int, heap: int) -> float:
+    """Gives the seconds for writing or reading an image. gVisor's own records are the slow part."""
+    return LEAST_PATIENCE + size / 10e6 + heap / 1e6
+
+
+def working_memory(heap: int) -> int:
+    """Gives the most that gVisor needs for that, as it first describes each of its records."""
+    return 6 * heap + MOST_OVERHEAD
 
 
 def size_of(folder: Path) -> int:
@@ -73,9 +82,9 @@ def compatibility(runsc: Runsc) -> str:
     return f"gvisor/{_LAYOUT} runsc/{release} {os.uname().machine}/{processor}"
 
 
-def write_note(folder: Path, plan: Launch) -> None:
+def write_note(folder: Path, plan: Launch, heap: int) -> None:
     scratch = plan.scratch_file.stat().st_blocks * 512
-    note = _Note(version=1, served=plan.served, scratch=scratch)
+    note = _Note(version=1, served=plan.served, scratch=scratch, heap=heap)
     (folder / NOTE).write_text(note.model_dump_json())
 
 
@@ -91,4 +100,4 @@ def admit(folder: Path, plan: Launch) -> Admitted:
     (links := plan.folder / "image").mkdir()
     for name in FILES:
         (links / name).symlink_to(folder.absolute() / name)
-    return Admitted(links, size_of(links), note.scratch)
+    return Admitted(links, size_of(links), note.scratch, note.heap)

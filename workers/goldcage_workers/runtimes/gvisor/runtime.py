@@ -19,7 +19,7 @@ from goldcage_workers.runtimes.base import Runtime
 from goldcage_workers.runtimes.gvisor import erofs, launch, meminfo, memory_image, processors, runsc
 from goldcage_workers.runtimes.gvisor.agent_archive import AgentArchive
 from goldcage_workers.runtimes.gvisor.checkpoint import SavableSandbox
-from goldcage_workers.runtimes.gvisor.memory_guard import MOST_OVERHEAD, loans
+from goldcage_workers.runtimes.gvisor.memory_guard import loans
 from goldcage_workers.runtimes.gvisor.pinning import Pins
 from goldcage_workers.runtimes.gvisor.sandbox import USUAL_OVERHEAD, PinnedSandbox, confine
 from goldcage_workers.runtimes.host.enclosures import Enclosure, Enclosures, ends_within
@@ -112,19 +112,22 @@ class Gvisor(Runtime):
                     raise Unavailable(
                         "the worker's disk has no room for the snapshot's files; free some of it"
                     )
-                # Reading the image takes gVisor memory of its own.
-                confine(cgroup, shape, MOST_OVERRUN + stack.enter_context(loans.take()))
+                loan = stack.enter_context(loans.take(memory_image.working_memory(image.heap)))
+                if loan < 2 * image.heap:
+                    raise Unavailable("the worker has too little memory free for the snapshot")
+                confine(cgroup, shape, MOST_OVERRUN + loan)
                 spawned = stack.enter_context(self._spawning(enclosure, plan, command))
-                if not ends_within(spawned.process, memory_image.patience(image.size)):
+                if not ends_within(spawned.process, memory_image.patience(image.size, image.heap)):
                     raise HostError("it took too long")
                 if spawned.process.returncode:
                     raise HostError(runsc.complaint(spawned.messages) or "it gave no reason")
                 image.let_go()
-                grown = max(0, min(cgroup.unshared_bytes(), MOST_OVERHEAD) - USUAL_OVERHEAD)
+                grown = max(0, cgroup.unshared_bytes() - USUAL_OVERHEAD)
                 # The session's memory guard takes over from here, and deals with any excess.
                 _tighten(enclosure, plan, grown + MOST_OVERRUN)
         sandbox = SavableSandbox(enclosure, spawned.stream, plan)
         sandbox.grown = grown
+        sandbox.note_heap(image.heap)
         return sandbox
 
     @contextmanager

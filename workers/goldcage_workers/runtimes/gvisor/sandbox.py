@@ -57,7 +57,7 @@ class GvisorSandbox(EnclosedSandbox):
 
     def pause(self) -> None:
         # An idle gVisor kernel wakes every 400 microseconds, which costs some 4% of a core.
-        if not (self._guard and self._guard.recovering):
+        if not (self._guard and self._guard.must_run):
             self._paused = True
             self._signal(signal.SIGSTOP)
 

@@ -51,11 +51,13 @@ class MemoryBrake:
             for over in range(0, MOST_OVERRUN, _THRESHOLD_STEP):
                 self._subscribe("memory.usage_in_bytes", self._limit + over)
 
-    def wait(self, stream: int) -> bool:
-        """Waits until the limit may have been met. Returns False once `stream` is shut down."""
+    def wait(self, stream: int, seconds: float) -> bool:
+        """Waits until the limit may have been met, or that long. False once `stream` is shut."""
         self._poller.register(stream, select.POLLHUP)
-        if stream in dict(self._poller.poll()):
+        if stream in (ready := dict(self._poller.poll(seconds * 1000))):
             return False
+        if not ready:
+            return True
         if self._version == 1:
             os.eventfd_read(self._events)
         else:
@@ -70,11 +72,17 @@ class MemoryBrake:
         return self._cgroup.unshared_bytes()
 
     def raise_by(self, more: int) -> None:
-        """Moves the limit up for good."""
+        """Moves the limit up."""
         self._limit += more
         limit, slow_from = self._in_force
         self._set(limit + more, slow_from + more, rising=True)
         self.add_warnings()
+
+    def lower_by(self, less: int) -> bool:
+        """Moves the limit down, and says whether it could be applied."""
+        self._limit -= less
+        self.add_warnings()
+        return self.apply()
 
     def release(self, margin: int) -> None:
         """Lets the processes go on, at full speed, with `margin` bytes more than the overrun."""
