@@ -24,15 +24,16 @@ trap 'set +e; umount -lc "$place/system" "$place/disk"; rm -d image disk system 
 ln -s "$1" image
 mount -t ext4 -o "$3" "$2" disk
 mkdir -m 755 disk/upper disk/work disk/scratch
-mount -t overlay -o nosuid,nodev,lowerdir=image,upperdir=disk/upper,workdir=disk/work overlay system
+halves=lowerdir=image,upperdir=disk/upper,workdir=disk/work
+mount -t overlay -o "nosuid,nodev,redirect_dir=off,$halves" overlay system
 echo "$place"
 read -r _ || true
 """
 
 
 @contextmanager
-def layered(image: Path, disk: LoopDisk, daemon_pid: int) -> Iterator[tuple[Path, Path]]:
-    """Yields the paths of the layered image and of an empty folder, both kept on `disk`.
+def layered(image: Path, disk: LoopDisk, daemon_pid: int) -> Iterator[tuple[Path, Path, Path]]:
+    """Yields the paths of the layered image, of its changes and of an empty folder, all on `disk`.
 
     The paths are as the daemon sees them, and go when the block ends. A container that has
     mounted them by then keeps them.
@@ -50,4 +51,4 @@ def layered(image: Path, disk: LoopDisk, daemon_pid: int) -> Iterator[tuple[Path
         if not (place := mounter.stdout.readline().decode().strip()):
             said = mounter.communicate()[1].strip().partition(b"\n")[0]
             raise HostError(f"no writable layer: {printable(said[:300])}")
-        yield Path(place, "system"), Path(place, "disk", "scratch")
+        yield Path(place, "system"), Path(place, "disk", "upper"), Path(place, "disk", "scratch")

@@ -13,7 +13,7 @@ from goldcage_workers.agent_link.greeting import greet
 from goldcage_workers.agent_link.sandbox import Sandbox, SandboxStartError, Shape
 from goldcage_workers.guest.action import SCRIPT_PATHS
 from goldcage_workers.guest.boot import IMAGE_VARIABLE, OUT_VARIABLE, SYSTEM_VARIABLE
-from goldcage_workers.guest.view import READ_ONLY, WRITABLE
+from goldcage_workers.guest.view import HOSTS_HALVES, READ_ONLY, WRITABLE
 from goldcage_workers.images.store import BASE, Image, ImageStore
 from goldcage_workers.runtimes.base import Runtime
 from goldcage_workers.runtimes.docker import processes
@@ -106,10 +106,12 @@ class GvisorDocker(Runtime):
             stack.callback(enclosure.destroy)
             disk = LoopDisk(enclosure.folder, shape.disk_mb)
             stack.callback(disk.close)
-            with layered(shape.image.rootfs, disk, daemon.pid()) as (system, scratch):
+            with layered(shape.image.rootfs, disk, daemon.pid()) as (system, upper, scratch):
                 read_only = {"/usr": base.rootfs / "usr", "/agent": self._agent.path.parent}
                 writable = {"/tmp": scratch}
                 (read_only if shape.shared else writable)["/image"] = system
+                if not shape.shared:  # By these, a session that is saved finds what it changed.
+                    read_only |= zip(HOSTS_HALVES, (upper, shape.image.rootfs), strict=True)
                 env = _VARIABLES | {SYSTEM_VARIABLE: READ_ONLY if shape.shared else WRITABLE}
                 config = _host_config(read_only, writable)
                 # gVisor shows this as its total. It limits only the start, which needs some room.
