@@ -1,5 +1,7 @@
 """Checkpoints and restores of a session at the level of the stepper."""
 
+import json
+import shutil
 import tempfile
 import threading
 from dataclasses import dataclass, replace
@@ -18,16 +20,30 @@ class Checkpoint:
     state: dict
 
 
-def checkpoint(session, under):
-    folder = Path(tempfile.mkdtemp(dir=under))
-    with session.stepper.frozen() as frozen:
+def checkpoint(session, under, leaving=False):
+    folder, kept = (Path(tempfile.mkdtemp(dir=under)) for _ in range(2))
+    disks = {name: _keep(path, kept / name) for name, path in session.sandbox.disks.items()}
+    with session.stepper.frozen(leaving=leaving) as frozen:
         session.sandbox.checkpoint(folder)
-        return Checkpoint(folder, dict(session.sandbox.disks), frozen.state)
+        saved = Checkpoint(folder, disks, json.loads(json.dumps(frozen.state)))
+        if leaving:
+            frozen.leave()
+    return saved
+
+
+def _keep(disk, place):
+    """A sandbox's paths to its disks go with it."""
+    try:
+        place.hardlink_to(disk.resolve())
+    except OSError:
+        shutil.copyfile(disk, place)
+    return place
 
 
 class Copy(Stepping):
-    def __init__(self, runtime, saved, shape=None):
+    def __init__(self, runtime, saved, shape=None, copy=True, **options):
         base = Shape(image=ImageStore(runtime.settings.home).get("base"))
         self.sandbox = runtime.restore(replace(base, **shape or {}), saved.folder, saved.disks)
         self.over = threading.Event()
-        self.stepper = Stepper(self.sandbox, on_end=self.over.set, restored=saved.state, copy=True)
+        options |= {"restored": saved.state, "copy": copy}
+        self.stepper = Stepper(self.sandbox, on_end=self.over.set, **options)

@@ -56,6 +56,7 @@ class Feature(_Row, Enum):
     TOOLS = "Tool lists, and images with no Python", "linux"
     EGRESS = "A profile's `hosts`, through the proxy", "linux"
     SESSIONS = "[Sessions](sessions.md)", "sessions"
+    CHECKPOINTS = "Memory and processes in a [snapshot](snapshots.md)", "checkpoints"
     WASM = "Wasm modules", "wasm"
     SHARING = "`share_kernel`", "sharing"
 
@@ -67,6 +68,7 @@ class Feature(_Row, Enum):
             "wasm": runtime.runs_wasm,
             "root": runtime.risk != "low",
             "sessions": runtime.holds_sessions,
+            "checkpoints": runtime.checkpoints,
             "sharing": runtime.shares_kernel,
         }
         return self.needs is None or declared[self.needs]
