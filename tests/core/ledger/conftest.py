@@ -9,6 +9,7 @@ from goldcage_core.ledger import Ledger
 from goldcage_core.ledger.redis import connection
 from tests.support import by_hand
 from tests.support.by_hand import Holder
+from tests.support.saving_by_hand import Saver
 
 # An odd number of microseconds, as backoffs take their jitter from the last digits.
 TICKING = """local ticks = 1237 * call("INCR", "test:ticks")
@@ -28,6 +29,14 @@ def stored_or_not(request, redis_server, tmp_path):
     store = str(folder) if request.param == "store" else None
     with Ledger(Settings.load(redis_url=redis_server.url, store=store, redis_patience=0)) as ledger:
         yield ledger
+
+
+@pytest.fixture
+def savers(redis_server, tmp_path):
+    """Two workers that can save sessions."""
+    (folder := tmp_path / "store").mkdir()
+    with Ledger(Settings.load(redis_url=redis_server.url, store=str(folder))) as ledger:
+        yield Saver(ledger, "one"), Saver(ledger, "two")
 
 
 @pytest.fixture

@@ -131,7 +131,7 @@ end
 function in_session.lapsed(job, why)
   local session = current_session(job.session)
   if not call("ZSCORE", key("leases", job.queue), job.id) then return true end
-  local began = job.op ~= "open" and job.attempts[#job.attempts].began
+  local began = job.op ~= "open" and (job.carried or job.attempts[#job.attempts].began)
   if not (began and session and session.durable and not session.ended) then return false end
   audit_unreported_session(session)
   pauses.lose(session, why)

@@ -53,7 +53,8 @@ local function fate(session)
     if since + span > at then return end
     at, state, why = since + span, "expired", wording:format(span / 1000)
   end
-  sooner(session.opened + (session.paused_for or 0), given.lifetime, "it reached its lifetime of %g s")
+  local began = session.opened + (session.paused_for or 0)
+  sooner(began, given.lifetime, "it reached its lifetime of %g s")
   if idle_since(session) and session.on_idle ~= "pause" then
     sooner(session.active, given.idle, "it was idle for %g s")
   end
@@ -170,9 +171,22 @@ local function audit_unreported_session(session)
   })
 end
 
-local function remove_session(session)
-  unindex_session(session)
+-- An earlier release's scripts end a session, and leave what they do not know of.
+local function clear_up_after_earlier_release(session)
   forget_state(session)
+  save_session(session)
+  for _, id in ipairs(call("ZRANGE", processes_of(session.id), 0, -1)) do
+    local job = load(id)
+    if job and job.state == "queued" then
+      dequeue(job)
+      conclude(job, cut_short(job, session))
+    end
+  end
+end
+
+local function remove_session(session)
+  clear_up_after_earlier_release(session)
+  unindex_session(session)
   sessions_read[session.id] = nil
   call("DEL", key("session", session.id), processes_of(session.id))
   call("ZREM", key("session-timers"), session.id)
@@ -196,9 +210,8 @@ local function current_session(id)
   elseif session.ended + DAY <= now then
     remove_session(session)
     return nil
-  elseif session.saved then -- An earlier release's scripts ended it.
-    forget_state(session)
-    save_session(session)
+  elseif session.saved then
+    clear_up_after_earlier_release(session)
   end
   return session
 end

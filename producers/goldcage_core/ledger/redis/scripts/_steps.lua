@@ -71,9 +71,8 @@ local function open_session(job, lifetime, max_tries)
   session.worker, session.runtime, session.token = attempt.worker, attempt.runtime, attempt.token
   session.risk, session.queue = job.risk, steps_queue(job.risk, attempt.worker)
   session.bases, session.max_tries = job.bases, max_tries
-  -- Each worker runs its own release's scripts, so an earlier one's session lacks these.
+  -- Each worker runs its own release's scripts, so an earlier one's session lacks this.
   session.runs_processes = true
-  session.saves = cjson.decode(call("HGET", key("worker-info"), attempt.worker) or "{}").saves
   session.lease = tonumber(call("ZSCORE", key("leases", job.queue), job.id))
   set_spans(session)
   session.given.lifetime = math.min(session.given.lifetime, lifetime or math.huge)

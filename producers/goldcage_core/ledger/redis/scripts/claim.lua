@@ -68,8 +68,8 @@ local function better_elsewhere()
     return text:find('"' .. job.snapshot .. '"', 1, true) and cjson.decode(text)
   end
   if holder(args.worker) then return false end
-  local workers = call("ZRANGE", key("serving", job.queue), "+inf", now, "BYSCORE", "REV", "LIMIT", 0, 64)
-  for _, worker in ipairs(workers) do
+  local serves = key("serving", job.queue)
+  for _, worker in ipairs(call("ZRANGE", serves, now, "+inf", "BYSCORE", "LIMIT", 0, 64)) do
     local said = holder(worker)
     local free = said and said.state == "ready" and said.busy < said.slots
     if free and (job.op ~= "open" or said.session_room > 0) then return true end
@@ -133,7 +133,9 @@ if job.own_image and for_steps(job.queue) then
 elseif job.own_image then
   local image = find_kept("image", job.tenant, job.own_image)
   own = { image = image, bases = image and image.bases }
-  if job.snapshot then own = snapshot and { image = snapshot.image_record, bases = snapshot.bases } or {} end
+  if job.snapshot then
+    own = snapshot and { image = snapshot.image_record, bases = snapshot.bases } or {}
+  end
   if job.op == "open" then
     if own.image then hold_image(job.session, own.image) end
     job.bases = own.bases

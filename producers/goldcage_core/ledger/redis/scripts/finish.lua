@@ -62,7 +62,9 @@ end
 local recovers = in_sandbox and session.durable and session.saved
 if recovers then
   local vanished = ending == "lost" or ending == "error"
-  if vanished and attempt.began and not job.carried then fatal = fatal or reason or "a job was lost" end
+  if vanished and attempt.began and not job.carried then
+    fatal = fatal or reason or "a job was lost"
+  end
   -- No step may be said to have run whose changes are about to be undone.
   local undone = not (saves or is_process(job)) and (ending == "succeeded" or ending == "failed")
   if fatal and (vanished or undone) then
@@ -79,7 +81,9 @@ end
 if opens and open_session(job, args.lifetime, args.max_tries) then
   session.memory_lost = args.memory_lost or session.memory_lost
   save_session(session)
-  for at, process in ipairs(args.copied or {}) do pauses.add_copied(session, job, process, ARGV[3 + at]) end
+  for at, process in ipairs(args.copied or {}) do
+    pauses.add_copied(session, job, process, ARGV[3 + at])
+  end
   pauses.hand_over(session, args.running, args.memory_lost)
 elseif opens then
   ending, job.cut = "cancelled", job.cut or not job.cancel

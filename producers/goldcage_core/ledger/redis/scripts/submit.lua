@@ -60,8 +60,10 @@ local session = is_step and current_session(job.session)
 if is_step then
   if not session or session.tenant ~= job.tenant then return answer("no_session") end
   if session.ended then return answer("session_ended", nil, session) end
-  local saving = job.op == "snapshot" or job.op == "pause"
-  if saving and session.token and not session.saves then return answer("no_saving") end
+  if session.token and (job.op == "snapshot" or job.op == "pause") then
+    local holder = call("HGET", key("worker-info"), session.worker)
+    if holder and not cjson.decode(holder).saves then return answer("no_saving") end
+  end
   if not is_process(job) then
     if session.unfinished >= args.max_steps then return answer("session_full") end
   elseif session.state == "open" and not session.runs_processes then
