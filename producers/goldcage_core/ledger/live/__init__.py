@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 
 from goldcage_core import patience
 from goldcage_core.contract.live import Target
-from goldcage_core.errors import GoldcageError, StreamBroken, Unavailable
+from goldcage_core.errors import GoldcageError, SessionPaused, StreamBroken, Unavailable
 from goldcage_core.ledger.jobs.admin import Admin
 from goldcage_core.ledger.live import packets
 from goldcage_core.ledger.live.packets import Request
@@ -61,7 +61,7 @@ class Live:
 
         `session` may have been read long ago. `via` says who asks, for the audit log. A paused
         session is resumed, and waited for up to `within` seconds. Unless `wake`, or past that time,
-        this raises `Unavailable`.
+        this raises `SessionPaused`.
         """
         sessions, end = Sessions(self._connection), time.monotonic() + within
         if not session.opened:
@@ -89,7 +89,7 @@ class Live:
             if not wake or time.monotonic() >= end:
                 why = session.postponed or "no worker has taken it yet"
                 state = f"is waiting to resume: {why}" if session.resuming else "is paused"
-                raise Unavailable(f"session {session.id} {state}; try again later")
+                raise SessionPaused(f"session {session.id} {state}; try again later")
             patience.pause(pause := min(1.3 * pause, ASK_EVERY))
             session = sessions.resume(session.id)
         if not session.live:
