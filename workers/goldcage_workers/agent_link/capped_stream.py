@@ -22,6 +22,8 @@ class CappedStream:
 
     def __init__(self, name: Stream, cap: int, sink: Sink) -> None:
         self.name = name
+        self.joined_late = False
+        """Whether the agent has counted output toward the cap that this never saw."""
         self._sink = sink
         self._head_room = cap // 2
         self._tail_size = cap - cap // 2
@@ -65,8 +67,9 @@ class CappedStream:
 
     def skip(self, count: int) -> None:
         """Hears that the agent dropped `count` bytes here, as it may once the cap is passed."""
-        if not (count and self._dropped):
+        if not (count and (self._dropped or self.joined_late)):
             raise Broken("the sandbox broke the protocol")
+        self._head_room = 0
         self._drop(len(self._tail))
         self._dropped += count
 

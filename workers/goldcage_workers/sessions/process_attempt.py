@@ -43,7 +43,8 @@ class ProcessAttempt(InSession):
         asked = plan.spec.process or ProcessSpec()
         timed = asked.timed or ("timeout" in plan.decision.limits and not operation)
         timeout = plan.spec.timeout if timed else math.inf
-        live = self._live = LiveProcess(asked.terminal, session.processes.budget)
+        attempt = len(self._claim.job.attempts)
+        live = self._live = LiveProcess(asked.terminal, session.processes.budget, attempt)
         given = not self._claim.job.output_room
         self._lease.guard(live)
         with session.processes.output_room(plan.spec, given=given) as room, self._using(session):

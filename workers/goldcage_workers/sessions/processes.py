@@ -119,7 +119,7 @@ class Processes:
                 live.interrupt(False)
 
     def notes(self) -> dict[str, Any]:
-        """Gives, as JSON, what clients need to go on unharmed. Only `interrupt` makes that fixed."""
+        """Gives, as JSON, what clients need to go on. There is none without `interrupt`."""
         with self._changed:
             if not self._interrupted:
                 return {}
