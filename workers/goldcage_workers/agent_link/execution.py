@@ -92,8 +92,9 @@ class Execution:
         if carried.streams and carried.attempt == self._task.attempt:
             for stream, state in zip(self._streams.values(), carried.streams, strict=True):
                 stream.take_up(state)
-        for stream in self._streams.values():
-            stream.joined_late = True
+        else:
+            for stream in self._streams.values():
+                stream.joined_late = True
         if carried.stopped:
             self._stopped_by_cancel = carried.stopped == "cancel"
             self.limit = "cpu" if carried.stopped == "cpu" else "wall"

@@ -52,14 +52,15 @@ def written(route: Route, inbox: Inbox) -> Call[Counts]:
 
 def read(route: Route, since: Counts, follow: bool, lossless: bool, inbox: Inbox) -> Call[LogChunk]:
     """Yields the output after `since`: what there is, or with `follow` all until the result."""
-    position, so_far, whole = Position(since), None, False
+    position, so_far, whole, attached = Position(since), None, False, False
     with closing(_messages(route, position, lossless, inbox)) as messages:
         for message in messages:
             match message:
                 case attach.Output(stream, offset, data):
                     yield from position.accept(stream, offset, data)
-                case attach.Attached() if not (follow or so_far):
-                    so_far = message.stdout, message.stderr
+                case attach.Attached():
+                    attached = True
+                    so_far = None if follow else so_far or (message.stdout, message.stderr)
                 case attach.Ended():
                     whole = True
                 case Sleep():
@@ -71,6 +72,8 @@ def read(route: Route, since: Counts, follow: bool, lossless: bool, inbox: Inbox
         with closing(route.jobs.logs(route.job_id, False, inbox)) as log:
             for each in log:
                 if isinstance(each, LogChunk):
+                    if attached and each.attempt != position.attempt:
+                        position.begin((0, 0), each.attempt)
                     yield from position.accept_logged(each, cuts)
                 else:
                     yield each
@@ -99,8 +102,9 @@ def _messages(
 ) -> Generator[attach.Message | Sleep, Any, None]:
     """Yields the worker's messages until the process ends, attaching again after each break."""
     outage, wake = Outage(route.jobs.patience), partial(inbox.put, route.job_id)
-    writer = secrets.token_bytes(attach.WRITER_BYTES)
-    while attachment := (yield from route.attach(outage, wake, inbox)):
+    writer, first = secrets.token_bytes(attach.WRITER_BYTES), True
+    # To attach again after a pause broke the stream would undo the pause.
+    while attachment := (yield from route.attach(outage, wake, inbox, wake=first)):
         with closing(attachment):
             since = position.counts if position else None
             attachment.send(attach.Hello(writer, since, lossless=lossless))
@@ -110,6 +114,13 @@ def _messages(
                         yield Sleep(LOOK_AGAIN)
                         continue
                     outage.over()
+                    if position and isinstance(answer := messages[0], attach.Attached):
+                        if first:
+                            position.attempt = answer.attempt
+                        elif position.attempt != answer.attempt:
+                            position.begin((0, 0), answer.attempt)
+                            break
+                    first = False
                     yield from messages
                     if isinstance(messages[-1], attach.Ended):
                         return

@@ -15,7 +15,10 @@ class Position:
     """Makes chunks of whole characters, in which no byte comes twice and each gap is counted."""
 
     def __init__(self, since: Counts, attempt: int = 1) -> None:
-        self._attempt = attempt
+        self.begin(since, attempt)
+
+    def begin(self, since: Counts, attempt: int) -> None:
+        self.attempt = attempt
         self._given = dict(zip(STREAMS, since, strict=True))
         self._received = dict(self._given)
         self._characters = {stream: WholeCharacters() for stream in STREAMS}
@@ -72,5 +75,5 @@ class Position:
         offset = end - len(data)
         dropped, self._given[stream] = offset - self._given[stream], end
         return LogChunk(
-            stream=stream, data=data, attempt=self._attempt, offset=offset, dropped=dropped
+            stream=stream, data=data, attempt=self.attempt, offset=offset, dropped=dropped
         )

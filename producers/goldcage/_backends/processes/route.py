@@ -2,6 +2,7 @@
 
 import socket
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from goldcage._backends.base import CLOSED, Backend
@@ -17,6 +18,7 @@ from goldcage_core.errors import (
     ProcessEnded,
     SessionEnded,
     SessionNotFound,
+    SessionPaused,
     StreamBroken,
     Unavailable,
 )
@@ -34,12 +36,20 @@ class Route:
     session_id: str
     job_id: str
 
-    def attach(self, outage: "Outage", ready: Ready, inbox: Inbox) -> Waits[Attachment | None]:
-        """Opens a stream to the process, or returns None if that has ended."""
+    def attach(
+        self, outage: "Outage", ready: Ready, inbox: Inbox, *, wake: bool = True
+    ) -> Waits[Attachment | None]:
+        """Opens a stream to the process, or returns None if that has ended.
+
+        Without `wake`, it waits for as long as the session is paused.
+        """
         while True:
             yield from outage.pause()
             try:
-                attachment = Attachment((yield from apart(self._dial, inbox)), ready)
+                connection = yield from apart(partial(self._dial, wake), inbox)
+                attachment = Attachment(connection, ready)
+            except SessionPaused:
+                outage.excused()
             except (ProcessEnded, SessionEnded, SessionNotFound):
                 return None
             except (StreamBroken, Unavailable) as error:
@@ -59,10 +69,10 @@ class Route:
         if self.jobs.closed:
             raise GoldcageError(CLOSED)
 
-    def _dial(self) -> socket.socket:
+    def _dial(self, wake: bool) -> socket.socket:
         self.check_open()
         with patience(0, self.check_open):  # An outage is waited out with no thread held.
-            return self.sessions.dial(self.session_id, Attach(self.job_id))
+            return self.sessions.dial(self.session_id, Attach(self.job_id), wake=wake)
 
 
 class Outage:
@@ -87,7 +97,15 @@ class Outage:
         elif self._deadline.passed:
             raise error
         else:
-            self._pause = min(2 * self._pause or FIRST_PAUSE, OUTAGE_PAUSE)
+            self._back_off()
+
+    def excused(self) -> None:
+        """Hears of a wait that is no fault, and so spends no patience."""
+        self._deadline = None
+        self._back_off()
+
+    def _back_off(self) -> None:
+        self._pause = min(2 * self._pause or FIRST_PAUSE, OUTAGE_PAUSE)
 
     def pause(self) -> Waits[None]:
         pause = Deadline(self._pause)

@@ -36,7 +36,7 @@ def under_way(session, kind, source, word, **options):
     return step, sink
 
 
-@shows(Feature.CHECKPOINTS)
+@shows(Feature.SESSIONS)
 def test_a_step_goes_on_with_its_output_cut_as_if_it_had_never_moved(sandboxes, tmp_path):
     cell = """
         import os, time
@@ -66,7 +66,7 @@ def test_a_step_goes_on_with_its_output_cut_as_if_it_had_never_moved(sandboxes, 
     assert moved.cuts == unmoved.cuts != {}
 
 
-@shows(Feature.CHECKPOINTS)
+@shows(Feature.SESSIONS)
 def test_a_flood_through_a_process_loses_and_repeats_nothing(sandboxes, tmp_path):
     lines = b"".join(b"%d\n" % number for number in range(300_000))
     third = len(lines) // 3
@@ -89,7 +89,7 @@ def test_a_flood_through_a_process_loses_and_repeats_nothing(sandboxes, tmp_path
     assert cat.heard + adopted.heard == lines
 
 
-@shows(Feature.CHECKPOINTS)
+@shows(Feature.SESSIONS)
 def test_what_nobody_has_adopted_yet_is_carried_again(sandboxes, tmp_path):
     with Stepping(sandboxes) as first:
         script = f"echo before; {GO}; echo after; touch /tmp/done; exit 3"
@@ -104,7 +104,7 @@ def test_what_nobody_has_adopted_yet_is_carried_again(sandboxes, tmp_path):
     assert (ended.exit_code, ended.stdout) == (3, "after\n")
 
 
-@shows(Feature.CHECKPOINTS)
+@shows(Feature.SESSIONS)
 def test_commands_that_are_not_adopted_are_ended_or_run_on_unheard(sandboxes, tmp_path):
     with Stepping(sandboxes) as first:
         first.start("shell", "echo on; exec sleep 701", key="killed").hears("on")
@@ -120,7 +120,7 @@ def test_commands_that_are_not_adopted_are_ended_or_run_on_unheard(sandboxes, tm
         until(lambda: second.sleepers() - {"0.02"} == {"702"}, "one to be left")
 
 
-@shows(Feature.CHECKPOINTS)
+@shows(Feature.SESSIONS)
 def test_a_timeout_goes_on_counting(sandboxes, tmp_path):
     with Stepping(sandboxes) as first:
         first.start("shell", "echo on; sleep 700", key="one", timeout=600).hears("on")
@@ -132,7 +132,7 @@ def test_a_timeout_goes_on_counting(sandboxes, tmp_path):
         assert second.start("shell", key="one", timeout=600).result().status == "timed_out"
 
 
-@shows(Feature.CHECKPOINTS)
+@shows(Feature.SESSIONS)
 def test_a_connection_lasts_in_the_parent_and_is_reset_in_a_copy(sandboxes, tmp_path):
     server = """
         import socket
