@@ -45,10 +45,14 @@ class Running:
                 if not command.is_step:
                     self._link.forget(command.number)
 
-    def rename(self, key: str, new_key: str) -> None:
+    def disown(self, key: str) -> CarriedCommand | None:
+        """Gives a carried command a key that no job has."""
         with self._lock:
-            if command := self.carried.pop(key, None):
-                self.carried[new_key] = command.model_copy(update={"key": new_key})
+            if command := self.carried.get(key):
+                command = command.model_copy(update={"key": f"{key}, unheard"})
+                self.carried[command.key] = command
+                del self.carried[key]
+            return command
 
     def carried_step(self) -> CarriedCommand | None:
         return next((each for each in list(self.carried.values()) if each.is_step), None)

@@ -13,11 +13,13 @@ from goldcage_workers.guest import protocol
 STOP_SECONDS = 10.0
 """How long a step may take to stop before its whole sandbox is killed."""
 
+LOST_EARLIER = (
+    "the session's Python had ended before this step, which ran without the earlier variables"
+)
+
 _LOSSES = {
     protocol.LOST_NOW: "the session's Python ended during this step, so its variables are lost",
-    protocol.LOST_EARLIER: (
-        "the session's Python had ended before this step, which ran without the earlier variables"
-    ),
+    protocol.LOST_EARLIER: LOST_EARLIER,
 }
 
 

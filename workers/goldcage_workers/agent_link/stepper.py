@@ -1,11 +1,9 @@
 """Runs a session's commands in its one sandbox. All that comes back is treated as hostile."""
 
 import errno
-import math
 import socket
 import threading
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import replace
 from itertools import chain
@@ -13,13 +11,13 @@ from typing import Any
 
 from goldcage_core.contract.operations import FileOperation
 from goldcage_core.contract.options import USUAL_CWD, USUAL_USER
-from goldcage_core.contract.result import Stream
 from goldcage_core.contract.status import Status
 from goldcage_core.errors import InvalidAction
 from goldcage_core.stream_socket import StreamSocket
 from goldcage_workers.agent_link import exchange, session_start
 from goldcage_workers.agent_link.carrying import Carried, CarriedCommand, FrozenState
 from goldcage_workers.agent_link.channel import Broken, Channel, Refused
+from goldcage_workers.agent_link.ending import OUT_OF_MEMORY, Ending
 from goldcage_workers.agent_link.exchange import encode
 from goldcage_workers.agent_link.file_calls import FileCall
 from goldcage_workers.agent_link.freezing import Frozen, at_rest
@@ -29,14 +27,14 @@ from goldcage_workers.agent_link.process import Process, ProcessExecution
 from goldcage_workers.agent_link.running import Running
 from goldcage_workers.agent_link.sandbox import Sandbox, SandboxStartError
 from goldcage_workers.agent_link.session_start import Surroundings, marshalled
-from goldcage_workers.agent_link.step_execution import STOP_SECONDS, StepExecution
+from goldcage_workers.agent_link.step_execution import LOST_EARLIER, STOP_SECONDS, StepExecution
 from goldcage_workers.agent_link.task import Outcome, Sink, Task
 from goldcage_workers.agent_link.tunnel_ends import EgressEnd, PortsEnd
+from goldcage_workers.agent_link.unheard import Unheard
 from goldcage_workers.guest import protocol
 
 __all__ = ["OUT_OF_MEMORY", "STOP_SECONDS", "Stepper"]
 
-OUT_OF_MEMORY = "its sandbox ran out of memory; raise memory_mb"
 _ENDED = "the session has ended, with its files and variables"
 
 
@@ -68,21 +66,15 @@ class Stepper:
         copy: bool = False,
         variables_lost: str | None = None,
     ) -> None:
-        self.ended: str | None = None
-        """Why there can be no more steps."""
-        self._sandbox = sandbox
-        self._on_end = on_end
-        self._ending = threading.Lock()
+        self._sandbox, self._ending = sandbox, Ending(sandbox, on_end)
         self._stepping = threading.Lock()
-        self._ran_out_of_memory = False
         self._resetting, self._cpu_before = threading.Lock(), 0.0
-        self._kills_survived: float = 0
         sandbox.spoiled = True
         self._left, self._lost_earlier = False, variables_lost
         self._link = Link(sandbox.stream, sandbox.now)
         self._channel, self._ports = Channel(self._link), PortsEnd(self._link)
         self._running = Running(self._link)
-        self._idler = Idler(sandbox, self._link, self._is_stepping, self._end)
+        self._idler = Idler(sandbox, self._link, self._is_stepping, self._ending.fault)
         if egress:
             EgressEnd(self._link, egress)
         surroundings = Surroundings(env or {}, bool(egress), trust, network_files or {})
@@ -99,6 +91,11 @@ class Stepper:
         self._idler.start()
 
     @property
+    def ended(self) -> str | None:
+        """Why there can be no more steps."""
+        return self._ending.why
+
+    @property
     def carried(self) -> Mapping[str, CarriedCommand]:
         """By key, what ran when the sandbox was saved. A task with that key adopts the command."""
         return dict(self._running.carried)
@@ -113,7 +110,7 @@ class Stepper:
                 self._sandbox, self._channel, task, sink, cancel or threading.Event()
             )
             outcome = self._execute(execution, self._channel, task, sink)
-            self._kills_survived = self._sandbox.memory_kills()
+            self._ending.survived()
             ended = self.ended
         if not execution.started:
             return outcome
@@ -132,32 +129,15 @@ class Stepper:
                 execution = ProcessExecution(self._sandbox, channel, task, sink, process)
                 outcome = self._execute(execution, channel, task, sink)
                 if not self.ended:
-                    self._kills_survived = self._sandbox.memory_kills()
+                    self._ending.survived()
                 return outcome
         finally:
             process.ended()
 
-    def rename(self, key: str, new_key: str) -> None:
-        """Gives a carried command the key that it is to be adopted by."""
-        self._running.rename(key, new_key)
-
     def drop(self, key: str, *, kill: bool) -> None:
-        """Ends a carried process that nobody will adopt, or lets it run on unheard.
-
-        A carried step is always ended, before the next.
-        """
-        command = self._running.carried.get(key)
-        if command and not command.is_step:
-            process = Process(command.terminal, lambda *_: None)
-            if kill:
-                process.cancel()
-            self.rename(key, unheard := f"unheard {key}")
-
-            def follow() -> None:
-                with suppress(SandboxStartError, Carried):
-                    self.run_beside(replace(_task_of(command), key=unheard), _Unheard(), process)
-
-            threading.Thread(target=follow, name="unheard", daemon=True).start()
+        """Ends a carried command that nobody will adopt, or lets a process run on unheard."""
+        if command := self._running.disown(key):
+            threading.Thread(target=self._follow, args=[command, kill], daemon=True).start()
 
     @contextmanager
     def frozen(self, *, leaving: bool = False) -> Iterator[Frozen]:
@@ -166,7 +146,7 @@ class Stepper:
         With `leaving`, the state has each command's output too. No reader may then hold one back.
         """
         with self._in_use(), ExitStack() as stack:
-            with self._unbroken(lambda: False):
+            with self._ending.if_broken(lambda: False):
                 stack.enter_context(
                     at_rest(self._sandbox, self._channel, self._running, settled=leaving)
                 )
@@ -184,7 +164,7 @@ class Stepper:
                 try:
                     return self._ports.connect(port)
                 except Broken as error:
-                    self._note_end(str(error))
+                    self._ending.note(str(error))
         except (SandboxStartError, Carried):
             pass
         raise OSError(errno.ECONNRESET, f"the session has ended: {self.ended}")
@@ -204,22 +184,14 @@ class Stepper:
     @contextmanager
     def channel(self) -> Iterator[Channel]:
         """Lends the channel for one whole exchange. If the block raises, the session ends."""
-        with self._turn(), self._channel.turn():
-            try:
-                with self._unbroken():
-                    yield self._channel
-            except Broken:
-                raise Broken(self.ended) from None
+        with self._turn(), self._lent(self._channel):
+            yield self._channel
 
     @contextmanager
     def channel_beside(self) -> Iterator[Channel]:
         """Lends a channel of its own as `channel` does, but waits for no step to end."""
-        with self._in_use(), Channel.beside(self._link) as channel, channel.turn():
-            try:
-                with self._unbroken():
-                    yield channel
-            except Broken:
-                raise Broken(self.ended) from None
+        with self._in_use(), Channel.beside(self._link) as channel, self._lent(channel):
+            yield channel
 
     def cpu_seconds(self) -> float:
         """Gives all that the sandbox has used, in steps and between them, to any thread."""
@@ -228,9 +200,7 @@ class Stepper:
 
     def close(self) -> None:
         """Kills the sandbox, and waits for the commands that were running to return."""
-        self._on_end = None
-        self._kills_survived = math.inf
-        self._note_end("it was closed")
+        self._ending.intended("it was closed")
         self._idler.close()
 
     def _channel_of(self, carried: CarriedCommand | None) -> AbstractContextManager[Channel]:
@@ -244,11 +214,35 @@ class Stepper:
             self._running.confirm(numbers)
 
     def _leave(self) -> None:
-        self._left, self._on_end = True, None
+        self._left = True
         with self._link.lock:
             self._link.fail(Carried())
-        self._kills_survived = math.inf
-        self._note_end("it has left this worker")
+        self._ending.intended("it has left this worker")
+
+    def _follow(self, command: CarriedCommand, kill: bool) -> None:
+        unheard, process = Unheard(command), Process(command.terminal, lambda *_: None)
+        if kill:
+            process.cancel()
+        with suppress(SandboxStartError, Carried):
+            if command.is_step:
+                with self._turn():
+                    return
+            self.run_beside(unheard.task, unheard, process)
+
+    def _end_carried(self, step: CarriedCommand) -> None:
+        unheard, cancel = Unheard(step), threading.Event()
+        cancel.set()
+        execution = StepExecution(self._sandbox, self._channel, unheard.task, unheard, cancel)
+        self._execute(execution, self._channel, unheard.task, unheard)
+        self._lost_earlier = self._lost_earlier or (execution.loss and LOST_EARLIER)
+
+    @contextmanager
+    def _lent(self, channel: Channel) -> Iterator[None]:
+        try:
+            with channel.turn(), self._ending.if_broken():
+                yield
+        except Broken:
+            raise Broken(self.ended) from None
 
     def _is_stepping(self) -> bool:
         return self._stepping.locked() or self._running.carried_step() is not None
@@ -263,41 +257,22 @@ class Stepper:
                     raise SandboxStartError(f"the session has ended: {self.ended}")
                 yield
         finally:
-            self._tell_end()
+            self._ending.tell()
 
     @contextmanager
     def _turn(self, key: str = "") -> Iterator[None]:
         """Waits for the step or call before this one, and ends a carried one with another key."""
         with self._in_use(), self._stepping:
             if (step := self._running.carried_step()) and step.key != key:
-                task, sink, cancel = _task_of(step), _Unheard(), threading.Event()
-                cancel.set()
-                execution = StepExecution(self._sandbox, self._channel, task, sink, cancel)
-                self._execute(execution, self._channel, task, sink)
+                self._end_carried(step)
             with self._resetting:  # Each step has a peak of its own.
                 self._cpu_before += self._sandbox.consumed().cpu_seconds
                 self._sandbox.reset_usage()
-            self._kills_survived = self._sandbox.memory_kills()
+            self._ending.survived()
             try:
                 yield
             finally:
-                if self._sandbox.out_of_memory():
-                    self._note_end(OUT_OF_MEMORY)
-
-    @contextmanager
-    def _unbroken(self, under_way: Callable[[], bool] = lambda: True) -> Iterator[None]:
-        """Ends the session if the block leaves the stream in a state that nobody knows."""
-        try:
-            yield
-        except Refused:
-            raise
-        except Broken as error:
-            self._note_end(str(error))
-            raise
-        except BaseException:
-            if under_way():
-                self._note_end("a step was broken off")
-            raise
+                self._ending.check_memory()
 
     def _execute(
         self, execution: StepExecution, channel: Channel, task: Task, sink: Sink
@@ -306,69 +281,28 @@ class Stepper:
         execution.carried = self._running.carried.get(task.key)
         following = self._running.following(execution, channel.number)
         try:
-            with self._unbroken(lambda: execution.started), following:
+            with self._ending.if_broken(lambda: execution.started), following:
                 outcome, collected = exchange.execute(execution, channel, task, sink)
         except Broken:
             raise SandboxStartError(f"the step could not be loaded: {self.ended}") from None
         if execution.started and execution.exit_code is None:
-            self._note_end(execution.fault or "the sandbox died")
+            self._ending.note(execution.fault or "the sandbox died")
         elif not collected:
-            self._note_end("the sandbox failed while a step's files were collected")
-        elif self._sandbox.out_of_memory():
-            self._note_end(OUT_OF_MEMORY)
+            self._ending.note("the sandbox failed while a step's files were collected")
+        self._ending.check_memory()
         return outcome
 
     def _call(self, call: FileCall, sink: Sink, user: str, cwd: str) -> Outcome:
         sink.beginning()
         request = marshalled(protocol.CALL, *call.request, encode(user), encode(cwd))
         try:
-            with self._unbroken(lambda: False):
+            with self._ending.if_broken(lambda: False):
                 exchange.send(self._channel, chain([request], call.input_frames()))
-            with self._unbroken():
+            with self._ending.if_broken():
                 sink.ended()
                 return call.receive(sink)
         except Refused as error:
             raise InvalidAction(str(error)) from None
         except Broken:
-            status = Status.OUT_OF_MEMORY if self._ran_out_of_memory else Status.LOST
+            status = Status.OUT_OF_MEMORY if self.ended == OUT_OF_MEMORY else Status.LOST
             return Outcome(status=status, error=self.ended, variables_lost=True)
-
-    def _note_end(self, why: str) -> None:
-        with self._ending:
-            if not self.ended:
-                killed = self._sandbox.memory_kills() > self._kills_survived
-                self._ran_out_of_memory = killed or self._sandbox.out_of_memory()
-                self.ended = OUT_OF_MEMORY if self._ran_out_of_memory else why
-                self._sandbox.kill()
-
-    def _tell_end(self) -> None:
-        """Apart from `_note_end`, so that the callback finds no lock held and may `close`."""
-        if self.ended:
-            with self._ending:
-                on_end, self._on_end = self._on_end, None
-            if on_end:
-                on_end()
-
-    def _end(self, why: str) -> None:
-        self._note_end(why)
-        self._tell_end()
-
-
-class _Unheard:
-    """The sink of a carried command that nobody has adopted."""
-
-    def beginning(self) -> None:
-        pass
-
-    def output(self, stream: Stream, data: bytes) -> None:
-        pass
-
-    def ended(self) -> None:
-        pass
-
-    def file(self, name: str, content: Iterable[bytes]) -> None:
-        deque(content, maxlen=0)
-
-
-def _task_of(command: CarriedCommand) -> Task:
-    return Task(kind=command.kind, key=command.key, outputs=command.outputs, timeout=math.inf)
