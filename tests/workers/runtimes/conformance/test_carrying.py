@@ -1,6 +1,5 @@
 """Steps and processes that run while their sandbox is saved, and go on in a restored one."""
 
-import json
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -11,20 +10,11 @@ import pytest
 from goldcage_workers.agent_link.carrying import Carried
 from tests.support.waiting import WAIT, until
 from tests.workers.runtimes.conformance.features import Feature, shows
-from tests.workers.runtimes.restoring import Checkpoint, Copy, checkpoint
+from tests.workers.runtimes.restoring import Copy, checkpoint
 from tests.workers.stepping import Stepping
 from tests.workers.support import Recorder
 
 GO = "until [ -e /tmp/go ]; do sleep 0.02; done"
-
-
-def leave(session, folder):
-    folder.mkdir()
-    with session.stepper.frozen(leaving=True) as frozen:
-        session.sandbox.checkpoint(folder)
-        state = json.loads(json.dumps(frozen.state))
-        frozen.leave()
-    return Checkpoint(folder, dict(session.sandbox.disks), state)
 
 
 def under_way(session, kind, source, word, **options):
@@ -36,7 +26,7 @@ def under_way(session, kind, source, word, **options):
     return step, sink
 
 
-@shows(Feature.SESSIONS)
+@shows(Feature.CHECKPOINTS)
 def test_a_step_goes_on_with_its_output_cut_as_if_it_had_never_moved(sandboxes, tmp_path):
     cell = """
         import os, time
@@ -52,7 +42,7 @@ def test_a_step_goes_on_with_its_output_cut_as_if_it_had_never_moved(sandboxes, 
     with Stepping(sandboxes) as first:
         step, before = under_way(first, "python", cell, "begun", **options)
         first.start("shell", "until [ -e /tmp/waiting ]; do sleep 0.02; done").result()
-        saved = leave(first, tmp_path / "saved")
+        saved = checkpoint(first, tmp_path, leaving=True)
         with pytest.raises(Carried):
             step.result(WAIT)
         with pytest.raises(Carried):
@@ -66,7 +56,7 @@ def test_a_step_goes_on_with_its_output_cut_as_if_it_had_never_moved(sandboxes, 
     assert moved.cuts == unmoved.cuts != {}
 
 
-@shows(Feature.SESSIONS)
+@shows(Feature.CHECKPOINTS)
 def test_a_flood_through_a_process_loses_and_repeats_nothing(sandboxes, tmp_path):
     lines = b"".join(b"%d\n" % number for number in range(300_000))
     third = len(lines) // 3
@@ -77,7 +67,7 @@ def test_a_flood_through_a_process_loses_and_repeats_nothing(sandboxes, tmp_path
         checkpoint(first, tmp_path)  # The parent runs on.
         writing.join(WAIT)
         cat.write(lines[third:-third])
-        saved = leave(first, tmp_path / "saved")
+        saved = checkpoint(first, tmp_path, leaving=True)
         with pytest.raises(Carried):
             cat.result()
     with Copy(sandboxes, saved) as second:
@@ -89,29 +79,29 @@ def test_a_flood_through_a_process_loses_and_repeats_nothing(sandboxes, tmp_path
     assert cat.heard + adopted.heard == lines
 
 
-@shows(Feature.SESSIONS)
+@shows(Feature.CHECKPOINTS)
 def test_what_nobody_has_adopted_yet_is_carried_again(sandboxes, tmp_path):
     with Stepping(sandboxes) as first:
         script = f"echo before; {GO}; echo after; touch /tmp/done; exit 3"
         first.start("shell", script, key="one").hears("before")
-        saved = leave(first, tmp_path / "first")
+        saved = checkpoint(first, tmp_path, leaving=True)
     with Copy(sandboxes, saved) as second:
         second.shell("touch /tmp/go; while pgrep -f process- >/dev/null; do sleep 0.02; done")
         second.read("/tmp/done")
-        saved = leave(second, tmp_path / "second")
+        saved = checkpoint(second, tmp_path, leaving=True)
     with Copy(sandboxes, saved) as third:
         ended = third.start("shell", key="one").result()
     assert (ended.exit_code, ended.stdout) == (3, "after\n")
 
 
-@shows(Feature.SESSIONS)
+@shows(Feature.CHECKPOINTS)
 def test_commands_that_are_not_adopted_are_ended_or_run_on_unheard(sandboxes, tmp_path):
     with Stepping(sandboxes) as first:
         first.start("shell", "echo on; exec sleep 701", key="killed").hears("on")
         flood = f"echo on; {GO}; head -c 2000000 /dev/zero; exec sleep 702"
         first.start("shell", flood, key="unheard").hears("on")
         under_way(first, "shell", "echo on; sleep 703", "on", key="step", outputs=["out"])
-        saved = leave(first, tmp_path / "saved")
+        saved = checkpoint(first, tmp_path, leaving=True)
     with Copy(sandboxes, saved) as second:
         assert set(second.stepper.carried) == {"killed", "unheard", "step"}
         second.stepper.drop("killed", kill=True)
@@ -120,11 +110,11 @@ def test_commands_that_are_not_adopted_are_ended_or_run_on_unheard(sandboxes, tm
         until(lambda: second.sleepers() - {"0.02"} == {"702"}, "one to be left")
 
 
-@shows(Feature.SESSIONS)
+@shows(Feature.CHECKPOINTS)
 def test_a_timeout_goes_on_counting(sandboxes, tmp_path):
     with Stepping(sandboxes) as first:
         first.start("shell", "echo on; sleep 700", key="one", timeout=600).hears("on")
-        saved = leave(first, tmp_path / "saved")
+        saved = checkpoint(first, tmp_path, leaving=True)
     (command,) = saved.state["commands"]
     assert 0 < command["seconds_left"] < 600
     command["seconds_left"] = 0.01
@@ -132,7 +122,7 @@ def test_a_timeout_goes_on_counting(sandboxes, tmp_path):
         assert second.start("shell", key="one", timeout=600).result().status == "timed_out"
 
 
-@shows(Feature.SESSIONS)
+@shows(Feature.CHECKPOINTS)
 def test_a_connection_lasts_in_the_parent_and_is_reset_in_a_copy(sandboxes, tmp_path):
     server = """
         import socket
