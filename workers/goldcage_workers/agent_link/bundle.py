@@ -108,6 +108,11 @@ def _module(part: str, name: str) -> Module:
     return full_name, sys.implementation.cache_tag, marshal.dumps(code), source
 
 
+def preloader() -> bytes:
+    """Returns the source with which an image's own Python imports the modules that it names."""
+    return _sources()["preload.py"]
+
+
 @cache
 def layers_code(name: str) -> list[Module]:
     """Gives the code of `Layers` or `SavedLayers`, which only a session that needs it gets."""
@@ -127,6 +132,7 @@ def session_code() -> tuple[list[Module], list[Module], dict[str, bytes]]:
         _, tag, code, _ = _module("session", name)
         files[f"{SCRIPTS}/.notebook/__pycache__/{name}.{tag}.pyc"] = _UNCHECKED_BYTECODE + code
     files[SCRIPT_PATHS["python"]] = files.pop(f"{SCRIPTS}/.notebook/notebook.py")
+    files[f"{SCRIPTS}/.notebook/preload.py"] = preloader()
     files[shell.START] = (
         resources.files("goldcage_workers.guest") / "session/shell.bash"
     ).read_bytes()
