@@ -6,6 +6,7 @@ import socket
 import time
 
 from goldcage_core.contract.options import USUAL_USER
+from goldcage_workers.agent_link import bundle
 from goldcage_workers.agent_link.channel import Broken, Channel
 from goldcage_workers.agent_link.link import Link
 from goldcage_workers.agent_link.sandbox import SandboxStartError, Shape
@@ -33,7 +34,8 @@ def greet(stream: socket.socket, shape: Shape, timeout: float) -> None:
     env = {name.encode(): value.encode() for name, value in environment(shape.image).items()}
     limits = {name: getattr(shape, name) for name in _LIMITS}
     home = dict(shape.image.env).get("HOME", "").encode()
-    settings = marshal.dumps({"env": env, "images_home": home, **limits}, protocol.MARSHAL_VERSION)
+    facts = {"env": env, "images_home": home, "preloader": bundle.preloader(), **limits}
+    settings = marshal.dumps(facts, protocol.MARSHAL_VERSION)
     hello = protocol.MAGIC + bytes([protocol.VERSION]) + os.urandom(protocol.NONCE_BYTES)
     try:
         channel = Channel(Link(stream))

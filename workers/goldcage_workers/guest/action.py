@@ -19,6 +19,8 @@ INTERPRETERS = {"python": b"python3", "shell": b"bash"}
 _HOOK_FOLDER = f"{SCRIPTS}/.start"
 # An interpreter reads these as it starts, so one that is already waiting would miss them.
 _READ_AT_START = (b"PYTHON", b"LD_", b"LC_", b"LANG", b"TZ", b"HOME", b"MALLOC_", b"GLIBC_")
+_PRELOAD = b"GOLDCAGE_PRELOAD"
+_OF_THE_TRACE = (b"TRACEPARENT", b"TRACESTATE")
 
 
 class Setting:
@@ -31,7 +33,7 @@ class Setting:
     def __init__(self, cgroup: str | None, resumable: bool) -> None:
         self.cgroup, self.resumable = cgroup, resumable
         self.env: Environment = {}
-        self.images_home = b""
+        self.images_home = self.preloader = b""
         self.memory_mb = self.disk_mb = self.max_processes = 0
         self.cpus = 0.0
         self._events = -1
@@ -49,6 +51,9 @@ class Setting:
 class Action:
     """A process that has become its user, and waits to be told what to run."""
 
+    PRELOADS = True
+    """Whether its Python imports the image's modules before the script."""
+
     def __init__(
         self, init: Init, view: View, setting: Setting, account: Account, *, again: bool = False
     ) -> None:
@@ -59,6 +64,8 @@ class Action:
         self._env = account.environment(setting.env, setting.images_home)
         # An interpreter takes its user's home as it starts.
         self._resumable = setting.resumable and self._env is setting.env
+        self._resumable &= _PRELOAD not in self._env  # Only the hook can import them.
+        self._again, self._preloader, self._preloaded = again, setting.preloader, False
         self._cwd, self._spool = WORK.encode(), ""
         self._orders, theirs = _socket.socketpair()
         self._orders.send(marshal.dumps((*account.ids, setting.max_processes), 4))
@@ -106,6 +113,17 @@ class Action:
         self._resumable = self._orders.recv(1) == orders.YES
         return self._resumable
 
+    def preload(self) -> None:
+        """Has a waiting interpreter import its image's modules, or raises `OSError` if it dies.
+
+        In a shared kernel, each action of any kind would wait for that.
+        """
+        if self._resumable and self._env.get(_PRELOAD) and not (self._again or self._preloaded):
+            self._order(orders.PRELOAD, [], [], self._env)
+            self._preloaded = True
+            if not self.is_waiting():
+                raise OSError(f"the image's modules were not preloaded: {self._why_it_exited()}")
+
     def listen(self, port: int) -> list[int]:
         """Returns a socket that listens on the action's loopback, and its network namespace."""
         self._order(orders.LISTEN, [], [b"%d" % port], {})
@@ -135,8 +153,11 @@ class Action:
         elif kind == "watch":
             self._order(orders.RESUME, [], args, {})
         else:
-            if not (self._resumable and self._suits(extra) and script == SCRIPT_PATHS[kind]):
+            waits = self._resumable and self._suits(extra) and script == SCRIPT_PATHS[kind]
+            if not waits or self._preloaded_too_soon(env):
                 self._restart(args, env, script)
+            if self.PRELOADS and env.get(_PRELOAD) and not self._preloaded:
+                self._order(orders.PRELOAD, [], [], env)
             self._order(orders.RESUME, [], args, env)
 
     def hang_up(self) -> None:
@@ -170,20 +191,35 @@ class Action:
         return all(
             self._env.get(name) == value
             for name, value in extra.items()
-            if name.startswith(_READ_AT_START)
+            if name.startswith(_READ_AT_START) or name == _PRELOAD
         )
 
+    def _preloaded_too_soon(self, env: Environment) -> bool:
+        """A module may have read any variable as it was imported."""
+        if not self._preloaded:
+            return False
+        if any(name not in _OF_THE_TRACE for name, _ in env.items() - self._env.items()):
+            return True
+        self._order(orders.RECONSIDER, [], [], {})
+        return self._orders.recv(1) != orders.NO
+
     def _restart(self, args: list[bytes], env: Environment, script: str) -> None:
-        folder = self._view.root + _HOOK_FOLDER
-        if not os.path.exists(f"{folder}/sitecustomize.py"):  # Or another may be reading it.
-            os.makedirs(folder, exist_ok=True)
-            source = os.path.join(os.path.dirname(orders.__file__), "orders.py")
-            with open(f"{folder}/sitecustomize.py", "wb") as hook:
-                hook.write(orders.__loader__.get_data(source))  # type: ignore[union-attr]
+        self._preloaded = False
+        source = os.path.join(os.path.dirname(orders.__file__), "orders.py")
+        self._give_hook("sitecustomize", orders.__loader__.get_data(source))  # type: ignore
+        if env.get(_PRELOAD):
+            self._give_hook("goldcage_preload", self._preloader)
         path = b":".join(filter(None, (_HOOK_FOLDER.encode(), env.get(b"PYTHONPATH"))))
         argv = [b"python3", script.encode(), *args]
         env = env | {b"PYTHONPATH": path}
         self._order(orders.RESTART, _candidates(b"python3", self._env), argv, env)
+
+    def _give_hook(self, name: str, source: bytes) -> None:
+        folder = self._view.root + _HOOK_FOLDER
+        if not os.path.exists(f"{folder}/{name}.py"):  # Or another may be reading it.
+            os.makedirs(folder, exist_ok=True)
+            with open(f"{folder}/{name}.py", "wb") as hook:
+                hook.write(source)
 
     def _order(self, verb: int, paths: list[bytes], argv: list[bytes], env: Environment) -> None:
         data = marshal.dumps((verb, paths, argv, env, self._cwd, self._spool), 4)

@@ -57,7 +57,7 @@ class Agent:
                     self._greet(link, payload)
                 elif kind == protocol.PREPARE:
                     worked = True
-                    self._warm_action(USUAL, {})
+                    self._warm_action(USUAL, {}).preload()
                     link.send(protocol.READY)
                 elif kind == protocol.TASK:
                     worked = True

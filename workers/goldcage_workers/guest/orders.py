@@ -11,6 +11,10 @@ import marshal
 import os
 import sys
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
 FD = 3
 YES, NO = b"+", b"-"
 
@@ -24,17 +28,29 @@ RESTART = 3
 """Become a new interpreter, which waits for the next order."""
 RESUME = 4
 """Let this interpreter go on to the script."""
+PRELOAD = 5
+"""Import the image's modules, and wait for the next order. It gets no answer."""
+RECONSIDER = 6
+"""Say whether what is now in the working directory could have changed those imports."""
 
 
-def follow() -> None:
+def follow(preload: "Any" = None) -> None:
     """Carries out the agent's orders. It returns only if this interpreter is to run the script."""
     os.write(FD, YES)
+    given = dict(os.environb)
     while True:
         verb, paths, argv, env, cwd, spool = marshal.loads(_read(int.from_bytes(_read(4), "big")))
         if verb == LOOK:
             os.write(FD, YES if any(os.access(path, os.X_OK) for path in paths) else NO)
         elif verb == LISTEN:
             _listen(int(argv[0]))
+        elif verb == PRELOAD:
+            _settle(cwd, "")
+            given = _change_variables(given, env)
+            preload.load()
+        elif verb == RECONSIDER:
+            _settle(cwd, "")
+            os.write(FD, YES if preload.came_too_soon() else NO)
         else:
             break
     if verb != RESTART:
@@ -42,9 +58,7 @@ def follow() -> None:
     _settle(cwd, spool)
     if verb != RESUME:
         _execute(paths, argv, env, name_by_path=verb == RESTART)
-    for name in os.environb.keys() - env.keys():
-        del os.environb[name]
-    os.environb.update(env)
+    _change_variables(given, env)
     sys.argv[1:] = map(os.fsdecode, argv)
     getattr(sys, "orig_argv", [])[2:] = sys.argv[1:]
     sys.path.insert(0, os.getcwd())
@@ -59,6 +73,14 @@ def step_aside(hook_folder: str) -> None:
         __import__("sitecustomize")  # The image's own, which ours hid.
     except ImportError:
         sys.modules["sitecustomize"] = ours
+
+
+def _change_variables(old: "dict[bytes, bytes]", new: "dict[bytes, bytes]") -> "dict[bytes, bytes]":
+    """Those that a preloaded module has set stay."""
+    for name in old.keys() - new.keys():
+        os.environb.pop(name, None)
+    os.environb.update({name: value for name, value in new.items() if old.get(name) != value})
+    return new
 
 
 def _read(count: int) -> bytes:
@@ -119,5 +141,8 @@ def _execute(
 
 
 if __name__ == "sitecustomize":
+    _preload = None
+    if os.environ.get("GOLDCAGE_PRELOAD"):
+        _preload = sys.modules.pop(__import__("goldcage_preload").__name__)
     step_aside(os.path.dirname(__file__))
-    follow()
+    follow(_preload)
