@@ -31,6 +31,8 @@ class InterpreterAction(Action):
     Its standard input is a socket, over which it is given each step's streams.
     """
 
+    PRELOADS = False  # `notebook` does, once it is ready to hear of imports.
+
     def _streams(self) -> tuple[list[int], list[int]]:
         ours, theirs = pipes(self.account)
         os.close(ours[0])

@@ -27,7 +27,7 @@ from builtins import open  # noqa: E402, UP029  A cell may leave a mock in its p
 from . import notebook_errors as errors  # noqa: E402
 from .notebook_cells import Cells  # noqa: E402
 from .notebook_copies import Renewal  # noqa: E402
-from .notebook_imports import before_packages, forget_listings, search_first  # noqa: E402
+from .notebook_imports import WithoutCwd, before_packages, forget_listings, search_first  # noqa: E402
 from .notebook_outputs import Outputs  # noqa: E402
 
 sys.path[:] = _path
@@ -60,6 +60,9 @@ class Notebook:
             self._cells.blame_ipython()
         else:
             self._cells.start_ipython()
+            if os.environ.get("GOLDCAGE_PRELOAD"):
+                with WithoutCwd():
+                    __import__(f"{__package__}.preload").preload.load()
         sys.path.insert(before_packages(), "")  # It follows `os.chdir`.
         _signal.signal(_signal.SIGINT, self._interrupt)
         _signal.signal(INTERRUPT, self._interrupt)
