@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from goldcage_workers.agent_link.sandbox import CheckpointError, SandboxStartError
-from goldcage_workers.runtimes.firecracker import image_files
+from goldcage_workers.runtimes.firecracker import image_files, machine
 from goldcage_workers.runtimes.firecracker.api import Api
 from goldcage_workers.runtimes.firecracker.jail import Jail
 from tests.support.waiting import until
@@ -121,23 +121,34 @@ def test_the_jail_is_as_tight_after_a_checkpoint_and_around_a_restore(
         assert open_to_the_vmm(copy.sandbox.jail) == set()
 
 
-def test_no_program_in_a_copy_runs_before_its_clock_is_set_or_while_it_is_paused(
-    runtime, parent, tmp_path
-):
-    parent.shell("""
-        python3 -c 'import time
-        while True: print(time.time(), flush=True); time.sleep(0.01)' >times &
-        until [ -s times ]; do sleep 0.1; done
-    """)
-    saved = checkpoint(parent, tmp_path)
-    parent.sandbox.destroy()
-    saved_at = time.time()
-    with Copy(runtime, saved) as copy:
-        last = "times = [*map(float, open('times').read().split()[:-1])]; times[-1]"
-        until(lambda: float(copy.value(last)) > saved_at)
-        copy.sandbox.pause()
-        until(lambda: vmm_of(copy.sandbox).status() == psutil.STATUS_STOPPED)
-        checkpoint(copy, tmp_path)
+def test_no_program_in_a_copy_runs_before_its_clock_is_set(runtime, parent, tmp_path, monkeypatch):
+    await_guest, waited = machine.await_guest, []
+
+    def await_and_note(*arguments):
+        stream = await_guest(*arguments)
+        waited.append(time.time())
+        return stream
+
+    ticking = "import time\nwhile True: print(time.time(), flush=True); time.sleep(0.001)"
+    parent.write("tick.py", ticking.encode())
+    parent.shell("python3 tick.py >times & until [ -s times ]; do sleep 0.1; done")
+    monkeypatch.setattr(machine, "await_guest", await_and_note)
+    with Copy(runtime, checkpoint(parent, tmp_path)) as copy:
+        saved_at, woken_at = waited[0], waited[-1]
+
+        def times():
+            return [float(each) for each in copy.read("times").split()[:-1]]
+
+        until(lambda: times()[-1] > woken_at)
+        assert [each for each in times() if saved_at < each < woken_at] == []
+
+
+def test_a_copy_is_stopped_while_it_is_paused(runtime, parent, tmp_path):
+    with Copy(runtime, checkpoint(parent, tmp_path)) as copy:
+        with copy.stepper.frozen():
+            copy.sandbox.pause()
+            until(lambda: vmm_of(copy.sandbox).status() == psutil.STATUS_STOPPED)
+            copy.sandbox.resume()
         assert copy.value("kept") == "[1]"
 
 
