@@ -117,7 +117,7 @@ class SavableSandbox(GvisorSandbox):
             if process.returncode:
                 why = why or runsc.complaint(messages) or "it has ended"
         # Through an open file, a subverted kernel could fill the disk or change what was checked.
-        if not self._within_grace(lambda: not any(map(_open_for_writing, folder.iterdir()))):
+        if not self._soon(lambda: not any(map(_open_for_writing, folder.iterdir())), self.now()):
             self.kill()
             why = why or "it kept the memory image open"
         if why:
@@ -136,7 +136,7 @@ class SavableSandbox(GvisorSandbox):
             else:
                 continue
             with self._failing_writes():
-                if not self._within_grace(lambda: process.poll() is not None):
+                if not self._soon(lambda: process.poll() is not None, max(deadline, self.now())):
                     self.kill()
             return why
         return None
@@ -153,10 +153,9 @@ class SavableSandbox(GvisorSandbox):
                     undo.callback(resource.prlimit, kernel, resource.RLIMIT_FSIZE, before)
             yield
 
-    def _within_grace(self, happened: Callable[[], bool]) -> bool:
-        deadline = self.now() + GRACE
+    def _soon(self, happened: Callable[[], bool], deadline: float) -> bool:
         while not happened():
-            if self.now() > deadline:
+            if self.now() > deadline + GRACE:
                 return False
             time.sleep(0.001)
         return True

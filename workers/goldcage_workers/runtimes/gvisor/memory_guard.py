@@ -128,7 +128,7 @@ class MemoryGuard:
             self._brake.raise_by(more)
 
     def _take_back(self) -> bool:
-        """Lowers the limit as gVisor shrinks. Returns False if the processes have filled the gap."""
+        """Lowers the limit as gVisor shrinks. Returns False if processes have filled the gap."""
         if self._most_overhead == MOST_OVERHEAD:
             return True
         most = max(MOST_OVERHEAD, self._brake.not_shared() + _SLACK)

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import goldcage_workers
-from goldcage_core.errors import GoldcageError, HostError
+from goldcage_core.errors import GoldcageError, HostError, Unavailable
 from goldcage_workers.agent_link.sandbox import Consumed, Sandbox, SandboxStartError
 from goldcage_workers.runtimes.host import cgroups, watchdog
 from goldcage_workers.runtimes.host.cgroups import Cgroup
@@ -133,6 +133,8 @@ class Enclosures:
         with self.disk.starting():
             try:
                 yield
+            except Unavailable:  # It is an OSError too.
+                raise
             except (OSError, HostError) as error:
                 raise SandboxStartError(f"{failure}: {error}") from None
 
