@@ -20,15 +20,11 @@ from goldcage_core.contract.operations import (
 )
 from goldcage_core.contract.options import MAX_FILE_BYTES, MIB
 from goldcage_core.ledger.jobs.submissions import Entry
+from goldcage_core.ledger.sessions.processes import PROCESS_LOG
 
 RECORD = 2500
 """What Redis spends on a queued job, besides its input and labels."""
 LABEL = 300
-PROCESS_LOG = 64 * 1024
-"""What a process with no more than the usual `max_output` reserves for its log at the start.
-
-Many run at once and for long, and most write little. One that writes more reserves it as it goes.
-"""
 
 
 def may_write(entry: Entry) -> dict[str, int]:

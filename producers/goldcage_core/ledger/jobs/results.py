@@ -77,8 +77,8 @@ class Standing(Stored):
         if self.paused:
             return f"the {job.risk} queue is paused; `goldcage queues resume {job.risk}` resumes it"
         if self.resume:
-            why = self.resume.no_pool or self.postponed or self.resume.waiting_for()
-            return f"its session is waiting to resume: {why}"
+            cause = self.resume.no_pool or self.postponed or self.resume.waiting_for()
+            return f"its session is waiting to resume: {cause}"
         if self.session_paused:
             return "its session is paused, and any call on that resumes it"
         if job.held:

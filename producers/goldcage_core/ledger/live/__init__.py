@@ -72,6 +72,11 @@ class Live:
                 return self._dial(session, target, via)
             except _LetGo:
                 session = sessions.get(session.id)
+            except SessionPaused:  # Its holder is taking it up, or letting it go.
+                if not wake or time.monotonic() >= end:
+                    raise
+                patience.pause(0.05)
+                session = sessions.get(session.id)
             except Unavailable:
                 raise
             except GoldcageError:

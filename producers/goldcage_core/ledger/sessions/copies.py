@@ -6,9 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from goldcage_core.contract.ids import new_id
-from goldcage_core.ledger.jobs.needs import PROCESS_LOG
 from goldcage_core.ledger.records import ProcessSpec
-from goldcage_core.ledger.sessions.processes import LANE
+from goldcage_core.ledger.sessions.processes import LANE, PROCESS_LOG
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,11 @@ Judged = TypeVar("Judged", bound=Outline)
 
 LANE = "processes"
 """They have a lane of their own, so that no step is queued behind many of them."""
+PROCESS_LOG = 64 * 1024
+"""What a process with no more than the usual `max_output` reserves for its log at the start.
+
+Many run at once and for long, and most write little. One that writes more reserves it as it goes.
+"""
 
 
 def spec_of(asked: Step) -> ProcessSpec | None:

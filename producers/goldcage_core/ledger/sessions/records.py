@@ -139,7 +139,7 @@ class Sessions:
         as lost. Nothing happens if `token` is a former holder's. `used` is the holder's last
         totals, which count even if the session has ended already.
         """
-        terms = {"lost": why, "token": token, "final": final or None}
+        terms: dict[str, Any] = {"lost": why, "token": token, "final": final or None}
         return self._look(session_id, used=used and used.totals(), patience=patience, **terms)
 
     def release(
