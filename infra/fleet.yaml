@@ -492,6 +492,9 @@ Resources:
                     Action: [s3:PutObject, s3:AbortMultipartUpload]
                     Resource: !Sub "${Bucket.Arn}/goldcage/v1/jobs/*/out/*"
                   - {Effect: Allow, Action: s3:PutObject, Resource: !Sub "${Bucket.Arn}/goldcage/v1/jobs/*/archive/*"}
+                  - Effect: Allow
+                    Action: [s3:PutObject, s3:AbortMultipartUpload]
+                    Resource: !Sub "${Bucket.Arn}/goldcage/v1/jobs/*/snapshot"
                   - {Effect: Allow, Action: s3:GetObject, Resource: !Sub "${Bucket.Arn}/goldcage/v1/jobs/*"}
                   - {Effect: Allow, Action: s3:GetObject, Resource: !Sub "${Bucket.Arn}/goldcage/v1/images/*"}
                   - Effect: Allow

@@ -2,7 +2,7 @@
 
 A claim never waits for AWS. Protection only steers scale-in towards idle hosts. What keeps a job
 safe, even one claimed an instant before its host is chosen, is the termination hook: it is held
-until every job and session has ended.
+until every job has ended, and every session has been saved or has ended.
 """
 
 import logging

@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 
 from opentelemetry.metrics import NoOpMeter
 
-from goldcage_core.contract.status import Status
 from goldcage_core.ledger.jobs.claims import WorkerInfo
 from goldcage_workers.process.monitor import Monitor
 
@@ -22,12 +21,18 @@ class WorkerMetrics:
             "goldcage.worker.attempts", description="Attempts, by ending"
         )
         self._sessions = monitor.meter.create_counter(
-            "goldcage.worker.ended_sessions", description="Sessions that have ended, by state"
+            "goldcage.worker.ended_sessions", description="Sessions that ended or left, by state"
         )
         self._stages = monitor.meter.create_histogram(
             "goldcage.worker.stage.duration",
             "s",
             "Time in each stage of an attempt",
+            explicit_bucket_boundaries_advisory=BUCKETS,
+        )
+        self._saves = monitor.meter.create_histogram(
+            "goldcage.worker.save.duration",
+            "s",
+            "Time to save a session, by cause and outcome",
             explicit_bucket_boundaries_advisory=BUCKETS,
         )
 
@@ -46,10 +51,14 @@ class WorkerMetrics:
     def session_ended(self, state: str) -> None:
         self._sessions.add(1, {**self._labels, "state": state})
 
-    def record(self, ending: Status, seconds: Mapping[str, float]) -> None:
+    def saved(self, cause: str, succeeded: bool, seconds: float) -> None:
+        outcome = "saved" if succeeded else "failed"
+        self._saves.record(seconds, {**self._labels, "cause": cause, "outcome": outcome})
+
+    def record(self, ending: str, seconds: Mapping[str, float]) -> None:
         if not self._wanted:
             return
-        self._attempts.add(1, {**self._labels, "ending": ending.value})
+        self._attempts.add(1, {**self._labels, "ending": ending})
         for stage in STAGES:
             if stage in seconds:
                 self._stages.record(seconds[stage], {**self._labels, "stage": stage})

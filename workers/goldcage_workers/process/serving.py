@@ -46,13 +46,18 @@ def serve(settings: Settings, options: WorkerSettings) -> None:
         while not (signalled := requests.wait(0.25)) and not (member and member.leaving):
             pass
         worker.drain()
-        # A termination hook waits for as long as the jobs and sessions take.
+        # A termination hook waits for as long as the jobs take, and the sessions take to be saved.
         ends = time.monotonic() + options.grace if signalled else math.inf
+        hurry = True
         while not worker.wait_until_idle(0.05):
             if requests.wait(0.001):
                 ends = time.monotonic() + options.grace if ends == math.inf else 0
-            if time.monotonic() >= min(ends, member.deadline if member else math.inf):
+            left = min(ends, member.deadline if member else math.inf) - time.monotonic()
+            if left <= 0:
                 break
+            if hurry and left <= options.grace / 2:
+                hurry = False
+                worker.hurry_sessions()
 
         def hurried() -> bool:
             # A Spot host cannot wait out an outage, and needs its last seconds for the audit log.

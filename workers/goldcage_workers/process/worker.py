@@ -7,7 +7,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
 
@@ -25,6 +25,7 @@ from goldcage_core.policy import PolicyFile
 from goldcage_core.telemetry import logs
 from goldcage_workers.attempts.building import Building
 from goldcage_workers.attempts.courier import Courier
+from goldcage_workers.attempts.from_snapshot import FromSnapshot
 from goldcage_workers.attempts.lease import Lease, Leases
 from goldcage_workers.attempts.live_log import LogSender
 from goldcage_workers.attempts.runner import AttemptContext, AttemptRunner
@@ -36,13 +37,13 @@ from goldcage_workers.pools.runtime_pools import RuntimePools
 from goldcage_workers.process.metrics import WorkerMetrics
 from goldcage_workers.process.monitor import Monitor, lack_of_room
 from goldcage_workers.runtimes.host.host_disk import host_disk
-from goldcage_workers.sessions.intake import ProcessThreads, steps_broker
+from goldcage_workers.sessions.intake import ProcessThreads, step_kind, steps_broker
 from goldcage_workers.sessions.live_streams import LiveStreams
 from goldcage_workers.sessions.opening import Opening
 from goldcage_workers.sessions.process_attempt import ProcessAttempt
 from goldcage_workers.sessions.registry import SessionRegistry
-from goldcage_workers.sessions.step import Step
 from goldcage_workers.settings import WorkerSettings
+from goldcage_workers.snapshots.store import SnapshotStore
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +53,8 @@ MEASURE_EVERY = 0.25
 """Seconds for which a reading of the host serves. What is promised to jobs is always current."""
 RECALL_EVERY = 5.0
 """Seconds between looks for jobs that were too large for every other worker."""
+MOST_SHOWN = 100
+"""Snapshots that a heartbeat names as at hand. They are those that were used last."""
 DRAINED = "its worker was shut down before it finished"
 
 
@@ -80,6 +83,7 @@ class Worker:
         self._ledger = stack.enter_context(Ledger(settings, connections=connections))
         for warning in self._ledger.admin.warnings():
             log.warning("advice", extra={"advice": warning})
+        self._snapshots = self._open_snapshots()
         self._leases = Leases(
             self._ledger, self.id, options.lease, self._describe, options.max_outage
         )
@@ -98,7 +102,7 @@ class Worker:
             self._ledger, self.slots, self.id, self._serves, admission.admit, admission.instead
         )
         self._sessions = SessionRegistry(
-            self._ledger, policy, options.sessions, self._session_ended
+            self._ledger, policy, options.sessions, self._session_ended, self._saved
         )
         self._streams = LiveStreams(self._ledger, self._sessions, policy)
         host_disk(settings.home.absolute()).reserve = options.reserve_mb * MIB
@@ -107,6 +111,7 @@ class Worker:
             warm_mb=self._memory().afforded(options.warm_mb),
             fit=self._check_fit,
             on_change=self._changed,
+            snapshots=self._snapshots,
         )
         audit = self._audit = stack.enter_context(AuditLog(settings, self.id))
         stack.enter_context(Courier(self._ledger, audit, self.id))
@@ -116,6 +121,7 @@ class Worker:
             logs=LogSender(),
             stalls=self._stalls,
             lend_slot=self.slots.lent,
+            on_save=self._saved,
         )
         for_processes = stack.enter_context(Ledger(settings)).connection
         self._processes = ProcessThreads(for_processes, self._context)
@@ -159,15 +165,21 @@ class Worker:
         return all(runtime_pool.health.problem for runtime_pool in self._runtime_pools)
 
     def drain(self) -> None:
+        """Takes no more jobs, and starts to move its sessions."""
         self._draining = True
         self._changed()
         counts = {"running": len(self._leases.jobs()), "sessions": len(self._leases.sessions())}
         log.info("draining", extra=counts)
+        self._sessions.move_all()
+
+    def hurry_sessions(self) -> None:
+        """Has the sessions that are left move now, even without their step or their memory."""
+        self._sessions.move_all(short_of_time=True)
 
     def wait_until_idle(self, seconds: float) -> bool:
         """Waits until nothing runs, and says whether that came in time.
 
-        A session counts until its sandbox is destroyed and its end is on record.
+        A session counts until its sandbox is destroyed and the ledger has it back, or ended.
         """
         ends = time.monotonic() + seconds
         while not (self.slots.wait_until_empty(ends - time.monotonic()) and not self.busy()):
@@ -180,13 +192,17 @@ class Worker:
         """Ends what still runs, which costs no job a try, and delivers the endings.
 
         A result in hand is held through an outage of Redis or the store, unless `hurried`.
+        A session that is being saved has the same time as a result.
         """
         self._out_of_grace = True
+        self.hurry_sessions()
         ends = time.monotonic() + LAST_WORDS
         latest = ends + self._options.max_outage
         while time.monotonic() < min(ends, latest) and not hurried():
             in_hand = [lease for lease in self._leases.all() if lease.has_result]
-            self._stop_all_but(in_hand, why_sessions_end)
+            moving = self._sessions.on_their_way()
+            with_them = [lease for lease in self._leases.all() if lease.claim.job.session in moving]
+            self._stop_all_but([*in_hand, *with_them], why_sessions_end)
             if self.wait_until_idle(0.05):
                 return
             if in_hand and (self._leases.problem or self._stalls.problem):
@@ -198,11 +214,18 @@ class Worker:
         """A step that is spared keeps its session, whose sandbox holds its files."""
         sessions = {lease.claim.job.session for lease in spared}
         for lease in self._leases.sessions():
-            if not lease.stopped and lease.claim.job.id not in sessions:
+            if not lease.stopped and lease.claim.job.session not in sessions:
                 lease.excuse(why_sessions_end)
         for lease in self._leases.all():
             if not (lease.stopped or lease in spared or lease.claim.job.opens_session):
                 lease.excuse(DRAINED)
+
+    def _open_snapshots(self) -> SnapshotStore | None:
+        if not self._ledger.connection.objects:
+            return None
+        room = self._options.snapshot_cache_mb * MIB, self._options.reserve_mb * MIB
+        store = SnapshotStore(self._ledger.connection, self._settings.home.absolute(), *room)
+        return self._stack.enter_context(closing(store))
 
     def _consume(self, broker: Broker) -> None:
         threads = dramatiq.Worker(broker, worker_threads=broker.slots.size, worker_timeout=5000)
@@ -249,6 +272,9 @@ class Worker:
         self._metrics.session_ended(state)
         self._leases.hurry()
 
+    def _saved(self, cause: str, succeeded: bool, seconds: float) -> None:
+        self._metrics.saved(cause, succeeded, seconds)
+
     def _take(self, admission: Admission, token: str, queue: str) -> None:
         """Dramatiq's actor. It can run only what has been claimed."""
         lease, lease_hold = admission.take(token)
@@ -265,9 +291,9 @@ class Worker:
             log.warning("job let go", extra={"job_id": lease.claim.job.id, "cause": str(error)})
 
     def _attempt(self, lease: Lease, lease_hold: ExitStack) -> None:
-        if self._out_of_grace:
-            lease.excuse(DRAINED)
         job = lease.claim.job
+        if self._out_of_grace and job.session not in self._sessions.on_their_way():
+            lease.excuse(DRAINED)
         runtime_pool = self._runtime_pools.named(job.attempts[-1].runtime)
         with logs.bound(job_id=job.id, trace_id=job.trace_id), ExitStack() as afterwards:
             attempt: AttemptRunner
@@ -278,12 +304,16 @@ class Worker:
                 session = self._sessions.get(job.session)
                 attempt = ProcessAttempt(self._processes.context, runtime_pool, lease, session)
             elif job.session:
-                attempt = Step(self._context, runtime_pool, lease, self._sessions.get(job.session))
+                session = self._sessions.get(job.session)
+                attempt = step_kind(job, session)(self._context, runtime_pool, lease, session)
+            elif job.snapshot:
+                attempt = FromSnapshot(self._context, runtime_pool, lease)
             elif job.op == build_jobs.OP:
                 attempt = Building(self._context, runtime_pool, lease)
             else:
                 attempt = AttemptRunner(self._context, runtime_pool, lease)
-            self._metrics.record(attempt.run(), attempt.stages.seconds)
+            ending = attempt.run().value
+            self._metrics.record("carried" if attempt.carried else ending, attempt.stages.seconds)
         self.slots.rest(0)  # There is room again for a job that was turned away.
 
     def _host(self, within: float = MEASURE_EVERY) -> Host:
@@ -340,6 +370,8 @@ class Worker:
             sessions=len(self._leases.sessions()),
             session_room=self._session_room(),
             streams=True,
+            saves=self._snapshots is not None,
+            snapshots=self._snapshots.held()[:MOST_SHOWN] if self._snapshots else [],
             most_memory_mb=self._capacity().most_memory_mb,
             warm=sum(runtime_pool.pool.idle() for runtime_pool in runtime_pools),
             pools=[

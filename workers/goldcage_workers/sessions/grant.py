@@ -22,18 +22,25 @@ WITHDRAWN = "its worker's policy no longer allows it"
 class Grant:
     """What the policy granted a session at its opening.
 
-    It raises `InvalidAction` on construction if the policy allows no such session.
+    It raises `InvalidAction` on construction if the policy allows no such session. `age` is the
+    seconds for which earlier workers held it.
     """
 
     def __init__(
-        self, policy: Policy, spec: Spec, tenant: str, risk: Risk, bases: Sequence[str] = ()
+        self,
+        policy: Policy,
+        spec: Spec,
+        tenant: str,
+        risk: Risk,
+        bases: Sequence[str] = (),
+        age: float = 0,
     ) -> None:
         self._spec, self._tenant, self._risk, self._bases = spec, tenant, risk, bases
         self._first = first = self._decide(policy, times_asked(spec.argv))
         # From here on, what the sandbox has cannot come down to a ceiling.
         held = {name: first.limits.get(name, getattr(spec, name)) for name in SHAPE}
         self._spec = spec.model_copy(update={**held, "image": first.image})
-        self._opened = monotonic()
+        self._opened = monotonic() - age
         self._judged: tuple[Policy, str | None] = policy, None
         self.lifetime = first.profile.max_lifetime if first.profile else None
 
@@ -42,6 +49,11 @@ class Grant:
         if self._judged[0] is not policy:
             self._judged = policy, self._fault(policy)
         return self._judged[1] or self._outlived(policy)
+
+    @property
+    def other_user(self) -> bool:
+        """Whether anything has run in it as another user than the usual one."""
+        return self._spec.user != USUAL_USER
 
     def extend_to(self, user: str) -> None:
         """Notes that a step runs as this user, whose processes and changes may outlast it."""

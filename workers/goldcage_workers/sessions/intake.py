@@ -7,6 +7,7 @@ from functools import partial
 
 from goldcage_core.ledger import Ledger
 from goldcage_core.ledger.jobs.queues import steps_queue
+from goldcage_core.ledger.records import Record
 from goldcage_core.ledger.redis.connection import RedisConnection
 from goldcage_workers.attempts.lease import Lease, Leases
 from goldcage_workers.attempts.live_log import LogSender
@@ -14,6 +15,16 @@ from goldcage_workers.attempts.runner import AttemptContext
 from goldcage_workers.intake.admission import Admission
 from goldcage_workers.intake.consumer import Broker, Slots
 from goldcage_workers.runtimes.base import Runtime
+from goldcage_workers.sessions import whole
+from goldcage_workers.sessions.durable import DurableStep
+from goldcage_workers.sessions.live_session import LiveSession
+from goldcage_workers.sessions.step import Step
+
+
+def step_kind(job: Record, session: LiveSession | None) -> type[Step]:
+    if job.op in whole.OPS:
+        return whole.SavingStep
+    return DurableStep if session and session.durable else Step
 
 
 def steps_broker(

@@ -1,4 +1,4 @@
-"""Keeps a worker's sessions from their opening to their end, a thread for each."""
+"""Keeps a worker's sessions from their opening until they end or leave it, a thread for each."""
 
 import logging
 import threading
@@ -12,23 +12,33 @@ from goldcage_core.ledger.records import Used
 from goldcage_core.policy import PolicyFile
 from goldcage_workers.attempts.audit import if_it_can_be_recorded
 from goldcage_workers.intake.consumer import Slots
+from goldcage_workers.sessions.leaving import Leaving
 from goldcage_workers.sessions.live_session import LiveSession
 from goldcage_workers.sessions.opening import Opening
+from goldcage_workers.sessions.saver import OnSave
 
 log = logging.getLogger(__name__)
 
 LOOK_AT_POLICY = 1.0
 PATIENCE = 2.0
 """Seconds spent telling the ledger of an end. Failing that, the lease's lapse tells it."""
+LEFT_STATES = ("paused", "moved", "recovered")
+"""What becomes of a session that outlives its time on this worker."""
 
 
 class SessionRegistry:
     """A worker's live sessions, by id. It ends and destroys each when its time comes."""
 
     def __init__(
-        self, ledger: Ledger, policy: PolicyFile, most: int, on_end: Callable[[str], None]
+        self,
+        ledger: Ledger,
+        policy: PolicyFile,
+        most: int,
+        on_end: Callable[[str], None],
+        on_save: OnSave,
     ) -> None:
         self._ledger, self._policy, self._on_end = ledger, policy, on_end
+        self._leaving = Leaving(ledger, policy, on_save)
         self._live: dict[str, LiveSession] = {}
         self.turns = Slots(most + 1, lambda: bool(self._live))
         """One for each session, so that a step waits for no job and holds none back.
@@ -43,6 +53,20 @@ class SessionRegistry:
         self._live[session.id] = session
         self.turns.release(0)  # Wakes the steps' consumer.
 
+    def move_all(self, *, short_of_time: bool = False) -> None:
+        """Has each session that can be saved go on elsewhere, those that are yet to open too."""
+        self._leaving.draining = True
+        self._leaving.short_of_time |= short_of_time
+        for session in list(self._live.values()):
+            session.due.set()
+
+    def on_their_way(self) -> set[str]:
+        """Gives the ids of the sessions that may yet be saved in time."""
+        sessions = list(self._live.values())
+        return {
+            each.id for each in sessions if each.saver and not (each.stays or each.over.is_set())
+        }
+
     def keep(self, opening: Opening, lease_hold: ExitStack) -> None:
         """Takes over whatever the finished attempt holds, and its lease if the session opened."""
         if not (session := opening.session):
@@ -50,47 +74,71 @@ class SessionRegistry:
         if opening.state != Status.SUCCEEDED:  # Another attempt may yet open it.
             self._destroy(session)
             return
-        log.info("session opened", extra={"session": session.id, "sandbox": session.sandbox.id})
+        facts = {"session": session.id, "sandbox": session.sandbox.id}
+        if origin := session.plan.snapshot:
+            facts |= {"snapshot": origin.id, "memory_lost": session.kept.memory_lost or ""}
+        log.info("session opened", extra=facts)
+        opening.adopt(session)
+        session.handover.open()
         session.lease.used = session.used
         arguments = session, opening, lease_hold.pop_all()
         threading.Thread(target=self._attend, args=arguments, name="session", daemon=True).start()
 
     def _attend(self, session: LiveSession, opening: Opening, lease_hold: ExitStack) -> None:
+        leaving = threading.Thread(
+            target=self._leaving.attend, args=[session, opening.stages], name="leaving", daemon=True
+        )
         with lease_hold:
             try:
+                if session.saver:
+                    leaving.start()
                 while not session.over.wait(LOOK_AT_POLICY):
                     session.processes.trim()
                     session.ports.hold_to(policy := self._policy.current())
+                    if session.left:
+                        continue
                     if why := session.grant.withdrawn(policy) or session.why_over:
                         session.end(why)
             finally:
+                if leaving.is_alive():  # The ledger must have its last word before this one.
+                    session.kill()
+                    leaving.join()
                 with session.turn:
                     session.end("its sandbox died")
+                    session.handover.settle(released=False)
                     session.processes.close()
                     # From here on heartbeats say less, so these are the ledger's last figures.
                     session.lease.used = Used
                     used = session.used()
                     state, reason = self._tell_ledger(session, used)
                     self._destroy(session)
+            audit = opening.attempt_audit
+            # What no step has reported of a session's traffic goes with it, in its notes.
+            egress = [] if session.left_as else session.reached()
             with if_it_can_be_recorded():
-                opening.attempt_audit.session_ended(state, reason, session.reached(), used.usage())
+                record = audit.session_left if state in LEFT_STATES else audit.session_ended
+                record(state, reason, egress, used.usage())
             opening.stages.session_ended(state, used.usage())
         self._on_end(state)
-        log.info("session ended", extra={"session": session.id, "state": state, "reason": reason})
+        event = "session left" if state in LEFT_STATES else "session ended"
+        log.info(event, extra={"session": session.id, "state": state, "reason": reason})
 
     def _tell_ledger(self, session: LiveSession, used: Used) -> tuple[str, str | None]:
         """Gives the state and the reason, which are the ledger's if it ended the session first."""
-        why = session.why_over or ""
+        if session.left_as:
+            return session.left_as, None
+        why, token = session.why_over or "", session.lease.claim.token
         try:
-            record = self._ledger.sessions.lose(session.id, why, PATIENCE, used)
+            record = self._ledger.sessions.lose(session.id, why, PATIENCE, used, token=token)
         except GoldcageError:
-            return "lost", why
-        return record.state, record.why
+            return "recovered" if session.durable else "lost", why
+        return ("recovered", why) if record.live else (record.state, record.why)
 
     def _destroy(self, session: LiveSession) -> None:
         try:
             session.destroy()
         except Exception:
             log.exception("a sandbox could not be destroyed", extra={"sandbox": session.sandbox.id})
+        session.handover.settle(released=False)
         if self._live.get(session.id) is session:
             del self._live[session.id]

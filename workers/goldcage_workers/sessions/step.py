@@ -2,11 +2,11 @@
 
 import math
 import threading
-from contextlib import nullcontext
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from goldcage_core.contract import displays, operation_jobs
+from goldcage_core.contract import operation_jobs
 from goldcage_core.contract.operations import Download, FileOperation, List, SaveImage
 from goldcage_core.contract.options import MAX_STORED_BYTES, MIB
 from goldcage_core.contract.status import Status
@@ -16,12 +16,12 @@ from goldcage_core.policy import Decision
 from goldcage_workers.agent_link.stepper import STOP_SECONDS
 from goldcage_workers.agent_link.task import Outcome
 from goldcage_workers.attempts.lease import Lease
-from goldcage_workers.attempts.plan import cwd_of, max_file_bytes
+from goldcage_workers.attempts.plan import Plan, cwd_of, max_file_bytes
 from goldcage_workers.attempts.runner import DEADLINE_SLACK, ONCE_BEGUN, AttemptContext
 from goldcage_workers.pools.runtime_pool import RuntimePool
 from goldcage_workers.sessions.in_session import InSession
 from goldcage_workers.sessions.live_session import LiveSession
-from goldcage_workers.sessions.saving import save
+from goldcage_workers.sessions.save_image import save
 
 
 class _Cancel(threading.Event):
@@ -47,46 +47,80 @@ class Step(InSession):
         super().__init__(context, runtime_pool, lease, session)
         if session:
             self._sandbox_lease = session.lease
+        self._cancel = _Cancel()
+        self._interrupted: str | None = None
+        self._trace: Mapping[str, str] = {}
 
     def run(self) -> Status:
-        with self._session.turn if self._session else nullcontext():
+        if not (session := self._session):
             return super().run()
+        with session.handover.attempt(self._interrupt), session.turn:
+            try:
+                return super().run()
+            finally:
+                self._delivered()
+
+    def _delivered(self) -> None:
+        """Hears, still in its turn, that the attempt is over and that `state` is settled."""
+
+    def _interrupt(self, why: str) -> None:
+        """Stops the action for the sake of its session, which must leave this worker."""
+        self._interrupted = why
+        self._cancel.set()
 
     def beginning(self) -> None:
         assert self._plan
         limit = self._plan.spec.timeout + STOP_SECONDS + DEADLINE_SLACK
         # A file operation may wait for its content, and its frames have deadlines of their own.
-        self._begin(repeatable=False, limit=math.inf if self._claim.job.op else limit)
+        op, session = self._claim.job.op, self._session
+        # Only a session that goes back to before the step can have it run again.
+        again = bool(session and session.durable and self._plan.decision.repeatable)
+        self._begin(repeatable=again, limit=math.inf if op else limit)
+        if session and not op:
+            session.handover.step_is("running")
+
+    def ended(self) -> None:
+        if self._session:
+            self._session.handover.step_is("busy")
+        super().ended()
+
+    def _outcome(self) -> Outcome:
+        outcome = super()._outcome()
+        if self._interrupted and outcome.status == Status.CANCELLED and not self._lease.stopped:
+            return replace(outcome, status=Status.LOST, error=self._interrupted)
+        return outcome
 
     def _run_in_a_sandbox(self) -> Outcome:
         session, plan, operation = self._judged()
-        cancel = _Cancel()
-        self._lease.guard(cancel)
+        self._lease.guard(self._cancel)
         try:
             self._lease.check()
-            trace = self.stages.sandbox_ready(True)
+            self._trace = self.stages.sandbox_ready(True)
             with (
                 self._using(session),
                 session.metered_by(self._meter),
                 self._running_in(session.sandbox),
             ):
-                if isinstance(operation, SaveImage):
-                    outcome = self._save(session, operation.path, plan.decision)
-                elif operation:
-                    outcome = self._perform(session, operation, plan.spec)
-                else:
-                    outcome = session.stepper.run(self._task(session, plan, trace), self, cancel)
+                outcome = self._work(session, plan, operation)
         finally:
+            session.handover.step_is("busy")
             if not self._sandbox_lease.overran:
                 self._sandbox_lease.limit(math.inf)
             self._egress = session.reached()
             self.stages.reached(self._egress)
-        slots = enumerate(outcome.figures, len(self._files))
-        self._figures = [self._keep(slot, [figure]) for slot, figure in slots]
-        if outcome.displays:
-            slot = len(self._files) + len(self._figures)
-            self._displays = self._keep(slot, [displays.stored_form(outcome.displays)])
+        self._keep_displays(outcome)
         return outcome
+
+    def _work(
+        self, session: LiveSession, plan: Plan, operation: FileOperation[Any] | None
+    ) -> Outcome:
+        if isinstance(operation, SaveImage):
+            return self._save(session, operation.path, plan.decision)
+        if operation:
+            return self._perform(session, operation, plan.spec)
+        if self._adopts(session):
+            self.beginning()
+        return session.stepper.run(self._task(session, plan, self._trace), self, self._cancel)
 
     def _perform(self, session: LiveSession, operation: FileOperation[Any], spec: Spec) -> Outcome:
         with patience(ONCE_BEGUN):  # A write reads its content after it has begun.

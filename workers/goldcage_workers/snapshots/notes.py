@@ -36,7 +36,6 @@ class MemoryNotes(_Noted):
     protocol: int
     image_digest: str
     tools: tuple[str, ...] | None = None
-    disks: dict[str, str] = {}
     stepper: dict[str, Any]
 
 

@@ -4,12 +4,12 @@ import logging
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
-from pathlib import Path
 
 from goldcage_core.ledger.jobs.queues import BASE
 from goldcage_core.ledger.snapshots.records import SnapshotRecord
 from goldcage_workers.agent_link.sandbox import Sandbox, SandboxStartError, Shape
 from goldcage_workers.runtimes.base import Runtime
+from goldcage_workers.snapshots import disks
 from goldcage_workers.snapshots.notes import LAYERS, MEMORY, Notes
 from goldcage_workers.snapshots.session_sandbox import SessionSandbox, Setup
 from goldcage_workers.snapshots.store import SnapshotStore
@@ -32,19 +32,22 @@ def restore(
     take: Callable[[Shape], Sandbox],
     warm: Sandbox | None = None,
     copy: bool = True,
+    will_save: bool = True,
 ) -> SessionSandbox:
     """Gives the snapshot's sandbox, running. Its `memory_lost` says if it has only the files.
 
     `take` gives a new sandbox. `warm` is one from `restored_sandbox`, which is used or destroyed.
+    Unless it `will_save`, only what the restore itself needs is fetched.
     Raises `SnapshotDamaged`, `SnapshotNotFound`, `SandboxStartError` or `Unavailable`.
     """
     unused = [warm] if warm else []
 
     def from_memory() -> Sandbox:
-        return unused.pop() if unused else _from_memory(record, notes, setup.shape, runtime, store)
+        return unused.pop() if unused else _from_memory(record, setup.shape, runtime, store)
 
     try:
-        with store.open(record, only=_NO_FILES) as opened:
+        # Its next save needs all of its parent, which by then may be deleted, as a fork's is.
+        with store.open(record, only=None if will_save else _NO_FILES) as opened:
             notes, saved = Notes.read(opened.notes, record.id), opened.saved
         lost = _why_no_memory(record, notes, setup.shape, runtime) or _other_tools(notes, setup)
         for _ in range(0 if lost else MEMORY_TRIES):
@@ -78,16 +81,17 @@ def restored_sandbox(
         notes = Notes.read(opened.notes, record.id)
     if _why_no_memory(record, notes, shape, runtime):
         return None
-    return _from_memory(record, notes, shape, runtime, store)
+    return _from_memory(record, shape, runtime, store)
 
 
 def _from_memory(
-    record: SnapshotRecord, notes: Notes, shape: Shape, runtime: Runtime, store: SnapshotStore
+    record: SnapshotRecord, shape: Shape, runtime: Runtime, store: SnapshotStore
 ) -> Sandbox:
-    assert notes.memory
-    disks = {name: Path(path) for name, path in notes.memory.disks.items()}
-    with store.open(record, only=f"{MEMORY}/") as opened:
-        return runtime.restore(shape, opened.folder / MEMORY, disks)
+    with (
+        store.open(record, only=f"{MEMORY}/") as opened,
+        disks.opened(store, record.disks) as paths,
+    ):
+        return runtime.restore(shape, opened.folder / MEMORY, paths)
 
 
 def _why_no_memory(

@@ -10,8 +10,10 @@ from goldcage_core.errors import GoldcageError, HostError
 from goldcage_core.ledger.snapshots.records import SnapshotFacts
 from goldcage_core.policy.tenants import Allowance
 from goldcage_workers.agent_link.channel import Broken
+from goldcage_workers.agent_link.freezing import Frozen
 from goldcage_workers.guest import protocol
 from goldcage_workers.runtimes.base import Runtime
+from goldcage_workers.snapshots import disks
 from goldcage_workers.snapshots.notes import MEMORY, MemoryNotes, Notes
 from goldcage_workers.snapshots.session_sandbox import SessionSandbox
 from goldcage_workers.snapshots.store import Saved, SnapshotStore
@@ -72,6 +74,7 @@ class Saver:
     ) -> Saved:
         of = self._of
         with_memory = self._runtime.checkpoints and not no_memory
+        digests = disks.keep(self.store, of.sandbox.disks) if with_memory else {}
         layers = of.files.export(folder)
         with ExitStack() as freeze:
             if with_memory or leaving:
@@ -90,7 +93,7 @@ class Saver:
                 freeze.close()
             saved = self.store.save(
                 folder,
-                facts.model_copy(update={"memory": with_memory}),
+                facts.model_copy(update={"memory": with_memory, "disks": digests}),
                 notes.model_dump(mode="json"),
                 allowance,
                 of.parent,
@@ -102,7 +105,7 @@ class Saver:
                 frozen.leave()
         return saved
 
-    def _checkpoint(self, folder: Path, frozen: Any) -> MemoryNotes:
+    def _checkpoint(self, folder: Path, frozen: Frozen) -> MemoryNotes:
         setup, sandbox = self._of.setup, self._of.sandbox
         folder.mkdir()
         sandbox.checkpoint(folder)
@@ -112,6 +115,5 @@ class Saver:
             protocol=protocol.VERSION,
             image_digest=setup.shape.image.digest,
             tools=None if setup.tools is None else tuple(sorted(setup.tools)),
-            disks={name: str(path) for name, path in sandbox.disks.items()},
             stepper=frozen.state,
         )

@@ -67,7 +67,8 @@ class _Tally:
         time, event = entry["time"], entry["event"]
         self.first, self.last = min(self.first or time, time), max(self.last, time)
         attempt = entry.get("job_id"), entry.get("attempt")
-        self.counts["events"][event] += 1
+        # An action that was carried from another worker has begun only once.
+        self.counts["events"][event] += not (event == "began" and entry.get("carried"))
         if event == "began":
             self.counts["events"]["shared_kernel"] += bool(entry.get("shared_kernel"))
             for name in _COUNTED:

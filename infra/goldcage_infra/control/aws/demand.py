@@ -98,7 +98,7 @@ def surplus(group: Group, workers: Sequence[WorkerInfo]) -> list[str]:
     """Returns the least busy of the protected hosts, as many as keep the group from shrinking.
 
     Jobs spread over all hosts, so under steady traffic none would ever fall idle by itself.
-    Hosts with sessions come last, as the termination hook would wait longest for them.
+    Hosts with sessions come last, as each of those would have to be moved.
     """
     protected = [host for host, is_protected in group.in_service.items() if is_protected]
     busy = {host_of(worker): (worker.sessions, worker.busy) for worker in workers}

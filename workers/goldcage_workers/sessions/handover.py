@@ -1,0 +1,102 @@
+"""Brings a session's attempts to rest, so that its worker can let go of it."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Literal
+
+LOOK = 0.1
+
+StepState = Literal["none", "running", "busy"]
+"""Only a step that is `running` can be carried. One that is `busy` is doing the worker's part."""
+
+
+class Handover:
+    """The gate through which a session's attempts pass, and at which they wait for a move.
+
+    It starts shut, as attempts may arrive before the ledger has answered the session's opening.
+    """
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._shut, self._left = True, False
+        self._inside = 0
+        self._step: StepState = "none"
+        self._interrupt: Callable[[str], object] | None = None
+        self._waiting = 0
+        self._released: bool | None = None
+
+    @property
+    def step(self) -> StepState:
+        return self._step
+
+    def open(self) -> None:
+        with self._changed:
+            self._shut = False
+            self._changed.notify_all()
+
+    def shut(self) -> None:
+        """Holds back the attempts that come from now on."""
+        with self._changed:
+            self._shut = True
+
+    @contextmanager
+    def attempt(self, interrupt: Callable[[str], object] | None = None) -> Iterator[None]:
+        """Held by an attempt until its result is in. A step gives the way to `interrupt` it."""
+        with self._changed:
+            self._inside += 1
+            self._changed.wait_for(lambda: self._left or not self._shut)
+            if interrupt:
+                self._step, self._interrupt = "busy", interrupt
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._inside -= 1
+                # The next step may have come before the answer to this one's finish.
+                if interrupt and self._interrupt is interrupt:
+                    self._step, self._interrupt = "none", None
+                self._changed.notify_all()
+
+    def step_is(self, state: StepState) -> None:
+        with self._changed:
+            self._step = state
+            self._changed.notify_all()
+
+    def wait_for_step(self, *, carries: bool, cut: Callable[[], str | None]) -> StepState:
+        """Waits until there is no step, or one that is carried, and says which.
+
+        Once `cut` gives a reason, a step that cannot be carried is interrupted with it.
+        """
+        with self._changed:
+            while not (self._step == "none" or (carries and self._step == "running")):
+                if self._interrupt and (why := cut()):
+                    self._interrupt(why)
+                self._changed.wait(LOOK)
+            return self._step
+
+    def gather(self, *, besides: int = 0) -> None:
+        """Waits until each attempt has finished or waits in `hand_over`. The sandbox has left.
+
+        `besides` counts the caller's own attempt.
+        """
+        with self._changed:
+            self._left = True
+            self._changed.notify_all()
+            self._changed.wait_for(lambda: self._inside == self._waiting + besides)
+
+    def hand_over(self) -> bool:
+        """Waits, with the job's lease still renewed, and says whether the ledger took it back."""
+        with self._changed:
+            self._waiting += 1
+            self._changed.notify_all()
+            self._changed.wait_for(lambda: self._released is not None)
+            return bool(self._released)
+
+    def settle(self, *, released: bool) -> None:
+        """Says whether the ledger has the session, and with it the jobs that were handed over."""
+        with self._changed:
+            if self._released is None:
+                self._released = released
+            self._shut = False
+            self._changed.notify_all()
