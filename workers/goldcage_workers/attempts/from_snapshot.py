@@ -70,9 +70,8 @@ class FromSnapshot(AttemptRunner):
         self._lease.check()
         pool = runtime_pool.pool
         warm = pool.take_copy(record, plan.shape)
-        copy = restore(
-            record, setup, runtime_pool.runtime, runtime_pool.snapshots, take=pool.take, warm=warm
-        )
+        parts = record, setup, runtime_pool.runtime, runtime_pool.snapshots
+        copy = restore(*parts, take=pool.take, warm=warm, will_save=False)
         proxy = copy.proxy
         self._own_egress = lambda: proxy.decisions if proxy else []
         self._meter.start(
