@@ -2,14 +2,17 @@
 
 import hashlib
 import threading
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from goldcage_workers.images.store import Image
 from goldcage_workers.snapshots.store import SnapshotStore
 
 MOST_KNOWN = 256
 
+_KINDS = ("erofs", "squashfs")
+"""Of the disks that runtimes keep beside an image's folder."""
 _digests: dict[tuple[int, ...], str] = {}
 _hashing = threading.Lock()
 
@@ -23,13 +26,32 @@ def keep(store: SnapshotStore, disks: Mapping[str, Path]) -> dict[str, str]:
 
 
 @contextmanager
-def opened(store: SnapshotStore, digests: Mapping[str, str]) -> Iterator[dict[str, Path]]:
-    """Gives the disks' files on this host. Raises as `SnapshotStore.open` does."""
+def opened(
+    store: SnapshotStore, digests: Mapping[str, str], images: Sequence[Image] = ()
+) -> Iterator[dict[str, Path]]:
+    """Gives the disks' files on this host. Raises as `SnapshotStore.open` does.
+
+    One that the host itself has made of one of `images` is not fetched. Its pages are then also
+    shared with the sandboxes that run on it.
+    """
     with ExitStack() as stack:
-        paths = {name: stack.enter_context(store.open_disk(digests[name])) for name in digests}
-        for name, path in paths.items():
-            _know(_identity(path), digests[name])
+        paths = {}
+        for name, digest in digests.items():
+            if not (path := _made_here(digest, images)):
+                path = stack.enter_context(store.open_disk(digest))
+                _know(_identity(path), digest)
+            paths[name] = path
         yield paths
+
+
+def _made_here(digest: str, images: Sequence[Image]) -> Path | None:
+    for kind in _KINDS:
+        for image in images:
+            for path in image.rootfs.parent.glob(f"rootfs-*.{kind}"):
+                with suppress(OSError):
+                    if _digest(path) == digest:
+                        return path
+    return None
 
 
 def _digest(path: Path) -> str:
