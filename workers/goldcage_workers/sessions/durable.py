@@ -31,14 +31,13 @@ class DurableStep(Step):
     _saved: Saved | None = None
     _save_failed = False
 
-    def _delivered(self) -> None:
-        if not (self._session and self._changes) or self.carried:
+    def _delivered(self, session: LiveSession) -> None:
+        if self.carried or not self._changes:
             return
-        assert self._session.saver
-        if self._saved and self.state and self.state.final:
-            self._session.saver.kept(self._saved)
+        if session.saver and self._saved and self.state and self.state.final:
+            session.saver.kept(self._saved)
         else:  # The sandbox holds the effects of a step that nobody was told of.
-            self._session.end(UNRECORDED)
+            session.end(UNRECORDED)
 
     @property
     def _changes(self) -> bool:
@@ -48,10 +47,6 @@ class DurableStep(Step):
         outcome, session = super()._outcome(), self._session
         if not (session and self._changes):
             return outcome
-        if self._interrupted and outcome.status == Status.LOST:
-            # It may be run again, so the half that it did must go.
-            self._excused = True
-            session.end("its worker was shut down, and could not carry the step")
         if session.left or not session.why_over:
             self._try_to_save(session)
         if self._saved:

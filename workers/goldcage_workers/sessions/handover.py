@@ -20,15 +20,15 @@ class Handover:
     def __init__(self) -> None:
         self._changed = threading.Condition()
         self._shut, self._left = True, False
-        self._inside = 0
-        self._step: StepState = "none"
-        self._interrupt: Callable[[str], object] | None = None
-        self._waiting = 0
+        self._inside = self._steps = self._waiting = 0
+        self._running = False
         self._released: bool | None = None
 
     @property
     def step(self) -> StepState:
-        return self._step
+        if not self._steps:
+            return "none"
+        return "running" if self._running and self._steps == 1 else "busy"
 
     def open(self) -> None:
         with self._changed:
@@ -41,39 +41,32 @@ class Handover:
             self._shut = True
 
     @contextmanager
-    def attempt(self, interrupt: Callable[[str], object] | None = None) -> Iterator[None]:
-        """Held by an attempt until its result is in. A step gives the way to `interrupt` it."""
+    def attempt(self, *, is_step: bool) -> Iterator[None]:
+        """Held by an attempt until its result is in."""
         with self._changed:
             self._inside += 1
             self._changed.wait_for(lambda: self._left or not self._shut)
-            if interrupt:
-                self._step, self._interrupt = "busy", interrupt
+            # The next step may come before the answer to this one's finish, so they are counted.
+            self._steps += is_step
         try:
             yield
         finally:
             with self._changed:
                 self._inside -= 1
-                # The next step may have come before the answer to this one's finish.
-                if interrupt and self._interrupt is interrupt:
-                    self._step, self._interrupt = "none", None
+                self._steps -= is_step
                 self._changed.notify_all()
 
-    def step_is(self, state: StepState) -> None:
+    def step_runs(self, running: bool) -> None:
         with self._changed:
-            self._step = state
+            self._running = running
             self._changed.notify_all()
 
-    def wait_for_step(self, *, carries: bool, cut: Callable[[], str | None]) -> StepState:
-        """Waits until there is no step, or one that is carried, and says which.
-
-        Once `cut` gives a reason, a step that cannot be carried is interrupted with it.
-        """
+    def wait_for_step(self, carries: Callable[[], bool]) -> StepState:
+        """Waits until there is no step, or one that runs while it `carries`, and says which."""
         with self._changed:
-            while not (self._step == "none" or (carries and self._step == "running")):
-                if self._interrupt and (why := cut()):
-                    self._interrupt(why)
+            while not (self.step == "none" or (self.step == "running" and carries())):
                 self._changed.wait(LOOK)
-            return self._step
+            return self.step
 
     def gather(self, *, besides: int = 0) -> None:
         """Waits until each attempt has finished or waits in `hand_over`. The sandbox has left.

@@ -1,7 +1,7 @@
 """What an attempt at a step and one at a process have in common."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -44,15 +44,19 @@ class InSession(AttemptRunner):
         self._began = self._claim.job.carried
 
     def run(self) -> Status:
-        try:
-            return super().run()
-        except Carried:
-            self.carried = True
-            self.stages.carried(self._used().usage())
-            if self._began:
-                with if_it_can_be_recorded():
-                    self.attempt_audit.carried(self._used().usage())
-            return Status.RUNNING
+        with self._admitted(self._session) if self._session else nullcontext():
+            try:
+                return super().run()
+            except Carried:
+                self.carried, usage = True, self._used().usage()
+                self.stages.carried(usage)
+                if self._began:
+                    with if_it_can_be_recorded():
+                        self.attempt_audit.carried(usage)
+                return Status.RUNNING
+
+    def _admitted(self, session: LiveSession) -> AbstractContextManager[None]:
+        return session.handover.attempt(is_step=False)
 
     def file(self, name: str, content: Iterable[bytes]) -> None:
         """Keeps a file, unless a cancel ends the wait for it. To raise would end the session."""

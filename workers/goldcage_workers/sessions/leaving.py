@@ -26,7 +26,6 @@ STORE_PATIENCE = 10.0
 FIRST_REST = {"move": 1.0, "idle": 10.0}
 LONGEST_REST = {"move": 30.0, "idle": 600.0}
 """Seconds between the tries at a save that fails. They double from the first."""
-CUT = "its worker was shut down, and could not carry the step; the session goes on"
 
 Cause = Literal["idle", "move"]
 
@@ -82,11 +81,15 @@ class Leaving:
     ) -> None:
         handover = session.handover
         session.lease.idle = False
-        carries = session.runtime.checkpoints and not no_memory
+
+        def carries() -> bool:
+            # With only its files saved the step is lost, so it gets all the time that there is.
+            return session.runtime.checkpoints or self.short_of_time
+
         handover.shut()
         try:
             while cause == "move" or not (session.in_use or handover.step != "none"):
-                step = handover.wait_for_step(carries=carries, cut=self._cut)
+                step = handover.wait_for_step(carries)
                 with self._at_once, suppress(_StepEnded):
                     if not session.why_over:
                         self._save_and_release(session, cause, stages, no_memory, step)
@@ -135,6 +138,3 @@ class Leaving:
         finally:
             if session.left:
                 session.has_left("moved" if cause == "move" else "paused", released=released)
-
-    def _cut(self) -> str | None:
-        return CUT if self.short_of_time else None

@@ -2,7 +2,8 @@
 
 import math
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -48,25 +49,18 @@ class Step(InSession):
         if session:
             self._sandbox_lease = session.lease
         self._cancel = _Cancel()
-        self._interrupted: str | None = None
         self._trace: Mapping[str, str] = {}
 
-    def run(self) -> Status:
-        if not (session := self._session):
-            return super().run()
-        with session.handover.attempt(self._interrupt), session.turn:
+    @contextmanager
+    def _admitted(self, session: LiveSession) -> Iterator[None]:
+        with session.handover.attempt(is_step=True), session.turn:
             try:
-                return super().run()
+                yield
             finally:
-                self._delivered()
+                self._delivered(session)
 
-    def _delivered(self) -> None:
+    def _delivered(self, session: LiveSession) -> None:
         """Hears, still in its turn, that the attempt is over and that `state` is settled."""
-
-    def _interrupt(self, why: str) -> None:
-        """Stops the action for the sake of its session, which must leave this worker."""
-        self._interrupted = why
-        self._cancel.set()
 
     def beginning(self) -> None:
         assert self._plan
@@ -77,18 +71,12 @@ class Step(InSession):
         again = bool(session and session.durable and self._plan.decision.repeatable)
         self._begin(repeatable=again, limit=math.inf if op else limit)
         if session and not op:
-            session.handover.step_is("running")
+            session.handover.step_runs(True)
 
     def ended(self) -> None:
         if self._session:
-            self._session.handover.step_is("busy")
+            self._session.handover.step_runs(False)
         super().ended()
-
-    def _outcome(self) -> Outcome:
-        outcome = super()._outcome()
-        if self._interrupted and outcome.status == Status.CANCELLED and not self._lease.stopped:
-            return replace(outcome, status=Status.LOST, error=self._interrupted)
-        return outcome
 
     def _run_in_a_sandbox(self) -> Outcome:
         session, plan, operation = self._judged()
@@ -103,7 +91,7 @@ class Step(InSession):
             ):
                 outcome = self._work(session, plan, operation)
         finally:
-            session.handover.step_is("busy")
+            session.handover.step_runs(False)
             if not self._sandbox_lease.overran:
                 self._sandbox_lease.limit(math.inf)
             self._egress = session.reached()

@@ -23,9 +23,9 @@ class SavingStep(Step):
 
     _pausing: dict[str, Any] | None = None
 
-    def _delivered(self) -> None:
-        if self._session and self._session.left and self._began:
-            self._session.has_left("paused", released=self.state == Status.SUCCEEDED)
+    def _delivered(self, session: LiveSession) -> None:
+        if session.left and self._began:
+            session.has_left("paused", released=self.state == Status.SUCCEEDED)
 
     def _work(
         self, session: LiveSession, plan: Plan, operation: FileOperation[Any] | None
