@@ -9,6 +9,7 @@ import sys
 
 from . import accounts
 from .accounts import USUAL, Account
+from .paths import open_folder
 from .protocol import Refusal
 from .user import WORK
 from .view import View
@@ -108,7 +109,7 @@ class AsActionUser(InView):
             self._make_as_the_user(name)
             return
         os.mkdir(name)
-        fd = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        fd = open_folder(name)
         try:
             os.fchown(fd, *self.account.ids[:2])
         finally:

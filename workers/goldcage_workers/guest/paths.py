@@ -1,4 +1,4 @@
-"""Opens and makes files for an agent that has an action's user. Each fails with a `Failure`."""
+"""Opens and makes files for an agent that has an action's user. Most fail with a `Failure`."""
 
 import errno
 import os
@@ -54,6 +54,15 @@ def open_regular(path: bytes, flags: int) -> int:
     except Failure:
         os.close(fd)
         raise
+    return fd
+
+
+def open_folder(name: bytes, above: int | None = None) -> int:
+    """Raises `OSError` for a link, which gVisor follows despite O_NOFOLLOW if given O_DIRECTORY."""
+    fd = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY, dir_fd=above)
+    if not stat.S_ISDIR(os.fstat(fd).st_mode):
+        os.close(fd)
+        raise OSError(errno.ENOTDIR, os.strerror(errno.ENOTDIR))
     return fd
 
 

@@ -10,7 +10,7 @@ import stat
 import time
 
 from .. import protocol
-from ..paths import file_at_fault, make_folders
+from ..paths import file_at_fault, make_folders, open_folder
 from ..trees import Failure
 
 TYPE_CHECKING = False
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 LONGEST = 300
 """Seconds after which a walk gives up, well before the host would take the agent for dead."""
 
-_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _PIECE = 1 << 20
 
 
@@ -60,7 +59,7 @@ class _Walk:
                 yield self.names[-1], True
 
     def enter(self, name: bytes) -> None:
-        here, inside = os.fstat(self.fd), os.open(name, _FOLDER, dir_fd=self.fd)
+        here, inside = os.fstat(self.fd), open_folder(name, self.fd)
         os.close(self.fd)
         self.fd = inside
         self._above.append(here)
@@ -180,7 +179,7 @@ class _Copy:
             info = os.lstat(name, dir_fd=walk.fd)
             if left:
                 target.leave()
-                self._finish(os.open(new, _FOLDER, dir_fd=target.fd), info)
+                self._finish(open_folder(new, target.fd), info)
             elif stat.S_ISDIR(info.st_mode):
                 os.mkdir(new, 0o700, dir_fd=target.fd)
                 target.enter(new)

@@ -7,9 +7,10 @@ import errno
 import os
 import stat
 
+from ..paths import open_folder
 from . import saved_format as form
 from .saved_attributes import give, give_to_link
-from .saved_places import READING, open_folder
+from .saved_places import READING
 
 _WRITING = os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 _KERNELS = ([b"proc"], [b"sys"])
@@ -77,12 +78,12 @@ class Application:
         if len(self._names) >= form.MAX_DEPTH or [*self._names[:1], name] in _KERNELS:
             raise ValueError
         try:
-            inner = open_folder(folder, name)
+            inner = open_folder(name, folder)
         except OSError as error:
             if error.errno != errno.ENOENT:
                 _remove(folder, name)
             os.mkdir(name, dir_fd=folder)
-            inner = open_folder(folder, name)
+            inner = open_folder(name, folder)
         self._folders.append(inner)
         self._names.append(name)
 
@@ -91,7 +92,7 @@ class Application:
         there = os.dup(self._folders[0])
         try:
             for part in above:
-                outer, there = there, open_folder(there, part)
+                outer, there = there, open_folder(part, there)
                 os.close(outer)
             info = os.lstat(first, dir_fd=there)
             _remove(folder, name)
@@ -161,7 +162,7 @@ def _remove(folder: int, name: bytes) -> None:
                     os.close(opened.pop())
                     os.rmdir(name, dir_fd=above)
                 elif stat.S_ISDIR(os.lstat(name, dir_fd=above).st_mode):
-                    opened.append(fd := open_folder(above, name))
+                    opened.append(fd := open_folder(name, above))
                     ahead.append((above, name, True))
                     ahead += [(fd, os.fsencode(each), False) for each in os.listdir(fd)]
                 else:

@@ -4,6 +4,7 @@ import errno
 import os
 import stat
 
+from ..paths import open_folder
 from ..view import SCRIPTS, SHARED_MEMORY, SPOOL, View
 from .saved_format import MAX_DEPTH
 
@@ -67,7 +68,7 @@ class Place:
             raise RecursionError
         # Only the first few parts tell one place from another.
         path = self.path + b"/" + name if self.depth < 16 else self.path
-        inner = Place(self._places, open_folder(self.fd, name), path, self)
+        inner = Place(self._places, open_folder(name, self.fd), path, self)
         if not inner.own and path not in _PASSED:
             inner.upper, inner.lower = _half(self.upper, name), _half(self.lower, name)
         return inner
@@ -95,20 +96,11 @@ class Place:
         return {n for n, path in paths.items() if not (path in _NEVER or path.startswith(_SPOOLS))}
 
 
-def open_folder(above: int, name: bytes) -> int:
-    """Follows no link. With O_DIRECTORY, gVisor would follow one whatever O_NOFOLLOW says."""
-    fd = os.open(name, READING, dir_fd=above)
-    if not stat.S_ISDIR(os.fstat(fd).st_mode):
-        os.close(fd)
-        raise OSError(errno.ENOTDIR, "")
-    return fd
-
-
 def _half(folder: int | None, name: bytes) -> int | None:
     try:
         if folder is None or not stat.S_ISDIR(os.lstat(name, dir_fd=folder).st_mode):
             return None
-        return open_folder(folder, name)
+        return open_folder(name, folder)
     except OSError as error:
         if not vanished(error):
             raise
