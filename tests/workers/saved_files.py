@@ -47,7 +47,8 @@ class Saved(Stepping):
         self._made = runtime, folder, shape
         self.folder, self.chain = folder, []
         base = Shape(image=ImageStore(runtime.settings.home).get("base"))
-        self.files = SavedFiles(self.stepper, replace(base, **shape or {}))
+        self.shape = replace(base, **shape or {})
+        self.files = SavedFiles(self.stepper, self.shape)
 
     def save(self, keep=True):
         """Returns the new layer."""

@@ -1,10 +1,12 @@
 """A session's files come out as layers, and go into another sandbox whole, on every runtime."""
 
+import inspect
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from goldcage_workers.guest.paths import open_folder
 from tests.support.waiting import WAIT
 from tests.workers.runtimes.conformance.features import Feature, shows
 from tests.workers.saved_files import Saved, listing
@@ -94,13 +96,17 @@ def test_writes_through_a_mapping_are_found(saved):
     saved.save()
     saved.save()
     saved.value("""
+        import ctypes, select
+        readers = ctypes.CDLL(None).inotify_init()
+        assert ctypes.CDLL(None).inotify_add_watch(readers, b"untouched", 0x20) > 0  # IN_OPEN
         kept[:1] = b"2"
         for each in mapped("closed"), mapped("/dev/shm/closed"), mmap.mmap(held.fileno(), 0):
             with each:
                 each[:1] = each[:1] and b"2"
     """)
     saved.save(keep=False)
-    assert b"untouched" not in saved.save()
+    saved.save()
+    assert saved.value("select.select([readers], [], [], 0)[0]") == "[]"
     with saved.copy() as copy:
         assert copy.shell("head -qc1 kept closed reopened /dev/shm/closed") == "2222"
 
@@ -129,3 +135,14 @@ def test_files_may_change_and_vanish_under_a_step_that_goes_on(saved):
     saved.save()
     with saved.copy() as copy:
         assert listing(copy, *PRIVATE) == listing(saved, *PRIVATE)
+
+
+@shows(Feature.SESSIONS)
+def test_the_agent_never_takes_a_link_for_a_folder(session):
+    script = f"""import errno, os, stat\n{inspect.getsource(open_folder)}
+os.symlink("/etc", link := f"/tmp/link-{{os.getpid()}}")
+os.close(open_folder("/etc"))
+open_folder(link)
+"""
+    step = session.run("command", args=["python3", "-c", script])
+    assert "Too many levels of symbolic links" in step.stderr

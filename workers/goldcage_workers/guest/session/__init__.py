@@ -9,6 +9,8 @@ notebook        the script which that Python runs, with its `notebook_` siblings
 shell           the states of shells, which `shell.bash` loads and saves
 transfers       answers `calls` on files, with `moving` for moves and removals
 watcher         the process that reports changes to files
+layers          a build's layers
+saved_layers    a snapshot's layers, with its `saved_` siblings
 ports           connects the host to ports inside
 session_init    init's part; with `process_tree` it tells which processes are a command's
 init_link       the agent's handle on init

@@ -81,44 +81,53 @@ def held_open(proc: str) -> tuple[set[int], set[bytes]] | None:
     """
     inodes: set[int] = set()
     names: set[bytes] = set()
-    for pid in os.listdir(proc):
-        if pid.isdigit() and pid != "1":
-            try:
-                _look_as_owner(f"{proc}/{pid}", inodes, names)
-            except _GONE:
-                continue
-            except OSError:
-                return None
+    folder = os.open(proc, os.O_RDONLY)  # Other users may be unable to reach it by its path.
+    try:
+        for pid in os.listdir(folder):
+            if pid.isdigit() and pid != "1":
+                try:
+                    _look_as_owner(folder, pid, inodes, names)
+                except _GONE:
+                    continue
+    except OSError:
+        return None
+    finally:
+        os.close(folder)
     return inodes, names
 
 
-def _look_as_owner(process: str, inodes: set[int], names: set[bytes]) -> None:
+def _look_as_owner(proc: int, pid: str, inodes: set[int], names: set[bytes]) -> None:
     """The agent may lack the capability to look into another user's process."""
     try:
-        _look(process, inodes, names)
+        _look(proc, pid, inodes, names)
     except PermissionError:
-        owner = os.stat(process)
+        owner = os.stat(pid, dir_fd=proc)
         os.setegid(owner.st_gid)
         os.seteuid(owner.st_uid)
         try:
-            _look(process, inodes, names)
+            _look(proc, pid, inodes, names)
         finally:
             os.seteuid(0)
             os.setegid(0)
 
 
-def _look(process: str, inodes: set[int], names: set[bytes]) -> None:
+def _look(proc: int, pid: str, inodes: set[int], names: set[bytes]) -> None:
     # Descriptors first, as a file may be mapped and then closed meanwhile.
-    for number in os.listdir(f"{process}/fd"):
+    folder = os.open(f"{pid}/fd", os.O_RDONLY, dir_fd=proc)
+    try:
+        numbers = os.listdir(folder)
+    finally:
+        os.close(folder)
+    for number in numbers:
         try:
-            info = os.stat(f"{process}/fd/{number}")
+            info = os.stat(f"{pid}/fd/{number}", dir_fd=proc)
             if stat.S_ISREG(info.st_mode):
-                flags = _read(f"{process}/fdinfo/{number}").partition(b"flags:")[2].split()
+                flags = _read(proc, f"{pid}/fdinfo/{number}").partition(b"flags:")[2].split()
                 if not flags or int(flags[0], 8) & os.O_ACCMODE == os.O_RDWR:
                     inodes.add(info.st_ino)
         except _GONE:
             continue
-    maps = _read(f"{process}/maps")
+    maps = _read(proc, f"{pid}/maps")
     at = 0
     while (at := maps.find(b"s ", at) + 1) > 0:  # Few are shared, and a process has hundreds.
         fields = maps[maps.rfind(b"\n", 0, at) + 1 : maps.find(b"\n", at)].split(None, 5)
@@ -128,6 +137,6 @@ def _look(process: str, inodes: set[int], names: set[bytes]) -> None:
             names.add(fields[5].rpartition(b"/")[2])
 
 
-def _read(path: str) -> bytes:
-    with open(path, "rb", buffering=0) as file:
+def _read(proc: int, path: str) -> bytes:
+    with open(os.open(path, os.O_RDONLY, dir_fd=proc), "rb", buffering=0) as file:
         return file.readall()
