@@ -28,6 +28,16 @@ _WHEELS_TIME = 946_684_800
 """Given to what pip installs. Bytecode holds its source's time, which would change the digest."""
 _STRANGER = 2_140_000_000
 """A user that neither the host nor a runtime has."""
+_IMPORT = """
+import sys
+for name in sys.argv[1:]:
+    try:
+        __import__(name)
+    except BaseException as error:
+        __import__("traceback").print_exc()
+        why = " ".join(f"{type(error).__name__}: {error}".split())[:300]
+        sys.exit(f"cannot import {name} ({why}); add its package, or correct the name")
+"""
 # What packages write about the machine that they were installed on.
 _IDENTITY = (
     *("etc/machine-id", "etc/mailname", "var/lib/dbus/machine-id", "etc/ssh/ssh_host_*"),
@@ -37,7 +47,8 @@ _IDENTITY = (
 
 def build(store: ImageStore, name: str, path: Path, *, refresh: bool = False) -> Image:
     recipe, base = Recipe.load(path), store.get(BASE)
-    inputs = repr((_METHOD_VERSION, base.digest, recipe.apt, recipe.pip, recipe.env, recipe.warm))
+    env = recipe.variables
+    inputs = repr((_METHOD_VERSION, base.digest, recipe.apt, recipe.pip, env, recipe.warm))
     key = hashlib.sha256(inputs.encode()).hexdigest()
     if not refresh and (image := store.reuse(name, key)):
         return image
@@ -57,8 +68,8 @@ def build(store: ImageStore, name: str, path: Path, *, refresh: bool = False) ->
                 _install_wheels(rootfs, recipe.pip, say, f"{path}: pip")
         with step("Finishing the image") as say:
             _compile(rootfs, say)
-            if recipe.warm:
-                _warm(rootfs, recipe, say, f"{path}: warm")
+            if recipe.warm or recipe.preload:
+                _warm(rootfs, recipe, say, path)
             for temporary in ("tmp", "var/tmp"):
                 discard(rootfs / temporary)
             for pattern in _IDENTITY:
@@ -69,7 +80,7 @@ def build(store: ImageStore, name: str, path: Path, *, refresh: bool = False) ->
             furnish(rootfs)
             origin = {"from": "packages", "source": path.name, "key": key}
             origin |= {"apt": ", ".join(recipe.apt), "pip": ", ".join(recipe.pip)}
-            return store.install(name, rootfs, dict(base.env) | recipe.env, origin=origin)
+            return store.install(name, rootfs, dict(base.env) | env, origin=origin)
 
 
 def _fetch_wheels(rootfs: Path, packages: list[str], say: Say, failure: str) -> None:
@@ -133,7 +144,7 @@ def _compile(rootfs: Path, say: Say) -> None:
     run(_within(rootfs, argv), say, "cannot compile the image's Python files")
 
 
-def _warm(rootfs: Path, recipe: Recipe, say: Say, failure: str) -> None:
+def _warm(rootfs: Path, recipe: Recipe, say: Say, path: Path) -> None:
     """Imports the modules, and gives the files that they leave at home to root and `sandbox`.
 
     They run as a user who owns nothing else, with no network, and no process outlives them.
@@ -143,8 +154,12 @@ def _warm(rootfs: Path, recipe: Recipe, say: Say, failure: str) -> None:
     confined = ["--net", "--ipc", "--pid", "--kill-child"]
     confined += [f"--setuid={_STRANGER}", f"--setgid={_STRANGER}"]
     variables = ["HOME=/tmp/home", "PYTHONHASHSEED=0"]
-    argv = [*variables, _PYTHON, "-B", "-P", "-c", f"import {', '.join(recipe.warm)}"]
-    run(_within(rootfs, argv, confined), say, failure)
+    # A preloaded module will have the image's variables, by which it may be found.
+    own = [f"{name}={value}" for name, value in recipe.env.items()]
+    for key, modules, env in ("warm", recipe.warm, []), ("preload", recipe.preload, own):
+        if modules:
+            argv = [*env, *variables, _PYTHON, "-B", "-P", "-c", _IMPORT, *modules]
+            run(_within(rootfs, argv, confined), say, f"{path}: {key}")
     for folder, owner in (("/root", 0), ("/home/sandbox", USER)):
         for left in sorted(home.rglob("*")):
             if not left.is_symlink() and (left.is_dir() or left.is_file()):

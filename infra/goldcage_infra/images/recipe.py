@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 from goldcage_core.config.settings import lower_keys, read_toml
 from goldcage_core.errors import ConfigError
 from goldcage_core.explain import explain, quote
+from goldcage_workers.guest.preload import VARIABLE as PRELOAD
 
 VERSION = 1
 MAX_ENTRIES = 1000
@@ -73,6 +74,12 @@ class Recipe(BaseModel):
     env: dict[str, _Text] = Field({}, max_length=MAX_ENTRIES)
     warm: list[Annotated[_Text, AfterValidator(_module)]] = Field([], max_length=MAX_ENTRIES)
     """Python modules to import once, for the caches that they leave in the home folder."""
+    preload: list[Annotated[_Text, AfterValidator(_module)]] = Field([], max_length=MAX_ENTRIES)
+    """Python modules that a Python action, and a session's Python, start with."""
+
+    @property
+    def variables(self) -> dict[str, str]:
+        return self.env | ({PRELOAD: ",".join(self.preload)} if self.preload else {})
 
     @classmethod
     def load(cls, path: Path) -> "Recipe":
@@ -88,7 +95,7 @@ class Recipe(BaseModel):
             field, fault = explain(error, cls.model_fields)
             where = re.sub(r"\.(\d+)$", lambda found: f", entry {int(found[1]) + 1}", field)
             raise ConfigError(f"{path}: {where}: {fault}") from None
-        if not (recipe.apt or recipe.pip or recipe.env):
+        if not (recipe.apt or recipe.pip or recipe.env or recipe.preload):
             raise ConfigError(f'{path} lists nothing; add a line such as pip = ["pandas"]')
         return recipe
 
@@ -97,12 +104,21 @@ class Recipe(BaseModel):
     def _in_order(cls, packages: list[str]) -> list[str]:
         return sorted(set(packages))
 
+    @field_validator("preload")
+    @classmethod
+    def _short(cls, modules: list[str]) -> list[str]:
+        if len(",".join(modules := list(dict.fromkeys(modules)))) > MAX_LENGTH:
+            raise ValueError(f"the names are over {MAX_LENGTH:,} characters in all; list fewer")
+        return modules
+
     @field_validator("env")
     @classmethod
     def _usable(cls, env: dict[str, str]) -> dict[str, str]:
         for name, value in env.items():
             if not _VARIABLE.fullmatch(name):
                 raise ValueError(f"{quote(name)} cannot name a variable; use letters, digits and _")
+            if name == PRELOAD:
+                raise ValueError(f'{name} comes from `preload`; write preload = ["pandas"]')
             if "\0" in value:
                 raise ValueError(f"the value of {name} holds a NUL; take it out")
         return dict(sorted(env.items()))

@@ -10,8 +10,10 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from goldcage import Action
 from goldcage_workers.images.store import ImageStore
 from goldcage_workers.images.tool_lists import narrow
+from tests.support.waiting import WAIT
 from tests.workers.images import built, checks
 
 pytestmark = pytest.mark.timeout(1500)
@@ -111,6 +113,19 @@ def test_a_warmed_module_runs_confined_and_leaves_its_cache_to_both_users(cli, i
         assert kept.read_text() == "(True, False, ['lo'])"
         assert (kept.stat().st_mode, kept.stat().st_uid) == (0o100644, owner)
     checks.has_no_source_and_no_leftover(image)
+
+
+def test_a_preloaded_module_is_there_at_the_start_and_a_missing_one_fails_the_build(cli):
+    (cli.folder / "ahead.toml").write_text('preload = ["xml.dom.minidom", "pandsa"]')
+    done = cli("image", "build", "ahead", "ahead.toml", code=1)
+    assert "ahead.toml: preload: cannot import pandsa (ModuleNotFound" in done.stderr.decode()
+    assert "ahead" not in cli.store.names()
+
+    (cli.folder / "ahead.toml").write_text('preload = ["xml.dom.minidom"]')
+    cli("image", "build", "ahead", "ahead.toml")
+    look = Action.python("import sys; print('xml.dom.minidom' in sys.modules)", image="ahead")
+    with cli.dev(), cli.client() as cage:
+        assert cage.run(look, wait=WAIT).stdout == b"True\n"
 
 
 @pytest.mark.slow

@@ -57,6 +57,9 @@ def test_a_file_reads_the_same_however_it_was_typed_or_saved(load, content):
         ('pip = ["https://me:hunter2@example.com/a"]', "an address is not a Python package"),
         ('env = { "A B" = "c" }', "cannot name a variable"),
         ('warm = ["os; print(1)"]', "not a Python module"),
+        ('preload = ["scikit-learn"]', "not a Python module"),
+        (f"preload = {[f'module_{number}' for number in range(900)]}", "list fewer"),
+        ('env.GOLDCAGE_PRELOAD = "os"', "comes from `preload`"),
         ("pip = " + json.dumps(["a"] * 1001), "at most 1000"),
     ],
 )

@@ -1,5 +1,7 @@
 """Image stores of the tests' own, and real images, which are built once and kept."""
 
+import functools
+import hashlib
 import os
 import subprocess
 import sys
@@ -76,3 +78,27 @@ def for_lab():
     with cache.filling(CACHE):
         small = narrow(store, store.get("base"), ["cut", "sort"])
         return [image, adopt(CACHE, small, "cut-and-sort")]
+
+
+_EARLY = """
+import colorsys, os, sys
+SAW = {"script": os.path.exists("/run/action/__script__.py"), "colour": os.environ.get("COLOUR")}
+os.environ["SET_EARLY"] = "yes"
+print("noise" * 20_000)
+print("noise", sys.stdin.read(), file=sys.stderr)
+"""
+
+
+@functools.cache
+def preloading():
+    """The base image, which preloads a module that is missing and one that notes what it saw."""
+    name, store, parent = "preloading", ImageStore(CACHE), base()
+    env = {**dict(parent.env), "GOLDCAGE_PRELOAD": "missing,early", "PYTHONPATH": "/opt"}
+    key = hashlib.sha256(repr((parent.digest, env, _EARLY)).encode()).hexdigest()
+    with cache.filling(CACHE):
+        if image := store.reuse(name, key):
+            return image
+        with store.staging() as folder:
+            subprocess.run(["cp", "--archive", parent.rootfs, folder / "root"], check=True)
+            (folder / "root/opt/early.py").write_text(_EARLY)
+            return store.install(name, folder / "root", env, origin={"key": key})
