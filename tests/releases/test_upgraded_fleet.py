@@ -171,6 +171,21 @@ def test_the_released_client_works_with_todays_fleet(upgraded, released):
     run_program(upgraded, client=released / "producers/goldcage", worker=upgraded.worker)
 
 
+def test_the_released_client_resumes_a_paused_session_without_knowing(upgraded, released):
+    program = """import sys, goldcage
+with goldcage.Client(sys.argv[1], tenant="acme") as cage:
+    session = cage.attach(sys.argv[2])
+    print(goldcage.__file__, session.state(), session.run(goldcage.Action.python("kept")).value)
+"""
+    with upgraded.cage.session(risk="medium") as session:
+        session.run(Action.python("kept = 42"))
+        session.pause()
+        argv = [sys.executable, "-c", program, upgraded.fleet.url, session.id]
+        env = os.environ | {"PYTHONPATH": str(released / "producers")}
+        said = subprocess.check_output(argv, env=env, text=True, timeout=WAIT)
+    assert said == f"{released}/producers/goldcage/__init__.py open 42\n"
+
+
 def test_todays_client_and_gateway_work_with_a_released_worker(upgraded, released):
     parts = (str(released / part) for part in ("producers", "workers", "infra"))
     path = {"PYTHONPATH": os.pathsep.join(parts)}

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 
 from goldcage_core import patience
 from goldcage_core.contract.live import Target
-from goldcage_core.errors import GoldcageError, SessionPaused, StreamBroken, Unavailable
+from goldcage_core.errors import GoldcageError, SessionPaused, StreamBroken
 from goldcage_core.ledger.jobs.admin import Admin
 from goldcage_core.ledger.live import packets
 from goldcage_core.ledger.live.packets import Request
@@ -77,13 +77,6 @@ class Live:
                     raise
                 patience.pause(0.05)
                 session = sessions.get(session.id)
-            except Unavailable:
-                raise
-            except GoldcageError:
-                # A former holder refuses the stream, as it would for any session that it lacks.
-                asked, session = session, sessions.get(session.id)
-                if not (session.live and _let_go(asked, session)):
-                    raise
 
     def _held(self, session: SessionRecord, wake: bool, end: float) -> SessionRecord:
         """Waits until a worker holds the session."""
@@ -171,7 +164,7 @@ class Live:
         session = Sessions(self._connection).get(asked.id)
         if not session.live:
             raise session.ending()
-        if _let_go(asked, session):
+        if session.paused or session.holder != asked.holder:
             raise _LetGo
         workers = Admin(self._connection).workers() if first else []
         if any(each.id == session.worker and not each.streams for each in workers):
@@ -179,10 +172,6 @@ class Live:
                 f"the worker of session {asked.id} is of an earlier release, which has no ports "
                 "or live processes; upgrade the workers, and open a new session"
             )
-
-
-def _let_go(before: SessionRecord, after: SessionRecord) -> bool:
-    return after.paused or after.holder != before.holder
 
 
 def _discard(answer: Future[StreamSocket]) -> None:
