@@ -1,8 +1,9 @@
 """What a run leaves to judge by."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from goldcage_core.contract.result import Attempt
+from goldcage_core.contract.session_info import SessionInfo
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,6 +60,34 @@ class EndedSession:
     ended: float
 
 
+@dataclass(frozen=True)
+class Count:
+    """One step of a durable session, and the numbers of all the steps that it found applied."""
+
+    number: int
+    status: str
+    in_memory: list[int]
+    in_file: list[int]
+    attempts: tuple[Attempt, ...]
+    error: str | None
+
+
+@dataclass(kw_only=True)
+class Counted:
+    """A durable session, as its caller saw it."""
+
+    repeatable: bool
+    id: str = ""
+    steps: list[Count] = field(default_factory=list)
+    process_saved: bool = False
+    """Whether its process was running after a step that was acknowledged."""
+    process_runs: bool = False
+    """Whether that still ran at the end."""
+    info: SessionInfo | None = None
+    """How it stood after its last step."""
+    error: str | None = None
+
+
 @dataclass(kw_only=True)
 class Evidence:
     """The accounts of the callers, gVisor's kernel, Redis's journal, the logs and the servers."""
@@ -73,6 +102,7 @@ class Evidence:
     """The same, asked again at the end."""
     errors: dict[str, str]
     sessions: list[EndedSession]
+    durable: list[Counted]
     runs: dict[str, list[str]]
     """By name: the id of each run that gVisor's kernel saw begin."""
     requests: dict[str, list[str]]

@@ -106,15 +106,25 @@ class Havoc:
     def _victim(self):
         """A worker in the middle of an action, if one soon is: an idle one has nothing to lose."""
         ready = [post for post in self.workers if post.ready] or self.workers
+        ready = self._holding(ready) or ready
         with suppress(AssertionError):
             ready = until(lambda: self._acting(ready), seconds=2)
         return self._chance.choice(ready)
 
+    def _holding(self, posts):
+        """Those that hold a durable session."""
+        redis = self._redis.client
+        held = redis.zrange("goldcage:index:sessions:open:medium", 0, -1)
+        records = (json.loads(redis.get(b"goldcage:session:" + each)) for each in held)
+        holders = " ".join(record["worker"] for record in records if record.get("durable"))
+        return [post for post in posts if f"-{post.process.pid}-" in holders]
+
     def _acting(self, posts):
         redis = self._redis.client
-        running = redis.zrange("goldcage:leases:medium", 0, -1)
+        queues = redis.smembers("goldcage:queues") | {b"medium"}
+        running = redis.zunion([b"goldcage:leases:" + queue for queue in queues])
         records = (json.loads(redis.get(b"goldcage:job:" + job_id)) for job_id in running)
-        attempts = (record["attempts"][-1] for record in records)
+        attempts = (record["attempts"][-1] for record in records if "op" not in record)
         acting = " ".join(attempt["worker"] for attempt in attempts if "began" in attempt)
         return [post for post in posts if f"-{post.process.pid}-" in acting]
 

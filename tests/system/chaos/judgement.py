@@ -17,6 +17,9 @@ TWO_JOBS = "submits that made two jobs"
 UNTRUE = "results that the witness contradicts"
 NEEDLESS_LOSS = "attempts lost on a worker that came to no harm"
 SESSION_LOST = "sessions lost on a worker that came to no harm"
+MISCOUNTED = "durable steps that found an acknowledged one lost or applied twice"
+STEP_LOST = "durable steps that were lost for no reason"
+DURABLE_LOST = "durable sessions that were lost, or lost their memory or their process"
 AUDIT_DIFFERS = "jobs whose result and audit entries disagree"
 WEBHOOK_WRONG = "webhooks missing or untrue"
 USAGE_DIFFERS = "figures of usage that are not the sum over the attempts"
@@ -51,6 +54,20 @@ def violations(evidence):
             for each in evidence.sessions
             if each.state != "closed" and not _harms(evidence, each.worker, each.opened, each.ended)
         ],
+        MISCOUNTED: [
+            f"{each.id}:{step.number}" for each in evidence.durable for step in _miscounts(each)
+        ],
+        STEP_LOST: [
+            f"{each.id}:{step.number} {step.status} {step.error} {step.attempts}"
+            for each in evidence.durable
+            for step in each.steps
+            if _step_was_lost_needlessly(evidence, each, step)
+        ],
+        DURABLE_LOST: [
+            f"{each.id} {each.error or each.info}"
+            for each in evidence.durable
+            if each.error or not each.info or each.info.memory_lost or not each.process_runs
+        ],
         USAGE_DIFFERS: [
             name for name, figure in evidence.counted.items() if figure != evidence.used[name]
         ],
@@ -63,6 +80,8 @@ def report(evidence):
     statuses = Counter(answer.status for answer in evidence.answers.values())
     states = Counter(session.state for session in evidence.sessions)
     found, orders = violations(evidence), evidence.orders
+    steps = [step for each in evidence.durable for step in each.steps]
+    infos = [each.info for each in evidence.durable if each.info]
     sections = {
         f"Faults, in {evidence.seconds:.0f} s": dict(sorted(evidence.faults.items())),
         "Jobs": {
@@ -78,6 +97,13 @@ def report(evidence):
             "begun more than once": sum(len(runs) > 1 for runs in evidence.runs.values()),
         },
         "Sessions": dict(states.most_common()),
+        "Durable sessions": {
+            "steps": len(steps),
+            **{f"ended `{name}`": n for name, n in Counter(s.status for s in steps).most_common()},
+            "tried more than once": sum(len(step.attempts) > 1 for step in steps),
+            "recoveries": sum(info.recoveries for info in infos),
+            "moves": sum(info.moves for info in infos),
+        },
         "Broken promises": {promise: len(culprits) for promise, culprits in found.items()},
     }
     lines = []
@@ -152,6 +178,28 @@ def _was_lost_needlessly(evidence, order, answer):
         for each in answer.attempts
         if each.ending in VANISHED and each.began_at
     )
+
+
+def _miscounts(session):
+    """A step that ended `lost` may have been applied once, if a move saved it half done."""
+    acknowledged, lost = [], set()
+    for step in session.steps:
+        if step.status != "succeeded":
+            lost |= {step.number} if session.info and session.info.moves else set()
+            continue
+        acknowledged.append(step.number)
+        for found in (step.in_memory, step.in_file):
+            if [n for n in found if n not in lost] != acknowledged or len(set(found)) < len(found):
+                yield step
+                break
+
+
+def _step_was_lost_needlessly(evidence, session, step):
+    if _was_lost_needlessly(evidence, None, step):
+        return True
+    at_the_cap = sum(bool(each.began_at) for each in step.attempts) >= Settings().max_tries
+    may_be_lost = at_the_cap or not session.repeatable
+    return step.status != "succeeded" and not (step.status == "lost" and may_be_lost)
 
 
 def _differs_from_the_audit_log(evidence, order, answer):

@@ -16,6 +16,7 @@ from tests.support.fleet import Fleet
 from tests.support.redis_server import RedisServer
 from tests.support.usage import summed
 from tests.support.waiting import until
+from tests.system.chaos.counters import Counters
 from tests.system.chaos.evidence import EndedSession, Evidence
 from tests.system.chaos.havoc import WARM, Havoc
 from tests.system.chaos.outside import Outside
@@ -30,13 +31,13 @@ _RECORD = re.compile(rb"\nSET\r\n\$\d+\r\ngoldcage:job:[0-9a-f]{24}\r\n\$\d+\r\n
 # What an idle ledger holds of finished jobs until their `keep` ends.
 _KEPT = re.compile(
     r"goldcage:(job:\w+(:in|:out|:log)?|session:\w+|(index|key|gone|history|spare):.*"
-    r"|(usage|audit|holds):.*"
+    r"|(usage|audit|holds):.*|snapshot:\w+(:refs)?|snapshot-(refs|ends|names:)"
     r"|expiry|totals|latency|sequence|queues|images|pulse|spare|sweep|archiving:\w+"
     r"|session-timers|signing|outbox-totals|holders|store-room|charges|charge-ends|reserved)"
 )
 
 
-def run(folder, jobs, seed, say=lambda text: None):
+def run(folder, jobs, steps, seed, say=lambda text: None):
     with ExitStack() as stack:
         witness = stack.enter_context(Witness())
         outside = stack.enter_context(Outside(seed))
@@ -51,13 +52,16 @@ def run(folder, jobs, seed, say=lambda text: None):
         havoc = Havoc(redis, store, fleet, proxies, seed)
         producers = Producers(havoc.callers.url, outside, jobs, seed)
         stack.enter_context(closing(producers))
+        counters = stack.enter_context(closing(Counters(havoc.callers.url, steps, seed)))
 
         _calm(havoc)
+        counters.start()
         started = time.monotonic()
         producers.start()
-        _storm(havoc, producers, say)
+        _storm(havoc, producers, counters, say)
         seconds = time.monotonic() - started
         _calm(havoc)
+        counters.finish()
 
         again = producers.read_again()
         _lasting(lambda: redis.client.exists("goldcage:outbox"))
@@ -72,6 +76,7 @@ def run(folder, jobs, seed, say=lambda text: None):
             harms=havoc.harms,
             orders=producers.orders,
             sessions=_sessions(redis, producers.sessions),
+            durable=counters.sessions,
             requests=_grouped(outside.requests()),
             audit=_grouped((each["job_id"], each) for each in audited(fleet) if "job_id" in each),
             webhooks=_grouped(outside.accepted),
@@ -93,23 +98,28 @@ def run(folder, jobs, seed, say=lambda text: None):
         )
 
 
-def _storm(havoc, producers, say):
+def _storm(havoc, producers, counters, say):
     jobs, kinds = len(producers.orders), len(havoc.faults)
     struck = said = time.monotonic()
-    while producers.busy or havoc.done.total() < kinds:
+    while producers.busy or counters.busy or havoc.done.total() < kinds:
         assert time.monotonic() < struck + 2 * PATIENCE, "the fleet does not come back"
         time.sleep(0.05)
         havoc.tend()
         now = time.monotonic()
+        counters.allow((havoc.done.total() + 1) / (kinds + 1))
         owed = len(producers.sent) * (kinds + 2) // jobs if producers.busy else kinds
         behind = havoc.done.total() < min(kinds, owed)
         # After the last job is sent, the fleet must finish unaided by further restarts.
-        due = now > struck + PAUSE and len(producers.sent) < jobs
+        counting = counters.busy and not counters.nearly_done
+        due = now > struck + PAUSE and (len(producers.sent) < jobs or counting)
         if (behind or due) and havoc.strike():
             struck = now
         if now > said + 30:
             said = now
-            say(f"{len(producers.answers):,} of {jobs:,} results, {havoc.done.total()} faults")
+            say(
+                f"{len(producers.answers):,} of {jobs:,} results, "
+                f"{counters.acknowledged:,} durable steps, {havoc.done.total()} faults"
+            )
 
 
 def _calm(havoc):
@@ -147,13 +157,30 @@ def _stray_keys(redis):
     # An ended session is charged for as long as its record is kept. An input that a fault cut off
     # is, until that lapses.
     charges = (name.decode() for name in redis.client.hkeys("goldcage:charges"))
-    stray = [f"charge {name}" for name in charges if not name.startswith(("session:", "in:"))]
-    return stray + [f"key {key}" for key in keys if not _KEPT.fullmatch(key)]
+    parts, strays = _snapshots(redis)
+    charges = (name for name in charges if name.removeprefix("snapshot:") not in parts)
+    strays += [f"charge {name}" for name in charges if not name.startswith(("session:", "in:"))]
+    return strays + [f"key {key}" for key in keys if not _KEPT.fullmatch(key)]
+
+
+def _snapshots(redis):
+    """All that snapshots refer to, and those that should be gone with their sessions.
+
+    Disks stay for a time, and so does a save that a fault cut off.
+    """
+    parts, strays = set(), []
+    for name in map(bytes.decode, redis.client.zrange("goldcage:snapshot-ends", 0, -1)):
+        record = json.loads(redis.client.get(f"goldcage:snapshot:{name}"))
+        parts |= {name, *map(bytes.decode, redis.client.smembers(f"goldcage:snapshot:{name}:refs"))}
+        if record["tenant"] and not record.get("pending"):
+            strays.append(f"snapshot {name}")
+    return parts, strays
 
 
 def _stray_folders(store, redis):
     """The store may hold the files of jobs that are kept, and those that the sweeper knows of."""
     known = {entry.decode()[:24] for entry in redis.client.zrange("goldcage:sweep", 0, -1)}
+    known |= _snapshots(redis)[0]
     ids = (path.name for path in store.glob("v1/jobs/*") if path.name not in known)
     return [f"stored {name}" for name in ids if not redis.client.exists(f"goldcage:job:{name}")]
 

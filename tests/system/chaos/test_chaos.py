@@ -13,7 +13,7 @@ pytestmark = pytest.mark.timeout(600)
 
 @pytest.fixture(scope="module")
 def real(tmp_path_factory):
-    return run(tmp_path_factory.mktemp("chaos"), jobs=60, seed=1)
+    return run(tmp_path_factory.mktemp("chaos"), jobs=60, steps=48, seed=1)
 
 
 def test_no_promise_is_broken(real):
@@ -22,6 +22,16 @@ def test_no_promise_is_broken(real):
     assert len(real.runs) > len(real.orders) / 2
     assert all((real.sessions, real.requests, real.webhooks))
     assert any(answer.large_file_whole for answer in real.answers.values())
+    assert any(each.info.recoveries + each.info.moves for each in real.durable), "none was struck"
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(3600)
+def test_two_thousand_durable_steps_are_each_applied_once(tmp_path):
+    evidence = run(tmp_path, jobs=60, steps=2000, seed=2)
+    assert not any(checks.violations(evidence).values()), checks.report(evidence)
+    assert sum(step.status == "succeeded" for s in evidence.durable for step in s.steps) >= 2000
+    assert all(each.info.recoveries and each.info.moves for each in evidence.durable)
 
 
 def forget(evidence, name):
@@ -104,6 +114,24 @@ def test_a_broken_promise_is_noticed(real, doctor, promise):
     doctor(evidence, name)
 
     assert name in checks.violations(evidence)[promise]
+
+
+@pytest.mark.parametrize("place", ["in_memory", "in_file"])
+@pytest.mark.parametrize("doctor", [lambda found: found[1:], lambda found: found[:1] + found])
+def test_a_durable_step_that_was_lost_or_applied_twice_is_noticed(real, place, doctor):
+    session = copy.deepcopy(next(each for each in real.durable if each.repeatable))
+    last = session.steps.pop()
+    session.steps.append(replace(last, **{place: doctor(getattr(last, place))}))
+    found = checks.violations(replace(real, durable=[session]))
+    assert found[checks.MISCOUNTED] == [f"{session.id}:{last.number}"]
+
+
+def test_a_durable_session_that_lost_a_step_or_its_process_for_no_reason_is_noticed(real):
+    session = next(each for each in real.durable if each.repeatable)
+    steps = [replace(session.steps[-1], status="lost")]
+    lost = replace(session, steps=steps, process_runs=False)
+    found = checks.violations(replace(real, durable=[lost]))
+    assert len(found[checks.STEP_LOST]) == len(found[checks.DURABLE_LOST]) == 1
 
 
 def test_usage_that_was_counted_twice_is_noticed(real):
