@@ -97,6 +97,7 @@ def test_whatever_is_kept_can_be_stored_and_read(frames):
 )
 def test_the_notebook_which_stands_alone_agrees_with_the_host(module, count):
     ours = vars(p) | vars(displays) | {"INTERRUPT": interpreter.INTERRUPT}
+    del ours["TYPE_CHECKING"]
     shared = [name for name in vars(module) if name.isupper() and name[0] != "_" and name in ours]
     assert len(shared) == count
     assert {name: vars(module)[name] for name in shared} == {name: ours[name] for name in shared}

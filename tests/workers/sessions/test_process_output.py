@@ -11,6 +11,7 @@ import pytest
 
 from goldcage_workers.sessions import kept_output, process_output
 from goldcage_workers.sessions.kept_output import HEAD
+from goldcage_workers.sessions.process_notes import OutputNotes
 from goldcage_workers.sessions.process_output import (
     LAG,
     RECENT,
@@ -191,3 +192,31 @@ def test_only_output_that_nobody_reads_is_paced(output, flood, monkeypatch):
     writing = flood()
     until(lambda: written(output) > 4, "the first write")
     assert (output.follow(Follower(bool, False), None), writing.done()) == ((50_004, 0), False)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_next_worker_gives_a_follower_what_this_one_would_have(output, seed):
+    dice, other = random.Random(seed), ProcessOutput(OutputBudget())
+
+    def write(*outputs):
+        for _ in range(dice.choice([0, 3, 40])):
+            stream, size = dice.choice(["stdout", "stderr"]), dice.choice([1, 5000, 200_000])
+            for each in outputs:
+                each.write(stream, FLOOD[:size])
+
+    def whole(pieces):
+        streams = {"stdout": {}, "stderr": {}}
+        for piece in pieces:
+            runs = streams[piece.stream]
+            start = next((at for at in runs if at + len(runs[at]) == piece.offset), piece.offset)
+            runs[start] = runs.get(start, b"") + piece.data
+        return {
+            name: {at: run for at, run in runs.items() if run} for name, runs in streams.items()
+        }
+
+    write(output)
+    output.interrupt(True)
+    other.take_up(OutputNotes.model_validate_json(output.notes().model_dump_json()))
+    other.interrupt(True)
+    write(output, other)
+    assert whole(drain(other, follower(other))) == whole(drain(output, follower(output)))

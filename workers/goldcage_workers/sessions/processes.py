@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from goldcage_core.contract.options import MIB
-from goldcage_core.errors import InvalidAction, Overloaded, ProcessEnded, Unavailable
+from goldcage_core.errors import InvalidAction, Overloaded, ProcessEnded, SessionPaused
 from goldcage_core.ledger.records import Spec
 from goldcage_workers.sessions.attachment import Attachment
 from goldcage_workers.sessions.live_process import LiveProcess
@@ -17,7 +17,7 @@ from goldcage_workers.sessions.process_output import OutputBudget
 
 MAX_ATTACHED = 256
 """Streams to a session's processes at once. Each has two threads."""
-LEAVING = "the session is between workers; try again"
+BETWEEN_WORKERS = "the session is between workers; try again"
 USUAL_OUTPUT = MIB
 MORE_OUTPUT = 128 * MIB
 """The sum of a session's processes' `max_output` above the usual, as their tails are held here."""
@@ -135,7 +135,7 @@ class Processes:
         """Gives the client's end of a new stream to the process. Raises `ProcessEnded`."""
         with self._changed:
             if self._interrupted:
-                raise Unavailable(LEAVING)
+                raise SessionPaused(BETWEEN_WORKERS)
             if not (live := self._live.get(job_id)):
                 raise ProcessEnded(
                     f"job {job_id} is not a running process of this session; read its result"
