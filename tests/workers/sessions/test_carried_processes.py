@@ -59,7 +59,7 @@ def test_a_pipe_through_a_process_is_exact_across_pauses_and_a_move(rig):
         assert reader.all() == data
         result = cat.result(wait=WAIT)
     cut = result.cuts["stdout"]
-    assert result.stdout.encode() == data[: cut.offset] + data[cut.offset + cut.size :]
+    assert result.stdout == data[: cut.offset] + data[cut.offset + cut.size :]
     assert len(result.attempts) == 1
 
 
@@ -92,4 +92,4 @@ def test_a_follower_starts_again_when_a_durable_session_goes_back(rig):
         cat.write("again\n")
         reader.hears(b"again\n", attempt=2)
         cat.close_stdin()
-        assert cat.result(wait=WAIT).stdout == "again\n"
+        assert cat.result(wait=WAIT).stdout == b"again\n"

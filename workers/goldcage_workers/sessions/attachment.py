@@ -135,7 +135,8 @@ class Attachment:
             if news := [*news, *live.output.take(follower)]:
                 yield news
             elif ended:
-                yield [attach.Ended()]
+                if not live.may_go_on:  # Or its client attaches again, and so finds out.
+                    yield [attach.Ended()]
                 return
             else:
                 self._wake.wait()

@@ -21,6 +21,8 @@ class LiveProcess:
         self.process = Process(terminal=terminal, output=self.output.write)
         self.ended = False
         """Whether it is over, so that no more output will come."""
+        self.may_go_on = False
+        """Whether it is over only here, as its session may go back to a state that has it."""
         self.waiters: set[threading.Event] = set()
         """Each is set when the input has moved, and at the end."""
         # Not a method, as that cycle would keep the output until the next full collection.
@@ -50,8 +52,9 @@ class LiveProcess:
             self.output.take_up(notes.output)
             self.input.take_up(notes.input)
 
-    def end(self) -> None:
+    def end(self, *, may_go_on: bool = False) -> None:
         self.input.close()
+        self.may_go_on = may_go_on
         self.ended = True
         _wake(self.waiters)
 

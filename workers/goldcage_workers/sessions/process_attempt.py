@@ -58,7 +58,7 @@ class ProcessAttempt(InSession):
                 with self._running_in(session.sandbox):
                     outcome = session.stepper.run_beside(task, self, live.process)
             finally:
-                live.end()
+                live.end(may_go_on=session.durable and bool(session.why_over))
                 self._peak_bytes = 0
         return outcome
 
