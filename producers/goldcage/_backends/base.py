@@ -25,7 +25,14 @@ from goldcage_core.contract.options import check_name
 from goldcage_core.contract.result import Cut, LogChunk, Result
 from goldcage_core.contract.snapshots import Snapshot
 from goldcage_core.contract.status import Risk, Status
-from goldcage_core.errors import ConfigError, GoldcageError, NoPoolWarning, Unavailable, WaitTimeout
+from goldcage_core.errors import (
+    ConfigError,
+    GoldcageError,
+    InvalidAction,
+    NoPoolWarning,
+    Unavailable,
+    WaitTimeout,
+)
 from goldcage_core.patience import patience
 
 CLOSED = "the client is closed; pick the job up by id with a new one"
@@ -379,6 +386,14 @@ def named(what: str, name: str) -> str:
         return check_name(name)
     except ValueError as error:
         raise ConfigError(f"{what}: {error}") from None
+
+
+def snapshot_named(id_or_name: object) -> str:
+    """Refuses what is not text. Given a `Snapshot` itself, a deletion would only find none."""
+    if not isinstance(id_or_name, str):
+        kind = type(id_or_name).__name__
+        raise InvalidAction(f"must be a snapshot's `id` or name, not {kind}", field="id_or_name")
+    return id_or_name
 
 
 def timed_out(job_id: str, deadline: Deadline, reason: str) -> WaitTimeout:

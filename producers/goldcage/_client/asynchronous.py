@@ -13,7 +13,7 @@ from pathlib import PurePath
 from typing import Self, Unpack
 
 from goldcage._backends import builds
-from goldcage._backends.base import named
+from goldcage._backends.base import named, snapshot_named
 from goldcage._backends.sessions import SessionBackend
 from goldcage._client.batch import WINDOW, Batch
 from goldcage._client.connect import connect
@@ -185,13 +185,13 @@ class AsyncClient:
         return await self._driver.call(self._backend.delete_image, name)
 
     async def snapshot(self, id_or_name: str) -> Snapshot:
-        return await self._driver.call(self._backend.snapshot, id_or_name)
+        return await self._driver.call(self._backend.snapshot, snapshot_named(id_or_name))
 
     async def snapshots(self) -> list[Snapshot]:
         return await self._driver.call(self._backend.snapshots)
 
     async def delete_snapshot(self, id_or_name: str) -> bool:
-        return await self._driver.call(self._backend.delete_snapshot, id_or_name)
+        return await self._driver.call(self._backend.delete_snapshot, snapshot_named(id_or_name))
 
     async def close(self) -> None:
         await self._driver.call(self._backend.close)

@@ -7,7 +7,7 @@ from pathlib import PurePath
 from typing import Self, Unpack
 
 from goldcage._backends import builds
-from goldcage._backends.base import named
+from goldcage._backends.base import named, snapshot_named
 from goldcage._client.batch import WINDOW, Batch
 from goldcage._client.connect import connect
 from goldcage._client.driver import drive, one
@@ -186,7 +186,7 @@ class Client:
 
     def snapshot(self, id_or_name: str) -> Snapshot:
         """Finds one of the tenant's snapshots. Raises `SnapshotNotFound`."""
-        return self._backend.snapshot(id_or_name)
+        return self._backend.snapshot(snapshot_named(id_or_name))
 
     def snapshots(self) -> list[Snapshot]:
         """Lists the tenant's snapshots, newest first."""
@@ -194,7 +194,7 @@ class Client:
 
     def delete_snapshot(self, id_or_name: str) -> bool:
         """Deletes a snapshot. Sandboxes that started from it go on. False if there was none."""
-        return self._backend.delete_snapshot(id_or_name)
+        return self._backend.delete_snapshot(snapshot_named(id_or_name))
 
     def close(self) -> None:
         """Lets the connections go. Submitted jobs run on."""

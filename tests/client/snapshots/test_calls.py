@@ -14,6 +14,9 @@ from goldcage import (
     SnapshotNotFound,
     WaitTimeout,
 )
+from goldcage_core.contract.live import Port
+from goldcage_core.errors import SessionPaused
+from goldcage_core.patience import patience
 from tests.support.waiting import WAIT
 from tests.workers.sessions.support import python, ran, shell, started
 
@@ -51,12 +54,14 @@ def test_a_snapshot_is_named_listed_opened_run_and_deleted(cage, way, terms):
             with pytest.raises(SnapshotNotFound):
                 use()
 
+    with pytest.raises(InvalidAction, match="`id` or name, not Snapshot"):
+        cage.delete_snapshot(first)
     assert [cage.delete_snapshot(each) for each in (first.id, "ready", "ready")] == [1, 1, 0]
     with pytest.raises(SnapshotNotFound, match="deleted"):
         cage.session(snapshot=second.id)
 
 
-@pytest.mark.parametrize("name", ["../images", "", "a?b", None])
+@pytest.mark.parametrize("name", ["../images", "", "a?b"])
 def test_what_is_no_name_names_no_snapshot(cage, name):
     assert not cage.delete_snapshot(name)
     with pytest.raises(SnapshotNotFound):
@@ -116,6 +121,8 @@ def test_a_paused_session_has_no_sandbox_until_it_is_used(site, cage, terms):
         assert (paused.state, paused.paused, paused.worker) == ("open", True, None)
         session.pause()
         assert session.processes() == []
+        with patience(0), pytest.raises(SessionPaused, match="is paused"):  # As for a follower.
+            session._sessions.dial(session.id, Port(80), wake=False)
         assert session.info() == paused
 
         assert ran(cage.attach(session.id), python("x * 7")).value == "42"

@@ -58,6 +58,7 @@ def test_a_visit_and_a_connection_resume_a_session_and_wait_through_a_move(site,
 
 
 @pytest.mark.anyio
+@pytest.mark.filterwarnings("ignore::goldcage.NoPoolWarning")
 async def test_the_agents_of_mcp_and_inspect_work_on_through_a_move(site, terms):
     waiting = "touch began; until [ -e go ]; do sleep 0.05; done; echo went"
     async with (
@@ -79,7 +80,7 @@ async def test_the_agents_of_mcp_and_inspect_work_on_through_a_move(site, terms)
             group.start_soon(execute)
             await session.run(shell("until [ -e began ]; do sleep 0.05; done"))
             await anyio.to_thread.run_sync(drain, site)
-            assert "still running" in await say(model, "check_job", wait=0, **job_in(said))
+            assert "It is running" in await say(model, "check_job", wait=0, **job_in(said))
             await anyio.to_thread.run_sync(replace, site)
             await sample.write_file("go", "")
         assert [(each.returncode, each.stdout) for each in results] == [(0, "went\n")]
