@@ -1,10 +1,16 @@
 """Snapshots and pauses, as a worker makes and restores them."""
 
+from urllib.request import urlopen
+
 import pytest
 
 from goldcage import GoldcageError, SessionEnded
+from goldcage_infra.control.aws.demand import Demand, Group
+from tests.support.collector import Collector, attributes
+from tests.support.redis_server import free_port
 from tests.support.remains import remains
 from tests.support.waiting import WAIT, until
+from tests.workers.egress.support import Server
 from tests.workers.sessions.stored import events, paused, with_a_store
 from tests.workers.sessions.support import FOREVER, RISKS, python, ran, shell
 
@@ -85,6 +91,60 @@ def test_a_save_that_finds_no_room_leaves_the_session_as_it_was(stored):
         cat.write(b"whole")
         cat.close_stdin()
         assert cat.result(WAIT).stdout == b"whole"
+
+
+def test_a_background_program_keeps_its_network_and_its_traffic_counts_once(tmp_path):
+    with Server() as server:
+        policy = f'[profiles.online]\nhosts = ["127.0.0.1:{server.port}"]\n'
+        with with_a_store(RISKS[-1], tmp_path, policy) as rig:
+            rig.worker()
+            session = rig.session(profile="online")
+            fetch = f"curl -fsS -o /dev/null http://127.0.0.1:{server.port}"
+            process = session.start(shell(f"{fetch}; read go; {fetch}", timeout=FOREVER))
+            until(lambda: server.seen, "its first request")
+            session.pause()
+            process.write(b"\n")
+            assert process.result(WAIT).status == "succeeded"
+            reached = ran(session, shell("true")).egress
+            assert sum(each.connections for each in reached) == len(server.seen) == 2
+            session.close()
+            rig.audit(session)
+            steps = sum(
+                each.get("usage", {}).get("egress_bytes", 0) for each in events(rig, session)
+            )
+            assert steps == sum(each.bytes_sent + each.bytes_received for each in reached)
+
+
+def test_an_operator_sees_a_pause_and_no_load_until_it_is_called(tmp_path):
+    def hosts_short():
+        queues = rig.ledger.admin.overview().queues
+        (queue,) = (each for each in queues if each.risk == rig.risk)
+        return Demand().metrics(0, queue, [], Group(2, 0, {}, frozenset()))["HostsShort"]
+
+    def causes():
+        return [attributes(span).get("goldcage.save.cause") for _, span in collector.spans()]
+
+    with Collector() as collector, with_a_store(RISKS[-1], tmp_path) as rig:
+        port = free_port()
+        worker = rig.worker(port=port, env=collector.env)
+        session = rig.session()
+        session.start(shell("sleep 9999", timeout=FOREVER))
+        session.pause()
+        worker.wait_for("session left")
+        with urlopen(f"http://127.0.0.1:{port}/metrics", timeout=WAIT) as reply:
+            lines = reply.read().decode().splitlines()
+        for name, label in [
+            ("save_duration_seconds_count", 'cause="pause"'),
+            ("ended_sessions_total", 'state="paused"'),
+        ]:
+            (line,) = (each for each in lines if name in each and label in each)
+            assert float(line.split()[-1]) == 1
+        worker.stop()
+        assert "pause" in causes()
+
+        assert hosts_short() == 0
+        session.submit(python("1"))
+        assert hosts_short() == 1
 
 
 def test_a_damaged_saved_state_ends_its_session_and_is_never_used(tmp_path):

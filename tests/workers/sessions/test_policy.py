@@ -23,9 +23,9 @@ min_risk = "high"
 """
 
 
-def edit(rig, worker, text):
+def edit(rig, worker, text, top=""):
     before = len(worker.events("policy reloaded"))
-    rig.policy.write_text(POLICY + text)
+    rig.policy.write_text(top + POLICY + text)
     until(lambda: len(worker.events("policy reloaded")) > before, "the edit to be in force")
 
 

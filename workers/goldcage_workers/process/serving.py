@@ -6,6 +6,7 @@ import time
 from contextlib import ExitStack
 
 from goldcage_core.config.settings import Settings
+from goldcage_core.contract.options import DAY
 from goldcage_core.patience import patience
 from goldcage_workers.attempts.stalls import Stalls
 from goldcage_workers.aws.member import Member
@@ -48,15 +49,16 @@ def serve(settings: Settings, options: WorkerSettings) -> None:
         worker.drain()
         # A termination hook waits for as long as the jobs take, and the sessions take to be saved.
         ends = time.monotonic() + options.grace if signalled else math.inf
-        hurry = True
+        hurry_at = time.monotonic() + DAY  # A termination hook lasts an hour longer.
+        hurried_them = False
         while not worker.wait_until_idle(0.05):
             if requests.wait(0.001):
                 ends = time.monotonic() + options.grace if ends == math.inf else 0
             left = min(ends, member.deadline if member else math.inf) - time.monotonic()
             if left <= 0:
                 break
-            if hurry and left <= options.grace / 2:
-                hurry = False
+            if not hurried_them and (left <= options.grace / 2 or time.monotonic() >= hurry_at):
+                hurried_them = True
                 worker.hurry_sessions()
 
         def hurried() -> bool:

@@ -36,8 +36,10 @@ class DurableStep(Step):
             return
         if session.saver and self._saved and self.state and self.state.final:
             session.saver.kept(self._saved)
-        else:  # The sandbox holds the effects of a step that nobody was told of.
-            session.end(UNRECORDED)
+            return
+        session.end(UNRECORDED)  # Its sandbox holds the effects of a step that nobody was told of.
+        if session.saver and self._saved and not session.left:
+            session.saver.store.abandon(self._saved)
 
     @property
     def _changes(self) -> bool:

@@ -65,6 +65,8 @@ class Leaving:
             except Stopped:
                 return
             except Exception as error:
+                if session.why_over and not session.left:  # Its end is reported, with the cause.
+                    return
                 facts = {"session": session.id, "cause": str(error)}
                 unforeseen = not isinstance(error, GoldcageError)
                 log.warning("a session could not be saved", extra=facts, exc_info=unforeseen)

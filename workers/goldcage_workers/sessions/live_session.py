@@ -125,6 +125,8 @@ class LiveSession:
         self.left_as = how if released else None
         self.handover.settle(released=released)
         self.kill()
+        if not released and self.saver and self.saver.left:
+            self.saver.store.abandon(self.saver.left)
 
     def check_not_abandoned(self) -> None:
         """Raises once Redis has been away for too long. Its lease ends when it is let go."""

@@ -48,6 +48,11 @@ class Opening(AttemptRunner):
             session.noted.pop(key, None)
             session.stepper.drop(key, kill=True)
 
+    def abandon(self, session: LiveSession) -> None:
+        """Frees what was saved of a session that did not open."""
+        if self._saved and session.saver:
+            session.saver.store.abandon(self._saved)
+
     def _run_in_a_sandbox(self) -> Outcome:
         try:
             return self._open()

@@ -72,14 +72,13 @@ class SessionRegistry:
         if not (session := opening.session):
             return
         if opening.state != Status.SUCCEEDED:  # Another attempt may yet open it.
+            opening.abandon(session)
             self._destroy(session)
             return
         facts = {"session": session.id, "sandbox": session.sandbox.id}
         if origin := session.plan.snapshot:
             facts |= {"snapshot": origin.id, "memory_lost": session.kept.memory_lost or ""}
         log.info("session opened", extra=facts)
-        opening.adopt(session)
-        session.handover.open()
         session.lease.used = session.used
         arguments = session, opening, lease_hold.pop_all()
         threading.Thread(target=self._attend, args=arguments, name="session", daemon=True).start()
@@ -90,6 +89,8 @@ class SessionRegistry:
         )
         with lease_hold:
             try:
+                opening.adopt(session)
+                session.handover.open()
                 if session.saver:
                     leaving.start()
                 while not session.over.wait(LOOK_AT_POLICY):

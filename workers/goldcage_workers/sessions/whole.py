@@ -1,12 +1,10 @@
 """The steps that save a whole session: a snapshot, and a pause."""
 
-from contextlib import suppress
 from typing import Any
 
 from goldcage_core.contract.operations import FileOperation, Pause, TakeSnapshot
 from goldcage_core.contract.status import Status
 from goldcage_core.errors import GoldcageError, InvalidAction
-from goldcage_core.patience import patience
 from goldcage_core.policy.tenants import Allowance
 from goldcage_workers.agent_link.task import Outcome
 from goldcage_workers.attempts.plan import Plan
@@ -48,8 +46,7 @@ class SavingStep(Step):
             fence = self._claim.job.id, self._claim.token
             record = store.commit(saved, name=asked.called, keep=asked.keep, fence=fence)
         except BaseException:
-            with suppress(GoldcageError), patience(0, fresh=True):  # Then it lapses.
-                store.abandon(saved)
+            store.abandon(saved)
             raise
         session.saver.kept(saved)
         session.last_snapshot = record.id

@@ -8,6 +8,7 @@ from functools import partial
 from goldcage_core.ledger.jobs.queues import BASE
 from goldcage_core.ledger.snapshots.records import SnapshotRecord
 from goldcage_workers.agent_link.sandbox import Sandbox, SandboxStartError, Shape
+from goldcage_workers.images.store import ImageStore
 from goldcage_workers.runtimes.base import Runtime
 from goldcage_workers.snapshots import disks
 from goldcage_workers.snapshots.notes import LAYERS, MEMORY, Notes
@@ -87,9 +88,10 @@ def restored_sandbox(
 def _from_memory(
     record: SnapshotRecord, shape: Shape, runtime: Runtime, store: SnapshotStore
 ) -> Sandbox:
+    images = ImageStore(runtime.settings.home).get(BASE), shape.image
     with (
         store.open(record, only=f"{MEMORY}/") as opened,
-        disks.opened(store, record.disks) as paths,
+        disks.opened(store, record.disks, images) as paths,
     ):
         return runtime.restore(shape, opened.folder / MEMORY, paths)
 
