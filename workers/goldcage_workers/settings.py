@@ -31,6 +31,8 @@ class WorkerSettings(MonitorSettings):
     """The most that it holds, of which one tenant may have seven eighths. They take no slots."""
     grace: float = Field(default=30, ge=0)
     """Seconds that running jobs and open sessions get to finish, or be saved, after SIGTERM."""
+    move_sessions: bool = True
+    """Whether a drain saves its sessions to go on elsewhere, or only serves them until it ends."""
     lease: float = Field(default=10, ge=1, le=3600)
     """Seconds of silence after which this worker's jobs are taken from it."""
     max_outage: float = Field(default=300, ge=0, le=86_400)

@@ -59,7 +59,7 @@ def test_a_step_that_cannot_be_saved_is_lost_and_undone(stored):
         result = session.run(python(f"import os; x = os.urandom(32 << 20); {COUNT}"), WAIT)
         assert (result.status, result.value, len(result.attempts)) == ("lost", None, 1)
         assert "lets it store" in result.error
-        assert "goes back" in result.error
+        assert "went back" in result.error
         assert ran(session, python(COUNT)).value == "(1, 1)"
         assert session.info().recoveries == 1
 

@@ -59,6 +59,7 @@ def test_a_resume_has_only_what_the_policy_then_grants(tmp_path):
         rooted.list()  # Its next saved state is made by a worker that never saw root.
         rooted.pause()
 
+        rig.session()  # A worker that holds one looks at its policy unasked.
         edit(rig, worker, TOOLS.format('"tac"'), top="root = false\n")
         assert narrowed.read("note") == b"text"
         assert "tools have changed" in narrowed.info().memory_lost

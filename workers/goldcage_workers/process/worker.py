@@ -170,11 +170,13 @@ class Worker:
         self._changed()
         counts = {"running": len(self._leases.jobs()), "sessions": len(self._leases.sessions())}
         log.info("draining", extra=counts)
-        self._sessions.move_all()
+        if self._options.move_sessions:
+            self._sessions.move_all()
 
     def hurry_sessions(self) -> None:
         """Has the sessions that are left move now, even without their step or their memory."""
-        self._sessions.move_all(short_of_time=True)
+        if self._options.move_sessions:
+            self._sessions.move_all(short_of_time=True)
 
     def wait_until_idle(self, seconds: float) -> bool:
         """Waits until nothing runs, and says whether that came in time.

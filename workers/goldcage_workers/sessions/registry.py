@@ -62,7 +62,7 @@ class SessionRegistry:
 
     def on_their_way(self) -> set[str]:
         """Gives the ids of the sessions that may yet be saved in time."""
-        sessions = list(self._live.values())
+        sessions = list(self._live.values()) if self._leaving.draining else []
         return {
             each.id for each in sessions if each.saver and not (each.stays or each.over.is_set())
         }
