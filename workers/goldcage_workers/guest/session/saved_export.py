@@ -48,6 +48,7 @@ class _Visit:
     def __init__(self, place: Place, name: bytes, before: Folder) -> None:
         self.place, self.name, self.before, self.now = place, name, before, Folder()
         self.ahead: list[bytes] = []
+        self.changed = True
 
 
 class Export:
@@ -99,20 +100,22 @@ class Export:
         now = visit.now
         now.signature = hash((_signature(place.info), place.written))
         now.settled, now.deleted = place.info.st_ctime_ns < self._settled_by, before.deleted
-        if now.signature != before.signature or not before.settled:
+        visit.changed = now.signature != before.signature or not before.settled
+        if visit.changed:
             if place.hides_writes:
                 self._closings.watch(place.fd)
             now.deleted = place.deleted()
         for gone in sorted(now.deleted - before.deleted):
             self._record(form.REMOVE, gone)
-        names = place.names() | before.files.keys() | before.folders.keys()
+        names = before.files.keys() | before.folders.keys()
+        if visit.changed or not place.own:  # A copy-up may leave its folder's times alone.
+            names |= place.names()
         visit.ahead = sorted(names, reverse=True)
         return now
 
     def _leave(self, visit: _Visit) -> None:
-        place, before = visit.place, visit.before
-        changed = place.written and (visit.now.signature != before.signature or not before.settled)
-        if changed or self._entered == len(self._visits):
+        place = visit.place
+        if (place.written and visit.changed) or self._entered == len(self._visits):
             self._record(form.LEAVE, describe(place.info, place.fd) if place.written else b"")
             self._entered -= 1
         self._visits.pop().place.close()
