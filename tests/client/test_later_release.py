@@ -211,5 +211,5 @@ def test_input_stays_strict(gateway):
             Action.shell("true", **options)
     headers = {"Authorization": f"Bearer {gateway.key()}"}
     with httpx2.Client(base_url=gateway.url, headers=headers, trust_env=False) as http:
-        for path in ("jobs?status=evicted", "jobs?risk=extreme", "sessions?state=paused"):
+        for path in ("jobs?status=evicted", "jobs?risk=extreme", "sessions?state=frozen"):
             assert http.get(f"/v1/{path}").status_code == 422
