@@ -1,6 +1,7 @@
 """The baselines that need no daemon."""
 
 import json
+import os
 import secrets
 import shutil
 import subprocess
@@ -27,9 +28,17 @@ class Unsandboxed:
 
     name = "python3, no sandbox"
 
-    def __init__(self, image: Image) -> None:
+    def __init__(self, image: Image, scratch: Path | None = None) -> None:
+        """With `scratch`, programs have that folder as their home and working directory."""
         self._env = dict(image.env)
         self._enter = ["unshare", f"--root={image.rootfs}", f"--setuid={USER}", f"--setgid={USER}"]
+        if scratch:
+            os.chown(scratch, USER, USER)
+            self._env["HOME"] = "/tmp"
+            # In a mount namespace of its own, so that the image stays as it is.
+            mount = 'PATH=/usr/bin:/bin; mount --bind "$1" "$2/tmp" && shift 2 && exec "$@"'
+            private = ["unshare", "--mount", "sh", "-c", mount, "sh"]
+            self._enter = [*private, str(scratch), str(image.rootfs), *self._enter, "--wd=/tmp"]
 
     def run(self, program: str) -> Ran:
         return _timed(self.name, [*self._enter, PYTHON, "-c", program], self._env)

@@ -6,7 +6,7 @@ Each part can run alone, and measures its own baselines. Their order is the tabl
 from collections.abc import Callable, Iterator
 
 from benchmarks.bench import Bench
-from benchmarks.parts import costs, gateway, live, queue, scale, sessions, speed, tenants
+from benchmarks.parts import costs, gateway, live, queue, scale, sessions, snapshots, speed, tenants
 from benchmarks.rows import Row
 
 PARTS: dict[str, Callable[[Bench], Iterator[Row]]] = {
@@ -22,6 +22,7 @@ PARTS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "gateway": gateway.overhead,
     "crowd": gateway.crowd,
     "sessions": sessions.sessions,
+    "snapshots": snapshots.snapshots,
     "live": live.live,
     "tenants": tenants.tenants,
 }
