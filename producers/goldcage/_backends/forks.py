@@ -1,12 +1,11 @@
 """A fork, which is a short-lived snapshot and the sessions that are opened from it."""
 
-from collections.abc import Generator
 from contextlib import ExitStack, closing
 from functools import partial
 from typing import Any
 
 from goldcage._backends.base import Backend
-from goldcage._backends.calls import Call, Deadline, Sleep
+from goldcage._backends.calls import Call, Deadline, Sleep, Waits
 from goldcage._backends.leaving import tidy
 from goldcage._backends.sessions import SessionBackend, check_opened, result_of
 from goldcage_core.contract.inbox import Inbox
@@ -34,8 +33,16 @@ def fork(
         problem = f"must be a whole number from 1 to {MAX_COPIES}, not {quote(count)}"
         raise InvalidAction(problem, field="count")
     deadline = Deadline(wait)
-    taking = TakeSnapshot(keep=min(KEEP + (wait or 0), MAX_KEEP))
-    snapshot = yield from _taken(sessions.perform(session_id, taking, inbox), deadline)
+
+    def take(keep: float) -> Waits[Snapshot]:
+        return _taken(sessions.perform(session_id, TakeSnapshot(keep=keep), inbox), deadline)
+
+    try:
+        snapshot = yield from take(min(KEEP + (wait or 0), MAX_KEEP))
+    except InvalidAction as refusal:  # Through a gateway, only a refusal shows `max_keep`.
+        if refusal.field != "keep" or not refusal.ceiling:
+            raise
+        snapshot = yield from take(refusal.ceiling)
     with ExitStack() as stack:
         stack.callback(tidy, partial(jobs.delete_snapshot, snapshot.id))
         with jobs.within(deadline):
@@ -47,7 +54,7 @@ def fork(
         yield copies
 
 
-def _taken(call: Call[Snapshot], deadline: Deadline) -> Generator[Sleep, Any, Snapshot]:
+def _taken(call: Call[Snapshot], deadline: Deadline) -> Waits[Snapshot]:
     """Waits for the snapshot. Past the deadline, closing the call cancels its job."""
     with closing(call):
         found = []

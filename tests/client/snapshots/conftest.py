@@ -11,7 +11,7 @@ from tests.support.gateway import Gateway
 from tests.support.waiting import WAIT
 from tests.workers.sessions.support import FOREVER, RISKS, rigged
 
-POLICY = "[tenants.few]\nmax_sessions = 3\n[tenants.other]\n[tenants.default]\n"
+POLICY = "[tenants.few]\nmax_sessions = 3\nmax_keep = 600\n[tenants.other]\n[tenants.default]\n"
 
 
 @pytest.fixture(scope="package")

@@ -97,6 +97,9 @@ def test_copies_have_their_parents_state_and_options_and_go_their_own_ways(cage,
 
 def test_a_fork_that_cannot_open_every_copy_leaves_none(site, way, terms):
     with Client(**way("few")) as cage, cage.session(**terms) as parent:
+        with pytest.raises(InvalidAction, match="keep: the policy allows 600"):
+            parent.snapshot(keep=601)
+        # A fork's own snapshot comes down to that, so it is the quota that stops this one.
         with pytest.raises(Overloaded, match="session"):
             parent.fork(3)
         for count in (0, 257, True, "2"):

@@ -20,7 +20,15 @@ from goldcage_core.contract.inbox import Inbox
 from goldcage_core.contract.job_summary import JobSummary
 from goldcage_core.contract.live import Target
 from goldcage_core.contract.operation_jobs import FETCHES
-from goldcage_core.contract.operations import FileOperation, Open, Pause, Start, Step, Watch
+from goldcage_core.contract.operations import (
+    FileOperation,
+    Open,
+    Pause,
+    Start,
+    Step,
+    TakeSnapshot,
+    Watch,
+)
 from goldcage_core.contract.processes import ProcessInfo
 from goldcage_core.contract.result import Result
 from goldcage_core.contract.session_info import SessionInfo
@@ -92,6 +100,8 @@ class RedisSessions:
     def send(self, session_id: str, step: Step, id: str, **details: Any) -> Accepted:
         """Queues a step. `details` are those of its `Submission`."""
         record = self._known.get(session_id) or self._record(session_id)
+        if isinstance(step, TakeSnapshot) and step.keep:  # Before any of it is saved.
+            self._backend.policy.allowance(record.tenant).check_keep(step.keep)
         submission = Submission(id=id, tenant=record.tenant, lane="steps", **details)
         receipt = self._ledger.submit_step(record, step, self._backend.policy, submission)
         return Accepted(receipt.id or id, record.risk, receipt)
