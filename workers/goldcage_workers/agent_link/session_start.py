@@ -26,11 +26,13 @@ class Surroundings:
         return variables, PROXY_PORT if self.networked else 0, files
 
 
-def begin(channel: Channel, surroundings: Surroundings, user: str, cwd: str) -> None:
+def begin(
+    channel: Channel, surroundings: Surroundings, user: str, cwd: str, *, awaits_layers: bool
+) -> None:
     """Makes a session of a sandbox that has run nothing."""
     for_init, for_agent, scripts = bundle.session_code()
     variables, port, files = surroundings.encoded()
-    settings = variables, encode(user), encode(cwd), scripts, port, files
+    settings = variables, encode(user), encode(cwd), scripts, port, files, awaits_layers
     _ask(channel, marshalled(protocol.SESSION, for_init, for_agent, settings))
 
 

@@ -81,7 +81,9 @@ class Stepper:
         try:
             sandbox.outlive_offenders()
             if restored is None:
-                session_start.begin(self._channel, surroundings, user, cwd)
+                session_start.begin(
+                    self._channel, surroundings, user, cwd, awaits_layers=bool(variables_lost)
+                )
             else:
                 self._take_up(FrozenState.model_validate(restored), surroundings, copy)
         except Refused as error:

@@ -24,16 +24,15 @@ from .transfers import call
 
 _SCRIPTS_MB = 64
 
-Settings = tuple[Environment, bytes, bytes, dict[str, bytes], int, dict[str, bytes]]
-"""The session's variables, user and cwd; our scripts; and the proxy's port and files."""
+Settings = tuple[Environment, bytes, bytes, dict[str, bytes], int, dict[str, bytes], bool]
+"""The session's variables, user and cwd; our scripts; the proxy's port and files; and whether a
+snapshot's layers are yet to come, which may bring that user."""
 
 
 def serve(
     loop: Loop, control: _socket.socket, view: View, setting: Setting, settings: Settings
 ) -> None:
-    extra, user, cwd, scripts, port, network_files = settings
-    owner = AsActionUser(view, user, cwd)
-    owner.claim_work()
+    extra, user, cwd, scripts, port, network_files, awaits_layers = settings
     # Not on the disk, so that a step can still be run to clear a full one.
     flags = linux.NO_SUID | linux.NO_DEV
     linux.mount("steps", view.root + SCRIPTS, "tmpfs", flags, f"mode=755,size={_SCRIPTS_MB << 20}")
@@ -46,7 +45,9 @@ def serve(
     limit_open_files(MOST_OPEN_FILES)
     init = InitLink(control)
     init.heed_memory_signals()
-    session = Session(loop, init, view, setting, extra, owner)
+    session = Session(loop, init, view, setting, extra, (user, cwd))
+    if not awaits_layers:
+        session.owner.claim_work()
     outside = Outside(loop, view)
     outside.settle(port, network_files)
     loop.handlers[STEPS, protocol.QUIET] = lambda _: loop.link.send(
@@ -85,13 +86,14 @@ class _Requests:
         session = self._session
         try:
             as_user = AsActionUser(session.view, task.user, task.cwd)
+            # The variables are the session's user's, so another's Python is a plain script.
+            own = task.kind == "python" and as_user.account.ids[:2] == session.owner.account.ids[:2]
         except Refusal:
             link.skip_input()
             raise
         if link.number != STEPS:
             return Process(link, task, session, as_user)
-        # The variables are the session's user's, so another's Python is a plain script.
-        if task.kind == "python" and as_user.account.ids[:2] == session.owner.account.ids[:2]:
+        if own:
             return Cell(link, task, session, as_user, self._interpreters)
         return Step(link, task, session, as_user)
 

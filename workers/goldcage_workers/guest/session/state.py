@@ -37,7 +37,7 @@ class OldPipes(Part):
 
 
 class Session:
-    """A session's view, settings and init. `owner` is its own user and working directory."""
+    """A session's view, settings and init. `own` is its own user and working directory."""
 
     def __init__(
         self,
@@ -46,15 +46,22 @@ class Session:
         view: View,
         setting: Setting,
         extra: Environment,
-        owner: AsActionUser,
+        own: tuple[bytes, bytes],
     ) -> None:
         self.loop, self.init, self.view = loop, init, view
-        self.setting, self.extra, self.owner = setting, extra, owner
+        self.setting, self.extra, self._own = setting, extra, own
+        self._owner: AsActionUser | None = None
         self.old_pipes = OldPipes()
         self.spare: Action | None = None
         """The process that waits to be the next step."""
         self._found: set[str] = set()
         loop.parts += init, self.old_pipes
+
+    @property
+    def owner(self) -> AsActionUser:
+        """Its own user and working directory, found when first needed. Raises `Refusal`."""
+        self._owner = self._owner or AsActionUser(self.view, *self._own)
+        return self._owner
 
     def fork(self, made: type[Action], role: Role, account: Account) -> Action:
         try:
