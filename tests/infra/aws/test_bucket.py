@@ -113,7 +113,7 @@ def test_each_grant_on_the_bucket_is_enough_and_is_needed(s3, aws, cloud, cage, 
     assert cloud.used | aborts == granted
 
 
-@pytest.mark.parametrize("notice", ["scale-in", "spot"])
+@pytest.mark.parametrize("notice", ["scale-in", pytest.param("spot", marks=pytest.mark.slow)])
 def test_a_host_that_leaves_saves_its_session_and_waits_for_no_more(aws, cloud, s3, cage, notice):
     old, new = map(aws.host, cloud.make_groups(medium=2))
     worker = aws.worker(old, grace=600)

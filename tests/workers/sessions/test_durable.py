@@ -85,3 +85,16 @@ def test_a_frozen_workers_copy_stands_still_while_another_runs_the_step_again(tm
         assert first.wait_for("session left")["state"] == "recovered"
         assert ran(session, python(COUNT)).value == "(3, 3)"
         assert session.info().recoveries == 1
+
+
+def test_a_result_waits_for_a_store_that_is_away(stored):
+    store, away = stored.folder / "store", stored.folder / "away"
+    with stored.session(durable=True) as session:
+        store.rename(away)
+        try:
+            step = session.submit(python("n = 1; n"))
+            until(lambda: "store" in stored.ledger.admin.workers()[0].problem, "it to wait")
+            assert step.state() == "running"
+        finally:
+            away.rename(store)
+        assert (step.result(WAIT).value, session.info().recoveries) == ("1", 0)

@@ -73,3 +73,28 @@ def test_a_session_that_cannot_be_saved_is_served_until_the_grace_ends(tmp_path)
         drained(worker)
         with pytest.raises(SessionEnded, match="its worker was shut down"):
             session.run(python("1"))
+
+
+@pytest.mark.skipif("low" not in RISKS, reason="only bubblewrap has no memory images")
+def test_a_step_that_ends_while_the_files_are_saved_is_in_them(tmp_path):
+    # It ends once the agent reads the large file, by when the folder has been listed.
+    until_read = """
+import ctypes, os
+open('large', 'wb').write(os.urandom(32 << 20))
+libc = ctypes.CDLL(None)
+libc.inotify_add_watch(events := libc.inotify_init(), b'large', 1)
+print('watching', flush=True)
+os.read(events, 4096)
+open('last', 'w').write('kept')
+"""
+    with with_a_store("low", tmp_path) as rig:
+        first = rig.worker(grace=0)
+        session = rig.session()
+        step = session.submit(python(until_read, timeout=FOREVER))
+        next(logs := step.logs(follow=True))
+        logs.close()
+        drained(first)
+        rig.worker()
+        if step.result(WAIT).status != "lost":  # Which it is if the freeze came first.
+            assert session.read("last") == b"kept"
+        assert session.stat("large").size == 32 << 20

@@ -49,7 +49,7 @@ def save(
         stack.enter_context(session.lease.untimed())
         if leaving:
             session.leaving = True
-            stack.callback(lambda: saved or _carry_on(session))
+            stack.callback(_carry_on, session)
             session.processes.interrupt()
         saved = session.saver.save(
             describe, allowance, hidden=cause != "snapshot", leaving=leaving, no_memory=no_memory
@@ -58,8 +58,9 @@ def save(
 
 
 def _carry_on(session: LiveSession) -> None:
-    session.leaving = False
-    session.processes.carry_on()
+    if not session.left:
+        session.leaving = False
+        session.processes.carry_on()
 
 
 def _facts(session: LiveSession) -> SnapshotFacts:
