@@ -66,7 +66,7 @@ def test_a_step_that_cannot_be_saved_is_lost_and_undone(stored):
 
 def test_a_frozen_workers_copy_stands_still_while_another_runs_the_step_again(tmp_path):
     with with_a_store(RISKS[-1], tmp_path) as rig:
-        first = rig.worker(lease=2)
+        first = rig.worker(lease=4)
         session = rig.session(durable=True)
         ran(session, python("n = 0"))
         assert ran(session, python(COUNT)).value == "(1, 1)"

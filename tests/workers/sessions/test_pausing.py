@@ -20,7 +20,7 @@ POLICY = "[tenants.small]\nmax_stored_mb = 1\n"
 @pytest.fixture(scope="module")
 def stored(tmp_path_factory):
     with with_a_store(RISKS[-1], tmp_path_factory.mktemp("pausing"), POLICY) as rig:
-        rig.worker(lease=2)
+        rig.worker(lease=4)
         yield rig
 
 
