@@ -62,8 +62,8 @@ def _say_what_is_awaited(fleet: Fleet) -> None:
         jobs = sum(queue.running for queue in queues) - sessions
         if jobs or sessions:
             notice(
-                f"waiting, for the workers' grace at most, on running jobs ({jobs}) and open "
-                f"sessions ({sessions}); a second Ctrl-C stops them now"
+                f"waiting, for the workers' grace at most, for running jobs ({jobs}) to end and "
+                f"open sessions ({sessions}) to be saved; a second Ctrl-C stops them now"
             )
 
 

@@ -46,7 +46,7 @@ class DevSettings(Section):
 class Fleet:
     """Runs a Redis, workers and our other commands as children of this process.
 
-    Redis runs from entry to exit. A `private` fleet is silent, and stops without draining.
+    Redis runs from entry to exit. A `private` fleet is silent, and its end waits for nothing.
     """
 
     def __init__(self, settings: Settings, *, durable: bool, private: bool) -> None:
@@ -117,9 +117,11 @@ class Fleet:
         # Workers that were killed stay listed for some seconds.
         earlier = {worker.id for worker in self._workers()} if self._durable else set()
         options = ("--grace", "0") if self._private else ()
+        # Nobody could resume a session of a fleet that ends with its command.
+        env = {"GOLDCAGE_WORKER_MOVE_SESSIONS": "false"} if self._private else {}
         starting = {
             risk: self.start(
-                f"the {risk} worker", "worker", "--risk", risk, *options, pass_fds=pass_fds
+                f"the {risk} worker", "worker", "--risk", risk, *options, pass_fds=pass_fds, env=env
             )
             for risk in risks
         }

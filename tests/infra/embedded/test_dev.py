@@ -3,6 +3,7 @@ import signal
 import socket
 import subprocess
 import sys
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -11,8 +12,11 @@ import psutil
 import pytest
 import redis
 
-from goldcage import Action
+from goldcage import Action, Client
+from goldcage_core.config.settings import Settings
+from goldcage_core.contract.status import Risk
 from goldcage_infra.embedded import gateway
+from goldcage_infra.embedded.fleet import Fleet
 from goldcage_servers.gateway.settings import GatewaySettings
 from tests.servers.previews.support import PORT, serve_in
 from tests.support.paths import CHECKOUT
@@ -83,6 +87,39 @@ def test_stopping_lets_running_jobs_finish_and_leaves_nothing(alone):
     assert (result.stdout, len(result.attempts)) == (b"began\nended\n", 1)
 
 
+def test_a_restart_keeps_sessions_with_their_files_variables_and_steps(alone):
+    with alone.dev() as dev, alone.client() as cage:
+        whole, paused = cage.session(wait=WAIT), cage.session(wait=WAIT)
+        for session in whole, paused:
+            session.run(Action.python("x = 6; open('kept', 'w').write('file')"), wait=WAIT)
+        paused.pause()
+        gate = whole.start(Action.shell("read -r; touch open"))
+        step = whole.submit(Action.shell("echo began; until [ -e open ]; do sleep 0.1; done"))
+        next(step.logs(follow=True))
+        fleet = descendants(dev)
+        dev.send_signal(signal.SIGINT)
+        assert dev.wait(WAIT) == 0
+        wait_until_gone(fleet)
+        with alone.dev():
+            gate.write(b"\n")
+            result = step.result(wait=WAIT)
+            assert (result.status, result.stdout) == ("succeeded", b"began\n")
+            assert paused.info().paused
+            look = Action.python("open('kept').read(), globals().get('x')")
+            seen = [each.run(look, wait=WAIT) for each in (whole, paused)]
+    assert [(each.value, each.variables_lost) for each in seen] == [("('file', 6)", False)] * 2
+
+
+def test_a_private_fleet_saves_no_session_as_it_stops(alone, monkeypatch):
+    monkeypatch.setenv("GOLDCAGE_HOME", str(alone.home))
+    fleet = partial(Fleet, Settings.load(), durable=True, private=True)
+    with fleet() as first, Client(first.url) as cage:
+        assert not first.start_workers([Risk.MEDIUM])
+        session = cage.session(wait=WAIT)
+    with fleet() as second, Client(second.url) as cage:
+        assert cage.attach(session.id).state() == "lost"
+
+
 def test_a_second_ctrl_c_does_not_wait(alone):
     with alone.dev(env={"GOLDCAGE_WORKER_GRACE": "300"}) as dev, alone.client() as cage:
         next(cage.submit(Action.shell("echo began; sleep 300", timeout=300)).logs(follow=True))
@@ -91,7 +128,7 @@ def test_a_second_ctrl_c_does_not_wait(alone):
         dev.send_signal(signal.SIGINT)
         until(lambda: "draining" in [worker["state"] for worker in workers(alone)])
         said = (alone.folder / "dev.log").read_text()
-        assert "running jobs (1) and open sessions (1); a second Ctrl-C stops them" in said
+        assert "running jobs (1) to end and open sessions (1) to be saved; a second Ctrl-C" in said
         dev.send_signal(signal.SIGINT)
         dev.wait(60)
     wait_until_gone(fleet)

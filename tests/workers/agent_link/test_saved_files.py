@@ -69,6 +69,8 @@ def test_any_changes_are_restored_whichever_exports_are_kept(saved, seed):
     saved.value(CHANGES)
     for turn in range(1, 41):
         saved.value(f"change(random.Random({seed * 100 + turn}))")
+        if turn % (20 if seed == 1 else 4) == 2:
+            saved.shell("sleep 1.1")  # Younger files and folders are read whatever their times say.
         saved.save(keep=turn % 3 > 0)
         if turn % 20 == 0:
             is_restored_whole(saved)
