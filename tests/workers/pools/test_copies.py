@@ -10,6 +10,7 @@ from goldcage_core.config.settings import Settings
 from goldcage_core.errors import SnapshotDamaged
 from goldcage_core.ledger import Ledger
 from goldcage_core.ledger.snapshots.records import SnapshotFacts
+from goldcage_workers.pools import copies as copies_module
 from goldcage_workers.pools import warm_pool
 from goldcage_workers.pools.copies import Copies
 from goldcage_workers.pools.warm_pool import WarmPool
@@ -74,7 +75,7 @@ def copies(gvisor, parent):
 
 @pytest.fixture
 def new_pool(gvisor, copies, monkeypatch):
-    monkeypatch.setattr(warm_pool, "LOOK_FOR_DELETIONS", 0.05)
+    monkeypatch.setattr(copies_module, "LOOK_FOR_DELETIONS", 0.05)
     pools = []
 
     def new(budget_mb=1024):
@@ -118,12 +119,12 @@ def test_copies_wait_paused_from_the_second_request_until_the_snapshot_is_delete
 
 
 def test_a_deleted_snapshot_is_not_warmed(new_pool, copies, record, shape, delete, monkeypatch):
+    monkeypatch.setattr(copies_module, "LOOK_FOR_DELETIONS", 10 * WAIT)
     pool = new_pool()
-    monkeypatch.setattr(warm_pool, "LOOK_FOR_DELETIONS", WAIT)
     pool.take_copy(record, shape)
     copies.before = delete
     pool.take_copy(record, shape)
-    until(lambda: not ready(pool), seconds=WAIT / 2)
+    until(lambda: not ready(pool))
     assert len(copies.made) == 2
 
 

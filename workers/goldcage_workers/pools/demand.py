@@ -1,6 +1,7 @@
 """Decides which shapes are worth keeping warm, and how many of each."""
 
 from collections import Counter, deque
+from typing import Any
 
 from goldcage_workers.agent_link.sandbox import Shape
 from goldcage_workers.pools.copies import Copy
@@ -10,6 +11,14 @@ _HISTORY_PER_PLACE = 8
 
 Model = Shape | Copy
 """What a sandbox is made from."""
+
+
+def described(model: Model) -> dict[str, Any]:
+    """Gives a model as a worker reports it."""
+    if isinstance(model, Copy):
+        return described(model.shape) | {"snapshot": model.snapshot}
+    limits = {"memory_mb": model.memory_mb, "cpus": model.cpus, "disk_mb": model.disk_mb}
+    return {"image": model.image.name, **limits}
 
 
 class Demand:

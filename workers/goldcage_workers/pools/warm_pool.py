@@ -22,7 +22,7 @@ from goldcage_workers.agent_link.channel import is_quiet
 from goldcage_workers.agent_link.greeting import prepare
 from goldcage_workers.agent_link.sandbox import Sandbox, SandboxStartError, Shape
 from goldcage_workers.pools.copies import Copies, Copy
-from goldcage_workers.pools.demand import Demand, Model
+from goldcage_workers.pools.demand import Demand, Model, described
 from goldcage_workers.runtimes.base import Runtime
 from goldcage_workers.runtimes.host.own_cgroup import cores
 
@@ -34,8 +34,6 @@ WARM_SECONDS = 900.0
 MAX_TURNS = 1000
 MAX_GROWTH = 24 << 20
 """Memory that a kept sandbox may gain. It comes out of the next action's allowance."""
-LOOK_FOR_DELETIONS = 2.0
-"""Seconds between looks at whether the snapshots of waiting copies are still there."""
 
 _PREPARE_PATIENCE = 120.0
 _CLEAR_PATIENCE = 5.0
@@ -81,8 +79,10 @@ class WarmPool:
         self._typical_bytes: dict[Model, int] = {}
         self._destroying = self._restoring = 0
         self._refill_at = 0.0
-        self._closed = self._watching = False
+        self._closed = False
         _in_background(self._tend)
+        if copies:
+            _in_background(partial(copies.watch, self._wanted_copies, self._forget))
 
     def take(self, shape: Shape, share: str | None = None) -> Sandbox:
         """Returns a ready sandbox, or else a new one. Raises `SandboxStartError`."""
@@ -159,13 +159,15 @@ class WarmPool:
         with self._changed:
             ready = Counter(entry.shape for entry in self._idle if entry.share is None)
             shapes = self._demand.wanted(time.monotonic()) | ready
-        return [_described(shape) | {"ready": ready[shape]} for shape in shapes]
+        return [described(shape) | {"ready": ready[shape]} for shape in shapes]
 
     def close(self) -> None:
         """Destroys the waiting sandboxes.
 
         A start that is slow to finish is left for the runtime's own `close` to end.
         """
+        if self._copies:
+            self._copies.close()
         with self._changed:
             self._closed = True
             while self._idle:
@@ -194,32 +196,20 @@ class WarmPool:
                 self._refill_at = max(self._refill_at, time.monotonic() + _REFILL_DELAY)
                 self._changed.notify_all()
 
-    def _watch_snapshots(self, copies: Copies) -> None:
-        """Drops the copies of deleted snapshots, for as long as any copy is wanted."""
-        while True:
-            time.sleep(LOOK_FOR_DELETIONS)
-            with self._changed:
-                wanted = self._demand.wanted(time.monotonic())
-                watched = [each for each in wanted if isinstance(each, Copy)]
-                if self._closed or not watched:
-                    self._watching = False
-                    return
-            with suppress(GoldcageError):  # While Redis is away, no job can ask for one either.
-                for copy in filter(copies.gone, watched):
-                    self._forget(copy)
-
-    def _forget(self, copy: Copy) -> None:
+    def _wanted_copies(self) -> list[Copy]:
         with self._changed:
-            self._demand.forget(copy)
+            wanted = self._demand.wanted(time.monotonic())
+        return [each for each in wanted if isinstance(each, Copy)]
+
+    def _forget(self, model: Model) -> None:
+        with self._changed:
+            self._demand.forget(model)
             self._changed.notify_all()
 
     def _note_demand(self, shape: Model) -> None:
         with self._changed:
             now = time.monotonic()
             self._demand.record(shape, now)
-            if isinstance(shape, Copy) and self._copies and not self._watching:
-                self._watching = True
-                _in_background(partial(self._watch_snapshots, self._copies))
             if self._idle and now >= self._refill_at:
                 # A short action is over before the next start competes with it.
                 self._refill_at = now + _REFILL_DELAY
@@ -309,7 +299,6 @@ class WarmPool:
             elif self._copies and not self._copies.gone(shape):
                 sandbox = self._copies.restore(shape)
             if not sandbox:
-                assert isinstance(shape, Copy)
                 self._forget(shape)
                 return None
             sandbox.pause()
@@ -357,13 +346,6 @@ class WarmPool:
 
         self._destroying += 1
         _in_background(run)
-
-
-def _described(model: Model) -> dict[str, Any]:
-    if isinstance(model, Copy):
-        return _described(model.shape) | {"snapshot": model.snapshot}
-    limits = {"memory_mb": model.memory_mb, "cpus": model.cpus, "disk_mb": model.disk_mb}
-    return {"image": model.image.name, **limits}
 
 
 def _sound(sandbox: Sandbox) -> bool:
