@@ -58,7 +58,7 @@ class Saved(Stepping):
         return (self.folder / self.chain[-1]).read_bytes()
 
     @contextmanager
-    def copy(self):
-        with Saved(*self._made) as copy:
+    def copy(self, **options):
+        with Saved(*self._made, variables_lost="it has only its files", **options) as copy:
             copy.files.apply(self.folder, self.chain)
             yield copy

@@ -74,10 +74,10 @@ def _cached(name, recipe):
 
 def for_lab():
     """Made on the host, as building and hashing are slow under emulation."""
-    image, store = charts(), ImageStore(CACHE)
+    images, store = [charts(), preloading()], ImageStore(CACHE)
     with cache.filling(CACHE):
         small = narrow(store, store.get("base"), ["cut", "sort"])
-        return [image, adopt(CACHE, small, "cut-and-sort")]
+        return [*images, adopt(CACHE, small, "cut-and-sort")]
 
 
 _EARLY = """
@@ -93,6 +93,8 @@ print("noise", sys.stdin.read(), file=sys.stderr)
 def preloading():
     """The base image, which preloads a module that is missing and one that notes what it saw."""
     name, store, parent = "preloading", ImageStore(CACHE), base()
+    if os.environ.get("GOLDCAGE_LAB"):
+        return ImageStore(Settings.load().home).get(name)
     env = {**dict(parent.env), "GOLDCAGE_PRELOAD": "missing,early", "PYTHONPATH": "/opt"}
     key = hashlib.sha256(repr((parent.digest, env, _EARLY)).encode()).hexdigest()
     with cache.filling(CACHE):

@@ -69,7 +69,8 @@ def test_roots_changes_to_the_image_are_carried_and_nothing_else_of_it(saved):
     again = "rm /etc/issue /etc/pam.d/new; rm -r /etc/default; echo >/etc/default"
     saved.shell(again, user="root")
     assert len(saved.save()) < 10_000
-    with saved.copy() as copy:
+    with saved.copy(user="app") as copy:
+        assert copy.value("import os; os.getuid()", user="app") == "500"
         ours, theirs = (
             listing(each, "/etc", "/app", "/opt", "/run/own", user="root") for each in (copy, saved)
         )
