@@ -20,7 +20,8 @@ from goldcage_workers.runtimes.gvisor.runsc import Runsc
 
 FILES = ("checkpoint.img", "pages_meta.img", "pages.img")
 NOTE = "sandbox.json"
-LEAST_PATIENCE = 60.0
+LEAST_PATIENCE = 300.0
+"""Generous, as giving up may end the session, and gVisor reads even untouched shared memory."""
 
 _LAYOUT = 1
 """Rises when `Launch` changes so that earlier images cannot be restored."""
