@@ -37,8 +37,6 @@ class SavableSandbox(GvisorSandbox):
         self.disks = plan.disks
         self._saving = threading.Lock()
         self._heap = self._held = 0
-        # The processor time at which a checkpoint began, and that of the earlier ones.
-        self._excused: tuple[float | None, float] = None, 0.0
         super().__init__(enclosure, stream, self._scratch, plan.shape)
 
     def pause(self) -> None:
@@ -65,7 +63,7 @@ class SavableSandbox(GvisorSandbox):
                 self.outlive_offenders()
                 assert self._guard
                 stack.enter_context(self._guard.standing_by(loan))
-                stack.enter_context(self._at_our_cost())
+                stack.enter_context(self._at_our_cost(self._plan.shape.cpus))
                 stack.callback(self.note_heap, heap)
                 self._write(folder.absolute(), size, held)
                 memory_image.write_note(folder, self._plan, heap)
@@ -75,24 +73,6 @@ class SavableSandbox(GvisorSandbox):
     def note_heap(self, heap: int) -> None:
         """Notes how much of what gVisor now holds is in use. A save or restore leaves the rest."""
         self._heap, self._held = heap, self.enclosure.cgroup.unshared_bytes()
-
-    def cpu_clock(self) -> float:
-        (held_at, excused), now = self._excused, super().cpu_clock()
-        return (now if held_at is None else held_at) - excused
-
-    @contextmanager
-    def _at_our_cost(self) -> Iterator[None]:
-        """Keeps the work out of its actions' `cpu_timeout`, and gives it a whole processor."""
-        cgroup, cpus, excused = self.enclosure.cgroup, self._plan.shape.cpus, self._excused[1]
-        self._excused = (began := cgroup.cpu_seconds()), excused
-        try:
-            if cpus < 1:
-                cgroup.limit(cpus=1)
-            yield
-        finally:
-            self._excused = None, excused + max(0, cgroup.cpu_seconds() - began)
-            if cpus < 1:
-                cgroup.limit(cpus=cpus)
 
     def _write(self, folder: Path, size: int, heap: int) -> None:
         words = ["checkpoint", f"--image-path={folder}", "--leave-running", "--compression=none"]

@@ -246,6 +246,8 @@ class EnclosedSandbox(Sandbox):
         self._closing = threading.Lock()
         self._cpu_before = 0.0
         self._peak_before = 0
+        # The processor time at which a checkpoint began, and that of the earlier ones.
+        self._excused: tuple[float | None, float] = None, 0.0
         # When the clock stops, and how far behind it is. One value, as any thread may read it.
         self._clock = math.inf, 0.0
         enclosure.disk.watch(self.id, scratch, self.kill)
@@ -289,7 +291,23 @@ class EnclosedSandbox(Sandbox):
 
     def cpu_clock(self) -> float:
         """Reads the seconds of processor time that count against its actions."""
-        return self.enclosure.cgroup.cpu_seconds()
+        (held_at, excused), now = self._excused, self.enclosure.cgroup.cpu_seconds()
+        return (now if held_at is None else held_at) - excused
+
+    @contextmanager
+    def _at_our_cost(self, cpus: float) -> Iterator[None]:
+        """Keeps a checkpoint out of its actions' `cpu_timeout`, and gives it a whole processor."""
+        cgroup, excused = self.enclosure.cgroup, self._excused[1]
+        self._excused = (began := cgroup.cpu_seconds()), excused
+        try:
+            if cpus < 1:
+                cgroup.limit(cpus=1)
+            yield
+        finally:
+            self._excused = None, excused + max(0, cgroup.cpu_seconds() - began)
+            if cpus < 1:
+                with suppress(FileNotFoundError):  # It has been destroyed.
+                    cgroup.limit(cpus=cpus)
 
     def verify(self) -> None:
         try:
