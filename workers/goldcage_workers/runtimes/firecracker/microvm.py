@@ -60,7 +60,7 @@ class MicroVm(EnclosedSandbox):
                         f"saving the VM needs {size >> 20} MiB of the worker's disk; free some"
                     )
                 self._files.prepare()
-                with self._room_to_write():
+                with self._room_to_write(), self._at_our_cost(self._shape.cpus):
                     self._write(folder, Deadline(self._plan.save_timeout, self.now))
                 self._files.finish(folder)
         except _FAULTS as error:
@@ -118,13 +118,12 @@ class MicroVm(EnclosedSandbox):
     @contextmanager
     def _room_to_write(self) -> Iterator[None]:
         """The pages that the VMM writes are charged to its cgroup until they reach the disk."""
-        cgroup, plan, cpus = self.enclosure.cgroup, self._plan, self._shape.cpus
-        cgroup.limit(memory_bytes=(plan.host_mb + plan.memory_mb) << 20, cpus=max(cpus, 1))
+        cgroup, plan = self.enclosure.cgroup, self._plan
+        cgroup.limit(memory_bytes=(plan.host_mb + plan.memory_mb) << 20)
         try:
             yield
         finally:
             with suppress(OSError):  # It has been destroyed.
-                cgroup.limit(cpus=cpus)
                 cgroup.limit(memory_bytes=plan.host_mb << 20)
 
     def _signal(self, number: int) -> None:
