@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from goldcage_core.contract.action import Action
+from goldcage_core.errors import InvalidAction
 from goldcage_core.ledger.records import ProcessSpec
 from goldcage_core.policy import Decision
 
@@ -45,3 +46,20 @@ class Entry(NamedTuple):
     decision: Decision
     submission: Submission
     trace: dict[str, str]
+
+
+def check_alone(action: Action, submission: Submission) -> None:
+    """Raises `InvalidAction` if the action names a snapshot, but gets no sandbox of its own."""
+    if not action.snapshot:
+        return
+    if submission.session and not submission.opens:
+        raise InvalidAction(
+            "a step runs in its session's sandbox; leave it out, or open a session from it",
+            field="snapshot",
+        )
+    if submission.share:
+        raise InvalidAction(
+            "each action gets its own copy of a snapshot, so none can share a kernel; "
+            "leave share_kernel out",
+            field="snapshot",
+        )

@@ -114,23 +114,6 @@ def judge(
     return replace(decision, snapshot=record.id, own_image=bool(record.own_image))
 
 
-def check_alone(action: Action, submission: Any) -> None:
-    """Raises `InvalidAction` if the action names a snapshot, but gets no sandbox of its own."""
-    if not action.snapshot:
-        return
-    if submission.session and not submission.opens:
-        raise InvalidAction(
-            "a step runs in its session's sandbox; leave it out, or open a session from it",
-            field="snapshot",
-        )
-    if submission.share:
-        raise InvalidAction(
-            "each action gets its own copy of a snapshot, so none can share a kernel; "
-            "leave share_kernel out",
-            field="snapshot",
-        )
-
-
 def _fixed(asked: Outline | SessionOptions, record: SnapshotRecord) -> dict[str, Any]:
     fixed = {name: getattr(record, name) for name in FIXED}
     for name in FIXED:
