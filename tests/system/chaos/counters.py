@@ -47,10 +47,6 @@ class Counters:
     def busy(self):
         return self.acknowledged < self._steps and any(each.is_alive() for each in self._threads)
 
-    @property
-    def nearly_done(self):
-        return self._steps - self.acknowledged < 50
-
     def start(self):
         """Returns once the sessions are open, so that they meet the first fault too."""
         for thread in self._threads:
@@ -93,7 +89,7 @@ class Counters:
             if not (runs or counted.process_saved):
                 with suppress(GoldcageError):
                     process = session.start(Action.command(["sleep", "infinity"]))
-            code = _STEP.format(number=number, seconds=chance.uniform(0, 0.3))
+            code = _STEP.format(number=number, seconds=chance.uniform(0, 0.2))
             result = session.submit(Action.python(code)).result(PATIENCE)
             seen = json.loads(result.stdout) if result.status == "succeeded" else ((), ())
             attempts = tuple(result.attempts)

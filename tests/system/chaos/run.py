@@ -26,6 +26,8 @@ from tests.system.faults.witness import Witness
 
 PAUSE = 6
 """Seconds between faults. In a short run they come sooner, so that each kind has its turn."""
+STEPS_APART = 25
+"""Durable steps for each fault, once all jobs are sent."""
 
 _RECORD = re.compile(rb"\nSET\r\n\$\d+\r\ngoldcage:job:[0-9a-f]{24}\r\n\$\d+\r\n(.*)\r\n")
 # What an idle ledger holds of finished jobs until their `keep` ends.
@@ -110,8 +112,9 @@ def _storm(havoc, producers, counters, say):
         owed = len(producers.sent) * (kinds + 2) // jobs if producers.busy else kinds
         behind = havoc.done.total() < min(kinds, owed)
         # After the last job is sent, the fleet must finish unaided by further restarts.
-        counting = counters.busy and not counters.nearly_done
-        due = now > struck + PAUSE and (len(producers.sent) < jobs or counting)
+        unsent = len(producers.sent) < jobs
+        counted = counters.busy and counters.acknowledged > STEPS_APART * havoc.done.total()
+        due = now > struck + PAUSE and (unsent or counted)
         if (behind or due) and havoc.strike():
             struck = now
         if now > said + 30:
