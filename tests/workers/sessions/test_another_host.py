@@ -1,6 +1,7 @@
 """A session resumes on a host that has its own home, and has built its own base image."""
 
 import shutil
+import subprocess
 
 import pytest
 
@@ -17,30 +18,31 @@ pytestmark = [
 ]
 
 
-def host(home, digest):
-    """Has the same files under another digest, so its EROFS file is made anew and differs."""
+def host(home, digit, *others):
+    """Has the same files under other digests, so its EROFS file is made anew and differs."""
     real = Settings.load().home
     base, images = ImageStore(real).get("base"), home / "images"
     (images / "names").mkdir(parents=True)
     (home / "bin").symlink_to(real / "bin")
-    for name, own in {"base": digest * 64, "theirs": digest * 63 + "0"}.items():
-        (entry := images / "sha256" / own).mkdir(parents=True)
-        (entry / "rootfs").symlink_to(base.rootfs)
+    for number, name in enumerate(("base", *others)):
+        (entry := images / "sha256" / f"{digit * 63}{number}").mkdir(parents=True)
+        # A build would write through a link, into the real image.
+        subprocess.run(["cp", "-a", "--reflink=auto", base.rootfs, entry], check=True)
         shutil.copy(base.rootfs.with_name("manifest.json"), entry)
-        (images / "names" / name).symlink_to(f"../sha256/{own}")
+        (images / "names" / name).symlink_to(f"../sha256/{entry.name}")
     return {"GOLDCAGE_HOME": home}
 
 
 def test_base_travels_with_the_memory_and_another_image_that_differs_does_not(tmp_path):
     with with_a_store("medium", tmp_path, '[profiles.theirs]\nimage = "theirs"\n') as rig:
-        first = rig.worker(host(tmp_path / "a", "a"), grace=600)
+        first = rig.worker(host(tmp_path / "a", "a", "theirs"), grace=600)
         plain, other = rig.session(), rig.session(profile="theirs")
         for session in plain, other:
             ran(session, python("x = 41; open('note', 'w').write('text')"))
         drained(first)
         shutil.rmtree(tmp_path / "a")
 
-        rig.worker(host(tmp_path / "b", "b"))
+        rig.worker(host(tmp_path / "b", "b", "theirs"))
         result = ran(plain, python("import decimal; x + decimal.Decimal(1)"))
         assert (result.value, plain.info().memory_lost) == ("Decimal('42')", None)
         result = ran(other, python("open('note').read(), 'x' in dir()"))
