@@ -3,6 +3,7 @@
 import pytest
 
 from goldcage import InvalidAction, SnapshotNotFound
+from goldcage_core.ledger.snapshots.drafts import key_of
 from tests.support.doors import Door
 from tests.support.waiting import WAIT, until
 from tests.workers.egress.support import Server
@@ -164,3 +165,36 @@ def test_without_a_memory_image_a_job_has_the_files_and_says_so(tmp_path):
         result = ran(rig.cage, shell("cat kept", snapshot=session.snapshot().id))
     assert (result.stdout, result.variables_lost) == (b"saved", True)
     assert "without its variables and processes" in result.error
+
+
+@pytest.mark.slow
+def test_it_outlives_its_worker_is_then_kept_warm_and_is_never_run_from_damage(tmp_path):
+    def copies(worker):
+        (said,) = (each for each in rig.ledger.admin.workers() if each.id == worker.id)
+        return [each["ready"] for each in said.pools if each.get("snapshot") in said.snapshots]
+
+    with with_a_store(RISKS[-1], tmp_path) as rig:
+        first = rig.worker(lease=5)
+        with rig.session() as session:
+            ran(session, python("count = 41"))
+            whole, damaged = session.snapshot(), session.snapshot()
+        code = "import time; count += 1; print(count); time.sleep(3)"
+        job = rig.cage.submit(python(code, snapshot=whole.id))
+        next(job.logs(follow=True))
+        first.kill()
+        (manifest,) = (tmp_path / "store").rglob(key_of(damaged.id))
+        manifest.write_bytes(manifest.read_bytes()[:-1])
+
+        second = rig.worker(warm=1, lease=10)
+        result = job.result(WAIT)
+        assert ([each.ending for each in result.attempts], result.stdout) == (
+            ["lost", "succeeded"],
+            b"42\n",
+        )
+        ran(rig.cage, python("count += 1", snapshot=whole.id))
+        until(lambda: copies(second) == [1], "a warm copy")
+        assert ran(rig.cage, python("count", snapshot=whole.id)).value == "41"
+
+        result = rig.cage.run(shell("echo ran", snapshot=damaged.id), WAIT)
+        assert (result.status, result.stdout) == ("error", b"")
+        assert f"snapshot {damaged.id} is damaged" in result.error
