@@ -71,7 +71,7 @@ def test_a_resume_is_not_among_its_tenants_jobs_and_passes_its_quotas(ledger, on
     before = ledger.usage.report().total, ledger.connection.redis.hgetall("goldcage:totals")
     ledger.connection.redis.hset("goldcage:holds:default", "reserved", 10**15)
     ledger.sessions.resume(hold.job.id)
-    two.resume()
+    assert not ledger.connection.redis.exists(f"goldcage:job:{two.resume().job.id}:in")
     assert {each.id for each in ledger.admin.jobs()} == {hold.job.id, other}
     assert [each.id for each in ledger.admin.jobs(status="succeeded")] == [hold.job.id]
     assert (

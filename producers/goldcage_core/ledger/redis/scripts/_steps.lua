@@ -111,6 +111,7 @@ function in_session.concluded(job)
     save_session(session)
     release_step(session)
   elseif job.resumes then
+    call("UNLINK", key("job", job.id, "in")) -- Nobody is charged for it.
     if session.resume == job.id then pauses.not_resumed(session, job) end
   elseif job.state == "cancelled" then
     end_session(session, "closed", "its opening was cancelled")
