@@ -123,6 +123,7 @@ def test_a_restored_sandbox_adds_to_the_chain_of_its_memory_image(saved, gvisor,
             assert listing(third, "/work") == listing(copy, "/work")
 
 
+@pytest.mark.slow
 def test_files_that_bubblewrap_saved_open_on_gvisor(saved, gvisor, tmp_path):
     with closing(registry.runtime_named("bubblewrap", gvisor.settings)) as low:
         low.check()
@@ -134,6 +135,7 @@ def test_files_that_bubblewrap_saved_open_on_gvisor(saved, gvisor, tmp_path):
     assert saved.value("import os; os.getxattr('d/a', 'user.colour')") == "b'gold'"
 
 
+@pytest.mark.slow
 def test_a_path_longer_than_any_call_takes_is_carried(saved):
     down = "import os\nfor _ in range(300):\n    {}os.chdir('n' * 50)\n"
     saved.value(down.format("os.mkdir('n' * 50); ") + "open('f', 'w').close()")

@@ -38,8 +38,8 @@ def load() -> None:
 
 def came_too_soon() -> bool:
     """Says whether the files that are now in the working directory could have changed an import."""
-    home = os.path.realpath(os.environ.get("HOME", "/"))
-    at_home = (os.getcwd() + "/").startswith(home + "/") or home.startswith(os.getcwd() + "/")
+    both = os.path.realpath(os.environ.get("HOME", "/")), os.getcwd()
+    at_home = os.path.commonpath(both) in both
     return at_home or any(map(os.path.lexists, _READ_AT_IMPORT)) or _hides_a_module()
 
 

@@ -97,18 +97,23 @@ def held_open(proc: str) -> tuple[set[int], set[bytes]] | None:
 
 
 def _look_as_owner(proc: int, pid: str, inodes: set[int], names: set[bytes]) -> None:
-    """The agent may lack the capability to look into another user's process."""
+    """The agent lacks the capability to look into another user's process.
+
+    gVisor then goes by its real ids, and Linux by its effective ones.
+    """
+    owner = os.stat(pid, dir_fd=proc)
     try:
-        _look(proc, pid, inodes, names)
-    except PermissionError:
-        owner = os.stat(pid, dir_fd=proc)
-        os.setegid(owner.st_gid)
-        os.seteuid(owner.st_uid)
+        os.setresgid(owner.st_gid, 0, 0)
+        os.setresuid(owner.st_uid, 0, 0)
         try:
             _look(proc, pid, inodes, names)
-        finally:
-            os.seteuid(0)
-            os.setegid(0)
+        except PermissionError:
+            os.setegid(owner.st_gid)
+            os.seteuid(owner.st_uid)
+            _look(proc, pid, inodes, names)
+    finally:
+        os.setresuid(0, 0, 0)
+        os.setresgid(0, 0, 0)
 
 
 def _look(proc: int, pid: str, inodes: set[int], names: set[bytes]) -> None:
