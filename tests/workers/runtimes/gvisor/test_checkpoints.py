@@ -21,6 +21,7 @@ from goldcage_workers.images.tool_lists import narrow
 from goldcage_workers.runtimes.gvisor import Gvisor, memory_guard, memory_image
 from goldcage_workers.runtimes.gvisor import checkpoint as saving
 from goldcage_workers.runtimes.gvisor.runsc import Runsc
+from goldcage_workers.runtimes.host.enclosures import EnclosedSandbox
 from goldcage_workers.runtimes.host.own_cgroup import host_memory, read
 from tests.support.waiting import WAIT, until
 from tests.workers.runtimes.restoring import Copy, checkpoint
@@ -175,7 +176,8 @@ def test_a_suspended_sandbox_is_saved_once_it_is_let_go(gvisor, shape, folder, m
 def test_a_checkpoint_is_not_charged_to_a_running_action(gvisor, shape, folder):
     sandbox = gvisor.start(shape)
     sandbox.pause()
-    charged, whole = sandbox.stopwatch(), sandbox.consumed().cpu_seconds
+    # Without gVisor's allowance for idling, which on a busy host would hide the checkpoint.
+    charged, whole = EnclosedSandbox.stopwatch(sandbox), sandbox.consumed().cpu_seconds
     sandbox.checkpoint(folder)
     assert charged() < (sandbox.consumed().cpu_seconds - whole) / 2
 
