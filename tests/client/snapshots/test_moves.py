@@ -25,9 +25,10 @@ def replace(site):
     site.worker(slots=2, grace=WAIT)
 
 
-def fetched(session):
+def fetched(session, meanwhile=lambda: None):
     web = http.client.HTTPConnection("localhost", PORT)
     with session.connect(PORT) as web.sock:
+        meanwhile()
         web.request("GET", "/seen")
         return web.getresponse().status
 
@@ -40,6 +41,7 @@ def test_a_visit_and_a_connection_resume_a_session_and_wait_through_a_move(site,
         Visitor(gateway, serve_in(session).url(PORT)) as visitor,
         ThreadPoolExecutor() as pool,
     ):
+        assert fetched(session, lambda: session.fork()[0].close()) == 200  # A parent keeps its own.
         ways = (
             lambda: visitor.get("/seen").status_code,
             lambda: fetched(session),
