@@ -21,6 +21,12 @@ from tests.support.waiting import WAIT
 from tests.workers.sessions.support import python, ran, shell, started
 
 
+def mostly(way, other):
+    """Leaves one way to the full tier, as another test forks by it."""
+    ways = [way, pytest.param(other, marks=pytest.mark.slow)]
+    return pytest.mark.parametrize("way", ways, indirect=True)
+
+
 def test_a_snapshot_is_named_listed_opened_run_and_deleted(cage, way, terms):
     with cage.session(**terms, cwd="/work/app", env={"KEPT": "yes"}) as session:
         ran(session, python("x = 1; open('n', 'w').write('one')"))
@@ -68,6 +74,7 @@ def test_what_is_no_name_names_no_snapshot(cage, name):
         cage.snapshot(name)
 
 
+@mostly("http", "redis")
 def test_copies_have_their_parents_state_and_options_and_go_their_own_ways(cage, terms):
     before = cage.snapshots()
     with cage.session(**terms, labels={"task": "7"}, on_idle="pause") as parent:
@@ -95,6 +102,7 @@ def test_copies_have_their_parents_state_and_options_and_go_their_own_ways(cage,
     assert cage.snapshots() == before
 
 
+@mostly("http", "redis")
 def test_a_fork_that_cannot_open_every_copy_leaves_none(site, way, terms):
     with Client(**way("few")) as cage, cage.session(**terms) as parent:
         with pytest.raises(InvalidAction, match="keep: the policy allows 600"):
@@ -137,6 +145,7 @@ def test_a_paused_session_has_no_sandbox_until_it_is_used(site, cage, terms):
             call()
 
 
+@mostly("redis", "http")
 def test_calls_that_are_awaited_together_keep_their_order(way, terms):
     async def main():
         async with AsyncClient(**way()) as cage, cage.session(**terms, durable=True) as session:
