@@ -4,6 +4,7 @@ import os
 import socket
 import threading
 from contextlib import ExitStack, closing, suppress
+from types import SimpleNamespace
 
 import pytest
 
@@ -166,12 +167,13 @@ def test_closing_a_loop_disk_writes_out_nothing_of_its_files(disk):
         assert os.fstat(backing).st_blocks * 512 - before < 32 * MIB
 
 
-def test_a_vm_whose_scratch_file_could_not_grow_is_the_fleets_fault(disk):
+def test_a_vm_whose_scratch_file_could_not_grow_is_the_fleets_fault(disk, shape):
     ours, theirs = socket.socketpair()
     with closing(Enclosures(disk.home, "firecracker")) as enclosures, theirs:
         jail = Jail(enclosures.create(), disk.home, 1_800_000_000)
         disks.make_scratch(jail.root / "scratch", 1024)
-        vm = MicroVm(jail, ours, restored=False)
+        plan = SimpleNamespace(disks={}, takes_diffs=False)  # No VM is booted.
+        vm = MicroVm(jail, ours, shape, plan, "boot")
         vm.verify()
         with disk.full(), (jail.root / "scratch").open("r+b") as scratch:
             with suppress(OSError):  # As the VMM does, which tells only the guest.
