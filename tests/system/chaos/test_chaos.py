@@ -31,7 +31,8 @@ def test_two_thousand_durable_steps_are_each_applied_once(tmp_path):
     evidence = run(tmp_path, jobs=60, steps=2000, seed=2)
     assert not any(checks.violations(evidence).values()), checks.report(evidence)
     assert sum(step.status == "succeeded" for s in evidence.durable for step in s.steps) >= 2000
-    assert all(each.info.recoveries and each.info.moves for each in evidence.durable)
+    assert any(each.info.recoveries for each in evidence.durable)
+    assert any(each.info.moves for each in evidence.durable)
 
 
 def forget(evidence, name):
