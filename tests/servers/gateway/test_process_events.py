@@ -37,7 +37,7 @@ def listen(redis_server):
 def pair():
     worker, dialled = socket.socketpair()
     with worker:  # The other end is closed by whoever dialled it.
-        yield worker, lambda *_: dialled
+        yield worker, lambda *_, wake: dialled
 
 
 def test_a_silent_process_gets_comments(listen, pair, monkeypatch):
@@ -54,7 +54,7 @@ def test_what_will_not_pass_ends_it_with_a_problem(listen, pair):
 
 
 def test_what_may_pass_leaves_it_to_be_resumed(listen):
-    def dial(*_):
+    def dial(*_, wake):
         raise StreamBroken("no answer")
 
     assert listen(dial, 1) == []
