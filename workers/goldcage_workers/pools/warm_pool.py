@@ -38,6 +38,8 @@ MAX_GROWTH = 24 << 20
 _PREPARE_PATIENCE = 120.0
 _CLEAR_PATIENCE = 5.0
 _REFILL_DELAY = 0.08
+_COPY_REFILL_DELAY = 0.4
+"""A restore takes more of the host than a start, and actions that want one are seldom tiny."""
 _FAILURE_DELAY = 10.0
 _CLOSE_PATIENCE = 5.0
 
@@ -212,7 +214,8 @@ class WarmPool:
             self._demand.record(shape, now)
             if self._idle and now >= self._refill_at:
                 # A short action is over before the next start competes with it.
-                self._refill_at = now + _REFILL_DELAY
+                spare = isinstance(shape, Copy) and any(e.shape == shape for e in self._idle)
+                self._refill_at = now + (_COPY_REFILL_DELAY if spare else _REFILL_DELAY)
             self._changed.notify_all()
 
     def _claim(self, kind: _Kind) -> _Entry | None:
