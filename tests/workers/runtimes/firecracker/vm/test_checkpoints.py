@@ -13,6 +13,7 @@ from goldcage_workers.runtimes.firecracker import image_files, machine
 from goldcage_workers.runtimes.firecracker.api import Api
 from goldcage_workers.runtimes.firecracker.jail import Jail
 from tests.support.waiting import until
+from tests.workers.runtimes.conformance.test_carrying import under_way
 from tests.workers.runtimes.firecracker.vm.support import vmm_of
 from tests.workers.runtimes.restoring import Copy, checkpoint
 from tests.workers.stepping import Stepping
@@ -197,3 +198,10 @@ def test_an_image_that_does_not_fit_or_load_is_refused(runtime, parent, shape, t
     (saved.folder / "state").write_bytes(b"from another Firecracker")
     with pytest.raises(SandboxStartError, match="refused PUT /snapshot/load"):
         runtime.restore(shape, saved.folder, saved.disks)
+
+
+def test_a_carried_cell_can_be_stopped_and_keeps_its_variables(runtime, parent, tmp_path):
+    under_way(parent, "python", "print('on'); time.sleep(9999)", "on", key="cell")
+    with Copy(runtime, checkpoint(parent, tmp_path, leaving=True), copy=False) as moved:
+        moved.stepper.drop("cell", kill=True)
+        assert moved.value("kept") == "[1]"
