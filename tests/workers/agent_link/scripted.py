@@ -70,3 +70,25 @@ class ScriptedSession(Scripted):
         self.stream.close()
         self._dropping.join()
         super().destroy()
+
+
+class Replying(Scripted):
+    """Answers each frame with the pieces that `replies` has, or makes, for its kind."""
+
+    def __init__(self, replies):
+        self.heard = []
+        super().__init__(self._answers(replies), hang_up=False)
+
+    def _answers(self, replies):
+        with self._theirs.makefile("rb") as asked:
+            while len(header := asked.read(p.HEADER_BYTES)) == p.HEADER_BYTES:
+                _, kind, length = p.header(header)
+                asked.read(length)
+                self.heard.append(kind)
+                reply = replies.get(kind, ())
+                yield from reply() if callable(reply) else reply
+
+    def kill(self):
+        super().kill()
+        with suppress(OSError):
+            self._theirs.shutdown(socket.SHUT_RDWR)

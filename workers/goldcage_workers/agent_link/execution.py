@@ -92,9 +92,8 @@ class Execution:
         if carried.streams and carried.attempt == self._task.attempt:
             for stream, state in zip(self._streams.values(), carried.streams, strict=True):
                 stream.take_up(state)
-        else:
-            for stream in self._streams.values():
-                stream.joined_late = True
+        for stream in self._streams.values():
+            stream.joined_late = True  # Its state may be a late joiner's, or under another cap.
         if carried.stopped:
             self._stopped_by_cancel = carried.stopped == "cancel"
             self.limit = "cpu" if carried.stopped == "cpu" else "wall"

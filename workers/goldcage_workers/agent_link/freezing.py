@@ -25,11 +25,6 @@ class Frozen:
         """What the `Stepper` of a restored sandbox is to be given, as JSON."""
         return self._state.model_dump(mode="json")
 
-    @property
-    def keys(self) -> list[str]:
-        """Those of the commands that are running."""
-        return [command.key for command in self._state.commands]
-
 
 @contextmanager
 def at_rest(

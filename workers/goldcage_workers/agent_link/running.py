@@ -25,6 +25,8 @@ class Running:
         self._lock = threading.Lock()
         self.carried: dict[str, CarriedCommand] = {}
         """By key, those that nobody has adopted yet."""
+        self.finished = 0
+        """How many have come to an end."""
 
     def expect(self, state: FrozenState) -> None:
         """Makes room for what a restored sandbox's commands send. Call it before THAW."""
@@ -46,12 +48,13 @@ class Running:
                     self._link.forget(command.number)
 
     def disown(self, key: str) -> CarriedCommand | None:
-        """Gives a carried command a key that no job has."""
+        """Gives a carried command a key that no job and no other command has."""
         with self._lock:
             if command := self.carried.get(key):
-                command = command.model_copy(update={"key": f"{key}, unheard"})
+                command = command.model_copy(update={"key": f"unheard {command.number}"})
                 self.carried[command.key] = command
-                del self.carried[key]
+                if key != command.key:
+                    del self.carried[key]
             return command
 
     def carried_step(self) -> CarriedCommand | None:
@@ -76,6 +79,7 @@ class Running:
         finally:
             with self._lock:
                 del self._followed[execution]
+                self.finished += execution.started
                 if execution.carried and execution.started:
                     self.carried.pop(execution.carried.key, None)
 

@@ -48,6 +48,8 @@ class StepExecution(Execution):
         return state
 
     def _take_up(self, carried: CarriedCommand) -> None:
+        if carried.is_step:
+            self._channel.post(protocol.ADOPT)
         super()._take_up(carried)
         self._deaths = carried.deaths
         if carried.cell:

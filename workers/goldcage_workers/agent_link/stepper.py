@@ -74,7 +74,7 @@ class Stepper:
         self._link = Link(sandbox.stream, sandbox.now)
         self._channel, self._ports = Channel(self._link), PortsEnd(self._link)
         self._running = Running(self._link)
-        self._idler = Idler(sandbox, self._link, self._is_stepping, self._ending.fault)
+        self._idler = Idler(sandbox, self._link, self._stepping.locked, self._ending.fault)
         if egress:
             EgressEnd(self._link, egress)
         surroundings = Surroundings(env or {}, bool(egress), trust, network_files or {})
@@ -86,9 +86,9 @@ class Stepper:
                 )
             else:
                 self._take_up(FrozenState.model_validate(restored), surroundings, copy)
-        except Refused as error:
-            raise InvalidAction(str(error)) from None
         except (Broken, OSError) as error:
+            if isinstance(error, Refused) and restored is None:
+                raise InvalidAction(str(error)) from None
             raise SandboxStartError(f"the session could not be started: {error}") from None
         self._idler.start()
 
@@ -101,6 +101,11 @@ class Stepper:
     def carried(self) -> Mapping[str, CarriedCommand]:
         """By key, what ran when the sandbox was saved. A task with that key adopts the command."""
         return dict(self._running.carried)
+
+    @property
+    def finished(self) -> int:
+        """How many of its commands have come to an end."""
+        return self._running.finished
 
     def run(self, task: Task, sink: Sink, cancel: threading.Event | None = None) -> Outcome:
         """Runs one step, which `cancel` stops. Afterwards, `ended` says whether there can be more.
@@ -217,9 +222,9 @@ class Stepper:
 
     def _leave(self) -> None:
         self._left = True
-        with self._link.lock:
+        with self._link.lock:  # Or a command that wakes could take this for a fault.
             self._link.fail(Carried())
-        self._ending.intended("it has left this worker")
+            self._ending.intended("it has left this worker")
 
     def _follow(self, command: CarriedCommand, kill: bool) -> None:
         unheard, process = Unheard(command), Process(command.terminal, lambda *_: None)
@@ -245,9 +250,6 @@ class Stepper:
                 yield
         except Broken:
             raise Broken(self.ended) from None
-
-    def _is_stepping(self) -> bool:
-        return self._stepping.locked() or self._running.carried_step() is not None
 
     @contextmanager
     def _in_use(self) -> Iterator[None]:

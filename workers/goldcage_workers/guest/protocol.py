@@ -49,6 +49,8 @@ A session is checkpointed while its stream is at rest. Neither end sends between
     THAW, with settings if restored     ->
                                         <-  if restored, READY with the running commands' ids
 
+A step's output needs no credit, so nothing is sent of a restored one until the host says ADOPT.
+
 A memory image holds its agent, so later workers speak to it. Raise VERSION with any change that an
 earlier agent would not understand; such images then open with their files alone.
 """
@@ -110,15 +112,15 @@ LAYERS = 40  # a build's call, which goes as a CALL does; see `session.layers`
 FREEZE = 41
 FROZEN = 42
 THAW = 43
+ADOPT = 44
 DEATHS = 48  # a byte of KILLED_FOR_MEMORY, EARLIER_ENDED and EARLIER_KILLED
 DISPLAY = 49  # the first piece of one of a cell's rich outputs; the rest follows as DATA
 EXCEPTION = 50  # three sizes of two bytes each, then the name, the message and the traceback
 
 CELL_KINDS = (VALUE, FIGURE, DISPLAY, EXCEPTION, DATA, OMITTED)
 """What a session's Python says of a cell, which the agent only passes on."""
-AT_ANY_TIME = frozenset(
-    (STOP, COLLECT, QUIET, FEED, CREDIT, SIGNAL, RESIZE, CONNECT, CARRY, GRANT, FINISH, RESET)
-)
+_OF_COMMANDS = STOP, COLLECT, FEED, CREDIT, SIGNAL, RESIZE, ADOPT
+AT_ANY_TIME = frozenset((*_OF_COMMANDS, QUIET, CONNECT, CARRY, GRANT, FINISH, RESET))
 
 SCRIPT = b"/script"
 STDIN = b"/stdin"

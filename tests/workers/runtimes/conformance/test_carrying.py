@@ -152,3 +152,18 @@ def test_a_connection_lasts_in_the_parent_and_is_reset_in_a_copy(sandboxes, tmp_
         copy.start("python", key="server").hears("reset")
         with closing(copy.stepper.connect(8123)) as stream:
             assert echoes(stream)
+
+
+@shows(Feature.CHECKPOINTS)
+def test_a_loud_step_that_awaits_adoption_holds_up_no_process_and_no_save(sandboxes, tmp_path):
+    options = {"key": "step", "max_output": 16 << 20}
+    with Stepping(sandboxes) as first:
+        under_way(first, "shell", f"echo on; {GO}; head -c 8000000 /dev/zero", "on", **options)
+        saved = checkpoint(first, tmp_path, leaving=True)
+    with Copy(sandboxes, saved) as second:
+        beside = second.start("shell", "touch /tmp/go; sleep 1")  # Time to fill the stream.
+        assert beside.result().status == "succeeded"
+        saved = checkpoint(second, tmp_path, leaving=True)
+    with Copy(sandboxes, saved) as third:
+        moved = third.run("shell", **options)
+    assert (moved.status, len(moved.stdout)) == ("succeeded", 8_000_000)

@@ -64,6 +64,9 @@ class _Requests:
         self._session, self._outside = session, outside
         self._interpreters = Interpreters(session)
         self._layers: dict[str, object] = {}
+        self._unadopted: list[Command] = []
+        """A restored step, if there is one. It is out of the loop until the host can hear it."""
+        session.loop.handlers[STEPS, protocol.ADOPT] = self._adopt
 
     def serve(self) -> None:
         while True:
@@ -117,13 +120,19 @@ class _Requests:
         self, extra: Environment, port: int, network_files: dict[str, bytes], copy: bool
     ) -> None:
         session, loop = self._session, self._session.loop
-        running = [part.number for part in loop.parts if isinstance(part, Command)]
-        loop.link.send(protocol.READY, b"".join(each.to_bytes(4, "big") for each in running))
+        running = self._unadopted + [part for part in loop.parts if isinstance(part, Command)]
+        loop.link.send(protocol.READY, b"".join(each.number.to_bytes(4, "big") for each in running))
+        self._unadopted = [each for each in running if each.number == STEPS]
+        loop.parts[:] = [part for part in loop.parts if part not in self._unadopted]
         for part in loop.parts:
             part.restored()
         session.extra = extra
         self._outside.settle(port, network_files)
         self._interpreters.renew(extra, copy)
+
+    def _adopt(self, _: bytes) -> None:
+        self._session.loop.parts += self._unadopted
+        self._unadopted = []
 
     def _call_layers(
         self, link: Exchange, code: list[loader.Module], name: str, args: tuple[object, ...]
