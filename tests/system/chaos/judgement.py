@@ -4,7 +4,7 @@ import math
 from collections import Counter
 
 from goldcage_core.config.settings import Settings
-from goldcage_workers.process.worker import DRAINED
+from goldcage_workers.process.drain import DRAINED
 
 UNFINISHED = ("queued", "running")
 VANISHED = ("lost", "error")

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import pytest
 
 from goldcage import Action, Client
-from goldcage_workers.process.worker import GIVING_UP, LAST_WORDS
+from goldcage_workers.process.drain import GIVING_UP, LAST_WORDS
 from tests.support.redis_server import free_port
 from tests.support.waiting import WAIT, until
 from tests.system.faults.support import FILE_PIECE, LEASE, audited, check, endings, outlast, through

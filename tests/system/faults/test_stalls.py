@@ -9,8 +9,8 @@ from itertools import pairwise
 import pytest
 
 from goldcage import Action
-from goldcage_workers.attempts.runner import BEFORE_BEGINNING
-from goldcage_workers.process.worker import LAST_WORDS
+from goldcage_workers.attempts.context import BEFORE_BEGINNING
+from goldcage_workers.process.drain import LAST_WORDS
 from tests.support.redis_server import free_port
 from tests.support.waiting import WAIT, until
 from tests.system.faults.support import check, endings, outlast

@@ -10,9 +10,10 @@ from goldcage_core.audit import AuditLog
 from goldcage_core.config.settings import Settings
 from goldcage_core.policy import PolicyFile
 from goldcage_workers.agent_link.sandbox import SandboxStartError
+from goldcage_workers.attempts.context import AttemptContext
 from goldcage_workers.attempts.lease import Lease
 from goldcage_workers.attempts.live_log import LogSender
-from goldcage_workers.attempts.runner import AttemptContext, AttemptRunner
+from goldcage_workers.attempts.runner import AttemptRunner
 from goldcage_workers.images.store import ImageStore
 from goldcage_workers.pools.runtime_pool import RuntimePool
 from goldcage_workers.runtimes.registry import runtime_named

@@ -25,16 +25,12 @@ from goldcage_workers.agent_link.capped_stream import CappedStream
 from goldcage_workers.agent_link.sandbox import Sandbox
 from goldcage_workers.agent_link.stepper import Stepper
 from goldcage_workers.agent_link.task import Outcome
+from goldcage_workers.attempts.context import ONCE_BEGUN, AttemptContext
 from goldcage_workers.attempts.lease import Lease, Stopped
 from goldcage_workers.attempts.meter import Reading
 from goldcage_workers.attempts.own_image import pulled
 from goldcage_workers.attempts.plan import Plan, judge, place, shape_of, understood
-from goldcage_workers.attempts.runner import (
-    DEADLINE_SLACK,
-    ONCE_BEGUN,
-    AttemptContext,
-    AttemptRunner,
-)
+from goldcage_workers.attempts.runner import DEADLINE_SLACK, AttemptRunner
 from goldcage_workers.builds.build import build
 from goldcage_workers.builds.site import BuildFailed
 from goldcage_workers.images.publishing import Unpublishable, publish, pulling, size_within
@@ -111,7 +107,7 @@ class Building(AttemptRunner):
 
     def cache(self, key: str, content: Path) -> None:
         with content.open("rb") as file:
-            self._stored_bytes += self._cache.put(self._under_profile(key), file)
+            self._attempt_output.stored_bytes += self._cache.put(self._under_profile(key), file)
 
     def _under_profile(self, key: str) -> str:
         """What a step makes depends on what it can reach, as `apt-get update` shows."""
@@ -170,7 +166,7 @@ class Building(AttemptRunner):
         except (BuildFailed, Unpublishable, Overloaded) as error:
             return Outcome(status=Status.FAILED, exit_code=1, error=str(error))
         self.ended()
-        self._stored_bytes += record.stored
+        self._attempt_output.stored_bytes += record.stored
         made = replace(self._build_plan.image, digest=record.digest)
         self._plan = replace(self._build_plan, image=made)
         self.attempt_audit.builds(made)

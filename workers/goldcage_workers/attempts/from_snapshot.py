@@ -31,7 +31,7 @@ class FromSnapshot(AttemptRunner):
         spec, policy = self._read()
         plan = self._planned(make_plan(self._claim, spec, policy, self._runtime_pool))
         outcome = self._retrying(self._run_in_a_copy, plan)
-        self._keep_displays(outcome)
+        self._attempt_output.keep_displays(outcome)
         return outcome
 
     def _run_in_a_copy(self, plan: Plan) -> Outcome:

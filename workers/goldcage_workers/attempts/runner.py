@@ -2,34 +2,30 @@
 
 import logging
 import math
-import random
-import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, field, replace
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
-import tenacity
-
-from goldcage_core.audit import AuditLog
-from goldcage_core.contract import displays
 from goldcage_core.contract.result import EgressDecision, Stream
 from goldcage_core.contract.status import Risk, Status
 from goldcage_core.errors import GoldcageError, InvalidAction, Unavailable
 from goldcage_core.ledger.jobs.claims import Superseded
-from goldcage_core.ledger.records import Part, Report, Spec, Used
+from goldcage_core.ledger.records import Spec, Used
 from goldcage_core.patience import patience
-from goldcage_core.policy import Policy, PolicyFile, Profile
+from goldcage_core.policy import Policy, Profile
 from goldcage_workers.agent_link import exchange
 from goldcage_workers.agent_link.sandbox import Sandbox, SandboxStartError
 from goldcage_workers.agent_link.task import Outcome, Task
 from goldcage_workers.attempts.audit import AttemptAudit, if_it_can_be_recorded
+from goldcage_workers.attempts.context import BEFORE_BEGINNING, ONCE_BEGUN, AttemptContext
 from goldcage_workers.attempts.lease import UNRENEWED, Lease, Stopped
-from goldcage_workers.attempts.live_log import LiveLog, LogSender
 from goldcage_workers.attempts.meter import Meter, Reading, traffic_of
+from goldcage_workers.attempts.output import AttemptOutput
 from goldcage_workers.attempts.plan import Misplaced, Plan, make_plan, make_task, understood
+from goldcage_workers.attempts.retrying import retrying
 from goldcage_workers.attempts.stages import stages_of
-from goldcage_workers.attempts.stalls import Stalls
 from goldcage_workers.attempts.traffic import Traffic
 from goldcage_workers.pools.runtime_pool import RuntimePool
 
@@ -40,33 +36,10 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-START_TRIES = 3
-START_PAUSE = 0.1
 FILES_LOST = "its sandbox died while its files were collected"
 DEADLINE_SLACK = 5.0
 """The exchange stops an action on time. This much later the watchdog does, if nothing has."""
-BEFORE_BEGINNING = 20.0
-"""Seconds that a request may be held up before the job is given back, as nothing is lost yet."""
-ONCE_BEGUN = 3600.0
-"""The same when the result would be lost. For Redis, the lease is abandoned sooner."""
 SUPERSEDED = "the job had been taken from this attempt"
-
-
-def no_slot(*, needed_again: bool) -> AbstractContextManager[object]:
-    """Stands for the lending of a slot, for an attempt that holds none."""
-    return nullcontext()
-
-
-@dataclass(frozen=True, kw_only=True)
-class AttemptContext:
-    """What a worker's attempts share."""
-
-    policy: PolicyFile
-    audit: AuditLog
-    logs: LogSender
-    stalls: Stalls = field(default_factory=Stalls)
-    lend_slot: Callable[..., AbstractContextManager[object]] = no_slot
-    on_save: Callable[[str, bool, float], object] = lambda cause, succeeded, seconds: None
 
 
 class AttemptRunner:
@@ -85,13 +58,10 @@ class AttemptRunner:
         self.carried = False
         """Whether the job went on with its session, and so did not end here."""
         self.stages = stages_of(self._claim.job)
-        self._log = LiveLog(self._claim, context.logs)
-        self._files: dict[str, Part] = {}
-        self._figures: list[Part] = []
-        self._displays: Part | None = None
+        self._attempt_output = AttemptOutput(self._claim, context.logs)
         self._meter = Meter()
         self._own_egress: Callable[[], list[EgressDecision]] = list
-        self._stored_bytes = self._peak_bytes = 0
+        self._peak_bytes = 0
         self._began = self._excused = False
         self._suspended = 0.0
         self.attempt_audit = AttemptAudit(context.audit, self._claim.job)
@@ -154,8 +124,7 @@ class AttemptRunner:
         self.stages.running()
 
     def output(self, stream: Stream, data: bytes) -> None:
-        self._log.write(stream, data)
-        self._stored_bytes += len(data)
+        self._attempt_output.write(stream, data)
 
     def ended(self) -> None:
         self._lease.has_result = not self._lease.stopped
@@ -164,28 +133,14 @@ class AttemptRunner:
         self.stages.collecting()
 
     def file(self, name: str, content: Iterable[bytes]) -> None:
-        self._files[name] = self._keep(len(self._files), content)
-
-    def _keep(self, slot: int, content: Iterable[bytes]) -> Part:
-        with patience(ONCE_BEGUN):
-            part = self._claim.file(slot, content)
-        self._stored_bytes += part.size
-        return part
-
-    def _keep_displays(self, outcome: Outcome) -> None:
-        """Keeps a cell's figures and displays, after its files."""
-        slots = enumerate(outcome.figures, len(self._files))
-        self._figures = [self._keep(slot, [figure]) for slot, figure in slots]
-        if outcome.displays:
-            slot = len(self._files) + len(self._figures)
-            self._displays = self._keep(slot, [displays.stored_form(outcome.displays)])
+        self._attempt_output.file(name, content)
 
     def _used(self) -> Used:
         """Gives the running totals, to any thread."""
         metered = self._meter.read()
         others = {
             "egress_bytes": metered.egress_bytes + traffic_of(self._own_egress()),
-            "stored_bytes": self._stored_bytes,
+            "stored_bytes": self._attempt_output.stored_bytes,
             "peak_bytes": self._peak_bytes,
         }
         return metered.model_copy(update=others)
@@ -247,21 +202,7 @@ class AttemptRunner:
         return plan
 
     def _retrying(self, start: Callable[..., T], *args: object) -> T:
-        """The first try is made outside tenacity, which would cost every job its set-up."""
-        try:
-            return start(*args)
-        except SandboxStartError:
-            if self._began:
-                raise
-        time.sleep(random.uniform(0, START_PAUSE))
-        return tenacity.Retrying(
-            retry=tenacity.retry_if_exception(
-                lambda error: isinstance(error, SandboxStartError) and not self._began
-            ),
-            stop=tenacity.stop_after_attempt(START_TRIES - 1),
-            wait=tenacity.wait_random_exponential(2 * START_PAUSE, 1),
-            reraise=True,
-        )(start, *args)
+        return retrying(partial(start, *args), began=lambda: self._began)
 
     def _run_in_a_sandbox(self) -> Outcome:
         spec, policy = self._read()
@@ -335,26 +276,13 @@ class AttemptRunner:
 
     def _finish(self, outcome: Outcome, used: Used) -> Status:
         seconds, plan = self.stages.seconds, self._plan
-        report = Report(
-            limit=outcome.limit,
-            truncated=outcome.truncated,
-            cuts=dict(outcome.cuts),
-            skipped_files=list(outcome.skipped_files),
-            figures_dropped=outcome.figures_dropped,
+        report = self._attempt_output.report(
+            outcome,
             suspended=round(self._suspended, 2),
-            files=self._files,
-            file_modes=dict(outcome.file_modes),
-            file_errors=dict(outcome.file_errors),
             image=(plan and plan.image.digest) or None,
             egress=self._egress,
             shared_kernel=bool(self._began and plan and plan.share),
             usage=used.usage(),
-            value=outcome.value,
-            figures=self._figures,
-            displays=self._displays,
-            displays_dropped=outcome.displays_dropped,
-            exception=outcome.exception,
-            variables_lost=outcome.variables_lost,
             start=seconds.get("start", 0),
             run=seconds.get("run", 0),
             collect=seconds.get("collect", 0),
@@ -366,7 +294,7 @@ class AttemptRunner:
             exit_code=outcome.exit_code,
             error=outcome.error,
             excused=self._excused or self._lease.excused,
-            log=self._log.rest(),
+            log=self._attempt_output.log.rest(),
             move=self._move,
             used=used,
             # The result is worth more than the slot, which is of no use without Redis anyway.

@@ -12,8 +12,9 @@ from goldcage_workers.attempts.stalls import Stalls
 from goldcage_workers.aws.member import Member
 from goldcage_workers.aws.settings import AwsSettings
 from goldcage_workers.process.departure import archive_the_spool
+from goldcage_workers.process.drain import LAST_WORDS
 from goldcage_workers.process.signals import StopRequests
-from goldcage_workers.process.worker import LAST_WORDS, Worker
+from goldcage_workers.process.worker import Worker
 from goldcage_workers.settings import WorkerSettings
 
 SHUT_DOWN = "its worker was shut down"
@@ -46,12 +47,12 @@ def serve(settings: Settings, options: WorkerSettings) -> None:
             member.start(busy=worker.busy, broken=worker.broken)
         while not (signalled := requests.wait(0.25)) and not (member and member.leaving):
             pass
-        worker.drain()
+        worker.start_draining()
         # A termination hook waits for as long as the jobs take, and the sessions take to be saved.
         ends = time.monotonic() + options.grace if signalled else math.inf
         hurry_at = time.monotonic() + DAY  # A termination hook lasts an hour longer.
         hurried_them = False
-        while not worker.wait_until_idle(0.05):
+        while not worker.drain.wait_until_idle(0.05):
             if requests.wait(0.001):
                 ends = time.monotonic() + options.grace if ends == math.inf else 0
             left = min(ends, member.deadline if member else math.inf) - time.monotonic()
@@ -59,11 +60,12 @@ def serve(settings: Settings, options: WorkerSettings) -> None:
                 break
             if not hurried_them and (left <= options.grace / 2 or time.monotonic() >= hurry_at):
                 hurried_them = True
-                worker.hurry_sessions()
+                worker.drain.move_sessions(short_of_time=True)
 
         def hurried() -> bool:
             # A Spot host cannot wait out an outage, and needs its last seconds for the audit log.
             late = member is not None and time.monotonic() >= member.deadline + LAST_WORDS
             return late or requests.wait(0.001)
 
-        worker.stop_attempts(SPOT if member and member.deadline < math.inf else SHUT_DOWN, hurried)
+        why = SPOT if member and member.deadline < math.inf else SHUT_DOWN
+        worker.drain.stop_attempts(why, hurried)

@@ -14,9 +14,10 @@ from goldcage_workers.agent_link.carrying import Carried
 from goldcage_workers.agent_link.sandbox import SandboxStartError
 from goldcage_workers.agent_link.task import Outcome, Task
 from goldcage_workers.attempts.audit import if_it_can_be_recorded
+from goldcage_workers.attempts.context import ONCE_BEGUN, AttemptContext, no_slot
 from goldcage_workers.attempts.lease import Lease, Stopped
 from goldcage_workers.attempts.plan import Misplaced, Plan, judge, make_task, understood
-from goldcage_workers.attempts.runner import ONCE_BEGUN, AttemptContext, AttemptRunner, no_slot
+from goldcage_workers.attempts.runner import AttemptRunner
 from goldcage_workers.pools.runtime_pool import RuntimePool
 from goldcage_workers.sessions.live_session import LiveSession
 from goldcage_workers.snapshots.notes import NotedProcess
@@ -96,7 +97,7 @@ class InSession(AttemptRunner):
             # If the ledger will not have its log, it will not have the job back either.
             waits = patience(ONCE_BEGUN, session.check_not_abandoned)
             with suppress(GoldcageError, Superseded, Stopped), waits:
-                self._claim.carry(log=self._log.rest(), used=self._used())
+                self._claim.carry(log=self._attempt_output.log.rest(), used=self._used())
         return session.handover.hand_over()
 
     def _begin(self, *, repeatable: bool, limit: float, pid: int | None = None) -> None:

@@ -9,9 +9,9 @@ from goldcage_core.ledger import Ledger
 from goldcage_core.ledger.jobs.queues import steps_queue
 from goldcage_core.ledger.records import Record
 from goldcage_core.ledger.redis.connection import RedisConnection
+from goldcage_workers.attempts.context import AttemptContext
 from goldcage_workers.attempts.lease import Lease, Leases
 from goldcage_workers.attempts.live_log import LogSender
-from goldcage_workers.attempts.runner import AttemptContext
 from goldcage_workers.intake.admission import Admission
 from goldcage_workers.intake.consumer import Broker, Slots
 from goldcage_workers.runtimes.base import Runtime

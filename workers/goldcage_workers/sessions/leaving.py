@@ -11,8 +11,8 @@ from goldcage_core.ledger import Ledger
 from goldcage_core.patience import patience
 from goldcage_core.policy import PolicyFile
 from goldcage_workers.agent_link.sandbox import CheckpointError
+from goldcage_workers.attempts.context import ONCE_BEGUN
 from goldcage_workers.attempts.lease import Stopped
-from goldcage_workers.attempts.runner import ONCE_BEGUN
 from goldcage_workers.attempts.stages import Stages
 from goldcage_workers.runtimes.host.own_cgroup import cores
 from goldcage_workers.sessions.handover import StepState

@@ -7,9 +7,10 @@ from typing import Any
 from goldcage_core.contract.status import Status
 from goldcage_core.errors import QuotaExceeded, SnapshotDamaged, SnapshotNotFound
 from goldcage_workers.agent_link.task import Outcome
+from goldcage_workers.attempts.context import AttemptContext
 from goldcage_workers.attempts.lease import Lease
 from goldcage_workers.attempts.plan import make_plan
-from goldcage_workers.attempts.runner import AttemptContext, AttemptRunner
+from goldcage_workers.attempts.runner import AttemptRunner
 from goldcage_workers.attempts.traffic import Traffic
 from goldcage_workers.pools.runtime_pool import RuntimePool
 from goldcage_workers.sessions.grant import Grant

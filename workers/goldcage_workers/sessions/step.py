@@ -16,9 +16,10 @@ from goldcage_core.patience import patience
 from goldcage_core.policy import Decision
 from goldcage_workers.agent_link.stepper import STOP_SECONDS
 from goldcage_workers.agent_link.task import Outcome
+from goldcage_workers.attempts.context import ONCE_BEGUN, AttemptContext
 from goldcage_workers.attempts.lease import Lease
 from goldcage_workers.attempts.plan import Plan, cwd_of, max_file_bytes
-from goldcage_workers.attempts.runner import DEADLINE_SLACK, ONCE_BEGUN, AttemptContext
+from goldcage_workers.attempts.runner import DEADLINE_SLACK
 from goldcage_workers.pools.runtime_pool import RuntimePool
 from goldcage_workers.sessions.in_session import InSession
 from goldcage_workers.sessions.live_session import LiveSession
@@ -96,7 +97,7 @@ class Step(InSession):
                 self._sandbox_lease.limit(math.inf)
             self._egress = session.reached()
             self.stages.reached(self._egress)
-        self._keep_displays(outcome)
+        self._attempt_output.keep_displays(outcome)
         return outcome
 
     def _work(
