@@ -44,7 +44,7 @@ class Saver:
             for name, content in files.items():
                 (folder / name).parent.mkdir(exist_ok=True)
                 (folder / name).write_bytes(content)
-            facts = SnapshotFacts(**FACTS | facts)
+            facts = SnapshotFacts(**FACTS | facts, parent=parent and parent.record.id)
             return store.save(folder, facts, notes or {}, allowance, parent, inherit, hidden)
 
     def take(self, *arguments, name=None, keep=None, **options):

@@ -72,8 +72,8 @@ class AuditEntry(BaseModel):
 class LedgerEntry(BaseModel):
     """An event that no worker saw, and that waited in Redis for one to write it.
 
-    It is `refused`, `uploaded`, `published`, `deleted`, `unreported`, `omitted`, or one of a later
-    release.
+    It is `refused`, `uploaded`, `published`, `deleted`, `unreported`, `omitted`, the
+    `session_ended` of a paused session, or one of a later release.
     """
 
     model_config = ConfigDict(frozen=True, defer_build=True)
@@ -87,6 +87,7 @@ class LedgerEntry(BaseModel):
     job_id: str | None = None
     attempt: int | None = None
     session: str | None = None
+    session_state: str | None = None
     risk: str | None = None
     refusal: str | None = None
     reason: str | None = None

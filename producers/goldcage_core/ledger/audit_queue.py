@@ -27,6 +27,7 @@ class Event(Stored):
     job_id: str | None = None
     attempt: int | None = None
     session: str | None = None
+    session_state: str | None = None
     risk: str | None = None
     refusal: str | None = None
     reason: str | None = None

@@ -26,6 +26,11 @@ def test_snapshots_share_their_pages_and_none_needs_another(site, terms):
         with fork:
             for each in (first, second, third):
                 cage.delete_snapshot(each.id)
+            assert charged() < before + 1.25 * first.stored_bytes
+            site.ledger.sweeper.sweep()
+            shared = fork.snapshot()
+            assert shared.stored_bytes < first.stored_bytes / 4
+            cage.delete_snapshot(shared.id)
             assert charged() < before + MIB
             site.ledger.sweeper.sweep()
             last = fork.snapshot()

@@ -336,3 +336,25 @@ def test_a_worker_that_cannot_save_is_asked_to_do_neither(one, operation):
     one.says(saves=False)
     with pytest.raises(InvalidAction, match="a worker that cannot save it"):
         one.step(one.open().job.id, operation)
+
+
+@pytest.mark.parametrize(
+    ("state", "reason"),
+    [
+        ("closed", None),
+        ("expired", "it was paused for 2592000 s"),
+        ("lost", "it could not be resumed"),
+    ],
+)
+def test_the_end_of_a_paused_session_is_audited(ledger, one, clock, state, reason):
+    ledger.sessions.close(one.open().job.id)  # Its holder writes this one.
+    one.release(hold := one.open(), resume=state == "lost")
+    if state == "lost":
+        one.finish(one.restores.take(), "denied", error="the caller's own text", began=False)
+    elif state == "expired":
+        clock.advance(30 * DAY + 1)
+    for _ in range(2):
+        ledger.sessions.close(hold.job.id)
+    (event,) = ledger.audit.take("worker", None).events
+    assert (event.event, event.session) == ("session_ended", hold.job.id)
+    assert (event.session_state, event.reason) == (state, reason)

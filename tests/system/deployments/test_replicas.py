@@ -6,6 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from goldcage import Action, Client, Unavailable
+from goldcage_core.config.settings import Settings
+from goldcage_core.ledger import Ledger
+from tests.support.saving_by_hand import Saver
 from tests.support.waiting import WAIT, until
 from tests.system.faults.support import LONG_LEASE, call_of, endings, through
 from tests.system.faults.witness import witnessed
@@ -96,3 +99,30 @@ def test_connections_leave_a_primary_that_was_demoted(redis_server, start_redis,
 
         after = cage.submit(Action.python(""))
         assert before.state() == after.state() == "queued"
+
+
+def test_a_saved_state_is_on_the_replica_before_anything_relies_on_that(
+    redis_server, start_redis, tmp_path
+):
+    (store := tmp_path / "store").mkdir()
+    terms = {"redis_url": redis_server.url, "store": str(store), "redis_patience": 0}
+    with (
+        Ledger(Settings.load(**terms)) as alone,
+        Ledger(Settings.load(**terms, replicas=1)) as careful,
+    ):
+        worker = Saver(alone, "one")
+        hold = worker.open_saved(durable=True)
+        worker.commit(hold, step := worker.run(hold))
+        alone.connection.objects.put(freed := f"jobs/{'f' * 24}/snapshot", [b"pages"])
+        redis_server.client.zadd("goldcage:sweep", {"f" * 24: 0})
+
+        assert careful.results.read_ahead([step.job.id]) == {}
+        with pytest.raises(Unavailable, match="0 of 1 replicas"):
+            careful.results.read(step.job.id)
+        with pytest.raises(Unavailable, match="0 of 1 replicas"):
+            careful.sweeper.sweep()
+        assert b"".join(alone.connection.objects.get(freed)) == b"pages"
+
+        start_redis(replica_of=redis_server)
+        assert careful.results.read(step.job.id, patience=WAIT).result.status == "succeeded"
+        assert careful.sweeper.sweep() == 1

@@ -9,12 +9,14 @@ from tests.support.waiting import WAIT, until
 from tests.workers.sessions.stored import WAIT_FOR_GO, drained, events, with_a_store
 from tests.workers.sessions.support import FOREVER, RISKS, python, ran, shell, started
 
+TOO_DEEP = "import os\nfor _ in range(4100): os.mkdir('d'); os.chdir('d')"
+
 
 def test_a_drain_moves_every_session_with_its_step_and_its_processes(tmp_path):
     with with_a_store(RISKS[-1], tmp_path) as rig:
         first = rig.worker(grace=FOREVER)
         busy, idle, cancelled = rig.session(), rig.session(), rig.session()
-        ran(idle, python("x = 'idle'"))
+        ran(idle, python("import os; x, large = 'idle', os.urandom(16 << 20)"))
         sleeper = busy.start(shell("echo before; read line; echo $line", timeout=FOREVER), tty=True)
         step = started(busy, f"x = 1\n{WAIT_FOR_GO}print('ended')\nx += 1\nx")
         later = busy.submit(python("x"))
@@ -63,12 +65,13 @@ def test_with_no_memory_image_a_session_moves_with_its_files_and_says_so(tmp_pat
 
 
 def test_a_session_that_cannot_be_saved_is_served_until_the_grace_ends(tmp_path):
-    with with_a_store(RISKS[-1], tmp_path, "[tenants.default]\nmax_stored_mb = 1\n") as rig:
+    with with_a_store(RISKS[-1], tmp_path) as rig:
         worker = rig.worker(grace=FOREVER)
         session = rig.session()
         ran(session, python("import os; x = os.urandom(4 << 20)"))
+        ran(session, shell(f'python3 -c "{TOO_DEEP}"'))
         worker.signal(signal.SIGTERM)
-        assert "lets it store" in worker.wait_for("a session could not be saved")["cause"]
+        assert "deep" in worker.wait_for("a session could not be saved")["cause"]
         assert ran(session, python("len(x) >> 20")).value == "4"
         drained(worker)
         with pytest.raises(SessionEnded, match="its worker was shut down"):

@@ -11,6 +11,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 
 from goldcage_core.errors import ConfigError, GoldcageError, JobNotFound
 from goldcage_core.ledger.content import journal
@@ -205,7 +206,11 @@ class Sweeper:
                 self.problem = None
 
     def _due(self, done: list[str]) -> tuple[list[str], bool]:
-        (answer,) = self._connection.script("sweep", done=done, limit=SWEEP_ROUND, patience=0)
+        ask = partial(self._connection.script, "sweep", done=done, limit=SWEEP_ROUND, patience=0)
+        (answer,) = ask()
+        if answer["due"] and self._connection.settings.replicas:
+            # A replica that took over without the change that freed these would still need them.
+            (answer,) = ask(replicated=True)
         return list(answer["due"]), answer["more"]
 
 

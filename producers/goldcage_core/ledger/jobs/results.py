@@ -162,9 +162,17 @@ class Results:
 
         Unless `whole`, output of more than a piece is left `unread`.
         """
-        answer, *content = self._connection.script(
-            "read", id=checked(job_id), channel=channel, content=True, patience=patience
+        ask = partial(
+            self._connection.script,
+            "read",
+            id=checked(job_id),
+            channel=channel,
+            content=True,
+            patience=patience,
         )
+        answer, *content = ask()
+        if self._needs_replicas(answer):
+            answer, *content = ask(replicated=True)
         if _check(job_id, answer).get("finished"):
             with store_patience(patience):
                 return self._finished(job_id, answer, content, whole)
@@ -179,8 +187,12 @@ class Results:
         return {
             job_id: partial(self._finished, job_id, answer, content, whole)
             for job_id, (answer, *content) in zip(job_ids, replies, strict=True)
-            if answer and answer["job"].get("finished")
+            if answer and answer["job"].get("finished") and not self._needs_replicas(answer)
         }
+
+    def _needs_replicas(self, answer: Any) -> bool:
+        """Whether it was committed with a saved state, which a failover must not undo."""
+        return bool(self._connection.settings.replicas and answer and "has_state" in answer["job"])
 
     def _archive(self, job_id: str, answer: Any) -> Archive | None:
         job = _check(job_id, answer)

@@ -89,7 +89,8 @@ class Draft:
 
     def seal(self, sha256: str, size: int) -> SnapshotRecord:
         """Notes that all is in the store. `sha256` is the manifest's."""
-        return read(self._ask("seal", sha256=sha256, size=size)["record"])
+        # Replicated, so that a commit which a failover loses can be repeated.
+        return read(self._ask("seal", sha256=sha256, size=size, replicated=True)["record"])
 
     def commit(
         self,

@@ -37,6 +37,8 @@ class SnapshotFacts(Stored):
     cwd: str = USUAL_CWD
     memory: bool
     """Whether it has a memory image."""
+    moving: bool = False
+    """Whether it is saved only to move its session. Then no quota refuses it or counts it."""
     other_user: bool = False
     """Whether its session had run anything as another user than `sandbox`."""
     own_image: bool = False

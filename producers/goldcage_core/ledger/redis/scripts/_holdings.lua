@@ -17,6 +17,7 @@ local PARTS = {
   "jobs", "jobs_store",   -- What its jobs hold in Redis, and in the store.
   "redis", "store",       -- What its other charges do.
   "arriving",             -- The part of `redis` that is not written yet.
+  "moving",               -- The part of `redis` and `store` that is the state of a moving session.
   "reserved", "promised", -- What its running jobs may come to write to each.
 }
 local STORED = { jobs = true, jobs_store = true, redis = true, store = true }
@@ -29,6 +30,7 @@ local function holding(tenant)
   local values, found = call("HMGET", key("holds", tenant), unpack(PARTS)), {}
   for at, part in ipairs(PARTS) do found[part] = tonumber(values[at]) or 0 end
   found.in_redis, found.in_store = found.jobs + found.redis, found.jobs_store + found.store
+  found.toward_limit = found.in_redis + found.in_store - found.moving
   return found
 end
 

@@ -9,7 +9,7 @@ pauses.LAPSED = "its state took too long to save, or was removed as it was saved
 -- Makes a pending snapshot the saved state of a session that is held. False if it has lapsed.
 function pauses.commit(session, id)
   if not commit_snapshot(id, now + session.lifetime + 2 * DAY) then return false end
-  if session.saved and session.saved ~= id then drop_snapshot(session.saved) end
+  if session.saved and session.saved ~= id then drop_former_state(session.saved) end
   session.saved = id
   save_session(session)
   return true

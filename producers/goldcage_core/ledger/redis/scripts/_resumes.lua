@@ -72,6 +72,10 @@ function pauses.finish(session, job)
   session.paused_for, session.active = (session.paused_for or 0) + span, session.active + span
   session.paused, session.resume, session.resuming, session.postponed = nil, nil, nil, nil
   session.holder, session.resumed = job.id, now
+  if (load_snapshot(session.saved) or {}).moving then -- No quota has admitted it.
+    drop_former_state(session.saved)
+    session.saved = nil
+  end
   call("ZREM", key("resuming"), session.id)
   call("SET", key("holder", job.id), session.id, "PX", session.lifetime + DAY)
 end

@@ -76,14 +76,14 @@ end
 local function store_lack(held, size)
   local free = store_free() - size
   if free < 0 then return "store" end
-  if held.in_store + size > SHARE * free then return "store_share" end
+  if held.in_store - held.moving + size > SHARE * free then return "store_share" end
 end
 
 -- Why a tenant may not add `add.redis` and `add.store` bytes, if it may not. They are to be
 -- followed by an attempt that needs `add.need`.
 local function lack_to_store(tenant, add, limits)
   local held, size = holding(tenant), add.redis
-  local total = held.in_redis + held.in_store + size + (add.store or 0)
+  local total = held.toward_limit + size + (add.store or 0)
   if limits.max_stored and total > limits.max_stored then return "max_stored" end
   local mine, free = held.in_redis, redis_free(limits.max_memory) - held.arriving - size
   if free < 0 or redis_free(WRITING) - reserved() < size then return "redis" end
@@ -100,7 +100,7 @@ end
 -- Why an attempt at `job` may not start, if it may not. `ahead` bytes go to others first.
 local function lack_to_start(job, need, store, ahead)
   local held = holding(job.tenant)
-  local total = held.in_redis + held.in_store + held.reserved + held.promised
+  local total = held.toward_limit + held.reserved + held.promised
   if job.max_stored and total + ahead > job.max_stored then return "max_stored" end
   if redis_free(STARTING) - reserved() - ahead < need then return "redis" end
   local mine = held.in_redis + held.reserved + ahead
@@ -134,6 +134,17 @@ local function admit(tenant, add)
   if memory and memory.most > 0 and add.redis > args.max_memory * memory.most then return "redis" end
   if args.max_stored and add.redis + (add.store or 0) > args.max_stored then return "max_stored" end
   local why = make_room(tenant, lack)
+  if not why then memory_used(add.redis) end
+  return why
+end
+
+-- The same for the state of a session that moves, which only a lack of real room refuses. Its
+-- tenant did not ask for the move, and the state goes as soon as the session has resumed.
+local function admit_moving(tenant, add)
+  if store_free() < (add.store or 0) then return "store" end
+  local why = make_room(tenant, function()
+    return redis_free(WRITING) - reserved() < add.redis and "redis" or nil
+  end)
   if not why then memory_used(add.redis) end
   return why
 end

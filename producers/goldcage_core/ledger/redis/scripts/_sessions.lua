@@ -120,6 +120,7 @@ end
 -- Drops all that an ended session kept in order to resume. The caller saves it.
 local function forget_state(session)
   if session.saved then drop_snapshot(session.saved) end
+  forget_copy(session.snapshot, session.id)
   if session.own_image then drop_snapshot(session.id) end -- Its hold on that image.
   call("DEL", key("session", session.id, "in"))
   call("ZREM", key("index", "sessions", "state:paused"), session.id)
@@ -140,6 +141,12 @@ local function end_session(session, state, why)
   local addresses = key("session", session.id, "addresses")
   for _, digest in ipairs(call("ZRANGE", addresses, 0, -1)) do call("DEL", key("address", digest)) end
   call("DEL", addresses)
+  if session.paused then -- No worker is there to write this.
+    audit({
+      event = "session_ended", tenant = session.tenant, risk = session.risk, session = session.id,
+      session_state = state, reason = why and why:match("^[^:]*"), -- The rest may quote its caller.
+    })
+  end
   unindex_session(session)
   session.state, session.why, session.ended = state, why, now
   session.last_token, session.token, session.unfinished = session.token, nil, 0

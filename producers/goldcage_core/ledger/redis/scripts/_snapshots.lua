@@ -2,6 +2,7 @@
 --
 --   snapshot:ID             the record, as JSON. It is `pending` until it is committed
 --   snapshot:ID:refs        the ids of all that it refers to
+--   snapshot:ID:copies      sessions that were opened from it, and have not been saved since
 --   snapshot-refs           by id, how many snapshots refer to it
 --   snapshot-ends           snapshots by when each expires, or lapses if it is pending
 --   snapshot-names:TENANT   a hash of ids by name
@@ -32,12 +33,21 @@ local function find_snapshot(tenant, id_or_name, hidden)
   return (record.expires or math.huge) > now and record or nil
 end
 
--- Removes a snapshot, pending or not, and gives its record if there was one.
-local function drop_snapshot(id)
+-- Whether a live session's first save may yet refer to this snapshot's packs.
+local function has_copies(id)
+  local copies = key("snapshot", id, "copies")
+  while true do
+    local copy = call("SRANDMEMBER", copies)
+    if not copy then return false end
+    local session = call("GET", key("session", copy))
+    if session and not cjson.decode(session).ended then return true end
+    call("SREM", copies, copy) -- An earlier release's scripts ended it.
+  end
+end
+
+-- Takes back a removed snapshot's references. What nothing else needs is swept after `delay`.
+local function drop_references(id, delay)
   local DISK_OUTLASTS = 86400 * 1000
-  local record = load_snapshot(id)
-  call("ZREM", key("snapshot-ends"), id)
-  if not record then return nil end
   for _, part in ipairs(call("SMEMBERS", key("snapshot", id, "refs"))) do
     local others = call("HINCRBY", key("snapshot-refs"), part, -1)
     -- A disk has the id of its manifest, to which it refers itself.
@@ -47,16 +57,43 @@ local function drop_snapshot(id)
       call("HDEL", key("snapshot-refs"), part)
       if not (load_charge(part) or {}).kind then -- Unless it is an image that has its name.
         drop_charge(part)
-        call("ZADD", key("sweep"), now, part)
+        call("ZADD", key("sweep"), now + delay, part)
       end
     end
   end
-  call("DEL", key("snapshot", id), key("snapshot", id, "refs"))
+  call("DEL", key("snapshot", id, "refs"))
   drop_charge("snapshot:" .. id)
-  call("ZREM", key("index", "snapshots"), id)
-  call("ZREM", key("index", record.hidden and "saved" or "snapshots", record.tenant), id)
-  if record.name then call("HDEL", key("snapshot-names", record.tenant), record.name) end
+  call("ZREM", key("snapshot-ends"), id)
+end
+
+-- Removes a snapshot, pending or not, and gives its record if there was one. Its content stays
+-- for as long as it has copies, so that they share it rather than each store it again.
+local function drop_snapshot(id, delay)
+  local record = load_snapshot(id)
+  if record then
+    call("DEL", key("snapshot", id))
+    call("ZREM", key("index", "snapshots"), id)
+    call("ZREM", key("index", record.hidden and "saved" or "snapshots", record.tenant), id)
+    if record.name then call("HDEL", key("snapshot-names", record.tenant), record.name) end
+  end
+  if has_copies(id) then
+    call("ZADD", key("snapshot-ends"), now + STAGED_FOR, id)
+  else
+    drop_references(id, delay or 0)
+  end
   return record
+end
+
+-- Removes a saved state that its session has gone on from. Its content stays a little, as a Redis
+-- that loses its last writes would need it again.
+local function drop_former_state(id)
+  drop_snapshot(id, 10 * 1000)
+end
+
+-- Notes that a session no longer needs the snapshot that it was opened from, if there is one.
+local function forget_copy(origin, session_id)
+  local was = origin and call("SREM", key("snapshot", origin, "copies"), session_id) == 1
+  if was and call("EXISTS", key("snapshot", origin)) == 0 then drop_snapshot(origin) end
 end
 
 -- Sets when a committed snapshot expires, which is never if `expires` is nil. It says whether
@@ -89,6 +126,7 @@ local function commit_snapshot(id, expires, name)
   end
   save_snapshot(record)
   call("ZADD", key("snapshot-ends"), expires or "+inf", id)
+  if not record.moving then forget_copy(record.parent, record.session) end
   local seq = call("INCR", key("sequence"))
   call("ZADD", key("index", record.hidden and "saved" or "snapshots", record.tenant), seq, id)
   if not record.hidden then

@@ -125,6 +125,9 @@ end
 call("ZADD", key("leases", job.queue), now + args.lease, job.id)
 
 local snapshot = job.snapshot and find_snapshot(job.tenant, job.snapshot, job.resumes)
+if snapshot and job.op == "open" and not job.resumes then
+  call("SADD", key("snapshot", snapshot.id, "copies"), job.session)
+end
 
 -- An attempt gets the image that has the name now, unless it has that of its session or snapshot.
 local own

@@ -19,7 +19,8 @@ end
 local function charge(name, add)
   add.tenant = record.tenant
   if record.tenant == "" then return store_free() < (add.store or 0) and "store" or nil end
-  local why = admit(record.tenant, add)
+  add.moving = record.moving and add.redis + (add.store or 0) or nil
+  local why = (record.moving and admit_moving or admit)(record.tenant, add)
   if not why then set_charge(name, add, "+inf") end
   return why
 end
@@ -63,6 +64,8 @@ if record and not record.pending then return reply({ outcome = "ok", record = re
 if args.step == "begin" and not record then
   record = args.record
   record.pending, record.stored, record.at = true, 0, now
+  -- A durable session keeps its state after the move, so that must be within the quota.
+  record.moving = record.moving and not (load_session(record.session) or {}).durable or nil
   if too_many() then return reply({ outcome = "too_many" }) end
   local image = record.image_record
   if image and not load_charge(image.id) then return reply({ outcome = "no_image" }) end
@@ -88,7 +91,7 @@ local gone = {}
 if args.step == "begin" then
   for _, pack in ipairs(args.packs) do
     local held = load_charge(pack)
-    if held and held.tenant == record.tenant and not held.damaged then
+    if held and held.tenant == record.tenant and not (held.damaged or held.moving) then
       refer(pack)
     else
       table.insert(gone, pack)
