@@ -97,6 +97,8 @@ def check_opened(backend: SessionBackend, result: Result) -> None:
     """Raises unless the job that opens a session, which has this result, left it open."""
     if result.status == Status.DENIED:
         raise InvalidAction(f"the worker refused the session: {result.error}")
+    if cause := operation_jobs.cause(result):
+        raise cause(f"cannot open the session: {result.error}")
     backend.info(result.job_id).check()
 
 

@@ -17,7 +17,8 @@
     Pause       pause
 
 The record's `op` marks such a job, whose command is never run. A failed one's exit code is the
-errno. A `Start` is stored as its own action, which does run.
+errno. One that failed to save or restore its session has none, and names its `cause` instead.
+A `Start` is stored as its own action, which does run.
 
 None of this may change: idempotency keys hold the command's digest, and clients and workers of
 other releases write and read it.
@@ -53,7 +54,16 @@ from goldcage_core.contract.result import FileInfo, Result
 from goldcage_core.contract.session import SessionOptions
 from goldcage_core.contract.snapshots import Snapshot
 from goldcage_core.contract.status import Status
-from goldcage_core.errors import GoldcageError, InvalidAction, file_error
+from goldcage_core.errors import (
+    GoldcageError,
+    InvalidAction,
+    Overloaded,
+    QuotaExceeded,
+    SnapshotDamaged,
+    SnapshotNotFound,
+    Unavailable,
+    file_error,
+)
 
 T = TypeVar("T")
 
@@ -66,6 +76,13 @@ CONTENT = "content"
 """The name of the one file that a job returns."""
 FAULT = "/"
 """The name, in a failed job's `file_errors`, of what its errno alone would not say."""
+_CAUSES: dict[str, type[GoldcageError]] = {
+    "quota-exceeded": QuotaExceeded,
+    "overloaded": Overloaded,
+    "unavailable": Unavailable,
+    "snapshot-damaged": SnapshotDamaged,
+    "snapshot-not-found": SnapshotNotFound,
+}
 _UNNAMED = "-"
 KEPT = 3600
 """Seconds that a file operation's job stays in the ledger. Its content is seldom wanted twice."""
@@ -154,12 +171,23 @@ def listing(entries: Iterable[tuple[str, str, int]]) -> bytes:
     return json.dumps(list(entries)).encode()
 
 
+def naming_cause(error: GoldcageError) -> dict[str, str]:
+    """Makes the `file_errors` by which a job's caller raises an error of the same class."""
+    name = next((name for name, kind in _CAUSES.items() if isinstance(error, kind)), None)
+    return {FAULT: name} if name else {}
+
+
+def cause(result: Result) -> type[GoldcageError] | None:
+    """Reads the class back from the result of an opening, a snapshot or a pause."""
+    return None if result.exit_code else _CAUSES.get(result.file_errors.get(FAULT, ""))
+
+
 def answer(operation: FileOperation[T], result: Result) -> T:
     """Reads what the operation gives from its job's result, or raises why it gave nothing."""
     if result.status == Status.FAILED and result.exit_code:
         raise file_error(result.exit_code, operation.path, result.file_errors.get(FAULT))
     if result.status != Status.SUCCEEDED:
-        kind = InvalidAction if result.status == Status.DENIED else GoldcageError
+        kind = InvalidAction if result.status == Status.DENIED else cause(result) or GoldcageError
         why = result.error or f"its job ended {result.status}"
         raise kind(f"cannot {operation.name} {operation.subject}: {why}")
     value: object = None

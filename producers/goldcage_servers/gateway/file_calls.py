@@ -8,6 +8,7 @@ from fastapi import Query, Request, Response
 from goldcage.server_api import Accepted, Deadline
 from goldcage_core.contract.http import ids
 from goldcage_core.contract.operation_jobs import CONTENT
+from goldcage_core.contract.operation_jobs import cause
 from goldcage_core.contract.operations import (
     FileOperation,
 )
@@ -85,6 +86,9 @@ async def answer_call(
         if (found.job.session, found.job.op) != (session_id, operation.name):
             raise InvalidAction("an earlier request used it; send a new one", field=ids.HEADER)
         if isinstance(found, Recorded) and found.result.status != Status.SUCCEEDED:
+            # A caller that takes the job reads this there. It would send a 503 again in vain.
+            if cause(found.result) is Unavailable and not _takes_a_job(request):
+                raise problems.Problem(503, f"the {operation.name} failed: {found.result.error}")
             sessions_of(request).answer(session_id, operation, found.result)  # Raises why.
         return found
 
