@@ -14,7 +14,6 @@ from goldcage_core.config.settings import Settings
 from goldcage_core.contract import build_jobs
 from goldcage_core.contract.action import Action
 from goldcage_core.contract.ids import new_id, no_session
-from goldcage_core.contract.operation_jobs import as_action
 from goldcage_core.contract.operations import FileOperation, Open, Start, Step
 from goldcage_core.errors import GoldcageError, InvalidAction
 from goldcage_core.ledger.audit_queue import AuditQueue
@@ -33,7 +32,7 @@ from goldcage_core.ledger.live import Live
 from goldcage_core.ledger.redis.connection import CONNECTIONS, RedisConnection
 from goldcage_core.ledger.sessions import processes, steps
 from goldcage_core.ledger.sessions.records import SessionRecord, Sessions
-from goldcage_core.ledger.snapshots import binding
+from goldcage_core.ledger.snapshots.binding import Binder
 from goldcage_core.ledger.snapshots.records import Snapshots
 from goldcage_core.ledger.storage import Storage
 from goldcage_core.ledger.usage import UsageCounts
@@ -113,14 +112,8 @@ class Ledger:
         if (options.durable or options.on_idle == "pause") and not self.connection.objects:
             raise InvalidAction(steps.NO_STORE, field="durable" if options.durable else "on_idle")
         with self.audit.judging(tenant):
-            if options.snapshot:
-                record = self.snapshots.get(tenant, options.snapshot)
-                options = binding.bound(options, record)
-                action = as_action(Open(options))
-                decision = binding.judge(action, record, policy, tenant, operation=True)
-            else:
-                action = as_action(opening)
-                decision = policy.decide(action, tenant=tenant, operation=True)
+            binder = Binder(self.snapshots, policy, tenant)
+            options, action, decision = binder.decide_opening(options)
             opens = steps.opening(options, decision, tenant)
         submission = replace(submission, session=submission.id, op=opening.name, opens=opens)
         return self.submit(action, decision, submission)
@@ -195,7 +188,7 @@ class Ledger:
         if old.op == build_jobs.OP:
             return self.submit_build(action, policy, submission).id or submission.id
         with self.audit.judging(old.tenant):
-            action, decision = binding.decide(self.snapshots, action, policy, old.tenant)
+            action, decision = Binder(self.snapshots, policy, old.tenant).decide(action)
         return self.submit(action, decision, submission).id or submission.id
 
     def close(self) -> None:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 
@@ -44,6 +45,10 @@ class Decision:
     """The id of the snapshot that it starts from."""
     own_image: bool = False
     """Whether that snapshot's image is its tenant's own."""
+    unbound: Mapping[str, object] = field(default_factory=dict)
+    """The options that its snapshot has a say in, as they were asked for. None is unsaid."""
+    snapshot_gone: bool = False
+    """Whether its snapshot was not found, so that it can only repeat an accepted submit."""
 
 
 class Policy(Table):

@@ -19,13 +19,7 @@ from goldcage_core.contract.job_summary import JobSummary
 from goldcage_core.contract.result import Cut, LogChunk, Result
 from goldcage_core.contract.snapshots import Snapshot
 from goldcage_core.contract.status import Risk, Status
-from goldcage_core.errors import (
-    ConfigError,
-    GoldcageError,
-    InvalidAction,
-    SnapshotNotFound,
-    Unavailable,
-)
+from goldcage_core.errors import ConfigError, GoldcageError, InvalidAction, Unavailable
 from goldcage_core.ledger import Ledger
 from goldcage_core.ledger.content.log_cursor import START, LogCursor, LogPosition
 from goldcage_core.ledger.jobs.intake import Receipt
@@ -323,8 +317,6 @@ class RedisBackend(Backend[Listener]):
                 with patience(0):  # As for the submit: the caller waits an outage out.
                     action, decision = binder.decide(an_action(item.action))
                 decided[item.index] = action, decision, submission
-            except SnapshotNotFound as error:
-                answers[item.index] = error
             except InvalidAction as error:
                 answers[item.index] = error
                 if isinstance(item.action, Action):

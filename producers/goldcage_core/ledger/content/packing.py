@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -33,11 +33,17 @@ class StoredContent(Streamed):
 class Packed:
     """An action as it is stored.
 
-    The spec says nothing of where content is kept, so neither does the action's digest.
+    The spec says nothing of where content is kept, so neither does the action's digest. In that,
+    `unbound` replaces what a snapshot has filled in.
     """
 
     def __init__(
-        self, action: Action, *, has_store: bool, process: ProcessSpec | None = None
+        self,
+        action: Action,
+        *,
+        has_store: bool,
+        process: ProcessSpec | None = None,
+        unbound: Mapping[str, object] | None = None,
     ) -> None:
         self.fields: dict[str, bytes] = {}
         """Of the job's input hash."""
@@ -62,7 +68,7 @@ class Packed:
         if process:
             spec["process"] = process.model_dump(mode="json", exclude_defaults=True)
         encode = partial(json.dumps, sort_keys=True, separators=(",", ":"))
-        self.digest = hashlib.sha256(encode(spec).encode()).hexdigest()
+        self.digest = hashlib.sha256(encode({**spec, **(unbound or {})}).encode()).hexdigest()
         if action.modes:  # Not in the digest, which a local file's mode was never a part of.
             spec["modes"] = action.modes
         # A worker must know which defaults were given, as no ceiling may lower those.

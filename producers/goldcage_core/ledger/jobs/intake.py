@@ -74,7 +74,8 @@ class Intake:
                     raise InvalidAction(problem, field="shell_name")
                 check_alone(entry.action, entry.submission)
                 has_store, process = self._connection.objects is not None, entry.submission.process
-                packed = Packed(entry.action, has_store=has_store, process=process)
+                unbound = entry.decision.unbound
+                packed = Packed(entry.action, has_store=has_store, process=process, unbound=unbound)
                 args = self._describe(entry, packed)
                 if args["size"] <= PIECE and not packed.large:
                     small[place] = args, [item for pair in packed.fields.items() for item in pair]
@@ -144,6 +145,7 @@ class Intake:
             "batch": batch,
             "channel": submission.channel,
             "replay": submission.replay,
+            "snapshot_gone": decision.snapshot_gone or None,
             "image": image_for(action, decision),
             "own_queue": if_own(decision.risk) if may_be_own(action, decision) else None,
             "has_tools": decision.tools is not None or None,

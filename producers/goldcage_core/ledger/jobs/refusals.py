@@ -5,6 +5,7 @@ from typing import Any
 from goldcage_core.config.settings import Settings
 from goldcage_core.contract.ids import no_session
 from goldcage_core.contract.processes import MAX_RUNNING
+from goldcage_core.contract.snapshots import no_snapshot
 from goldcage_core.errors import (
     BatchChanged,
     GoldcageError,
@@ -46,6 +47,8 @@ def refusal(answer: dict[str, Any], entry: Entry, settings: Settings) -> Goldcag
             field, name = "wasm" if action.module else "image", image_for(action, decision)
             hint = nearest(name, {"base", *answer["detail"].split()})
             return InvalidAction(f"no worker has {name!r}; {hint}", field=field)
+        case "no_snapshot":
+            return no_snapshot(action.snapshot)
         case "own_image":
             return no_tools(decision.image)
         case "queue_full":

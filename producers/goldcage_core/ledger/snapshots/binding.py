@@ -7,6 +7,8 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from goldcage_core.contract.action import Action, Outline
+from goldcage_core.contract.operation_jobs import as_action
+from goldcage_core.contract.operations import Open
 from goldcage_core.contract.options import SHAPE, USUAL_USER, within
 from goldcage_core.contract.session import SessionOptions
 from goldcage_core.errors import GoldcageError, InvalidAction
@@ -27,27 +29,45 @@ class Binder:
 
     def __init__(self, snapshots: Snapshots, policy: Policy, tenant: str) -> None:
         self._snapshots, self._policy, self._tenant = snapshots, policy, tenant
-        self._found: dict[str, SnapshotRecord] = {}
+        self._found: dict[str, SnapshotRecord | None] = {}
 
-    def decide(self, action: Action, *, operation: bool = False) -> tuple[Action, Decision]:
-        """Gives the action to submit, and its decision.
+    def decide(self, action: Action) -> tuple[Action, Decision]:
+        """Gives the action to submit, and its decision. Raises `InvalidAction`."""
+        if record := self._find(action):
+            whole = bound(action, record)
+            return whole, _noting(action, judge(whole, record, self._policy, self._tenant))
+        return action, self._without_one(action, operation=False)
 
-        Raises `InvalidAction` or `SnapshotNotFound`.
-        """
+    def decide_opening(self, asked: SessionOptions) -> tuple[SessionOptions, Action, Decision]:
+        """Gives a session's whole options, the action that opens it, and its decision."""
+        record = self._find(asked)
+        options = bound(asked, record) if record else asked
+        action = as_action(Open(options))
+        if not record:
+            return options, action, self._without_one(action, operation=True)
+        decision = judge(action, record, self._policy, self._tenant, operation=True)
+        return options, action, _noting(asked, decision)
+
+    def _find(self, asked: Outline | SessionOptions) -> SnapshotRecord | None:
+        if not (name := asked.snapshot):
+            return None
+        if name not in self._found:
+            self._found[name] = self._snapshots.find(self._tenant, name)
+        return self._found[name]
+
+    def _without_one(self, action: Action, *, operation: bool) -> Decision:
         if not action.snapshot:
-            return action, self._policy.decide(action, tenant=self._tenant, operation=operation)
-        if action.snapshot not in self._found:
-            self._found[action.snapshot] = self._snapshots.get(self._tenant, action.snapshot)
-        record = self._found[action.snapshot]
-        action = bound(action, record)
-        return action, judge(action, record, self._policy, self._tenant, operation=operation)
-
-
-def decide(
-    snapshots: Snapshots, action: Action, policy: Policy, tenant: str, *, operation: bool = False
-) -> tuple[Action, Decision]:
-    """Decides one action, as `Binder` does."""
-    return Binder(snapshots, policy, tenant).decide(action, operation=operation)
+            return self._policy.decide(action, tenant=self._tenant, operation=operation)
+        # A key or a batch outlasts its snapshot, and only the ledger can tell a repeat.
+        gone = Decision(
+            risk=action.risk or self._policy.default_risk,
+            reasons=[],
+            risk_cause="",
+            repeatable=False,
+            snapshot=action.snapshot,
+            snapshot_gone=True,
+        )
+        return _noting(action, gone)
 
 
 def bound(asked: Asked, record: SnapshotRecord) -> Asked:
@@ -114,13 +134,19 @@ def judge(
     return replace(decision, snapshot=record.id, own_image=bool(record.own_image))
 
 
+def _noting(asked: Outline | SessionOptions, decision: Decision) -> Decision:
+    """Keeps what the action is known by, whichever snapshot its name stands for later."""
+    own = asked.model_dump(include={"user", "cwd"}, exclude_unset=True)
+    return replace(decision, unbound=dict.fromkeys((*FIXED, "user", "cwd")) | own)
+
+
 def _fixed(asked: Outline | SessionOptions, record: SnapshotRecord) -> dict[str, Any]:
     fixed = {name: getattr(record, name) for name in FIXED}
     for name in FIXED:
         if name in asked.model_fields_set and getattr(asked, name) not in (None, fixed[name]):
+            theirs = "none" if fixed[name] is None else repr(fixed[name])
             raise InvalidAction(
-                f"it cannot differ from the snapshot's, which is {fixed[name]!r}; leave it out",
-                field=name,
+                f"it cannot differ from the snapshot's, which is {theirs}; leave it out", field=name
             )
     return fixed
 

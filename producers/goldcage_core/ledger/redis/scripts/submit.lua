@@ -3,6 +3,7 @@
 -- With args.dry it only says whether the job would be accepted, and reserves its input's room.
 -- With args.opens, the job opens that session.
 -- With args.own_queue, it goes there if its tenant has an image of the name args.image.
+-- With args.snapshot_gone, it is accepted only as the repeat of an earlier submit.
 
 local job, batch = args.job, args.batch
 local is_step = job.session and not args.opens
@@ -55,6 +56,8 @@ local parent = job.parent and current(job.parent)
 if args.replay and parent and not parent.dead and parent.child then
   return answer("existing", parent.child)
 end
+
+if args.snapshot_gone then return answer("no_snapshot") end
 
 local session = is_step and current_session(job.session)
 if is_step then
