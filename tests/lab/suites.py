@@ -38,7 +38,6 @@ HALVES = (
         f"{SESSIONS}/test_policy.py::test_the_network_is_accounted_by_step_and_goes_with_its_grant",
         f"{SESSIONS}/test_port_policy.py",
         f"{SESSIONS}/test_carried_secrets.py",
-        f"{SESSIONS}/test_moving.py::test_a_drain_moves_every_session_with_its_step_and_its_processes",
         f"{SESSIONS}/test_durable.py::test_when_its_sandbox_dies_it_goes_on_from_the_last_result",
         "tests/client/processes/test_acceptance.py",
         "tests/adapters/inspect_ai/test_bridge.py",
