@@ -18,7 +18,8 @@ from goldcage import Action
 from goldcage_core.config.settings import Settings
 from goldcage_core.contract.status import Status
 from goldcage_core.ledger import Ledger
-from goldcage_core.ledger.jobs.claims import MESSAGE_NAMESPACE, Claim
+from goldcage_core.ledger.jobs.claim import Claim
+from goldcage_core.ledger.jobs.claims import MESSAGE_NAMESPACE
 from tests.support.waiting import until
 
 T = TypeVar("T")

@@ -3,7 +3,7 @@ import threading
 import pytest
 
 from goldcage import Client
-from goldcage_core.ledger.jobs.claims import Claim
+from goldcage_core.ledger.jobs.claim import Claim
 from tests.support.doors import TRANSPORTS, Door
 
 

@@ -9,7 +9,8 @@ from goldcage_core.contract.ids import new_id
 from goldcage_core.contract.operations import Open
 from goldcage_core.contract.status import Status
 from goldcage_core.ledger.content.log import entry
-from goldcage_core.ledger.jobs.claims import Claim, WorkerInfo
+from goldcage_core.ledger.jobs.claim import Claim
+from goldcage_core.ledger.jobs.claims import WorkerInfo
 from goldcage_core.ledger.jobs.queues import steps_queue
 from goldcage_core.ledger.jobs.submissions import Submission
 from goldcage_core.ledger.records import Report

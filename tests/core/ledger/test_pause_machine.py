@@ -15,7 +15,8 @@ import pytest
 from goldcage import Action, SessionEnded
 from goldcage_core.contract.operations import Pause, Start
 from goldcage_core.contract.options import DAY
-from goldcage_core.ledger.jobs.claims import Claim, Superseded
+from goldcage_core.ledger.jobs.claim import Claim
+from goldcage_core.ledger.jobs.claims import Superseded
 from tests.core.ledger.test_state_machine import leftovers
 from tests.support.by_hand import LEASE
 from tests.tiers import scaled

@@ -14,7 +14,8 @@ from goldcage_core.ledger import Ledger
 from goldcage_core.ledger.content.archiver import Archiver
 from goldcage_core.ledger.content.log import entry
 from goldcage_core.ledger.content.uploads import Uploads
-from goldcage_core.ledger.jobs.claims import Claim, Superseded
+from goldcage_core.ledger.jobs.claim import Claim
+from goldcage_core.ledger.jobs.claims import Superseded
 from goldcage_core.ledger.jobs.submissions import Submission
 from goldcage_core.objectstore.base import Room
 from goldcage_core.policy import Policy

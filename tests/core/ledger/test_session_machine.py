@@ -7,7 +7,8 @@ from contextlib import suppress
 import pytest
 
 from goldcage import Action, Risk, SessionEnded, Status
-from goldcage_core.ledger.jobs.claims import Claim, Superseded
+from goldcage_core.ledger.jobs.claim import Claim
+from goldcage_core.ledger.jobs.claims import Superseded
 from goldcage_core.ledger.records import Report
 from tests.core.ledger.test_state_machine import KEEP, leftovers
 from tests.support.by_hand import LEASE, Holder

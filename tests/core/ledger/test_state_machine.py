@@ -7,7 +7,8 @@ from collections import Counter
 import pytest
 
 from goldcage import Action, Risk, Status
-from goldcage_core.ledger.jobs.claims import Claim, Superseded
+from goldcage_core.ledger.jobs.claim import Claim
+from goldcage_core.ledger.jobs.claims import Superseded
 from tests.support.by_hand import LEASE
 
 KEEP = 30 * 86_400

@@ -7,7 +7,7 @@ import zlib
 from goldcage import Action
 from goldcage_core.contract.status import Status
 from goldcage_core.ledger.content.log import entry
-from goldcage_core.ledger.jobs.claims import Claim
+from goldcage_core.ledger.jobs.claim import Claim
 from goldcage_core.ledger.records import Report
 from tests.support.by_hand import Hand
 

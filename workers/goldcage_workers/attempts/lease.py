@@ -12,7 +12,8 @@ from goldcage_core.contract.inbox import Inbox
 from goldcage_core.contract.status import Status
 from goldcage_core.errors import GoldcageError
 from goldcage_core.ledger import Ledger
-from goldcage_core.ledger.jobs.claims import Claim, WorkerInfo
+from goldcage_core.ledger.jobs.claim import Claim
+from goldcage_core.ledger.jobs.claims import WorkerInfo
 from goldcage_core.ledger.records import Used
 from goldcage_core.ledger.redis.listener import Listener
 

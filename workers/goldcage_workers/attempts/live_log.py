@@ -8,7 +8,8 @@ from goldcage_core.contract.result import Stream
 from goldcage_core.errors import GoldcageError
 from goldcage_core.ledger.content.log import entry
 from goldcage_core.ledger.content.reader import PIECE
-from goldcage_core.ledger.jobs.claims import Claim, Superseded
+from goldcage_core.ledger.jobs.claim import Claim
+from goldcage_core.ledger.jobs.claims import Superseded
 
 GATHER = 0.05
 """Seconds that output waits for more. A job that ends sooner sends it all with its result."""

@@ -5,7 +5,7 @@ from typing import Any
 
 from goldcage_core.contract import displays
 from goldcage_core.contract.result import Stream
-from goldcage_core.ledger.jobs.claims import Claim
+from goldcage_core.ledger.jobs.claim import Claim
 from goldcage_core.ledger.records import Part, Report
 from goldcage_core.patience import patience
 from goldcage_workers.agent_link.task import Outcome

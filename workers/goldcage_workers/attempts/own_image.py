@@ -5,7 +5,7 @@ from contextlib import suppress
 from goldcage_core.errors import HostError, InvalidAction, SnapshotDamaged, Unavailable
 from goldcage_core.ledger.images import records
 from goldcage_core.ledger.images.records import ImageRecord, Images
-from goldcage_core.ledger.jobs.claims import Claim
+from goldcage_core.ledger.jobs.claim import Claim
 from goldcage_core.ledger.snapshots.records import SnapshotRecord
 from goldcage_core.objectstore import Missing
 from goldcage_workers.images.publishing import pulling

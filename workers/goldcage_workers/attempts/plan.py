@@ -12,7 +12,7 @@ from goldcage_core.contract.status import Risk
 from goldcage_core.errors import GoldcageError, InvalidAction
 from goldcage_core.ledger.content.overflow import required
 from goldcage_core.ledger.images import builds
-from goldcage_core.ledger.jobs.claims import Claim
+from goldcage_core.ledger.jobs.claim import Claim
 from goldcage_core.ledger.jobs.queues import (
     BASE,
     is_saved,

@@ -10,7 +10,8 @@ from typing import Any
 from goldcage_core.errors import GoldcageError
 from goldcage_core.ledger import Ledger
 from goldcage_core.ledger.jobs import aside
-from goldcage_core.ledger.jobs.claims import Claim, NoRoom
+from goldcage_core.ledger.jobs.claim import Claim
+from goldcage_core.ledger.jobs.claims import NoRoom
 from goldcage_core.ledger.records import Record
 from goldcage_workers.attempts.lease import Lease, Leases
 from goldcage_workers.intake.consumer import Slots
