@@ -18,6 +18,9 @@ from goldcage_workers.snapshots.notes import MEMORY, MemoryNotes, Notes
 from goldcage_workers.snapshots.session_sandbox import SessionSandbox
 from goldcage_workers.snapshots.store import Saved, SnapshotStore
 
+MOST_EXPORTS = 4
+"""A leaving session's layers are made again if a command ends meanwhile, to have all its files."""
+
 Describe = Callable[[], tuple[SnapshotFacts, Mapping[str, Any]]]
 """Gives the facts, and the session's own notes, at the instant that is saved. It may raise."""
 
@@ -75,10 +78,15 @@ class Saver:
         of = self._of
         with_memory = self._runtime.checkpoints and not no_memory
         digests = disks.keep(self.store, of.sandbox.disks) if with_memory else {}
-        layers = of.files.export(folder)
         with ExitStack() as freeze:
-            if with_memory or leaving:
-                frozen = freeze.enter_context(of.stepper.frozen(leaving=leaving))
+            for more in reversed(range(MOST_EXPORTS)):
+                finished, layers = of.stepper.finished, of.files.export(folder)
+                if with_memory or leaving:
+                    frozen = freeze.enter_context(of.stepper.frozen(leaving=leaving))
+                if not (leaving and more and of.stepper.finished != finished):
+                    break
+                freeze.close()
+                (folder / layers[-1]).unlink()
             facts, own = describe()
             notes = Notes(
                 memory=self._checkpoint(folder / MEMORY, frozen) if with_memory else None,
