@@ -40,7 +40,7 @@ def save(
             "processes": dict(session.noted),
             "streams": session.processes.notes() if leaving else None,
         }
-        return _facts(session), own
+        return _facts(session, cause), own
 
     began, saved = time.monotonic(), None
     with ExitStack() as stack:
@@ -63,7 +63,7 @@ def _carry_on(session: LiveSession) -> None:
         session.processes.carry_on()
 
 
-def _facts(session: LiveSession) -> SnapshotFacts:
+def _facts(session: LiveSession, cause: Cause) -> SnapshotFacts:
     plan, claim, runtime = session.plan, session.lease.claim, session.runtime
     origin, own = plan.snapshot, claim.own
     image_record = origin.image_record if origin else own and own.image
@@ -83,6 +83,7 @@ def _facts(session: LiveSession) -> SnapshotFacts:
             "user": plan.spec.user,
             "cwd": session.kept.setup.cwd,
             "memory": runtime.checkpoints,
+            "moving": cause == "move",
             "other_user": session.grant.other_user,
             "own_image": bool(image_record),
             "image_record": image_record or None,
