@@ -8,9 +8,10 @@ from goldcage import GoldcageError, SessionEnded
 from goldcage_core.config.settings import Settings
 from tests.support.environment import CHOSEN_RUNSC
 from tests.support.waiting import WAIT
+from tests.workers.egress.support import Server
 from tests.workers.sessions.stored import drained, with_a_store
 from tests.workers.sessions.support import RISKS, python, ran, shell
-from tests.workers.sessions.test_policy import edit
+from tests.workers.sessions.test_policy import ONLINE, edit
 
 pytestmark = pytest.mark.skipif("medium" not in RISKS, reason="they stand in for gVisor's faults")
 
@@ -38,14 +39,19 @@ def test_a_runtime_that_refuses_costs_a_session_its_memory_and_never_its_files(t
         assert (result.value, result.variables_lost) == ("'one'", True)
         assert "could not open its memory image" in session.info().memory_lost
 
+        durable = rig.session(durable=True)
+        ran(durable, python("x = 3"))
         (tmp_path / "runsc.no-checkpoint").touch()
         with pytest.raises(GoldcageError, match="cannot pause"):
             session.pause()
         assert ran(session, python("open('note', 'a').write(' two'); x")).value == "2"
         drained(first)
-        rig.worker()
+        (tmp_path / "runsc.no-restore").unlink()
+        rig.worker({CHOSEN_RUNSC: runsc})
         assert session.read("note") == b"one two"
         assert "its memory could not be saved" in session.info().memory_lost
+        assert durable.read("/etc/passwd")
+        assert (durable.info().memory_lost, durable.info().recoveries) == (None, 1)
 
 
 def test_a_resume_has_only_what_the_policy_then_grants(tmp_path):
@@ -67,3 +73,21 @@ def test_a_resume_has_only_what_the_policy_then_grants(tmp_path):
         assert "another user" in rooted.run(shell("true"), WAIT).error
         with pytest.raises(SessionEnded, match="another user"):
             rooted.list()
+
+
+@pytest.mark.slow
+def test_a_resume_keeps_its_memory_and_loses_the_hosts_that_the_policy_took_back(tmp_path):
+    with Server() as server:
+        listed, fetch = f'"127.0.0.1:{server.port}"', shell(f"curl -fsS 127.0.0.1:{server.port}")
+        with with_a_store("medium", tmp_path, ONLINE.format(listed)) as rig:
+            worker = rig.worker()
+            session = rig.session(profile="online")
+            ran(session, python("x = 1"))
+            ran(session, fetch)
+            rig.session()  # A worker that holds one looks at its policy unasked.
+            for hosts in ('"more.example"', ""):
+                session.pause()
+                edit(rig, worker, ONLINE.format(hosts) + "max_lifetime = 900\n")
+                assert session.run(fetch, WAIT).status == "failed"
+                assert ran(session, python("x")).value == "1"
+            assert (len(server.seen), session.info().lifetime) == (1, 900)

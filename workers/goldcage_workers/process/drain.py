@@ -69,7 +69,7 @@ class Drain:
             self._stop_all_but([*in_hand, *with_them], why_sessions_end)
             if self.wait_until_idle(0.05):
                 return
-            if in_hand and (self._leases.problem or self._stalls.problem):
+            if (in_hand or moving) and (self._leases.problem or self._stalls.problem):
                 ends = time.monotonic() + LAST_WORDS
         self._stop_all_but([], why_sessions_end)
         self.wait_until_idle(GIVING_UP)

@@ -19,7 +19,8 @@ class Handover:
 
     def __init__(self) -> None:
         self._changed = threading.Condition()
-        self._shut, self._left = True, False
+        self._shut_to_steps = self._shut_to_processes = True
+        self._left = False
         self._inside = self._steps = self._waiting = 0
         self._running = False
         self._released: bool | None = None
@@ -32,20 +33,22 @@ class Handover:
 
     def open(self) -> None:
         with self._changed:
-            self._shut = False
+            self._shut_to_steps = self._shut_to_processes = False
             self._changed.notify_all()
 
-    def shut(self) -> None:
-        """Holds back the attempts that come from now on."""
+    def shut(self, *, to_processes: bool) -> None:
+        """Holds back the steps that come from now on, and the processes if it is told to."""
         with self._changed:
-            self._shut = True
+            self._shut_to_steps, self._shut_to_processes = True, to_processes
+            self._changed.notify_all()
 
     @contextmanager
     def attempt(self, *, is_step: bool) -> Iterator[None]:
         """Held by an attempt until its result is in."""
         with self._changed:
             self._inside += 1
-            self._changed.wait_for(lambda: self._left or not self._shut)
+            while not self._left and (self._shut_to_steps if is_step else self._shut_to_processes):
+                self._changed.wait()
             # The next step may come before the answer to this one's finish, so they are counted.
             self._steps += is_step
         try:
@@ -91,5 +94,4 @@ class Handover:
         with self._changed:
             if self._released is None:
                 self._released = released
-            self._shut = False
-            self._changed.notify_all()
+            self.open()

@@ -1,12 +1,11 @@
 """Has sessions leave their worker unasked: those that are idle, and all of them in a drain."""
 
 import logging
-import threading
 import time
 from contextlib import suppress
 from typing import Literal
 
-from goldcage_core.errors import GoldcageError
+from goldcage_core.errors import GoldcageError, Overloaded, Unavailable
 from goldcage_core.ledger import Ledger
 from goldcage_core.patience import patience
 from goldcage_core.policy import PolicyFile
@@ -14,9 +13,11 @@ from goldcage_workers.agent_link.sandbox import CheckpointError
 from goldcage_workers.attempts.context import ONCE_BEGUN
 from goldcage_workers.attempts.lease import Stopped
 from goldcage_workers.attempts.stages import Stages
+from goldcage_workers.attempts.stalls import Stalls
 from goldcage_workers.runtimes.host.own_cgroup import cores
 from goldcage_workers.sessions.handover import StepState
 from goldcage_workers.sessions.live_session import LiveSession
+from goldcage_workers.sessions.pacing import Pacing
 from goldcage_workers.sessions.saver import OnSave, save
 
 log = logging.getLogger(__name__)
@@ -26,6 +27,8 @@ STORE_PATIENCE = 10.0
 FIRST_REST = {"move": 1.0, "idle": 10.0}
 LONGEST_REST = {"move": 30.0, "idle": 600.0}
 """Seconds between the tries at a save that fails. They double from the first."""
+SLOW_SAVE = 5.0
+"""Seconds after which a save no longer keeps another waiting."""
 
 Cause = Literal["idle", "move"]
 
@@ -37,13 +40,14 @@ class _StepEnded(Exception):
 class Leaving:
     """Saves sessions and gives them back to the ledger, several at once."""
 
-    def __init__(self, ledger: Ledger, policy: PolicyFile, on_save: OnSave) -> None:
+    def __init__(self, ledger: Ledger, policy: PolicyFile, on_save: OnSave, stalls: Stalls) -> None:
         self._ledger, self._policy, self._on_save = ledger, policy, on_save
+        self._stalls = stalls
         self.draining = False
         self.short_of_time = False
         """Whether the drain is near its end, so that a session must go with what it can."""
         # More would only share the processors, and leave every save unfinished at a deadline.
-        self._at_once = threading.Semaphore(max(4, cores()))
+        self._pacing = Pacing(max(4, cores()), SLOW_SAVE)
 
     def attend(self, session: LiveSession, stages: Stages) -> None:
         """Has the session leave when that is due, and returns once it has left or is over."""
@@ -72,8 +76,12 @@ class Leaving:
                 log.warning("a session could not be saved", extra=facts, exc_info=unforeseen)
                 rest = min(FIRST_REST[cause] * 2 ** min(failures[cause], 10), LONGEST_REST[cause])
                 session.stays = hurried
-                if isinstance(error, CheckpointError) and not no_memory:
-                    no_memory = f"its memory could not be saved: {error.public_message or error}"
+                if hurried and isinstance(error, Unavailable):  # The drain waits out an outage.
+                    session.stays, rest = False, FIRST_REST[cause]
+                elif (
+                    cause == "move" and not no_memory and (why := _why_files_alone(session, error))
+                ):
+                    no_memory = f"its memory could not be saved: {why}"
                     session.stays, rest = False, 0 if hurried else rest
                 failures[cause] += 1
                 next_try[cause] = time.monotonic() + rest
@@ -88,11 +96,15 @@ class Leaving:
             # With only its files saved the step is lost, so it gets all the time that there is.
             return session.runtime.checkpoints or self.short_of_time
 
-        handover.shut()
         try:
-            while cause == "move" or not (session.in_use or handover.step != "none"):
+            while True:
+                # The step may take hours, and may itself be waiting for a process to start.
+                handover.shut(to_processes=cause == "idle")
+                if cause == "idle" and (session.in_use or handover.step != "none"):
+                    return
                 step = handover.wait_for_step(carries)
-                with self._at_once, suppress(_StepEnded):
+                with self._pacing.place(), suppress(_StepEnded):
+                    handover.shut(to_processes=True)
                     if not session.why_over:
                         self._save_and_release(session, cause, stages, no_memory, step)
                     return
@@ -117,7 +129,7 @@ class Leaving:
         released = False
         try:
             check()
-            with patience(STORE_PATIENCE, session.lease.check):
+            with patience(STORE_PATIENCE, session.lease.check, self._stalls.waiting):
                 saved = save(
                     session,
                     cause,
@@ -140,3 +152,11 @@ class Leaving:
         finally:
             if session.left:
                 session.has_left("moved" if cause == "move" else "paused", released=released)
+
+
+def _why_files_alone(session: LiveSession, error: Exception) -> str | None:
+    """Gives the cause of a failure after which it is best to save the session without memory."""
+    # A durable one does better to go back to its last saved state, which has its memory.
+    if session.durable or not isinstance(error, CheckpointError | Overloaded):
+        return None
+    return error.public_message or str(error)

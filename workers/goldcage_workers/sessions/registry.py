@@ -11,6 +11,7 @@ from goldcage_core.ledger import Ledger
 from goldcage_core.ledger.records import Used
 from goldcage_core.policy import PolicyFile
 from goldcage_workers.attempts.audit import if_it_can_be_recorded
+from goldcage_workers.attempts.stalls import Stalls
 from goldcage_workers.intake.consumer import Slots
 from goldcage_workers.sessions.leaving import Leaving
 from goldcage_workers.sessions.live_session import LiveSession
@@ -36,9 +37,10 @@ class SessionRegistry:
         most: int,
         on_end: Callable[[str], None],
         on_save: OnSave,
+        stalls: Stalls,
     ) -> None:
         self._ledger, self._policy, self._on_end = ledger, policy, on_end
-        self._leaving = Leaving(ledger, policy, on_save)
+        self._leaving = Leaving(ledger, policy, on_save, stalls)
         self._live: dict[str, LiveSession] = {}
         self.turns = Slots(most + 1, lambda: bool(self._live))
         """One for each session, so that a step waits for no job and holds none back.

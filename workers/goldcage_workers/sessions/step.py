@@ -107,8 +107,6 @@ class Step(InSession):
             return self._save(session, operation.path, plan.decision)
         if operation:
             return self._perform(session, operation, plan.spec)
-        if self._adopts(session):
-            self.beginning()
         return session.stepper.run(self._task(session, plan, self._trace), self, self._cancel)
 
     def _perform(self, session: LiveSession, operation: FileOperation[Any], spec: Spec) -> Outcome:

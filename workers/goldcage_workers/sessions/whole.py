@@ -36,6 +36,9 @@ class SavingStep(Step):
                 return self._snapshot(session, operation, plan.decision.allowance)
             return self._pause(session, plan.decision.allowance)
         except GoldcageError as error:
+            # If the session's end is the cause, this step ends as any other then would.
+            if (why := session.why_over) and not session.left:
+                raise GoldcageError(why) from None
             return Outcome(status=Status.FAILED, error=error.public_message or str(error))
 
     def _snapshot(self, session: LiveSession, asked: TakeSnapshot, allowance: Allowance) -> Outcome:
