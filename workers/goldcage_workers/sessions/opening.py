@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
+from goldcage_core.contract.operation_jobs import naming_cause
 from goldcage_core.contract.status import Status
-from goldcage_core.errors import QuotaExceeded, SnapshotDamaged, SnapshotNotFound
+from goldcage_core.errors import GoldcageError, QuotaExceeded, SnapshotDamaged, SnapshotNotFound
 from goldcage_workers.agent_link.task import Outcome
 from goldcage_workers.attempts.context import AttemptContext
 from goldcage_workers.attempts.lease import Lease
@@ -37,7 +39,7 @@ class Opening(AttemptRunner):
         self.session: LiveSession | None = None
         self._expect = expect
         self._saved: Saved | None = None
-        self._hopeless: str | None = None
+        self._hopeless: GoldcageError | None = None
         self._opened = False
 
     def adopt(self, session: LiveSession) -> None:
@@ -54,11 +56,15 @@ class Opening(AttemptRunner):
         if self._saved and session.saver:
             session.saver.store.abandon(self._saved)
 
+    def _outcome(self) -> Outcome:
+        outcome, error = super()._outcome(), self._hopeless
+        return replace(outcome, file_errors=naming_cause(error)) if error else outcome
+
     def _run_in_a_sandbox(self) -> Outcome:
         try:
             return self._open()
         except (SnapshotDamaged, SnapshotNotFound, QuotaExceeded) as error:
-            self._hopeless = error.public_message or str(error)  # No other worker would do better.
+            self._hopeless = error  # No other worker would do better.
             raise
 
     def _open(self) -> Outcome:
@@ -102,7 +108,8 @@ class Opening(AttemptRunner):
 
     def _session_facts(self) -> dict[str, Any]:
         if not (self._opened and (session := self.session)):
-            return {"ends_session": self._hopeless}
+            error = self._hopeless
+            return {"ends_session": error and (error.public_message or str(error))}
         facts: dict[str, Any] = {"lifetime": session.grant.lifetime}
         if self._saved:
             facts["saved"] = self._saved.record.id

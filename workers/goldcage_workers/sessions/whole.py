@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from goldcage_core.contract.operation_jobs import naming_cause
 from goldcage_core.contract.operations import FileOperation, Pause, TakeSnapshot
 from goldcage_core.contract.status import Status
 from goldcage_core.errors import GoldcageError, InvalidAction
@@ -39,7 +40,8 @@ class SavingStep(Step):
             # If the session's end is the cause, this step ends as any other then would.
             if (why := session.why_over) and not session.left:
                 raise GoldcageError(why) from None
-            return Outcome(status=Status.FAILED, error=error.public_message or str(error))
+            said = error.public_message or str(error)
+            return Outcome(status=Status.FAILED, error=said, file_errors=naming_cause(error))
 
     def _snapshot(self, session: LiveSession, asked: TakeSnapshot, allowance: Allowance) -> Outcome:
         assert session.saver
