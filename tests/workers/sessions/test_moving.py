@@ -13,7 +13,8 @@ TOO_DEEP = "import os\nfor _ in range(4100): os.mkdir('d'); os.chdir('d')"
 
 
 def test_a_drain_moves_every_session_with_its_step_and_its_processes(tmp_path):
-    with with_a_store(RISKS[-1], tmp_path) as rig:
+    too_little = "[tenants.default]\nmax_stored_mb = 16\n"  # For their states, that is.
+    with with_a_store(RISKS[-1], tmp_path, too_little) as rig:
         first = rig.worker(grace=FOREVER)
         busy, idle, cancelled = rig.session(), rig.session(), rig.session()
         ran(idle, python("import os; x, large = 'idle', os.urandom(16 << 20)"))
