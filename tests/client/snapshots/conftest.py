@@ -11,7 +11,15 @@ from tests.support.gateway import Gateway
 from tests.support.waiting import WAIT
 from tests.workers.sessions.support import FOREVER, RISKS, rigged
 
-POLICY = "[tenants.few]\nmax_sessions = 3\nmax_keep = 600\n[tenants.other]\n[tenants.default]\n"
+POLICY = """
+[tenants.few]
+max_sessions = 3
+max_keep = 600
+[tenants.cramped]
+max_stored_mb = 1
+[tenants.other]
+[tenants.default]
+"""
 
 
 @pytest.fixture(scope="package")
