@@ -88,3 +88,5 @@ def test_explain_says_where_and_why(cli, write):
     refused = cli(*explain, "--action", '{"python": "1"}', code=1).stdout
     assert refused.startswith(b"refused: python: python3 is not among the tools")
     assert "is not JSON" in cli.refusal(*explain, "--action", "{")
+    copy = '{"command": ["sort"], "snapshot": "ready"}'
+    assert "snapshot: only the fleet knows" in cli.refusal(*explain, "--action", copy)

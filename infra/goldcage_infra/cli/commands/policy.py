@@ -86,6 +86,12 @@ def explain(
         described |= {name: value for name, value in flags.items() if value}
     loaded = load_policy(policy or Settings.load().policy)
     asked = Action.from_json(described)
+    if asked.snapshot:
+        raise InvalidAction(
+            "only the fleet knows what it fixes; give its image, profile, risk and limits instead, "
+            "which `goldcage snapshots show` prints",
+            field="snapshot",
+        )
     labels = asked.labels | dict(each.partition("=")[::2] for each in label or ())
     said = policy_views.explain(loaded, asked.model_copy(update={"labels": labels}), tenant)
     if as_json:
