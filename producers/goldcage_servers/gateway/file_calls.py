@@ -7,8 +7,7 @@ from fastapi import Query, Request, Response
 
 from goldcage.server_api import Accepted, Deadline
 from goldcage_core.contract.http import ids
-from goldcage_core.contract.operation_jobs import CONTENT
-from goldcage_core.contract.operation_jobs import cause
+from goldcage_core.contract.operation_jobs import CONTENT, cause
 from goldcage_core.contract.operations import (
     FileOperation,
 )

@@ -25,7 +25,7 @@ def claimed(ledger, action, decision, queue="medium-saved"):
 
 def test_a_job_that_is_sent_up_still_waits_for_a_worker_that_restores(ledger, saver):
     saver.take({"layers/0": b"files"}, name="ready")
-    claim = claimed(ledger, *binding.decide(ledger.snapshots, ACTION, POLICY, "default"))
+    claim = claimed(ledger, *binding.Binder(ledger.snapshots, POLICY, "default").decide(ACTION))
     with pytest.raises(Misplaced) as moved:
         judge(claim, claim.spec(), Policy(default_risk="high"), MEDIUM)
     assert moved.value.destination == ("high", "high-saved")
