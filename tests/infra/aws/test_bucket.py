@@ -85,6 +85,9 @@ def test_each_grant_on_the_bucket_is_enough_and_is_needed(s3, aws, cloud, cage, 
     result = copy(cage).result(WAIT)
     assert result.files["out"] == DATA
     until(lambda: keys(s3, f"jobs/{result.job_id}/archive/"), "the worker's archive")
+    with cage.session(wait=WAIT) as session:
+        snapshot = session.snapshot()
+    assert keys(s3, f"jobs/{snapshot.id}/")
     assert worker.stop() == 0
     s3.create_multipart_upload(Bucket="bucket", Key=f"goldcage/v1/jobs/{result.job_id}/out/left")
     aws.control()
@@ -93,7 +96,9 @@ def test_each_grant_on_the_bucket_is_enough_and_is_needed(s3, aws, cloud, cage, 
     until(lambda: keys(s3, f"jobs/{claim.job.id}/"), "the archive")
     for job_id in (result.job_id, claim.job.id):
         ledger.admin.delete(job_id)
-    until(lambda: not keys(s3, "jobs/"), "the sweep")
+    assert cage.delete_snapshot(snapshot.id)
+    for gone in (result.job_id, claim.job.id, snapshot.id):
+        until(lambda gone=gone: not keys(s3, f"jobs/{gone}/"), "the sweep")
     with pytest.raises(JobNotFound, match="raise its `keep`"):
         result.files["out"]
 

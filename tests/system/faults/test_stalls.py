@@ -152,7 +152,8 @@ def test_a_drain_holds_results_that_wait_for_the_store(store, fleet, cage):
 
     assert worker.process.wait(WAIT) == 0
     assert [job.result(0).files["out"] for job in jobs] == [LARGE] * 2
-    assert session.state() == "lost"
+    fleet.start_worker()
+    assert session.read("out") == LARGE
 
 
 def test_a_worker_that_starts_without_its_store_says_so_and_can_be_stopped(store, fleet):
