@@ -37,6 +37,9 @@ class Visitor(httpx2.Client):
         url = f"ws://{self.host}{path}"
         if self._certificate:
             trust = ssl.create_default_context(cafile=self._certificate)
+            # This client reads on one thread as it writes on another. TLS 1.3 sends tickets just
+            # as the request goes, and OpenSSL can then lose the request.
+            trust.maximum_version = ssl.TLSVersion.TLSv1_2
             url, options = "wss" + url[2:], options | {"ssl": trust, "server_hostname": "127.0.0.1"}
         return connect(url, sock=self.dial(), open_timeout=WAIT, max_size=None, **options)
 
