@@ -78,6 +78,24 @@ def test_a_spot_notice_hands_on_a_job_with_its_files(s3, aws, cloud, cage):
     assert len([key for key in keys(s3, "jobs/") if "/archive/" not in key]) == 2
 
 
+@pytest.mark.parametrize("why", ["scale-in", "spot"])
+def test_a_host_leaves_once_its_session_is_saved(s3, aws, cloud, cage, why):
+    first, second = map(aws.host, cloud.make_groups(medium=2))
+    worker = aws.worker(first, AUDIT_IN_STORE, slots=1, grace=600)
+    with cage.session(wait=WAIT) as session:
+        session.run(Action.python("x = 41"), WAIT)
+        if why == "spot":
+            first.interrupt(120)
+        else:
+            aws.terminate(first)
+        assert worker.process.wait(WAIT) == 0
+        assert (first.id, "leaving") not in cloud.hooks
+        assert session.info().paused
+
+        aws.worker(second, slots=1)
+        assert session.run(Action.python("x + 1"), WAIT).value == "42"
+
+
 def test_each_grant_on_the_bucket_is_enough_and_is_needed(s3, aws, cloud, cage, ledger, hand):
     """The `cloud` fixture fails a test in which any call was denied."""
     s3.put_object(Bucket="bucket", Key="goldcage/v1/images/names/a/manifest.json", Body=b"{}")
