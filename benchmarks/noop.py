@@ -22,7 +22,7 @@ from goldcage_workers.agent_link.sandbox import Consumed
 from goldcage_workers.agent_link.task import Outcome, Sink, Task
 from goldcage_workers.attempts.lease import Lease
 from goldcage_workers.pools import health, runtime_pool, runtime_pools
-from goldcage_workers.process import serving, worker
+from goldcage_workers.process import dispatcher, serving
 from goldcage_workers.runtimes.base import Runtime
 from goldcage_workers.settings import WorkerSettings
 from tests.support.fleet import Fleet, Process
@@ -64,7 +64,7 @@ def _exchange(sandbox: object, task: Task, sink: Sink) -> Outcome:
     return Outcome(status=Status.SUCCEEDED, exit_code=0)
 
 
-def _bare_attempt(_: worker.Worker, lease: Lease, _held: object) -> None:
+def _bare_attempt(_: dispatcher.Dispatcher, lease: Lease, _held: object) -> None:
     lease.claim.spec()
     lease.claim.begin(repeatable=True)
     lease.claim.finish(Status.SUCCEEDED, Report(), began=True, exit_code=0)
@@ -87,7 +87,7 @@ def serve(url: str, bare: bool) -> None:
         patch.object(runtime_pool, "WarmPool", return_value=pool),
         patch.object(health, "probe", _nothing),
         patch.object(exchange, "run", _exchange),
-        patch.object(worker.Worker, "_attempt", _bare_attempt) if bare else nullcontext(),
+        patch.object(dispatcher.Dispatcher, "_attempt", _bare_attempt) if bare else nullcontext(),
     ):
         serving.serve(Settings.load(redis_url=url), WorkerSettings.load(slots=THREADS, grace=0))
 
