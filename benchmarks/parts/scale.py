@@ -19,7 +19,6 @@ from goldcage_core.config.settings import Settings
 from goldcage_core.contract.status import Status
 from goldcage_core.ledger import Ledger
 from goldcage_core.ledger.jobs.claim import Claim
-from goldcage_core.ledger.jobs.claims import MESSAGE_NAMESPACE
 from tests.support.waiting import until
 
 T = TypeVar("T")
@@ -51,7 +50,7 @@ class _Backlog:
         self.claim()
 
     def claim(self) -> None:
-        job_id = self._redis.lindex(f"{MESSAGE_NAMESPACE}:{QUEUE}", 0).decode()
+        job_id = self._redis.lindex(f"goldcage:mq:{QUEUE}", 0).decode()
         who = {"queue": QUEUE, "worker": "bench", "runtime": "none"}
         claim = self._timed("Claim", lambda: self.ledger.claims.claim(job_id, **who, lease=LEASE))
         if not isinstance(claim, Claim):

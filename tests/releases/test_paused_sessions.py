@@ -12,7 +12,7 @@ from goldcage_core.config.settings import Settings
 from goldcage_core.contract.options import DAY
 from goldcage_core.ledger import Ledger
 from goldcage_core.ledger.jobs.intake import Intake
-from goldcage_core.ledger.redis import connection
+from goldcage_core.ledger.redis import library
 from tests.releases.fixture import RELEASE
 from tests.support.by_hand import Clock
 from tests.support.paths import CHECKOUT
@@ -40,7 +40,7 @@ def released(redis_server, clock):
     @contextmanager
     def scripts():
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(connection, "_script", released_script)
+            patch.setattr(library, "script", released_script)
             # That release's answer to a submit names no queue.
             receipt = Intake._receipt
             patch.setattr(Intake, "_receipt", lambda a, b, c: receipt(a, b | {"queue": ""}, c))

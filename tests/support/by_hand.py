@@ -14,7 +14,7 @@ from goldcage_core.ledger.jobs.claims import WorkerInfo
 from goldcage_core.ledger.jobs.queues import steps_queue
 from goldcage_core.ledger.jobs.submissions import Submission
 from goldcage_core.ledger.records import Report
-from goldcage_core.ledger.redis import connection
+from goldcage_core.ledger.redis import library
 from goldcage_core.policy import Policy, Profile
 from goldcage_workers.intake.consumer import Broker, Slots
 from tests.support.waiting import until
@@ -117,7 +117,7 @@ class Clock:
 
     def __init__(self, client, monkeypatch):
         self._client = client
-        real = connection._script
+        real = library.script
 
         @functools.cache
         def skewed(name):
@@ -127,7 +127,7 @@ class Clock:
             text = text.replace("local now = ", skew)
             return hashlib.sha1(text.encode()).hexdigest(), text
 
-        monkeypatch.setattr(connection, "_script", skewed)
+        monkeypatch.setattr(library, "script", skewed)
 
     def advance(self, seconds):
         """Time passes while Redis serves."""

@@ -10,7 +10,7 @@ from goldcage_core.errors import InvalidAction
 from goldcage_core.ledger.images.kept import Kept
 from goldcage_core.ledger.images.records import Images
 from goldcage_core.ledger.records import Stored
-from goldcage_core.ledger.redis.connection import RedisConnection, key
+from goldcage_core.ledger.redis.connection import RedisConnection
 from goldcage_core.ledger.snapshots.records import Snapshots
 
 ROUND = 100
@@ -121,13 +121,13 @@ class Storage:
 
     def saved_sessions(self, tenant: str) -> int:
         """Counts a tenant's sessions that have a saved state."""
-        name = key("index", "saved", _checked(tenant))
+        name = self._connection.key("index", "saved", _checked(tenant))
         count: Any = self._connection.call(lambda redis: redis.zcard(name))
         return int(count)
 
     def cached_bytes(self, tenant: str) -> int:
         """Sums a tenant's build cache."""
-        name = key("kept", "cache", _checked(tenant))
+        name = self._connection.key("kept", "cache", _checked(tenant))
         entries: Any = self._connection.call(lambda redis: redis.hvals(name))
         return sum(Kept.model_validate_json(each).stored for each in entries)
 

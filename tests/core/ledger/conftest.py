@@ -6,7 +6,7 @@ import pytest
 
 from goldcage_core.config.settings import Settings
 from goldcage_core.ledger import Ledger
-from goldcage_core.ledger.redis import connection
+from goldcage_core.ledger.redis import library
 from tests.support import by_hand
 from tests.support.by_hand import Holder
 from tests.support.saving_by_hand import Saver
@@ -42,7 +42,7 @@ def savers(redis_server, tmp_path):
 @pytest.fixture
 def repeatable(clock, monkeypatch):
     """Ids count up and time passes by the script, so that a seed runs alike at any speed."""
-    skewed, numbers = connection._script, itertools.count(1)
+    skewed, numbers = library.script, itertools.count(1)
 
     @functools.cache
     def ticking(name):
@@ -50,5 +50,5 @@ def repeatable(clock, monkeypatch):
         text = before + TICKING + after
         return hashlib.sha1(text.encode()).hexdigest(), text
 
-    monkeypatch.setattr(connection, "_script", ticking)
+    monkeypatch.setattr(library, "script", ticking)
     monkeypatch.setattr(by_hand, "new_id", lambda: f"{next(numbers):024x}")

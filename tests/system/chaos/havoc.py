@@ -11,7 +11,7 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 
-from goldcage_core.ledger.redis.connection import _script
+from goldcage_core.ledger.redis import library
 from goldcage_core.ledger.redis.urls import SOCKET_TIMEOUT
 from tests.support.fleet import Process
 from tests.support.proxy import Proxy
@@ -188,8 +188,8 @@ class Havoc:
             proxy.reset()
 
     def _drop_replies(self):
-        self.callers.drop_reply(_script("submit")[0].encode(), b"created")
+        self.callers.drop_reply(library.script("submit")[0].encode(), b"created")
         proxy = self._victim().proxy
         proxy.drop_reply(b"fetch", b"goldcage.run")
         for script in ("claim", "begin", "write", "finish"):
-            proxy.drop_reply(_script(script)[0].encode(), b"outcome")
+            proxy.drop_reply(library.script(script)[0].encode(), b"outcome")

@@ -6,7 +6,7 @@ from contextlib import closing
 
 from goldcage_core.audit import reader, verifier
 from goldcage_core.audit.settings import AuditSettings
-from goldcage_core.ledger.redis.connection import _script
+from goldcage_core.ledger.redis import library
 from tests.support.waiting import SLOWNESS, WAIT, until
 
 LEASE = 4 * SLOWNESS
@@ -24,7 +24,7 @@ def through(proxy):
 def call_of(script, redis_server):
     """The bytes by which a proxy knows a call of one of the ledger's scripts."""
     # Loaded beforehand, so that the reply to that call is not a request for the script's text.
-    return redis_server.client.script_load(_script(script)[1]).encode()
+    return redis_server.client.script_load(library.script(script)[1]).encode()
 
 
 def endings(result):

@@ -6,7 +6,7 @@ import pytest
 
 from goldcage import Action, Client, Overloaded
 from goldcage_core.ledger.jobs import reaper
-from goldcage_core.ledger.redis.connection import _script
+from goldcage_core.ledger.redis import library
 from tests.support.waiting import WAIT
 from tests.system.faults.support import final_results, medium
 from tests.system.faults.witness import witnessed
@@ -39,7 +39,7 @@ def test_tens_of_thousands_of_leases_are_recovered_in_short_rounds(cage, ledger,
     model = cage.submit(Action.python(""))
     record = json.loads(redis.get(f"goldcage:job:{model.id}"))
     model.cancel()
-    submit, claim = (redis.script_load(_script(name)[1]) for name in ("submit", "claim"))
+    submit, claim = (redis.script_load(library.script(name)[1]) for name in ("submit", "claim"))
     limits = {"image": "base", "size": 0, "delay": 0, "max_queued": LEASES, "max_memory": 1}
     limits |= {"cost": 0, "store_size": 0}
     redis.config_set("maxmemory", "1000gb")  # Room for all that so many could write.

@@ -7,14 +7,14 @@ import pytest
 from dramatiq.brokers.redis import RedisBroker
 
 from goldcage import Action
-from goldcage_core.ledger.jobs.claims import ACTOR, MESSAGE_NAMESPACE
+from goldcage_core.ledger.jobs.claims import ACTOR
 from goldcage_workers.intake.consumer import Broker, Slots
 from tests.support.waiting import WAIT, until
 
 
 @pytest.fixture
 def stock(redis_server):
-    return RedisBroker(client=redis_server.client, namespace=MESSAGE_NAMESPACE, middleware=[])
+    return RedisBroker(client=redis_server.client, namespace="goldcage:mq", middleware=[])
 
 
 def test_stock_dramatiq_reads_the_ledgers_messages(stock, hand):
@@ -27,10 +27,10 @@ def test_stock_dramatiq_reads_the_ledgers_messages(stock, hand):
 def test_all_that_dramatiq_stores_of_a_worker_is_cleared(hand, ledger, redis_server):
     hand.submit(Action.shell("true"))
     job = hand.fetch()
-    assert redis_server.client.keys(f"{MESSAGE_NAMESPACE}:__acks__*")
+    assert redis_server.client.keys("goldcage:mq:__acks__*")
     ledger.admin.cancel(job)
     ledger.claims.leave(hand.info)
-    assert redis_server.client.keys(f"{MESSAGE_NAMESPACE}*") == []
+    assert redis_server.client.keys("goldcage:mq*") == []
 
 
 @pytest.fixture
@@ -59,9 +59,7 @@ def test_the_consumer_holds_only_what_it_can_run(consuming, hand, redis_server):
     until(lambda: len(taken) == 2)
     hand.submit(Action.shell("true", risk="high"))
     assert not slots.wait_for_free(0.3)
-    lengths = [
-        redis_server.client.llen(f"{MESSAGE_NAMESPACE}:{name}") for name in ("medium", "high")
-    ]
+    lengths = [redis_server.client.llen(f"goldcage:mq:{name}") for name in ("medium", "high")]
     assert lengths == [1, 1]
     go.release(2)
     until(lambda: jobs[2] in taken)
@@ -110,7 +108,7 @@ def test_an_idle_consumer_blocks_instead_of_polling(consuming, hand, redis_serve
 @pytest.mark.parametrize("body", [b"\xff", b"[]", b'{"args": [1]}'])
 def test_a_damaged_message_costs_no_job_and_no_slot(ledger, hand, redis_server, body):
     jobs = [hand.submit(Action.shell("true")) for _ in range(2)]
-    redis_server.client.hset(f"{MESSAGE_NAMESPACE}:medium.msgs", jobs[0], body)
+    redis_server.client.hset("goldcage:mq:medium.msgs", jobs[0], body)
     slots = Slots(2, lambda: True)
     consumer = Broker(ledger, slots, "hand").consume("medium")
     assert (next(consumer).args, slots.held) == ((jobs[1], "medium"), 1)

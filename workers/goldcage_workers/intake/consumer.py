@@ -12,7 +12,7 @@ from dramatiq.brokers.redis import RedisBroker
 from goldcage_core import patience
 from goldcage_core.errors import GoldcageError
 from goldcage_core.ledger import Ledger
-from goldcage_core.ledger.jobs.claims import ACTOR, MESSAGE_NAMESPACE
+from goldcage_core.ledger.jobs.claims import ACTOR
 
 log = logging.getLogger(__name__)
 
@@ -147,7 +147,7 @@ class Broker(RedisBroker):
         # No maintenance: it runs KEYS, and the reaper does its work.
         super().__init__(  # type: ignore[no-untyped-call]
             client=ledger.connection.redis,
-            namespace=MESSAGE_NAMESPACE,
+            namespace=ledger.connection.key("mq"),
             middleware=[],
             maintenance_chance=0,
         )

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from goldcage_core.contract.addresses import MAX_ADDRESSES
 from goldcage_core.errors import GoldcageError, QuotaExceeded
 from goldcage_core.ledger.records import Stored
-from goldcage_core.ledger.redis.connection import RedisConnection, key, milliseconds
+from goldcage_core.ledger.redis.connection import RedisConnection, milliseconds
 from goldcage_core.ledger.sessions.records import SessionRecord
 
 VERSION = 1
@@ -53,11 +53,13 @@ class Addresses:
     def announce(self, pattern: str) -> None:
         """Tells clients of Redis, who know no gateway, where addresses are served."""
         said = json.dumps({"version": VERSION, "pattern": pattern})
-        self._connection.call(lambda redis: redis.set(key("previews"), said, ex=ANNOUNCED_FOR))
+        self._connection.call(
+            lambda redis: redis.set(self._connection.key("previews"), said, ex=ANNOUNCED_FOR)
+        )
 
     def pattern(self) -> str | None:
         """Gives what a gateway announced last, if any has of late."""
-        said = self._connection.call(lambda redis: redis.get(key("previews")))
+        said = self._connection.call(lambda redis: redis.get(self._connection.key("previews")))
         return json.loads(said)["pattern"] if said else None
 
     def create(

@@ -12,7 +12,7 @@ import secrets
 from goldcage_core.contract.options import DAY, check_name
 from goldcage_core.errors import GoldcageError, InvalidAction
 from goldcage_core.ledger.records import Stored
-from goldcage_core.ledger.redis.connection import RedisConnection, key, milliseconds
+from goldcage_core.ledger.redis.connection import RedisConnection, milliseconds
 from goldcage_core.ledger.redis.listener import Listener
 
 VERSION = 2
@@ -105,7 +105,9 @@ class Keys:
             _, *stored = self._connection.script("change_key", id=key_id, replicated=True)
         if not stored:  # What was given is not quoted, as it may be most of a key.
             raise GoldcageError("no key has that id; `goldcage keys list` shows them")
-        used = self._connection.call(lambda redis: redis.hget(key("apikeys", "used"), key_id))
+        used = self._connection.call(
+            lambda redis: redis.hget(self._connection.key("apikeys", "used"), key_id)
+        )
         return _with_use(stored[0], used)
 
     def list(self) -> list[Key]:
@@ -113,7 +115,10 @@ class Keys:
         stored, used = self._connection.call(
             lambda redis: [
                 dict(redis.hscan_iter(name, count=500))
-                for name in (key("apikeys"), key("apikeys", "used"))
+                for name in (
+                    self._connection.key("apikeys"),
+                    self._connection.key("apikeys", "used"),
+                )
             ]
         )
         found = (_with_use(record, used.get(key_id)) for key_id, record in stored.items())
@@ -144,7 +149,7 @@ class Keys:
     def sign_in(self, key_id: str) -> str:
         """Makes a token that stands for the key for a while, so that no browser keeps the key."""
         token = f"gcs_{key_id}_{secrets.token_hex(24)}"
-        name = key("signin", _digest(token))
+        name = self._connection.key("signin", _digest(token))
         self._connection.call(lambda redis: redis.set(name, key_id, ex=SIGN_IN_SECONDS))
         return token
 

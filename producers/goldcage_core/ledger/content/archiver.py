@@ -18,7 +18,7 @@ from goldcage_core.errors import JobNotFound
 from goldcage_core.ledger.content import journal
 from goldcage_core.ledger.content.archive import volume_key, volumes
 from goldcage_core.ledger.content.overflow import HOLD, PIECE, required
-from goldcage_core.ledger.redis.connection import RedisConnection, key, milliseconds
+from goldcage_core.ledger.redis.connection import RedisConnection, milliseconds
 from goldcage_core.patience import patience
 
 log = logging.getLogger(__name__)
@@ -131,7 +131,7 @@ class Archiver:
 
     def _field(self, job_id: str, name: str) -> object:
         side, _, field = name.partition(":")
-        held = key("job", job_id, side)
+        held = self._connection.key("job", job_id, side)
         if side != "log":
             return self._connection.call(lambda redis: redis.hget(held, field))
         start = int(field) * PIECE

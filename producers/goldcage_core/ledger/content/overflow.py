@@ -16,7 +16,7 @@ from functools import partial
 from goldcage_core.errors import ConfigError, GoldcageError, JobNotFound
 from goldcage_core.ledger.content import journal
 from goldcage_core.ledger.content.room import when_there_is_room
-from goldcage_core.ledger.redis.connection import RedisConnection, key, milliseconds
+from goldcage_core.ledger.redis.connection import RedisConnection, milliseconds
 from goldcage_core.objectstore import Missing, ObjectStore
 from goldcage_core.patience import patience
 
@@ -181,7 +181,7 @@ class Sweeper:
 
     def end_holds(self) -> None:
         """Makes abandoned uploads due. Only for a fleet in which nothing can be uploading."""
-        name = key("sweep")
+        name = self._connection.key("sweep")
         self._connection.call(lambda redis: redis.zunionstore(name, {name: 0}), patience=0)
 
     def run(self, stop: threading.Event) -> None:

@@ -10,7 +10,7 @@ from goldcage_core.ledger.content.archive import Archive
 from goldcage_core.ledger.content.overflow import PIECE as PIECE
 from goldcage_core.ledger.content.overflow import fetch
 from goldcage_core.ledger.records import Part, StoredFiles
-from goldcage_core.ledger.redis.connection import RedisConnection, key
+from goldcage_core.ledger.redis.connection import RedisConnection
 
 _SHORT = PIECE - 16
 """With its header this is a size that Redis allocates, where a whole piece costs a quarter more."""
@@ -66,7 +66,7 @@ class ContentReader:
         if name in self.at_hand:
             return self.at_hand[name]
         if not self.archive:
-            held = key("job", self.job_id, self.side)
+            held = self.connection.key("job", self.job_id, self.side)
             found = self.connection.call(lambda redis: redis.hget(held, name))
             if isinstance(found, bytes):
                 return found

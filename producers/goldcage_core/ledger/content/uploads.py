@@ -18,7 +18,7 @@ from goldcage_core.ledger.content.overflow import LARGE, inputs_of
 from goldcage_core.ledger.content.packing import StoredContent
 from goldcage_core.ledger.content.reader import ContentReader, Tally, split
 from goldcage_core.ledger.records import Part, Report, Stored, StoredFiles
-from goldcage_core.ledger.redis.connection import RedisConnection, key, milliseconds
+from goldcage_core.ledger.redis.connection import RedisConnection, milliseconds
 from goldcage_core.policy.tenants import Allowance
 
 VERSION = 1
@@ -88,7 +88,7 @@ class Uploads:
         if not is_id(upload_id):
             return None
         record = self._connection.call(
-            lambda redis: redis.hget(key("job", upload_id, "file"), "record")
+            lambda redis: redis.hget(self._connection.key("job", upload_id, "file"), "record")
         )
         found = Upload.model_validate_json(record) if isinstance(record, bytes) else None
         return found if found and found.version <= VERSION else None

@@ -9,7 +9,7 @@ from goldcage_core.errors import GoldcageError
 from goldcage_core.ledger.images import kept
 from goldcage_core.ledger.images.kept import Keeper, Kept
 from goldcage_core.ledger.records import EmptyIsList
-from goldcage_core.ledger.redis.connection import RedisConnection, key
+from goldcage_core.ledger.redis.connection import RedisConnection
 
 MAX_IMAGES = 5000
 """Of one tenant."""
@@ -76,7 +76,9 @@ class Images:
         return bool(kept.find(self._connection, "image", tenant, [image_name(name)], forget=True))
 
     def _names(self, tenant: str) -> list[str]:
-        names: Any = self._connection.call(lambda redis: redis.hkeys(key("kept", "image", tenant)))
+        names: Any = self._connection.call(
+            lambda redis: redis.hkeys(self._connection.key("kept", "image", tenant))
+        )
         return sorted(name.decode() for name in names)
 
     def _read(self, tenant: str, names: Sequence[str]) -> list[ImageRecord]:

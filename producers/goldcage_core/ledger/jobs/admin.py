@@ -12,7 +12,7 @@ from goldcage_core.errors import ConfigError, GoldcageError
 from goldcage_core.ledger.jobs.claims import WorkerInfo
 from goldcage_core.ledger.paging import Page, every, page
 from goldcage_core.ledger.records import Stored
-from goldcage_core.ledger.redis.connection import RedisConnection, key
+from goldcage_core.ledger.redis.connection import RedisConnection
 from goldcage_core.ledger.stubs import Stub
 
 PAGE = 100
@@ -118,19 +118,21 @@ class Admin:
 
     def images(self) -> set[str]:
         """Lists the images that an action may name: any that a worker has ever had."""
-        names = self._connection.call(lambda redis: redis.smembers(key("images")))
+        names = self._connection.call(lambda redis: redis.smembers(self._connection.key("images")))
         return {"base", *(name.decode() for name in names if isinstance(name, bytes))}
 
     def announce_image(self, name: str) -> None:
         """Lets actions name an image before the workers that have it have noticed."""
-        self._connection.call(lambda redis: redis.sadd(key("images"), name))
+        self._connection.call(lambda redis: redis.sadd(self._connection.key("images"), name))
 
     def pause(self, risk: Risk, paused: bool = True) -> None:
         self._connection.script("pause", risk=risk, paused=paused)
 
     def warnings(self) -> list[str]:
         """Says what in Redis's settings could lose an accepted job. Raises if it cannot serve."""
-        self._connection.call(lambda redis: redis.publish(key("wake", "nobody"), ""))
+        self._connection.call(
+            lambda redis: redis.publish(self._connection.key("wake", "nobody"), "")
+        )
         try:
             info = self._connection.call(
                 lambda redis: redis.info("memory", "persistence", "replication")

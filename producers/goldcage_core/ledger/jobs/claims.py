@@ -13,14 +13,13 @@ from goldcage_core.ledger.content.reader import ContentReader
 from goldcage_core.ledger.content.writer import Superseded as Superseded
 from goldcage_core.ledger.jobs.claim import Claim, OwnImage, Verdict
 from goldcage_core.ledger.records import EmptyIsList, Record, Stored, Used
-from goldcage_core.ledger.redis.connection import RedisConnection, key, milliseconds, pairs
+from goldcage_core.ledger.redis.connection import RedisConnection, milliseconds, pairs
 from goldcage_core.ledger.sessions.records import SessionRecord
 from goldcage_core.ledger.snapshots import records as snapshots
 
 log = logging.getLogger(__name__)
 
 # Where the ledger's scripts put messages for Dramatiq, and whom they address.
-MESSAGE_NAMESPACE = key("mq")
 ACTOR = "goldcage.run"
 
 
@@ -165,7 +164,7 @@ class Claims:
 
     def wait_for_message(self, queue: str, seconds: float) -> bool:
         """Blocks until `queue` holds a message, without taking it."""
-        name = f"{MESSAGE_NAMESPACE}:{queue}"
+        name = self._connection.key("mq", queue)
         with self._connection.explained():
             return bool(
                 self._connection.redis.execute_command(  # type: ignore[no-untyped-call]

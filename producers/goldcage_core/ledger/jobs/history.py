@@ -6,7 +6,7 @@ from typing import Literal
 from goldcage_core.contract.status import Risk
 from goldcage_core.ledger.jobs.admin import Admin
 from goldcage_core.ledger.records import Stored
-from goldcage_core.ledger.redis.connection import RedisConnection, key
+from goldcage_core.ledger.redis.connection import RedisConnection
 
 VERSION = 1
 
@@ -66,7 +66,7 @@ class History:
 
     def points(self, span: Span) -> list[Point]:
         """Reads a span's points, oldest first."""
-        name = key("history", f"v{VERSION}", str(SPANS[span][0]))
+        name = self._connection.key("history", f"v{VERSION}", str(SPANS[span][0]))
         stored = self._connection.call(lambda redis: redis.lrange(name, 0, -1))
         return [Point.model_validate_json(each) for each in stored]
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from goldcage_core.contract import tolerance
 from goldcage_core.contract.status import Status
-from goldcage_core.ledger.redis.connection import RedisConnection, key, milliseconds
+from goldcage_core.ledger.redis.connection import RedisConnection, milliseconds
 from goldcage_core.ledger.sessions.records import LOOK_AT_STEP
 
 PAGE = 250
@@ -52,6 +52,6 @@ def read_states(
 
 def batch_length(connection: RedisConnection, tenant: str, name: str) -> int:
     """Estimates how many actions a named batch has been given."""
-    batch = key("batch", f"{tenant}:{name}")
+    batch = connection.key("batch", f"{tenant}:{name}")
     marks = connection.call(lambda redis: redis.strlen(f"{batch}:done"))
     return marks // DIGEST + connection.call(lambda redis: redis.hlen(f"{batch}:jobs"))

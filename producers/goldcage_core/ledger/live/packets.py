@@ -12,7 +12,6 @@ from goldcage_core.contract.http import problems
 from goldcage_core.contract.live import Attach, Port, Target
 from goldcage_core.errors import GoldcageError
 from goldcage_core.ledger.live.flow import Segment
-from goldcage_core.ledger.redis.connection import key
 
 FORMAT = 1
 NAME_BYTES = 12
@@ -23,12 +22,12 @@ _SEGMENT = struct.Struct("!QQQ??")
 
 
 def relay_channel(name: bytes) -> bytes:
-    return key("live", name.hex()).encode()
+    return f"goldcage:live:{name.hex()}".encode()
 
 
 def worker_channel(worker_id: str) -> bytes:
     """Gives the channel on which a worker is asked for streams."""
-    return key("live", "worker", worker_id).encode()
+    return f"goldcage:live:worker:{worker_id}".encode()
 
 
 class Kind(IntEnum):

@@ -13,7 +13,6 @@ from typing import Any
 import hiredis
 import redis
 
-from goldcage_core.ledger.redis.connection import key
 from goldcage_core.ledger.redis.urls import SOCKET_TIMEOUT
 
 PING_AFTER, SILENT_AFTER = 4, 8
@@ -101,4 +100,4 @@ class PubSub:
         if self._ticks % PING_AFTER == 0:
             # A demoted primary still hears the new one, but passes on nothing that it is sent.
             # It refuses this, which changes nothing on a primary.
-            self._out.socket.sendall(_pack(("DEL", key("live", "nothing"))))
+            self._out.socket.sendall(_pack(("DEL", "goldcage:live:nothing")))

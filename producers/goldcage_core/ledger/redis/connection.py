@@ -1,24 +1,21 @@
 """Runs the ledger's scripts and commands, through outages, and names what went wrong."""
 
-import functools
-import hashlib
-import json
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, TypeVar
 
 import redis
-from pydantic_core import from_json, to_json
+from pydantic_core import from_json
 from redis import exceptions
 from redis.commands.core import Script
 
 from goldcage_core.config.discovery import FIRST_CONTACT
 from goldcage_core.config.settings import Settings
 from goldcage_core.errors import ConfigError, GoldcageError, Overloaded, Unavailable
-from goldcage_core.ledger.redis import silence
+from goldcage_core.ledger.redis import library, silence
+from goldcage_core.ledger.redis.library import ScriptCall
 from goldcage_core.ledger.redis.silence import Breaker
 from goldcage_core.ledger.redis.urls import address, connect
 from goldcage_core.ledger.redis.wire import Wire
@@ -27,71 +24,11 @@ from goldcage_core.outages import outlast
 from goldcage_core.patience import TICK, allowed
 
 T = TypeVar("T")
-ScriptCall = tuple[Mapping[str, object], Sequence[bytes | str]]
-"""A script's named arguments, and its raw ones."""
 
 CONNECTIONS = 4
 UNCOUNTED = 1024
 """Room for the connections that block: a subscription, and a wait for each queue."""
-GROUP, GROUP_BYTES = 16, 1 << 16
-"""The most calls, and bytes of arguments, that share one run of a script."""
-
-_SCRIPTS = Path(__file__).with_name("scripts")
-_LIBRARY = (
-    *("_keys", "_holdings", "_outages", "_queue", "_outbox", "_usage", "_audit", "_snapshots"),
-    *("_life", "_sessions", "_steps", "_pauses", "_resumes"),
-    *("_batches", "_kept", "_room", "_uploads", "_workers"),
-)
-# Redis sets the library up anew for every run. A script that seldom needs more of it than _keys
-# and _holdings has this line where it does.
-_DEFERRED = "-- (The rest of the library goes here.)"
-# Finishing and purging free memory, so they must run when Redis is full. Whatever adds
-# content checks for itself (scripts/_room.lua).
-_HEADER = "#!lua flags=allow-oom\n"
 _PASSING = ("BUSY", "MISCONF", "NOREPLICAS", "UNBLOCKED", "LOADING", "READONLY")
-
-
-def key(*parts: str) -> str:
-    """A key of the layout that scripts/_keys.lua describes."""
-    return ":".join(("goldcage", *parts))
-
-
-@functools.cache
-def _script(name: str) -> tuple[str, str]:
-    keys, holdings, *others, body, end = (
-        (_SCRIPTS / f"{part}.lua").read_text() for part in (*_LIBRARY, name, "_calls")
-    )
-    library = "\n".join(others)
-    if _DEFERRED in body:
-        library, body = "", body.replace(_DEFERRED, library)
-    parts = keys, holdings, library, "local function run(ARGV)", body, "end", end
-    text = _HEADER + "\n".join(parts)
-    return hashlib.sha1(text.encode(), usedforsecurity=False).hexdigest(), text
-
-
-def _named(args: Mapping[str, object]) -> bytes | str:
-    given = {field: value for field, value in args.items() if value is not None}
-    try:
-        return to_json(given)
-    except ValueError:  # Half of a surrogate pair, which is for Redis to refuse.
-        return json.dumps(given)
-
-
-def _grouped(calls: Sequence[ScriptCall]) -> Iterator[tuple[bytes | str, ...]]:
-    """The arguments of each run, as scripts/_calls.lua reads them."""
-    counts: list[int] = []
-    given: list[bytes | str] = []
-    size = 0
-    for args, raw in calls:
-        own = (_named(args), *raw)
-        size += (own_size := sum(map(len, own)))
-        if counts and (len(counts) == GROUP or size > GROUP_BYTES):
-            yield f'{{"counts":{counts}}}', *given
-            counts, given, size = [], [], own_size
-        counts.append(len(own))
-        given += own
-    if counts:
-        yield f'{{"counts":{counts}}}', *given
 
 
 def pairs(flat: Sequence[bytes]) -> dict[str, bytes]:
@@ -118,6 +55,10 @@ class RedisConnection:
         # A SimpleQueue is cheaper, but forgets its timeout if it wakes late and finds nothing.
         self._turns = threading.Semaphore(connections)
 
+    def key(self, *parts: str) -> str:
+        """A key of the layout that scripts/_keys.lua describes."""
+        return ":".join(("goldcage", *parts))
+
     def script(
         self,
         name: str,
@@ -130,8 +71,10 @@ class RedisConnection:
 
         With `replicated`, it returns once the replicas that the settings ask for have it.
         """
-        runs = [(0, _named(args), *raw)]
-        (reply,) = self._patiently(patience, self._evaluate, *_script(name), runs, replicated)
+        runs = [(0, library.named(args), *raw)]
+        (reply,) = self._patiently(
+            patience, self._evaluate, *library.script(name), runs, replicated
+        )
         return [from_json(reply[0]), *reply[1:]]
 
     def scripts(
@@ -143,8 +86,8 @@ class RedisConnection:
         replicated: bool = False,
     ) -> list[list[Any]]:
         """The replies to several calls of one script, in one round trip."""
-        runs = [(0, *given) for given in _grouped(calls)]
-        groups = self._patiently(patience, self._evaluate, *_script(name), runs, replicated)
+        runs = [(0, *given) for given in library.grouped(calls)]
+        groups = self._patiently(patience, self._evaluate, *library.script(name), runs, replicated)
         return [[from_json(value), *rest] for group in groups for value, *rest in group]
 
     def adopt(self, script: Script) -> Callable[..., Any]:
@@ -232,7 +175,7 @@ class RedisConnection:
         wanted, steps = self.settings.replicas, self.redis.pipeline(transaction=False)
         for command in commands:
             steps.execute_command(*command)  # type: ignore[no-untyped-call]
-        steps.incr(key("sequence"))
+        steps.incr(self.key("sequence"))
         steps.wait(wanted, 1000)
         answers = steps.execute(raise_on_error=False)
         for answer in answers:

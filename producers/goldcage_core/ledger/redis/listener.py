@@ -9,7 +9,7 @@ import redis
 
 from goldcage_core.contract.inbox import Inbox
 from goldcage_core.errors import GoldcageError, Unavailable
-from goldcage_core.ledger.redis.connection import RedisConnection, key
+from goldcage_core.ledger.redis.connection import RedisConnection
 from goldcage_core.patience import patience
 
 
@@ -25,7 +25,7 @@ class Listener:
     """
 
     def __init__(self, connection: RedisConnection, name: str | None = None) -> None:
-        self.channel = key("wake", name or secrets.token_hex(8))
+        self.channel = connection.key("wake", name or secrets.token_hex(8))
         self._connection = connection
         self._lock = threading.Lock()
         self._inboxes: dict[str, set[Inbox]] = {}

@@ -12,7 +12,7 @@ from goldcage_core.contract.ids import checked, not_found
 from goldcage_core.contract.inbox import Inbox
 from goldcage_core.errors import GoldcageError
 from goldcage_core.ledger.records import Stored
-from goldcage_core.ledger.redis.connection import RedisConnection, key, milliseconds
+from goldcage_core.ledger.redis.connection import RedisConnection, milliseconds
 from goldcage_core.ledger.redis.listener import Listener
 
 SECRET_PREFIX = "whsec_"
@@ -103,7 +103,7 @@ class Outbox:
     def totals(self, patience: float | None = None) -> dict[str, int]:
         """Counts those that are pending now, and those ever delivered or given up."""
         found = self._connection.call(
-            lambda redis: redis.hmget(key("outbox-totals"), STATES), patience
+            lambda redis: redis.hmget(self._connection.key("outbox-totals"), STATES), patience
         )
         return {state: int(count or 0) for state, count in zip(STATES, found, strict=True)}
 
