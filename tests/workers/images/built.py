@@ -49,20 +49,20 @@ def base():
 
 
 def charts():
-    return _cached("charts", EXAMPLES / "charts.toml")
+    return cached("charts", EXAMPLES / "charts.toml")
 
 
 def coding():
     """The shipped image. Give it to a home with `adopt`, and allow minutes for its first build."""
-    return _cached("coding", shipped()["coding"])
+    return cached("coding", shipped()["coding"])
 
 
 def data():
     """The shipped image, for slow tests only."""
-    return _cached("data", shipped()["data"])
+    return cached("data", shipped()["data"])
 
 
-def _cached(name, recipe):
+def cached(name, recipe):
     """Built by the one command, which returns at once if nothing has changed."""
     command = ["image", "build", name, recipe]
     env = os.environ | {"GOLDCAGE_HOME": str(CACHE), "GOLDCAGE_REDIS_URL": ""}
