@@ -47,8 +47,9 @@ def test_tens_of_thousands_of_leases_are_recovered_in_short_rounds(cage, ledger,
     calls = redis.pipeline(transaction=False)
     for number in range(LEASES):
         job_id = f"{number:024x}"
-        calls.evalsha(submit, 0, json.dumps({"job": record | {"id": job_id}, **limits}), "spec", "")
-        calls.evalsha(claim, 0, json.dumps({"id": job_id, "token": job_id, **worker}))
+        new = json.dumps({"job": record | {"id": job_id}, **limits})
+        calls.evalsha(submit, 1, "goldcage:", new, "spec", "")
+        calls.evalsha(claim, 1, "goldcage:", json.dumps({"id": job_id, "token": job_id, **worker}))
         if len(calls) >= 1000:
             calls.execute()
     assert redis.zcard("goldcage:leases:medium") == LEASES

@@ -46,6 +46,8 @@ class RedisConnection:
     def __init__(self, url: str, settings: Settings, connections: int = CONNECTIONS) -> None:
         self.settings = settings
         self.address = address(url)
+        self.prefix = "goldcage:"
+        """What every key and channel starts with. Scripts get it as their one declared key."""
         self.redis = connect(url, connections + UNCOUNTED)
         self.objects = open_store(settings)
         self.reached = False
@@ -57,7 +59,7 @@ class RedisConnection:
 
     def key(self, *parts: str) -> str:
         """A key of the layout that scripts/_keys.lua describes."""
-        return ":".join(("goldcage", *parts))
+        return self.prefix + ":".join(parts)
 
     def script(
         self,
@@ -71,7 +73,7 @@ class RedisConnection:
 
         With `replicated`, it returns once the replicas that the settings ask for have it.
         """
-        runs = [(0, library.named(args), *raw)]
+        runs = [(1, self.prefix, library.named(args), *raw)]
         (reply,) = self._patiently(
             patience, self._evaluate, *library.script(name), runs, replicated
         )
@@ -86,7 +88,7 @@ class RedisConnection:
         replicated: bool = False,
     ) -> list[list[Any]]:
         """The replies to several calls of one script, in one round trip."""
-        runs = [(0, *given) for given in library.grouped(calls)]
+        runs = [(1, self.prefix, *given) for given in library.grouped(calls)]
         groups = self._patiently(patience, self._evaluate, *library.script(name), runs, replicated)
         return [[from_json(value), *rest] for group in groups for value, *rest in group]
 

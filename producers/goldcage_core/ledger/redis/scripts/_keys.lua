@@ -1,4 +1,5 @@
--- The key layout and what every script needs. All keys start with "goldcage:".
+-- The key layout and what every script needs. All keys and channels start with the prefix,
+-- which is "goldcage:", or "goldcage:{NAME}:" on a cluster, where it puts them all in one slot.
 --
 --   job:ID                  the record, as JSON (records.py)
 --   job:ID:in, job:ID:out   hashes of the spec or the report, and the pieces of files
@@ -47,10 +48,12 @@
 --
 -- Live streams have channels, live:RELAY and live:worker:ID, and no keys (live/packets.py).
 --
--- A script gets its named arguments as JSON in ARGV[1], and raw bytes after that. Each is
--- safe to repeat, because a caller that loses the reply cannot know whether it ran.
+-- A script gets the prefix as KEYS[1], by which a cluster routes it, its named arguments as JSON
+-- in ARGV[1], and raw bytes after that. Each is safe to repeat, because a caller that loses the
+-- reply cannot know whether it ran.
 
 local call = redis.call
+local prefix = KEYS[1]
 local args = cjson.decode(ARGV[1])
 local clock = call("TIME")
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
@@ -60,10 +63,10 @@ local INLINE = 256 * 1024
 
 -- Spelled out, as a table for each of a job's hundred keys keeps Lua's collector busy.
 local function key(a, b, c, d)
-  if d then return "goldcage:" .. a .. ":" .. b .. ":" .. c .. ":" .. d end
-  if c then return "goldcage:" .. a .. ":" .. b .. ":" .. c end
-  if b then return "goldcage:" .. a .. ":" .. b end
-  return "goldcage:" .. a
+  if d then return prefix .. a .. ":" .. b .. ":" .. c .. ":" .. d end
+  if c then return prefix .. a .. ":" .. b .. ":" .. c end
+  if b then return prefix .. a .. ":" .. b end
+  return prefix .. a
 end
 
 local function load(id)
