@@ -22,6 +22,7 @@ from goldcage_workers.runtimes.registry import DRIVERS
 from tests.support.dockerd import Dockerd
 from tests.support.fleet import Fleet
 from tests.support.redis_server import RedisServer
+from tests.workers.images import built
 
 CORES = len(os.sched_getaffinity(0))
 SLOTS = 2 * CORES
@@ -78,11 +79,22 @@ class Bench:
         """Starts a rig with one `goldcage worker`, whose policy allows the profile `low`."""
         policy = self.folder("policy") / "policy.toml"
         policy.write_text(f'[profiles.{LOW}]\nmin_risk = "low"\n')
-        env = self.env | (self._dockerd.env if driver == "gvisor-docker" else {})
+        env = self.env | (self.dockerd.env if driver == "gvisor-docker" else {})
         with patch.dict(os.environ, GOLDCAGE_POLICY=str(policy)), self.rig() as rig:
             risk = DRIVERS[driver].risk
             rig.fleet.start_worker(risk, slots=SLOTS, warm=SLOTS, runtime=driver, env=env)
             yield rig
+
+    @contextmanager
+    def serving_built(self, *, warm: int = SLOTS) -> Iterator[Client]:
+        """Starts a worker that has a folder store, and the images that the tests keep."""
+        home = self.folder("home")
+        (home / "images").symlink_to(built.CACHE / "images")
+        (home / "bin").symlink_to(Settings.load().home.absolute() / "bin")
+        with patch.dict(os.environ, GOLDCAGE_STORE=str(self.folder("store"))), self.rig() as rig:
+            env = {"GOLDCAGE_HOME": str(home)}
+            rig.fleet.start_worker(slots=SLOTS, warm=warm, runtime="gvisor", env=env)
+            yield rig.cage
 
     @cached_property
     def image(self) -> Image:
@@ -102,7 +114,7 @@ class Bench:
 
     @cached_property
     def docker(self) -> Containers:
-        return Containers(self._dockerd, self.image)
+        return Containers(self.dockerd, self.image)
 
     @cached_property
     def env(self) -> dict[str, str]:
@@ -116,7 +128,7 @@ class Bench:
         return {"GOLDCAGE_HOME": str(home)}
 
     @cached_property
-    def _dockerd(self) -> Dockerd:
+    def dockerd(self) -> Dockerd:
         return self._stack.enter_context(Dockerd())
 
     @cached_property

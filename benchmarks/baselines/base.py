@@ -5,7 +5,7 @@ from typing import Protocol
 
 from benchmarks.rows import Broken
 
-PYTHON = "/usr/bin/python3"
+PYTHON, SHELL = "/usr/bin/python3", "/bin/bash"
 PATIENCE = 120
 
 
@@ -23,7 +23,7 @@ class Baseline(Protocol):
 
     name: str
 
-    def run(self, program: str) -> Ran:
+    def run(self, program: str, interpreter: str = PYTHON) -> Ran:
         """Runs one program.
 
         Raises `Broken` unless the program exits 0. Many threads may call it at once.

@@ -8,8 +8,6 @@ from goldcage_workers.guest.user import USER
 from goldcage_workers.images.store import Image
 from tests.support.dockerd import Dockerd
 
-IMAGE = "bench-base"
-
 
 class Containers:
     """The baseline that starts a Docker container under gVisor for each program."""
@@ -18,15 +16,16 @@ class Containers:
 
     def __init__(self, daemon: Dockerd, image: Image) -> None:
         self._api, self._env = daemon.api, dict(image.env)
-        daemon.import_folder(image.rootfs, IMAGE)
+        self._image = f"bench-{image.name}"
+        daemon.import_folder(image.rootfs, self._image)
         if b"gVisor" not in self.run("import os; os.system('dmesg')").stdout:
             raise Broken("Docker's container is not under gVisor")
 
-    def run(self, program: str) -> Ran:
+    def run(self, program: str, interpreter: str = PYTHON) -> Ran:
         api, began = self._api, time.perf_counter()
         container = api.create_container(
-            IMAGE,
-            [PYTHON, "-c", program],
+            self._image,
+            [interpreter, "-c", program],
             user=USER,
             environment=self._env,
             host_config=api.create_host_config(runtime="runsc", network_mode="none"),

@@ -3,6 +3,7 @@
 import json
 import os
 import secrets
+import shlex
 import shutil
 import subprocess
 import time
@@ -23,6 +24,13 @@ def _timed(name: str, argv: list[str], env: dict[str, str] | None = None) -> Ran
     return Ran(seconds, done.stdout)
 
 
+def with_mounts(root: Path, mounts: dict[str, Path]) -> list[str]:
+    """Gives the start of a command that alone sees these mounts, so the image stays as it is."""
+    binds = [["/bin/mount", "--rbind", str(source), f"{root}{at}"] for at, source in mounts.items()]
+    script = " && ".join([*map(shlex.join, binds), 'exec "$@"'])
+    return ["unshare", "--mount", "sh", "-c", script, "sh"]
+
+
 class Unsandboxed:
     """The image's own interpreter, on the host's kernel."""
 
@@ -35,13 +43,11 @@ class Unsandboxed:
         if scratch:
             os.chown(scratch, USER, USER)
             self._env["HOME"] = "/tmp"
-            # In a mount namespace of its own, so that the image stays as it is.
-            mount = 'PATH=/usr/bin:/bin; mount --bind "$1" "$2/tmp" && shift 2 && exec "$@"'
-            private = ["unshare", "--mount", "sh", "-c", mount, "sh"]
-            self._enter = [*private, str(scratch), str(image.rootfs), *self._enter, "--wd=/tmp"]
+            private = with_mounts(image.rootfs, {"/tmp": scratch, "/dev": Path("/dev")})
+            self._enter = [*private, *self._enter, "--wd=/tmp"]
 
-    def run(self, program: str) -> Ran:
-        return _timed(self.name, [*self._enter, PYTHON, "-c", program], self._env)
+    def run(self, program: str, interpreter: str = PYTHON) -> Ran:
+        return _timed(self.name, [*self._enter, interpreter, "-c", program], self._env)
 
 
 class BareRunsc:
@@ -53,10 +59,10 @@ class BareRunsc:
         self._image, self._folder = image, folder
         self._runsc = [str(runsc), f"--root={folder}/state", "--network=none"]
 
-    def run(self, program: str) -> Ran:
+    def run(self, program: str, interpreter: str = PYTHON) -> Ran:
         bundle = self._folder / f"bench-{secrets.token_hex(6)}"
         bundle.mkdir()
-        (bundle / "config.json").write_text(json.dumps(self._spec(program)))
+        (bundle / "config.json").write_text(json.dumps(self._spec([interpreter, "-c", program])))
         try:
             return _timed(self.name, [*self._runsc, "run", f"--bundle={bundle}", bundle.name])
         except BaseException:
@@ -65,14 +71,14 @@ class BareRunsc:
         finally:
             shutil.rmtree(bundle)
 
-    def _spec(self, program: str) -> dict[str, object]:
+    def _spec(self, argv: list[str]) -> dict[str, object]:
         return {
             "ociVersion": "1.0.0",
             "root": {"path": str(self._image.rootfs), "readonly": True},
             "process": {
                 "user": {"uid": USER, "gid": USER},
                 "cwd": "/",
-                "args": [PYTHON, "-c", program],
+                "args": argv,
                 "env": [f"{name}={value}" for name, value in self._image.env],
             },
             "linux": {

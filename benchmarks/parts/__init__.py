@@ -6,12 +6,24 @@ Each part can run alone, and measures its own baselines. Their order is the tabl
 from collections.abc import Callable, Iterator
 
 from benchmarks.bench import Bench
-from benchmarks.parts import costs, gateway, live, queue, scale, sessions, snapshots, speed, tenants
+from benchmarks.parts import (
+    costs,
+    gateway,
+    live,
+    queue,
+    scale,
+    sessions,
+    snapshots,
+    speed,
+    tenants,
+    workloads,
+)
 from benchmarks.rows import Row
 
 PARTS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "latency": speed.latency,
     "throughput": speed.throughput,
+    "workloads": workloads.workloads,
     "queue": queue.rate,
     "cpu": costs.cpu_bound,
     "idle": costs.idle,

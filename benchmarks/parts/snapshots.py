@@ -1,20 +1,16 @@
 """Measures jobs from a snapshot, forks, and durable steps."""
 
-import os
 import shutil
 import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from unittest.mock import patch
 
 from benchmarks.baselines.processes import Unsandboxed
-from benchmarks.bench import SLOTS, WAIT, Bench, succeeded
+from benchmarks.bench import WAIT, Bench, succeeded
 from benchmarks.measures import SETTLE, latencies
 from benchmarks.rows import Broken, Row, at_least, at_most, mib, ms, percentile
 from goldcage import Action, Client, Result, Session
-from goldcage_core.config.settings import Settings
 from goldcage_workers.images.store import Image
 from tests.workers.images import built
 
@@ -33,23 +29,11 @@ matplotlib.pyplot.close()
 
 def snapshots(bench: Bench) -> Iterator[Row]:
     image = built.charts()
-    with _serving(bench, warm=SLOTS) as cage:
+    with bench.serving_built() as cage:
         yield from _charts(bench, cage, image)
         yield _forks(bench, cage)
-    with _serving(bench, warm=0) as cage:
+    with bench.serving_built(warm=0) as cage:
         yield _durable_step(bench, cage)
-
-
-@contextmanager
-def _serving(bench: Bench, *, warm: int) -> Iterator[Client]:
-    """Starts a worker that has a folder store, and the image with pandas and matplotlib."""
-    home = bench.folder("home")
-    (home / "images").symlink_to(built.CACHE / "images")
-    (home / "bin").symlink_to(Settings.load().home.absolute() / "bin")
-    with patch.dict(os.environ, GOLDCAGE_STORE=str(bench.folder("store"))), bench.rig() as rig:
-        env = {"GOLDCAGE_HOME": str(home)}
-        rig.fleet.start_worker(slots=SLOTS, warm=warm, runtime="gvisor", env=env)
-        yield rig.cage
 
 
 def _charts(bench: Bench, cage: Client, image: Image) -> Iterator[Row]:
