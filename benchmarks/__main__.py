@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks import report
+from benchmarks import page, report
 from benchmarks.bench import Bench
 from benchmarks.parts import PARTS
 from benchmarks.rows import Broken, Row
@@ -23,10 +23,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--quick", action="store_true", help="a few jobs of each kind, as a check")
     parser.add_argument("--only", type=_parts, metavar="NAME,...", help=", ".join(PARTS))
-    parser.add_argument("--write", action="store_true", help="rewrite docs/performance.md")
+    parser.add_argument("--write", action="store_true", help="update docs/performance.md")
     options = parser.parse_args(argv)
-    if options.write and options.only:
-        parser.error("the docs hold one whole run; leave out --only or --write")
     if os.geteuid():
         parser.error("sandboxes need root; run `make bench`")
 
@@ -35,12 +33,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     scratch = tempfile.TemporaryDirectory(prefix="goldcage-bench-", dir="/var/tmp")
     with scratch as folder, ExitStack() as stack:
         bench = Bench(Path(folder), stack, quick=options.quick)
-        caption, rows = report.conditions(bench), []
-        sound = [_measure(name, bench, rows) for name in options.only or PARTS]
-    report.show(rows)
-    print(caption.replace("`", ""))
+        conditions, parts = report.conditions(bench), options.only or list(PARTS)
+        if options.write:
+            page.check(parts, conditions)
+        rows: dict[str, list[Row]] = {}
+        sound = [_measure(name, bench, rows) for name in parts]
+    report.show([row for each in rows.values() for row in each])
+    print(conditions.replace("`", ""))
     if all(sound) and options.write:
-        report.write(rows, caption)
+        page.write(rows, conditions)
     return 0 if all(sound) else 1
 
 
@@ -52,12 +53,12 @@ def _parts(text: str) -> list[str]:
     return names
 
 
-def _measure(name: str, bench: Bench, rows: list[Row]) -> bool:
+def _measure(name: str, bench: Bench, rows: dict[str, list[Row]]) -> bool:
     """Adds the part's rows, if it is sound. A broken part does not stop the others."""
     print(f"{name}: ", end="", file=sys.stderr, flush=True)
     began = time.monotonic()
     try:
-        rows += list(PARTS[name](bench))
+        rows[name] = list(PARTS[name](bench))
     except (Broken, GoldcageError) as error:
         print(f"broken: {error}", file=sys.stderr)
         return False

@@ -3,16 +3,15 @@
 import subprocess
 import sys
 from contextlib import ExitStack
-from xml.etree import ElementTree
 
 import pytest
 
 from benchmarks import __main__ as command
-from benchmarks import report
 from benchmarks.bench import Bench, succeeded
 from benchmarks.parts import PARTS, speed
-from benchmarks.rows import Bar, Broken, Row, at_least, at_most, percentile
+from benchmarks.rows import Broken, Row, at_least, at_most, percentile
 from goldcage import Action
+from tests.support.paths import CHECKOUT
 from tests.support.waiting import WAIT
 
 
@@ -28,7 +27,7 @@ def test_the_parts_without_sandboxes_run(tmp_path, monkeypatch):
         (tmp_path / name).mkdir()
         monkeypatch.setenv(f"GOLDCAGE_{name}", str(tmp_path / name))
     argv = [sys.executable, "-m", "benchmarks", "--quick", "--only", "queue,memory,backlog,waiters"]
-    done = subprocess.run(argv, cwd=report.PAGE.parents[1], capture_output=True, text=True)
+    done = subprocess.run(argv, cwd=CHECKOUT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     for words in ("stock Dramatiq", "Worker's memory", "leases expire", "Connections", "everysec"):
         assert words in done.stdout
@@ -87,15 +86,3 @@ def test_targets_are_judged_in_their_own_direction():
         "≤ 3%: MISSED",
     ]
     assert [percentile(range(100, 0, -1), rank) for rank in (50, 99)] == [50, 99]
-
-
-def test_writing_replaces_the_last_run_and_keeps_the_method(tmp_path):
-    page = tmp_path / "performance.md"
-    page.write_text(report.PAGE.read_text())
-    for name in ("an earlier row", "a <later> row"):
-        report.write([Row(name, "7", bar=Bar("Speed", name, 7, ours=True))], "One run.", page)
-    text = page.read_text()
-    assert "| a <later> row | 7 |" in text
-    assert "an earlier row" not in text
-    assert text.partition(report.END)[2] == report.PAGE.read_text().partition(report.END)[2]
-    assert "a <later> row" in ElementTree.parse(page.with_suffix(".svg")).getroot().itertext()
