@@ -18,9 +18,9 @@ from pathlib import Path
 from goldcage_core.config.settings import DEFAULT_HOME
 from goldcage_core.errors import HostError
 from goldcage_infra.setup.firecracker import installer, kernel
+from goldcage_workers.images.packed import agent_disk, base_disk
 from goldcage_workers.images.store import ImageStore
 from goldcage_workers.runtimes.firecracker import cpio, disks, installation
-from goldcage_workers.runtimes.gvisor import erofs
 from tests.lab import parts
 from tests.workers.images import built
 
@@ -35,7 +35,7 @@ def build(cache, home, say, *, for_tests):
     image = ImageStore(home).get("base")
     images = [image, *(built.for_lab() if for_tests else ())]
     # Packing an image under emulation would take minutes.
-    packed = [*map(disks.root_disk, images), erofs.packed(image)]
+    packed = [*map(disks.root_disk, images), base_disk(image), agent_disk(image)]
     prefix = "tests-" if for_tests else "plain-"
     busybox, kernel_package = parts.debian_packages(cache)
     version, programs = parts.firecracker(cache)

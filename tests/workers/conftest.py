@@ -30,7 +30,7 @@ def gvisor(request, home, monkeypatch):
     if variant == "later":
         monkeypatch.setattr(runsc.Runsc, "needs_gofer", True)
     if variant == "gofer":
-        monkeypatch.setattr(erofs, "packed", lambda image: None)
+        monkeypatch.setattr(erofs, "for_start", lambda *_: None)
     runtime = Gvisor(Settings(home=home))
     runtime.check()
     yield runtime

@@ -23,7 +23,6 @@ _PACKAGE_FOR = {
     "redis-server": "redis-server",
     "setpriv": "util-linux",
     "mke2fs": "e2fsprogs",
-    "mkfs.erofs": "erofs-utils",
     "mount": "mount",
     "skopeo": "skopeo",
 }

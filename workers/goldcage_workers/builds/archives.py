@@ -19,8 +19,8 @@ from pathlib import Path
 from goldcage_core.errors import GoldcageError
 from goldcage_core.explain import quote
 from goldcage_workers.builds.workspace import Workspace
-from goldcage_workers.images.files import discard, make_folder, trace
-from goldcage_workers.images.unpack import ENTRY_BYTES, MAX_ENTRIES, place
+from goldcage_workers.images.files import ENTRY_BYTES, discard, make_folder, trace
+from goldcage_workers.images.unpack import MAX_ENTRIES, place
 
 PIECE = 1 << 20
 MAX_HEADER_BYTES = 16 << 10

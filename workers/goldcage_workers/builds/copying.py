@@ -16,8 +16,7 @@ from goldcage_core.explain import quote
 from goldcage_workers.builds.archives import PIECE
 from goldcage_workers.builds.owners import ROOT, Owner
 from goldcage_workers.builds.workspace import Workspace
-from goldcage_workers.images.files import inside, trace
-from goldcage_workers.images.unpack import ENTRY_BYTES
+from goldcage_workers.images.files import ENTRY_BYTES, inside, trace
 
 MAX_MATCHES = 50_000
 

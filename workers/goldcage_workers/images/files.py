@@ -11,9 +11,13 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from goldcage_core.patience import check
+
 USER = 1000
 """As in `guest.user`, which only Linux can import. The command line imports this anywhere."""
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+ENTRY_BYTES = 4096
+"""Bytes that each entry counts for besides its content, as a small one takes a whole block."""
 
 _MAX_LINKS = 40
 _REAL_FOLDERS = ("etc", "home", "var")
@@ -149,6 +153,20 @@ def _real_folder(root: Path, name: str) -> None:
         else:
             path.mkdir()
     path.chmod(0o755)
+
+
+def size_of(rootfs: Path) -> int:
+    """Gives what a tree counts for in the cache."""
+    size, seen = 0, set[int]()
+    for folder, folders, files in os.walk(rootfs):
+        check()
+        size += ENTRY_BYTES * (len(folders) + len(files))
+        for info in (os.lstat(os.path.join(folder, name)) for name in files):
+            if info.st_ino not in seen:
+                size += info.st_size
+            if info.st_nlink > 1:
+                seen.add(info.st_ino)
+    return size
 
 
 def digest_of(root: Path, env: Mapping[str, str], salt: str = "") -> str:

@@ -11,8 +11,8 @@ from goldcage_core.ledger.images import kept, records
 from goldcage_core.ledger.images.builds import NO_STORE
 from goldcage_core.ledger.images.kept import Keeper
 from goldcage_core.ledger.images.records import ImageRecord
-from goldcage_workers.images.files import furnish
-from goldcage_workers.images.pushed import PullingStore, pack, size_of
+from goldcage_workers.images.files import furnish, size_of
+from goldcage_workers.images.pushed import PullingStore, pack
 from goldcage_workers.images.store import ImageStore
 from goldcage_workers.images.unpack import MAX_ENTRIES
 

@@ -26,8 +26,9 @@ from goldcage_core.ledger.images.records import ImageRecord
 from goldcage_core.objectstore import Missing, ObjectStore, open_store
 from goldcage_core.objectstore.base import CHUNK
 from goldcage_core.patience import TICK, Wait, check, patience, pause
+from goldcage_workers.images.files import size_of
 from goldcage_workers.images.store import BASE, Image, ImageStore, Kind, check_name
-from goldcage_workers.images.unpack import ENTRY_BYTES, KEEP_FREE, unpack
+from goldcage_workers.images.unpack import KEEP_FREE, unpack
 
 log = logging.getLogger(__name__)
 
@@ -61,20 +62,6 @@ class _Remote(NamedTuple):
     link: str
     tenant: str = ""
     """Empty for the operator's."""
-
-
-def size_of(rootfs: Path) -> int:
-    """Gives what a tree counts for in the cache."""
-    size, seen = 0, set[int]()
-    for folder, folders, files in os.walk(rootfs):
-        check()
-        size += ENTRY_BYTES * (len(folders) + len(files))
-        for info in (os.lstat(os.path.join(folder, name)) for name in files):
-            if info.st_ino not in seen:
-                size += info.st_size
-            if info.st_nlink > 1:
-                seen.add(info.st_ino)
-    return size
 
 
 def pack(rootfs: Path, file: IO[bytes]) -> None:

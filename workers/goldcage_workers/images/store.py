@@ -74,6 +74,11 @@ class Image:
     """With `user`, what its Dockerfile asked for. They are for adapters, and are no defaults."""
     _hold: _Hold | None = field(default=None, compare=False, repr=False)
 
+    @property
+    def folder(self) -> Path:
+        """Where its manifest lies, with all that is made of it."""
+        return self.rootfs.parent
+
     def __hash__(self) -> int:
         return hash(self.digest)  # The pool asks many times for each job.
 

@@ -12,15 +12,13 @@ from typing import IO
 
 from goldcage_core.errors import HostError
 from goldcage_core.explain import quote
-from goldcage_workers.images.files import discard, give, inside, make_folder
+from goldcage_workers.images.files import ENTRY_BYTES, discard, give, inside, make_folder
 
 MAX_BYTES = 64 << 30
 MAX_ENTRIES = 2_000_000
 MAX_DEPTH = 128
 KEEP_FREE = 256 << 20
 """Bytes of the disk that an image may not take, as workers may be using it."""
-ENTRY_BYTES = 4096
-"""Bytes that each entry counts for besides its content, as a small one takes a whole block."""
 
 
 def unpack(stream: IO[bytes], root: Path) -> None:

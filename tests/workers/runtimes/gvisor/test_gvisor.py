@@ -15,7 +15,7 @@ from goldcage_core.config.settings import Settings
 from goldcage_core.errors import HostError, InvalidAction
 from goldcage_workers.agent_link import bundle
 from goldcage_workers.agent_link.sandbox import SandboxStartError
-from goldcage_workers.runtimes.gvisor import Gvisor, erofs, launch, pinning
+from goldcage_workers.runtimes.gvisor import Gvisor, launch, pinning
 from goldcage_workers.runtimes.gvisor.processors import USUAL_SLACK
 from goldcage_workers.runtimes.gvisor.sandbox import OVERHEAD_MB
 from goldcage_workers.runtimes.host.cgroups import Cgroup
@@ -199,11 +199,6 @@ def test_the_gofer_has_no_network_and_mounts_nothing_on_the_host(gvisor, shape, 
     [gofer] = those(footprint.processes, lambda each: each.cmdline()[:1] == ["runsc-gofer"])
     assert os.readlink(f"/proc/{gofer.pid}/ns/net") != os.readlink("/proc/self/ns/net")
     assert str(home) not in Path("/proc/self/mounts").read_text()
-
-
-def test_an_image_that_cannot_be_packed_is_served_by_a_gofer(shape, tmp_path):
-    assert erofs.packed(replace(shape.image, rootfs=tmp_path / "missing")) is None
-    assert list(tmp_path.iterdir()) == []
 
 
 def test_a_user_who_is_not_root_is_told_to_use_sudo(home, monkeypatch):

@@ -10,8 +10,7 @@ from pathlib import Path
 from goldcage_core.errors import Unavailable
 from goldcage_core.explain import quote
 from goldcage_workers.agent_link.sandbox import SandboxStartError
-from goldcage_workers.images.files import DEFAULT_PATH
-from goldcage_workers.images.pushed import size_of
+from goldcage_workers.images.files import DEFAULT_PATH, size_of
 from goldcage_workers.images.store import Image
 from goldcage_workers.images.unpack import KEEP_FREE
 from goldcage_workers.runtimes.firecracker.locks import locked

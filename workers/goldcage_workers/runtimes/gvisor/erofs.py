@@ -1,58 +1,63 @@
-"""Packs an image into one EROFS file, which gVisor reads by itself.
+"""Chooses the EROFS file that is a sandbox's root. gVisor reads it faster than a gofer serves.
 
-That is faster than having a gofer serve the image's folder from the host.
+Before 2026 only the root can be EROFS. So an image other than the base shares one file with the
+agent's interpreter, which is the root, and lies in a folder of it.
 """
 
-import fcntl
 import logging
-import os
-import shutil
-import subprocess
+from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
-from goldcage_workers.images.store import Image
+from goldcage_core.errors import GoldcageError, Unavailable
+from goldcage_core.explain import quote
+from goldcage_workers.images import packed
+from goldcage_workers.images.store import BASE, Image
+from goldcage_workers.runtimes.gvisor.runsc import Runsc
 
 _log = logging.getLogger(__name__)
 
-_ROOM_TO_PACK = 512 << 20
+AGENT = "agent"
 
 
-def tool() -> str | None:
-    return shutil.which("mkfs.erofs", path=f"{os.environ.get('PATH', '')}:/usr/bin:/usr/sbin")
+class Root(NamedTuple):
+    """A sandbox's EROFS root."""
+
+    path: Path
+    disks: Mapping[str, Path]
+    """What another host needs, besides the image, to make the same file."""
 
 
-def packed(image: Image) -> Path | None:
-    """Returns the image's EROFS file, made on first use, or None if it cannot be made here."""
-    path = image.rootfs.with_name("rootfs-v1.erofs")
-    if path.exists():
-        return path
-    # A try that cannot fit would fill the disk under other sandboxes, at every start.
-    if not (mkfs := tool()) or shutil.disk_usage(path.parent).free < _ROOM_TO_PACK:
+def for_start(runsc: Runsc, base: Image, image: Image) -> Root | None:
+    """Gives the root of a new sandbox, or None if a gofer must serve its folders."""
+    if not runsc.takes_erofs:
         return None
     try:
-        _pack(mkfs, image.rootfs, path)
-    except (OSError, subprocess.CalledProcessError) as error:
-        _log.warning("image %s cannot be packed, so sandboxes start slower: %s", image.name, error)
-        return None
-    return path
+        if image.digest == base.digest:
+            root = _root(image, {BASE: packed.base_disk(base)})
+        else:
+            root = _root(image, {AGENT: packed.agent_disk(base)})
+        if runsc.reads_long_names or not packed.has_long_names(root.path):
+            return root
+        why = "this runsc cannot list its folders of long names; upgrade runsc"
+    except GoldcageError:  # The caller's patience has ended.
+        raise
+    except (OSError, packed.NotPacked) as error:
+        why = str(error)
+    facts = {"image": image.name, "cause": why}
+    _log.warning("a gofer serves an image, which is slower", extra=facts)
+    return None
 
 
-def _pack(mkfs: str, rootfs: Path, path: Path) -> None:
-    unfinished = path.with_suffix(".part")
-    lock = os.open(path.parent, os.O_RDONLY)
+def for_restore(image: Image, disks: Mapping[str, Path]) -> Root | None:
+    """Gives the root that a memory image with these disks ran on."""
     try:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if path.exists():
-            return
-        try:
-            # gVisor cannot map inline data, nor read extended attributes.
-            command = [mkfs, "--quiet", "-Enoinline_data", "-x-1", str(unfinished), str(rootfs)]
-            # It shares the lock, so that an orphan cannot write under the next builder.
-            subprocess.run(command, check=True, capture_output=True, env={}, pass_fds=[lock])
-            with open(unfinished, "rb") as file:
-                os.fsync(file.fileno())
-            unfinished.replace(path)
-        finally:
-            unfinished.unlink(missing_ok=True)
-    finally:
-        os.close(lock)
+        return _root(image, disks) if disks else None
+    except packed.NotPacked as error:
+        raise Unavailable(f"image {quote(image.name)} is not ready: {error}") from None
+
+
+def _root(image: Image, disks: Mapping[str, Path]) -> Root:
+    if BASE in disks:
+        return Root(disks[BASE], {BASE: disks[BASE]})
+    return Root(packed.root(image, disks[AGENT]), {AGENT: disks[AGENT]})

@@ -12,7 +12,10 @@ from goldcage_workers.guest.action import SCRIPT_PATHS
 from goldcage_workers.guest.boot import IMAGE_VARIABLE, PASSED_ARCHIVE, PASSED_FD, SYSTEM_VARIABLE
 from goldcage_workers.guest.user import ROOT_CAPABILITIES
 from goldcage_workers.guest.view import LAYERED
-from goldcage_workers.images.store import BASE, Image
+from goldcage_workers.images.interpreter import PYTHON
+from goldcage_workers.images.packed import MOUNT
+from goldcage_workers.images.store import Image
+from goldcage_workers.runtimes.gvisor.erofs import AGENT, Root
 from goldcage_workers.runtimes.gvisor.runsc import Runsc
 
 CAPABILITIES = [
@@ -23,8 +26,7 @@ STACK_BYTES = 128 << 20
 """gVisor sizes a stack by its limit as the program starts, up to this, and never grows it."""
 ENVIRONMENT = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin"}
 """runsc's own."""
-_IMAGE_MOUNT = "/mnt"
-_ROOT = "base.erofs"
+_ROOT = "root.erofs"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,9 +39,9 @@ class Launch:
     agent: Path
     """The agent's archive, alone in its folder."""
     base: Image
-    """The agent's own root. If the action has another image, that is mounted inside it."""
-    packed: Path | None
-    """The base as an EROFS file. Without one, a gofer serves its folder."""
+    """The agent runs from it. If the action has another image, that lies at `MOUNT`."""
+    packed: Root | None
+    """Without one, a gofer serves the images' folders."""
 
     @property
     def passes_agent(self) -> bool:
@@ -57,24 +59,24 @@ class Launch:
     @property
     def disks(self) -> dict[str, Path]:
         """As in `Sandbox`. They last as long as the folder."""
-        return {BASE: self.folder / _ROOT} if self.packed else {}
+        names = self.packed.disks if self.packed else ()
+        return {name: self.folder / f"{name}.erofs" for name in names}
 
     @property
     def served(self) -> dict[str, str]:
-        """The digests of the images that a gofer serves, by where they are mounted."""
+        """The digests of the images that its `disks` do not hold, by where they lie."""
         root = {} if self.packed else {"/": self.base.digest}
-        other = self.shape.image.digest != self.base.digest
-        return root | ({_IMAGE_MOUNT: self.shape.image.digest} if other else {})
+        other = self.shape.image.digest != self.base.digest or AGENT in self.disks
+        return root | ({MOUNT: self.shape.image.digest} if other else {})
 
     def lay_out(self) -> None:
         """Fills the folder, in which the commands are to be run."""
         (self.folder / "scratch").mkdir()
         (self.folder / "config.json").write_text(json.dumps(self._spec()))
         if self.packed:
-            try:
-                os.link(self.packed.resolve(), self.folder / _ROOT)
-            except OSError:  # It is on another file system.
-                (self.folder / _ROOT).symlink_to(self.packed.resolve())
+            _link(self.packed.path, self.folder / _ROOT)
+            for name, path in self.disks.items():
+                _link(self.packed.disks[name], path)
 
     def run(self, agent_fd: int) -> list[str]:
         """Returns the command that starts the sandbox, and lasts as long as it does."""
@@ -108,10 +110,11 @@ class Launch:
             mounts.append({**agent, "type": "bind", "options": ["ro"]})
             archive = f"/run/{self.agent.name}"
         env = environment(self.base)
-        if _IMAGE_MOUNT in self.served:
-            image = {"destination": _IMAGE_MOUNT, "source": str(self.shape.image.rootfs)}
-            mounts.append({**image, "type": "bind", "options": ["ro"]})
-            env[IMAGE_VARIABLE] = _IMAGE_MOUNT
+        if MOUNT in self.served:
+            env[IMAGE_VARIABLE] = MOUNT
+            if not self.packed:
+                image = {"destination": MOUNT, "source": str(self.shape.image.rootfs)}
+                mounts.append({**image, "type": "bind", "options": ["ro"]})
         if not self.shape.shared:
             env[SYSTEM_VARIABLE] = LAYERED
         env["PYTHONPATH"] = ":".join(filter(None, (archive, env.get("PYTHONPATH"))))
@@ -122,7 +125,7 @@ class Launch:
             "process": {
                 "user": {"uid": 0, "gid": 0},
                 "cwd": "/",
-                "args": ["/usr/bin/python3", SCRIPT_PATHS["python"]],
+                "args": [PYTHON, SCRIPT_PATHS["python"]],
                 "env": [f"{name}={value}" for name, value in env.items()],
                 "capabilities": dict.fromkeys(("bounding", "effective", "permitted"), CAPABILITIES),
                 "rlimits": [{"type": "RLIMIT_STACK", "soft": STACK_BYTES, "hard": (1 << 64) - 1}],
@@ -134,3 +137,10 @@ class Launch:
                 "namespaces": [{"type": kind} for kind in ("pid", "network", "ipc", "uts", "mount")]
             },
         }
+
+
+def _link(source: Path, target: Path) -> None:
+    try:
+        os.link(source.resolve(), target)
+    except OSError:  # It is on another file system.
+        target.symlink_to(source.resolve())

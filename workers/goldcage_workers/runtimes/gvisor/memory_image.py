@@ -23,7 +23,7 @@ NOTE = "sandbox.json"
 LEAST_PATIENCE = 300.0
 """Generous, as giving up may end the session, and gVisor reads even untouched shared memory."""
 
-_LAYOUT = 1
+_LAYOUT = 2
 """Rises when `Launch` changes so that earlier images cannot be restored."""
 _CPU_FACTS = ("vendor_id", "flags", "clflush size", "CPU implementer", "Features")
 

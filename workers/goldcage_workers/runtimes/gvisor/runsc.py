@@ -18,6 +18,7 @@ OLDEST = 20240729
 """The oldest release known to have systrap, EROFS and a sized tmpfs that is kept on disk."""
 
 _GOFER_MAKES_SCRATCH = 20241217
+_READS_LONG_NAMES = 20260511
 _GOFER_ABORTS_ON_EROFS = range(20260520, 20260622)
 _GOFER_NAMESPACE_FLAG = 20260727
 
@@ -58,6 +59,11 @@ class Runsc:
     def takes_erofs(self) -> bool:
         """Whether the root may be an EROFS file."""
         return self.release not in _GOFER_ABORTS_ON_EROFS
+
+    @property
+    def reads_long_names(self) -> bool:
+        """Whether it can list an EROFS folder whose block ends in a long name and padding."""
+        return self.release >= _READS_LONG_NAMES
 
     @property
     def flags(self) -> list[str]:

@@ -61,8 +61,6 @@ class Gvisor(Runtime):
         Enclosures.check()
         if not self._runsc.takes_erofs:
             return ["this runsc may abort on an EROFS root, so sandboxes start slower; upgrade it"]
-        if not erofs.tool():
-            return ["sandboxes start faster with mkfs.erofs; install erofs-utils"]
         return []
 
     def start(self, shape: Shape) -> Sandbox:
@@ -84,7 +82,7 @@ class Gvisor(Runtime):
 
     def _start(self, shape: Shape) -> Sandbox:
         base = self._images.get(BASE)
-        packed = erofs.packed(base) if self._runsc.takes_erofs else None
+        packed = erofs.for_start(self._runsc, base, shape.image)
         with self._enclosed(shape, base, packed) as (enclosure, plan), ExitStack() as stack:
             confine(enclosure.cgroup, shape)
             agent = stack.enter_context(plan.agent.open("rb")).fileno()
@@ -101,7 +99,8 @@ class Gvisor(Runtime):
         return SavableSandbox(enclosure, spawned.stream, plan)
 
     def _restore(self, shape: Shape, folder: Path, disks: Mapping[str, Path]) -> Sandbox:
-        with self._enclosed(shape, self._images.get(BASE), disks.get(BASE)) as (enclosure, plan):
+        packed = erofs.for_restore(shape.image, disks)
+        with self._enclosed(shape, self._images.get(BASE), packed) as (enclosure, plan):
             cgroup = enclosure.cgroup
             image = memory_image.admit(folder, plan)
             command = plan.command(
@@ -132,7 +131,7 @@ class Gvisor(Runtime):
 
     @contextmanager
     def _enclosed(
-        self, shape: Shape, base: Image, packed: Path | None
+        self, shape: Shape, base: Image, packed: erofs.Root | None
     ) -> Iterator[tuple[Enclosure, launch.Launch]]:
         """Lays out a new enclosure, which is destroyed if the block fails."""
         with ExitStack() as on_failure:

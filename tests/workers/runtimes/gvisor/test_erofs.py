@@ -1,0 +1,67 @@
+"""What gVisor makes of the EROFS files that images are packed into."""
+
+import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from goldcage_core.config.settings import Settings
+from goldcage_workers.images import packed
+from goldcage_workers.images.store import ImageStore
+from goldcage_workers.images.tool_lists import narrow
+from tests.workers.images import odd_tree
+from tests.workers.support import say
+
+
+@pytest.fixture
+def copy_with(shape, tmp_path):
+    """Gives a shape whose image has only these tools, and may be changed."""
+
+    def copy(*tools):
+        image = narrow(ImageStore(Settings.load().home), shape.image, tools)
+        bulk = shutil.ignore_patterns("share", "dist-packages", "file", "ssl", "config-*")
+        shutil.copytree(image.rootfs, tmp_path / "rootfs", symlinks=True, ignore=bulk)
+        return replace(shape, image=replace(image, rootfs=tmp_path / "rootfs"), shared=True)
+
+    return copy
+
+
+def is_packed(sandbox):
+    spec = json.loads((sandbox.enclosure.folder / "config.json").read_text())
+    served = any(mount["destination"] == packed.MOUNT for mount in spec["mounts"])
+    return "dev.gvisor.spec.rootfs.type" in spec["annotations"] and not served
+
+
+def test_a_sandbox_sees_an_odd_tree_as_the_host_does(gvisor, copy_with):
+    shape = copy_with("python3")
+    expected = odd_tree.described(odd_tree.fill(shape.image.rootfs / "odd"))
+    sandbox = gvisor.start(shape)
+    assert is_packed(sandbox)
+    script = Path(odd_tree.__file__).read_text() + "print(ascii(described('/odd')), end='')"
+    assert say(sandbox, script) == ascii(expected)
+
+
+def test_a_folder_of_long_names_is_listed_on_any_release(gvisor, copy_with):
+    shape, names = copy_with("ls"), [f"{number:02}".ljust(250, "x") for number in range(40)]
+    for name in names:
+        (shape.image.rootfs / "home" / name).touch()
+    sandbox = gvisor.start(shape)
+    assert is_packed(sandbox) == gvisor._runsc.reads_long_names
+    assert say(sandbox, "", "command", args=["ls", "/home"]).split() == [*names, "sandbox"]
+
+
+def test_the_agent_loads_nothing_from_the_image(gvisor, copy_with):
+    shape = copy_with("echo")
+    for name in ("usr/bin/python3", "usr/lib/python3.11/os.py", "etc/ld.so.cache"):
+        (path := shape.image.rootfs / name).parent.mkdir(exist_ok=True)
+        path.write_text("not the agent's")
+    assert say(gvisor.start(shape), "", "command", args=["echo", "up"]) == "up\n"
+
+
+def test_an_image_that_cannot_be_packed_is_served_by_a_gofer(gvisor, copy_with, monkeypatch):
+    monkeypatch.setattr(packed, "ROOM_LEFT", 1 << 60)
+    sandbox = gvisor.start(copy_with("echo"))
+    assert not is_packed(sandbox)
+    assert say(sandbox, "", "command", args=["echo", "up"]) == "up\n"
