@@ -113,8 +113,8 @@ def throughput(bench: Bench) -> Iterator[Row]:
         "",
         ratio("fresh", bare),
         against="bare runsc's",
-        must=at_least(0.8),
-        aim=at_least(1),
+        must=at_least(1.4),
+        aim=at_least(2),
     )
     yield Row(
         "Jobs/s with `share_kernel`",
@@ -124,6 +124,14 @@ def throughput(bench: Bench) -> Iterator[Row]:
         must=at_least(12),
         aim=at_least(20),
         bar=Bar(RATE, "Goldcage, share_kernel", figure("shared"), ours=True),
+    )
+    yield Row(
+        "The same, beside no sandbox",
+        "",
+        ratio("shared", plain),
+        against="unsandboxed",
+        must=at_least(0.5),
+        aim=at_least(0.8),
     )
     yield Row(
         "Jobs/s, bubblewrap",

@@ -3,17 +3,13 @@
 import select
 import threading
 import time
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from goldcage_workers.agent_link.sandbox import SandboxStartError
-from goldcage_workers.pools import warm_pool as pool_module
-from goldcage_workers.pools.demand import MEMORY_SECONDS, Demand
+from goldcage_workers.pools import demand, entries
 from goldcage_workers.pools.warm_pool import WarmPool
 from tests.support.processes import stopped
 from tests.support.waiting import SLOWNESS, WAIT, until
@@ -35,11 +31,11 @@ def started(gvisor, monkeypatch):
 
 @pytest.fixture
 def new_pool(gvisor, monkeypatch):
-    monkeypatch.setattr(pool_module, "KEPT_SECONDS", WAIT)
+    monkeypatch.setattr(entries, "KEPT_SECONDS", WAIT)
     pools = []
 
-    def new(size=0, budget_mb=1024):
-        pools.append(WarmPool(gvisor, size=size, budget_mb=budget_mb))
+    def new(size=0, budget_mb=1024, **options):
+        pools.append(WarmPool(gvisor, size=size, budget_mb=budget_mb, **options))
         return pools[-1]
 
     yield new
@@ -206,7 +202,7 @@ def test_any_doubt_retires_a_kept_sandbox(new_pool, shape, script, timeout, reus
     ("limit", "value"), [("KEPT_SECONDS", 0.1), ("MAX_TURNS", 1), ("MAX_GROWTH", -1 << 30)]
 )
 def test_a_kept_sandbox_does_not_last(new_pool, shape, monkeypatch, limit, value):
-    monkeypatch.setattr(pool_module, limit, value)
+    monkeypatch.setattr(entries, limit, value)
     pool = new_pool()
     kept = pool.take(shape, "batch")
     say(kept, "")
@@ -250,13 +246,33 @@ def test_callers_at_once_never_get_the_same_sandbox(new_pool, shape):
     assert not {id for _, id in results[::2]} & {id for _, id in results[1::2]}
 
 
-@given(st.integers(0, 5), st.lists(st.sampled_from("abcdu")), st.sampled_from([None, "u"]))
-def test_demand_fits_the_pool_and_fades(size, requests, usual):
-    demand = Demand(size)
-    demand.usual = usual
-    for shape in requests:
-        demand.record(shape, 0)
-    wanted = demand.wanted(1)
-    assert wanted.total() == size if usual else wanted.total() <= size
-    assert all(requests.count(shape) > 1 or shape == usual for shape in wanted)
-    assert demand.wanted(MEMORY_SECONDS) == Counter([usual] * size if usual else [])
+def test_a_backlog_starts_cheaply_and_nothing_is_warmed_until_it_ends(
+    new_pool, shape, gvisor, started, monkeypatch
+):
+    monkeypatch.setattr(demand, "BACKLOG_SECONDS", 10 * WAIT)
+    pool, start, owners = new_pool(size=1, processors=1), gvisor.start, []
+    asked, go_on = threading.Event(), threading.Event()
+
+    def slow(shape):
+        asked.set()
+        assert go_on.wait(WAIT)
+        return start(shape)
+
+    def cheaply(shape, owner):
+        owners.append(owner)
+        return start(shape)
+
+    monkeypatch.setattr(gvisor, "start", slow)
+    monkeypatch.setattr(gvisor, "start_cheaply", cheaply)
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(pool.take, shape, owner="first")
+        assert asked.wait(WAIT)
+        pool.take(shape, owner="second")
+        go_on.set()
+    pool.take(shape, owner="third")
+    pool.take(shape)
+    assert (owners, len(started), pool._coming.total()) == (["second", "third"], 4, 0)
+    with pool._changed:
+        pool._demand.backlog_ends = time.monotonic() + 0.1
+        pool._changed.notify_all()
+    until(pool.idle)

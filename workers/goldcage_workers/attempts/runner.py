@@ -238,7 +238,7 @@ class AttemptRunner:
 
     def _use_a_sandbox(self, plan: Plan, task: Task) -> Outcome:
         self._lease.check()
-        sandbox, reusable = self._runtime_pool.pool.take(plan.shape, plan.share), False
+        sandbox, reusable = self._runtime_pool.pool.take(plan.shape, plan.share, plan.owner), False
         self._meter.start(
             lambda: Reading(sandbox.consumed().cpu_seconds), memory_mb=plan.shape.memory_mb
         )

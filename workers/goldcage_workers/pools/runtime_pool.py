@@ -30,6 +30,7 @@ class RuntimePool:
         fit: Callable[[], None],
         on_change: Callable[[], None],
         snapshots: SnapshotStore | None = None,
+        processors: int | None = None,
     ) -> None:
         self.runtime, self.images = runtime, images
         self.snapshots = snapshots if runtime.holds_sessions else None
@@ -40,7 +41,9 @@ class RuntimePool:
             runtime.close()
             raise
         copies = Copies(runtime, snapshots) if snapshots and runtime.checkpoints else None
-        self.pool = WarmPool(runtime, size=warm, budget_mb=warm_mb, copies=copies)
+        self.pool = WarmPool(
+            runtime, size=warm, budget_mb=warm_mb, copies=copies, processors=processors
+        )
 
     @property
     def problem(self) -> str | None:

@@ -53,6 +53,7 @@ class RuntimePools:
                     fit=fit,
                     on_change=on_change,
                     snapshots=snapshots,
+                    processors=max(1, options.slots // 2),  # A worker has two slots for each.
                 )
             except HostError as error:
                 faults.append(error)

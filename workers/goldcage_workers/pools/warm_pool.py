@@ -4,6 +4,9 @@ A warm sandbox has never been used. A kept one has served a batch that shares a 
 waits briefly for that batch's next action, and for no other. Such a batch starts sandboxes of
 its own, made to be cheap rather than quick, and leaves the warm ones to callers who wait.
 Copies of a snapshot wait as warm sandboxes do, restored and not yet thawed.
+
+In a backlog nothing is warmed, as no processor is free to work ahead. Each job then starts a
+sandbox of its own, in the cheapest way that its runtime has.
 """
 
 import logging
@@ -11,96 +14,73 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from goldcage_core.errors import GoldcageError
 from goldcage_core.ledger.snapshots.records import SnapshotRecord
-from goldcage_workers.agent_link.channel import is_quiet
-from goldcage_workers.agent_link.greeting import prepare
 from goldcage_workers.agent_link.sandbox import Sandbox, SandboxStartError, Shape
 from goldcage_workers.pools.copies import Copies, Copy
 from goldcage_workers.pools.demand import Demand, Model, described
+from goldcage_workers.pools.entries import Entry, Kind
 from goldcage_workers.runtimes.base import Runtime
 from goldcage_workers.runtimes.host.own_cgroup import cores
 
 log = logging.getLogger(__name__)
 
-KEPT_SECONDS = 3.0
-WARM_SECONDS = 900.0
-"""A paused sandbox cannot correct its clock, so none waits for longer."""
-MAX_TURNS = 1000
-MAX_GROWTH = 24 << 20
-"""Memory that a kept sandbox may gain. It comes out of the next action's allowance."""
-
-_PREPARE_PATIENCE = 120.0
-_CLEAR_PATIENCE = 5.0
 _REFILL_DELAY = 0.08
 _COPY_REFILL_DELAY = 0.4
 """A restore takes more of the host than a start, and actions that want one are seldom tiny."""
 _FAILURE_DELAY = 10.0
 _CLOSE_PATIENCE = 5.0
 
-_Kind = tuple[Model, str | None]
-
-
-@dataclass(eq=False)
-class _Entry:
-    """A sandbox, and what the pool knows of it."""
-
-    sandbox: Sandbox
-    shape: Model
-    share: str | None = None
-    first_bytes: int = 0
-    held_bytes: int = 0
-    turns: int = 0
-    expires: float = 0
-
-    @property
-    def kind(self) -> _Kind:
-        return self.shape, self.share
-
 
 class WarmPool:
-    """Keeps up to `size` warm sandboxes, within `budget_mb` of memory. Safe for many threads."""
+    """Keeps up to `size` warm sandboxes, within `budget_mb` of memory. Safe for many threads.
+
+    `processors` are those that it can count on, if not all of the host's.
+    """
 
     def __init__(
-        self, runtime: Runtime, *, size: int, budget_mb: int, copies: Copies | None = None
+        self,
+        runtime: Runtime,
+        *,
+        size: int,
+        budget_mb: int,
+        copies: Copies | None = None,
+        processors: int | None = None,
     ) -> None:
         self._runtime, self._copies = runtime, copies
         self._budget = budget_mb << 20
-        self._most_starts = cores()
+        self._processors = min(cores(), processors or cores())
         self._demand = Demand(size)
         self._changed = threading.Condition()
-        self._idle: list[_Entry] = []
-        self._lent: dict[str, _Entry] = {}
-        self._coming: Counter[_Kind] = Counter()
-        self._awaited: Counter[_Kind] = Counter()
+        self._idle: list[Entry] = []
+        self._lent: dict[str, Entry] = {}
+        self._coming: Counter[Kind] = Counter()
+        self._awaited: Counter[Kind] = Counter()
         self._typical_bytes: dict[Model, int] = {}
-        self._destroying = self._restoring = 0
+        self._destroying = self._restoring = self._asking = 0
         self._refill_at = 0.0
         self._closed = False
         _in_background(self._tend)
         if copies:
             _in_background(partial(copies.watch, self._wanted_copies, self._forget))
 
-    def take(self, shape: Shape, share: str | None = None) -> Sandbox:
-        """Returns a ready sandbox, or else a new one. Raises `SandboxStartError`."""
+    def take(self, shape: Shape, share: str | None = None, owner: str | None = None) -> Sandbox:
+        """Returns a ready sandbox, or else a new one. Raises `SandboxStartError`.
+
+        `owner` is as in `Runtime.start_cheaply`, and is given only for a single action.
+        """
         share = share if self._runtime.shares_kernel else None
-        if share is not None:
-            shape = replace(shape, shared=True)
-        with self._changed:
-            entry = self._claim((shape, share))
-            if entry and share is None:
-                self._note_demand(shape)
-        if entry is None:
-            entry = _Entry(self._runtime.start(shape), shape)
-            if share is None:  # Only now, so that a shape that cannot start displaces none.
-                self._note_demand(shape)
+        if share is None:
+            entry = self._unused(shape, owner)
         else:
-            entry.sandbox.warm = True
+            shape = replace(shape, shared=True)
+            with self._changed:
+                kept = self._claim((shape, share))
+            entry = kept or Entry(self._runtime.start(shape), shape)
+        if entry.sandbox.warm:
             entry.sandbox.resume()
         entry.sandbox.reset_usage()
         if share is not None:
@@ -121,7 +101,6 @@ class WarmPool:
         with self._changed:
             if entry := self._claim((copy, None)):
                 self._note_demand(copy)
-                entry.sandbox.warm = True
         sandbox = entry.sandbox if entry else self._restore_now(self._copies, copy)
         if sandbox:
             if entry:
@@ -136,7 +115,7 @@ class WarmPool:
         """
         with self._changed:
             entry = self._lent.pop(sandbox.id, None)
-            if entry and reusable and not sandbox.spoiled and entry.turns < MAX_TURNS:
+            if entry and reusable and entry.may_be_kept:
                 self._make_ready(entry.kind, lambda: self._cleared(entry))
             else:
                 self._destroy(sandbox)
@@ -178,6 +157,27 @@ class WarmPool:
             self._changed.wait_for(lambda: not self._coming.total(), _CLOSE_PATIENCE)
             self._changed.wait_for(lambda: not self._destroying)
 
+    def _unused(self, shape: Shape, owner: str | None) -> Entry:
+        try:
+            with self._changed:
+                self._asking += 1
+                if entry := self._claim((shape, None)):
+                    self._note_demand(shape)
+                    return entry
+                now = time.monotonic()
+                if self._asking > self._processors:
+                    self._demand.crowded(now)
+                backlog = now < self._demand.backlog_ends
+            if backlog and owner is not None:
+                sandbox = self._runtime.start_cheaply(shape, owner)
+            else:
+                sandbox = self._runtime.start(shape)
+        finally:
+            with self._changed:
+                self._asking -= 1
+        self._note_demand(shape)  # Only now, so that a shape that cannot start displaces none.
+        return Entry(sandbox, shape)
+
     def _restore_now(self, copies: Copies, copy: Copy) -> Sandbox | None:
         with self._changed:
             self._restoring += 1
@@ -218,12 +218,13 @@ class WarmPool:
                 self._refill_at = now + (_COPY_REFILL_DELAY if spare else _REFILL_DELAY)
             self._changed.notify_all()
 
-    def _claim(self, kind: _Kind) -> _Entry | None:
+    def _claim(self, kind: Kind) -> Entry | None:
         """Waits for one that is on its way, unless another caller already does."""
         while not self._closed:
             for entry in [entry for entry in self._idle if entry.kind == kind]:
                 self._idle.remove(entry)
-                if _sound(entry.sandbox):
+                if entry.sound():
+                    entry.sandbox.warm = True
                     return entry
                 self._destroy(entry.sandbox)
             if self._coming[kind] <= self._awaited[kind]:
@@ -239,9 +240,10 @@ class WarmPool:
                 now = time.monotonic()
                 wanted = self._demand.wanted(now)
                 self._retire(wanted, now)
-                if now >= self._refill_at:
+                refill_at = max(self._refill_at, self._demand.backlog_ends)
+                if now >= refill_at:
                     self._refill(wanted)
-                times = [self._refill_at, self._demand.next_change() or 0]
+                times = [refill_at, self._demand.next_change() or 0]
                 times = [at for at in times + [e.expires for e in self._idle] if at > now]
                 self._changed.wait(min(times) - now if times else None)
 
@@ -271,12 +273,12 @@ class WarmPool:
             for _ in range(count):
                 starts = sum(n for (_, share), n in self._coming.items() if share is None)
                 # Until one has been measured, nobody knows how many will fit.
-                most = self._most_starts if typical else 1
+                most = self._processors if typical else 1
                 if starts >= most or held + (starts + 1) * typical >= self._budget:
                     break
                 self._make_ready(kind, partial(self._started, shape))
 
-    def _make_ready(self, kind: _Kind, work: Callable[[], _Entry | None]) -> None:
+    def _make_ready(self, kind: Kind, work: Callable[[], Entry | None]) -> None:
         def run() -> None:
             entry = None
             try:
@@ -293,19 +295,17 @@ class WarmPool:
         self._coming[kind] += 1
         _in_background(run)
 
-    def _started(self, shape: Model) -> _Entry | None:
-        sandbox = None
+    def _started(self, shape: Model) -> Entry | None:
+        sandbox, began = None, time.monotonic()
         try:
             if isinstance(shape, Shape):
                 sandbox = self._runtime.start(shape)
-                prepare(sandbox.stream, _PREPARE_PATIENCE)
             elif self._copies and not self._copies.gone(shape):
                 sandbox = self._copies.restore(shape)
             if not sandbox:
                 self._forget(shape)
                 return None
-            sandbox.pause()
-            held = max(1, sandbox.resident_bytes())
+            (entry := Entry(sandbox, shape)).warm()
         except Exception as error:
             with self._changed:
                 if not self._closed:
@@ -317,23 +317,18 @@ class WarmPool:
                 if sandbox:
                     self._destroy(sandbox)
             return None
-        # The largest, so that the pool never starts one only to find that it does not fit.
         with self._changed:
-            self._typical_bytes[shape] = max(self._typical_bytes.get(shape, 0), held)
-        expires = time.monotonic() + WARM_SECONDS
-        return _Entry(sandbox, shape, first_bytes=held, held_bytes=held, expires=expires)
+            # The largest, so that the pool never starts one only to find that it does not fit.
+            self._typical_bytes[shape] = max(self._typical_bytes.get(shape, 0), entry.held_bytes)
+            delay = _COPY_REFILL_DELAY if isinstance(shape, Copy) else _REFILL_DELAY
+            self._demand.replaced(shape, delay + time.monotonic() - began)
+        return entry
 
-    def _cleared(self, entry: _Entry) -> _Entry | None:
-        sandbox = entry.sandbox
-        with suppress(SandboxStartError, OSError):
-            sandbox.hold_until(time.monotonic() + 2 * (_CLEAR_PATIENCE + KEPT_SECONDS))
-            prepare(sandbox.stream, _CLEAR_PATIENCE)
-            entry.held_bytes = sandbox.resident_bytes()
-            if entry.held_bytes - entry.first_bytes <= MAX_GROWTH and not sandbox.out_of_memory():
-                entry.expires = time.monotonic() + KEPT_SECONDS
-                return entry
+    def _cleared(self, entry: Entry) -> Entry | None:
+        if entry.clear():
+            return entry
         with self._changed:
-            self._destroy(sandbox)
+            self._destroy(entry.sandbox)
         return None
 
     def _destroy(self, sandbox: Sandbox, destroy: Callable[[], None] | None = None) -> None:
@@ -349,15 +344,6 @@ class WarmPool:
 
         self._destroying += 1
         _in_background(run)
-
-
-def _sound(sandbox: Sandbox) -> bool:
-    """Says whether a sandbox has come through its wait unharmed."""
-    try:
-        sandbox.verify()
-    except GoldcageError:
-        return False
-    return is_quiet(sandbox.stream)
 
 
 def _in_background(work: Callable[[], None]) -> None:

@@ -51,6 +51,13 @@ class Runtime(ABC):
         If the host's disk is full, it raises `Unavailable` instead.
         """
 
+    def start_cheaply(self, shape: Shape, owner: str) -> Sandbox:
+        """Does as `start` with the least processor time. The sandbox is for a single action.
+
+        Sandboxes of one `owner`, and no others, may begin with the same memory.
+        """
+        return self.start(shape)
+
     def compatibility(self) -> str:
         """Names all that a memory image depends on. It opens only where this is the same."""
         return self.name
