@@ -26,7 +26,7 @@ def echoing(hand):
 
     def serve():
         while not stop.is_set():
-            if hand.ledger.claims.wait_for_message("medium", 0.05) and (job_id := hand.fetch()):
+            if job_id := hand.wait(0.05):
                 claim = hand.claim(job_id)
                 if isinstance(claim, Claim):
                     ran.append(b"".join(claim.inputs.read(claim.spec().source)).decode())

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from goldcage import Action, Client, ConfigError, JobNotFound, KeyConflict, Overloaded, WaitTimeout
-from tests.support.waiting import WAIT
+from tests.support.waiting import WAIT, until
 
 
 def numbered(numbers, **options):
@@ -56,7 +56,8 @@ def test_closing_early_cancels_only_the_maps_own_jobs(cage, hand, ledger):
     results = cage.map(actions, WAIT)
     with ThreadPoolExecutor() as threads:
         threads.submit(next, results)
-        first, _ = hand.begin(), hand.ledger.claims.wait_for_message("medium", 4)
+        first = hand.begin()
+        until(lambda: ledger.connection.redis.llen(ledger.connection.key("mq", "medium")))
         hand.echo(first)
     results.close()
     assert theirs.state() == "queued"

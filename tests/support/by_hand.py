@@ -50,6 +50,12 @@ class Hand:
         bodies = self._broker.do_fetch(self.info.queue, 1)
         return Message.decode(bodies[0]).args[0] if bodies else None
 
+    def wait(self, seconds):
+        """The same, if one comes within `seconds`."""
+        name = self.ledger.connection.key("mq", self.info.queue)
+        popped = self.ledger.connection.redis.blpop([name], seconds)
+        return popped and popped[1].decode()
+
     def claim(self, job_id, **options):
         return self.ledger.claims.claim(
             job_id,

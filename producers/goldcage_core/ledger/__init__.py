@@ -24,6 +24,7 @@ from goldcage_core.ledger.jobs.admin import Admin
 from goldcage_core.ledger.jobs.batches import Batches
 from goldcage_core.ledger.jobs.claims import Claims
 from goldcage_core.ledger.jobs.intake import Intake, Receipt
+from goldcage_core.ledger.jobs.messages import Messages
 from goldcage_core.ledger.jobs.queues import queue_for
 from goldcage_core.ledger.jobs.reaper import Reaper
 from goldcage_core.ledger.jobs.results import Results
@@ -47,6 +48,7 @@ class Ledger:
         self.connection = RedisConnection(require_url(settings), settings, connections)
         self.intake = Intake(self.connection)
         self.results = Results(self.connection)
+        self.messages = Messages(self.connection)
         self.claims = Claims(self.connection)
         self.batches = Batches(self.connection)
         self.sessions = Sessions(self.connection)

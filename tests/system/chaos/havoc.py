@@ -190,6 +190,7 @@ class Havoc:
     def _drop_replies(self):
         self.callers.drop_reply(library.script("submit")[0].encode(), b"created")
         proxy = self._victim().proxy
+        proxy.drop_reply(b"BLPOP", b"mq:medium")
         proxy.drop_reply(b"fetch", b"goldcage.run")
         for script in ("claim", "begin", "write", "finish"):
             proxy.drop_reply(library.script(script)[0].encode(), b"outcome")

@@ -88,9 +88,10 @@ def test_a_repeated_submit_does_not_revive_a_job_that_has_ended(proxy, redis_ser
 def test_no_reply_that_a_worker_loses_makes_a_second_attempt(
     fleet, cage, witness, proxy, redis_server, ledger
 ):
+    message = proxy.drop_reply(b"BLPOP", b"mq:medium")
     fleet.start_worker(env=through(proxy))
     traps = [
-        proxy.drop_reply(b"fetch", b"goldcage.run"),
+        message,
         proxy.drop_reply(call_of("claim", redis_server), b"claimed"),
         proxy.drop_reply(call_of("begin", redis_server)),
         proxy.drop_reply(call_of("write", redis_server)),

@@ -27,8 +27,8 @@ def test_a_job_that_outlasts_its_lease_in_the_grace_runs_once(fleet, cage, witne
 
 
 def test_a_job_fetched_but_not_claimed_goes_to_another_worker(fleet, cage, witness, proxy):
+    fetch = proxy.hold_reply(b"BLPOP", b"mq:medium")
     worker = fleet.start_worker(env=through(proxy), grace=WAIT)
-    fetch = proxy.hold_reply(b"fetch", b"goldcage.run")
     job = cage.submit(witnessed("job", repeatable=False))
     fetch.wait()
 

@@ -13,15 +13,16 @@ from goldcage_core import patience
 from goldcage_core.errors import GoldcageError
 from goldcage_core.ledger import Ledger
 from goldcage_core.ledger.jobs.claims import ACTOR
+from goldcage_core.ledger.jobs.messages import Taken
 
 log = logging.getLogger(__name__)
 
-BLOCK = 2.0
-"""Seconds of one wait on Redis; under its socket timeout, so that a dead link is noticed."""
 PAUSE = 0.5
 MAKING_ROOM = 0.02
 GATHER = 0.003
 """Seconds that a free slot waits for others under a backlog, so that they share a fetch."""
+TURN = 0.02
+"""Seconds for which one queue's backlog is fetched before the others are looked at."""
 
 Admit = Callable[[str, list[str]], list[str]]
 """From a queue and the job ids fetched from it, the actor's argument for each that is to run."""
@@ -158,6 +159,7 @@ class Broker(RedisBroker):
         self.serves = serves
         self.admit = admit
         self.instead = instead
+        self.declared: list[str] = []
         self.problem: str | None = None
         """Why the last fetch failed, if it did."""
 
@@ -170,8 +172,13 @@ class Broker(RedisBroker):
         Actor(take, broker=self, actor_name=ACTOR, queue_name=queue, priority=0, options={})
 
     def declare_queue(self, queue_name: str) -> None:
-        """Declares a queue with no delay queue beside it, as delays are the ledger's."""
-        if queue_name not in self.queues:
+        """Declares a queue with no delay queue beside it, as delays are the ledger's.
+
+        Dramatiq is told only of the first, whose consumer serves them all.
+        """
+        if queue_name not in self.declared:
+            self.declared.append(queue_name)
+        if not self.queues:
             self.queues.add(queue_name)
             self.emit_after("declare_queue", queue_name)
 
@@ -180,31 +187,37 @@ class Broker(RedisBroker):
 
 
 class _Consumer(Consumer):
-    """Fetches and admits one queue's jobs, as slots come free.
+    """Takes and admits the jobs of all of a broker's queues, as slots come free.
+
+    It waits for one message, and fetches more only if some were left that no other worker took.
 
     Acknowledging only frees a slot: the claim has already taken the message away.
 
     A message that is dropped here, or whose fetch went unanswered, is sent again by the reaper.
     """
 
-    def __init__(self, broker: Broker, queue: str) -> None:
-        self._broker, self._queue, self._slots = broker, queue, broker.slots
+    def __init__(self, broker: Broker, name: str) -> None:
+        self._broker, self._name, self._slots = broker, name, broker.slots
+        self._wait = broker.ledger.messages.wait()
         self._fetched: list[MessageProxy] = []
-        self._empty = False
+        self._latest, self._backlog_until = name, 0.0
+        self._looking = self._closed = False
 
     def __next__(self) -> MessageProxy | None:
-        if not (self._fetched or self._broker.serves(self._queue)):
-            time.sleep(PAUSE)
-        elif not self._fetched and self._slots.wait_for_free(PAUSE):
-            try:
+        self._looking = True
+        try:
+            if not (self._fetched or self._closed):
                 self._look()
-                self._broker.problem = None
-            except GoldcageError as error:
-                # Not when shutting down.
-                if not self._broker.problem and self._slots.wait_for_free(0):
-                    log.warning("cannot fetch", extra={"cause": str(error)})
-                self._broker.problem = f"cannot fetch: {error}"
-                time.sleep(PAUSE)
+        except GoldcageError as error:
+            # Not when shutting down.
+            if not self._broker.problem and self._slots.wait_for_free(0):
+                log.warning("cannot fetch", extra={"cause": str(error)})
+            self._broker.problem = f"cannot fetch: {error}"
+            time.sleep(PAUSE)
+        finally:
+            self._looking = False
+            if self._closed:
+                self._wait.end()
         return self._fetched.pop(0) if self._fetched else None
 
     def ack(self, message: MessageProxy) -> None:
@@ -215,35 +228,78 @@ class _Consumer(Consumer):
     def requeue(self, messages: Iterable[MessageProxy]) -> None:
         self._slots.release(len(list(messages)))
 
+    def close(self) -> None:
+        self._closed = True
+        if not self._looking:  # Or else the thread that looks ends the wait.
+            self._wait.end()
+
     def _look(self) -> None:
         broker = self._broker
-        if (named := broker.instead(self._queue)) is not None:
-            self._fetch(named) if named else time.sleep(MAKING_ROOM)
-        elif not self._empty:
-            self._slots.wait_for_most(GATHER)
-            self._fetch()
-        elif broker.ledger.claims.wait_for_message(self._queue, BLOCK):
-            self._fetch()
-
-    def _fetch(self, named: list[str] | None = None) -> None:
-        self._empty = False  # So that a queue which loses the race for a slot is first next time.
-        if not (self._broker.serves(self._queue) and (wanted := self._slots.take())):
+        if self._wait.queues:
+            self._attend()
+        elif not self._slots.wait_for_free(PAUSE):
             return
+        elif not (queues := self._in_turn()):
+            time.sleep(PAUSE)
+            return
+        elif broker.instead(queues[0]) is not None:
+            self._make_room(queues)
+        elif time.monotonic() < self._backlog_until:
+            self._slots.wait_for_most(GATHER)
+            self._admit(self._latest, [], fetch=True)
+        else:
+            self._wait.begin(queues)
+            self._attend()
+        broker.problem = None
+
+    def _in_turn(self) -> list[str]:
+        """Lists the queues that are served. The one that had the latest turn comes last."""
+        declared = list(self._broker.declared)
+        after = declared.index(self._latest) + 1 if self._latest in declared else 0
+        return list(filter(self._broker.serves, declared[after:] + declared[:after]))
+
+    def _attend(self) -> None:
+        if taken := self._wait.take(PAUSE):
+            self._use(taken)
+        elif self._wait.queues and not set(self._in_turn()) <= set(self._wait.queues):
+            self._wait.end()
+
+    def _use(self, taken: Taken) -> None:
+        self._latest = taken.queue
+        self._backlog_until = time.monotonic() + TURN if taken.more else 0
+        if self._closed or not self._admit(taken.queue, [taken.job_id], fetch=taken.more):
+            self._broker.ledger.messages.give_back(taken)
+
+    def _make_room(self, queues: list[str]) -> None:
+        for queue in queues:
+            if named := self._broker.instead(queue):
+                self._admit(queue, named, fetch=False)
+                return
+        time.sleep(MAKING_ROOM)
+
+    def _admit(self, queue: str, job_ids: list[str], *, fetch: bool) -> bool:
+        """Admits the jobs, and with `fetch` as many more as fit. Says whether any was wanted."""
+        if not (self._broker.serves(queue) and (wanted := self._slots.take())):
+            self._backlog_until = 0
+            return False
         try:
-            job_ids = named or self._read(wanted)
+            if fetch and wanted > len(job_ids):
+                job_ids = list(dict.fromkeys(job_ids + self._read(queue, wanted - len(job_ids))))
             # Only our own words go on, so that nothing in a damaged message can steer Dramatiq.
             self._fetched = [
-                MessageProxy(Message(self._queue, ACTOR, (ticket, self._queue), {}, {}, ticket))
-                for ticket in (self._broker.admit(self._queue, job_ids) if job_ids else ())
+                MessageProxy(Message(self._name, ACTOR, (ticket, queue), {}, {}, ticket))
+                for ticket in (self._broker.admit(queue, job_ids) if job_ids else ())
             ]
         finally:
             if unused := wanted - len(self._fetched):
                 self._slots.release(unused)
+        return True
 
-    def _read(self, wanted: int) -> list[str]:
+    def _read(self, queue: str, wanted: int) -> list[str]:
         with self._broker.ledger.connection.explained():
-            bodies = self._broker.do_fetch(self._queue, wanted)
-        self._empty = len(bodies) < wanted
+            bodies = self._broker.do_fetch(queue, wanted)
+        if not bodies:
+            self._backlog_until = 0
         return [job_id for body in bodies if (job_id := self._decode(body))]
 
     def _decode(self, body: bytes | None) -> str | None:

@@ -1,4 +1,4 @@
-"""A worker's side of the ledger: wait for jobs, claim them, and keep their leases."""
+"""A worker's side of the ledger: claim jobs, and keep their leases."""
 
 import logging
 import secrets
@@ -64,7 +64,7 @@ class WorkerInfo(Stored):
 
 
 class Claims:
-    """A worker's calls: claims, heartbeats, and the wait for a message."""
+    """A worker's calls: claims and heartbeats."""
 
     def __init__(self, connection: RedisConnection) -> None:
         self._connection = connection
@@ -161,13 +161,3 @@ class Claims:
         self._connection.script(
             "heartbeat", info={"id": worker.id}, leaving=True, lease=0, patience=0
         )
-
-    def wait_for_message(self, queue: str, seconds: float) -> bool:
-        """Blocks until `queue` holds a message, without taking it."""
-        name = self._connection.key("mq", queue)
-        with self._connection.explained():
-            return bool(
-                self._connection.redis.execute_command(  # type: ignore[no-untyped-call]
-                    "BLMOVE", name, name, "LEFT", "LEFT", seconds
-                )
-            )

@@ -16,6 +16,8 @@ ROUND = 50
 """Jobs that one script handles, so that Redis is never blocked for long."""
 CLAIM_WITHIN = 5.0
 """Seconds after which a message that was fetched and never claimed is sent again."""
+ANSWER_WITHIN = 0.25
+"""The same for a message that was handed to a waiting worker, which may be frozen or cut off."""
 IMAGE_WITHIN = 120.0
 """Seconds that a job waits for its image while the workers of its risk all lack it."""
 
@@ -38,6 +40,7 @@ class Reaper:
                 "reap",
                 limit=ROUND,
                 claim_within=milliseconds(claim_within),
+                answer_within=milliseconds(min(ANSWER_WITHIN, claim_within)),
                 image_within=milliseconds(IMAGE_WITHIN),
                 max_tries=self._connection.settings.max_tries,
                 max_memory=self._connection.settings.max_redis_memory,

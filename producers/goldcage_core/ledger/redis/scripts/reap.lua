@@ -39,6 +39,26 @@ local function refuse_unserved(queue)
   end), now - args.image_within)
 end
 
+-- Sends again the messages that were taken and not claimed. The first claim wins, so it does no
+-- harm if their taker was only slow.
+local function offer_again(queue)
+  local COPIES = 32
+  local sent, list, bodies = key("sent", queue), messages(queue)
+  each("messages", sent, function(id)
+    if call("LPOS", list, id) and call("HEXISTS", bodies, id) == 1 then
+      -- Nobody was waiting, so whoever fetches it was alive a moment before.
+      call("ZADD", sent, now + args.claim_within - args.answer_within, id)
+      return false
+    end
+    return on_job(sent, function(job)
+      -- A host that vanishes leaves the waits of all its workers, and each swallows a message.
+      local copies = call("EXISTS", list) == 0 and math.min(serving(queue), COPIES) or 1
+      resend(job)
+      for _ = 2, copies do call("LPUSH", list, id) end
+    end)(id)
+  end, now - args.answer_within)
+end
+
 local timers = key("session-timers")
 each("sessions", timers, function(id)
   left = left - ((load_session(id) or {}).unfinished or 0)
@@ -54,7 +74,7 @@ each("resumes", key("resuming"), function(id)
 end)
 
 for _, queue in ipairs(call("SMEMBERS", key("queues"))) do
-  local leases, delayed, sent = key("leases", queue), key("delayed", queue), key("sent", queue)
+  local leases, delayed = key("leases", queue), key("delayed", queue)
 
   each("leases", leases, on_job(leases, function(job)
     -- A service manager may kill a worker before its drain is over.
@@ -78,15 +98,7 @@ for _, queue in ipairs(call("SMEMBERS", key("queues"))) do
     end)
   end
 
-  local list, bodies = messages(queue)
-  each("messages", sent, on_job(sent, function(job)
-    if call("LPOS", list, job.id) and call("HEXISTS", bodies, job.id) == 1 then
-      call("ZADD", sent, now, job.id)
-      return false
-    end
-    resend(job)
-  end), now - args.claim_within)
-
+  offer_again(queue)
   release(queue)
   refuse_unserved(queue)
   if call("EXISTS", leases, delayed, key("waiting", queue), key("serving", queue)) == 0 then
