@@ -48,8 +48,11 @@ class ObjectStore(ABC):
         """
 
     @abstractmethod
-    def get(self, key: str) -> Iterator[bytes]:
-        """The content, in pieces that are never empty. Raises `Missing` on the first."""
+    def get(self, key: str, span: range | None = None) -> Iterator[bytes]:
+        """The content, in pieces that are never empty. Raises `Missing` on the first.
+
+        With a `span`, it gives those of its bytes that there are.
+        """
 
     @abstractmethod
     def list(self, folder: str) -> Iterator[Listed]:

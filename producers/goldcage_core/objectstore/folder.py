@@ -3,6 +3,7 @@
 import os
 import secrets
 import shutil
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -81,20 +82,21 @@ class FolderStore(ObjectStore):
             self.source.tidy(draft.unlink, key)
             raise
 
-    def get(self, key: str) -> Iterator[bytes]:
+    def get(self, key: str, span: range | None = None) -> Iterator[bytes]:
+        offset, end = (span.start, span.stop) if span is not None else (0, sys.maxsize)
+
         def read(at: int) -> bytes:
             # Opened for each piece, as a handle does not outlive a mount's outage.
             with (self._root / key).open("rb", buffering=0) as file:
                 steps = []
-                for start in range(at, at + CHUNK, STEP):
-                    steps.append(os.pread(file.fileno(), STEP, start))
+                for start in range(at, min(at + CHUNK, end), STEP):
+                    steps.append(os.pread(file.fileno(), min(STEP, end - start), start))
                     progress()
                     if len(steps[-1]) < STEP:
                         break
                 return b"".join(steps)
 
-        offset = 0
-        while data := self._do(partial(read, offset), key):
+        while offset < end and (data := self._do(partial(read, offset), key)):
             offset += len(data)
             yield data
 

@@ -44,6 +44,10 @@ class _Taken(GoldcageError):
     """The key holds something already."""
 
 
+class _PastTheEnd(GoldcageError):
+    """The key holds none of the bytes that were asked for."""
+
+
 class _Moving(io.BytesIO):
     """The body of one try at an upload, which tells of its progress as it is sent."""
 
@@ -73,8 +77,8 @@ class S3Store(ObjectStore):
             else:
                 self._put_in_parts(key, chain([first], parts), once)
 
-    def get(self, key: str) -> Iterator[bytes]:
-        offset, left = 0, -1
+    def get(self, key: str, span: range | None = None) -> Iterator[bytes]:
+        offset, left, last = (0, -1, "") if span is None else (span.start, len(span), span.stop - 1)
         # A try takes the open reply for its own, as one that was left may still be reading it.
         opened: list[tuple[Any, int]] = []
 
@@ -83,7 +87,7 @@ class S3Store(ObjectStore):
             try:
                 body, left = opened.pop()
             except IndexError:
-                rest = {"Range": f"bytes={at}-"} if at else {}
+                rest = {"Range": f"bytes={at}-{last}"} if at or span else {}
                 reply = self._client().get_object(
                     Bucket=self._bucket, Key=self._prefix + key, **rest
                 )
@@ -109,6 +113,9 @@ class S3Store(ObjectStore):
                 offset, opened = offset + len(data), [(body, left)] if body else []
                 if data:
                     yield data
+        except _PastTheEnd:
+            if span is None:
+                raise self._unreachable("a file shrank as it was read") from None
         finally:
             with suppress(IndexError):
                 opened.pop()[0].close()
@@ -196,6 +203,8 @@ class S3Store(ObjectStore):
             return self._missing()
         if status == 412:
             return _Taken()
+        if status == 416:
+            return _PastTheEnd()
         if aws_faults.expired(error):
             return self._expired()
         if aws_faults.passing(error):

@@ -1,5 +1,6 @@
 """Large content, in either kind of store."""
 
+import os
 import random
 
 import pytest
@@ -167,3 +168,10 @@ def test_outputs_may_hold_what_the_disk_does_and_no_more(store, fleet, cage):
     assert result.status == "succeeded"
     assert len(result.files["a"]) == 65 << 20
     assert "104,857,600 bytes together" in result.file_errors["b"]
+
+
+def test_a_span_gives_those_of_its_bytes_that_there_are(store):
+    store.put("key", [content := os.urandom(3 << 19)])
+    end = len(content)
+    for start, stop in ((0, 1), (5, 5), (7, end - 9), (end - 3, end + 3), (end, end + 1)):
+        assert b"".join(store.get("key", range(start, stop))) == content[start:stop]

@@ -12,8 +12,7 @@ from goldcage_core.errors import SnapshotDamaged
 from goldcage_core.ledger.redis.connection import RedisConnection
 from goldcage_core.ledger.snapshots import drafts
 from goldcage_core.ledger.snapshots.records import SnapshotRecord, Snapshots
-from goldcage_core.objectstore import Missing
-from goldcage_workers.snapshots import parallel
+from goldcage_core.objectstore import Missing, parallel
 from goldcage_workers.snapshots.manifest import PAGE, Manifest, Runs, decode, starts_of
 from goldcage_workers.snapshots.packing import unpack
 

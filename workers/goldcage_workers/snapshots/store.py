@@ -19,9 +19,9 @@ from goldcage_core.ledger.redis.connection import RedisConnection
 from goldcage_core.ledger.snapshots import drafts
 from goldcage_core.ledger.snapshots.drafts import NOBODY, Draft
 from goldcage_core.ledger.snapshots.records import SnapshotFacts, SnapshotRecord, Snapshots
+from goldcage_core.objectstore import parallel
 from goldcage_core.patience import TICK, check
 from goldcage_core.policy.tenants import Allowance
-from goldcage_workers.snapshots import parallel
 from goldcage_workers.snapshots.cache import Cache, Entry
 from goldcage_workers.snapshots.fetching import Fetch
 from goldcage_workers.snapshots.manifest import PAGE, Manifest, Pack, encode

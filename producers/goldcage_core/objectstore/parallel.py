@@ -1,4 +1,4 @@
-"""Moves a few packs at once, under the caller's patience."""
+"""Makes a few of the store's transfers at once, under the caller's patience."""
 
 import threading
 import time
@@ -14,10 +14,10 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 WIDTH = 4
-"""Packs in memory at a time, for each save or fetch."""
+"""Transfers at a time, unless the caller asks for more."""
 
 
-def each(work: Callable[[T], R], items: Sequence[T], store: Source) -> list[R]:
+def each(work: Callable[[T], R], items: Sequence[T], store: Source, width: int = WIDTH) -> list[R]:
     """Does `work` for every item. The first error ends the rest, and none outlasts the call."""
     if len(items) < 2:
         return [work(item) for item in items]
@@ -37,7 +37,7 @@ def each(work: Callable[[T], R], items: Sequence[T], store: Source) -> list[R]:
         with patience(seconds, still_wanted, waiting, fresh=True):
             return work(item)
 
-    pool = ThreadPoolExecutor(WIDTH, "packs")
+    pool = ThreadPoolExecutor(width, "transfers")
     try:
         with Wait(store) as course:
             futures = [pool.submit(run, item) for item in items]
