@@ -1,28 +1,22 @@
 """Runs the real worker with its sandboxes cut out.
 
-It claims, begins and finishes jobs, and runs nothing.
-
-A `bare` one is the queue and the ledger alone: its attempts also skip the policy, the audit
-log, the spans and the log line.
+It does all else for a job: the claim, the policy, the audit log, the spans and the log line.
 """
 
 import os
 import subprocess
 import sys
-from contextlib import nullcontext
 from types import SimpleNamespace
 from unittest.mock import patch
 
 from goldcage_core.config.settings import Settings
 from goldcage_core.contract.status import Risk, Status
-from goldcage_core.ledger.records import Report
 from goldcage_core.telemetry import logs
 from goldcage_workers.agent_link import exchange
 from goldcage_workers.agent_link.sandbox import Consumed
 from goldcage_workers.agent_link.task import Outcome, Sink, Task
-from goldcage_workers.attempts.lease import Lease
 from goldcage_workers.pools import health, runtime_pool, runtime_pools
-from goldcage_workers.process import dispatcher, serving
+from goldcage_workers.process import serving
 from goldcage_workers.runtimes.base import Runtime
 from goldcage_workers.settings import WorkerSettings
 from tests.support.fleet import Fleet, Process
@@ -30,18 +24,18 @@ from tests.support.fleet import Fleet, Process
 THREADS = 8
 
 
-def start_noop_worker(fleet: Fleet, env: dict[str, str], bare: bool = False) -> Process:
-    process = _Process(fleet, env, bare)
+def start_noop_worker(fleet: Fleet, env: dict[str, str]) -> Process:
+    process = _Process(fleet, env)
     fleet.processes.append(process)
     process.wait_for("worker ready")
     return process
 
 
 class _Process(Process):
-    def __init__(self, fleet: Fleet, env: dict[str, str], bare: bool) -> None:
+    def __init__(self, fleet: Fleet, env: dict[str, str]) -> None:
         self.log_path = fleet.folder / f"noop-{len(fleet.processes)}.log"
         with self.log_path.open("wb") as log:
-            argv = [sys.executable, "-m", __name__, fleet.url, *["bare"] * bare]
+            argv = [sys.executable, "-m", __name__, fleet.url]
             self.process = subprocess.Popen(
                 argv, env=os.environ | env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
             )
@@ -64,13 +58,7 @@ def _exchange(sandbox: object, task: Task, sink: Sink) -> Outcome:
     return Outcome(status=Status.SUCCEEDED, exit_code=0)
 
 
-def _bare_attempt(_: dispatcher.Dispatcher, lease: Lease, _held: object) -> None:
-    lease.claim.spec()
-    lease.claim.begin(repeatable=True)
-    lease.claim.finish(Status.SUCCEEDED, Report(), began=True, exit_code=0)
-
-
-def serve(url: str, bare: bool) -> None:
+def serve(url: str) -> None:
     calls = dict.fromkeys(("hold_until", "kill", "verify"), _nothing)
     sandbox = SimpleNamespace(warm=True, suspended=float, consumed=Consumed, **calls)
     pool = SimpleNamespace(
@@ -87,10 +75,9 @@ def serve(url: str, bare: bool) -> None:
         patch.object(runtime_pool, "WarmPool", return_value=pool),
         patch.object(health, "probe", _nothing),
         patch.object(exchange, "run", _exchange),
-        patch.object(dispatcher.Dispatcher, "_attempt", _bare_attempt) if bare else nullcontext(),
     ):
         serving.serve(Settings.load(redis_url=url), WorkerSettings.load(slots=THREADS, grace=0))
 
 
 if __name__ == "__main__":
-    serve(sys.argv[1], "bare" in sys.argv[2:])
+    serve(sys.argv[1])

@@ -1,4 +1,4 @@
-"""Measures the queue and the ledger alone, with jobs that do nothing."""
+"""Measures all but the sandboxes, with jobs that do nothing."""
 
 import multiprocessing
 import statistics
@@ -16,39 +16,29 @@ from goldcage import Action, Client
 
 
 def rate(bench: Bench) -> Iterator[Row]:
-    jobs, ours, whole, stock = bench.size(2500, 100), [], [], []
+    jobs, ours, stock = bench.size(2500, 40), [], []
     with (
         bench.rig() as rig,
-        bench.rig() as full,
         bench.rig() as other,
         stock_dramatiq(other.redis.url, THREADS) as run_stock,
     ):
-        start_noop_worker(rig.fleet, bench.env, bare=True)
-        start_noop_worker(full.fleet, bench.env)
+        start_noop_worker(rig.fleet, bench.env)
         _run(rig.cage, jobs // 10)
-        _run(full.cage, jobs // 10)
         run_stock(jobs // 10)
-        for _ in range(bench.size(3, 1)):
+        for _ in range(bench.size(5, 1)):
             ours.append(jobs / _run(rig.cage, jobs))
-            whole.append(jobs / _run(full.cage, jobs))
             stock.append(jobs / run_stock(jobs))
         rig.redis.client.config_set("appendfsync", "always")
         synced = jobs // 2 / _run(rig.cage, jobs // 2)
     yield Row(
-        "No-op jobs/s, the queue and ledger alone",
+        "No-op jobs/s through the whole worker, with its policy, audit log, spans and logging",
         number(statistics.median(ours)),
         statistics.median(ours) / statistics.median(stock),
         against="stock Dramatiq's",
-        must=at_least(0.3),
-        aim=at_least(0.7),
+        must=at_least(0.5),
+        aim=at_least(0.8),
     )
     yield Row(f"The same, with `appendfsync always` in place of `{FSYNC}`", number(synced))
-    yield Row(
-        "No-op jobs/s through the whole worker: also policy, audit log, spans and logging",
-        number(statistics.median(whole)),
-        statistics.median(whole) / statistics.median(stock),
-        against="stock Dramatiq's",
-    )
     yield Row("Baseline no-op jobs/s: stock Dramatiq", number(statistics.median(stock)))
 
 

@@ -2,15 +2,18 @@
 
 import subprocess
 import sys
+from collections import Counter
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
 from benchmarks import __main__ as command
 from benchmarks.bench import Bench, succeeded
-from benchmarks.parts import PARTS, speed
+from benchmarks.parts import PARTS, queue, speed
 from benchmarks.rows import Broken, Row, at_least, at_most, percentile
 from goldcage import Action
+from tests.core.audit.support import entries
 from tests.support.paths import CHECKOUT
 from tests.support.waiting import WAIT
 
@@ -19,6 +22,15 @@ from tests.support.waiting import WAIT
 def bench(tmp_path):
     with ExitStack() as stack:
         yield Bench(tmp_path, stack, quick=True)
+
+
+@pytest.mark.needs_setup
+def test_the_no_op_jobs_go_through_the_whole_worker(bench, tmp_path):
+    ours, _, _ = queue.rate(bench)
+    assert "stock Dramatiq" in ours.cells()[2]
+    recorded = Counter(each["event"] for each in entries(Path(bench.env["GOLDCAGE_HOME"])))
+    (log,) = tmp_path.glob("*/noop-*.log")
+    assert recorded["began"] == recorded["ended"] == log.read_text().count("attempt ended") > 0
 
 
 @pytest.mark.slow
