@@ -5,8 +5,8 @@ It holds for Redis, a gateway, the store and a secret's source.
 
 import random
 import time
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Literal, TypeVar
@@ -27,25 +27,48 @@ FRESH_TRY = 10.0
 """Seconds of silence after which a try is left for a new one. It doubles each time."""
 
 
-@dataclass(frozen=True)
+def _untold(what: str, cause: str) -> AbstractContextManager[object]:
+    return nullcontext()
+
+
 class _Terms:
-    seconds: float | None = None
-    checks: tuple[Callable[[], object], ...] = ()
-    waiting: Waiting = lambda what, cause: nullcontext()
+    """How requests wait within a block. It is no generator, as each job enters several."""
+
+    __slots__ = ("_fresh", "_token", "checks", "seconds", "waiting")
+
+    def __init__(
+        self,
+        seconds: float | None = None,
+        checks: tuple[Callable[[], object], ...] = (),
+        waiting: Waiting = _untold,
+        fresh: bool = False,
+    ) -> None:
+        self.seconds, self.checks, self.waiting, self._fresh = seconds, checks, waiting, fresh
+
+    def __enter__(self) -> None:
+        outer = _NO_TERMS if self._fresh else _terms.get()
+        if self.seconds is None:
+            self.seconds = outer.seconds
+        if self.waiting is _untold:
+            self.waiting = outer.waiting
+        self.checks = outer.checks + self.checks
+        self._token = _terms.set(self)
+
+    def __exit__(self, *_: object) -> None:
+        _terms.reset(self._token)
 
 
 _NO_TERMS = _Terms()
 _terms = ContextVar("patience", default=_NO_TERMS)
 
 
-@contextmanager
 def patience(
     seconds: float | None,
     check: Callable[[], object] | None = None,
     waiting: Waiting | None = None,
     *,
     fresh: bool = False,
-) -> Iterator[None]:
+) -> AbstractContextManager[None]:
     """Sets how requests wait.
 
     Within it, a request raises `Unavailable` after `seconds` without progress. While one is held
@@ -54,14 +77,7 @@ def patience(
 
     Within another, the outer checks hold too, and what is None stays as it was, unless `fresh`.
     """
-    outer = _NO_TERMS if fresh else _terms.get()
-    seconds = outer.seconds if seconds is None else seconds
-    checks = (*outer.checks, check) if check else outer.checks
-    token = _terms.set(_Terms(seconds, checks, waiting or outer.waiting))
-    try:
-        yield
-    finally:
-        _terms.reset(token)
+    return _Terms(seconds, (check,) if check else (), waiting or _untold, fresh)
 
 
 def check() -> None:

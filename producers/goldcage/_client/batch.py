@@ -5,7 +5,7 @@ import random
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
@@ -33,7 +33,7 @@ from goldcage._backends.leaving import tidy
 from goldcage_core.contract.action import Action
 from goldcage_core.contract.batches import Delivery
 from goldcage_core.contract.inbox import Inbox
-from goldcage_core.contract.result import Result
+from goldcage_core.contract.result import Result, at_index
 from goldcage_core.contract.status import Risk, Status
 from goldcage_core.errors import (
     BatchChanged,
@@ -249,9 +249,7 @@ class Batch:
             if found:
                 self._untrack(index)
                 brief = slot.brief and found.complete
-                return replace(found.result, index=index), Delivery(
-                    id=slot.id, index=index, brief=brief
-                )
+                return at_index(found.result, index), Delivery(id=slot.id, index=index, brief=brief)
         return None
 
     def _read(self, index: int, slot: _Slot) -> Ended | None:

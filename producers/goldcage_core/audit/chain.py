@@ -7,8 +7,10 @@ of the entry before, so no entry can change without all that follow it changing 
 import hashlib
 import json
 import re
-from datetime import UTC, datetime
+import time
 from typing import Any
+
+from goldcage_core.contract.times import stamp
 
 FORMAT = 1
 ORIGIN = "0" * 64
@@ -20,7 +22,7 @@ _FRAME = {"version": int, "chain": str, "seq": int, "time": str, "prev": str, "e
 
 
 def now() -> str:
-    return datetime.now(UTC).isoformat(timespec="milliseconds")
+    return stamp(time.time())
 
 
 def seal(chain: str, seq: int, prev: str, fields: bytes) -> tuple[bytes, str]:

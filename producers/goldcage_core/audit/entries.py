@@ -1,6 +1,5 @@
 """What the log says of a job. It has no field for a script, a file, a label or an output."""
 
-from collections.abc import Sequence
 from datetime import datetime
 from typing import Literal
 
@@ -49,7 +48,7 @@ class AuditEntry(BaseModel):
     status: Status | None = None
     exit_code: int | None = None
     denial: str | None = None
-    egress: Sequence[EgressDecision] = ()
+    egress: tuple[EgressDecision, ...] = ()
     session: str | None = None
     op: str | None = None
     snapshot: str | None = None

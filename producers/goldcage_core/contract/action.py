@@ -30,6 +30,7 @@ from goldcage_core.contract.options import (
     RelativePath,
     _listed,
     _Output,
+    empty_table,
 )
 from goldcage_core.errors import InvalidAction
 from goldcage_core.explain import explain, nearest, quote
@@ -94,7 +95,7 @@ class Outline(Options):
     kind: Kind
     argv: tuple[str, ...] = ()
     module: str | None = None
-    modes: dict[RelativePath, _Mode] = Field(default={}, max_length=MAX_FILES, repr=False)
+    modes: dict[RelativePath, _Mode] = empty_table(max_length=MAX_FILES, repr=False)
     """Of those `files` that are not to have 644."""
     unpack: _Folders = Field(default=(), max_length=MAX_FILES, repr=False)
     """Those `files` that are tar archives, each of which becomes a folder of its name."""
@@ -102,20 +103,12 @@ class Outline(Options):
     """Folders that come back whole, each as a tar archive."""
 
     @model_validator(mode="after")
-    def _can_unpack(self) -> Self:
+    def _suits_its_kind(self) -> Self:
         # A module's agent is the host's root, which should not read a tenant's archive.
         if self.kind == "wasm" and self.unpack:
             raise ValueError("files: a wasm action takes no folder; give its files one by one")
-        return self
-
-    @model_validator(mode="after")
-    def _can_restore(self) -> Self:
         if self.kind == "wasm" and self.snapshot:
             raise ValueError("snapshot: a snapshot runs Python, shell and commands, but not Wasm")
-        return self
-
-    @model_validator(mode="after")
-    def _suits_a_shell(self) -> Self:
         if self.shell_name and self.kind != "shell":
             raise ValueError(f"shell_name: a shell runs only shell scripts, not {self.kind}")
         return self
@@ -130,7 +123,7 @@ class Action(Outline):
     argv: Arguments = Field(default=(), max_length=10_000, repr=False)
     module: Name | None = None
     stdin: _Content | None = Field(default=None, repr=False)
-    files: dict[_Output, _Input] = Field(default={}, max_length=MAX_FILES, repr=False)
+    files: dict[_Output, _Input] = empty_table(max_length=MAX_FILES, repr=False)
 
     def __init__(self, **fields: Any) -> None:
         try:
@@ -236,10 +229,11 @@ class Action(Outline):
     @classmethod
     def _as_on_disk(cls, given: Any) -> Any:
         """Notes which local paths are folders, and the modes of the others."""
-        if not (isinstance(given, dict) and isinstance(given.get("files"), Mapping)):
+        files = given.get("files") if isinstance(given, dict) else None
+        if files is None or not isinstance(files, Mapping):
             return given
         modes, folders = {}, []
-        for name, path in given["files"].items():
+        for name, path in files.items():
             if not isinstance(path, os.PathLike):
                 continue
             if os.path.isdir(path):
@@ -275,9 +269,10 @@ class Action(Outline):
             raise ValueError("wasm: 'base' is the image for processes; name a registered module")
         if len(self.source) > MAX_FILE_BYTES:
             raise ValueError(f"{self.kind}: is too large; a script or module may hold 64 MiB")
-        for option in ("modes", "unpack"):
-            for name in {*getattr(self, option)} - self.files.keys():
-                raise ValueError(f"{option}: {quote(name)} is not one of the files")
+        for option, names in (("modes", self.modes), ("unpack", self.unpack)):
+            for name in names:
+                if name not in self.files:
+                    raise ValueError(f"{option}: {quote(name)} is not one of the files")
         if "." in self.files and "." not in self.unpack:
             raise ValueError("files: '.' is the working directory; only a folder can go there")
         return self

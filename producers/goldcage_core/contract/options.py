@@ -138,6 +138,11 @@ def _listed(value: object) -> object:
     return value
 
 
+def empty_table(**limits: Any) -> Any:
+    """Declares a field that defaults to `{}`, which pydantic would otherwise copy deeply."""
+    return Field(default_factory=dict, json_schema_extra={"default": {}}, **limits)
+
+
 Name = Annotated[str, AfterValidator(check_name)]
 RelativePath = Annotated[str, AfterValidator(_relative_path)]
 Arguments = Annotated[
@@ -174,7 +179,7 @@ class Options(BaseModel):
     cwd: Folder = USUAL_CWD
     max_output: Whole = Field(default=MIB, ge=0, le=MAX_OUTPUT_BYTES)
     args: Arguments = Field(default=(), max_length=10_000, repr=False)
-    env: dict[str, str] = Field(default={}, max_length=1000, repr=False)
+    env: dict[str, str] = empty_table(max_length=1000, repr=False)
     outputs: Annotated[tuple[_Output, ...], BeforeValidator(_listed)] = Field(
         default=(), max_length=MAX_FILES
     )
@@ -185,7 +190,7 @@ class Options(BaseModel):
     retry_on: tuple[Status, ...] = RETRIABLE
     key: str | None = Field(default=None, min_length=1, max_length=256)
     keep: Number = Field(default=DAY, ge=1, le=365 * DAY)
-    labels: dict[_Tag, _Tag] = Field(default={}, max_length=32)
+    labels: dict[_Tag, _Tag] = empty_table(max_length=32)
     delay: Number = Field(default=0, ge=0, le=365 * DAY)
     queue_timeout: Number | None = Field(default=None, ge=0.001, le=365 * DAY)
     webhook: Annotated[str, AfterValidator(_webhook)] | None = Field(default=None, repr=False)
@@ -197,8 +202,8 @@ class Options(BaseModel):
 
     def given_json(self) -> dict[str, Any]:
         """The options that were given, as JSON has them."""
-        given = self.model_fields_set & Options.model_fields.keys()
-        return self.model_dump(mode="json", include=given, exclude_none=True)
+        given = self.model_fields_set & _OPTIONS
+        return self.model_dump(mode="json", include=given, exclude_none=True) if given else {}
 
     @field_validator("retry_on", mode="before")
     @classmethod
@@ -232,9 +237,12 @@ class Options(BaseModel):
 
     @model_validator(mode="after")
     def _fits_a_command_line(self) -> Self:
-        if sum(len(text.encode()) for text in self._command_line()) > MIB:
+        if len("".join(self._command_line()).encode()) > MIB:
             raise ValueError("args and env together exceed 1 MiB; send the data as a file")
         return self
 
     def _command_line(self) -> tuple[str, ...]:
         return (*self.args, *self.env, *self.env.values())
+
+
+_OPTIONS = frozenset(Options.model_fields)

@@ -155,6 +155,9 @@ class Pieces(io.RawIOBase):
         return size
 
 
+_NO_ABSENCES = Absences()
+
+
 class Files(Mapping[str, bytes]):
     """The files that an action returned. Large ones are fetched when they are read."""
 
@@ -166,7 +169,7 @@ class Files(Mapping[str, bytes]):
     ) -> None:
         self._modes = modes or {}
         self._sources = sources or {}
-        self._absences = absences or Absences()
+        self._absences = absences or _NO_ABSENCES
 
     def _read(self, name: str) -> Iterable[bytes]:
         if name not in self._sources:
@@ -301,6 +304,13 @@ class Result:
     def to_json(self) -> dict[str, Any]:
         """Gives a flat object, ready for `json.dumps`, with the files' content in it."""
         return {each.name: _plain(getattr(self, each.name)) for each in fields(self)}
+
+
+def at_index(result: Result, index: int) -> Result:
+    """Copies a result for its place in a `map`, at a tenth of the cost of `replace`."""
+    copy = object.__new__(Result)
+    vars(copy).update(vars(result), index=index)
+    return copy
 
 
 def _plain(value: object) -> object:

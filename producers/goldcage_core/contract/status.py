@@ -34,8 +34,10 @@ class Risk(_Vocabulary):
 
     def below(self, other: "Risk") -> bool:
         """Says whether this is the weaker of the two; `<` would compare the spelling."""
-        ranks = list(Risk)
-        return ranks.index(self) < ranks.index(other)
+        return _RANKS.index(self) < _RANKS.index(other)
+
+
+_RANKS = tuple(Risk)
 
 
 class Status(_Vocabulary):

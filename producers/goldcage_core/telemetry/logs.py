@@ -2,26 +2,27 @@
 
 import json
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
-from datetime import UTC, datetime
 
 from goldcage_core.config.settings import Settings
+from goldcage_core.contract.times import stamp
 
 _STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 _encode = json.JSONEncoder(default=str).encode
 _bound: ContextVar[dict[str, str] | None] = ContextVar("goldcage_log_fields", default=None)
 
 
-@contextmanager
-def bound(**fields: str) -> Iterator[None]:
-    """Adds `fields` to each line that this thread logs meanwhile."""
-    token = _bound.set(fields)
-    try:
-        yield
-    finally:
-        _bound.reset(token)
+class Bound:
+    """Adds `fields` to each line that this thread logs within the block."""
+
+    def __init__(self, **fields: str) -> None:
+        self._fields = fields
+
+    def __enter__(self) -> None:
+        self._token = _bound.set(self._fields)
+
+    def __exit__(self, *_: object) -> None:
+        _bound.reset(self._token)
 
 
 class JsonLines(logging.Formatter):
@@ -29,7 +30,7 @@ class JsonLines(logging.Formatter):
 
     def format(self, record: logging.LogRecord) -> str:
         line = {
-            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "time": stamp(record.created),
             "level": record.levelname.lower(),
             "logger": record.name,
             "event": record.getMessage(),

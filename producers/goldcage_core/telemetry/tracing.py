@@ -169,6 +169,11 @@ def decided(traceparent: str) -> str:
     return traceparent if sampled else f"{traceparent[:-2]}00"
 
 
+def samples() -> bool:
+    """Whether this process has a sampler, so that `decided` may change something."""
+    return _sampler() is not None
+
+
 def _sampler() -> "Sampler | None":
     provider = trace.get_tracer_provider()
     if not isinstance(provider, trace.ProxyTracerProvider):

@@ -1,8 +1,7 @@
 """What an attempt leaves in the audit log."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 from goldcage_core.audit import AuditEntry, AuditLog
@@ -76,7 +75,7 @@ class AttemptAudit:
         self._audit.record(AuditEntry(event="began", **self._facts))
 
     def egress(self, decision: EgressDecision) -> None:
-        self._audit.record(AuditEntry(event="egress", **self._facts, egress=[decision]))
+        self._audit.record(AuditEntry(event="egress", **self._facts, egress=(decision,)))
 
     def port(self, number: int, via: str, policy_digest: str, denial: str | None) -> None:
         """Records that a port of the job's session is about to be opened, or was refused."""
@@ -121,10 +120,15 @@ class AttemptAudit:
         self._audit.record(AuditEntry(event="session_left", usage=usage, **self._facts, **ending))
 
 
-@contextmanager
-def if_it_can_be_recorded() -> Iterator[None]:
-    """What has happened cannot be undone, so a log that fails here costs the job nothing."""
-    try:
-        yield
-    except GoldcageError as error:
-        log.error("the ending is not in the audit log", extra={"cause": str(error)})
+class _Forgiving:
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if unrecorded := isinstance(error, GoldcageError):
+            log.error("the ending is not in the audit log", extra={"cause": str(error)})
+        return unrecorded
+
+
+if_it_can_be_recorded = _Forgiving
+"""What has happened cannot be undone, so a log that fails here costs the job nothing."""

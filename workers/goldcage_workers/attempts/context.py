@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from goldcage_core.audit import AuditLog
 from goldcage_core.policy import PolicyFile
 from goldcage_workers.attempts.live_log import LogSender
+from goldcage_workers.attempts.stages import Stages, kind_of_stages
 from goldcage_workers.attempts.stalls import Stalls
 
 BEFORE_BEGINNING = 20.0
@@ -27,6 +28,7 @@ class AttemptContext:
     policy: PolicyFile
     audit: AuditLog
     logs: LogSender
+    stages: type[Stages] = field(default_factory=kind_of_stages)
     stalls: Stalls = field(default_factory=Stalls)
     lend_slot: Callable[..., AbstractContextManager[object]] = no_slot
     on_save: Callable[[str, bool, float], object] = lambda cause, succeeded, seconds: None

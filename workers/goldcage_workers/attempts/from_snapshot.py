@@ -41,7 +41,7 @@ class FromSnapshot(AttemptRunner):
             env = {**trace, **plan.spec.env}
             env = {name: env[name] for name in env if name not in copy.fixed_env}
             with self._running_in(copy.sandbox):
-                outcome = copy.stepper.run(replace(make_task(self._claim, plan), env=env), self)
+                outcome = copy.stepper.run(make_task(self._claim, plan, env), self)
             # What the step itself cost the interpreter matters to nobody, as no step follows.
             error = copy.stepper.ended if outcome.status == Status.LOST else None
             if copy.memory_lost and not error:

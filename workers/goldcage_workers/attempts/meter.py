@@ -49,13 +49,15 @@ class Meter:
             self._gauge = None
             return self._last
 
-    def read(self) -> Used:
+    def read(self, egress_bytes: int = 0, **others: int) -> Used:
+        """Gives the totals, together with those that were counted elsewhere."""
         with self._lock:
             self._catch_up()
             return Used(
                 cpu_us=round(self._cpu_seconds * 1e6),
                 memory_mb_ms=round(self._memory_mb_seconds * 1000),
-                egress_bytes=self._egress_bytes,
+                egress_bytes=self._egress_bytes + egress_bytes,
+                **others,
             )
 
     def _catch_up(self) -> None:

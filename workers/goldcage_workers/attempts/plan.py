@@ -1,9 +1,10 @@
 """What this worker's own policy makes of a job, whatever the producer's said."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from goldcage_core.contract import build_jobs
 from goldcage_core.contract.operations import Start
@@ -36,6 +37,8 @@ from goldcage_workers.images.files import fills_own_folders
 from goldcage_workers.images.store import Image
 from goldcage_workers.pools.runtime_pool import RuntimePool
 from goldcage_workers.runtimes.base import Runtime
+
+TOO_NEW = "the job is from a newer Goldcage; upgrade the workers"
 
 
 class Misplaced(InvalidAction):
@@ -73,7 +76,7 @@ def understood() -> Iterator[None]:
     try:
         yield
     except ValueError:
-        raise GoldcageError("the job is from a newer Goldcage; upgrade the workers") from None
+        raise GoldcageError(TOO_NEW) from None
 
 
 def place(claim: Claim, spec: Spec, decision: Decision, runtime: Runtime) -> None:
@@ -143,17 +146,17 @@ def max_file_bytes(claim: Claim, spec: Spec) -> int:
 
 
 def cwd_of(spec: Spec) -> str:
-    return within(USUAL_CWD, spec.cwd)
+    return USUAL_CWD if spec.cwd == USUAL_CWD else within(USUAL_CWD, spec.cwd)
 
 
-def make_task(claim: Claim, plan: Plan) -> Task:
-    """Describes the job's action to its sandbox."""
+def make_task(claim: Claim, plan: Plan, env: Mapping[str, str], **more: Any) -> Task:
+    """Describes the job's action to its sandbox. `env` has all of its variables."""
     spec, read = plan.spec, claim.inputs.read
     return Task(
         kind=spec.kind,
         source=plan.source,
         args=(*spec.argv, *spec.args),
-        env=spec.env,
+        env=env,
         stdin=partial(read, spec.stdin) if spec.stdin else None,
         files={name: partial(read, part) for name, part in spec.files.items()},
         modes=spec.modes,
@@ -166,6 +169,7 @@ def make_task(claim: Claim, plan: Plan) -> Task:
         cpu_timeout=spec.cpu_timeout,
         max_output=spec.max_output,
         max_file_bytes=max_file_bytes(claim, spec),
+        **more,
     )
 
 

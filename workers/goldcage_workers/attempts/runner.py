@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -23,9 +23,8 @@ from goldcage_workers.attempts.context import BEFORE_BEGINNING, ONCE_BEGUN, Atte
 from goldcage_workers.attempts.lease import UNRENEWED, Lease, Stopped
 from goldcage_workers.attempts.meter import Meter, Reading, traffic_of
 from goldcage_workers.attempts.output import AttemptOutput
-from goldcage_workers.attempts.plan import Misplaced, Plan, make_plan, make_task, understood
+from goldcage_workers.attempts.plan import TOO_NEW, Misplaced, Plan, make_plan, make_task
 from goldcage_workers.attempts.retrying import retrying
-from goldcage_workers.attempts.stages import stages_of
 from goldcage_workers.attempts.traffic import Traffic
 from goldcage_workers.pools.runtime_pool import RuntimePool
 
@@ -57,7 +56,7 @@ class AttemptRunner:
         """The job's, once the ledger has this attempt's ending."""
         self.carried = False
         """Whether the job went on with its session, and so did not end here."""
-        self.stages = stages_of(self._claim.job)
+        self.stages = context.stages(self._claim.job)
         self._attempt_output = AttemptOutput(self._claim, context.logs)
         self._meter = Meter()
         self._own_egress: Callable[[], list[EgressDecision]] = list
@@ -76,12 +75,12 @@ class AttemptRunner:
         self.stages.stop_clock()
         # Read once, so that the ledger, the audit log and the span have the same figures.
         used = self._used()
-        self._lease.used = lambda: used
+        usage, self._lease.used = used.usage(), lambda: used
         with if_it_can_be_recorded():
             if self._move:
                 self.attempt_audit.sent_up(self._move[0], outcome.error or "")
             else:
-                self.attempt_audit.ended(outcome, self._egress, used.usage())
+                self.attempt_audit.ended(outcome, self._egress, usage)
         try:
             state = self.state = self._finish(outcome, used)
             fields = {"ending": outcome.status, "state": state, "exit_code": outcome.exit_code}
@@ -96,7 +95,7 @@ class AttemptRunner:
                 self.attempt_audit.dropped("Redis refused it")
             raise
         finally:
-            self.stages.end(outcome.status, outcome.exit_code, used.usage())
+            self.stages.end(outcome.status, outcome.exit_code, usage)
         return outcome.status
 
     def beginning(self) -> None:
@@ -137,13 +136,11 @@ class AttemptRunner:
 
     def _used(self) -> Used:
         """Gives the running totals, to any thread."""
-        metered = self._meter.read()
-        others = {
-            "egress_bytes": metered.egress_bytes + traffic_of(self._own_egress()),
-            "stored_bytes": self._attempt_output.stored_bytes,
-            "peak_bytes": self._peak_bytes,
-        }
-        return metered.model_copy(update=others)
+        return self._meter.read(
+            egress_bytes=traffic_of(self._own_egress()),
+            stored_bytes=self._attempt_output.stored_bytes,
+            peak_bytes=self._peak_bytes,
+        )
 
     def _outcome(self) -> Outcome:
         try:
@@ -190,8 +187,10 @@ class AttemptRunner:
         return Outcome(status=Status.LOST if self._began else Status.ERROR, error=reason)
 
     def _read(self) -> tuple[Spec, Policy]:
-        with understood():
+        try:
             spec = self._claim.spec()
+        except ValueError:
+            raise GoldcageError(TOO_NEW) from None
         policy = self._context.policy.current()
         self.attempt_audit.judged(policy.digest, spec.profile)
         return spec, policy
@@ -207,22 +206,15 @@ class AttemptRunner:
     def _run_in_a_sandbox(self) -> Outcome:
         spec, policy = self._read()
         plan = self._planned(make_plan(self._claim, spec, policy, self._runtime_pool))
-        task = make_task(self._claim, plan)
         with self._network(plan.decision.profile) as proxy:
-            if proxy:
-                env = {**task.env, **proxy.env}
-                task = replace(
-                    task, env=env, egress=proxy.serve, trust=proxy.trust, network_files=proxy.files
-                )
-            return self._retrying(self._use_a_sandbox, plan, task)
+            return self._retrying(self._use_a_sandbox, plan, proxy)
+
+    def _network(self, profile: Profile | None) -> AbstractContextManager["EgressProxy | None"]:
+        """Runs the attempt's proxy, if its profile grants a network."""
+        return self._proxy_for(profile) if profile and profile.networked else nullcontext()
 
     @contextmanager
-    def _network(self, profile: Profile | None) -> Iterator["EgressProxy | None"]:
-        """Runs the attempt's proxy, if its profile grants a network."""
-        if not (profile and profile.networked):
-            yield None
-            return
-
+    def _proxy_for(self, profile: Profile) -> Iterator["EgressProxy"]:
         from goldcage_workers.egress import (
             EgressProxy,  # Slow to load, and most workers never need it.
         )
@@ -236,18 +228,18 @@ class AttemptRunner:
             self._egress = proxy.decisions
             self.stages.reached(self._egress)
 
-    def _use_a_sandbox(self, plan: Plan, task: Task) -> Outcome:
+    def _use_a_sandbox(self, plan: Plan, proxy: "EgressProxy | None") -> Outcome:
         self._lease.check()
         sandbox, reusable = self._runtime_pool.pool.take(plan.shape, plan.share, plan.owner), False
         self._meter.start(
             lambda: Reading(sandbox.consumed().cpu_seconds), memory_mb=plan.shape.memory_mb
         )
         try:
-            self._lease.guard(sandbox, networked=task.egress is not None)
+            self._lease.guard(sandbox, networked=proxy is not None)
             self._lease.check()
-            trace = self.stages.sandbox_ready(sandbox.warm)
+            task = self._task_for(plan, self.stages.sandbox_ready(sandbox.warm), proxy)
             with self._running_in(sandbox):
-                outcome = exchange.run(sandbox, replace(task, env={**trace, **task.env}), self)
+                outcome = exchange.run(sandbox, task, self)
             reusable = outcome.status in (Status.SUCCEEDED, Status.FAILED)
             return outcome
         finally:
@@ -256,6 +248,13 @@ class AttemptRunner:
             self._runtime_pool.pool.give_back(
                 sandbox, reusable=reusable and not self._lease.stopped
             )
+
+    def _task_for(self, plan: Plan, trace: dict[str, str], proxy: "EgressProxy | None") -> Task:
+        env = trace | plan.spec.env
+        if not proxy:
+            return make_task(self._claim, plan, env)
+        network = {"egress": proxy.serve, "trust": proxy.trust, "network_files": proxy.files}
+        return make_task(self._claim, plan, {**env, **proxy.env}, **network)
 
     @contextmanager
     def _running_in(self, sandbox: Sandbox) -> Iterator[None]:

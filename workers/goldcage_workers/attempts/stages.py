@@ -13,8 +13,11 @@ from goldcage_core.ledger.records import Record
 from goldcage_core.telemetry import tracing
 
 
-def stages_of(job: Record) -> "Stages":
-    return _Traced(job) if tracing.recording() else Stages(job)
+def kind_of_stages() -> type["Stages"]:
+    """Chooses by how this process traces, which is settled before a worker starts."""
+    if tracing.recording():
+        return _Traced
+    return _Sampled if tracing.samples() else Stages
 
 
 class Stages:
@@ -28,8 +31,7 @@ class Stages:
 
     def sandbox_ready(self, warm: bool) -> dict[str, str]:
         """Gives the variables that put the action's own spans in the job's trace."""
-        trace = self._job.trace
-        return _variables({**trace, "traceparent": tracing.decided(trace["traceparent"])})
+        return _variables(self._job.trace)
 
     def running(self) -> None:
         self._enter("run")
@@ -60,6 +62,14 @@ class Stages:
         now = time.monotonic()
         self.seconds[self._stage] = round(now - self._since, 4)
         self._stage, self._since = stage, now
+
+
+class _Sampled(Stages):
+    """Stages of a worker that records nothing, yet tells the action what its sampler decides."""
+
+    def sandbox_ready(self, warm: bool) -> dict[str, str]:
+        trace = self._job.trace
+        return _variables({**trace, "traceparent": tracing.decided(trace["traceparent"])})
 
 
 class _Traced(Stages):

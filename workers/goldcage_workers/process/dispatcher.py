@@ -58,11 +58,10 @@ class Dispatcher:
         if self.drain.too_late_for(job):
             lease.excuse(DRAINED)
         runtime_pool = self.runtime_pools.named(job.attempts[-1].runtime)
-        with logs.bound(job_id=job.id, trace_id=job.trace_id), ExitStack() as afterwards:
+        with logs.Bound(job_id=job.id, trace_id=job.trace_id):
             attempt: AttemptRunner
             if job.opens_session:
                 attempt = Opening(self.context, runtime_pool, lease, self.sessions.expect)
-                afterwards.callback(self.sessions.keep, attempt, lease_hold)
             elif job.session and job.is_process:
                 session = self.sessions.get(job.session)
                 attempt = ProcessAttempt(self.processes.context, runtime_pool, lease, session)
@@ -75,6 +74,12 @@ class Dispatcher:
                 attempt = Building(self.context, runtime_pool, lease)
             else:
                 attempt = AttemptRunner(self.context, runtime_pool, lease)
-            ending = attempt.run().value
-            self.metrics.record("carried" if attempt.carried else ending, attempt.stages.seconds)
+            try:
+                ending = attempt.run().value
+                self.metrics.record(
+                    "carried" if attempt.carried else ending, attempt.stages.seconds
+                )
+            finally:
+                if isinstance(attempt, Opening):
+                    self.sessions.keep(attempt, lease_hold)
         self.slots.rest(0)  # There is room again for a job that was turned away.

@@ -138,12 +138,8 @@ class InSession(AttemptRunner):
     def _task(self, session: LiveSession, plan: Plan, trace: Mapping[str, str]) -> Task:
         env = {**trace, **plan.spec.env}
         env = {name: env[name] for name in env if name not in session.fixed_env}
-        return replace(
-            make_task(self._claim, plan),
-            env=env,
-            key=self._key,
-            attempt=len(self._claim.job.attempts),
-        )
+        attempt = len(self._claim.job.attempts)
+        return make_task(self._claim, plan, env, key=self._key, attempt=attempt)
 
     @contextmanager
     def _using(self, session: LiveSession) -> Iterator[None]:

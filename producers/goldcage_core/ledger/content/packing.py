@@ -4,7 +4,6 @@ import hashlib
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from goldcage_core.contract.action import Action
@@ -12,8 +11,11 @@ from goldcage_core.contract.content import TOO_LARGE, OnDisk, Streamed, pieces
 from goldcage_core.contract.options import MAX_FILE_BYTES, MIB, Options
 from goldcage_core.errors import InvalidAction
 from goldcage_core.ledger.content.overflow import IN_REDIS, LARGE
-from goldcage_core.ledger.content.reader import ContentReader, Tally, split
+from goldcage_core.ledger.content.reader import PIECE, ContentReader, Tally, split
 from goldcage_core.ledger.records import Part, ProcessSpec
+
+_DESCRIBED = {*Options.model_fields, "kind", "argv", "module", "unpack", "output_folders"}
+_encode = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 
 
 @dataclass(frozen=True)
@@ -57,8 +59,7 @@ class Packed:
             )
         # Defaults are left out and names sorted, so that equal actions have equal digests,
         # also after a release adds an option.
-        described = {*Options.model_fields, "kind", "argv", "module", "unpack", "output_folders"}
-        spec = action.model_dump(mode="json", include=described, exclude_defaults=True)
+        spec = action.model_dump(mode="json", include=_DESCRIBED, exclude_defaults=True)
         spec["source"] = self._part(0, action.source)
         if action.stdin is not None:
             spec["stdin"] = self._part(1, action.stdin)
@@ -67,12 +68,14 @@ class Packed:
             spec["files"] = {name: self._part(slot, action.files[name]) for slot, name in named}
         if process:
             spec["process"] = process.model_dump(mode="json", exclude_defaults=True)
-        encode = partial(json.dumps, sort_keys=True, separators=(",", ":"))
-        self.digest = hashlib.sha256(encode({**spec, **(unbound or {})}).encode()).hexdigest()
+        digested = {**spec, **(unbound or {})}
+        text = _encode(digested).encode()
+        self.digest = hashlib.sha256(text).hexdigest()
         if action.modes:  # Not in the digest, which a local file's mode was never a part of.
             spec["modes"] = action.modes
         # A worker must know which defaults were given, as no ceiling may lower those.
-        self.fields["spec"] = encode(action.given_json() | spec).encode()
+        spec = action.given_json() | spec
+        self.fields["spec"] = text if spec == digested else _encode(spec).encode()
 
     def content(self, slot: int) -> Iterator[bytes]:
         """Yields a large file's pieces. It raises after the last if they are not the spec's."""
@@ -102,4 +105,7 @@ class Packed:
         self._in_redis += size
         if self._in_redis > MAX_FILE_BYTES:
             raise InvalidAction(f"too large; {TOO_LARGE}", field="files")
+        if isinstance(content, bytes) and 0 < size <= PIECE:
+            self.fields[f"{slot}:0"] = content
+            return {"slot": slot, "size": size, "sha256": hashlib.sha256(content).hexdigest()}
         return split(slot, pieces(content), self.fields.__setitem__).model_dump()
