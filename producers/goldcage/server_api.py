@@ -8,8 +8,9 @@ any release.
 from collections.abc import AsyncGenerator, Callable
 from typing import Any, Protocol, TypeVar
 
-from goldcage._backends.base import Backend, Group, Item, Placed
+from goldcage._backends.base import Backend
 from goldcage._backends.calls import Call, Deadline, Sleep
+from goldcage._backends.maps import Group, Item, Placed
 from goldcage._backends.processes import output as process_output
 from goldcage._backends.processes.route import Route
 from goldcage._backends.processes.starting import find as find_process

@@ -9,16 +9,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from goldcage._backends.base import (
-    Backend,
-    Ended,
-    Group,
-    Item,
-    Placed,
-    PoolNotice,
-    named,
-    timed_out,
-)
+from goldcage._backends.base import Backend, named
 from goldcage._backends.calls import (
     END,
     LOOK_AGAIN,
@@ -30,6 +21,8 @@ from goldcage._backends.calls import (
     Sleep,
 )
 from goldcage._backends.leaving import tidy
+from goldcage._backends.maps import Group, Item, Placed
+from goldcage._backends.waiting import Ended, PoolNotice, timed_out
 from goldcage_core.contract.action import Action
 from goldcage_core.contract.batches import Delivery
 from goldcage_core.contract.inbox import Inbox

@@ -14,17 +14,7 @@ from typing import Any
 from opentelemetry import trace
 from pydantic import TypeAdapter
 
-from goldcage._backends.base import (
-    CLOSED,
-    Backend,
-    Ended,
-    Group,
-    Item,
-    Placed,
-    PoolNotice,
-    Waiting,
-    named,
-)
+from goldcage._backends.base import Backend, named
 from goldcage._backends.calls import LOOK_AGAIN, OUTAGE_PAUSE, Call, Deadline, Sleep
 from goldcage._backends.http.link import Link
 from goldcage._backends.http.logs import LogStream
@@ -32,6 +22,8 @@ from goldcage._backends.http.pages import Pages
 from goldcage._backends.http.request_body import RequestBody
 from goldcage._backends.http.results import finished, standing
 from goldcage._backends.http.watcher import PAGE, Watcher
+from goldcage._backends.maps import Group, Item, Placed
+from goldcage._backends.waiting import CLOSED, Ended, PoolNotice, Waiting
 from goldcage_core.contract import tolerance
 from goldcage_core.contract.action import Action, an_action
 from goldcage_core.contract.batches import Batch, Delivery

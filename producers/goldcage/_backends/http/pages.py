@@ -4,9 +4,9 @@ import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from goldcage._backends.base import Group, Item, Placed
 from goldcage._backends.http.link import Link, encode
 from goldcage._backends.http.request_body import RequestBody
+from goldcage._backends.maps import Group, Item, Placed
 from goldcage_core.contract import tolerance
 from goldcage_core.contract.http.problems import to_error
 from goldcage_core.contract.options import MIB

@@ -7,9 +7,9 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
-from goldcage._backends.base import Ended, Waiting
 from goldcage._backends.calls import LOOK_AGAIN, OUTAGE_PAUSE
 from goldcage._backends.http.link import Link
+from goldcage._backends.waiting import Ended, Waiting
 from goldcage_core.contract import tolerance
 from goldcage_core.contract.displays import PNG, Display
 from goldcage_core.contract.ids import files_gone

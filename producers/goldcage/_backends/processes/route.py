@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from goldcage._backends.base import CLOSED, Backend
+from goldcage._backends.base import Backend
 from goldcage._backends.calls import OUTAGE_PAUSE, Deadline, Waits
 from goldcage._backends.dialling import apart
 from goldcage._backends.processes.attachment import Attachment
 from goldcage._backends.processes.readiness import Ready
 from goldcage._backends.sessions import SessionBackend
+from goldcage._backends.waiting import CLOSED
 from goldcage_core.contract.inbox import Inbox
 from goldcage_core.contract.live import Attach
 from goldcage_core.errors import (

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from goldcage._backends.base import Backend, has_begun
+from goldcage._backends.base import Backend
 from goldcage._backends.calls import Call, Deadline
+from goldcage._backends.waiting import has_begun
 from goldcage_core.contract.action import Action
 from goldcage_core.contract.inbox import Inbox
 from goldcage_core.contract.job_summary import JobSummary

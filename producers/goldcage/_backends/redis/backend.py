@@ -6,8 +6,10 @@ from contextlib import closing
 from functools import partial
 from typing import Any, NamedTuple, Self
 
-from goldcage._backends.base import Backend, Ended, Group, Item, Placed, PoolNotice, Waiting, named
+from goldcage._backends.base import Backend, named
 from goldcage._backends.calls import LOOK_AGAIN, OUTAGE_PAUSE, Call, Deadline, Sleep, Waits
+from goldcage._backends.maps import Group, Item, Placed
+from goldcage._backends.waiting import Ended, PoolNotice, Waiting
 from goldcage_core.config.settings import Settings
 from goldcage_core.contract.action import Action, an_action
 from goldcage_core.contract.batches import Batch, Delivery
