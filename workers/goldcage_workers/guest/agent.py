@@ -57,8 +57,8 @@ class Agent:
                     self._greet(link, payload)
                 elif kind == protocol.PREPARE:
                     worked = True
-                    self._warm_action(USUAL, {}).preload()
-                    link.send(protocol.READY)
+                    (action := self._warm_action(USUAL, {})).preload()
+                    link.send(protocol.READY, payload if payload and action.unseeded() else b"")
                 elif kind == protocol.TASK:
                     worked = True
                     stage = self._furnished_view(), self.set_stage()[1]

@@ -32,6 +32,8 @@ PRELOAD = 5
 """Import the image's modules, and wait for the next order. It gets no answer."""
 RECONSIDER = 6
 """Say whether what is now in the working directory could have changed those imports."""
+SEEDED = 7
+"""Say whether the interpreter's start has loaded a generator of random numbers."""
 
 
 def follow(preload: "Any" = None) -> None:
@@ -51,6 +53,8 @@ def follow(preload: "Any" = None) -> None:
         elif verb == RECONSIDER:
             _settle(cwd, "")
             os.write(FD, YES if preload.came_too_soon() else NO)
+        elif verb == SEEDED:
+            os.write(FD, YES if "_random" in sys.modules or "_ssl" in sys.modules else NO)
         else:
             break
     if verb != RESTART:

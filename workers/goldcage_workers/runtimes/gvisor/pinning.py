@@ -31,13 +31,13 @@ class Pins:
         self._starts = 0
 
     @contextmanager
-    def starting(self, shape: Shape) -> Iterator[set[int]]:
+    def starting(self, shape: Shape, *, cheap: bool = False) -> Iterator[set[int]]:
         """Chooses the processors that a sandbox starts on, which are those that gVisor counts."""
         available = sorted(os.sched_getaffinity(0))
         with self._lock:
             busy = self._starts >= len(available)
             self._starts += 1
-        wanted = max(1 if busy or shape.shared else FEWEST, math.ceil(shape.cpus))
+        wanted = max(1 if cheap or busy or shape.shared else FEWEST, math.ceil(shape.cpus))
         pinned = self._exchange(set(), wanted=wanted == 1)
         try:
             yield pinned or set(random.sample(available, min(wanted, len(available))))

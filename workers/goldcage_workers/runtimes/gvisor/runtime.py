@@ -3,7 +3,7 @@
 import os
 import socket
 import subprocess
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property, partial
 from pathlib import Path
@@ -22,6 +22,7 @@ from goldcage_workers.runtimes.gvisor.checkpoint import SavableSandbox
 from goldcage_workers.runtimes.gvisor.memory_guard import loans
 from goldcage_workers.runtimes.gvisor.pinning import Pins
 from goldcage_workers.runtimes.gvisor.sandbox import USUAL_OVERHEAD, PinnedSandbox, confine
+from goldcage_workers.runtimes.gvisor.templates import Templates
 from goldcage_workers.runtimes.host.enclosures import Enclosure, Enclosures, ends_within
 from goldcage_workers.runtimes.host.memory_brake import MOST_OVERRUN
 from goldcage_workers.runtimes.host.scratch import Scratch
@@ -35,6 +36,18 @@ class _Spawned(NamedTuple):
     process: subprocess.Popen[bytes]
     stream: socket.socket
     messages: socket.socket
+
+
+class _Files(NamedTuple):
+    """What a sandbox runs on, besides its shape's image."""
+
+    base: Image
+    packed: erofs.Root | None
+
+    def identity(self) -> Hashable:
+        """A root that was packed again may differ in its bytes, which a memory image relies on."""
+        stat = self.packed.path.stat() if self.packed else None
+        return self.base, stat and (stat.st_ino, stat.st_mtime_ns)
 
 
 class Gvisor(Runtime):
@@ -51,6 +64,8 @@ class Gvisor(Runtime):
         self._agent = AgentArchive(self._enclosures)
         self._images = ImageStore(settings.home)
         self._pins = Pins()
+        self._templates = Templates(self._enclosures)
+        self._options = runsc.GvisorSettings.load()
 
     @cached_property
     def _runsc(self) -> runsc.Runsc:
@@ -65,29 +80,43 @@ class Gvisor(Runtime):
 
     def start(self, shape: Shape) -> Sandbox:
         with self._enclosures.starting("gVisor did not start"):
-            return self._start(shape)
+            return self._start(shape, self._files(shape))
+
+    def start_cheaply(self, shape: Shape, owner: str) -> Sandbox:
+        with self._enclosures.starting("gVisor did not start"):
+            files = self._files(shape)
+            start = partial(self._start, shape, files, cheap=True)
+            if not self._options.templates:
+                return start()
+            key = owner, shape, self._runsc, files.identity()
+            return self._templates.copy(key, start, partial(self._copy, shape, files))
 
     def compatibility(self) -> str:
         return memory_image.compatibility(self._runsc)
 
     def restore(self, shape: Shape, folder: Path, disks: Mapping[str, Path]) -> Sandbox:
         with self._enclosures.starting("gVisor did not restore the sandbox"):
-            return self._restore(shape, folder, disks)
+            files = _Files(self._images.get(BASE), erofs.for_restore(shape.image, disks))
+            # The session's memory guard takes over from here, and deals with any excess.
+            return self._restore(shape, files, folder, overrun=MOST_OVERRUN)
 
     def sweep(self) -> int:
         return self._enclosures.sweep()
 
     def close(self) -> None:
+        self._templates.close()
         self._enclosures.close()
 
-    def _start(self, shape: Shape) -> Sandbox:
+    def _files(self, shape: Shape) -> _Files:
         base = self._images.get(BASE)
-        packed = erofs.for_start(self._runsc, base, shape.image)
-        with self._enclosed(shape, base, packed) as (enclosure, plan), ExitStack() as stack:
+        return _Files(base, erofs.for_start(self._runsc, base, shape.image))
+
+    def _start(self, shape: Shape, files: _Files, *, cheap: bool = False) -> Sandbox:
+        with self._enclosed(shape, files) as (enclosure, plan), ExitStack() as stack:
             confine(enclosure.cgroup, shape)
             agent = stack.enter_context(plan.agent.open("rb")).fileno()
             passed = [agent] if plan.passes_agent else []
-            with self._spawning(enclosure, plan, plan.run(agent), passed) as spawned:
+            with self._spawning(enclosure, plan, plan.run(agent), passed, cheap=cheap) as spawned:
                 try:
                     greet(spawned.stream, shape, _START_PATIENCE)
                 except SandboxStartError as error:
@@ -98,9 +127,18 @@ class Gvisor(Runtime):
             return PinnedSandbox(enclosure, spawned.stream, scratch, shape, self._pins)
         return SavableSandbox(enclosure, spawned.stream, plan)
 
-    def _restore(self, shape: Shape, folder: Path, disks: Mapping[str, Path]) -> Sandbox:
-        packed = erofs.for_restore(shape.image, disks)
-        with self._enclosed(shape, self._images.get(BASE), packed) as (enclosure, plan):
+    def _copy(self, shape: Shape, files: _Files, template: Path) -> Sandbox:
+        sandbox = self._restore(shape, files, template, overrun=0, cheap=True)
+        with ExitStack() as on_failure:
+            on_failure.callback(sandbox.destroy)
+            greet(sandbox.stream, shape, _START_PATIENCE)
+            on_failure.pop_all()
+        return sandbox
+
+    def _restore(
+        self, shape: Shape, files: _Files, folder: Path, *, overrun: int, cheap: bool = False
+    ) -> Sandbox:
+        with self._enclosed(shape, files) as (enclosure, plan):
             cgroup = enclosure.cgroup
             image = memory_image.admit(folder, plan)
             command = plan.command(
@@ -115,24 +153,21 @@ class Gvisor(Runtime):
                 if loan < 2 * image.heap:
                     raise Unavailable("the worker has too little memory free for the snapshot")
                 confine(cgroup, shape, MOST_OVERRUN + loan)
-                spawned = stack.enter_context(self._spawning(enclosure, plan, command))
+                spawned = stack.enter_context(self._spawning(enclosure, plan, command, cheap=cheap))
                 if not ends_within(spawned.process, memory_image.patience(image.size, image.heap)):
                     raise HostError("it took too long")
                 if spawned.process.returncode:
                     raise HostError(runsc.complaint(spawned.messages) or "it gave no reason")
                 image.let_go()
                 grown = max(0, cgroup.unshared_bytes() - USUAL_OVERHEAD)
-                # The session's memory guard takes over from here, and deals with any excess.
-                _tighten(enclosure, plan, grown + MOST_OVERRUN)
+                _tighten(enclosure, plan, grown + overrun)
         sandbox = SavableSandbox(enclosure, spawned.stream, plan)
         sandbox.grown = grown
         sandbox.note_heap(image.heap)
         return sandbox
 
     @contextmanager
-    def _enclosed(
-        self, shape: Shape, base: Image, packed: erofs.Root | None
-    ) -> Iterator[tuple[Enclosure, launch.Launch]]:
+    def _enclosed(self, shape: Shape, files: _Files) -> Iterator[tuple[Enclosure, launch.Launch]]:
         """Lays out a new enclosure, which is destroyed if the block fails."""
         with ExitStack() as on_failure:
             enclosure = self._enclosures.create()
@@ -142,8 +177,8 @@ class Gvisor(Runtime):
                 shape=shape,
                 folder=enclosure.folder,
                 agent=self._agent.path,
-                base=base,
-                packed=packed,
+                base=files.base,
+                packed=files.packed,
             )
             plan.lay_out()
             yield enclosure, plan
@@ -156,10 +191,12 @@ class Gvisor(Runtime):
         plan: launch.Launch,
         command: list[str],
         passed: Sequence[int] = (),
+        *,
+        cheap: bool,
     ) -> Iterator[_Spawned]:
         """Runs the command. The block is to wait until the sandbox is up."""
         with ExitStack() as always, ExitStack() as on_failure:
-            counted = always.enter_context(self._pins.starting(plan.shape))
+            counted = always.enter_context(self._pins.starting(plan.shape, cheap=cheap))
             ours, theirs = socket.socketpair()
             on_failure.enter_context(ours)
             # runsc's messages are read only if it fails to start, so they can fill nothing.
