@@ -9,6 +9,7 @@ from benchmarks.bench import Bench
 from benchmarks.parts import (
     costs,
     gateway,
+    host,
     live,
     queue,
     scale,
@@ -25,6 +26,7 @@ PARTS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "throughput": speed.throughput,
     "workloads": workloads.workloads,
     "queue": queue.rate,
+    "host": host.host,
     "cpu": costs.cpu_bound,
     "idle": costs.idle,
     "neighbour": costs.neighbour,
