@@ -1,5 +1,6 @@
 """A worker's own settings."""
 
+import math
 from typing import Annotated, ClassVar
 
 from pydantic import Field
@@ -7,8 +8,13 @@ from pydantic import Field
 from goldcage_core.config.settings import Section
 from goldcage_core.contract.options import AnyCaseRisk
 from goldcage_core.contract.status import Risk
+from goldcage_core.errors import ConfigError
 from goldcage_core.explain import AnyCase
 from goldcage_workers.runtimes.host.own_cgroup import cores
+
+CORES_PER_PROCESS = 4
+"""One process can keep a few more than these busy, as `benchmarks/parts/host.py` measures."""
+WARM_MB_PER_PROCESS = 1024
 
 
 class MonitorSettings(Section):
@@ -27,6 +33,8 @@ class WorkerSettings(MonitorSettings):
     runtime: Annotated[str, AnyCase] | None = None
     """The one driver to use; the risk's usual ones if unsaid."""
     slots: int = Field(default_factory=lambda: 2 * cores(), ge=1, le=4096)
+    processes: int | None = Field(default=None, ge=1, le=1024)
+    """Those among which the slots, the sessions and the warm sandboxes are divided."""
     sessions: int = Field(default_factory=lambda: max(16, 4 * cores()) * 8 // 7, ge=0, le=4096)
     """The most that it holds, of which one tenant may have seven eighths. They take no slots."""
     grace: float = Field(default=30, ge=0)
@@ -43,9 +51,22 @@ class WorkerSettings(MonitorSettings):
     """Memory and disk kept for the host. With less free, no job is taken."""
     warm: int | None = Field(default=None, ge=0, le=4096)
     """The most sandboxes that wait ready; as many as slots if unsaid."""
-    warm_mb: int = Field(default=1024, ge=0)
+    warm_mb: int | None = Field(default=None, ge=0)
     """The memory that waiting sandboxes may hold."""
     snapshot_cache_mb: int = Field(default=10 * 1024, ge=1)
     """The disk that snapshots kept on this host may hold."""
     image_cache_mb: int = Field(default=20 * 1024, ge=1)
     """The disk that images pulled from the store may hold."""
+
+    def process_count(self) -> int:
+        if self.processes is None:
+            return math.ceil(min(cores(), self.slots) / CORES_PER_PROCESS)
+        if self.processes > self.slots:
+            raise ConfigError(
+                f"processes: {self.processes} cannot share {self.slots} slots; "
+                "lower it, or raise slots"
+            )
+        return self.processes
+
+    def warm_budget_mb(self) -> int:
+        return WARM_MB_PER_PROCESS * self.process_count() if self.warm_mb is None else self.warm_mb

@@ -13,6 +13,7 @@ from goldcage_core.errors import GoldcageError
 from goldcage_core.ledger import Ledger
 from goldcage_core.ledger.content.archiver import Archiver
 from goldcage_core.ledger.jobs.admin import Admin, QueueStanding
+from goldcage_core.ledger.jobs.whole_workers import whole_workers
 from goldcage_core.ledger.storage import Storage
 from goldcage_core.ledger.webhooks.outbox import Outbox
 from goldcage_core.policy import PolicyFile
@@ -86,7 +87,7 @@ def _publish(monitor: Monitor, admin: Admin, outbox: Outbox, storage: Storage) -
             yield read(queue), {"risk": queue.risk.value}
 
     def capacity(count_slots: bool) -> Values:
-        ready = [worker for worker in admin.workers(patience=0) if worker.state == "ready"]
+        ready = whole_workers(each for each in admin.workers(patience=0) if each.state == "ready")
         for risk in Risk:
             sizes = [worker.slots for worker in ready if worker.queue == risk]
             yield sum(sizes) if count_slots else len(sizes), {"risk": risk.value}

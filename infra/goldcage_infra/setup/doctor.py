@@ -10,6 +10,7 @@ from goldcage_core.config.settings import Settings
 from goldcage_core.contract.status import Risk
 from goldcage_core.errors import GoldcageError
 from goldcage_core.ledger import Ledger
+from goldcage_core.ledger.jobs.whole_workers import whole_workers
 from goldcage_core.policy import load_policy
 from goldcage_infra.host import need_root, need_worker_extra
 from goldcage_workers.images.store import ImageStore
@@ -89,7 +90,7 @@ def try_redis(settings: Settings) -> RedisFinding:
         if find_url(settings):
             with Ledger(settings) as ledger:
                 finding.address = ledger.connection.address
-                workers = ledger.admin.workers()
+                workers = whole_workers(ledger.admin.workers())
                 finding.workers = sum(worker.state == "ready" for worker in workers)
                 finding.advice = ledger.admin.warnings()
                 finding.advice += [

@@ -12,6 +12,7 @@ from goldcage_core.ledger.jobs.admin import QueueStanding
 from goldcage_core.ledger.jobs.claims import WorkerInfo
 from goldcage_core.ledger.jobs.history import SPANS, History, Reading, Span
 from goldcage_core.ledger.jobs.queues import no_pool
+from goldcage_core.ledger.jobs.whole_workers import whole_workers
 from goldcage_servers.gateway.deps import Fleet, Operator
 
 router = APIRouter(prefix="/v1", tags=["fleet"])
@@ -120,7 +121,8 @@ async def resume_queue(risk: Risk, _: Operator, gateway: Fleet) -> Pause:
 
 
 def _standing(ledger: Ledger) -> FleetStanding:
-    overview, workers = ledger.admin.overview(), list(map(_worker, ledger.admin.workers()))
+    overview = ledger.admin.overview()
+    workers = list(map(_worker, whole_workers(ledger.admin.workers())))
     served = {worker.risk for worker in workers if worker.state == "ready"}
     return FleetStanding(
         queues=[_queue(each, each.risk in served) for each in overview.queues],

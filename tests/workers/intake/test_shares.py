@@ -12,6 +12,7 @@ from goldcage_workers.intake import making_room, shares
 from goldcage_workers.intake.admission import Admission
 from goldcage_workers.intake.consumer import Slots
 from goldcage_workers.intake.headroom import Host
+from goldcage_workers.intake.promises import Promises
 from goldcage_workers.settings import WorkerSettings
 from tests.support.by_hand import Hand, Holder
 from tests.support.waiting import WAIT, until
@@ -22,7 +23,7 @@ GIB, TIB = 1024, 1024 * 1024
 class Taker:
     """A worker's admission on a host of 24 GB, with real Redis and nothing to run the jobs."""
 
-    def __init__(self, ledger, stack, host=None, **settings):
+    def __init__(self, ledger, stack, host=None, board=None, **settings):
         self.ledger, self.hand, self.stack = ledger, Holder(ledger), stack
         self.host, self.options = host or Host(24 * GIB, 23 * GIB, TIB), WorkerSettings(**settings)
         self.leases = Leases(ledger, "hand", 600, lambda: self.hand.info)
@@ -33,10 +34,11 @@ class Taker:
             self.leases,
             self.slots,
             worker_id="hand",
-            room=lambda _, promised, jobs: self.host.room_mb(self.options, promised, jobs),
+            room=lambda _, promised, jobs: self.host.room_mb(self.options, promised.jobs_mb, jobs),
             runtime_of=lambda _: "gvisor",
             session_room=lambda: self.options.sessions - len(self.leases.sessions()),
             capacity=lambda: self.host.capacity(self.options),
+            promises=board and Promises(self.leases, board),
         )
 
     def take(self):

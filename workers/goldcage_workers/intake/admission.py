@@ -3,8 +3,8 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from goldcage_core.errors import GoldcageError
@@ -12,16 +12,20 @@ from goldcage_core.ledger import Ledger
 from goldcage_core.ledger.jobs import aside
 from goldcage_core.ledger.jobs.claim import Claim
 from goldcage_core.ledger.jobs.claims import NoRoom
-from goldcage_core.ledger.records import Record
 from goldcage_workers.attempts.lease import Lease, Leases
 from goldcage_workers.intake.consumer import Slots
-from goldcage_workers.intake.headroom import Capacity
-from goldcage_workers.intake.making_room import MakingRoom
+from goldcage_workers.intake.headroom import USUAL_MB, Capacity
+from goldcage_workers.intake.making_room import MakingRoomOnHost
+from goldcage_workers.intake.promises import Promised, Promises
 from goldcage_workers.intake.shares import SHARE, Shares
+from goldcage_workers.runtimes.host.board import Board
 
 log = logging.getLogger(__name__)
 
-Room = Callable[[str, int, int], int | None]
+RECENT = 0.25
+"""Seconds for which a reading of the peers' promises serves to size an offer."""
+
+Room = Callable[[str, Promised, int], int | None]
 """From a queue, the memory promised and a number of jobs: the ceiling that each may have."""
 
 
@@ -39,6 +43,7 @@ class Admission:
         runtime_of: Callable[[str], str | None],
         session_room: Callable[[], int] = lambda: 0,
         capacity: Callable[[], Capacity] | None = None,
+        promises: Promises | None = None,
     ) -> None:
         self._ledger, self._leases, self._slots = ledger, leases, slots
         self._worker_id, self._room, self._runtime_of = worker_id, room, runtime_of
@@ -46,14 +51,15 @@ class Admission:
         # One queue at a time, so that two jobs are never promised the same memory.
         self._lock = threading.Lock()
         self._admitted: dict[str, tuple[Lease, ExitStack]] = {}
-        self._making_room, self._shares = MakingRoom(), Shares()
+        self._promises = promises or Promises(leases, Board())
+        self._making_room, self._shares = MakingRoomOnHost(self._promises.board), Shares()
 
     def instead(self, queue: str) -> list[str] | None:
         """Returns the jobs to admit in place of a fetch while room is being made, or else None."""
         with self._lock:
             if not (awaited := self._making_room.awaited()):
-                return None
-            room = self._room_for(queue, 1)
+                return [] if self._making_room.by_a_peer() else None
+            room = self._room(queue, self._promises.read(), 1)
             fits = queue == awaited.queue and (room is None or room >= awaited.memory_mb)
             return [awaited.id] if fits else []
 
@@ -62,12 +68,13 @@ class Admission:
         tokens: list[str] = []
         try:
             with self._lock:
+                sizes = dict.fromkeys(job_ids, 0)
                 # Any of them may open a session, so with room for only some they go singly.
                 if len(job_ids) > 1 and not 0 < self._session_room() < len(job_ids):
-                    job_ids = list(self._claim(queue, job_ids, tokens))
-                for job_id in job_ids:  # Too large for an equal share, it may still fit.
-                    for refusal in self._claim(queue, [job_id], tokens).values():
-                        self._turned_away(queue, job_id, refusal)
+                    sizes = self._claim(queue, job_ids, tokens)
+                # Too large for an equal share, it may still fit.
+                for job_id, memory_mb in sizes.items():
+                    self._claim_alone(queue, job_id, memory_mb, tokens)
         except GoldcageError as error:
             log.warning("jobs let go", extra={"job_ids": job_ids, "cause": str(error)})
         return tokens
@@ -76,13 +83,39 @@ class Admission:
         """Returns an admitted job's lease, and what lets it go."""
         return self._admitted.pop(token)
 
-    def _claim(self, queue: str, job_ids: list[str], tokens: list[str]) -> dict[str, NoRoom]:
+    def _claim_alone(self, queue: str, job_id: str, memory_mb: int, tokens: list[str]) -> None:
+        """`memory_mb` is 0 until a refusal has told it."""
+        if (awaited := self._making_room.awaited()) and awaited.id == job_id:
+            memory_mb = awaited.memory_mb
+        if not (needed := self._claim(queue, [job_id], tokens, memory_mb).get(job_id)):
+            return
+        promised = self._promises.read()
+        room = self._room(queue, promised, 1)
+        if not memory_mb and (room is None or room >= needed):  # It was offered too little.
+            self._claim_alone(queue, job_id, needed, tokens)
+        elif not (promised.jobs_mb and self._making_room.begin(job_id, queue, needed)):
+            self._slots.rest(0.1)
+
+    def _claim(
+        self, queue: str, job_ids: list[str], tokens: list[str], memory_mb: int = 0
+    ) -> dict[str, int]:
+        """Returns the memory that each job needs, of those that found no room."""
         if not (runtime := self._runtime_of(queue)):
             return {}
+        with self._offer(queue, len(job_ids), memory_mb) as limits:
+            return self._claim_within(limits, queue, runtime, job_ids, tokens)
+
+    def _claim_within(
+        self,
+        limits: dict[str, Any],
+        queue: str,
+        runtime: str,
+        job_ids: list[str],
+        tokens: list[str],
+    ) -> dict[str, int]:
         if len(job_ids) == 1:
             self._making_room.end(job_ids[0])
         since, slots = time.monotonic(), self._slots
-        limits = self._limits(queue, len(job_ids))
         claims = self._ledger.claims.claim_all(
             job_ids,
             queue=queue,
@@ -107,41 +140,43 @@ class Admission:
         for job_id, claim in answers:
             if claim == "stale" and limits.get("shares"):
                 self._note_if_over_share(job_id)
-        return {job_id: claim for job_id, claim in answers if isinstance(claim, NoRoom)}
+        return {job_id: each.memory_mb for job_id, each in answers if isinstance(each, NoRoom)}
 
-    def _limits(self, queue: str, jobs: int) -> dict[str, Any]:
-        """Returns what claim.lua holds each of `jobs` to."""
-        room = self._room_for(queue, jobs)
+    @contextmanager
+    def _offer(self, queue: str, jobs: int, memory_mb: int) -> Iterator[dict[str, Any]]:
+        """Gives what claim.lua holds each of `jobs` to, and keeps peers from that memory.
+
+        Jobs of unknown size are offered only a part of the room, so that peers can claim meanwhile.
+        """
         if not self._capacity:
-            return {"room_mb": room}
+            yield {"room_mb": self._room(queue, self._promises.read(), jobs)}
+            return
         capacity, together = self._capacity(), jobs > 1
-        whole_room = self._room_for(queue, 1) if together else room
-        return {
-            # They may all be of one tenant, which holds nothing yet.
-            "room_mb": int(room * SHARE) if room and together else room,
-            "most_memory_mb": capacity.most_memory_mb,
-            "shares": self._shares.left(capacity, self._held(), whole_room),
-            "together": jobs if together else None,
-        }
-
-    def _held(self) -> list[Record]:
-        return [lease.claim.job for lease in (*self._leases.jobs(), *self._leases.sessions())]
+        if not memory_mb:
+            promised = self._promises.read(RECENT)
+            room = self._room(queue, promised, jobs)
+            room = capacity.most_memory_mb if room is None else room
+            memory_mb = max(USUAL_MB, room // (2 * promised.processes))
+        with self._promises.offering(memory_mb * jobs) as posted:
+            promised = self._promises.read()
+            whole_room = room = self._room(queue, promised, 1)
+            if together:  # They may all be of one tenant, which holds nothing yet.
+                room = int((self._room(queue, promised, jobs) or 0) * SHARE)
+            yield {
+                "room_mb": min(memory_mb, memory_mb if room is None else room) if posted else 0,
+                "most_memory_mb": capacity.most_memory_mb,
+                "shares": self._shares.left(capacity, promised.tenants, whole_room),
+                "together": jobs if together else None,
+            }
 
     def _note_if_over_share(self, job_id: str) -> None:
         with suppress(GoldcageError, ValueError):  # It comes back by itself.
             job = self._ledger.results.unfinished(job_id)
             if job and job.aside in aside.OVER_SHARE:
-                self._shares.turned_away(job, self._held())
+                self._shares.turned_away(job, self._promises.read(RECENT).tenants)
 
     def _ended(self, tenant: str) -> None:
+        self._promises.post()
         if job_ids := self._shares.next_in_line(tenant):
             with suppress(GoldcageError):  # They come back by themselves.
                 aside.recall(self._ledger.connection, job_ids)
-
-    def _turned_away(self, queue: str, job_id: str, refusal: NoRoom) -> None:
-        if not (self._leases.jobs() and self._making_room.begin(job_id, queue, refusal.memory_mb)):
-            self._slots.rest(0.1)
-
-    def _room_for(self, queue: str, jobs: int) -> int | None:
-        promised = sum(lease.claim.job.memory_mb for lease in self._leases.jobs())
-        return self._room(queue, promised, jobs)

@@ -92,7 +92,8 @@ class Host:
         # A session stays long, so it is taken only while there is a second reserve for jobs.
         reserve = self.afforded(options.reserve_mb)
         by_measure = (self.available_mb - 2 * reserve) * options.overcommit
-        fitting = math.ceil(min(by_promise, by_measure) / USUAL_MB)
+        # Each of a worker's processes counts its part, so that their figures can be added.
+        fitting = math.ceil(min(by_promise, by_measure) / USUAL_MB / (options.processes or 1))
         return 0 if self.shortage(options) else max(0, min(options.sessions - sessions, fitting))
 
     def _promisable_mb(self, options: WorkerSettings) -> float:

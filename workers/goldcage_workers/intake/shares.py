@@ -2,13 +2,14 @@
 
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 
 from goldcage_core.ledger.records import Record
 from goldcage_workers.intake.headroom import USUAL_MB, Capacity
 from goldcage_workers.intake.making_room import MakingRoom
+from goldcage_workers.intake.promises import Holding, together
 
 SHARE = 7 / 8
 """Of what the other tenants leave."""
@@ -42,33 +43,34 @@ class Shares:
         self._waiting: dict[str, _Waiting] = {}
 
     def left(
-        self, capacity: Capacity, held: Sequence[Record], room_mb: int | None
+        self, capacity: Capacity, held: Mapping[str, Holding], room_mb: int | None
     ) -> dict[str, dict[str, object]]:
-        """Returns `args.shares` of claim.lua, given the jobs and sessions that are `held`.
+        """Returns `args.shares` of claim.lua, given what each tenant has `held`.
 
         A tenant that holds nothing is bound only by the worker's room.
         """
         with self._lock:
             self._forget_the_overdue()
-            shares = {}
-            for tenant in {job.tenant for job in held} | self._waiting.keys():
+            shares, whole = {}, together(held.values())
+            for tenant in held.keys() | self._waiting.keys():
                 waiting = self._waiting.get(tenant)
-                share = shares[tenant] = _left(tenant, capacity, held, room_mb)
+                share = shares[tenant] = _left(
+                    held.get(tenant, Holding()), whole, capacity, room_mb
+                )
                 if waiting:
                     share["wait"] = round(waiting.wait * 1000)
                     if awaited := waiting.making_room.awaited():
                         share["awaited"] = awaited.id
             return shares
 
-    def turned_away(self, job: Record, held: Sequence[Record]) -> None:
+    def turned_away(self, job: Record, held: Mapping[str, Holding]) -> None:
         with self._lock:
             waiting = self._waiting.setdefault(job.tenant, _Waiting())
             due = time.monotonic() + waiting.wait
             waiting.due.pop(job.id, None)
             waiting.due[job.id] = due
             # Only jobs end soon enough to be worth waiting for.
-            running = any(each.tenant == job.tenant and not each.session for each in held)
-            if running and job.aside == "memory_share":
+            if held.get(job.tenant, Holding()).jobs_mb and job.aside == "memory_share":
                 waiting.making_room.begin(job.id, job.queue, job.memory_mb)
 
     def claimed(self, job: Record) -> None:
@@ -99,31 +101,26 @@ class Shares:
 
 
 def _left(
-    tenant: str, capacity: Capacity, held: Sequence[Record], room_mb: int | None
+    own: Holding, whole: Holding, capacity: Capacity, room_mb: int | None
 ) -> dict[str, object]:
-    own = [job for job in held if job.tenant == tenant]
-    others = [job for job in held if job.tenant != tenant]
-    own_sessions = [job for job in own if job.session]
-    other_sessions = [job for job in others if job.session]
-
-    job_mb = session_mb = _memory_left(capacity.memory_mb, own, others)
-    if not own:
+    own_mb, whole_mb = own.jobs_mb + own.sessions_mb, whole.jobs_mb + whole.sessions_mb
+    job_mb = session_mb = _memory_left(capacity.memory_mb, own_mb, whole_mb)
+    if not own_mb:
         job_mb = session_mb = max(job_mb, capacity.most_memory_mb)
-    elif len(own) == len(own_sessions):  # Or its idle sessions could stop its jobs for good.
+    elif not own.jobs_mb:  # Or its idle sessions could stop its jobs for good.
         job_mb = max(job_mb, USUAL_MB)
     elif room_mb:  # It has had a turn, so nobody else is held back to make it room.
         job_mb, session_mb = min(job_mb, room_mb), min(session_mb, room_mb)
 
     sessions = capacity.sessions
-    if own_sessions and sessions > FEW_SESSIONS:
-        sessions -= len(other_sessions)
-        sessions -= max(1, int(sessions * (1 - SHARE))) + len(own_sessions)
-        session_mb = min(
-            session_mb, _memory_left(capacity.sessions_mb, own_sessions, other_sessions)
-        )
+    if own.sessions and sessions > FEW_SESSIONS:
+        sessions -= whole.sessions - own.sessions
+        sessions -= max(1, int(sessions * (1 - SHARE))) + own.sessions
+    if own.sessions_mb and capacity.sessions > FEW_SESSIONS:
+        left = _memory_left(capacity.sessions_mb, own.sessions_mb, whole.sessions_mb)
+        session_mb = min(session_mb, left)
     return {"job_mb": job_mb, "session_mb": session_mb, "sessions": sessions}
 
 
-def _memory_left(all_mb: float, own: Sequence[Record], others: Sequence[Record]) -> int:
-    share = SHARE * (all_mb - sum(job.memory_mb for job in others))
-    return int(share) - sum(job.memory_mb for job in own)
+def _memory_left(all_mb: float, own_mb: int, held_mb: int) -> int:
+    return int(SHARE * (all_mb - (held_mb - own_mb))) - own_mb

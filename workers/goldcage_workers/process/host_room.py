@@ -6,6 +6,7 @@ from pathlib import Path
 
 from goldcage_workers.attempts.lease import Leases
 from goldcage_workers.intake.headroom import Capacity, Host
+from goldcage_workers.intake.promises import Promised, Promises
 from goldcage_workers.settings import WorkerSettings
 
 MEASURE_EVERY = 0.25
@@ -15,17 +16,21 @@ MEASURE_EVERY = 0.25
 class HostRoom:
     """Answers from a recent reading of the host's memory and disk."""
 
-    def __init__(self, home: Path, options: WorkerSettings, leases: Leases) -> None:
+    def __init__(
+        self, home: Path, options: WorkerSettings, leases: Leases, promises: Promises
+    ) -> None:
+        self._promises = promises
         self._home, self._options, self._leases = home, options, leases
         self._measured: tuple[float, Host] | None = None
 
-    def for_jobs(self, promised_mb: int, jobs: int) -> int | None:
-        return self._host().room_mb(self._options, promised_mb, jobs, self._sessions_mb())
+    def for_jobs(self, promised: Promised, jobs: int) -> int | None:
+        return self._host().room_mb(self._options, promised.jobs_mb, jobs, promised.sessions_mb)
 
     def for_sessions(self) -> int:
         count = len(self._leases.sessions())
         try:
-            return self._host().session_room(self._options, count, self._sessions_mb())
+            sessions_mb = self._promises.read(MEASURE_EVERY).sessions_mb
+            return self._host().session_room(self._options, count, sessions_mb)
         except OSError:  # Heartbeats ask too, and must go on.
             return 0
 
@@ -40,9 +45,6 @@ class HostRoom:
 
     def shortage(self) -> str | None:
         return self._host(within=0).shortage(self._options)
-
-    def _sessions_mb(self) -> int:
-        return sum(lease.claim.job.memory_mb for lease in self._leases.sessions())
 
     def _host(self, within: float = MEASURE_EVERY) -> Host:
         measured, now = self._measured, time.monotonic()

@@ -16,6 +16,7 @@ from goldcage_workers.settings import MonitorSettings
 if TYPE_CHECKING:
     from opentelemetry.sdk.metrics import MeterProvider
     from opentelemetry.sdk.metrics.export import MetricReader
+    from prometheus_client import Metric
 
 Check = Callable[[], str | None]
 """Gives what is wrong, or None."""
@@ -34,15 +35,17 @@ def lack_of_room(storage: Storage) -> str | None:
 class Monitor:
     """Serves /healthz, /readyz and /metrics."""
 
-    def __init__(self, options: MonitorSettings, *, healthy: Check, ready: Check) -> None:
+    def __init__(
+        self, options: MonitorSettings, *, healthy: Check, ready: Check, listens: bool = True
+    ) -> None:
+        """Unless it `listens`, the port is the parent's, which is sent what `collect` gives."""
         self._provider = _provider(scraped=options.port is not None)
         self.meter: Meter = (
             self._provider.get_meter("goldcage") if self._provider else NoOpMeter("goldcage")
         )
         self._server = None
-        if options.port is not None:
-            self._server = _server(options, {"/healthz": healthy, "/readyz": ready})
-            threading.Thread(target=self._server.serve_forever, daemon=True).start()
+        if options.port is not None and listens:
+            self._server = Server(options, healthy, ready, collect)
 
     def watch(
         self, name: str, text: str, read: Reading, unit: str = "", total: bool = False
@@ -59,10 +62,35 @@ class Monitor:
 
     def close(self) -> None:
         if self._server:
-            self._server.shutdown()
-            self._server.server_close()
+            self._server.close()
         if self._provider:
             self._provider.shutdown(timeout_millis=3000)
+
+
+def collect() -> "list[Metric]":
+    """Reads this process's metrics."""
+    from prometheus_client import REGISTRY
+
+    return list(REGISTRY.collect())
+
+
+class Server:
+    """Answers on the port, from a thread of its own."""
+
+    def __init__(
+        self,
+        options: MonitorSettings,
+        healthy: Check,
+        ready: Check,
+        metrics: "Callable[[], Iterable[Metric]]",
+    ) -> None:
+        self.collect = metrics
+        self._http = _http_server(options, {"/healthz": healthy, "/readyz": ready}, self)
+        threading.Thread(target=self._http.serve_forever, daemon=True).start()
+
+    def close(self) -> None:
+        self._http.shutdown()
+        self._http.server_close()
 
 
 def _provider(scraped: bool) -> "MeterProvider | None":
@@ -79,7 +107,9 @@ def _provider(scraped: bool) -> "MeterProvider | None":
     return MeterProvider(readers, tracing.resource(), shutdown_on_exit=False)
 
 
-def _server(options: MonitorSettings, checks: dict[str, Check]) -> ThreadingHTTPServer:
+def _http_server(
+    options: MonitorSettings, checks: dict[str, Check], metrics: Server
+) -> ThreadingHTTPServer:
     from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
     class Handler(BaseHTTPRequestHandler):
@@ -89,7 +119,7 @@ def _server(options: MonitorSettings, checks: dict[str, Check]) -> ThreadingHTTP
             path = self.path.partition("?")[0]
             status, kind, body = 404, "text/plain; charset=utf-8", b"not found\n"
             if path == "/metrics":
-                status, kind, body = 200, CONTENT_TYPE_PLAIN_0_0_4, generate_latest()
+                status, kind, body = 200, CONTENT_TYPE_PLAIN_0_0_4, generate_latest(metrics)
             elif path in checks:
                 problem = checks[path]()
                 status, body = 503 if problem else 200, f"{problem or 'ok'}\n".encode()
@@ -102,11 +132,11 @@ def _server(options: MonitorSettings, checks: dict[str, Check]) -> ThreadingHTTP
         def log_message(self, format: str, *args: object) -> None:
             pass
 
-    class Server(ThreadingHTTPServer):
+    class Listener(ThreadingHTTPServer):
         address_family = socket.AF_INET6 if ":" in options.host else socket.AF_INET
 
     try:
-        return Server((options.host, options.port or 0), Handler)
+        return Listener((options.host, options.port or 0), Handler)
     except OSError as error:
         raise ConfigError(
             f"cannot listen on {options.host}:{options.port} ({error.strerror}); choose another"

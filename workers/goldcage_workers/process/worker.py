@@ -1,9 +1,7 @@
 """Puts a worker's parts together, and tells the ledger how they are."""
 
+import hashlib
 import logging
-import os
-import secrets
-import socket
 import threading
 from contextlib import ExitStack, closing, suppress
 from functools import partial
@@ -26,13 +24,16 @@ from goldcage_workers.attempts.stalls import Stalls
 from goldcage_workers.intake.admission import Admission
 from goldcage_workers.intake.consumer import Broker, Slots
 from goldcage_workers.intake.headroom import MIB
+from goldcage_workers.intake.promises import Promised, Promises
 from goldcage_workers.pools.runtime_pools import RuntimePools
 from goldcage_workers.process.dispatcher import Dispatcher
 from goldcage_workers.process.drain import Drain
 from goldcage_workers.process.host_room import HostRoom
 from goldcage_workers.process.metrics import WorkerMetrics
 from goldcage_workers.process.monitor import Monitor, lack_of_room
+from goldcage_workers.runtimes.host.board import board
 from goldcage_workers.runtimes.host.host_disk import host_disk
+from goldcage_workers.runtimes.host.own_cgroup import host_memory, own_cgroup
 from goldcage_workers.sessions.intake import ProcessThreads, steps_broker
 from goldcage_workers.sessions.live_streams import LiveStreams
 from goldcage_workers.sessions.registry import SessionRegistry
@@ -54,12 +55,19 @@ class Worker:
     """
 
     def __init__(
-        self, settings: Settings, options: WorkerSettings, stack: ExitStack, host: str | None = None
+        self,
+        settings: Settings,
+        options: WorkerSettings,
+        stack: ExitStack,
+        worker_id: str,
+        *,
+        on_aws: bool = False,
+        child: bool = False,
     ) -> None:
-        self.id = f"{host or socket.gethostname()}-{os.getpid()}-{secrets.token_hex(2)}"
+        self.id = worker_id
         self.slots = Slots(options.slots, lambda: not self._draining)
         self._settings, self._options, self._stack = settings, options, stack
-        self._on_aws = host is not None
+        self._on_aws = on_aws
         self._draining = False
         self._audit: AuditLog | None = None
         self._runtime_pools = RuntimePools(settings, options)
@@ -73,10 +81,12 @@ class Worker:
             log.warning("advice", extra={"advice": warning})
         self._snapshots = self._open_snapshots()
         self._leases = Leases(
-            self._ledger, self.id, options.lease, self._describe, options.max_outage
+            self._ledger, self.id, options.lease, self.describe, options.max_outage
         )
         self._stalls = Stalls(self._leases.hurry)
-        self._host = HostRoom(settings.home, options, self._leases)
+        stack.enter_context(board.joined(settings.home / "boards-v1" / self._board_name()))
+        promises = Promises(self._leases, board)
+        self._host = HostRoom(settings.home, options, self._leases, promises)
         admission = self._admission = Admission(
             self._ledger,
             self._leases,
@@ -86,6 +96,7 @@ class Worker:
             runtime_of=self._runtime_pools.runtime_of,
             session_room=self._session_room,
             capacity=self._host.capacity,
+            promises=promises,
         )
         self._broker = Broker(
             self._ledger, self.slots, self.id, self._serves, admission.admit, admission.instead
@@ -98,7 +109,7 @@ class Worker:
         host_disk(settings.home.absolute()).reserve = options.reserve_mb * MIB
         self._runtime_pools.open(
             stack,
-            warm_mb=self._host.memory().afforded(options.warm_mb),
+            warm_mb=self._host.memory().afforded(options.warm_budget_mb()),
             fit=self._check_fit,
             on_change=self._changed,
             snapshots=self._snapshots,
@@ -115,9 +126,9 @@ class Worker:
         )
         for_processes = stack.enter_context(Ledger(settings)).connection
 
-        monitor = Monitor(options, healthy=self._runtime_pools.unhealthy, ready=self._unready)
+        monitor = Monitor(options, healthy=self.unhealthy, ready=self.unready, listens=not child)
         stack.callback(monitor.close)
-        self._metrics = WorkerMetrics(monitor, self._describe)
+        self._metrics = WorkerMetrics(monitor, self.describe)
         self._take = Dispatcher(
             context=context,
             processes=ProcessThreads(for_processes, context),
@@ -152,8 +163,6 @@ class Worker:
             steps = steps_broker(*parts, worker_id=self.id, runtime=holder.runtime, take=self._take)
             self._consume(steps)
         self._consume(self._broker)
-        shown = self._describe().model_dump(include={"id", "queue", "runtime", "slots"})
-        log.info("worker ready", extra=shown)
 
     def busy(self) -> bool:
         return bool(self._leases.all())
@@ -170,6 +179,13 @@ class Worker:
         log.info("draining", extra=counts)
         self.drain.move_sessions()
 
+    def _board_name(self) -> str:
+        """Peers serve one fleet, and draw on the same memory, which a cgroup's limit sets apart."""
+        cgroup = own_cgroup().folders["memory"] if host_memory().limited else ""
+        return hashlib.sha256(f"{self._ledger.connection.address} {cgroup}".encode()).hexdigest()[
+            :16
+        ]
+
     def _open_snapshots(self) -> SnapshotStore | None:
         if not self._ledger.connection.objects:
             return None
@@ -184,10 +200,10 @@ class Worker:
             threads.start()
         self._stack.callback(threads.stop, timeout=0)
 
-    def _room(self, queue: str, promised_mb: int, jobs: int) -> int | None:
+    def _room(self, queue: str, promised: Promised, jobs: int) -> int | None:
         if not self._serves(queue):
             return 0
-        return self._host.for_jobs(promised_mb, jobs)
+        return self._host.for_jobs(promised, jobs)
 
     def _recall(self, stop: threading.Event) -> None:
         while not self._draining:
@@ -222,7 +238,10 @@ class Worker:
     def _serves(self, queue: str) -> bool:
         return not self._draining and self._runtime_pools.serve(queue)
 
-    def _unready(self) -> str | None:
+    def unhealthy(self) -> str | None:
+        return self._runtime_pools.unhealthy()
+
+    def unready(self) -> str | None:
         if self._draining:
             return "draining"
         return self._leases.problem or self._problem() or lack_of_room(self._ledger.storage)
@@ -239,7 +258,7 @@ class Worker:
                 self._broker.declare_queue(queue)
         self._leases.hurry()
 
-    def _describe(self) -> WorkerInfo:
+    def describe(self) -> WorkerInfo:
         runtime_pools = self._runtime_pools
         sound = [
             queue

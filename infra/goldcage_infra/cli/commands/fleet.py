@@ -22,6 +22,9 @@ def worker(
         str | None, Option(metavar="NAME", help="Use this runtime, not the risk's usual ones.")
     ] = None,
     slots: Annotated[int | None, Option(help="Actions to run at once.")] = None,
+    processes: Annotated[
+        int | None, Option(help="Processes that share the slots; one for every four cores.")
+    ] = None,
     grace: Annotated[
         float | None, Option(help="Seconds that running jobs get to finish after SIGTERM.")
     ] = None,
@@ -32,11 +35,13 @@ def worker(
     need_root("a worker")
     from goldcage_core.config.settings import Settings
     from goldcage_core.telemetry import logs
-    from goldcage_workers.process.serving import serve
+    from goldcage_workers.process.parent import serve
     from goldcage_workers.settings import WorkerSettings
 
     logs.configure()
-    options = WorkerSettings.load(risk=risk, runtime=runtime, slots=slots, grace=grace, port=port)
+    options = WorkerSettings.load(
+        risk=risk, runtime=runtime, slots=slots, processes=processes, grace=grace, port=port
+    )
     serve(Settings.load(), options)
 
 

@@ -23,10 +23,11 @@ def list_queues(context: typer.Context, as_json: AsJson = False) -> None:
     if context.invoked_subcommand:
         return
     from goldcage_core.ledger.jobs.queues import no_pool
+    from goldcage_core.ledger.jobs.whole_workers import whole_workers
     from goldcage_infra.cli.views import storage as storage_views
 
     with open_ledger() as ledger:
-        overview, workers = ledger.admin.overview(), ledger.admin.workers()
+        overview, workers = ledger.admin.overview(), whole_workers(ledger.admin.workers())
         storage = ledger.storage.standing(HOLDERS)
     ready = [worker.queue for worker in workers if worker.state == "ready"]
     if as_json:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from goldcage_core.contract.status import Status
 from goldcage_core.ledger.jobs.admin import QueueStanding
 from goldcage_core.ledger.jobs.claims import WorkerInfo
+from goldcage_core.ledger.jobs.whole_workers import whole_workers
 
 CLEAR_SECONDS = 600.0
 """A backlog asks for the slots that would clear it in this time, which is about one boot."""
@@ -59,7 +60,9 @@ class Demand:
         self, now: float, queue: QueueStanding, workers: Sequence[WorkerInfo], group: Group | None
     ) -> dict[str, float]:
         self._learn(now, queue)
-        ready = [each for each in workers if each.queue == queue.risk and each.state == "ready"]
+        ready = whole_workers(
+            each for each in workers if each.queue == queue.risk and each.state == "ready"
+        )
         figures = {
             "Queued": queue.queued,
             "Running": queue.running,
@@ -101,6 +104,6 @@ def surplus(group: Group, workers: Sequence[WorkerInfo]) -> list[str]:
     Hosts with sessions come last, as each of those would have to be moved.
     """
     protected = [host for host, is_protected in group.in_service.items() if is_protected]
-    busy = {host_of(worker): (worker.sessions, worker.busy) for worker in workers}
+    busy = {host_of(worker): (worker.sessions, worker.busy) for worker in whole_workers(workers)}
     protected.sort(key=lambda host: (busy.get(host, (0, 0)), host))
     return protected[: max(0, len(protected) - group.desired)]

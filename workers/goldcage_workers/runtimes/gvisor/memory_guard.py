@@ -9,10 +9,11 @@ under its limit is killed.
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 
 from goldcage_workers.agent_link.sandbox import Sandbox
 from goldcage_workers.guest.protocol import MEMORY_IS_SHORT, MEMORY_IS_STILL_SHORT
+from goldcage_workers.runtimes.host.board import Budget
 from goldcage_workers.runtimes.host.memory_brake import MOST_OVERRUN, MemoryBrake
 from goldcage_workers.runtimes.host.own_cgroup import host_memory
 
@@ -31,22 +32,13 @@ _SLACK = 64 << 20
 
 
 class _Loans:
-    """What this process has lent. Each loan is at most half of the free memory that is left."""
+    """What this host has lent. Each loan is at most half of the free memory that is left."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._lent = 0
+        self._lent = Budget("lent")
 
-    @contextmanager
-    def take(self, most: int) -> Iterator[int]:
-        with self._lock:
-            loan = max(0, min(most, (host_memory().available - self._lent) // 2))
-            self._lent += loan
-        try:
-            yield loan
-        finally:
-            with self._lock:
-                self._lent -= loan
+    def take(self, most: int) -> AbstractContextManager[int]:
+        return self._lent.take(most, lambda lent: (host_memory().available - lent) // 2)
 
 
 loans = _Loans()

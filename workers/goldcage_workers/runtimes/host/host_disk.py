@@ -20,6 +20,7 @@ from pathlib import Path
 
 from goldcage_core.errors import GoldcageError, HostError, Unavailable
 from goldcage_workers.agent_link.sandbox import SandboxStartError
+from goldcage_workers.runtimes.host.board import Budget
 from goldcage_workers.runtimes.host.scratch import Scratch
 
 log = logging.getLogger(__name__)
@@ -101,7 +102,7 @@ class HostDisk:
         self._free = math.inf
         self._last_with_room = time.time()
         self._times_full = 0
-        self._promised = 0
+        self._promised = Budget("disk")
         self._measured_at, self._owed, self._largest = -math.inf, 0, 0
 
     @contextmanager
@@ -125,14 +126,12 @@ class HostDisk:
     @contextmanager
     def room_for(self, folder: Path, size: int) -> Iterator[bool]:
         """Says whether the block may write so much, beside the others that are under way."""
-        with self._lock:
-            promise = size if size + self._promised <= self.spare(folder) else 0
-            self._promised += promise
-        try:
+
+        def granted(promised: int) -> int:
+            return size if size + promised <= self.spare(folder) else 0
+
+        with self._promised.take(size, granted) as promise:
             yield promise == size
-        finally:
-            with self._lock:
-                self._promised -= promise
 
     def watch(self, sandbox: str, scratch: Scratch, stop: Callable[[], None]) -> None:
         with self._lock:

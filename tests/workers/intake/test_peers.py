@@ -1,0 +1,132 @@
+"""The worker processes of one host, which promise the same memory."""
+
+import subprocess
+import sys
+from contextlib import ExitStack
+
+import pytest
+
+from goldcage_workers.intake import making_room, promises, shares
+from goldcage_workers.intake.headroom import Host
+from goldcage_workers.runtimes.host import board as boards
+from goldcage_workers.runtimes.host.board import Board, Budget
+from tests.support.waiting import WAIT, until
+from tests.workers.intake.test_shares import GIB, TIB, Taker
+
+PROMISES_ALL = """
+import pathlib, sys
+from goldcage_workers.runtimes.host.board import board
+with board.joined(pathlib.Path(sys.argv[1])):
+    board.post(held=[["a", 1 << 20, 0]])
+    print(flush=True)
+    sys.stdin.read()
+"""
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "boards" / "fleet"
+
+
+@pytest.fixture
+def join(path):
+    with ExitStack() as stack:
+
+        def joined(where=path):
+            stack.enter_context((board := Board()).joined(where))
+            return board
+
+        yield joined
+
+
+@pytest.fixture
+def pair(ledger, join, monkeypatch):
+    """Two processes' admissions, on a host of 24 GiB that is not overcommitted."""
+    monkeypatch.setattr(making_room, "MAKE_ROOM", 10 * WAIT)
+    monkeypatch.setattr(making_room, "HEEDED_FOR", 10 * WAIT)
+    monkeypatch.setattr(shares, "OVERDUE", 10 * WAIT)
+    host = Host(24 * GIB, 24 * GIB, TIB)
+    with ExitStack() as stack:
+        yield [Taker(ledger, stack, host, join(), overcommit=1, reserve_mb=0) for _ in range(2)]
+
+
+def test_a_job_of_all_the_memory_waits_for_a_peers_and_holds_that_peer_back(pair):
+    first, second = pair
+    small = first.job("a", 512)
+    whole = second.submit("b", 24 * GIB)
+    assert not second.take()
+    assert first.admission.instead("medium") == second.admission.instead("medium") == []
+
+    first.holds[small].close()
+    assert first.admission.instead("medium") == []
+    assert second.admission.instead("medium") == [whole]
+    assert second.admission.admit("medium", [whole])
+    assert first.admission.instead("medium") is None
+    assert not first.job("c", 16)
+
+
+def test_memory_that_is_on_offer_to_a_claim_is_not_promised_again(pair, ledger, monkeypatch):
+    first, second = pair
+    claim_all, meanwhile = ledger.claims.claim_all, []
+
+    def overtaken(*arguments, **limits):
+        monkeypatch.undo()
+        claims = claim_all(*arguments, **limits)
+        meanwhile.extend([second.job("b", 22 * GIB), second.job("c", GIB)])
+        return claims
+
+    monkeypatch.setattr(ledger.claims, "claim_all", overtaken)
+    assert first.job("a", 4 * GIB)
+    assert list(map(bool, meanwhile)) == [False, True]
+
+
+def test_a_tenants_share_of_memory_is_of_the_whole_host(pair):
+    first, second = pair
+    assert first.job("a", 20 * GIB)
+    over = second.submit("a", 2 * GIB)
+    assert not second.take()
+    assert "its tenant's share" in second.why(over)
+    assert second.job("b", 2 * GIB)
+
+
+def test_more_tenants_than_a_post_names_still_count(pair, monkeypatch):
+    monkeypatch.setattr(promises, "MOST_NAMED", 1)
+    first, second = pair
+    assert all(first.job(tenant, 7 * GIB) for tenant in "abc")
+    assert not second.job("d", 4 * GIB)
+
+
+def test_a_killed_peers_promises_lapse(pair, path):
+    argv = [sys.executable, "-c", PROMISES_ALL, path]
+    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as peer:
+        peer.stdout.readline()
+        job = pair[0].submit("b", 512)
+        assert not pair[0].take()
+        peer.kill()
+    until(lambda: pair[0].admission.instead("medium") == [job], "its promise to lapse")
+
+
+def test_a_budget_counts_what_peers_have_taken_and_not_another_boards(join, path):
+    ours, peers, apart = (Budget("lent", on) for on in (join(), join(), join(path.with_name("b"))))
+
+    def left(taken):
+        return 10 - taken
+
+    with peers.take(7, left), apart.take(10, left) as whole, ours.take(7, left) as part:
+        assert (part, whole) == (3, 10)
+    with ours.take(20, left) as part:
+        assert part == 10
+
+
+def test_a_post_that_cannot_be_made_is_granted_nothing(join):
+    (board := join()).post(large="x" * boards.PAGE)
+    with Budget("lent", board).take(1, lambda _: 1) as part:
+        assert part == 0
+
+
+def test_the_last_to_leave_removes_the_board(path):
+    with Board().joined(path):
+        with Board().joined(path):
+            pass
+        assert path.exists()
+    assert not path.exists()
