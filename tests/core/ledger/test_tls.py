@@ -20,7 +20,7 @@ def url(tmp_path):
 
 def test_a_new_connection_has_nothing_left_to_read(url):
     """The pool takes anything unread for a stray reply, and then calls Redis unreachable."""
-    with connect(url, 1) as client:
+    with connect(url, 1).client as client:
         connection = client.connection_pool.make_connection()
         connection.connect()
 

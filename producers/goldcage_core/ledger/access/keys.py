@@ -54,7 +54,7 @@ def id_of(secret: str, *, sign_in: bool = False) -> str | None:
 
 def gateway_listener(connection: RedisConnection) -> Listener:
     """Makes a listener that also hears `topic(key_id)` when a key or its sign-in ends."""
-    return Listener(connection, f"gateway-{secrets.token_hex(8)}")
+    return Listener(connection, f"gateway-{secrets.token_hex(8)}", "gateways")
 
 
 def topic(key_id: str) -> str:

@@ -8,10 +8,11 @@ from typing import TypedDict, Unpack
 from goldcage_core.contract import tolerance
 from goldcage_core.contract.ids import checked, not_found
 from goldcage_core.contract.status import Risk, Status
-from goldcage_core.errors import ConfigError, GoldcageError
+from goldcage_core.errors import GoldcageError
 from goldcage_core.ledger.jobs.claims import WorkerInfo
 from goldcage_core.ledger.paging import Page, every, page
 from goldcage_core.ledger.records import Stored
+from goldcage_core.ledger.redis import advice
 from goldcage_core.ledger.redis.connection import RedisConnection
 from goldcage_core.ledger.stubs import Stub
 
@@ -130,25 +131,4 @@ class Admin:
 
     def warnings(self) -> list[str]:
         """Says what in Redis's settings could lose an accepted job. Raises if it cannot serve."""
-        self._connection.call(
-            lambda redis: redis.publish(self._connection.key("wake", "nobody"), "")
-        )
-        try:
-            info = self._connection.call(
-                lambda redis: redis.info("memory", "persistence", "replication")
-            )
-        except ConfigError as error:
-            return [f"Redis's memory and persistence cannot be checked: {error}"]
-        found = []
-        if (policy := info.get("maxmemory_policy", "noeviction")) != "noeviction":
-            found.append(
-                f"Redis may evict jobs when it is full (maxmemory-policy is {policy}); "
-                "set it to noeviction"
-            )
-        if not info.get("aof_enabled"):
-            unless = ", unless a replica takes over" if info.get("connected_slaves") else ""
-            found.append(
-                f"Redis forgets accepted jobs when it restarts{unless} (appendonly is off); "
-                "set appendonly yes"
-            )
-        return found
+        return advice.warnings(self._connection)

@@ -141,13 +141,13 @@ class Live:
                     place.relay = None
                 return place.relay is not relay
 
-        relay = Relay(self._connection.redis.connection_pool, host, may_end)
+        relay = Relay(self._connection, host, may_end)
         return relay
 
     def _ask(self, session: SessionRecord, packet: bytes, answer: Future[StreamSocket]) -> None:
-        channel, waited = packets.worker_channel(session.worker or ""), 0.0
+        channel, waited = self._connection.key(packets.worker_channel(session.worker or "")), 0.0
         while waited < ANSWER_WITHIN:
-            self._connection.call(lambda redis: redis.publish(channel, packet))
+            self._connection.publish(channel, packet)
             began = time.monotonic()
             if wait([answer], ASK_EVERY).done:
                 return

@@ -21,13 +21,14 @@ _HEAD = struct.Struct(f"!BB{NAME_BYTES}s{NAME_BYTES}s")
 _SEGMENT = struct.Struct("!QQQ??")
 
 
-def relay_channel(name: bytes) -> bytes:
-    return f"goldcage:live:{name.hex()}".encode()
+def relay_channel(name: bytes) -> str:
+    """Gives a relay's own channel. Like the next, it goes after the ledger's prefix."""
+    return f"live:{name.hex()}"
 
 
-def worker_channel(worker_id: str) -> bytes:
+def worker_channel(worker_id: str) -> str:
     """Gives the channel on which a worker is asked for streams."""
-    return f"goldcage:live:worker:{worker_id}".encode()
+    return f"live:worker:{worker_id}"
 
 
 class Kind(IntEnum):

@@ -1,7 +1,7 @@
 """A relay's two connections to Redis: one that is subscribed, and one that publishes.
 
-The library connects them, with TLS, Sentinel and passwords. From then on their sockets are used
-directly, so that one thread can wait for Redis and for its streams together.
+The library connects them, with TLS and passwords, to the right server. From then on their sockets
+are used directly, so that one thread can wait for Redis and for its streams together.
 """
 
 import socket
@@ -13,6 +13,7 @@ from typing import Any
 import hiredis
 import redis
 
+from goldcage_core.ledger.redis.connection import RedisConnection
 from goldcage_core.ledger.redis.urls import SOCKET_TIMEOUT
 
 PING_AFTER, SILENT_AFTER = 4, 8
@@ -66,12 +67,14 @@ class PubSub:
 
     FAULTS = (OSError, redis.RedisError, hiredis.ProtocolError)
 
-    def __init__(self, pool: redis.ConnectionPool, channels: Sequence[bytes]) -> None:
+    def __init__(self, connection: RedisConnection, channels: Sequence[str]) -> None:
+        pool = connection.redis.connection_pool
+        self._prefix, self._words = connection.prefix, connection.pubsub
         with ExitStack() as stack:
             self._in, self._out = _Connection(pool, stack), _Connection(pool, stack)
             self.socket = self._in.socket
             """Readable when there are `messages`."""
-            self.socket.sendall(_pack(("SUBSCRIBE", *channels)))
+            self.socket.sendall(_pack((self._words.subscribe, *map(connection.key, channels))))
             self.socket.setblocking(False)
             self.close = stack.pop_all().close
         self._unconfirmed, self._ticks = len(channels), 0
@@ -82,12 +85,15 @@ class PubSub:
 
     def messages(self) -> list[bytes]:
         pushed = [reply for reply in self._in.replies() if isinstance(reply, list)]
-        self._unconfirmed -= sum(each[0] == b"subscribe" for each in pushed)
-        return [each[2] for each in pushed if each[0] == b"message"]
+        if any(each[0] == b"sunsubscribe" for each in pushed):
+            raise redis.ConnectionError("the slot has gone to another shard")
+        self._unconfirmed -= sum(each[0] == self._words.subscribe for each in pushed)
+        return [each[2] for each in pushed if each[0] == self._words.message]
 
-    def publish(self, messages: Sequence[tuple[bytes, bytes]]) -> None:
+    def publish(self, messages: Sequence[tuple[str, bytes]]) -> None:
         """Sends each to its channel. Redis's replies are left for `tick`, to save a wake-up."""
-        self._out.socket.sendall(b"".join(_pack(("PUBLISH", *each)) for each in messages))
+        commands = ((self._words.publish, self._prefix + to, data) for to, data in messages)
+        self._out.socket.sendall(b"".join(map(_pack, commands)))
 
     def tick(self) -> None:
         self._out.socket.setblocking(False)
@@ -100,4 +106,4 @@ class PubSub:
         if self._ticks % PING_AFTER == 0:
             # A demoted primary still hears the new one, but passes on nothing that it is sent.
             # It refuses this, which changes nothing on a primary.
-            self._out.socket.sendall(_pack(("DEL", "goldcage:live:nothing")))
+            self._out.socket.sendall(_pack(("DEL", f"{self._prefix}live:nothing")))

@@ -9,12 +9,11 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
-import redis
-
 from goldcage_core.ledger.live import packets
 from goldcage_core.ledger.live.pubsub import PubSub
 from goldcage_core.ledger.live.stream import Stream
 from goldcage_core.ledger.live.switchboard import Host, Switchboard
+from goldcage_core.ledger.redis.connection import RedisConnection
 from goldcage_core.stream_socket import is_closed
 
 log = logging.getLogger(__name__)
@@ -36,12 +35,12 @@ class Relay:
     """Runs until it is closed, or has long been idle and `may_end` agrees."""
 
     def __init__(
-        self, pool: redis.ConnectionPool, host: Host | None, may_end: Callable[[], bool]
+        self, connection: RedisConnection, host: Host | None, may_end: Callable[[], bool]
     ) -> None:
         self.board = Switchboard(self._soon)
         self.board.host = host
         self.subscribed = threading.Event()
-        self._pool, self._may_end = pool, may_end
+        self._connection, self._may_end = connection, may_end
         self._channels = [packets.relay_channel(self.board.name)]
         if host:
             self._channels.append(packets.worker_channel(host.worker_id))
@@ -92,7 +91,7 @@ class Relay:
             self._tick(now)
         if not self._pubsub and now >= self._next_try:
             self._next_try = now + RETRY
-            self._pubsub = PubSub(self._pool, self._channels)
+            self._pubsub = PubSub(self._connection, self._channels)
             self.board.selector.register(self._pubsub.socket, selectors.EVENT_READ, self._pubsub)
         self._publish()
         due = self._next_tick if self._pubsub else min(self._next_tick, self._next_try)

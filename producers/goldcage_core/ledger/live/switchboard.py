@@ -54,7 +54,7 @@ class Switchboard:
         self.dials: dict[bytes, Dial] = {}
         """Whoever takes one out decides what becomes of it."""
         self.streams: dict[bytes, Stream] = {}
-        self.outbox: list[tuple[bytes, bytes]] = []
+        self.outbox: list[tuple[str, bytes]] = []
         self.selector = selectors.DefaultSelector()
         self._soon = soon
         self._sessions: dict[bytes, str] = {}

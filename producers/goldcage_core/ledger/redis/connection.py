@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import redis
 from pydantic_core import from_json
@@ -13,8 +13,8 @@ from redis.commands.core import Script
 
 from goldcage_core.config.discovery import FIRST_CONTACT
 from goldcage_core.config.settings import Settings
-from goldcage_core.errors import ConfigError, GoldcageError, Overloaded, Unavailable
-from goldcage_core.ledger.redis import library, silence
+from goldcage_core.errors import Unavailable
+from goldcage_core.ledger.redis import faults, library, silence
 from goldcage_core.ledger.redis.library import ScriptCall
 from goldcage_core.ledger.redis.silence import Breaker
 from goldcage_core.ledger.redis.urls import address, connect
@@ -28,7 +28,19 @@ T = TypeVar("T")
 CONNECTIONS = 4
 UNCOUNTED = 1024
 """Room for the connections that block: a subscription, and a wait for each queue."""
-_PASSING = ("BUSY", "MISCONF", "NOREPLICAS", "UNBLOCKED", "LOADING", "READONLY")
+
+
+class PubSubWords(NamedTuple):
+    """The commands of one kind of pub/sub, and the mark of its messages."""
+
+    publish: bytes
+    subscribe: bytes
+    message: bytes
+
+
+PLAIN = PubSubWords(b"publish", b"subscribe", b"message")
+SHARDED = PubSubWords(b"spublish", b"ssubscribe", b"smessage")
+"""A cluster copies a plain message to every node, and one of these only within its shard."""
 
 
 def pairs(flat: Sequence[bytes]) -> dict[str, bytes]:
@@ -46,9 +58,8 @@ class RedisConnection:
     def __init__(self, url: str, settings: Settings, connections: int = CONNECTIONS) -> None:
         self.settings = settings
         self.address = address(url)
-        self.prefix = "goldcage:"
-        """What every key and channel starts with. Scripts get it as their one declared key."""
-        self.redis = connect(url, connections + UNCOUNTED)
+        self.redis, self.prefix, self.cluster = connect(url, connections + UNCOUNTED)
+        self.pubsub = SHARDED if self.cluster else PLAIN
         self.objects = open_store(settings)
         self.reached = False
         self._answered = 0.0
@@ -58,7 +69,7 @@ class RedisConnection:
         self._turns = threading.Semaphore(connections)
 
     def key(self, *parts: str) -> str:
-        """A key of the layout that scripts/_keys.lua describes."""
+        """A key or a channel of the layout that scripts/_keys.lua describes."""
         return self.prefix + ":".join(parts)
 
     def script(
@@ -113,6 +124,9 @@ class RedisConnection:
 
         return self._patiently(patience, run)
 
+    def publish(self, channel: str, message: bytes | str) -> None:
+        self._patiently(None, self._wire.send, [(self.pubsub.publish, channel, message)])
+
     def _evaluate(
         self, digest: str, text: str, runs: Sequence[tuple[object, ...]], replicated: bool
     ) -> list[Any]:
@@ -140,6 +154,7 @@ class RedisConnection:
                     seconds -= spent
             if seconds <= 0 or (self._breaker and self._breaker.tripped):
                 raise
+        self.reached |= bool(self.cluster and self.cluster.answered)
         seconds = seconds if self.reached else FIRST_CONTACT
         return outlast(lambda: self._once(work, args), seconds)
 
@@ -147,7 +162,7 @@ class RedisConnection:
         try:
             self._take_turn()
             try:
-                value = work(*args)
+                value = self._redirected(work, args)
             finally:
                 self._turns.release()
         except redis.RedisError as error:
@@ -157,6 +172,13 @@ class RedisConnection:
                 raise
         self.reached, self._answered = True, time.monotonic()
         return value
+
+    def _redirected(self, work: Callable[..., T], args: tuple[object, ...]) -> T:
+        try:
+            return work(*args)
+        except exceptions.MovedError:  # It is no outage, so it takes no patience.
+            self._drop_idle()
+            return work(*args)
 
     def _take_turn(self) -> None:
         began = time.monotonic()
@@ -196,46 +218,20 @@ class RedisConnection:
         try:
             yield
         except redis.RedisError as error:
-            ours = self._ours(error)
+            ours = faults.explain(error, self.address)
             if isinstance(ours, Unavailable):
-                # The idle connections lead to the same silent or demoted server.
-                self._wire.let_go()
-                self.redis.connection_pool.disconnect(inuse_connections=False)
+                self._drop_idle()
             raise ours from None
+
+    def _drop_idle(self) -> None:
+        """The idle connections lead to the same silent or demoted server."""
+        if self.cluster:
+            self.cluster.doubt()
+        self._wire.let_go()
+        self.redis.connection_pool.disconnect(inuse_connections=False)
 
     def close(self) -> None:
         if self._breaker:
             self._breaker.closed = True
         self._wire.let_go()
         self.redis.close()
-
-    def _ours(self, error: redis.RedisError) -> GoldcageError:
-        where, text = f"Redis at {self.address}", " ".join(str(error).split())
-        if isinstance(error, exceptions.AuthenticationError):
-            return ConfigError(
-                f"{where} refused the password; put the right user and password in "
-                "GOLDCAGE_REDIS_URL, as redis://USER:PASSWORD@HOST"
-            )
-        if isinstance(error, exceptions.NoPermissionError) or "user executing the script" in text:
-            return ConfigError(f"{where} denied a command ({text[:120]}); widen the user's ACL")
-        if "CERTIFICATE_VERIFY_FAILED" in text:
-            return ConfigError(
-                f"the certificate of {where} is not trusted or names another host; "
-                "add ?ssl_ca_certs=FILE to the URL"
-            )
-        if isinstance(error, exceptions.OutOfMemoryError):
-            full = "is out of memory; raise its maxmemory, or delete jobs"
-            return Overloaded(f"{where} {full}").publicly(f"Redis {full}")
-        passing = (redis.ConnectionError, redis.TimeoutError, redis.ReadOnlyError)
-        if isinstance(error, (*passing, exceptions.MasterDownError)) or text.startswith(_PASSING):
-            return Unavailable(
-                f"cannot reach {where} ({text[:160].rstrip('.')}); "
-                "start it or `goldcage dev`, or correct GOLDCAGE_REDIS_URL"
-            )
-        if "near '#'" in text:
-            return ConfigError(f"{where} is too old; use Redis 7.0 or later, or Valkey")
-        if isinstance(error, exceptions.InvalidResponse):
-            return ConfigError(f"what answers at {self.address} is not Redis; correct the URL")
-        # An unknown command's error goes on to quote its arguments.
-        refused = f"refused a command: {text.partition(', with args')[0][:200]}"
-        return GoldcageError(f"{where} {refused}").publicly(f"Redis {refused}")

@@ -24,8 +24,10 @@ class Listener:
     comes up, every waiter is told to look again.
     """
 
-    def __init__(self, connection: RedisConnection, name: str | None = None) -> None:
+    def __init__(self, connection: RedisConnection, name: str | None = None, *shared: str) -> None:
+        """`shared` names further channels, which many listeners hear."""
         self.channel = connection.key("wake", name or secrets.token_hex(8))
+        self._channels = [self.channel, *(connection.key("wake", each) for each in shared)]
         self._connection = connection
         self._lock = threading.Lock()
         self._inboxes: dict[str, set[Inbox]] = {}
@@ -59,7 +61,7 @@ class Listener:
         self._wake_all()
         if self._thread and self._thread.is_alive():
             with contextlib.suppress(GoldcageError), patience(0, _do_not_wait, fresh=True):
-                self._connection.call(lambda client: client.publish(self.channel, ""))
+                self._connection.publish(self.channel, "")
                 self._thread.join(1)
 
     def _run(self) -> None:
@@ -73,9 +75,11 @@ class Listener:
                 self._closed.wait(0.5)
 
     def _listen(self, subscription: Any) -> None:
-        subscription.subscribe(self.channel)
+        words, cluster = self._connection.pubsub, self._connection.cluster
+        (subscription.ssubscribe if cluster else subscription.subscribe)(*self._channels)
         pinged = False
-        while not self.closed:
+        # A former primary may be cut off from the new one, and still answer.
+        while not (self.closed or (cluster and cluster.left(subscription.connection))):
             try:
                 # Not `get_message`, which makes seven system calls for each message.
                 # With ?protocol=3 messages are pushes, which are dropped unless asked for.
@@ -89,10 +93,12 @@ class Listener:
                 pinged = True
                 continue
             pinged = False
-            if kind == b"subscribe":
+            if kind == words.subscribe:
                 self._wake_all()
-            elif kind == b"message":
+            elif kind == words.message:
                 self._wake(data.decode(errors="replace"))
+            elif kind == b"sunsubscribe":  # The slot has gone to another shard.
+                return
 
     def _wake(self, job_id: str) -> None:
         with self._lock:

@@ -312,10 +312,10 @@ def test_a_session_that_ended_or_has_not_opened_is_named(dial, far, ledger, sess
 
 def test_a_later_release_s_request_is_refused_and_noise_is_ignored(dial, session, redis_server):
     dial(ECHO).close()
-    name, channel = bytes(packets.NAME_BYTES), packets.worker_channel(session.worker)
+    name, channel = bytes(packets.NAME_BYTES), f"goldcage:{packets.worker_channel(session.worker)}"
     request = packets.open_packet(name, name, packets.Request(session.id, ECHO, "client", "a"))
     with redis_server.client.pubsub() as answers:
-        answers.subscribe(packets.relay_channel(name))
+        answers.subscribe(f"goldcage:{packets.relay_channel(name)}")
         answers.get_message(timeout=WAIT)
         for message in (b"", b"noise", request[:-1], bytes([packets.FORMAT + 1]) + request[1:]):
             redis_server.client.publish(channel, message)

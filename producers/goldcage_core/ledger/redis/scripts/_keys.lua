@@ -82,9 +82,13 @@ local function reply(value, ...)
   return { cjson.encode(value), ... }
 end
 
+local function clustered()
+  return prefix ~= "goldcage:"
+end
+
 -- Redis rolls nothing back, so an ACL that forbids the channel must not stop a script halfway.
 local function publish(channel, id)
-  redis.pcall("PUBLISH", channel, id)
+  redis.pcall(clustered() and "SPUBLISH" or "PUBLISH", channel, id)
 end
 
 local function wake(job)

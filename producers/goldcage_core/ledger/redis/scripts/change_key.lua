@@ -2,6 +2,8 @@
 -- sign-in args.signin. Every gateway is told of an ending, as it may have requests open under it.
 
 local function tell_gateways()
+  -- A cluster's node can list only its own subscribers.
+  if clustered() then return publish(key("wake", "gateways"), "key:" .. args.id) end
   local channels = redis.pcall("PUBSUB", "CHANNELS", key("wake", "gateway-*"))
   for _, channel in ipairs(channels) do publish(channel, "key:" .. args.id) end
 end
