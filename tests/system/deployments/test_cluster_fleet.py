@@ -45,6 +45,7 @@ def test_everything_works_with_tls_host_names_and_the_manuals_user(fleet, tmp_pa
 
         with Fleet(url, tmp_path / "on-cluster") as fleet, Gateway(fleet) as gateway:
             tour(url, fleet)
+            gateway.ledger.admin.pause("medium", False)
             fleet.start_worker()
             with Client(gateway.url, key=gateway.key()) as cage, cage.session() as session:
                 process = session.start(Action.shell("read word; echo got $word"))

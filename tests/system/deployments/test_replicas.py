@@ -8,6 +8,8 @@ import pytest
 from goldcage import Action, Client, Unavailable
 from goldcage_core.config.settings import Settings
 from goldcage_core.ledger import Ledger
+from goldcage_core.ledger.webhooks.outbox import Outbox, Shares
+from tests.support.by_hand import Hand
 from tests.support.saving_by_hand import Saver
 from tests.support.waiting import WAIT, until
 from tests.system.faults.support import LONG_LEASE, call_of, endings, through
@@ -116,7 +118,8 @@ def test_a_saved_state_is_on_the_replica_before_anything_relies_on_that(
         alone.connection.objects.put(freed := f"jobs/{'f' * 24}/snapshot", [b"pages"])
         redis_server.client.zadd("goldcage:sweep", {"f" * 24: 0})
 
-        assert careful.results.read_ahead([step.job.id]) == {}
+        with pytest.raises(Unavailable, match="0 of 1 replicas"):
+            careful.results.read_ahead([step.job.id])
         with pytest.raises(Unavailable, match="0 of 1 replicas"):
             careful.results.read(step.job.id)
         with pytest.raises(Unavailable, match="0 of 1 replicas"):
@@ -126,3 +129,33 @@ def test_a_saved_state_is_on_the_replica_before_anything_relies_on_that(
         start_redis(replica_of=redis_server)
         assert careful.results.read(step.job.id, patience=WAIT).result.status == "succeeded"
         assert careful.sweeper.sweep() == 1
+
+
+def test_nobody_is_told_of_a_result_that_a_failover_could_undo(redis_server, start_redis, hand):
+    job_id = hand.submit(Action.shell("true"))
+    claim, shares = hand.begin(), Shares(slots=1, per_tenant=1, per_receiver=1)
+    with Ledger(Settings.load(redis_url=redis_server.url, redis_patience=0, replicas=1)) as careful:
+        claim.connection, outbox = careful.connection, Outbox(careful.connection)
+        for call in (
+            lambda: hand.finish(claim),
+            lambda: careful.results.read(job_id),
+            lambda: outbox.lease(0, shares),
+        ):
+            with pytest.raises(Unavailable, match="0 of 1 replicas"):
+                call()
+
+        start_redis(replica_of=redis_server)
+        assert careful.results.read(job_id, patience=WAIT).result.status == "succeeded"
+
+
+def test_calls_that_wait_for_a_replica_hold_up_no_heartbeat(redis_server, proxy):
+    settings = Settings.load(redis_url=proxy.url, redis_patience=0, replicas=1)
+    with Ledger(settings, connections=1) as ledger, ThreadPoolExecutor(1) as threads:
+        waiting = proxy.hold_reply(b"WAIT")
+        submit = threads.submit(Hand(ledger).submit, Action.shell("true"))
+        waiting.wait()
+
+        assert Hand(ledger).beat() == {}
+
+        assert not submit.done()
+        waiting.release()

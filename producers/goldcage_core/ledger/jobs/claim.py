@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from goldcage_core.contract import build_jobs
 from goldcage_core.contract.operation_jobs import OPS, file_operation
-from goldcage_core.contract.operations import FileOperation, Open, Start
+from goldcage_core.contract.operations import FileOperation, Start
 from goldcage_core.contract.status import Risk, Status
 from goldcage_core.ledger.content.packing import StoredContent
 from goldcage_core.ledger.content.reader import ContentReader
@@ -197,7 +197,7 @@ class Claim:
             memory_lost=memory_lost,
             running=None if running is None else dict.fromkeys(running, True),
             copied=[record for record, _ in copies] or None,
-            replicated=saved is not None or self.job.op == Open.name,
+            replicated=True,
             max_tries=self.connection.settings.max_tries,
             max_memory=self.connection.settings.max_redis_memory,
             patience=patience,

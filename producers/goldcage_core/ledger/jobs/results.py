@@ -171,7 +171,8 @@ class Results:
             patience=patience,
         )
         answer, *content = ask()
-        if self._needs_replicas(answer):
+        if self._connection.settings.replicas and _check(job_id, answer).get("finished"):
+            # A failover must not undo a result that was given, or the job could get another.
             answer, *content = ask(replicated=True)
         if _check(job_id, answer).get("finished"):
             with store_patience(patience):
@@ -183,16 +184,12 @@ class Results:
     ) -> dict[str, Callable[[], Recorded]]:
         """Fetches those that are finished, in one round trip. Large output waits for the call."""
         calls = [({"id": each, "content": True}, ()) for each in job_ids]
-        replies = self._connection.scripts("read", calls, patience=0)
+        replies = self._connection.scripts("read", calls, patience=0, replicated=True)
         return {
             job_id: partial(self._finished, job_id, answer, content, whole)
             for job_id, (answer, *content) in zip(job_ids, replies, strict=True)
-            if answer and answer["job"].get("finished") and not self._needs_replicas(answer)
+            if answer and answer["job"].get("finished")
         }
-
-    def _needs_replicas(self, answer: Any) -> bool:
-        """Whether it was committed with a saved state, which a failover must not undo."""
-        return bool(self._connection.settings.replicas and answer and "has_state" in answer["job"])
 
     def _archive(self, job_id: str, answer: Any) -> Archive | None:
         job = _check(job_id, answer)

@@ -18,7 +18,7 @@ from goldcage_core.ledger.redis import faults, library, silence
 from goldcage_core.ledger.redis.library import ScriptCall
 from goldcage_core.ledger.redis.silence import Breaker
 from goldcage_core.ledger.redis.urls import address, connect
-from goldcage_core.ledger.redis.wire import Wire
+from goldcage_core.ledger.redis.wire import Command, Wire
 from goldcage_core.objectstore import open_store
 from goldcage_core.outages import outlast
 from goldcage_core.patience import TICK, allowed
@@ -58,7 +58,7 @@ class RedisConnection:
     def __init__(self, url: str, settings: Settings, connections: int = CONNECTIONS) -> None:
         self.settings = settings
         self.address = address(url)
-        self.redis, self.prefix, self.cluster = connect(url, connections + UNCOUNTED)
+        self.redis, self.prefix, self.cluster = connect(url, 2 * connections + UNCOUNTED)
         self.pubsub = SHARDED if self.cluster else PLAIN
         self.objects = open_store(settings)
         self.reached = False
@@ -67,6 +67,8 @@ class RedisConnection:
         self._wire = Wire(self.redis.connection_pool)
         # A SimpleQueue is cheaper, but forgets its timeout if it wakes late and finds nothing.
         self._turns = threading.Semaphore(connections)
+        # Apart, so that calls which wait for a missing replica hold up no heartbeat.
+        self._replicated_turns = threading.Semaphore(connections)
 
     def key(self, *parts: str) -> str:
         """A key or a channel of the layout that scripts/_keys.lua describes."""
@@ -85,9 +87,7 @@ class RedisConnection:
         With `replicated`, it returns once the replicas that the settings ask for have it.
         """
         runs = [(1, self.prefix, library.named(args), *raw)]
-        (reply,) = self._patiently(
-            patience, self._evaluate, *library.script(name), runs, replicated
-        )
+        (reply,) = self._evaluate(patience, *library.script(name), runs, replicated)
         return [from_json(reply[0]), *reply[1:]]
 
     def scripts(
@@ -100,7 +100,7 @@ class RedisConnection:
     ) -> list[list[Any]]:
         """The replies to several calls of one script, in one round trip."""
         runs = [(1, self.prefix, *given) for given in library.grouped(calls)]
-        groups = self._patiently(patience, self._evaluate, *library.script(name), runs, replicated)
+        groups = self._evaluate(patience, *library.script(name), runs, replicated)
         return [[from_json(value), *rest] for group in groups for value, *rest in group]
 
     def adopt(self, script: Script) -> Callable[..., Any]:
@@ -108,7 +108,7 @@ class RedisConnection:
 
         def run(keys: Sequence[str], args: Sequence[object]) -> Any:
             runs = [(len(keys), *keys, *args)]
-            return self._patiently(0, self._evaluate, script.sha, script.script, runs, False)[0]
+            return self._evaluate(0, script.sha, script.script, runs, False)[0]
 
         return run
 
@@ -122,31 +122,42 @@ class RedisConnection:
             self._wire.let_go()  # So that the pool has a connection for every turn.
             return work(self.redis)
 
-        return self._patiently(patience, run)
+        return self._patiently(patience, run, self._turns)
 
     def publish(self, channel: str, message: bytes | str) -> None:
-        self._patiently(None, self._wire.send, [(self.pubsub.publish, channel, message)])
+        commands = [(self.pubsub.publish, channel, message)]
+        self._patiently(None, lambda: self._wire.send(commands), self._turns)
 
     def _evaluate(
-        self, digest: str, text: str, runs: Sequence[tuple[object, ...]], replicated: bool
+        self,
+        patience: float | None,
+        digest: str,
+        text: Any,
+        runs: Sequence[Command],
+        replicated: bool,
     ) -> list[Any]:
-        send: Callable[[list[tuple[object, ...]]], list[Any]] = self._wire.send
+        send, turns = self._wire.send, self._turns
         if replicated and self.settings.replicas:
-            self._wire.let_go()
-            send = self._send_replicated
-        try:
-            return send([("EVALSHA", digest, *run) for run in runs])
-        except exceptions.NoScriptError:
-            return send([("EVAL", text, *run) for run in runs])
+            send, turns = self._send_replicated, self._replicated_turns
+
+        def work() -> list[Any]:
+            try:
+                return send([("EVALSHA", digest, *run) for run in runs])
+            except exceptions.NoScriptError:
+                return send([("EVAL", text, *run) for run in runs])
+
+        return self._patiently(patience, work, turns)
 
     def fail_fast(self) -> None:
         """Has calls fail at once, whatever their patience, while Redis is known to be silent."""
         self._breaker = Breaker(self.redis)
 
-    def _patiently(self, seconds: float | None, work: Callable[..., T], *args: object) -> T:
+    def _patiently(
+        self, seconds: float | None, work: Callable[[], T], turns: threading.Semaphore
+    ) -> T:
         began = time.monotonic()
         try:
-            return self._once(work, args)
+            return self._once(work, turns)
         except Unavailable:
             if seconds is None:
                 seconds = allowed(self.settings.redis_patience)
@@ -156,15 +167,15 @@ class RedisConnection:
                 raise
         self.reached |= bool(self.cluster and self.cluster.answered)
         seconds = seconds if self.reached else FIRST_CONTACT
-        return outlast(lambda: self._once(work, args), seconds)
+        return outlast(lambda: self._once(work, turns), seconds)
 
-    def _once(self, work: Callable[..., T], args: tuple[object, ...]) -> T:
+    def _once(self, work: Callable[[], T], turns: threading.Semaphore) -> T:
         try:
-            self._take_turn()
+            self._take_turn(turns)
             try:
-                value = self._redirected(work, args)
+                value = self._redirected(work)
             finally:
-                self._turns.release()
+                turns.release()
         except redis.RedisError as error:
             if self._breaker and isinstance(error, redis.TimeoutError):
                 self._breaker.trip()
@@ -173,17 +184,17 @@ class RedisConnection:
         self.reached, self._answered = True, time.monotonic()
         return value
 
-    def _redirected(self, work: Callable[..., T], args: tuple[object, ...]) -> T:
+    def _redirected(self, work: Callable[[], T]) -> T:
         try:
-            return work(*args)
+            return work()
         except exceptions.MovedError:  # It is no outage, so it takes no patience.
             self._drop_idle()
-            return work(*args)
+            return work()
 
-    def _take_turn(self) -> None:
+    def _take_turn(self, turns: threading.Semaphore) -> None:
         began = time.monotonic()
         while not (self._breaker and self._breaker.tripped):
-            if self._turns.acquire(timeout=TICK):
+            if turns.acquire(timeout=TICK):
                 return
             silence.held_up(max(began, self._answered))
         raise Unavailable(f"Redis at {self.address} does not answer; see that it is running")
@@ -191,20 +202,15 @@ class RedisConnection:
     def check_replicas(self) -> None:
         """Raises unless the replicas that the settings ask for are following."""
         if self.settings.replicas:
-            self.call(lambda _: self._send_replicated([("PING",)]), patience=0)
+            self._patiently(0, lambda: self._send_replicated([]), self._replicated_turns)
 
-    def _send_replicated(self, commands: Sequence[Sequence[object]]) -> list[Any]:
+    def _send_replicated(self, commands: Sequence[Command]) -> list[Any]:
         # All on one connection, and repeated together: a new primary must not vouch for what
         # only the old one saw. INCR gives WAIT a write to wait for when a repeat makes none.
-        wanted, steps = self.settings.replicas, self.redis.pipeline(transaction=False)
-        for command in commands:
-            steps.execute_command(*command)  # type: ignore[no-untyped-call]
-        steps.incr(self.key("sequence"))
-        steps.wait(wanted, 1000)
-        answers = steps.execute(raise_on_error=False)
-        for answer in answers:
-            if isinstance(answer, Exception):  # Raised by the library, it would quote the payload.
-                raise answer
+        wanted = self.settings.replicas
+        answers = self._wire.send(
+            [*commands, ("INCR", self.key("sequence")), ("WAIT", wanted, 1000)]
+        )
         if answers[-1] < wanted:
             raise Unavailable(
                 f"{answers[-1]} of {wanted} replicas of Redis at {self.address} answered; "

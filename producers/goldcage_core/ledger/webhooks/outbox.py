@@ -76,6 +76,7 @@ class Outbox:
             room=min(ROUND, shares.slots - len(in_hand)),
             busy=busy,
             patience=0,
+            replicated=True,  # A failover must not undo a result that a webhook told of.
             **vars(shares),
         )
         notices = [Notice.model_validate(each) for each in answer["entries"]]
