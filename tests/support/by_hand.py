@@ -11,6 +11,7 @@ from goldcage_core.contract.status import Status
 from goldcage_core.ledger.content.log import entry
 from goldcage_core.ledger.jobs.claim import Claim
 from goldcage_core.ledger.jobs.claims import WorkerInfo
+from goldcage_core.ledger.jobs.heartbeat import Heartbeat
 from goldcage_core.ledger.jobs.queues import steps_queue
 from goldcage_core.ledger.jobs.submissions import Submission
 from goldcage_core.ledger.records import Report
@@ -29,6 +30,7 @@ class Hand:
         self.info = WorkerInfo(
             id=name, queue=queue, queues=[queue], runtime="gvisor", state="ready", slots=1
         )
+        self.heartbeat = Heartbeat(ledger.connection, ledger.messages)
         self._broker = Broker(ledger, Slots(1, lambda: True), name)
 
     def submit(self, action, tenant="default", lane="lane", **submission):
@@ -41,9 +43,9 @@ class Hand:
     def result(self, job_id):
         return self.ledger.results.read(job_id).result
 
-    def beat(self, *claims):
+    def beat(self, *claims, **options):
         tokens = {claim.token: claim.job.id for claim in claims}
-        return self.ledger.claims.heartbeat(self.info, tokens, lease=LEASE)
+        return self.heartbeat.beat(self.info, tokens, lease=LEASE, **options).verdicts
 
     def fetch(self):
         """The id in the next message, or None."""

@@ -177,7 +177,7 @@ def test_only_one_with_a_timeout_keeps_the_session_from_idling(
 def test_a_session_in_use_is_not_idle_until_a_heartbeat_says_otherwise(holder, ledger, clock):
     held = holder.open(idle=10)
     claims = {held.token: held.job.id}
-    ledger.claims.heartbeat(holder.info, claims, lease=LEASE, in_use=[held.token])
+    holder.heartbeat.beat(holder.info, claims, lease=LEASE, in_use=[held.token])
     clock.advance(30)
     assert holder.beat(held) == {held.token: "ok"}
     clock.advance(9)

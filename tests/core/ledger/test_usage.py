@@ -24,7 +24,7 @@ def at_noon(clock, redis_server):
 
 def beat(hand, claim, used):
     claims, totals = {claim.token: claim.job.id}, {claim.token: used}
-    hand.ledger.claims.heartbeat(hand.info, claims, lease=LEASE, used=totals)
+    hand.heartbeat.beat(hand.info, claims, lease=LEASE, used=totals)
 
 
 def total(ledger, **asked):

@@ -112,7 +112,7 @@ def test_a_job_that_was_too_large_is_not_recalled_once_cancelled(taker, ledger, 
 @pytest.mark.parametrize("most", [TIB, None], ids=["larger", "of the last release"])
 def test_a_job_that_another_worker_could_honour_is_backlog(taker, ledger, most):
     worker, other = taker(), Hand(ledger, "other")
-    ledger.claims.heartbeat(other.info.model_copy(update={"most_memory_mb": most}), {}, lease=600)
+    other.heartbeat.beat(other.info.model_copy(update={"most_memory_mb": most}), {}, lease=600)
     huge = worker.submit("a", TIB)
     assert not worker.take()
     assert "waiting for a medium worker that has" in worker.why(huge)

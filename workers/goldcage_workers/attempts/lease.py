@@ -14,6 +14,7 @@ from goldcage_core.errors import GoldcageError
 from goldcage_core.ledger import Ledger
 from goldcage_core.ledger.jobs.claim import Claim
 from goldcage_core.ledger.jobs.claims import WorkerInfo
+from goldcage_core.ledger.jobs.heartbeat import Answer, Heartbeat
 from goldcage_core.ledger.records import Used
 from goldcage_core.ledger.redis.listener import Listener
 
@@ -176,7 +177,11 @@ class Leases:
     ) -> None:
         self.seconds, self._max_outage = seconds, max_outage
         self.problem: str | None = None
+        self.fit: Callable[[], bool] = lambda: True
+        """Says whether the fleet's duties may be left to this worker."""
+        self.on_answer: Callable[[WorkerInfo, Answer], object] = lambda *_: None
         self._ledger, self._describe = ledger, describe
+        self._heartbeat = Heartbeat(ledger.connection, ledger.messages)
         self._leases: dict[str, Lease] = {}
         self._due = threading.Event()
         self._closed = False
@@ -229,11 +234,12 @@ class Leases:
         claims = {lease.claim.token: lease.claim.job.id for lease in leases}
         used = {lease.claim.token: lease.used() for lease in leases}
         in_use = [lease.claim.token for lease in leases if lease.in_use()]
-        verdicts = self._ledger.claims.heartbeat(
-            self._describe(), claims, lease=self.seconds, used=used, in_use=in_use
+        info = self._describe()
+        answer = self._heartbeat.beat(
+            info, claims, lease=self.seconds, used=used, in_use=in_use, fit=self.fit()
         )
         for lease in leases:
-            verdict = verdicts[lease.claim.token]
+            verdict = answer.verdicts[lease.claim.token]
             if verdict == "stale":
                 lease.stop(Status.LOST, UNRENEWED)
                 continue
@@ -243,6 +249,7 @@ class Leases:
             lease.idle = verdict == "pause"
             if lease.idle:
                 lease.on_idle()
+        self.on_answer(info, answer)
 
     def close(self) -> None:
         self._closed = True

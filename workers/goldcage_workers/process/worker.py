@@ -3,21 +3,18 @@
 import hashlib
 import logging
 import threading
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from functools import partial
 
 import dramatiq
 
 from goldcage_core.audit import AuditLog
 from goldcage_core.config.settings import Settings
-from goldcage_core.errors import GoldcageError, HostError
+from goldcage_core.errors import HostError
 from goldcage_core.ledger import Ledger
-from goldcage_core.ledger.content.archiver import Archiver
-from goldcage_core.ledger.jobs.aside import recall_fitting
 from goldcage_core.ledger.jobs.claims import WorkerInfo
 from goldcage_core.policy import PolicyFile
 from goldcage_workers.attempts.context import AttemptContext
-from goldcage_workers.attempts.courier import Courier
 from goldcage_workers.attempts.lease import Leases
 from goldcage_workers.attempts.live_log import LogSender
 from goldcage_workers.attempts.stalls import Stalls
@@ -28,6 +25,7 @@ from goldcage_workers.intake.promises import Promised, Promises
 from goldcage_workers.pools.runtime_pools import RuntimePools
 from goldcage_workers.process.dispatcher import Dispatcher
 from goldcage_workers.process.drain import Drain
+from goldcage_workers.process.duties import Duties
 from goldcage_workers.process.host_room import HostRoom
 from goldcage_workers.process.metrics import WorkerMetrics
 from goldcage_workers.process.monitor import Monitor, lack_of_room
@@ -42,8 +40,6 @@ from goldcage_workers.snapshots.store import SnapshotStore
 
 log = logging.getLogger(__name__)
 
-RECALL_EVERY = 5.0
-"""Seconds between looks for jobs that were too large for every other worker."""
 MOST_SHOWN = 100
 """Snapshots that a heartbeat names as at hand. They are those that were used last."""
 
@@ -115,7 +111,11 @@ class Worker:
             snapshots=self._snapshots,
         )
         audit = self._audit = stack.enter_context(AuditLog(settings, self.id))
-        stack.enter_context(Courier(self._ledger, audit, self.id))
+        # On AWS, control always runs, and it alone may delete.
+        duties = Duties(self._ledger, audit, self.id, sweeps=not self._on_aws)
+        stack.callback(duties.close)
+        self._leases.on_answer = duties.follow
+        self._leases.fit = lambda: duties.sound() and not (self._draining or self._problem())
         context = AttemptContext(
             policy=policy,
             audit=audit,
@@ -147,18 +147,9 @@ class Worker:
         self._stack.callback(self._leases.close)
         self._leases.start()
 
-        stop_reaping = threading.Event()
-        self._stack.callback(stop_reaping.set)
-        threading.Thread(target=self._ledger.reaper.run, args=[stop_reaping], daemon=True).start()
-        threading.Thread(target=self._recall, args=[stop_reaping], daemon=True).start()
-        archive = Archiver(self._ledger.connection).run
-        threading.Thread(target=archive, args=[stop_reaping], daemon=True).start()
-        if not self._on_aws:  # There, control always runs, and it alone may delete.
-            sweep = self._ledger.sweeper.stand_in
-            threading.Thread(target=sweep, args=[stop_reaping], daemon=True).start()
-
         if self._options.sessions and (holder := self._runtime_pools.for_sessions()):
-            self._ledger.live.listen(self.id, self._streams.accept, self._streams.attend)
+            streams = self._streams
+            self._ledger.live.listen(self.id, streams.accept, streams.attend, self._leases.sessions)
             parts = self._ledger, self._leases, self._sessions.turns
             steps = steps_broker(*parts, worker_id=self.id, runtime=holder.runtime, take=self._take)
             self._consume(steps)
@@ -194,7 +185,7 @@ class Worker:
         return self._stack.enter_context(closing(store))
 
     def _consume(self, broker: Broker) -> None:
-        threads = dramatiq.Worker(broker, worker_threads=broker.slots.size, worker_timeout=5000)
+        threads = dramatiq.Worker(broker, worker_threads=broker.slots.size, worker_timeout=60_000)
         broker.slots.add_thread = threads._add_worker
         with self._routing:
             threads.start()
@@ -204,16 +195,6 @@ class Worker:
         if not self._serves(queue):
             return 0
         return self._host.for_jobs(promised, jobs)
-
-    def _recall(self, stop: threading.Event) -> None:
-        while not self._draining:
-            queues = [queue for queue in self._runtime_pools.routes if self._serves(queue)]
-            with suppress(GoldcageError):
-                recall_fitting(
-                    self._ledger.connection, queues, self._host.capacity().most_memory_mb
-                )
-            if stop.wait(RECALL_EVERY):
-                return
 
     def _session_room(self) -> int:
         if self._draining or not self._runtime_pools.for_sessions():

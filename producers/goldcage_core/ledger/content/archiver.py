@@ -36,6 +36,11 @@ CHUNK = (16 << 10) - 16
 """Bytes of an archive in one of Redis's values. With its header, that is a size Redis allocates."""
 
 
+def place_of(connection: RedisConnection) -> str:
+    """Names the place to which this process archives."""
+    return "store" if connection.objects else "redis"
+
+
 class Archiver:
     """Archives finished jobs as they fall due, and tells the ledger how much room the store has."""
 

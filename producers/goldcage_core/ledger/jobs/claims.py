@@ -1,8 +1,8 @@
-"""A worker's side of the ledger: claim jobs, and keep their leases."""
+"""A worker's side of the ledger: what it says of itself, and its claims."""
 
 import logging
 import secrets
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
@@ -11,8 +11,8 @@ from goldcage_core.errors import GoldcageError
 from goldcage_core.ledger.content import room
 from goldcage_core.ledger.content.reader import ContentReader
 from goldcage_core.ledger.content.writer import Superseded as Superseded
-from goldcage_core.ledger.jobs.claim import Claim, OwnImage, Verdict
-from goldcage_core.ledger.records import EmptyIsList, Record, Stored, Used
+from goldcage_core.ledger.jobs.claim import Claim, OwnImage
+from goldcage_core.ledger.records import EmptyIsList, Record, Stored
 from goldcage_core.ledger.redis.connection import RedisConnection, milliseconds, pairs
 from goldcage_core.ledger.sessions.records import SessionRecord
 from goldcage_core.ledger.snapshots import records as snapshots
@@ -64,7 +64,7 @@ class WorkerInfo(Stored):
 
 
 class Claims:
-    """A worker's calls: claims and heartbeats."""
+    """A worker's calls: claims, and its leaving."""
 
     def __init__(self, connection: RedisConnection) -> None:
         self._connection = connection
@@ -132,32 +132,5 @@ class Claims:
         logged = answer.get("log_length", 0)
         return Claim(self._connection, job, token, content_reader, own, snapshot, session, logged)
 
-    def heartbeat(
-        self,
-        worker: WorkerInfo,
-        claims: Mapping[str, str],
-        *,
-        lease: float,
-        used: Mapping[str, Used] | None = None,
-        in_use: Collection[str] = (),
-    ) -> dict[str, Verdict]:
-        """Renews the leases of `claims` (token to job id), and gives the verdict on each token.
-
-        `used` has their running totals, by token, which count even if this worker then dies.
-        `in_use` has the tokens of sessions that are not idle, though they may have no step.
-        """
-        verdicts: dict[str, Verdict] = self._connection.script(
-            "heartbeat",
-            info=worker.model_dump(),
-            claims=claims,
-            used={token: each.totals() for token, each in (used or {}).items()},
-            in_use=dict.fromkeys(in_use, True),
-            lease=milliseconds(lease),
-            patience=0,
-        )[0]
-        return verdicts
-
     def leave(self, worker: WorkerInfo) -> None:
-        self._connection.script(
-            "heartbeat", info={"id": worker.id}, leaving=True, lease=0, patience=0
-        )
+        self._connection.script("leave", id=worker.id, patience=0)

@@ -5,6 +5,7 @@ import threading
 from collections import Counter
 
 from goldcage_core.errors import GoldcageError
+from goldcage_core.ledger.content.archiver import place_of
 from goldcage_core.ledger.jobs.history import History
 from goldcage_core.ledger.redis.connection import RedisConnection, milliseconds
 
@@ -25,8 +26,9 @@ IMAGE_WITHIN = 120.0
 class Reaper:
     """Acts on lapsed leases, lost messages and deadlines as they fall due."""
 
-    def __init__(self, connection: RedisConnection) -> None:
-        self._connection = connection
+    def __init__(self, connection: RedisConnection, worker_id: str | None = None) -> None:
+        """A worker's reaper keeps that worker's turn on duty."""
+        self._connection, self._worker_id = connection, worker_id
         self._history = History(connection)
         self.problem: str | None = None
 
@@ -38,6 +40,8 @@ class Reaper:
         while True:
             (answer,) = self._connection.script(
                 "reap",
+                worker=self._worker_id,
+                place=place_of(self._connection),
                 limit=ROUND,
                 claim_within=milliseconds(claim_within),
                 answer_within=milliseconds(min(ANSWER_WITHIN, claim_within)),

@@ -8,6 +8,7 @@ import os
 import secrets
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
 
@@ -112,7 +113,13 @@ class Live:
             raise
         return answer.result()
 
-    def listen(self, worker_id: str, accept: Accept, attend: Attend = lambda *_: None) -> None:
+    def listen(
+        self,
+        worker_id: str,
+        accept: Accept,
+        attend: Attend = lambda *_: None,
+        has_sessions: Callable[[], object] = lambda: True,
+    ) -> None:
         """Accepts the streams of a worker's sessions, until `close`. Call it before any `dial`.
 
         `accept(session_id, target, via)` gives a stream's socket, and may block. Then
@@ -121,7 +128,7 @@ class Live:
         """
         place = self._place()
         with place.lock:
-            place.relay = self._relay(place, Host(worker_id, accept, attend))
+            place.relay = self._relay(place, Host(worker_id, accept, attend, has_sessions))
 
     def close(self) -> None:
         """Breaks the streams that are open. What was written to closed ones gets time to arrive."""

@@ -27,6 +27,8 @@ SUSPECT_AFTER = 8
 moved to a new primary, of which the old one has not heard."""
 IDLE = 30
 """Ticks without a stream, after which a relay that only dials may end."""
+UNWATCHED = 15
+"""Ticks that count as one, in checking the link of a worker that holds no session."""
 LINGER = 2.0
 """Seconds that closing waits for what was written to closed streams to arrive."""
 
@@ -51,7 +53,7 @@ class Relay:
         self.board.selector.register(self._rung, selectors.EVENT_READ)
         self._next_tick, self._next_try = time.monotonic() + TICK, 0.0
         self._ends: float | None = None
-        self._idle = 0
+        self._idle = self._ticks = 0
         self.thread = threading.Thread(target=self._run, name="relay", daemon=True)
         self.thread.start()
 
@@ -134,10 +136,12 @@ class Relay:
         self._idle = 0 if board.streams or board.dials or board.host else self._idle + 1
         if self._idle >= IDLE and self._may_end():
             self._ends = now
+        self._ticks += 1
+        needed = board.streams or board.dials or not board.host or board.host.has_sessions()
         flows = (stream.flow for stream in board.streams.values() if not stream.peer_gone)
         if any(flow.silence == SUSPECT_AFTER for flow in flows):
             self._disconnect()
-        elif self._pubsub:
+        elif self._pubsub and (needed or self._ticks % UNWATCHED == 0):
             self._pubsub.tick()
 
     def _disconnect(self) -> None:

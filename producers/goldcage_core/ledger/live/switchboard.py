@@ -36,6 +36,7 @@ class Host(NamedTuple):
     worker_id: str
     accept: Accept
     attend: Attend
+    has_sessions: Callable[[], object]
 
 
 class Dial(NamedTuple):

@@ -12,6 +12,9 @@ from goldcage_core.errors import GoldcageError, Unavailable
 from goldcage_core.ledger.redis.connection import RedisConnection
 from goldcage_core.patience import patience
 
+SPARED_PINGS = 11
+"""Pings that a worker's subscription leaves out, between two, while it has no lease."""
+
 
 def _do_not_wait() -> None:
     raise Unavailable("the listener's thread is left to end in its own time")
@@ -28,7 +31,7 @@ class Listener:
         """`shared` names further channels, which many listeners hear."""
         self.channel = connection.key("wake", name or secrets.token_hex(8))
         self._channels = [self.channel, *(connection.key("wake", each) for each in shared)]
-        self._connection = connection
+        self._connection, self._spared = connection, SPARED_PINGS if name else 0
         self._lock = threading.Lock()
         self._inboxes: dict[str, set[Inbox]] = {}
         self._closed = threading.Event()
@@ -77,7 +80,7 @@ class Listener:
     def _listen(self, subscription: Any) -> None:
         words, cluster = self._connection.pubsub, self._connection.cluster
         (subscription.ssubscribe if cluster else subscription.subscribe)(*self._channels)
-        pinged = False
+        pinged, silences = False, 0
         # A former primary may be cut off from the new one, and still answer.
         while not (self.closed or (cluster and cluster.left(subscription.connection))):
             try:
@@ -89,10 +92,12 @@ class Listener:
             except redis.TimeoutError:  # After so long a silence, it must answer a ping.
                 if pinged:
                     return
-                subscription.ping()
-                pinged = True
+                silences += 1
+                if self._inboxes or silences > self._spared:
+                    subscription.ping()
+                    pinged = True
                 continue
-            pinged = False
+            pinged, silences = False, 0
             if kind == words.subscribe:
                 self._wake_all()
             elif kind == words.message:

@@ -22,6 +22,7 @@
 --   queues, paused, images  sets of names: of queues (queues.py), of risks, of images
 --   unserved                since when each image's queue has had jobs and no worker
 --   workers, worker-info    worker ids by when they count as dead, and what each last said
+--   duty:PLACE              the workers that do the fleet's duties (_workers.lua)
 --   pulse                   when Redis was last heard to serve (_outages.lua)
 --   batches, batch:...      named batches (_batches.lua)
 --   spare, spare:TENANT     delivered results that may go when memory is short (_batches.lua)

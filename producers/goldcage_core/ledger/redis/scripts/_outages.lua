@@ -1,4 +1,4 @@
--- Tells an outage of Redis from a worker's death. Every worker and control calls twice a second,
+-- Tells an outage of Redis from a worker's death. Workers on duty and control call twice a second,
 -- so a longer silence means that nobody could renew a lease, and none is judged by it. Leases
 -- then stand as they did when the silence began, until Redis has been back for GRACE.
 --

@@ -1,28 +1,36 @@
--- Says that a worker lives, and renews the leases in args.claims (token to job id).
--- A claim that opened a session goes on as that session's lease.
+-- Says that the worker args.id lives and serves args.queues, and renews the leases in args.claims
+-- (token to job id). A claim that opened a session goes on as that session's lease.
 -- args.used has their running totals, by token. args.in_use has the sessions that carry streams.
--- The reply has each token's standing. With args.leaving, the worker is struck off instead.
+--
+-- ARGV[2] is what the worker says of itself, if that has changed. Without it, a worker that the
+-- ledger has forgotten is only told so.
+--
+-- The reply has each token's standing, whether the worker is on duty (_workers.lua), and those of
+-- its queues in which a message lies.
+-- Seldom needed: note_worker, forget_fetches, count_used, renew_session, owned, save.
 
 lease_clock(true)
-local info, ends = args.info, now + args.lease
-if args.leaving then
-  forget_worker(info.id)
-  return reply({})
+local worker, ends = args.id, now + args.lease
+local score = ("%d"):format(ends)
+if ARGV[2] then
+  call("ZADD", key("workers"), score, worker)
+  note_worker(worker, ARGV[2])
+elseif call("ZADD", key("workers"), "XX", "CH", score, worker) == 0 then
+  return reply({ forgotten = true })
 end
+for _, queue in ipairs(args.queues) do call("ZADD", key("serving", queue), score, worker) end
 
-call("ZADD", key("workers"), ends, info.id)
-local before = call("HGET", key("worker-info"), info.id)
-for _, queue in ipairs(before and cjson.decode(before).queues or {}) do
-  call("ZREM", key("serving", queue), info.id)
-  forget_fetches(info.id, queue)
+local queues, names, unfetched = { args.steps, unpack(args.queues) }, {}, nil
+for at, queue in ipairs(queues) do
+  names[2 * at - 1], names[2 * at] = key("mq", queue), fetched_by(worker, queue)
 end
-forget_fetches(info.id, steps_queue(info.queue, info.id))
-call("HSET", key("worker-info"), info.id, cjson.encode(info))
-for _, queue in ipairs(info.queues) do
-  call("SADD", key("queues"), queue)
-  call("ZADD", key("serving", queue), ends, info.id)
+if call("EXISTS", unpack(names)) > 0 then
+  unfetched = {}
+  for _, queue in ipairs(queues) do
+    forget_fetches(worker, queue)
+    if call("EXISTS", key("mq", queue)) == 1 then table.insert(unfetched, queue) end
+  end
 end
-for _, image in ipairs(info.images) do call("SADD", key("images"), image) end
 
 local standing = {}
 for token, id in pairs(args.claims) do
@@ -35,4 +43,8 @@ for token, id in pairs(args.claims) do
     standing[token] = renew_session(id, token, ends, used, args.in_use[token])
   end
 end
-return reply(standing)
+return reply({
+  standing = standing,
+  on_duty = on_duty(worker, args.place, args.fit),
+  unfetched = unfetched,
+})

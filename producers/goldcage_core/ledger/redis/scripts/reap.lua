@@ -1,6 +1,8 @@
 -- One bounded round of recovery. The reply counts what it did; `more` asks for another round.
+-- It renews the turn on duty of args.worker, if a worker runs it.
 
 local left, counts, lapsed = args.limit, {}, lease_clock(true)
+if args.worker then renew_turn(args.worker, args.place) end
 
 local function each(what, name, action, before)
   if left <= 0 then return end
