@@ -6,6 +6,8 @@ It does all else for a job: the claim, the policy, the audit log, the spans and 
 import os
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -58,7 +60,8 @@ def _exchange(sandbox: object, task: Task, sink: Sink) -> Outcome:
     return Outcome(status=Status.SUCCEEDED, exit_code=0)
 
 
-def serve(url: str) -> None:
+@contextmanager
+def without_sandboxes() -> Iterator[None]:
     calls = dict.fromkeys(("hold_until", "kill", "verify"), _nothing)
     sandbox = SimpleNamespace(warm=True, suspended=float, consumed=Consumed, **calls)
     pool = SimpleNamespace(
@@ -76,6 +79,11 @@ def serve(url: str) -> None:
         patch.object(health, "probe", _nothing),
         patch.object(exchange, "run", _exchange),
     ):
+        yield
+
+
+def serve(url: str) -> None:
+    with without_sandboxes():
         serving.serve(Settings.load(redis_url=url), WorkerSettings.load(slots=THREADS, grace=0))
 
 

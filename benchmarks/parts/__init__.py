@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from benchmarks.bench import Bench
 from benchmarks.parts import (
     costs,
+    fleet,
     gateway,
     host,
     live,
@@ -27,6 +28,7 @@ PARTS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "workloads": workloads.workloads,
     "queue": queue.rate,
     "host": host.host,
+    "fleet": fleet.idle_workers,
     "cpu": costs.cpu_bound,
     "idle": costs.idle,
     "neighbour": costs.neighbour,

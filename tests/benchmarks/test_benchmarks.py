@@ -46,6 +46,12 @@ def test_the_parts_without_sandboxes_run(tmp_path, monkeypatch):
     assert not list(tmp_path.glob("*/*")), "it wrote to the user's own store or audit log"
 
 
+@pytest.mark.slow
+def test_the_fleet_part_runs(bench):
+    ratio, *_ = PARTS["fleet"](bench)
+    assert ratio.score > 0
+
+
 @pytest.mark.parametrize("name", ["unsandboxed", "bare_runsc"])
 @pytest.mark.slow
 def test_a_baseline_runs_a_program_and_notices_a_failure(bench, name):

@@ -103,13 +103,15 @@ def test_a_burst_spreads_over_the_idle_workers(start, hand, ledger):
     assert sum(bool(each.claimed) for each in workers) >= 3
 
 
-@pytest.mark.parametrize("change", ["drains", "fills up", "stops serving"])
+@pytest.mark.parametrize("change", ["drains", "fills up", "makes room", "stops serving"])
 def test_a_worker_that_cannot_take_the_job_passes_it_on_with_no_reaper(start, hand, change):
     first, second = start(2)
     if change == "drains":
         first.admitting = False
     elif change == "fills up":
         first.slots.take()
+    elif change == "makes room":
+        first.broker.instead = lambda _: []
     else:
         first.serving.clear()
 

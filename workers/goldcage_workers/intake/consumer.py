@@ -267,7 +267,8 @@ class _Consumer(Consumer):
     def _use(self, taken: Taken) -> None:
         self._latest = taken.queue
         self._backlog_until = time.monotonic() + TURN if taken.more else 0
-        if self._closed or not self._admit(taken.queue, [taken.job_id], fetch=taken.more):
+        held_back = self._closed or self._broker.instead(taken.queue) is not None
+        if held_back or not self._admit(taken.queue, [taken.job_id], fetch=taken.more):
             self._broker.ledger.messages.give_back(taken)
 
     def _make_room(self, queues: list[str]) -> None:
