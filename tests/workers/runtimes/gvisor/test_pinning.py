@@ -11,11 +11,11 @@ import pytest
 
 from goldcage_workers.agent_link.sandbox import SandboxStartError
 from goldcage_workers.pools.warm_pool import WarmPool
-from goldcage_workers.runtimes.gvisor import processors
+from goldcage_workers.runtimes.gvisor import pinning, processors
 from goldcage_workers.runtimes.gvisor.pinning import Pins
 from goldcage_workers.runtimes.gvisor.processors import PINNED_SLACK, PINNED_SLICE, USUAL_SLACK
 from goldcage_workers.runtimes.host.cgroups import Cgroup
-from tests.support.waiting import until
+from tests.support.waiting import WAIT, until
 from tests.workers.support import say, slacks
 
 
@@ -60,6 +60,21 @@ def test_pinning_lengthens_the_time_slice_and_changes_no_policy_or_priority(gvis
     assert settings() == (nice, policy, longer)
     processors.allow(cgroup)
     assert settings() == (nice, policy, usual)
+
+
+def test_a_cheap_sandbox_stays_where_it_started_until_its_action_is_long(
+    gvisor, shape, monkeypatch
+):
+    with monkeypatch.context() as patch:
+        patch.setattr(pinning, "SHORT_SECONDS", 10 * WAIT)
+        short = gvisor.start_cheaply(shape, "acme")
+        wide = gvisor.start_cheaply(replace(shape, cpus=2), "acme")
+        assert (len(allowed(short)), slacks(short)) == (1, {PINNED_SLACK})
+        assert slacks(wide) == {USUAL_SLACK}
+        short.destroy()
+    until(lambda: not gvisor._pins._used.total())
+    long = gvisor.start_cheaply(shape, "acme")
+    until(lambda: allowed(long) == os.sched_getaffinity(0) and slacks(long) == {USUAL_SLACK})
 
 
 def test_a_shape_with_two_cpus_keeps_them(gvisor, shape):

@@ -46,6 +46,19 @@ class Pins:
             with self._lock:
                 self._starts -= 1
 
+    def linger(self, cgroup: Cgroup, pinned: set[int], gone: threading.Event) -> None:
+        """Leaves a sandbox on the processor that it started on, for the time of a short action."""
+
+        def let_go() -> None:
+            if not gone.wait(SHORT_SECONDS):
+                with suppress(OSError):
+                    processors.allow(cgroup)
+            self._exchange(pinned, wanted=False)
+
+        with self._lock:
+            self._used.update(pinned)
+        threading.Thread(target=let_go, name="goldcage-pin", daemon=True).start()
+
     def follow(self, cgroup: Cgroup, turns: Callable[[], int], gone: threading.Event) -> None:
         """Starts a thread that pins a sandbox while `turns`, its count of actions, keeps rising."""
         work = threading.Thread(target=self._follow, args=(cgroup, turns, gone), daemon=True)

@@ -3,6 +3,7 @@
 import os
 import socket
 import subprocess
+import threading
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property, partial
@@ -215,7 +216,10 @@ class Gvisor(Runtime):
             with theirs, their_messages, processors.bequeath(counted):
                 process = meminfo.with_total(plan.shape.memory_mb, enclosure.folder, spawn)
             yield _Spawned(process, ours, messages)
-            if len(counted) == 1 or counted != os.sched_getaffinity(0):
+            if cheap and len(counted) == 1:
+                enclosure.held.callback((gone := threading.Event()).set)
+                self._pins.linger(enclosure.cgroup, counted, gone)
+            elif len(counted) == 1 or counted != os.sched_getaffinity(0):
                 processors.allow(enclosure.cgroup)
             # Only now, so that a small share of a CPU does not slow the start.
             enclosure.cgroup.limit(cpus=plan.shape.cpus)
