@@ -101,7 +101,8 @@ def test_workers_with_no_store_take_no_turn_from_those_with_one(hands, savers):
 def test_a_message_that_lies_in_a_queue_shows_that_a_wait_has_gone_deaf(hand, ledger, monkeypatch):
     monkeypatch.setattr(messages, "UNDER_WAY", 0)
     wait = ledger.messages.wait()
-    monkeypatch.setattr(wait._link, "send_packed_command", lambda *_, **__: wait._link.connect())
+    wait._link.connect()
+    monkeypatch.setattr(wait._link, "send_packed_command", lambda *_, **__: None)
     wait.begin(["medium"])
     beat(hand)
     assert (wait.take(0), wait.queues) == (None, ["medium"])

@@ -186,7 +186,7 @@ class Leases:
         self._due = threading.Event()
         self._closed = False
         # A cancel is published to the worker, which then beats at once and so learns of it.
-        self._listener = Listener(ledger.connection, worker_id)
+        self._listener = Listener(ledger.connection, worker_id, sparing=True)
         self._thread = threading.Thread(target=self._run, name="leases", daemon=True)
 
     def start(self) -> None:

@@ -13,7 +13,7 @@ from goldcage_core.ledger.redis.connection import RedisConnection
 from goldcage_core.patience import patience
 
 SPARED_PINGS = 11
-"""Pings that a worker's subscription leaves out, between two, while it has no lease."""
+"""Pings that a sparing listener leaves out between two."""
 
 
 def _do_not_wait() -> None:
@@ -27,11 +27,20 @@ class Listener:
     comes up, every waiter is told to look again.
     """
 
-    def __init__(self, connection: RedisConnection, name: str | None = None, *shared: str) -> None:
-        """`shared` names further channels, which many listeners hear."""
+    def __init__(
+        self,
+        connection: RedisConnection,
+        name: str | None = None,
+        *shared: str,
+        sparing: bool = False,
+    ) -> None:
+        """`shared` names further channels, which many listeners hear.
+
+        One that is `sparing` seldom checks its link while it has no waiter.
+        """
         self.channel = connection.key("wake", name or secrets.token_hex(8))
         self._channels = [self.channel, *(connection.key("wake", each) for each in shared)]
-        self._connection, self._spared = connection, SPARED_PINGS if name else 0
+        self._connection, self._spared = connection, SPARED_PINGS if sparing else 0
         self._lock = threading.Lock()
         self._inboxes: dict[str, set[Inbox]] = {}
         self._closed = threading.Event()

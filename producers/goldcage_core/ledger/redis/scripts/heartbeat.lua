@@ -5,9 +5,47 @@
 -- ARGV[2] is what the worker says of itself, if that has changed. Without it, a worker that the
 -- ledger has forgotten is only told so.
 --
--- The reply has each token's standing, whether the worker is on duty (_workers.lua), and those of
+-- The reply has each token's standing, whether the worker is on duty, and those of
 -- its queues in which a message lies.
--- Seldom needed: note_worker, forget_fetches, count_used, renew_session, owned, save.
+-- Seldom needed: forget_fetches, count_used, renew_session, owned, save.
+
+-- Keeps what a worker says of itself.
+local function note_worker(worker, text)
+  local before, info = call("HGET", key("worker-info"), worker), cjson.decode(text)
+  for _, queue in ipairs(before and cjson.decode(before).queues or {}) do
+    call("ZREM", key("serving", queue), worker)
+    forget_fetches(worker, queue)
+  end
+  call("HSET", key("worker-info"), worker, text)
+  for _, queue in ipairs(info.queues) do call("SADD", key("queues"), queue) end
+  for _, image in ipairs(info.images) do call("SADD", key("images"), image) end
+end
+
+-- Whether the worker is to reap, archive, sweep and carry events. One that is not `fit` takes no
+-- turn from the others, and does what it can all the same, in case there are none.
+local function on_duty(worker, place, fit)
+  -- Two, so that the reaper misses no round when one of them dies.
+  local ON_DUTY = 2
+  -- One more is called for every so many jobs that are this late in being archived.
+  local LATE_JOBS, LATE = 100, 2000
+  local duty = key("duty", place)
+  if not fit then
+    call("ZREM", duty, worker)
+    return true
+  end
+  local holders, holds = call("ZRANGE", duty, ("%d"):format(now), "+inf", "BYSCORE"), false
+  for _, each in ipairs(holders) do holds = holds or each == worker end
+  local late = call("ZCOUNT", key("archiving", place), "-inf", ("%d"):format(now - LATE))
+  if #holders - (holds and 1 or 0) >= ON_DUTY + math.floor(late / LATE_JOBS) then
+    if holds then call("ZREM", duty, worker) end
+    return false
+  end
+  if not holds then
+    call("ZREMRANGEBYSCORE", duty, "-inf", now - 1)
+    extend_turn(worker, place, "NX")
+  end
+  return true
+end
 
 lease_clock(true)
 local worker, ends = args.id, now + args.lease

@@ -2,7 +2,7 @@
 -- It renews the turn on duty of args.worker, if a worker runs it.
 
 local left, counts, lapsed = args.limit, {}, lease_clock(true)
-if args.worker then renew_turn(args.worker, args.place) end
+if args.worker then extend_turn(args.worker, args.place, "XX") end
 
 local function each(what, name, action, before)
   if left <= 0 then return end
