@@ -19,6 +19,10 @@ from tests.support.paths import CHECKOUT
 from tests.support.saving_by_hand import Saver
 
 LIBRARY = ("_keys", "_queue", "_outbox", "_life", "_sessions", "_steps", "_batches", "_workers")
+# Only the way in which calls are packed is today's.
+CALLS = """if not args.calls then return run(ARGV) end
+args = setmetatable(args.calls[1], { __index = args.common })
+return { run(ARGV) }"""
 
 
 @functools.cache
@@ -28,7 +32,7 @@ def source(name):
 
 
 def released_script(name):
-    parts = *map(source, LIBRARY), "local function run(ARGV)", source(name), "end", source("_calls")
+    parts = *map(source, LIBRARY), "local function run(ARGV)", source(name), "end", CALLS
     text = "\n".join(parts)
     return hashlib.sha1(text.encode()).hexdigest(), text
 

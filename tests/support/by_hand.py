@@ -37,6 +37,19 @@ class Hand:
         submission = Submission(**{"id": new_id(), "tenant": tenant, "lane": lane} | submission)
         return self.ledger.submit(action, POLICY.decide(action, tenant=tenant), submission).id
 
+    def submit_all(self, actions, tenant="default", lane="lane", policy=POLICY):
+        """Submits them in one run, and gives each one's receipt or refusal."""
+        return self.ledger.submit_all(
+            [
+                (
+                    each,
+                    policy.decide(each, tenant=tenant),
+                    Submission(id=new_id(), tenant=tenant, lane=lane),
+                )
+                for each in actions
+            ]
+        )
+
     def state(self, job_id):
         return self.ledger.results.standing(job_id).job.state
 
@@ -59,8 +72,11 @@ class Hand:
         return popped and popped[1].decode()
 
     def claim(self, job_id, **options):
-        return self.ledger.claims.claim(
-            job_id,
+        return self.claim_all([job_id], **options)[0]
+
+    def claim_all(self, job_ids, **options):
+        return self.ledger.claims.claim_all(
+            job_ids,
             queue=self.info.queue,
             worker=self.info.id,
             runtime="gvisor",
@@ -85,6 +101,22 @@ class Hand:
         code = {"succeeded": 0, "failed": 1}.get(ending)
         log = entry("stdout", stdout) if stdout else b""
         return claim.finish(Status(ending), report, began=began, exit_code=code, log=log, **how)
+
+    def finish_all(self, endings):
+        """Finishes each claim with its ending, in one run, and says which were accepted."""
+        common = {"offset": 0, "max_tries": 3, "max_memory": 1, "used": {"cpu_us": 1}}
+        calls = [
+            (
+                common | {"id": claim.job.id, "token": claim.token, "ending": ending},
+                ("{}", ""),
+            )
+            for claim, ending in endings
+        ]
+        for args, _ in calls:
+            args["began"] = args["ending"] != "error"
+        return [
+            each["outcome"] == "ok" for (each,) in self.ledger.connection.scripts("finish", calls)
+        ]
 
     def echo(self, claim=None):
         """Finishes a job with its own script as its output, and gives that."""

@@ -34,7 +34,7 @@ _RECORD = re.compile(rb"\nSET\r\n\$\d+\r\ngoldcage:job:[0-9a-f]{24}\r\n\$\d+\r\n
 _KEPT = re.compile(
     r"goldcage:(job:\w+(:in|:out|:log)?|session:\w+|(index|key|gone|history|spare):.*"
     r"|(usage|audit|holds):.*|snapshot:\w+(:refs)?|snapshot-(refs|ends|names:)"
-    r"|expiry|totals|latency|sequence|queues|images|pulse|spare|sweep|archiving:\w+"
+    r"|expiry|totals|latency|sequence|queues|images|pulse|spare|sweep|(archiving|wider):.+"
     r"|session-timers|signing|outbox-totals|holders|store-room|charges|charge-ends|reserved)"
 )
 

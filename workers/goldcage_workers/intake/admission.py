@@ -51,6 +51,7 @@ class Admission:
         # One queue at a time, so that two jobs are never promised the same memory.
         self._lock = threading.Lock()
         self._admitted: dict[str, tuple[Lease, ExitStack]] = {}
+        self._unfinished: set[str] = set()
         self._promises = promises or Promises(leases, Board())
         self._making_room, self._shares = MakingRoomOnHost(self._promises.board), Shares()
 
@@ -115,14 +116,14 @@ class Admission:
     ) -> dict[str, int]:
         if len(job_ids) == 1:
             self._making_room.end(job_ids[0])
-        since, slots = time.monotonic(), self._slots
+        since = time.monotonic()
         claims = self._ledger.claims.claim_all(
             job_ids,
             queue=queue,
             worker=self._worker_id,
             runtime=runtime,
             lease=self._leases.seconds,
-            spare=slots.size - slots.held + len(job_ids) - 1,
+            spare=max(0, self._slots.size - len(self._unfinished) - 1),
             sessions=self._session_room() >= len(job_ids),
             **limits,
         )
@@ -130,6 +131,9 @@ class Admission:
             if isinstance(claim, Claim):
                 held = ExitStack()
                 held.callback(self._ended, claim.job.tenant)
+                held.callback(self._unfinished.discard, claim.token)
+                if not claim.job.opens_session:  # Its lease outlasts its use of a slot.
+                    self._unfinished.add(claim.token)
                 self._shares.claimed(claim.job)
                 self._admitted[claim.token] = (
                     held.enter_context(self._leases.hold(claim, since)),

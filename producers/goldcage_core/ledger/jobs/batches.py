@@ -20,12 +20,10 @@ class Batches:
     def deliver(
         self, tenant: str, name: str | None, results: Sequence[Delivery], patience: float | None
     ) -> None:
-        self._connection.script(
-            "deliver",
-            batch=name and f"{tenant}:{name}",
-            results=results,
-            patience=patience,
-        )
+        batch = name and f"{tenant}:{name}"
+        for at in range(0, len(results), PAGE):
+            page = results[at : at + PAGE]
+            self._connection.script("deliver", batch=batch, results=page, patience=patience)
 
     def all(self) -> Iterator[Batch]:
         for offset in count(0, PAGE):

@@ -12,6 +12,7 @@ from goldcage_core.ledger.content.packing import StoredContent
 from goldcage_core.ledger.content.reader import ContentReader
 from goldcage_core.ledger.content.writer import Writer, superseded
 from goldcage_core.ledger.images.kept import Keeper
+from goldcage_core.ledger.jobs.cohort import Cohort
 from goldcage_core.ledger.records import (
     FORMAT,
     EmptyIsList,
@@ -58,6 +59,8 @@ class Claim:
     """How much of a carried job's log Redis has. What this claim logs comes after that."""
     adoptable: dict[str, str] = field(default_factory=dict)
     """Once it has opened a session: by id, the keys of the carried jobs that will come."""
+    cohort: Cohort | None = None
+    """The jobs that were claimed with it, if any were."""
 
     def __post_init__(self) -> None:
         self._writer = Writer(self.connection, self.job.id, self.token)
@@ -87,7 +90,7 @@ class Claim:
         return Keeper(self.connection, self.job.id, self.token, self.job.tenant, allowance)
 
     def begin(self, *, repeatable: bool, pid: int | None = None) -> Verdict:
-        (answer,) = self.connection.script(
+        (answer,) = self._script(
             "begin",
             id=self.job.id,
             token=self.token,
@@ -172,7 +175,7 @@ class Claim:
         if writer.stored_slots:
             stored = StoredFiles(folder=writer.folder, slots=writer.stored_slots)
             report = report.model_copy(update={"stored": stored})
-        (answer,) = self.connection.script(
+        (answer,) = self._script(
             "finish",
             report.model_dump_json(exclude_defaults=True),
             rest,
@@ -206,3 +209,15 @@ class Claim:
             raise superseded(self.job.id)
         self.adoptable = dict(answer["adoptable"])
         return Status(answer["state"])
+
+    def _script(
+        self,
+        name: str,
+        *raw: bytes | str,
+        replicated: bool,
+        patience: float | None = None,
+        **args: object,
+    ) -> list[Any]:
+        if self.cohort and (reply := self.cohort.share(name, (args, raw), replicated)):
+            return reply
+        return self.connection.script(name, *raw, replicated=replicated, patience=patience, **args)

@@ -12,6 +12,7 @@ from goldcage_core.ledger.content import room
 from goldcage_core.ledger.content.reader import ContentReader
 from goldcage_core.ledger.content.writer import Superseded as Superseded
 from goldcage_core.ledger.jobs.claim import Claim, OwnImage
+from goldcage_core.ledger.jobs.cohort import Cohort
 from goldcage_core.ledger.records import EmptyIsList, Record, Stored
 from goldcage_core.ledger.redis.connection import RedisConnection, milliseconds, pairs
 from goldcage_core.ledger.sessions.records import SessionRecord
@@ -89,8 +90,8 @@ class Claims:
 
         A job that needs more than `room_mb` is put back for another worker.
 
-        So is one that opens a session, unless `sessions`. `spare` is how many jobs the worker
-        is about to fetch after these. `limits` are those that scripts/claim.lua describes.
+        So is one that opens a session, unless `sessions`. `spare` is how many more than one the
+        worker may fetch next. `limits` are those that scripts/claim.lua describes.
         """
         arguments = {
             "worker": worker,
@@ -110,7 +111,12 @@ class Claims:
         ]
         # A claim that is given up may still land, and cost its job a try when its lease ends.
         replies = self._connection.scripts("claim", calls)
-        return [self._claim(token, *reply) for token, reply in zip(tokens, replies, strict=True)]
+        answers = [self._claim(token, *reply) for token, reply in zip(tokens, replies, strict=True)]
+        if len(claims := [each for each in answers if isinstance(each, Claim)]) > 1:
+            cohort = Cohort(self._connection, len(claims))
+            for claim in claims:
+                claim.cohort = cohort
+        return answers
 
     def _claim(self, token: str, answer: Any, inputs: Sequence[bytes] = ()) -> Claim | Refusal:
         if answer["outcome"] == "no_room":

@@ -83,22 +83,29 @@ local function count_spare(tenant)
   return total
 end
 
--- Lets a result go before its `keep` is over, should its room be needed. An entry may outlive its
--- job, as `purge` knows nothing of it. Those that have expired go first, and cost no result.
-local function offer_room(job)
-  local spare, sizes = key("spare", job.tenant), key("spare", job.tenant, "sizes")
-  for _, id in ipairs(call("ZRANGE", spare, "-inf", now, "BYSCORE", "LIMIT", 0, 16)) do
-    forget_spare(job.tenant, id)
+-- Lets some of a tenant's results go before their `keep` is over, should their room be needed. An
+-- entry may outlive its job, as `purge` knows nothing of it. Those that have expired go first, and
+-- cost no result.
+local function offer_room(tenant, jobs)
+  local spare, sizes, ids = key("spare", tenant), key("spare", tenant, "sizes"), {}
+  for _, id in ipairs(call("ZRANGE", spare, "-inf", now, "BYSCORE", "LIMIT", 0, 16 + 2 * #jobs)) do
+    forget_spare(tenant, id)
   end
-  if call("ZADD", spare, job.expires or now + job.keep, job.id) == 1 then
-    local size = job.bytes or bytes_held(job.id) or 0
-    call("HSET", sizes, job.id, size)
-    call("HINCRBY", sizes, "total", size)
+  for at, job in ipairs(jobs) do ids[at] = job.id end
+  local offered, counted, total = call("ZMSCORE", spare, unpack(ids)), {}, 0
+  for at, job in ipairs(jobs) do
+    gather("ZADD", spare, job.expires or now + job.keep, job.id)
+    if not (offered[at] or counted[job.id]) then
+      local size = job.bytes or bytes_held(job.id) or 0
+      gather("HSET", sizes, job.id, size)
+      counted[job.id], total = true, total + size
+    end
   end
+  call("HINCRBY", sizes, "total", total)
   local last = call("ZRANGE", spare, -1, -1, "WITHSCORES")[2]
   call("PEXPIREAT", spare, last)
   call("PEXPIREAT", sizes, last)
-  count_spare(job.tenant)
+  count_spare(tenant)
 end
 
 -- Whose oldest spare result goes next: a tenant's that holds more than `crowd` bytes of them, and

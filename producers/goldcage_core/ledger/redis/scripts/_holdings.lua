@@ -20,15 +20,27 @@ local PARTS = {
   "moving",               -- The part of `redis` and `store` that is the state of a moving session.
   "reserved", "promised", -- What its running jobs may come to write to each.
 }
-local STORED = { jobs = true, jobs_store = true, redis = true, store = true }
+local IS_STORED = {
+  jobs = true, jobs_store = true, redis = true, store = true,
+  arriving = false, moving = false, reserved = false, promised = false,
+}
+local JOB_KEYS = { "", ":in", ":out", ":log" }
 -- What Redis spends on an entry of an index.
 local ENTRY = 150
 -- How long content on its way in is waited for after its last piece.
 local STAGED_FOR = 900 * 1000
 
+-- The run's one table of a tenant's PARTS, which follows its changes.
+local function parts_held(name)
+  if memo[name] then return memo[name] end
+  local values, parts = call_on("HMGET", name, unpack(PARTS)), {}
+  for at, part in ipairs(PARTS) do parts[part] = tonumber(values[at]) or 0 end
+  return note(name, parts)
+end
+
+-- What a tenant holds now. It must be asked for again after any change.
 local function holding(tenant)
-  local values, found = call("HMGET", key("holds", tenant), unpack(PARTS)), {}
-  for at, part in ipairs(PARTS) do found[part] = tonumber(values[at]) or 0 end
+  local found = parts_held(key("holds", tenant))
   found.in_redis, found.in_store = found.jobs + found.redis, found.jobs_store + found.store
   found.toward_limit = found.in_redis + found.in_store - found.moving
   return found
@@ -36,16 +48,21 @@ end
 
 local function add_holding(tenant, amounts, sign)
   local name, stored = key("holds", tenant), 0
-  for _, part in ipairs(PARTS) do
-    local change = sign * (amounts[part] or 0)
-    if change ~= 0 then
-      if call("HINCRBY", name, part, change) <= 0 then call("HDEL", name, part) end
-      if STORED[part] then stored = stored + change end
+  local held = memo[name]
+  for part, amount in pairs(amounts) do
+    if IS_STORED[part] ~= nil and amount ~= 0 then
+      local change = sign * amount
+      if IS_STORED[part] then stored = stored + change end
+      -- No part goes below nothing, whatever an earlier release has removed uncounted.
+      if change < 0 then
+        held = held or parts_held(name)
+        change = math.max(change, -held[part])
+      end
+      if held then held[part] = held[part] + change end
+      increase("HINCRBY", name, part, change)
     end
   end
-  if stored ~= 0 and tonumber(call("ZINCRBY", key("holders"), stored, tenant)) <= 0 then
-    call("ZREM", key("holders"), tenant)
-  end
+  if stored ~= 0 then increase("ZINCRBY", key("holders"), tenant, stored) end
 end
 
 -- Sets what a job counts for. The caller saves it.
@@ -67,21 +84,34 @@ end
 
 -- What a job's own keys cost Redis, or nil if its ACL will not say.
 local function bytes_held(id)
-  local total
-  for _, part in ipairs({ "", ":in", ":out", ":log" }) do
-    local size = tonumber(redis.pcall("MEMORY", "USAGE", key("job", id) .. part, "SAMPLES", 0))
+  local name, total = key("job", id), nil
+  for _, part in ipairs(JOB_KEYS) do
+    local size = tonumber(redis.pcall("MEMORY", "USAGE", name .. part, "SAMPLES", "0"))
     if size then total = (total or 0) + size end
   end
   return total
 end
 
+-- The room that all charges have yet to fill.
+local function reserved()
+  return tonumber(remember("GET", key("reserved"))) or 0
+end
+
 local function add_reserved(size)
-  if size ~= 0 and call("INCRBY", key("reserved"), size) <= 0 then call("DEL", key("reserved")) end
+  if size == 0 then return end
+  local name, before = key("reserved"), reserved()
+  increase("INCRBY", name, "", note(name, math.max(0, before + size)) - before)
 end
 
 local function load_charge(id)
-  local text = call("HGET", key("charges"), id)
+  local text = look_up("HMGET", key("charges"), id)
   return text and cjson.decode(text) or nil
+end
+
+local function save_charge(id, charge)
+  local name, text = key("charges"), cjson.encode(charge)
+  gather("HSET", name, id, text)
+  changed(name, id, text)
 end
 
 local function drop_charge(id)
@@ -89,16 +119,18 @@ local function drop_charge(id)
   if not charge then return end
   add_holding(charge.tenant, charge, -1)
   add_reserved(0 - (charge.left or 0))
-  call("HDEL", key("charges"), id)
-  call("ZREM", key("charge-ends"), id)
+  local name = key("charges")
+  gather("HDEL", name, id)
+  changed(name, id, false)
+  gather("ZREM", key("charge-ends"), id)
 end
 
 local function set_charge(id, charge, ends)
   drop_charge(id)
   add_holding(charge.tenant, charge, 1)
   add_reserved(charge.left or 0)
-  call("HSET", key("charges"), id, cjson.encode(charge))
-  call("ZADD", key("charge-ends"), ends, id)
+  save_charge(id, charge)
+  gather("ZADD", key("charge-ends"), ends, id)
 end
 
 -- Notes that `size` bytes of a charge's room have been written.
@@ -111,7 +143,7 @@ local function spend(id, charge, size)
     charge.arriving = charge.left
     add_holding(charge.tenant, { arriving = size }, -1)
   end
-  call("HSET", key("charges"), id, cjson.encode(charge))
+  save_charge(id, charge)
 end
 
 -- Notes bytes that went to the store, until its room is next measured.

@@ -42,6 +42,7 @@
 --   aside:Q                 those of them that only wait because a worker had no room
 --   waiting:Q               queued jobs that are due, by since when. Each is held or sent:
 --   tenants:Q, lanes:Q:TENANT, lane:Q:TENANT:LANE   held, for fair release (_queue.lua)
+--   wider:Q                 how many more than usual may be sent, for a moment
 --   sent:Q                  given to Dramatiq, by when that was last checked
 --   leases:Q                running jobs by when their lease ends
 --   serving:Q               workers that take its jobs, by when they count as dead
@@ -53,7 +54,6 @@
 -- in ARGV[1], and raw bytes after that. Each is safe to repeat, because a caller that loses the
 -- reply cannot know whether it ran.
 
-local call = redis.call
 local prefix = KEYS[1]
 local args = cjson.decode(ARGV[1])
 local clock = call("TIME")
@@ -70,14 +70,7 @@ local function key(a, b, c, d)
   return prefix .. a
 end
 
-local function load(id)
-  local text = call("GET", key("job", id))
-  return text and cjson.decode(text) or nil
-end
-
-local function save(job)
-  call("SET", key("job", job.id), cjson.encode(job))
-end
+local OK = { '{"outcome":"ok"}' }
 
 local function reply(value, ...)
   return { cjson.encode(value), ... }
@@ -92,22 +85,6 @@ local function publish(channel, id)
   redis.pcall(clustered() and "SPUBLISH" or "PUBLISH", channel, id)
 end
 
-local function wake(job)
-  for _, channel in ipairs(call("SMEMBERS", key("job", job.id, "watchers"))) do
-    publish(channel, job.id)
-  end
-end
-
-local function watch(id, channel)
-  if channel then call("SADD", key("job", id, "watchers"), channel) end
-end
-
--- The job, if `token` is still its fencing token.
-local function owned(id, token)
-  local job = load(id)
-  return job and job.token == token and job or nil
-end
-
 -- Whether it runs beside its session's steps, and takes no turn among them.
 local function is_process(job)
   return job.op == "start" or job.op == "watch"
@@ -120,7 +97,7 @@ end
 
 local function serving(queue)
   if for_steps(queue) then return 1 end
-  return call("ZCOUNT", key("serving", queue), now, "+inf")
+  return remember("ZCOUNT", key("serving", queue), now, "+inf")
 end
 
 local memory

@@ -28,8 +28,8 @@ end
 
 -- A resume is the fleet's own job, so it is neither listed nor counted (_resumes.lua).
 local function become(job, state)
-  call("ZREM", key("index", "status", job.state), job.id)
-  if not job.resumes then call("ZADD", key("index", "status", state), job.seq, job.id) end
+  gather("ZREM", key("index:status", job.state), job.id)
+  if not job.resumes then gather("ZADD", key("index:status", state), job.seq, job.id) end
   job.state = state
 end
 
@@ -41,7 +41,7 @@ end
 
 local function keep_for(job, milliseconds)
   job.expires = now + milliseconds
-  call("ZADD", key("expiry"), job.expires, job.id)
+  gather("ZADD", key("expiry"), job.expires, job.id)
 end
 
 -- Counts a job for what it holds now. The caller saves it.
@@ -66,11 +66,12 @@ end
 -- making only if Redis wastes room on the content as it lies.
 local function plan_archive(job)
   if job.archive == "redis" then
-    local content = job.in_size + (job.out_size or 0) + call("STRLEN", key("job", job.id, "log"))
-    if (job.op and not is_process(job)) or job.bytes < 4096 + 1.12 * content then return end
+    if (job.op and not is_process(job)) or job.bytes < 4096 then return end
+    local log = call_on("STRLEN", key("job", job.id, "log"))
+    if job.bytes < 4096 + 1.12 * (job.in_size + (job.out_size or 0) + log) then return end
   end
   local wait = (job.op == "read" or job.op == "download") and ARCHIVE_READ_AFTER or ARCHIVE_AFTER
-  call("ZADD", key("archiving", job.archive), now + wait, job.id)
+  gather("ZADD", key("archiving", job.archive), now + wait, job.id)
 end
 
 local function end_attempt(job, ending, reason)
@@ -79,7 +80,7 @@ local function end_attempt(job, ending, reason)
   job.token = nil
   count_attempt(job, attempt)
   drop_charge(job.id)
-  call("ZREM", key("leases", job.queue), job.id)
+  gather("ZREM", key("leases", job.queue), job.id)
   -- Without its report, an attempt's files may be incomplete.
   if not attempt.reported then call("UNLINK", key("job", job.id, "out")) end
   return attempt
@@ -104,14 +105,13 @@ local function conclude(job, status, reason)
   recount(job, job.emptied and 0)
   if job.archive then plan_archive(job) end
   save(job)
-  call("SREM", key("unfinished", job.tenant), job.id)
-  if not job.resumes then call("HINCRBY", key("totals"), job.risk .. ":" .. status, 1) end
+  gather("SREM", key("unfinished", job.tenant), job.id)
+  if not job.resumes then increase("HINCRBY", key("totals"), job.risk .. ":" .. status, 1) end
   if job.attempts[1] and not job.resumes then
     local bucket = math.floor(4 * math.log(math.max(1, now - job.ready)) / math.log(2))
-    call("HINCRBY", key("latency"), job.risk .. ":" .. bucket, 1)
+    increase("HINCRBY", key("latency"), job.risk .. ":" .. bucket, 1)
   end
-  wake(job)
-  call("DEL", key("job", job.id, "watchers"))
+  wake(job, true)
   if job.session then in_session.concluded(job) end
   if job.attempts[1] then room.wake() end
 end

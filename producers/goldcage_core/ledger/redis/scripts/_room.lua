@@ -29,12 +29,8 @@ local function redis_free(most)
   return most * memory.most - memory.used
 end
 
-local function reserved()
-  return tonumber(call("GET", key("reserved"))) or 0
-end
-
 local function store_free()
-  return tonumber(call("HGET", key("store-room"), "free")) or math.huge
+  return tonumber(remember("HGET", key("store-room"), "free")) or math.huge
 end
 
 -- What an attempt that may write this much costs Redis at most, as Redis rounds sizes up. It is
@@ -192,8 +188,7 @@ local function reserve_more(job, charge, more, may_go_elsewhere)
   return true
 end
 
--- Queues again some of the jobs for which there is now room. With `drop`, spare results make way.
-function room.wake(drop)
+local function wake_starved(drop)
   for _, tenant in ipairs(call("ZRANGE", key("starved"), 0, 7)) do
     local name, ahead = key("starved", tenant), 0
     local first = call("ZRANGE", name, 0, 15, "WITHSCORES")
@@ -215,6 +210,11 @@ function room.wake(drop)
       call("ZREM", key("starved"), tenant)
     end
   end
+end
+
+-- Queues again some of the jobs for which there is now room. With `drop`, spare results make way.
+function room.wake(drop)
+  if remember("EXISTS", key("starved")) == 1 then wake_starved(drop) end
 end
 
 -- Drops a charge that has lapsed. An attempt's lasts for as long as its job runs.

@@ -11,6 +11,7 @@ local USAGE = "usage:v1"
 
 -- _audit.lua fills it in.
 local audit
+local tenants_today
 
 local function today()
   return math.floor(now / 86400000)
@@ -18,15 +19,18 @@ end
 
 local function count(tenant, risk, figures)
   if not next(figures) then return end
-  local tenants, counts = key(USAGE, today()), key(USAGE, today(), tenant)
+  tenants_today = tenants_today or key(USAGE, today())
+  local counts = tenants_today .. ":" .. tenant
   for figure, amount in pairs(figures) do
-    call("HINCRBY", counts, risk .. ":" .. figure, ("%.0f"):format(amount))
+    increase("HINCRBY", counts, risk .. ":" .. figure, amount)
   end
-  if call("SADD", tenants, tenant) == 1 then
+  if memo[counts] then return end
+  if call_on("SADD", tenants_today, tenant) == 1 then
     local kept = 400 * 86400 -- KEPT_DAYS, in contract/usage_report.py
-    call("EXPIRE", tenants, kept)
-    call("EXPIRE", counts, kept)
+    call_on("EXPIRE", tenants_today, kept)
+    call_on("EXPIRE", counts, kept)
   end
+  note(counts, true)
 end
 
 local function copied(totals)
@@ -66,7 +70,7 @@ local function count_submit(job, bytes)
 end
 
 local function count_upload(tenant, bytes)
-  count(tenant, "", { stored_bytes = bytes })
+  if bytes > 0 then count(tenant, "", { stored_bytes = bytes }) end
   audit({ event = "uploaded", tenant = tenant, used = { stored_bytes = bytes } })
 end
 

@@ -3,10 +3,7 @@
 
 local job = owned(args.id, args.token)
 if not job then return reply({ outcome = "stale" }) end
-if job.session then
-  -- (The rest of the library goes here.)
-  job = in_session.current(job)
-end
+if job.session then job = in_session.current(job) end
 if job.token ~= args.token then return reply({ outcome = "stale" }) end
 if job.cancel then return reply({ outcome = "cancelled" }) end
 
@@ -22,4 +19,4 @@ if not attempt.began then
   if job.pid then wake(job) end
   if job.logged > 1 then call("UNLINK", key("job", job.id, "log")) end
 end
-return reply({ outcome = "ok" })
+return OK

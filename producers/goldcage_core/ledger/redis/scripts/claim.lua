@@ -12,12 +12,14 @@
 --
 -- A job with a snapshot is offered again at once, a few times, if another worker has that at hand
 -- and is free. The claim of a carried job takes over its open attempt.
+-- Seldom needed: conclude, purge, drop_spare, resend, unhold.
 
 local ASIDE = 300
 local PASSES, PASS_WITHIN = 3, 100
 local NEVER = 1e14 -- A job's memory is added, so that those which fit a worker are a range.
 
-call("SREM", fetched_by(args.worker, args.queue), args.id)
+widen(args.queue, args.spare or 0)
+gather("SREM", fetched_by(args.worker, args.queue), args.id)
 local job = current(args.id)
 if not job or job.queue ~= args.queue then return reply({ outcome = "stale" }) end
 if for_steps(job.queue) and job.queue ~= steps_queue(job.risk, args.worker) then
@@ -78,7 +80,7 @@ local function better_elsewhere()
 end
 
 if job.token ~= args.token then
-  local offered = call("ZSCORE", key("sent", job.queue), job.id)
+  local offered = is_sent(job.queue, job.id)
     or (job.aside == "memory" and job.state == "queued" and not paused(job.queue))
   if not offered then return reply({ outcome = "stale" }) end
   for _, attempt in ipairs(job.attempts) do
@@ -122,7 +124,7 @@ if job.token ~= args.token then
   attempt.worker, attempt.token, attempt.runtime = args.worker, args.token, args.runtime
   save(job)
 end
-call("ZADD", key("leases", job.queue), now + args.lease, job.id)
+gather("ZADD", key("leases", job.queue), now + args.lease, job.id)
 
 local snapshot = job.snapshot and find_snapshot(job.tenant, job.snapshot, job.resumes)
 if snapshot and job.op == "open" and not job.resumes then
@@ -148,11 +150,12 @@ end
 
 local goes_on = job.carried and job.attempts[#job.attempts].began
 local input = key("job", job.id, "in")
-return reply(
+return reply_with_job(
+  job.id,
   {
-    outcome = "claimed", job = job, own = own, snapshot = snapshot,
+    outcome = "claimed", own = own, snapshot = snapshot,
     session = job.op == "open" and load_session(job.session) or nil,
     log_length = goes_on and call("STRLEN", key("job", job.id, "log")) or nil,
   },
-  job.in_size <= INLINE and call("HGETALL", input) or { "spec", call("HGET", input, "spec") }
+  job.in_size <= INLINE and call_on("HGETALL", input) or { "spec", call("HGET", input, "spec") }
 )

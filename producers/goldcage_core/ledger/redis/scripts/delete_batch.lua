@@ -9,7 +9,7 @@ for at = 1, #some, 2 do
   if job and job.pinned == args.batch then
     unpin(job)
     cancel(job)
-    if not job.key and job.keep == args.usual_keep then offer_room(job) end
+    if not job.key and job.keep == args.usual_keep then offer_room(job.tenant, { job }) end
   end
   call("HDEL", jobs, some[at])
 end

@@ -7,6 +7,7 @@
 -- An opening may give args.running, args.memory_lost and args.copied, whose specs are ARGV[4..].
 -- With args.excused, the fleet lost the attempt for a reason that was not the job's.
 -- args.used is the attempt's last totals.
+-- Seldom needed: wake_starved, requeue, empty, change_risk, audit_unreported.
 
 local job = load(args.id)
 if not job then return reply({ outcome = "stale" }) end
@@ -17,7 +18,7 @@ local live = session and not session.ended
 local function done()
   local holds = job.op == "open" and session and session.token == args.token
   local adoptable = holds and call("HGET", key("session", session.id, "in"), "adoptable")
-  return reply({ outcome = "ok", state = job.state, adoptable = cjson.decode(adoptable or "{}") })
+  return { '{"outcome":"ok","state":"' .. job.state .. '","adoptable":' .. (adoptable or "{}") .. "}" }
 end
 
 if job.token ~= args.token then
@@ -44,8 +45,8 @@ attempt.reported, attempt.exit_code, attempt.excused = true, args.exit_code, arg
 count_used(job, attempt, args.used)
 -- The worker knows best: it may have asked to begin, and never heard the answer.
 if not (args.began or job.carried) then attempt.began = nil end
-if #ARGV[3] > 0 then call("SETRANGE", key("job", job.id, "log"), args.offset, ARGV[3]) end
-call("HSET", key("job", job.id, "out"), "report", ARGV[2])
+if #ARGV[3] > 0 then call_on("SETRANGE", key("job", job.id, "log"), args.offset, ARGV[3]) end
+call_on("HSET", key("job", job.id, "out"), "report", ARGV[2])
 
 local ending, reason, fatal, spent = args.ending, args.error, args.ends_session, args.spent
 local opens = job.op == "open" and ending == "succeeded"

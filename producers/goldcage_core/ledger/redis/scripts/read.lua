@@ -1,5 +1,23 @@
 -- A job's record. If it is unfinished: what it waits for, and args.channel is woken when it
 -- changes. If it is finished and args.content is set: its report, and its log and files if small.
+-- Seldom needed: current, paused.
+
+local function with_content(out_size)
+  local log, out = key("job", args.id, "log"), key("job", args.id, "out")
+  local head = call_on("GETRANGE", log, "0", INLINE - 1)
+  return reply_with_job(
+    args.id,
+    { now = now, log_size = #head < INLINE and #head or call_on("STRLEN", log) },
+    head,
+    out_size <= INLINE and call_on("HGETALL", out) or { "report", call_on("HGET", out, "report") }
+  )
+end
+
+-- Only a finished job expires, and until then nothing is due to it.
+local text = args.content and text_of(args.id)
+if text and (number_in(text, '"expires":') or 0) > now and not text:find('"archived":', 1, true) then
+  return with_content(number_in(text, '"out_size":') or 0)
+end
 
 local job = current(args.id)
 if not job then return reply({}) end
@@ -19,13 +37,5 @@ if not job.finished then
     depth = call("ZCARD", key("waiting", job.queue)),
   })
 end
-if job.archived or not args.content then return reply({ job = job, now = now }) end
-
-local log, out = key("job", job.id, "log"), key("job", job.id, "out")
-local size = call("STRLEN", log)
-local small = (job.out_size or 0) <= INLINE
-return reply(
-  { job = job, now = now, log_size = size },
-  call("GETRANGE", log, 0, INLINE - 1),
-  small and call("HGETALL", out) or { "report", call("HGET", out, "report") }
-)
+if job.archived or not args.content then return reply_with_job(job.id, { now = now }) end
+return with_content(job.out_size or 0)

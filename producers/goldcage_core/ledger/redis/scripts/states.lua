@@ -2,8 +2,10 @@
 -- which of them have finished.
 -- args.channel is woken when an unfinished one changes. With no reaper, a queue deadline or a
 -- session's lease passes silently, so the reply says when to look again.
+-- Seldom needed: conclude, purge, dequeue.
 
 local states, finished, soonest = {}, {}, args.longest
+read_records(args.ids)
 for _, id in ipairs(args.ids) do
   local job = current(id)
   if job and (not args.tenant or job.tenant == args.tenant) then

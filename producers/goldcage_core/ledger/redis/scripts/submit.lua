@@ -4,10 +4,12 @@
 -- With args.opens, the job opens that session.
 -- With args.own_queue, it goes there if its tenant has an image of the name args.image.
 -- With args.snapshot_gone, it is accepted only as the repeat of an earlier submit.
+-- Seldom needed: current, drop_spare, join_batch, batch_growth, set_charge, drop_charge.
 
 local job, batch = args.job, args.batch
 local is_step = job.session and not args.opens
-local upload, staging = key("upload", job.id), "in:" .. job.id
+local large = args.uploaded or args.dry
+local upload, staging = large and key("upload", job.id), large and "in:" .. job.id
 if args.own_queue and not is_step and find_kept("image", job.tenant, args.image) then
   job.own_image, job.queue = args.image, args.own_queue
 end
@@ -31,7 +33,7 @@ local function existing(found)
   return answer("existing", found.id)
 end
 
-if call("EXISTS", key("job", job.id), key("gone", job.id), key("session", job.id)) > 0 then
+if call_on("EXISTS", key("job", job.id), key("gone", job.id), key("session", job.id)) > 0 then
   return answer("created", job.id)
 end
 
@@ -92,19 +94,22 @@ end
 if args.opens and args.max_sessions and has_all_its_sessions() then
   return answer("session_quota")
 end
-if args.max_jobs and call("SCARD", key("unfinished", job.tenant)) >= args.max_jobs then
+local unfinished = key("unfinished", job.tenant)
+if args.max_jobs and size_of("SCARD", unfinished) >= args.max_jobs then
   return answer("job_quota")
 end
 if job.own_image then
   if args.has_tools and not is_step then return answer("own_image") end
-elseif args.image ~= "base" and call("SISMEMBER", key("images"), args.image) == 0 then
+elseif args.image ~= "base" and call_on("SISMEMBER", key("images"), args.image) == 0 then
   local own = args.own_queue and call("HRANDFIELD", key("kept", "image", job.tenant), 200) or {}
   local names = table.concat(call("SMEMBERS", key("images")), " ")
   return answer("no_image", nil, names .. " " .. table.concat(own, " "))
 end
-local depth = call("ZCARD", key("waiting", job.queue)) + call("ZCARD", key("delayed", job.queue))
+local waiting = key("waiting", job.queue)
+local due, mine = size_of("ZCARD", waiting), size_of("SCARD", unfinished)
+local depth = due + size_of("ZCARD", key("delayed", job.queue))
 if depth >= args.max_queued then return answer("queue_full") end
-local own = math.min(depth, call("SCARD", key("unfinished", job.tenant)))
+local own = math.min(depth, mine)
 if own > SHARE * (args.max_queued - depth) then return answer("queue_share") end
 local add = { redis = args.cost, store = args.store_size, need = need_for(job.may_write, args.store) }
 if not (args.uploaded and load_charge(staging)) then
@@ -132,11 +137,11 @@ if args.uploaded then
   call("RENAME", upload, input)
   call("PERSIST", input)
 else
-  call("HSET", input, unpack(ARGV, 2))
+  call_on("HSET", input, unpack(ARGV, 2))
 end
 
 job.state, job.attempts = "queued", {}
-job.seq = call("INCR", key("sequence"))
+job.seq = next_number()
 job.created, job.ready = now, now + args.delay
 job.deadline = args.queue_timeout and job.ready + args.queue_timeout
 job.pinned = batch and batch.name
@@ -145,8 +150,9 @@ count_job(job, add.redis, add.store)
 count_submit(job, args.size + add.store)
 save(job)
 
-for _, name in ipairs(indexes(job)) do call("ZADD", key("index", name), job.seq, job.id) end
-call("SADD", key("unfinished", job.tenant), job.id)
+for _, index in ipairs(indexes(job)) do gather("ZADD", key("index", index), job.seq, job.id) end
+gather("SADD", unfinished, job.id)
+sizes_known[unfinished] = mine + 1
 if job.key then call("SET", key("key", job.tenant, job.key), job.id) end
 if batch then join_batch(batch.name, batch.index, job.id) end
 if parent then
@@ -161,7 +167,8 @@ if is_process(job) then
 elseif is_step then
   add_step(session, job)
 else
-  call("SADD", key("queues"), job.queue)
+  gather("SADD", key("queues"), job.queue)
   enqueue(job)
+  if job.ready <= now then sizes_known[waiting] = due + 1 end
 end
 return answer("created", job.id)

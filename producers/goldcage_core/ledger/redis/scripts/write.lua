@@ -1,6 +1,7 @@
 -- Stores ARGV[2] for a running attempt: in the log at args.offset, or as the piece args.field.
 -- Or notes args.stored, a piece of the log that is in the store.
 -- A piece that is args.optional can go to the store instead.
+-- Seldom needed: reserve_more.
 
 local job = owned(args.id, args.token)
 if not job then return reply({ outcome = "stale" }) end
@@ -34,7 +35,6 @@ end
 local charge = load_charge(job.id) or { tenant = job.tenant, reserved = 0, left = 0 }
 local more = args.optional and size or size - charge.left
 if more > 0 then
-  -- (The rest of the library goes here.)
   if not reserve_more(job, charge, more, args.optional) then
     -- A cancelled job waits for no room. Its worker lets it go, and its lease runs out.
     return reply({ outcome = job.cancel and not args.optional and "stale" or "full" })
