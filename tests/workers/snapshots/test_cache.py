@@ -1,4 +1,4 @@
-"""The snapshots on a worker's disk: one fetch for all, within bounds, and gone when they are."""
+"""The snapshots on a host's disk: one fetch for all, within bounds, and gone when they are."""
 
 import shutil
 import subprocess
@@ -57,6 +57,33 @@ def test_past_its_budget_the_longest_unused_goes_but_none_that_is_open(saver):
         assert files_in(opened.folder) == FILES
 
 
+def test_a_hosts_workers_share_one_fetch_and_build_on_it(saver, ledger, home, monkeypatch):
+    saved, workers = saver.take(FILES), [saver.worker(home) for _ in range(4)]
+    get, asked = (objects := ledger.connection.objects).get, []
+    assert saver.read(saved, "layers/", by=workers[0]) == {"layers/0": b"a layer"}
+    monkeypatch.setattr(objects, "get", lambda key: asked.append(key) or get(key))
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(lambda by: saver.read(saved, by=by), workers)) == [FILES] * 4
+    workers[0].close()
+    with (late := saver.worker(home)).open(saved.record) as opened:
+        child = saver.save({"memory/pages": FILES["memory/pages"]}, opened.saved, by=late)
+    assert set(Counter(asked).values()) == {1}
+    assert child.record.stored < 4096
+    workers[1].cache.tidy()
+    assert workers[1].held() == [child.record.id, saved.record.id]
+
+
+def test_one_budget_bounds_them_all_and_spares_what_any_has_open(saver, home):
+    first, second, third = (saver.take(FILES) for _ in range(3))
+    reader, *others = (saver.worker(home, budget=5 * MIB // 2) for _ in range(3))
+    with reader.open(first.record) as opened:
+        for each, worker in zip((second, third), others, strict=True):
+            saver.read(each, by=worker)
+        until(lambda: worker.held() == [third.record.id, first.record.id], "an eviction")
+        assert files_in(opened.folder) == FILES
+    assert saver.read(second, by=others[0]) == FILES
+
+
 def test_the_disk_keeps_its_reserve(saver, home, monkeypatch):
     def disk_of_three_mib(path, real=shutil.disk_usage):
         return real(path)._replace(free=3 * MIB - sum(map(len, files_in(home).values())))
@@ -79,7 +106,10 @@ def test_a_deleted_snapshot_leaves_the_disk(saver, ledger, home, monkeypatch):
     saver.read(saved, by=saver.worker(home))
     assert files_in(home)
     ledger.snapshots.delete("default", saved.record.id)
-    until(lambda: not list(home.glob("*/*/*")), "its files to go")
+    until(
+        lambda: not list(home.glob("*/*/entries/*")) + list(home.glob("*/*/work/*/*")),
+        "its files to go",
+    )
 
 
 def test_a_durable_session_leaves_only_its_last_state(saver):
@@ -108,9 +138,10 @@ def test_a_killed_worker_leaves_nothing_and_a_live_one_is_left_alone(
     assert saver.left() > before[0]
     assert b"unsaved" in files_in(home).values()
 
-    saver.worker(home)
+    next_one = saver.worker(home)
     clock.advance(DAY)
     assert (saver.left(), files_in(home)) == before
     assert (home / "snapshot-cache").stat().st_mode & 0o077 == 0
     neighbour.close()
+    next_one.close()
     assert not files_in(home)

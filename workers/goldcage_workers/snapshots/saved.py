@@ -1,5 +1,6 @@
 """What a worker knows of a snapshot that it has saved or fetched."""
 
+import json
 import os
 import shutil
 import weakref
@@ -10,7 +11,7 @@ from typing import Any
 
 from goldcage_core.ledger.snapshots.drafts import Draft
 from goldcage_core.ledger.snapshots.records import SnapshotRecord
-from goldcage_workers.snapshots.manifest import Manifest
+from goldcage_workers.snapshots.manifest import Manifest, decode, encode
 
 LAYERS = "layers/"
 
@@ -52,6 +53,21 @@ class Saved:
         """Whether its memory image is present, or its layers if it has none."""
         absent = self.manifest.files.keys() - self.present
         return all(self.record.memory and name.startswith(LAYERS) for name in absent)
+
+    def for_peers(self) -> bytes:
+        """Gives what another process needs, beside the record and the files, to know the same."""
+        lengths = {pack: len(digests) for pack, digests in self.digests.items()}
+        head = json.dumps([list(self.present), lengths]).encode()
+        return b"".join((head, b"\n", *self.digests.values(), encode(self.manifest, b"")))
+
+
+def from_a_peer(content: bytes) -> tuple[Manifest, frozenset[str], dict[str, bytes]]:
+    """Reads the manifest, the files that are present and the digests, as `for_peers` gave them."""
+    at = content.index(b"\n") + 1
+    (present, lengths), digests = json.loads(content[:at]), {}
+    for pack, length in lengths.items():
+        digests[pack], at = content[at : at + length], at + length
+    return decode(content[at:])[0], frozenset(present), digests
 
 
 @dataclass(frozen=True)

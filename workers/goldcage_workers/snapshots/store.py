@@ -3,7 +3,6 @@
 import json
 import shutil
 import stat
-import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -20,20 +19,20 @@ from goldcage_core.ledger.snapshots import drafts
 from goldcage_core.ledger.snapshots.drafts import NOBODY, Draft
 from goldcage_core.ledger.snapshots.records import SnapshotFacts, SnapshotRecord, Snapshots
 from goldcage_core.objectstore import parallel
-from goldcage_core.patience import TICK, check
 from goldcage_core.policy.tenants import Allowance
-from goldcage_workers.snapshots.cache import Cache, Entry
+from goldcage_workers.snapshots.cache import Cache
+from goldcage_workers.snapshots.cache_entry import Entry
 from goldcage_workers.snapshots.fetching import Fetch
 from goldcage_workers.snapshots.manifest import PAGE, Manifest, Pack, encode
 from goldcage_workers.snapshots.packing import NewPack, Packing
-from goldcage_workers.snapshots.saved import LAYERS, Layers, Opened, Saved, link
+from goldcage_workers.snapshots.saved import LAYERS, Layers, Opened, Saved, from_a_peer, link
 
 __all__ = ["Opened", "Saved", "SnapshotStore"]
 
 MAX_FILES = 1000
 MAX_FILE = PAGE << 30
 MAX_NOTES = 256 * MIB
-_FILES, _NOTES, _DISK = "files", "notes.json", "disk"
+_NOTES, _DISK = "notes.json", "disk"
 _DISK_FACTS = {"session": "", "runtime": "", "image": "", "memory_mb": 0, "cpus": 0, "disk_mb": 0}
 
 
@@ -49,8 +48,10 @@ class SnapshotStore:
     ) -> None:
         self._connection, self.records = connection, Snapshots(connection)
         existing = partial(self.records.existing, patience=0)
-        self.cache = Cache[Saved](home / "snapshot-cache", budget, reserve, existing)
-        self._storing_disk = threading.Lock()
+        fleet = sha256(connection.address.encode()).hexdigest()[:16]
+        self.cache = Cache[Saved](
+            home / "snapshot-cache" / f"v1-{fleet}", budget, reserve, existing
+        )
 
     @contextmanager
     def staging(self, size: int = 0) -> Iterator[Path]:
@@ -119,8 +120,8 @@ class SnapshotStore:
             digests |= {a.id: bytes(b.digests) for a, b in zip(written, new, strict=True)}
             with self.cache.using(record.id) as entry:
                 for name, path in paths.items():
-                    link(path, entry.folder / _FILES / name)
-                _start(entry, noted)
+                    link(path, entry.files / name)
+                (entry.folder / _NOTES).write_bytes(noted)
                 saved = self._fill(entry, record, manifest, frozenset(files), digests)
             undo.pop_all()
         if hidden and parent and parent.record.hidden:
@@ -160,24 +161,22 @@ class SnapshotStore:
         with ExitStack() as using:
             with _on_disk():
                 entry = using.enter_context(self.cache.using(record.id))
-                with _in_turn(entry.lock):
-                    saved = self._fetch(entry, record, only or "")
+                saved = self.cache.loaded(entry)
+                if not saved or _absent(saved, only or ""):
+                    with entry.filling():
+                        saved = self._fetch(entry, record, only or "")
                 notes = json.loads((entry.folder / _NOTES).read_bytes())
-            yield Opened(entry.folder / _FILES, notes, saved)
+            yield Opened(entry.files, notes, saved)
 
     def held(self) -> list[str]:
-        """Lists the snapshots that this worker can restore without a fetch, the last used first."""
-        return [
-            each.record.id
-            for each in self.cache.contents()
-            if each.record.tenant != NOBODY and each.ready
-        ]
+        """Lists the snapshots that this host can restore without a fetch, the last used first."""
+        return self.cache.ready()
 
     def keep_disk(self, digest: str, path: Path) -> None:
         """Stores a file that memory images need, unless it is stored. No tenant is charged."""
         if drafts.has_disk(self._connection, digest):
             return
-        with _in_turn(self._storing_disk), self.staging() as folder:
+        with self._in_turn(digest), self.staging() as folder:
             if drafts.has_disk(self._connection, digest):
                 return
             with _on_disk():
@@ -202,39 +201,59 @@ class SnapshotStore:
     def close(self) -> None:
         self.cache.close()
 
-    def _fetch(self, entry: Entry[Saved], record: SnapshotRecord, prefix: str) -> Saved:
+    @contextmanager
+    def _in_turn(self, name: str) -> Iterator[None]:
+        """Lets one of the host's threads in at a time, by the lock of an entry that stays empty."""
+        with ExitStack() as stack:
+            with _on_disk():
+                stack.enter_context(stack.enter_context(self.cache.using(name)).filling())
+            yield
+
+    def _fetch(self, entry: Entry, record: SnapshotRecord, prefix: str) -> Saved:
         fetch = Fetch(self._connection, record)
-        if not (saved := entry.content):
-            manifest, notes = fetch.manifest()
-            _start(entry, notes)
-            saved = self._fill(entry, record, manifest, frozenset(), {})
-        manifest = saved.manifest
-        names = [name for name in manifest.files.keys() - saved.present if name.startswith(prefix)]
-        if not names:
+        if not (saved := self.cache.loaded(entry)):
+            if entry.facts().filling:
+                known = self._saved(entry, record, *from_a_peer(entry.read()))
+                saved = self.cache.remember(entry, known)
+            else:
+                manifest, notes = fetch.manifest()
+                (entry.folder / _NOTES).write_bytes(notes)
+                saved = self._fill(entry, record, manifest, frozenset(), {})
+        if not (names := _absent(saved, prefix)):
             return saved
+        manifest = saved.manifest
         self.cache.make_room(manifest.size(names))
-        digests = {**saved.digests, **fetch.files(manifest, names, entry.folder / _FILES)}
+        digests = {**saved.digests, **fetch.files(manifest, names, entry.files)}
         return self._fill(entry, record, manifest, saved.present.union(names), digests)
 
     def _fill(
         self,
-        entry: Entry[Saved],
+        entry: Entry,
         record: SnapshotRecord,
         manifest: Manifest,
         present: frozenset[str],
         digests: Mapping[str, bytes],
     ) -> Saved:
-        files = entry.folder / _FILES
-        layers = Layers(self.cache.new_folder(), files, present)
-        paths = [entry.folder / _NOTES, *(files / name for name in present)]
-        entry.size = sum(512 * path.stat().st_blocks for path in paths)
-        entry.content = Saved(record, manifest, present, digests, layers)
-        return entry.content
+        saved = self._saved(entry, record, manifest, present, digests)
+        paths = [entry.folder / _NOTES, *(entry.files / name for name in present)]
+        size = sum(512 * path.stat().st_blocks for path in paths)
+        entry.write(saved.for_peers(), size, ready=saved.ready and record.tenant != NOBODY)
+        return self.cache.remember(entry, saved)
+
+    def _saved(
+        self,
+        entry: Entry,
+        record: SnapshotRecord,
+        manifest: Manifest,
+        present: frozenset[str],
+        digests: Mapping[str, bytes],
+    ) -> Saved:
+        layers = Layers(self.cache.new_folder(), entry.files, present)
+        return Saved(record, manifest, present, digests, layers)
 
 
-def _start(entry: Entry[Saved], notes: bytes) -> None:
-    (entry.folder / _FILES).mkdir(exist_ok=True)
-    (entry.folder / _NOTES).write_bytes(notes)
+def _absent(saved: Saved, prefix: str) -> list[str]:
+    return [name for name in saved.manifest.files.keys() - saved.present if name.startswith(prefix)]
 
 
 def _files_in(folder: Path) -> dict[str, Path]:
@@ -252,16 +271,6 @@ def _files_in(folder: Path) -> dict[str, Path]:
             else:
                 raise GoldcageError("the sandbox was saved as other than plain files up to 4 TiB")
     return paths
-
-
-@contextmanager
-def _in_turn(lock: threading.Lock) -> Iterator[None]:
-    while not lock.acquire(timeout=TICK):
-        check()
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 @contextmanager
