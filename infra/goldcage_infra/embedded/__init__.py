@@ -10,11 +10,14 @@ from goldcage_core.errors import HostError
 
 
 @contextmanager
-def reach(settings: Settings, risks: Collection[Risk], *, durable: bool = False) -> Iterator[str]:
+def reach(
+    settings: Settings, risks: Collection[Risk], *, durable: bool = False, batch: bool = False
+) -> Iterator[str]:
     """Yields the URL of the configured or running fleet, or of a private one that serves `risks`.
 
     A `durable` private fleet keeps its jobs, apart from those of `goldcage dev`: its
-    workers stop with the command, and would cost those their attempts.
+    workers stop with the command, and would cost those their attempts. Only for a `batch` does
+    a private fleet's worker run several processes.
     """
     if url := find_url(settings):
         yield url
@@ -26,6 +29,6 @@ def reach(settings: Settings, risks: Collection[Risk], *, durable: bool = False)
     need_worker_extra(purpose)
     need_root(purpose)
     with Fleet(settings, durable=durable, private=True) as fleet:
-        for risk, problem in fleet.start_workers(risks).items():
+        for risk, problem in fleet.start_workers(risks, batch=batch).items():
             raise HostError(f"this host cannot serve {risk} risk: {problem}")
         yield fleet.url

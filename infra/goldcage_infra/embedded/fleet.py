@@ -111,7 +111,7 @@ class Fleet:
         return child
 
     def start_workers(
-        self, risks: Collection[Risk], pass_fds: Sequence[int] = ()
+        self, risks: Collection[Risk], pass_fds: Sequence[int] = (), *, batch: bool = False
     ) -> dict[Risk, str]:
         """Waits until each risk's worker is ready or has failed, and gives the failures."""
         # Workers that were killed stay listed for some seconds.
@@ -119,6 +119,8 @@ class Fleet:
         options = ("--grace", "0") if self._private else ()
         # Nobody could resume a session of a fleet that ends with its command.
         env = {"GOLDCAGE_WORKER_MOVE_SESSIONS": "false"} if self._private else {}
+        if self._private and not batch:  # More would only take longer to start.
+            env["GOLDCAGE_WORKER_PROCESSES"] = "1"
         starting = {
             risk: self.start(
                 f"the {risk} worker", "worker", "--risk", risk, *options, pass_fds=pass_fds, env=env

@@ -113,6 +113,23 @@ def test_a_spot_notice_lets_short_jobs_end_and_hands_on_the_rest(aws, cloud, cag
 
 
 @pytest.mark.needs_setup
+def test_a_worker_of_two_processes_is_one_member_whose_hook_waits_for_both(aws, cloud, cage):
+    host = aws.host(*cloud.make_groups(medium=1))
+    worker = aws.worker(host, processes=2, grace=0)
+    job = begun(cage, "echo began; sleep 600")
+    until(cloud.protected, "protection")
+    aws.terminate(host)
+    until(lambda: len(worker.events("draining")) == 2, "both to drain")
+    until(lambda: len(psutil.Process(worker.pid).children()) == 1, "the idle one to end")
+    assert (job.state(), cloud.hooks) == ("running", {(host.id, "leaving")})
+
+    host.interrupt(SPOT_MARGIN)  # A later notice's deadline reaches it too.
+    assert worker.process.wait(WAIT) == 0
+    assert (job.state(), cloud.hooks) == ("queued", set())
+    assert [each["hook"] for each in worker.events("hook completed")] == ["joining", "leaving"]
+
+
+@pytest.mark.needs_setup
 def test_a_signal_during_a_hook_begins_the_grace(aws, cloud, cage):
     host = aws.host(*cloud.make_groups(medium=1))
     worker = aws.worker(host, grace=0)

@@ -170,6 +170,17 @@ def test_a_backlog_weighs_what_its_jobs_take(job_seconds, hosts):
     assert figures["Load"] / 100 == pytest.approx(hosts, rel=0.05)
 
 
+def test_a_hosts_processes_count_as_one_host():
+    def process(host, number, **figures):
+        return worker(host).model_copy(update={"id": f"{host}-1-abcd.{number}", **figures})
+
+    halves = [process("a", number, sessions=1, session_room=1) for number in range(4)]
+    figures = Demand().metrics(0, standing(), halves, group(1, a=True))
+    assert (figures["Load"], figures["Slots"]) == (50, 40)
+    workers = [process("a", 1, busy=9), process("a", 2), worker("b", 1)]
+    assert surplus(group(1, a=True, b=True), workers) == ["b"]
+
+
 def test_the_least_busy_hosts_are_the_surplus_and_idle_ones_go_first():
     workers = [worker("a", 9), worker("b", 1), worker("c", 5)]
     hosts = {"a": True, "b": True, "c": True, "idle": False}

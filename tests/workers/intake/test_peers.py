@@ -1,13 +1,16 @@
 """The worker processes of one host, which promise the same memory."""
 
+import os
 import subprocess
 import sys
 from contextlib import ExitStack
 
 import pytest
 
-from goldcage_workers.intake import making_room, promises, shares
+from goldcage_workers.agent_link.sandbox import Shape
+from goldcage_workers.intake import making_room, shares
 from goldcage_workers.intake.headroom import Host
+from goldcage_workers.runtimes.gvisor.pinning import Pins
 from goldcage_workers.runtimes.host import board as boards
 from goldcage_workers.runtimes.host.board import Board, Budget
 from tests.support.waiting import WAIT, until
@@ -89,11 +92,10 @@ def test_a_tenants_share_of_memory_is_of_the_whole_host(pair):
     assert second.job("b", 2 * GIB)
 
 
-def test_more_tenants_than_a_post_names_still_count(pair, monkeypatch):
-    monkeypatch.setattr(promises, "MOST_NAMED", 1)
+def test_more_tenants_than_a_post_could_name_still_count(pair):
     first, second = pair
-    assert all(first.job(tenant, 7 * GIB) for tenant in "abc")
-    assert not second.job("d", 4 * GIB)
+    assert all(first.job(f"{number:0128}", 512) for number in range(40))
+    assert not second.job("d", 5 * GIB)
 
 
 def test_a_killed_peers_promises_lapse(pair, path):
@@ -116,6 +118,14 @@ def test_a_budget_counts_what_peers_have_taken_and_not_another_boards(join, path
         assert (part, whole) == (3, 10)
     with ours.take(20, left) as part:
         assert part == 10
+
+
+def test_peers_pin_their_sandboxes_to_different_processors(join, monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(16)))
+    peers, shape = [Pins(join()) for _ in range(4)], Shape(image=None, shared=True)
+    with ExitStack() as stack:
+        chosen = [stack.enter_context(pins.starting(shape)) for pins in peers * 4]
+    assert set().union(*chosen) == set(range(16))
 
 
 def test_a_post_that_cannot_be_made_is_granted_nothing(join):

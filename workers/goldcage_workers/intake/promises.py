@@ -11,7 +11,7 @@ from typing import NamedTuple
 from goldcage_workers.attempts.lease import Leases
 from goldcage_workers.runtimes.host.board import Board, Post
 
-MOST_NAMED = 24
+MOST_NAMED = 16
 """Tenants that a post names, so that it fits its page. The smaller ones count as one."""
 THE_REST = ""
 

@@ -12,6 +12,7 @@ from goldcage_core.errors import HostError, Unavailable
 from goldcage_workers.runtimes.firecracker import disks
 from goldcage_workers.runtimes.firecracker.jail import Jail
 from goldcage_workers.runtimes.firecracker.runtime import MicroVm
+from goldcage_workers.runtimes.host.board import Board
 from goldcage_workers.runtimes.host.enclosures import Enclosures
 from goldcage_workers.runtimes.host.host_disk import HostDisk, free_bytes
 from goldcage_workers.runtimes.host.loop_disk import LoopDisk
@@ -65,6 +66,26 @@ def test_only_the_largest_that_still_writes_is_stopped(disk, writers):
     for unharmed in (idle, small):
         unharmed.verify()
         assert not unharmed.stopped.is_set()
+
+
+def test_a_writer_is_spared_when_a_peer_has_a_larger_one(disk, tmp_path, monkeypatch):
+    monkeypatch.setattr(HostDisk, "_guard", lambda _: None)  # So that the test says who looks when.
+    first, second = Board(), Board()
+    with first.joined(tmp_path / "boards" / "a"), second.joined(tmp_path / "boards" / "a"):
+        small, large = (
+            Writer(HostDisk(disk.home, board), disk.home / name)
+            for board, name in ((first, "a"), (second, "b"))
+        )
+        monkeypatch.setattr(HostDisk, "_may_be_short", lambda _: True)
+        large.grow(120)
+        large.verify()
+        small.grow(40)
+        large.grow(disk.free_mb() - 50)
+        small.verify()
+        with pytest.raises(HostError, match="no room"):
+            large.verify()
+        small.verify()
+        assert (small.stopped.is_set(), large.stopped.is_set()) == (False, True)
 
 
 def test_a_large_writer_is_stopped_while_the_worker_still_has_its_reserve(disk, writers):

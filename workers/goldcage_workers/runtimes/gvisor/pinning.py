@@ -15,6 +15,7 @@ from contextlib import contextmanager, suppress
 
 from goldcage_workers.agent_link.sandbox import Shape
 from goldcage_workers.runtimes.gvisor import processors
+from goldcage_workers.runtimes.host.board import Board, board
 from goldcage_workers.runtimes.host.cgroups import Cgroup
 
 SHORT_SECONDS = 0.25
@@ -23,9 +24,10 @@ FEWEST = 2
 
 
 class Pins:
-    """Spreads one worker's pinned sandboxes evenly."""
+    """Spreads the host's pinned sandboxes evenly."""
 
-    def __init__(self) -> None:
+    def __init__(self, on: Board = board) -> None:
+        self._board = on
         self._lock = threading.Lock()
         self._used: Counter[int] = Counter()
         self._starts = 0
@@ -35,16 +37,17 @@ class Pins:
         """Chooses the processors that a sandbox starts on, which are those that gVisor counts."""
         available = sorted(os.sched_getaffinity(0))
         with self._lock:
-            busy = self._starts >= len(available)
+            elsewhere = sum(peer.get("starts", 0) for peer in self._board.peers())
+            busy = self._starts + elsewhere >= len(available)
             self._starts += 1
         wanted = max(1 if cheap or busy or shape.shared else FEWEST, math.ceil(shape.cpus))
         pinned = self._exchange(set(), wanted=wanted == 1)
         try:
             yield pinned or set(random.sample(available, min(wanted, len(available))))
         finally:
-            self._exchange(pinned, wanted=False)
             with self._lock:
                 self._starts -= 1
+            self._exchange(pinned, wanted=False)
 
     def linger(self, cgroup: Cgroup, pinned: set[int], gone: threading.Event) -> None:
         """Leaves a sandbox on the processor that it started on, for the time of a short action."""
@@ -77,9 +80,19 @@ class Pins:
 
     def _exchange(self, old: set[int], *, wanted: bool) -> set[int]:
         available = list(os.sched_getaffinity(0))
-        random.shuffle(available)  # Other workers on this host choose too.
+        random.shuffle(available)  # A peer may be choosing at the same moment.
         with self._lock:
-            new = {min(available, key=self._used.__getitem__)} if wanted else set()
+            new = {min(available, key=self._used_on_host().__getitem__)} if wanted else set()
             self._used.subtract(old)
             self._used.update(new)
+            # A digit for each processor, so that a large host's fit in the post.
+            last = max(+self._used, default=-1)
+            digits = "".join(str(min(self._used[each], 9)) for each in range(last + 1))
+            self._board.post(pins=digits, starts=self._starts)
         return new
+
+    def _used_on_host(self) -> Counter[int]:
+        used = self._used.copy()
+        for peer in self._board.peers():
+            used.update({at: int(n) for at, n in enumerate(peer.get("pins", "")) if n != "0"})
+        return used

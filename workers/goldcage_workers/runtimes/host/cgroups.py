@@ -9,14 +9,14 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from goldcage_workers.runtimes.host.own_cgroup import LEAF, own_cgroup, read, table
+from goldcage_workers.runtimes.host.own_cgroup import LEAF, cores, own_cgroup, read, table
 
 PARENT = "goldcage"
 RECORD = "cgroups-v1"
 """In a worker's folder: where its sandboxes' cgroups are."""
 _PERIOD_MICROSECONDS = 100_000
 _FOR_THE_WORKER = 256 << 20
-"""Of its cgroup's memory, what sandboxes cannot have. It is never more than a third."""
+"""Of its cgroup's memory, what sandboxes cannot have, for every 8 cores. It is at most a third."""
 
 Parents = dict[str, Path]
 """By controller, the cgroup that holds a worker's sandboxes."""
@@ -53,7 +53,8 @@ def make_parent() -> None:
         # So that memory runs out among the sandboxes, where the kernel cannot pick the worker.
         name, most = ("memory.limit_in_bytes", "-1") if own.version == 1 else ("memory.max", "max")
         if memory := own.memory():
-            most = str(memory[0] - min(_FOR_THE_WORKER, memory[0] // 3))
+            kept = _FOR_THE_WORKER * max(8, cores()) // 8
+            most = str(memory[0] - min(kept, memory[0] // 3))
         with suppress(OSError):  # They hold more just now. The next check tries again.
             write(parents["memory"], name, most)
 

@@ -3,7 +3,7 @@
 `disk_mb` is a ceiling and no reservation, so sandboxes together may want more than the host has.
 The guard counts what each has written, and stops one that leaves the others too little. If the
 disk fills all the same, it notes which sandboxes tried to write meanwhile, as their endings
-then mean nothing.
+then mean nothing. Each worker process guards its own sandboxes, and heeds what its peers post.
 """
 
 import functools
@@ -17,10 +17,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from goldcage_core.errors import GoldcageError, HostError, Unavailable
 from goldcage_workers.agent_link.sandbox import SandboxStartError
-from goldcage_workers.runtimes.host.board import Budget
+from goldcage_workers.runtimes.host.board import Board, Budget, board
 from goldcage_workers.runtimes.host.scratch import Scratch
 
 log = logging.getLogger(__name__)
@@ -83,6 +84,36 @@ class _Writer:
             return True
 
 
+class _Writing(NamedTuple):
+    """What the sandboxes of some worker processes have written, as last measured."""
+
+    owed: int = 0
+    """By those that have not been stopped."""
+    coming_back: int = 0
+    """From those that have."""
+    stopped: int = 0
+    large: int = 0
+    """How many have written a `LARGE` amount."""
+    largest: int = 0
+    largest_growing: int = 0
+
+    @classmethod
+    def of(cls, writers: list[_Writer]) -> "_Writing":
+        running = [each for each in writers if not each.stopped]
+        return cls(
+            owed=sum(each.owed for each in running),
+            coming_back=sum(each.size - each.owed for each in writers if each.stopped),
+            stopped=len(writers) - len(running),
+            large=sum(each.size >= LARGE for each in writers),
+            largest=max((each.size for each in writers), default=0),
+            largest_growing=max((each.size for each in running if each.growth > 0), default=0),
+        )
+
+    def beside(self, other: "_Writing") -> "_Writing":
+        pairs = list(zip(self, other, strict=True))
+        return _Writing(*map(sum, pairs[:4]), *map(max, pairs[4:]))
+
+
 @functools.cache
 def host_disk(home: Path) -> "HostDisk":
     """Returns the one guard that all of a worker's runtimes share."""
@@ -92,17 +123,18 @@ def host_disk(home: Path) -> "HostDisk":
 class HostDisk:
     """Guards the disk, on a thread that runs while there are sandboxes. Safe for many threads."""
 
-    def __init__(self, home: Path) -> None:
+    def __init__(self, home: Path, on: Board = board) -> None:
         self.reserve = 0
         """With less than this free the worker takes no job, so no large writer may go there."""
-        self._home = home
+        self._home, self._board = home, on
+        self._peers = _Writing()
         self._lock = threading.Lock()
         self._writers: dict[str, _Writer] = {}
         self._guarding = False
         self._free = math.inf
         self._last_with_room = time.time()
         self._times_full = 0
-        self._promised = Budget("disk")
+        self._promised = Budget("disk", on)
         self._measured_at, self._owed, self._largest = -math.inf, 0, 0
 
     @contextmanager
@@ -170,6 +202,7 @@ class HostDisk:
             with self._lock:
                 if not self._writers:
                     self._guarding = False
+                    self._post([])
                     return
 
     def _look(self) -> float:
@@ -189,6 +222,7 @@ class HostDisk:
                 self._last_with_room = now
             if largest := self._too_large(writers):
                 largest.stopped, largest.fault = True, largest.fault or self._fault_of(largest)
+                self._post(writers)
         if largest:
             log.warning("a sandbox was stopped, as the disk is nearly full")
             with suppress(OSError):  # The guard must outlive it; its fault stands.
@@ -205,21 +239,32 @@ class HostDisk:
         self._measured_at, writers = time.monotonic(), list(self._writers.values())
         for writer in writers:
             writer.measure()
-        self._owed = sum(each.owed for each in writers)
+        self._post(writers)
+        posts = (_Writing(*peer.get("writing", ())) for peer in self._board.peers())
+        self._peers = functools.reduce(_Writing.beside, posts, _Writing())
+        self._owed = sum(each.owed for each in writers) + self._peers.owed
         self._largest = max((each.size for each in writers), default=0)
         return writers
 
+    def _post(self, writers: list[_Writer]) -> None:
+        self._board.post(writing=_Writing.of(writers))
+
     def _too_large(self, writers: list[_Writer]) -> _Writer | None:
-        running = [each for each in writers if not each.stopped]
-        # One that has been stopped will soon give its room back, so the rest may go further.
-        margin = self.reserve + MARGIN if len(running) == len(writers) else MARGIN // 2
-        left = self._free - sum(each.owed for each in running)
-        coming_back = sum(each.size - each.owed for each in writers if each.stopped)
+        if not writers:
+            return None
+        whole = _Writing.of(writers).beside(self._peers)
+        left = self._free - whole.owed
+
+        def margin(writer: _Writer) -> int:
+            # One that is stopped, here or by a peer, will soon give its room back.
+            relief = whole.stopped or writer.size < self._peers.largest_growing
+            return MARGIN // 2 if relief else self.reserve + MARGIN
+
         too_large = [
             each
-            for each in running
-            if each.growth > 0 and each.size >= LARGE
-            if left < margin or each.size > TIMES_WHAT_IS_LEFT * (left + coming_back)
+            for each in writers
+            if not each.stopped and each.growth > 0 and each.size >= LARGE
+            if left < margin(each) or each.size > TIMES_WHAT_IS_LEFT * (left + whole.coming_back)
         ]
         return max(too_large, key=lambda each: each.size, default=None)
 
@@ -229,8 +274,8 @@ class HostDisk:
         That is one which took half of the room that has gone since its action began, or the
         largest of several which did so together.
         """
-        large = [each.size for each in self._writers.values() if each.size >= LARGE]
-        sharers = len(large) if large and writer.size == max(large) else 1
+        whole = _Writing.of(list(self._writers.values())).beside(self._peers)
+        sharers = whole.large if whole.large and writer.size == whole.largest else 1
         gone = writer.room - max(0, self._free - self._owed)
         if 2 * writer.size * sharers < max(gone, LEAST_FOR_A_JOB):
             return Unavailable(_WAS_FULL)
