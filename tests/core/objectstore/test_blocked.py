@@ -17,7 +17,8 @@ from goldcage_core.ledger.records import Report
 from goldcage_core.objectstore import open_store
 from goldcage_core.patience import patience
 from goldcage_workers.attempts.live_log import LiveLog, LogSender
-from goldcage_workers.images.pushed import PullingStore, push
+from goldcage_workers.images.pulling import PullingStore
+from goldcage_workers.images.pushed import push
 from tests.core.objectstore.test_images_and_audit import build
 from tests.support.environment import DUMMY_AWS_KEYS, keep_aws_on_loopback
 from tests.support.waiting import WAIT, until

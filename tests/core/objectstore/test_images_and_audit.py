@@ -6,7 +6,8 @@ from goldcage import Action
 from goldcage_core.config.settings import Settings
 from goldcage_core.errors import HostError
 from goldcage_workers.images import tool_lists
-from goldcage_workers.images.pushed import PullingStore, push
+from goldcage_workers.images.pulling import PullingStore
+from goldcage_workers.images.pushed import push
 from goldcage_workers.images.store import ImageStore
 from tests.support.cli import Cli
 from tests.support.waiting import WAIT
@@ -27,14 +28,15 @@ def test_the_cache_drops_the_longest_unused_and_refuses_damage(store, tmp_path):
             earlier = link.lstat().st_mtime - 60
             os.utime(link, (earlier, earlier), follow_symlinks=False)
         images.get(name)
-    assert sorted(each.read_text()[0] for each in images.root.glob("sha256/*/rootfs/*")) == [*"ac"]
+    kept = {ImageStore(tmp_path / "builder").get(name).digest for name in "ac"}
+    assert set(os.listdir(images.root / "sha256")) == kept
     store.put(next(store.list("images/archives/d/")).key, [b"other"], replace=True)
     with pytest.raises(HostError, match="damaged"):
         images.get("d")
 
 
 def test_a_withdrawn_image_leaves_the_store_and_the_workers(store, tmp_path, monkeypatch):
-    monkeypatch.setattr("goldcage_workers.images.pushed.REFRESH", 0)
+    monkeypatch.setattr("goldcage_workers.images.pulling.REFRESH", 0)
     for name in ("chart", "charts"):
         push(store, build(tmp_path / "builder", name))
     images = PullingStore(tmp_path / "worker", store, 1)

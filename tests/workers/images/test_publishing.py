@@ -6,9 +6,10 @@ from goldcage import Action
 from goldcage_core.errors import HostError, QuotaExceeded, Unavailable
 from goldcage_core.policy import Policy
 from goldcage_workers.attempts.own_image import claimed_image
-from goldcage_workers.images import publishing, pushed
+from goldcage_workers.images import cache, publishing
+from goldcage_workers.images.packed import tree
 from goldcage_workers.images.publishing import Unpublishable, publish
-from goldcage_workers.images.pushed import PullingStore
+from goldcage_workers.images.pulling import PullingStore
 from tests.support.images import Builder
 from tests.support.images import store_folder as store_folder
 from tests.support.storage import MIB, noise
@@ -44,7 +45,7 @@ def test_another_host_pulls_what_its_builder_has_at_hand(hosts, store_folder):
     record = here.build(env={"A": "1"})
     image = there.own("default", record)
     assert (image.digest, image.env, image.user) == (record.digest, (("A", "1"),), "app")
-    assert (image.rootfs / "file").read_bytes() == b"files"
+    assert (tree(image) / "file").read_bytes() == b"files"
     (store_folder / "v1" / record.key).unlink()
     assert here.own("default", record).digest == record.digest
     assert here.names("linux") == there.names("linux") == []
@@ -95,7 +96,7 @@ def test_idle_images_are_dropped_when_the_disk_is_short(hosts, monkeypatch):
     here, there = hosts
     old, new = here.build(b"old", name="old"), here.build(b"new", name="new")
     there.own("default", old)
-    monkeypatch.setattr(pushed, "KEEP_FREE", 1 << 60)
+    monkeypatch.setattr(cache, "KEEP_FREE", 1 << 60)
     there.own("default", new)
     assert len(there.on_disk()) == 1
 

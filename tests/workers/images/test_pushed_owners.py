@@ -7,7 +7,9 @@ import pytest
 from goldcage_core.config.settings import Settings
 from goldcage_core.objectstore import open_store
 from goldcage_infra.images.recipe import Recipe
-from goldcage_workers.images.pushed import PullingStore, push
+from goldcage_workers.images.packed import tree
+from goldcage_workers.images.pulling import PullingStore
+from goldcage_workers.images.pushed import push
 
 
 @pytest.mark.needs_setup
@@ -27,6 +29,6 @@ def test_owners_modes_user_workdir_and_preloads_reach_a_worker(store, tmp_path):
     pulled = PullingStore(tmp_path / "worker", objects, 1).get("app")
     assert (pulled.digest, pulled.user, pulled.workdir) == (image.digest, "app", "/app")
     assert dict(pulled.env)["GOLDCAGE_PRELOAD"] == "pandas,xml.dom"
-    found = {path.name: path.stat() for path in pulled.rootfs.iterdir()}
+    found = {path.name: path.stat() for path in tree(pulled).iterdir()}
     assert {name: (i.st_mode, i.st_uid, i.st_gid) for name, i in found.items()} == access
     assert pulled.rootfs.parents[1].stat().st_mode & 0o077 == 0

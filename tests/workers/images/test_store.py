@@ -96,7 +96,7 @@ def test_a_failed_build_leaves_the_old_image_and_nothing_else(store):
 
 
 def test_a_reader_always_gets_a_whole_image_while_it_is_replaced_and_pruned(store, monkeypatch):
-    monkeypatch.setattr("goldcage_workers.images.store._sync_disk_of", lambda _: None)
+    monkeypatch.setattr("goldcage_workers.images.store.sync_disk_of", lambda _: None)
     builder = ImageStore(store.root.parent)
     install(builder, "a", "0")
 
@@ -160,7 +160,7 @@ def test_a_missing_image_gives_the_mend_or_the_nearest_name(store):
 
 
 @pytest.mark.parametrize(
-    ("manifest", "fault"), [("{", "damaged"), ("[]", "damaged"), ('{"version": 2}', "version")]
+    ("manifest", "fault"), [("{", "damaged"), ("[]", "damaged"), ('{"version": 3}', "version")]
 )
 def test_an_unreadable_manifest_is_named_and_a_rebuild_mends_it(store, manifest, fault):
     image = install(store)

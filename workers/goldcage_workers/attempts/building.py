@@ -33,6 +33,7 @@ from goldcage_workers.attempts.plan import Plan, judge, place, shape_of, underst
 from goldcage_workers.attempts.runner import DEADLINE_SLACK, AttemptRunner
 from goldcage_workers.builds.build import build
 from goldcage_workers.builds.site import BuildFailed
+from goldcage_workers.images.image import Manifest
 from goldcage_workers.images.publishing import Unpublishable, publish, pulling, size_within
 from goldcage_workers.images.store import Image, ImageStore
 from goldcage_workers.pools.runtime_pool import RuntimePool
@@ -75,7 +76,9 @@ class Building(AttemptRunner):
 
     def hold(self, key: str, rootfs: Path) -> Image:
         size = size_within(store := pulling(self.images), rootfs)
-        with store.adopting(self._claim.job.tenant, _HELD + key, rootfs, size, {}) as image:
+        tenant, manifest = self._claim.job.tenant, Manifest({})
+        digest = manifest.digest(rootfs, tenant)
+        with store.adopting(tenant, _HELD + key, rootfs, digest, size, manifest) as image:
             return image
 
     def held(self, key: str) -> Image | None:

@@ -33,7 +33,7 @@ from goldcage_workers.agent_link.sandbox import Shape
 from goldcage_workers.agent_link.task import Task
 from goldcage_workers.attempts.own_image import claimed_image, snapshots_image
 from goldcage_workers.images import tool_lists
-from goldcage_workers.images.files import fills_own_folders
+from goldcage_workers.images.packed import fills_own_folders
 from goldcage_workers.images.store import Image
 from goldcage_workers.pools.runtime_pool import RuntimePool
 from goldcage_workers.runtimes.base import Runtime
@@ -185,7 +185,7 @@ def shape_of(spec: Spec, image: Image) -> Shape:
 
 def _needs_no_layer(spec: Spec, image: Image) -> bool:
     """Says whether the action would find the same in a shared sandbox, which has no layer."""
-    return f"{cwd_of(spec)}/".startswith(f"{USUAL_CWD}/") and not fills_own_folders(image.rootfs)
+    return f"{cwd_of(spec)}/".startswith(f"{USUAL_CWD}/") and not fills_own_folders(image)
 
 
 def make_plan(claim: Claim, spec: Spec, policy: Policy, runtime_pool: RuntimePool) -> Plan:

@@ -11,6 +11,7 @@ from goldcage_workers.builds.registry import Pinned
 from goldcage_workers.builds.site import BuildSite
 from goldcage_workers.builds.state import State
 from goldcage_workers.builds.workspace import Workspace
+from goldcage_workers.images import packed
 from goldcage_workers.images.files import ACCOUNTS, DEFAULT_PATH, furnish, make_folder
 from goldcage_workers.images.store import Image
 
@@ -48,7 +49,7 @@ class Sources:
         else:
             state = State(
                 image=found,
-                rootfs=self._workspace.copy_of(found.rootfs),
+                rootfs=self._workspace.copy_of(packed.tree(found)),
                 history=found.digest,
                 env=dict(found.env),
                 user=found.user,
@@ -64,7 +65,7 @@ class Sources:
         if reference is None:
             return self._empty_tree()
         if not isinstance(found := self.find(reference), Pinned):
-            return found.rootfs
+            return packed.tree(found)
         if reference not in self._trees:
             self._trees[reference] = self._pull(found)
         return self._trees[reference]
@@ -82,7 +83,7 @@ class Sources:
         pairs = (each.partition("=") for each in settings.env or ())
         state = State(
             image=image,
-            rootfs=self._workspace.copy_of(image.rootfs) if image else self._pull(pinned),
+            rootfs=self._workspace.copy_of(packed.tree(image)) if image else self._pull(pinned),
             history=key,
             env={name: value for name, _, value in pairs if name},
             user=settings.user or None,

@@ -1,6 +1,8 @@
 """An image's files, as the host handles them. Its links must never lead the host out of it."""
 
+import ctypes
 import errno
+import fcntl
 import hashlib
 import json
 import os
@@ -10,6 +12,7 @@ import stat
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from goldcage_core.patience import check
 
@@ -26,6 +29,8 @@ _MOUNT_POINTS = ("proc", "sys", "dev")
 _AGENTS_OWN = ("run/action", "run/action.stdin", "run/goldcage")
 _TEMPORARY = ("tmp", "var/tmp")
 _USERS_OWN = ("work", "home/sandbox")
+MOUNTED_EMPTY = (*_USERS_OWN, *_TEMPORARY)
+"""Where a sandbox with no layer mounts empty folders."""
 _MAX_ACCOUNTS = 16 << 20
 _HAS_USER = re.compile(rb"^[^:\n]*:[^:\n]*:%d(:|$)" % USER, re.MULTILINE)
 ACCOUNTS = {
@@ -93,15 +98,6 @@ def make_folder(path: Path) -> bool:
     return True
 
 
-def fills_own_folders(root: Path) -> bool:
-    """Says whether the image has files where a sandbox with no layer mounts empty folders."""
-    for name in (*_USERS_OWN, *_TEMPORARY):
-        with suppress(OSError), os.scandir(root / name) as entries:
-            if any(entries):
-                return True
-    return False
-
-
 def furnish(root: Path) -> None:
     """Adds what every runtime counts on: empty mount points, the user, its folders and /etc/hosts.
 
@@ -153,6 +149,23 @@ def _real_folder(root: Path, name: str) -> None:
         else:
             path.mkdir()
     path.chmod(0o755)
+
+
+def try_lock(file: BinaryIO) -> bool:
+    with suppress(BlockingIOError):
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return True
+    return False
+
+
+def sync_disk_of(folder: Path) -> None:
+    """Not `os.sync`, which waits for every mount of the host, a hung one included."""
+    fd = os.open(folder, os.O_RDONLY)
+    try:
+        if ctypes.CDLL(None, use_errno=True).syncfs(fd):
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), str(folder))
+    finally:
+        os.close(fd)
 
 
 def size_of(rootfs: Path) -> int:

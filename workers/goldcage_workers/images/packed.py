@@ -1,13 +1,14 @@
-"""Images as EROFS files, which are made on first use and lie beside the image's manifest.
+"""An image's EROFS files and its tree. Each is made from another on first use, in its folder.
 
     rootfs-v2.erofs            the base image, as the root of its own sandboxes
     rootfs-agent-v1.erofs      the base image's `Interpreter`
-    packed-v1-AGENT.erofs      any other image, at /mnt of the interpreter with that hash
+    packed-v1-plain.erofs      any other image, as it came from the store
+    packed-v1-AGENT.erofs      the same at /mnt of the interpreter with that hash
 
-The first two are the disks that a memory image names.
+The first two are the disks that a memory image names. The third grows into the fourth.
 """
 
-import fcntl
+import errno
 import functools
 import hashlib
 import os
@@ -16,14 +17,17 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
+from goldcage_core.errors import GoldcageError, HostError, Unavailable
+from goldcage_core.explain import quote
 from goldcage_core.patience import pause
 from goldcage_workers.images.erofs import writer
-from goldcage_workers.images.erofs.layout import BLOCK
 from goldcage_workers.images.erofs.trees import Folder, Packed, copy_range
-from goldcage_workers.images.files import size_of
+from goldcage_workers.images.files import MOUNTED_EMPTY, discard, size_of, sync_disk_of, try_lock
+from goldcage_workers.images.image import AS_FETCHED, Image
 from goldcage_workers.images.interpreter import Interpreter
-from goldcage_workers.images.store import Image
+from goldcage_workers.images.unpack import KEEP_FREE
 
 MOUNT = "/mnt"
 ROOM_LEFT = 512 << 20
@@ -34,6 +38,7 @@ PATIENCE = 5.0
 _ALL = "packed-v1-*.erofs"
 _AGENT_BYTES = 32 << 20
 _LOOK_SECONDS = 0.01
+_fills: dict[str, bool] = {}
 
 
 class NotPacked(Exception):
@@ -56,24 +61,77 @@ def agent_disk(base: Image) -> Path:
     return _made(base, "rootfs-agent-v1.erofs", fill)
 
 
-def root(image: Image, agent: Path) -> Path:
+def root(image: Image, agent: Path, *, patient: bool = False) -> Path:
     """Gives a root that is the `agent` disk's tree, with the image at `MOUNT`."""
+
+    def enclose(fd: int) -> None:
+        with agent.open("rb") as outer:
+            writer.enclose(fd, Packed(outer.fileno()), MOUNT[1:].encode())
 
     def fill(fd: int) -> None:
         if others := sorted(image.folder.glob(_ALL), key=os.path.getmtime):
             with others.pop().open("rb") as newest:
                 for older in others:  # A sandbox has a link of its own to the one that it runs on.
                     older.unlink()
-                _need(image, size := Packed(newest.fileno()).header.blocks * BLOCK)
+                size = Packed(newest.fileno()).size
+                _need(image, size + _AGENT_BYTES)
                 copy_range(newest.fileno(), 0, fd, 0, size)
         else:
             _need(image, _size_of(image.rootfs) + _AGENT_BYTES)
             writer.write(Folder(image.rootfs), fd)
-        with agent.open("rb") as outer:
-            writer.enclose(fd, Packed(outer.fileno()), MOUNT[1:].encode())
+        enclose(fd)
 
     info = agent.stat()
-    return _made(image, _ALL.replace("*", _hash(agent, info.st_ino, info.st_mtime_ns)), fill)
+    path = image.folder / _ALL.replace("*", _hash(agent, info.st_ino, info.st_mtime_ns))
+    if not path.exists():
+        with _turn(image, "packing", patient=patient):
+            if (fetched := image.folder / AS_FETCHED).exists():
+                with fetched.open("r+b") as file:
+                    enclose(file.fileno())
+                    os.fsync(file.fileno())
+                fetched.rename(path)
+            _make(path, fill)
+    return path
+
+
+def tree(image: Image) -> Path:
+    """Gives the image's files as a folder. Raises `HostError`, or `Unavailable` for a full disk."""
+    if not image.rootfs.exists():
+        with _turn(image, "unpacking", patient=True):
+            if not image.rootfs.exists():
+                _unpack(image)
+    return image.rootfs
+
+
+@contextmanager
+def opened(image: Image) -> Iterator[Packed]:
+    """Reads an image that has no tree. Raises as `tree` does."""
+    try:
+        with _any_file(image) as file:
+            yield Packed(file.fileno())
+    except GoldcageError:
+        raise
+    except OSError as error:
+        if error.errno == errno.ENOSPC:
+            raise _no_room(image) from None
+        raise HostError(
+            f"cannot read image {quote(image.name)} ({error.strerror}); remove {image.folder} "
+            "and its link in images/pulled, so that it is pulled again"
+        ) from None
+
+
+def fills_own_folders(image: Image) -> bool:
+    """Says whether the image has files where a sandbox with no layer mounts empty folders."""
+    if not image.rootfs.exists():
+        if (known := _fills.get(image.digest)) is None:
+            with opened(image) as files:
+                known = _fills[image.digest] = any(map(files.has_files_in, MOUNTED_EMPTY))
+        return known
+    for name in MOUNTED_EMPTY:
+        with suppress(OSError), os.scandir(image.rootfs / name) as entries:
+            if any(entries):
+                return True
+    return False
 
 
 def has_long_names(path: Path) -> bool:
@@ -82,33 +140,59 @@ def has_long_names(path: Path) -> bool:
         return Packed(file.fileno()).header.long_names
 
 
+def _unpack(image: Image) -> None:
+    discard(partial := image.folder / "unpacking.part")
+    try:
+        with opened(image) as files:
+            if files.size > shutil.disk_usage(image.folder).free - KEEP_FREE:
+                raise _no_room(image)
+            files.unpack(partial)
+            sync_disk_of(partial)
+            if not image.rootfs.exists():  # Or the same image was built here meanwhile.
+                partial.rename(image.rootfs)
+    finally:
+        discard(partial)
+
+
+def _any_file(image: Image) -> BinaryIO:
+    for _ in range(3):  # One may be renamed or removed for another.
+        for path in image.folder.glob(_ALL):
+            with suppress(FileNotFoundError):
+                return path.open("rb", buffering=0)
+    raise FileNotFoundError(errno.ENOENT, "its file is gone")
+
+
+def _no_room(image: Image) -> Unavailable:
+    return Unavailable(f"the host has no room for the files of image {quote(image.name)}")
+
+
 def _made(image: Image, name: str, fill: Callable[[int], None]) -> Path:
-    if (path := image.folder / name).exists():
-        return path
-    with _turn(image):
-        if not path.exists():
-            partial = image.folder / "packing.part"
-            partial.unlink(missing_ok=True)
-            fd = os.open(partial, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
-            try:
-                fill(fd)
-                os.fsync(fd)
-                partial.rename(path)
-            finally:
-                os.close(fd)
-                partial.unlink(missing_ok=True)
+    if not (path := image.folder / name).exists():
+        with _turn(image, "packing", patient=True):
+            _make(path, fill)
     return path
 
 
+def _make(path: Path, fill: Callable[[int], None]) -> None:
+    if path.exists():
+        return
+    (partial := path.with_name("packing.part")).unlink(missing_ok=True)
+    fd = os.open(partial, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+    try:
+        fill(fd)
+        os.fsync(fd)
+        partial.rename(path)
+    finally:
+        os.close(fd)
+        partial.unlink(missing_ok=True)
+
+
 @contextmanager
-def _turn(image: Image) -> Iterator[None]:
+def _turn(image: Image, work: str, *, patient: bool) -> Iterator[None]:
     deadline = time.monotonic() + PATIENCE
-    with (image.folder / "packing.lock").open("ab") as lock:
-        while True:
-            with suppress(BlockingIOError):
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            if time.monotonic() > deadline:
+    with (image.folder / f"{work}.lock").open("ab") as lock:
+        while not try_lock(lock):
+            if not patient and time.monotonic() > deadline:
                 raise NotPacked("it is still being packed")
             pause(_LOOK_SECONDS)
         yield

@@ -2,19 +2,24 @@
 
 import json
 import os
+import shutil
 import tempfile
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
+from goldcage_core.contract.ids import new_id
 from goldcage_core.errors import GoldcageError
-from goldcage_core.ledger.images import kept, records
+from goldcage_core.ledger.images import records
 from goldcage_core.ledger.images.builds import NO_STORE
 from goldcage_core.ledger.images.kept import Keeper
 from goldcage_core.ledger.images.records import ImageRecord
+from goldcage_workers.images import archive
 from goldcage_workers.images.files import furnish, size_of
-from goldcage_workers.images.pushed import PullingStore, pack
+from goldcage_workers.images.image import Manifest
+from goldcage_workers.images.pulling import PullingStore
+from goldcage_workers.images.pushed import label
 from goldcage_workers.images.store import ImageStore
-from goldcage_workers.images.unpack import MAX_ENTRIES
+from goldcage_workers.images.unpack import KEEP_FREE, MAX_ENTRIES
 
 MAX_SETTINGS = 32 << 10
 """Bytes of an image's variables, user and folder together. They are kept in Redis."""
@@ -55,7 +60,7 @@ def publish(
 ) -> ImageRecord:
     """Gives `rootfs` this name among the tenant's images, or else changes nothing.
 
-    `rootfs` is what `unpack` made in a folder from `images.staging()`, and is moved away. `bases`
+    `rootfs` is what `unpack` made in a folder from `images.staging()`, and is removed. `bases`
     are the operator's images that it was made from. Raises `Unpublishable`, `Overloaded` if the
     tenant has no room, or `Superseded`. The checks of a surrounding `patience` can stop it.
     """
@@ -68,17 +73,33 @@ def publish(
         raise Unpublishable(f"the image's ENV is over {MAX_SETTINGS >> 10} KiB; use a file instead")
     furnish(rootfs)
     size = size_within(store, rootfs)
-    with tempfile.TemporaryFile(dir=rootfs.parent) as archive:
-        pack(rootfs, archive)
-        with store.adopting(keeper.tenant, name, rootfs, size, env, user, workdir) as image:
-            record = ImageRecord(
-                **kept.described(archive),
-                name=name,
-                digest=image.digest,
-                size=size,
-                env=dict(env),
-                user=user,
-                workdir=workdir,
-                bases=sorted(bases),
-            )
-            return records.publish(keeper, record, archive)
+    manifest = Manifest(env, user=user, workdir=workdir)
+    digest, packed = manifest.digest(rootfs, keeper.tenant), rootfs.with_name("packed")
+    with tempfile.TemporaryFile(dir=rootfs.parent) as file:
+        with packed.open("x+b") as erofs:
+            _need(rootfs, size)
+            archive.pack(rootfs, erofs)
+            shutil.rmtree(rootfs)  # The archive takes its room.
+            sha256 = archive.write(erofs, label(digest, manifest), file)
+        record = ImageRecord(
+            id=new_id(),
+            sha256=sha256,
+            stored=file.seek(0, os.SEEK_END),
+            name=name,
+            digest=digest,
+            size=size,
+            env=dict(env),
+            user=user,
+            workdir=workdir,
+            bases=sorted(bases),
+        )
+        with store.adopting(keeper.tenant, name, packed, digest, size, manifest):
+            return records.publish(keeper, record, file)
+
+
+def _need(folder: Path, size: int) -> None:
+    if size > shutil.disk_usage(folder).free - KEEP_FREE:
+        raise Unpublishable(
+            "the image does not fit on the worker's disk; make it smaller, "
+            "or ask the operator to free some"
+        )

@@ -2,8 +2,7 @@
 
 Under `$GOLDCAGE_HOME/images`:
 
-    sha256/DIGEST/rootfs          never changed once it is there
-    sha256/DIGEST/manifest.json
+    sha256/DIGEST/                an image's folder (`image`)
     names/NAME                    a link to one of the above
     derived/DIGEST-KEY            likewise, for an image made from image DIGEST
     pulled/DIGEST-SIZE            likewise, for an image from the store
@@ -13,17 +12,11 @@ Under `$GOLDCAGE_HOME/images`:
 
 Images keep their own owners and modes, so only root may enter `sha256` and `staging`. Otherwise
 a user of the host could read a tenant's files, or leave one in the /tmp that every sandbox sees.
-
-An `Image` holds a shared lock on its `rootfs` for as long as it lives, and `prune` passes over
-what is locked. So whoever runs a sandbox keeps its `Image`, and the files stay.
 """
 
-import ctypes
 import fcntl
 import gc
-import json
 import os
-import re
 import shutil
 import tempfile
 import threading
@@ -31,61 +24,30 @@ import time
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
 
 from goldcage_core.errors import HostError
 from goldcage_core.explain import nearest, quote
-from goldcage_workers.images.files import digest_of
+from goldcage_core.objectstore.folder import sync
+from goldcage_workers.images.files import sync_disk_of
+from goldcage_workers.images.image import (
+    AS_FETCHED,
+    AS_FILE,
+    AS_TREE,
+    BASE,
+    HELD,
+    NAME,
+    Hold,
+    Image,
+    Kind,
+    Manifest,
+    check_name,
+    read,
+)
 
-BASE = "base"
-MANIFEST_VERSION = 1
+__all__ = ["BASE", "Image", "ImageStore", "Kind", "check_name"]
+
 _COLLECT_EVERY = 5.0
-_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}")
-
-Kind = Literal["linux", "wasm"]
-
-
-class _Hold:
-    """A shared lock on a folder, let go with the last reference to it."""
-
-    def __init__(self, folder: Path) -> None:
-        fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-        weakref.finalize(self, os.close, fd)
-        fcntl.flock(fd, fcntl.LOCK_SH)
-
-
-@dataclass(frozen=True)
-class Image:
-    """A root file system and its environment. Its files stay on disk for as long as it is held."""
-
-    name: str
-    digest: str
-    """SHA-256, in hex, of the files, the environment, `user` and `workdir`."""
-    rootfs: Path
-    env: tuple[tuple[str, str], ...] = ()
-    kind: Kind = "linux"
-    origin: Mapping[str, str] = field(default_factory=dict, compare=False)
-    """What it was last built from, for people and for builders that would skip a build."""
-    built: float = field(default=0, compare=False)
-    user: str | None = field(default=None, compare=False)
-    workdir: str | None = field(default=None, compare=False)
-    """With `user`, what its Dockerfile asked for. They are for adapters, and are no defaults."""
-    _hold: _Hold | None = field(default=None, compare=False, repr=False)
-
-    @property
-    def folder(self) -> Path:
-        """Where its manifest lies, with all that is made of it."""
-        return self.rootfs.parent
-
-    def __hash__(self) -> int:
-        return hash(self.digest)  # The pool asks many times for each job.
-
-
-def check_name(name: str) -> None:
-    if not _NAME.fullmatch(name):
-        raise HostError(f"{quote(name)} cannot name an image; use letters, digits and _.-")
 
 
 class ImageStore:
@@ -94,7 +56,7 @@ class ImageStore:
     def __init__(self, home: Path) -> None:
         self.root = home.absolute() / "images"
         self._known: dict[str, Image] = {}
-        self._lent: weakref.WeakSet[_Hold] = weakref.WeakSet()
+        self._lent: weakref.WeakSet[Hold] = weakref.WeakSet()
         self._bases: set[Image] = set()
         self._collect_at = 0.0
         self._deriving = threading.Lock()
@@ -106,7 +68,7 @@ class ImageStore:
         """
         self._forget_stale()
         try:
-            names = sorted(filter(_NAME.fullmatch, os.listdir(self.root / "names")))
+            names = sorted(filter(NAME.fullmatch, os.listdir(self.root / "names")))
         except FileNotFoundError:
             return []
         except OSError as error:
@@ -117,7 +79,7 @@ class ImageStore:
 
     def get(self, name: str) -> Image:
         """Returns the image of this name. That costs one system call, once the image is known."""
-        if _NAME.fullmatch(name) and (image := self._follow(f"names/{name}", name)):
+        if NAME.fullmatch(name) and (image := self._follow(f"names/{name}", name)):
             return image
         names = self.names()
         if name == BASE or not names:
@@ -138,10 +100,8 @@ class ImageStore:
                 return image
             with self.staging() as folder:
                 fill(rootfs := folder / "rootfs")
-                env, user, workdir = dict(parent.env), parent.user, parent.workdir
-                return self._install(
-                    link, parent.name, rootfs, env, parent.kind, {}, user=user, workdir=workdir
-                )
+                manifest = Manifest(dict(parent.env), parent.kind, {}, parent.user, parent.workdir)
+                return self._install(link, parent.name, rootfs, manifest.digest(rootfs), manifest)
 
     def log_of(self, name: str) -> Path:
         """Returns where the log of this image's failed build is kept."""
@@ -180,9 +140,8 @@ class ImageStore:
         The image that had the name stays on disk until `prune`.
         """
         check_name(name)
-        return self._install(
-            f"names/{name}", name, rootfs, env, kind, origin or {}, user=user, workdir=workdir
-        )
+        manifest = Manifest(env, kind, origin, user, workdir)
+        return self._install(f"names/{name}", name, rootfs, manifest.digest(rootfs), manifest)
 
     def reuse(self, name: str, key: str) -> Image | None:
         """Points `name` at the newest image whose origin has this `key`, if there is one."""
@@ -217,58 +176,56 @@ class ImageStore:
             self._forget_stale()
             for folder in list(self.root.glob("sha256/*")):
                 if folder.name not in wanted:
-                    (folder / "rootfs").mkdir(exist_ok=True)
-                    with _alone(folder / "rootfs") as unused:
-                        if unused:
+                    with ExitStack() as locks:
+                        held = filter(Path.exists, (folder / HELD, folder / "rootfs"))
+                        if unused := all(locks.enter_context(_alone(each)) for each in held):
                             folder.rename(trash / folder.name)
                     (deleted if unused else in_use).append(folder.name)
                     self._listed(folder.name).unlink(missing_ok=True)
         return deleted, in_use
 
-    def _install(
-        self,
-        link: str,
-        name: str,
-        rootfs: Path,
-        env: Mapping[str, str],
-        kind: Kind,
-        origin: Mapping[str, str],
-        expected: str | None = None,
-        *,
-        user: str | None = None,
-        workdir: str | None = None,
-        tenant: str = "",
-    ) -> Image:
-        asked = {key: value for key, value in (("user", user), ("workdir", workdir)) if value}
-        salt = ("" if kind == "linux" else kind) + (json.dumps(asked) if asked else "")
-        # No two tenants share a copy: its times are not in the digest, and its speed would tell.
-        digest = digest_of(rootfs, env, salt + (tenant and f"/{tenant}/"))
-        if expected and digest != expected:
-            raise HostError(f"image {quote(name)} does not match its digest; push it again")
-        entry = Path(tempfile.mkdtemp(dir=rootfs.parent))
-        rootfs.rename(entry / "rootfs")
-        manifest = {
-            "version": MANIFEST_VERSION,
-            "env": dict(env),
-            "kind": kind,
-            "origin": dict(origin),
-            "built": time.time(),
-            **asked,
-        }
-        (entry / "manifest.json").write_text(json.dumps(manifest))
+    def _install(self, link: str, name: str, files: Path, digest: str, manifest: Manifest) -> Image:
+        """Moves in a tree or a packed file, which lies in a `staging` folder."""
+        entry, is_tree = Path(tempfile.mkdtemp(dir=files.parent)), files.is_dir()
+        (entry / "manifest.json").write_text(manifest.text(AS_TREE if is_tree else AS_FILE))
         # After a power cut, a name must not point at files that never reached the disk.
-        _sync_disk_of(entry)
+        if is_tree:
+            files.rename(entry / "rootfs")
+            sync_disk_of(entry)
+        else:
+            files.rename(entry / AS_FETCHED).chmod(0o600)
+            (entry / HELD).touch()
+            for path in (*entry.iterdir(), entry):
+                sync(path)
 
         final = self.root / "sha256" / digest
         with self._locked():
-            final.mkdir(parents=True, exist_ok=True)
-            if not (final / "rootfs").is_dir():
-                (entry / "rootfs").rename(final / "rootfs")
-            # A list of tools can give the very image that it was taken from.
-            if link.startswith("names/") or not (final / "manifest.json").exists():
-                (entry / "manifest.json").replace(final / "manifest.json")
-            self._point(link, digest, entry)
+            if not is_tree and not self._has(digest):
+                with suppress(FileNotFoundError):
+                    final.rename(files.parent / "damaged")
+                entry.rename(final)
+            elif is_tree:
+                final.mkdir(exist_ok=True)
+                if not (final / "rootfs").is_dir():
+                    (entry / "rootfs").rename(final / "rootfs")
+                # A list of tools can give the very image that it was taken from.
+                if link.startswith("names/") or not (final / "manifest.json").exists():
+                    (entry / "manifest.json").replace(final / "manifest.json")
+            self._point(link, digest, files.parent)
             return self._read(name, digest)
+
+    def _relink(self, link: str, name: str, digest: str) -> Image | None:
+        """Points `link` at the image with this digest, if its files are here."""
+        with self.staging() as folder, self._locked():
+            if not self._has(digest):
+                return None
+            self._point(link, digest, folder)
+            return self._read(name, digest)
+
+    def _has(self, digest: str) -> bool:
+        folder = self.root / "sha256" / digest
+        is_packed = (folder / HELD).exists() and any(folder.glob("packed-*.erofs"))
+        return (folder / "manifest.json").exists() and (is_packed or (folder / "rootfs").is_dir())
 
     def _point(self, link: str, digest: str, scratch: Path) -> None:
         (self.root / link).parent.mkdir(exist_ok=True)
@@ -330,26 +287,7 @@ class ImageStore:
         return None
 
     def _read(self, name: str, digest: str) -> Image:
-        folder = self.root.resolve() / "sha256" / digest
-        mend = "run `sudo goldcage setup`" if name == BASE else "build it again"
-        try:
-            try:
-                hold, path = _Hold(folder / "rootfs"), folder / "manifest.json"
-            except PermissionError:
-                hold, path = None, self._listed(digest)
-            manifest = json.loads(path.read_bytes())
-            if manifest["version"] != MANIFEST_VERSION:
-                raise HostError(
-                    f"image {quote(name)} was built by another version of Goldcage; "
-                    f"upgrade Goldcage, or {mend}"
-                )
-            env, kind = tuple(manifest["env"].items()), manifest.get("kind", "linux")
-            origin, built = manifest.get("origin", {}), manifest.get("built", 0)
-            built = built or path.stat().st_mtime
-            asked = manifest.get("user"), manifest.get("workdir")
-            return Image(name, digest, folder / "rootfs", env, kind, origin, built, *asked, hold)
-        except (OSError, ValueError, LookupError, TypeError, AttributeError):
-            raise HostError(f"image {quote(name)} is damaged in {folder}; {mend}") from None
+        return read(name, self.root.resolve() / "sha256" / digest, self._listed(digest))
 
     def _sound(self, name: str) -> Image | None:
         with suppress(HostError):
@@ -382,16 +320,6 @@ class ImageStore:
                 with suppress(OSError):  # A damaged image must not keep the others open.
                     self._list(link.readlink().name)
             files.chmod(0o700)
-
-
-def _sync_disk_of(folder: Path) -> None:
-    """Not `os.sync`, which waits for every mount of the host, a hung one included."""
-    fd = os.open(folder, os.O_RDONLY)
-    try:
-        if ctypes.CDLL(None, use_errno=True).syncfs(fd):
-            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), str(folder))
-    finally:
-        os.close(fd)
 
 
 @contextmanager

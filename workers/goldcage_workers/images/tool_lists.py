@@ -20,6 +20,7 @@ from goldcage_core.errors import HostError, InvalidAction
 from goldcage_core.explain import quote
 from goldcage_workers.images import elf
 from goldcage_workers.images.files import DEFAULT_PATH, furnish, trace
+from goldcage_workers.images.packed import tree
 from goldcage_workers.images.store import Image, ImageStore
 
 _RULES_VERSION = 3
@@ -71,7 +72,7 @@ class _Selection:
     """Chooses the files that a tool list keeps. Paths are as the image sees them."""
 
     def __init__(self, image: Image, tools: tuple[str, ...]) -> None:
-        root = image.rootfs
+        root = tree(image)
         self._name, self._root, self._tools = image.name, root, tools
         self._kept: set[str] = set()
         self._walked: set[str] = set()

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from goldcage_core.contract.status import Risk
 from goldcage_core.ledger.jobs.queues import BASE, own_queue, queue_name, saved_queue
 from goldcage_workers.agent_link.sandbox import Shape
-from goldcage_workers.images.pushed import PullingStore
+from goldcage_workers.images.pulling import PullingStore
 from goldcage_workers.images.store import ImageStore
 from goldcage_workers.pools.copies import Copies
 from goldcage_workers.pools.health import Health

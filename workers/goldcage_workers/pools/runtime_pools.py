@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 
 from goldcage_core.config.settings import Settings
 from goldcage_core.errors import HostError
-from goldcage_workers.images.pushed import images_for
+from goldcage_workers.images.pulling import images_for
 from goldcage_workers.pools.runtime_pool import RuntimePool
 from goldcage_workers.runtimes.registry import drivers_for, runtime_named
 from goldcage_workers.settings import WorkerSettings

@@ -47,7 +47,7 @@ def opened(
 def _made_here(digest: str, images: Sequence[Image]) -> Path | None:
     for kind in _KINDS:
         for image in images:
-            for path in image.rootfs.parent.glob(f"rootfs-*.{kind}"):
+            for path in sorted(image.folder.glob(f"rootfs-*.{kind}")):
                 with suppress(OSError):
                     if _digest(path) == digest:
                         return path

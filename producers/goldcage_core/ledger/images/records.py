@@ -17,7 +17,7 @@ PAGE = 100
 
 
 class ImageRecord(Kept):
-    """An image. Its file is a tar archive under gzip."""
+    """An image. Its file starts with an index of its pieces, and `sha256` is that index's hash."""
 
     digest: str
     size: int

@@ -47,7 +47,8 @@ class Packed:
         self.fd = fd
         mark, *fields = layout.HEADER.unpack(self._read(0, layout.HEADER.size))
         self.header = Header(*fields)
-        if mark != layout.MARK or os.fstat(fd).st_size < self.header.blocks * BLOCK:
+        self.size = self.header.blocks * BLOCK
+        if mark != layout.MARK or os.fstat(fd).st_size < self.size:
             raise _damaged()
 
     def root(self) -> Node:
@@ -72,6 +73,11 @@ class Packed:
 
     def copy(self, file: Node, fd: int, offset: int) -> None:
         copy_range(self.fd, file.place, fd, offset, file.size)
+
+    def content(self, file: Node) -> Iterator[bytes]:
+        for at in range(0, file.size, _STEP):
+            check()
+            yield self._read(file.place + at, min(_STEP, file.size - at))
 
     def has_files_in(self, path: str) -> bool:
         """Says whether that is a folder, by a way with no link, and is not empty."""

@@ -12,6 +12,7 @@ from goldcage_core.config.settings import Section, Settings
 from goldcage_core.contract.status import Risk
 from goldcage_core.errors import HostError
 from goldcage_workers.agent_link.sandbox import Sandbox, Shape
+from goldcage_workers.images.packed import tree
 from goldcage_workers.images.store import BASE, ImageStore
 from goldcage_workers.runtimes.base import Runtime
 from goldcage_workers.runtimes.bubblewrap import kit, seccomp
@@ -80,7 +81,7 @@ class Bubblewrap(Runtime):
         found = self._prepared()
         image, base = shape.image, self._images.get(BASE)
         plan = Plan(
-            image=image.rootfs,
+            image=tree(image),
             base=base.rootfs,
             agent=found.folder,
             disk_mb=shape.disk_mb,

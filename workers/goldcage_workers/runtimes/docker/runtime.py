@@ -14,6 +14,7 @@ from goldcage_workers.agent_link.sandbox import Sandbox, SandboxStartError, Shap
 from goldcage_workers.guest.action import SCRIPT_PATHS
 from goldcage_workers.guest.boot import IMAGE_VARIABLE, OUT_VARIABLE, SYSTEM_VARIABLE
 from goldcage_workers.guest.view import HOSTS_HALVES, READ_ONLY, WRITABLE
+from goldcage_workers.images.packed import tree
 from goldcage_workers.images.store import BASE, Image, ImageStore
 from goldcage_workers.runtimes.base import Runtime
 from goldcage_workers.runtimes.docker import processes
@@ -106,7 +107,7 @@ class GvisorDocker(Runtime):
             stack.callback(enclosure.destroy)
             disk = LoopDisk(enclosure.folder, shape.disk_mb)
             stack.callback(disk.close)
-            with layered(shape.image.rootfs, disk, daemon.pid()) as (system, upper, scratch):
+            with layered(tree(shape.image), disk, daemon.pid()) as (system, upper, scratch):
                 read_only = {"/usr": base.rootfs / "usr", "/agent": self._agent.path.parent}
                 writable = {"/tmp": scratch}
                 (read_only if shape.shared else writable)["/image"] = system

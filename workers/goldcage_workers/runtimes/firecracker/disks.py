@@ -4,12 +4,16 @@ import errno
 import os
 import shutil
 import subprocess
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from goldcage_core.errors import Unavailable
 from goldcage_core.explain import quote
 from goldcage_workers.agent_link.sandbox import SandboxStartError
+from goldcage_workers.images import packed
+from goldcage_workers.images.erofs import tar
 from goldcage_workers.images.files import DEFAULT_PATH, size_of
 from goldcage_workers.images.store import Image
 from goldcage_workers.images.unpack import KEEP_FREE
@@ -34,11 +38,8 @@ def root_disk(image: Image) -> Path:
         if not path.exists():
             partial = path.with_name("squashfs.part")
             partial.unlink(missing_ok=True)
-            # A try that cannot fit would fill the disk under other sandboxes, at every start.
-            if size_of(image.rootfs) > shutil.disk_usage(path.parent).free - KEEP_FREE:
-                raise Unavailable(f"the host has no room for a disk of image {quote(image.name)}")
             try:
-                _run("mksquashfs", image.rootfs, partial, "-comp", "lz4", "-no-xattrs", "-quiet")
+                _squash(image, partial)
                 partial.chmod(0o444)
                 with partial.open("rb") as file:
                     os.fsync(file.fileno())
@@ -46,6 +47,24 @@ def root_disk(image: Image) -> Path:
             finally:
                 partial.unlink(missing_ok=True)  # It may be what filled the disk.
     return path
+
+
+def _squash(image: Image, path: Path) -> None:
+    options = ("-comp", "lz4", "-no-xattrs", "-quiet")
+    if image.rootfs.exists():
+        _need(image, size_of(image.rootfs))
+        return _run("mksquashfs", image.rootfs, path, *options)
+    with packed.opened(image) as files:
+        _need(image, files.size)
+        top = files.root()
+        root = ("-root-mode", f"{top.mode & 0o7777:o}", "-root-uid", "0", "-root-gid", "0")
+        return _run("mksquashfs", "-", path, "-tar", *root, *options, given=tar.stream(files))
+
+
+def _need(image: Image, size: int) -> None:
+    # A try that cannot fit would fill the disk under other sandboxes, at every start.
+    if size > shutil.disk_usage(image.folder).free - KEEP_FREE:
+        raise Unavailable(f"the host has no room for a disk of image {quote(image.name)}")
 
 
 def make_scratch(path: Path, megabytes: int) -> None:
@@ -93,8 +112,23 @@ def copy_sparsely(source: Path, target: Path, size: int = 0, *, flush: bool = Fa
             os.fsync(file.fileno())
 
 
-def _run(*argv: str | Path) -> None:
-    done = subprocess.run(argv, capture_output=True, env={"PATH": PATH}, stdin=subprocess.DEVNULL)
-    if done.returncode:
-        said = done.stderr.decode(errors="replace").strip()
-        raise SandboxStartError(f"{argv[0]} failed: {quote(said, 300)}")
+def _run(*argv: str | Path, given: Iterable[bytes] = ()) -> None:
+    with tempfile.TemporaryFile() as errors:
+        tool = subprocess.Popen(
+            argv,
+            env={"PATH": PATH},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=errors,
+        )
+        with suppress(BrokenPipeError), tool:
+            assert tool.stdin
+            try:
+                tool.stdin.writelines(given)
+            except BaseException:
+                tool.kill()
+                raise
+        if tool.wait():
+            errors.seek(0)
+            said = errors.read().decode(errors="replace").strip()
+            raise SandboxStartError(f"{argv[0]} failed: {quote(said, 300)}")

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from goldcage_core.errors import GoldcageError, Unavailable
 from goldcage_core.explain import quote
 from goldcage_workers.images import packed
-from goldcage_workers.images.store import BASE, Image
+from goldcage_workers.images.image import BASE, Image
 from goldcage_workers.runtimes.gvisor.runsc import Runsc
 
 _log = logging.getLogger(__name__)
@@ -30,13 +30,29 @@ class Root(NamedTuple):
 
 def for_start(runsc: Runsc, base: Image, image: Image) -> Root | None:
     """Gives the root of a new sandbox, or None if a gofer must serve its folders."""
-    if not runsc.takes_erofs:
+    if runsc.takes_erofs and (root := _packed(runsc, base, image)):
+        return root
+    packed.tree(image)
+    return None
+
+
+def for_restore(image: Image, disks: Mapping[str, Path]) -> Root | None:
+    """Gives the root that a memory image with these disks ran on."""
+    if not disks:
+        packed.tree(image)
         return None
+    try:
+        return _root(image, disks, patient=True)
+    except packed.NotPacked as error:
+        raise Unavailable(f"image {quote(image.name)} cannot be packed: {error}") from None
+
+
+def _packed(runsc: Runsc, base: Image, image: Image) -> Root | None:
     try:
         if image.digest == base.digest:
             root = _root(image, {BASE: packed.base_disk(base)})
         else:
-            root = _root(image, {AGENT: packed.agent_disk(base)})
+            root = _root(image, {AGENT: packed.agent_disk(base)}, patient=not image.rootfs.exists())
         if runsc.reads_long_names or not packed.has_long_names(root.path):
             return root
         why = "this runsc cannot list its folders of long names; upgrade runsc"
@@ -49,15 +65,7 @@ def for_start(runsc: Runsc, base: Image, image: Image) -> Root | None:
     return None
 
 
-def for_restore(image: Image, disks: Mapping[str, Path]) -> Root | None:
-    """Gives the root that a memory image with these disks ran on."""
-    try:
-        return _root(image, disks) if disks else None
-    except packed.NotPacked as error:
-        raise Unavailable(f"image {quote(image.name)} is not ready: {error}") from None
-
-
-def _root(image: Image, disks: Mapping[str, Path]) -> Root:
+def _root(image: Image, disks: Mapping[str, Path], *, patient: bool = False) -> Root:
     if BASE in disks:
         return Root(disks[BASE], {BASE: disks[BASE]})
-    return Root(packed.root(image, disks[AGENT]), {AGENT: disks[AGENT]})
+    return Root(packed.root(image, disks[AGENT], patient=patient), {AGENT: disks[AGENT]})

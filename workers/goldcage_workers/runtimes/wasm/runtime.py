@@ -17,6 +17,7 @@ from goldcage_core.contract.status import Risk
 from goldcage_workers.agent_link.greeting import greet, prepare
 from goldcage_workers.agent_link.sandbox import Sandbox, Shape
 from goldcage_workers.agent_link.task import Task
+from goldcage_workers.images.packed import tree
 from goldcage_workers.images.store import BASE, Image, ImageStore
 from goldcage_workers.runtimes.base import Runtime
 from goldcage_workers.runtimes.host.enclosures import EnclosedSandbox, Enclosure, Enclosures
@@ -98,7 +99,7 @@ class Wasm(Runtime):
         order = {
             "name": image.name if registered else "module",
             "env": dict(image.env),
-            "compiled": registered and str(cache.registered(image.rootfs)),
+            "compiled": registered and str(cache.registered(tree(image))),
             "files": registered and str(image.rootfs / cache.FILES),
             "cache": str(self._cache / cache.build()),
         }

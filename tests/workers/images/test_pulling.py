@@ -1,0 +1,169 @@
+"""Images on their way from the store: one file, checked in pieces, with a tree only on demand."""
+
+import json
+import os
+import shutil
+import subprocess
+import threading
+
+import pytest
+
+from goldcage_core.config.settings import Settings
+from goldcage_core.errors import HostError, Unavailable
+from goldcage_core.objectstore import open_store
+from goldcage_workers.images import archive, packed, pulling
+from goldcage_workers.images.pulling import PullingStore
+from goldcage_workers.images.pushed import push
+from goldcage_workers.runtimes.firecracker.disks import root_disk
+from tests.support.waiting import WAIT
+from tests.workers.images import odd_tree
+from tests.workers.images.built import install
+from tests.workers.images.test_erofs import agents as agents
+
+PIECE = 32 << 10
+
+
+@pytest.fixture
+def objects(tmp_path, monkeypatch):
+    monkeypatch.setattr(archive, "PIECE", PIECE)
+    (tmp_path / "objects").mkdir()
+    return open_store(Settings.load(store=str(tmp_path / "objects")))
+
+
+@pytest.fixture
+def host(objects, tmp_path):
+    return lambda cache_mb=100: PullingStore(tmp_path / "worker", objects, cache_mb)
+
+
+@pytest.fixture
+def odd(store, objects):
+    with store.staging() as folder:
+        image = store.install("odd", odd_tree.fill(folder / "root"), {})
+    push(objects, image)
+    return image
+
+
+@pytest.fixture
+def app(store, objects):
+    push(objects, image := install(store, "app", os.urandom(3 * PIECE).hex(), {"A": "1"}))
+    return image
+
+
+def stored(tmp_path, pattern):
+    (path,) = (tmp_path / "objects/v1/images").glob(pattern)
+    return path
+
+
+def test_an_image_comes_as_one_file_and_gets_a_tree_only_on_demand(odd, host, agents):
+    image = host().get("odd")
+    fetched = next(image.folder.glob("*.erofs")).stat()
+    assert os.path.samestat(packed.root(image, agents[0]).stat(), fetched)
+    assert not packed.fills_own_folders(image)
+    assert not image.rootfs.exists()
+    assert odd_tree.described(packed.tree(image)) == odd_tree.described(odd.rootfs)
+
+
+def test_a_pulled_image_gives_the_root_that_its_builder_makes(app, host, agents):
+    there, here = (packed.root(each, agents[1]) for each in (host().get("app"), app))
+    assert there.read_bytes() == here.read_bytes()
+
+
+def test_pieces_are_fetched_side_by_side(app, host, objects, monkeypatch):
+    pair, starts, get = threading.Barrier(2, timeout=WAIT), [], objects.get
+
+    def get_in_company(key, span=None):
+        if span and threading.current_thread() is not threading.main_thread():
+            starts.append(span.start)
+            if span.start in starts[:2]:
+                pair.wait()
+        return get(key, span)
+
+    monkeypatch.setattr(objects, "get", get_in_company)
+    assert host().get("app").digest == app.digest
+    assert len(starts) > 2
+
+
+@pytest.mark.parametrize("damage", ["cut short", 3, 50, 70, -PIECE, -1])
+def test_damage_anywhere_is_refused_and_leaves_nothing(app, host, tmp_path, damage):
+    content = bytearray((path := stored(tmp_path, "archives/app/*")).read_bytes())
+    if damage == "cut short":
+        content.pop()
+    else:
+        content[damage] ^= 1
+    path.write_bytes(content)
+    with pytest.raises(HostError, match="'app' is damaged in the store; push it again"):
+        host().get("app")
+    assert not [*tmp_path.glob("worker/images/s*/*"), *tmp_path.glob("worker/images/pulled/*")]
+
+
+@pytest.mark.parametrize("change", [{"env": {"A": "2"}}, {"digest": "0" * 64}, {"user": "root"}])
+def test_a_manifest_that_is_not_its_archives_is_refused(app, host, tmp_path, change):
+    path = stored(tmp_path, "names/app/*")
+    path.write_text(json.dumps(json.loads(path.read_text()) | change))
+    with pytest.raises(HostError, match="does not match its digest; push it again"):
+        host().get("app")
+
+
+def test_a_setuid_file_is_not_pushed(store, objects):
+    image = install(store, "app")
+    (image.rootfs / "file").chmod(0o4755)
+    with pytest.raises(HostError, match="'file' is setuid"):
+        push(objects, image)
+
+
+def test_files_where_a_shared_sandbox_mounts_folders_are_seen_with_no_tree(store, objects, host):
+    with store.staging() as folder:
+        (folder / "root/var/tmp/left").mkdir(parents=True)
+        push(objects, store.install("app", folder / "root", {}))
+    assert packed.fills_own_folders(host().get("app"))
+
+
+def test_the_cache_counts_a_tree_that_was_made_later(store, objects, host, monkeypatch):
+    monkeypatch.setattr(pulling, "REFRESH", 0)
+    for name in "ab":
+        push(objects, install(store, name, name * 350_000))
+    images = host(1)
+    images.get("a"), images.get("b"), images.names("linux")
+    assert len(os.listdir(images.root / "sha256")) == 2
+    packed.tree(last_used := images.get("b"))
+    images.names("linux")
+    assert os.listdir(images.root / "sha256") == [last_used.digest]
+
+
+def test_an_image_in_use_outlasts_its_link_and_is_not_fetched_again(app, host, objects):
+    images = host()
+    held = images.get("app")
+    next(images.root.glob("pulled/*")).unlink()
+    assert images.prune() == ([], [held.digest])
+    objects.remove("images/archives/")
+    assert images.get("app").folder == held.folder
+
+
+def test_a_full_disk_is_no_fault_of_the_image(app, host, monkeypatch):
+    image = host().get("app")
+    monkeypatch.setattr(packed, "KEEP_FREE", 1 << 60)
+    with pytest.raises(Unavailable, match="no room for the files of image 'app'"):
+        packed.tree(image)
+    assert not image.rootfs.exists()
+
+
+def test_damage_on_the_host_is_named_and_its_mend_works(app, host):
+    images = host()
+    os.truncate(next(images.get("app").folder.glob("*.erofs")), 5000)
+    with pytest.raises(HostError, match=r"cannot read image 'app' .* remove /"):
+        packed.tree(image := images.get("app"))
+    shutil.rmtree(image.folder)
+    next(images.root.glob("pulled/*")).unlink()
+    assert (packed.tree(images.get("app")) / "file").exists()
+
+
+@pytest.mark.needs_setup
+def test_a_vms_disk_is_made_with_no_tree(odd, host, tmp_path):
+    def files_of(image, name):
+        subprocess.run(["unsquashfs", "-q", "-d", tmp_path / name, root_disk(image)], check=True)
+        top = (tmp_path / name).stat()
+        return top.st_mode, top.st_uid, odd_tree.described(tmp_path / name)
+
+    image = host().get("odd")
+    assert files_of(image, "pulled") == files_of(odd, "built")
+    assert not image.rootfs.exists()
