@@ -71,6 +71,7 @@ def test_a_worker_pulls_an_image_and_archives_its_audit_log(store, fleet, cage, 
     worker = fleet.start_worker(slots=1, warm=0, env={"GOLDCAGE_HOME": tmp_path / "home"})
     result = cage.run(Action.command(["cat"], stdin="pulled", image="cats"), wait=WAIT)
     assert (result.stdout, result.image) == (b"pulled", cut.digest), result.error
+    assert not (names.parent / "sha256" / cut.digest / "rootfs").exists()
     assert worker.stop() == 0
     assert result.job_id.encode() in cli("audit", "export").stdout
     assert cli.json("audit", "verify")["intact"]

@@ -8,10 +8,16 @@ from pathlib import Path
 import pytest
 
 from goldcage_core.config.settings import Settings
+from goldcage_core.objectstore import open_store
+from goldcage_workers.agent_link.greeting import greet
 from goldcage_workers.images import packed
+from goldcage_workers.images.pulling import PullingStore
+from goldcage_workers.images.pushed import push
 from goldcage_workers.images.store import ImageStore
 from goldcage_workers.images.tool_lists import narrow
+from tests.support.waiting import WAIT
 from tests.workers.images import odd_tree
+from tests.workers.images.test_erofs import pack
 from tests.workers.support import say
 
 
@@ -65,3 +71,26 @@ def test_an_image_that_cannot_be_packed_is_served_by_a_gofer(gvisor, copy_with, 
     sandbox = gvisor.start(copy_with("echo"))
     assert not is_packed(sandbox)
     assert say(sandbox, "", "command", args=["echo", "up"]) == "up\n"
+
+
+def test_a_memory_image_moves_to_a_host_with_another_base_and_no_tree(
+    gvisor, copy_with, tmp_path, monkeypatch
+):
+    shape = replace(copy_with("cat"), shared=False)
+    (shape.image.rootfs / "proof").write_text("moved")
+    (store := tmp_path / "store").mkdir()
+    push(objects := open_store(Settings.load(store=str(store))), replace(shape.image, name="app"))
+    (folder := tmp_path / "memory").mkdir()
+    parent = gvisor.start(shape)
+    parent.checkpoint(folder)
+    assert not any(b"moved" + bytes(4000) in disk.read_bytes() for disk in parent.disks.values())
+
+    pulled = PullingStore(tmp_path / "there", objects, 100).get("app")
+    (theirs := tmp_path / "their-base").mkdir()
+    packed.root(pulled, pack(theirs, tmp_path / "their-agent"))
+    base = replace(shape.image, digest="0" * 64, rootfs=theirs)
+    monkeypatch.setattr(ImageStore, "get", lambda *_: base)
+    copy = gvisor.restore(shape := replace(shape, image=pulled), folder, parent.disks)
+    greet(copy.stream, shape, WAIT)
+    assert say(copy, "", "command", args=["cat", "/proof"]) == "moved"
+    assert not pulled.rootfs.exists()
