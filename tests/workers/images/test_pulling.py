@@ -118,7 +118,13 @@ def test_files_where_a_shared_sandbox_mounts_folders_are_seen_with_no_tree(store
     assert packed.fills_own_folders(host().get("app"))
 
 
-def test_the_cache_counts_a_tree_that_was_made_later(store, objects, host, monkeypatch):
+def test_a_host_that_needs_only_the_tree_keeps_no_second_copy(app, host, agents):
+    packed.tree(image := host().get("app"))
+    assert not list(image.folder.glob("*.erofs"))
+    assert packed.root(image, agents[1]).read_bytes() == packed.root(app, agents[1]).read_bytes()
+
+
+def test_the_cache_counts_what_is_made_of_images_later(store, objects, host, agents, monkeypatch):
     monkeypatch.setattr(pulling, "REFRESH", 0)
     for name in "ab":
         push(objects, install(store, name, name * 350_000))
@@ -126,6 +132,7 @@ def test_the_cache_counts_a_tree_that_was_made_later(store, objects, host, monke
     images.get("a"), images.get("b"), images.names("linux")
     assert len(os.listdir(images.root / "sha256")) == 2
     packed.tree(last_used := images.get("b"))
+    packed.root(last_used, agents[0])
     images.names("linux")
     assert os.listdir(images.root / "sha256") == [last_used.digest]
 

@@ -15,12 +15,13 @@ import os
 import shutil
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from goldcage_core.errors import GoldcageError, HostError, Unavailable
 from goldcage_core.explain import quote
+from goldcage_core.objectstore.folder import sync
 from goldcage_core.patience import pause
 from goldcage_workers.images.erofs import writer
 from goldcage_workers.images.erofs.trees import Folder, Packed, copy_range
@@ -39,6 +40,7 @@ _ALL = "packed-v1-*.erofs"
 _AGENT_BYTES = 32 << 20
 _LOOK_SECONDS = 0.01
 _fills: dict[str, bool] = {}
+"""What `fills_own_folders` has read from files, by digest."""
 
 
 class NotPacked(Exception):
@@ -97,18 +99,18 @@ def root(image: Image, agent: Path, *, patient: bool = False) -> Path:
 def tree(image: Image) -> Path:
     """Gives the image's files as a folder. Raises `HostError`, or `Unavailable` for a full disk."""
     if not image.rootfs.exists():
-        with _turn(image, "unpacking", patient=True):
-            if not image.rootfs.exists():
-                _unpack(image)
+        with _turn(image, "unpacking", patient=True), opened(image) as files:
+            if files:
+                _unpack(image, files)
     return image.rootfs
 
 
 @contextmanager
-def opened(image: Image) -> Iterator[Packed]:
-    """Reads an image that has no tree. Raises as `tree` does."""
+def opened(image: Image) -> Iterator[Packed | None]:
+    """Reads an image's file, or gives None if it has a tree. Raises as `tree` does."""
     try:
-        with _any_file(image) as file:
-            yield Packed(file.fileno())
+        with _any_file(image) or nullcontext() as file:
+            yield Packed(file.fileno()) if file else None
     except GoldcageError:
         raise
     except OSError as error:
@@ -122,11 +124,11 @@ def opened(image: Image) -> Iterator[Packed]:
 
 def fills_own_folders(image: Image) -> bool:
     """Says whether the image has files where a sandbox with no layer mounts empty folders."""
-    if not image.rootfs.exists():
-        if (known := _fills.get(image.digest)) is None:
-            with opened(image) as files:
-                known = _fills[image.digest] = any(map(files.has_files_in, MOUNTED_EMPTY))
+    if (known := _fills.get(image.digest)) is not None:
         return known
+    with opened(image) as files:
+        if files:
+            return _fills.setdefault(image.digest, any(map(files.has_files_in, MOUNTED_EMPTY)))
     for name in MOUNTED_EMPTY:
         with suppress(OSError), os.scandir(image.rootfs / name) as entries:
             if any(entries):
@@ -140,22 +142,26 @@ def has_long_names(path: Path) -> bool:
         return Packed(file.fileno()).header.long_names
 
 
-def _unpack(image: Image) -> None:
+def _unpack(image: Image, files: Packed) -> None:
     discard(partial := image.folder / "unpacking.part")
+    if files.size > shutil.disk_usage(image.folder).free - KEEP_FREE:
+        raise _no_room(image)
     try:
-        with opened(image) as files:
-            if files.size > shutil.disk_usage(image.folder).free - KEEP_FREE:
-                raise _no_room(image)
-            files.unpack(partial)
-            sync_disk_of(partial)
-            if not image.rootfs.exists():  # Or the same image was built here meanwhile.
-                partial.rename(image.rootfs)
+        files.unpack(partial)
+        sync_disk_of(partial)
+        if not image.rootfs.exists():  # Or the same image was built here meanwhile.
+            partial.rename(image.rootfs)
     finally:
         discard(partial)
+    sync(image.folder)
+    with _turn(image, "packing", patient=True):  # The tree gives the same file, if it is wanted.
+        (image.folder / AS_FETCHED).unlink(missing_ok=True)
 
 
-def _any_file(image: Image) -> BinaryIO:
-    for _ in range(3):  # One may be renamed or removed for another.
+def _any_file(image: Image) -> BinaryIO | None:
+    for _ in range(3):  # One may be renamed, or removed for another or for a tree.
+        if image.rootfs.exists():
+            return None
         for path in image.folder.glob(_ALL):
             with suppress(FileNotFoundError):
                 return path.open("rb", buffering=0)

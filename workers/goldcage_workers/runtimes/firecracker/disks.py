@@ -51,10 +51,10 @@ def root_disk(image: Image) -> Path:
 
 def _squash(image: Image, path: Path) -> None:
     options = ("-comp", "lz4", "-no-xattrs", "-quiet")
-    if image.rootfs.exists():
-        _need(image, size_of(image.rootfs))
-        return _run("mksquashfs", image.rootfs, path, *options)
     with packed.opened(image) as files:
+        if not files:
+            _need(image, size_of(image.rootfs))
+            return _run("mksquashfs", image.rootfs, path, *options)
         _need(image, files.size)
         top = files.root()
         root = ("-root-mode", f"{top.mode & 0o7777:o}", "-root-uid", "0", "-root-gid", "0")
