@@ -92,6 +92,20 @@ def test_a_tenants_share_of_memory_is_of_the_whole_host(pair):
     assert second.job("b", 2 * GIB)
 
 
+def test_a_tenants_small_jobs_wait_for_its_large_one_in_every_process(pair):
+    first, second = pair
+    small = second.job("a", 512)
+    whole = first.submit("a", 24 * GIB)
+    assert not first.take()
+    assert not second.job("a", 16)
+    other = second.job("b", 16)
+    assert other
+
+    for job in (other, small):
+        second.holds[job].close()
+    assert second.take() == [whole]
+
+
 def test_more_tenants_than_a_post_could_name_still_count(pair):
     first, second = pair
     assert all(first.job(f"{number:0128}", 512) for number in range(40))

@@ -53,7 +53,8 @@ class Admission:
         self._admitted: dict[str, tuple[Lease, ExitStack]] = {}
         self._unfinished: set[str] = set()
         self._promises = promises or Promises(leases, Board())
-        self._making_room, self._shares = MakingRoomOnHost(self._promises.board), Shares()
+        board = self._promises.board
+        self._making_room, self._shares = MakingRoomOnHost(board), Shares(board)
 
     def instead(self, queue: str) -> list[str] | None:
         """Returns the jobs to admit in place of a fetch while room is being made, or else None."""
@@ -160,7 +161,7 @@ class Admission:
             promised = self._promises.read(RECENT)
             room = self._room(queue, promised, jobs)
             room = capacity.most_memory_mb if room is None else room
-            memory_mb = max(USUAL_MB, room // (2 * promised.processes))
+            memory_mb = max(USUAL_MB, room // (2 + 2 * len(promised.peers)))
         with self._promises.offering(memory_mb * jobs) as posted:
             promised = self._promises.read()
             whole_room = room = self._room(queue, promised, 1)
@@ -169,7 +170,7 @@ class Admission:
             yield {
                 "room_mb": min(memory_mb, memory_mb if room is None else room) if posted else 0,
                 "most_memory_mb": capacity.most_memory_mb,
-                "shares": self._shares.left(capacity, promised.tenants, whole_room),
+                "shares": self._shares.left(capacity, promised, whole_room),
                 "together": jobs if together else None,
             }
 

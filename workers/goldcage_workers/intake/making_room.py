@@ -1,7 +1,8 @@
 """Decides for how long smaller jobs are held back for one that does not fit."""
 
 import time
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 from goldcage_workers.runtimes.host.board import Board
 
@@ -14,8 +15,7 @@ HEEDED_FOR = 1.0
 """Seconds for which peers hold back on one post, so that a frozen process stops nobody."""
 
 
-@dataclass(frozen=True)
-class Awaited:
+class Awaited(NamedTuple):
     """A job that did not fit, for which room is being made."""
 
     id: str
@@ -24,47 +24,66 @@ class Awaited:
     until: float
 
 
+class State(NamedTuple):
+    """All that a `MakingRoom` knows. Of those that a host's processes post, the newest holds."""
+
+    changed_at: float
+    patience: float
+    carry_on_until: float
+    awaited: Awaited | None
+
+
 class MakingRoom:
-    """Awaits one job at a time, in a whole worker or in a tenant's share of it."""
+    """Awaits one job at a time, on a whole host or in a tenant's share of it."""
 
     def __init__(self) -> None:
-        self._awaited: Awaited | None = None
-        self._patience, self._carry_on_until = MAKE_ROOM, 0.0
+        self.state = State(0, MAKE_ROOM, 0, None)
+
+    def adopt(self, posted: Iterable[Sequence[Any]]) -> None:
+        """Goes on from a peer's state if that is newer, or each would take a turn of its own."""
+        for changed_at, patience, carry_on_until, awaited in posted:
+            if changed_at > self.state.changed_at:
+                self.state = State(
+                    changed_at, patience, carry_on_until, awaited and Awaited(*awaited)
+                )
 
     def awaited(self) -> Awaited | None:
-        if self._awaited and (now := time.monotonic()) >= self._awaited.until:
-            self._awaited, self._carry_on_until = None, now + THEN_CARRY_ON * self._patience
-            self._patience = min(2 * self._patience, MAKE_ROOM_AT_MOST)
-        return self._awaited
+        _, patience, _, awaited = self.state
+        if awaited and time.monotonic() >= awaited.until:
+            carry_on_until = awaited.until + THEN_CARRY_ON * patience
+            self.state = State(
+                awaited.until, min(2 * patience, MAKE_ROOM_AT_MOST), carry_on_until, None
+            )
+        return self.state.awaited
 
     def begin(self, job_id: str, queue: str, memory_mb: int) -> bool:
         """Awaits the job, unless it is another's turn, and says whether it does."""
-        if self.awaited() or (now := time.monotonic()) < self._carry_on_until:
+        if self.awaited() or (now := time.monotonic()) < self.state.carry_on_until:
             return False
-        self._awaited = Awaited(job_id, queue, memory_mb, now + self._patience)
+        awaited = Awaited(job_id, queue, memory_mb, now + self.state.patience)
+        self.state = self.state._replace(changed_at=now, awaited=awaited)
         return True
 
     def end(self, job_id: str) -> None:
-        if self._awaited and self._awaited.id == job_id:
-            self._awaited, self._patience = None, MAKE_ROOM
+        if self.state.awaited and self.state.awaited.id == job_id:
+            self.state = State(time.monotonic(), MAKE_ROOM, 0, None)
 
 
 class MakingRoomOnHost(MakingRoom):
-    """Makes room together with this process's peers, whose jobs hold the same memory."""
+    """Holds back all of a host's processes, for as long as this one keeps looking for the room."""
 
     def __init__(self, board: Board) -> None:
         super().__init__()
         self._board = board
-        self._changed_at = self._heeded_until = 0.0
+        self._heeded_until = 0.0
 
     def awaited(self) -> Awaited | None:
-        before, now = self._awaited, time.monotonic()
         if not (awaited := super().awaited()):
-            if before:
-                self._post_outcome()
-        elif self._heeded_until - now < HEEDED_FOR / 2:
-            self._heeded_until = now + HEEDED_FOR
-            self._board.post(awaiting=self._heeded_until)
+            self._heeded_until = 0
+        elif self._heeded_until - time.monotonic() < HEEDED_FOR / 2:
+            self._heeded_until = time.monotonic() + HEEDED_FOR
+        # Only this process claims the job, so peers are not told which it is.
+        self._board.post(awaiting=self._heeded_until, making_room=(*self.state[:3], None))
         return awaited
 
     def by_a_peer(self) -> bool:
@@ -74,18 +93,9 @@ class MakingRoomOnHost(MakingRoom):
     def begin(self, job_id: str, queue: str, memory_mb: int) -> bool:
         if self.awaited() or self.by_a_peer():
             return False
-        # The host has one patience, or its processes would hold small jobs back by turns.
-        own = [self._changed_at, self._patience, self._carry_on_until]
-        outcomes = [peer["made_room"] for peer in self._board.peers() if "made_room" in peer]
-        self._changed_at, self._patience, self._carry_on_until = max([own, *outcomes])
+        self.adopt(peer["making_room"] for peer in self._board.peers() if "making_room" in peer)
         return super().begin(job_id, queue, memory_mb) and bool(self.awaited())
 
     def end(self, job_id: str) -> None:
-        if self._awaited and self._awaited.id == job_id:
-            super().end(job_id)
-            self._post_outcome()
-
-    def _post_outcome(self) -> None:
-        self._changed_at, self._heeded_until = time.monotonic(), 0
-        outcome = [self._changed_at, self._patience, self._carry_on_until]
-        self._board.post(awaiting=0, made_room=outcome)
+        super().end(job_id)
+        self.awaited()

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from goldcage_workers.attempts.lease import Leases
 from goldcage_workers.runtimes.host.board import Board, Post
 
-MOST_NAMED = 16
+MOST_NAMED = 12
 """Tenants that a post names, so that it fits its page. The smaller ones count as one."""
 THE_REST = ""
 
@@ -36,7 +36,7 @@ class Promised:
     jobs_mb: int
     """It includes what peers have offered to jobs that they are claiming."""
     sessions_mb: int
-    processes: int
+    peers: list[Post]
 
 
 class Promises:
@@ -61,7 +61,7 @@ class Promises:
                     so_far.jobs_mb + jobs_mb, so_far.sessions_mb + sessions_mb, so_far.sessions
                 )
         whole, offered = together(tenants.values()), sum(peer.get("offered", 0) for peer in peers)
-        return Promised(tenants, whole.jobs_mb + offered, whole.sessions_mb, 1 + len(peers))
+        return Promised(tenants, whole.jobs_mb + offered, whole.sessions_mb, peers)
 
     @contextmanager
     def offering(self, memory_mb: int) -> Iterator[bool]:

@@ -2,6 +2,7 @@
 
 import threading
 import time
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import islice
@@ -9,7 +10,8 @@ from itertools import islice
 from goldcage_core.ledger.records import Record
 from goldcage_workers.intake.headroom import USUAL_MB, Capacity
 from goldcage_workers.intake.making_room import MakingRoom
-from goldcage_workers.intake.promises import Holding, together
+from goldcage_workers.intake.promises import Holding, Promised, together
+from goldcage_workers.runtimes.host.board import Board
 
 SHARE = 7 / 8
 """Of what the other tenants leave."""
@@ -20,6 +22,8 @@ LOOK_EVERY, LOOK_WITHIN = 0.01, 60.0
 OVERDUE = 5.0
 RECALLED = 2
 """For each that ends. More than one, so that a tenant gets back to its whole share."""
+MOST_POSTED = 4
+"""Tenants for whose large jobs one process has its peers make room too."""
 
 
 @dataclass
@@ -38,19 +42,26 @@ class _Waiting:
 class Shares:
     """Works out what each tenant may still take, and remembers the jobs that wait for more."""
 
-    def __init__(self) -> None:
+    def __init__(self, board: Board) -> None:
+        self._board = board
         self._lock = threading.Lock()
         self._waiting: dict[str, _Waiting] = {}
 
     def left(
-        self, capacity: Capacity, held: Mapping[str, Holding], room_mb: int | None
+        self, capacity: Capacity, promised: Promised, room_mb: int | None
     ) -> dict[str, dict[str, object]]:
-        """Returns `args.shares` of claim.lua, given what each tenant has `held`.
+        """Returns `args.shares` of claim.lua.
 
-        A tenant that holds nothing is bound only by the worker's room.
+        A tenant that holds nothing is bound only by the host's room.
         """
+        held = promised.tenants
         with self._lock:
+            for posted in filter(None, (peer.get("shares") for peer in promised.peers)):
+                for tenant in held.keys() | self._waiting.keys():
+                    if state := posted.get(_key(tenant)):
+                        self._waiting.setdefault(tenant, _Waiting()).making_room.adopt([state])
             self._forget_the_overdue()
+            self._post()
             shares, whole = {}, together(held.values())
             for tenant in held.keys() | self._waiting.keys():
                 waiting = self._waiting.get(tenant)
@@ -72,12 +83,14 @@ class Shares:
             # Only jobs end soon enough to be worth waiting for.
             if held.get(job.tenant, Holding()).jobs_mb and job.aside == "memory_share":
                 waiting.making_room.begin(job.id, job.queue, job.memory_mb)
+                self._post()
 
     def claimed(self, job: Record) -> None:
         with self._lock:
             if waiting := self._waiting.get(job.tenant):
                 waiting.due.pop(job.id, None)
                 waiting.making_room.end(job.id)
+                self._post()
 
     def next_in_line(self, tenant: str) -> list[str]:
         """Names the jobs to call back, now that one of the tenant's has ended."""
@@ -90,14 +103,25 @@ class Shares:
             awaited = waiting.making_room.awaited()
             return [awaited.id, *job_ids] if awaited else job_ids
 
+    def _post(self) -> None:
+        states = ((each.making_room.state, tenant) for tenant, each in self._waiting.items())
+        newest = sorted(states, key=lambda each: -each[0].changed_at)[:MOST_POSTED]
+        self._board.post(shares={_key(name): state for state, name in newest if state.changed_at})
+
     def _forget_the_overdue(self) -> None:
         """One that did not come back was cancelled, or went to another worker."""
         long_ago = time.monotonic() - OVERDUE
         for tenant, waiting in list(self._waiting.items()):
             while waiting.due and waiting.due[first := next(iter(waiting.due))] < long_ago:
                 del waiting.due[first]
-            if not (waiting.due or waiting.making_room.awaited()):
+            room = waiting.making_room  # Peers are given time to learn how a wait ended.
+            if not (waiting.due or room.awaited() or room.state.changed_at > long_ago):
                 del self._waiting[tenant]
+
+
+def _key(tenant: str) -> str:
+    """Names a tenant in a post, where there is little room."""
+    return f"{zlib.crc32(tenant.encode()):x}"
 
 
 def _left(
