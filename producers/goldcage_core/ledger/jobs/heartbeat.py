@@ -4,7 +4,6 @@ import time
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-from goldcage_core.contract.status import Risk
 from goldcage_core.ledger.content.archiver import place_of
 from goldcage_core.ledger.jobs.claim import Verdict
 from goldcage_core.ledger.jobs.claims import WorkerInfo
@@ -52,7 +51,7 @@ class Heartbeat:
         `in_use` has the tokens of sessions that are not idle, though they may have no step.
         `fit` says whether the fleet's duties may be left to this worker.
         """
-        sent, steps = time.monotonic(), steps_queue(Risk(worker.queue), worker.id)
+        sent, steps = time.monotonic(), steps_queue(worker.queue, worker.id)
         said = self._said if sent < self._say_again else None
         self._said = None  # Until it is answered, nobody knows what the ledger has.
         while True:

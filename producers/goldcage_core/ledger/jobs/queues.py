@@ -42,7 +42,7 @@ def saved_at(risk: Risk, queue: str) -> str:
     return f"{risk}-{queue.partition('-')[2]}"
 
 
-def steps_queue(risk: Risk, worker: str) -> str:
+def steps_queue(risk: str, worker: str) -> str:
     return f"{risk}@{worker}"
 
 
