@@ -100,7 +100,7 @@ def test_workers_with_no_store_take_no_turn_from_those_with_one(hands, savers):
 
 def test_a_message_that_lies_in_a_queue_shows_that_a_wait_has_gone_deaf(hand, ledger, monkeypatch):
     monkeypatch.setattr(messages, "UNDER_WAY", 0)
-    wait = ledger.messages.wait()
+    wait = ledger.messages.wait("hand")
     wait._link.connect()
     monkeypatch.setattr(wait._link, "send_packed_command", lambda *_, **__: None)
     wait.begin(["medium"])
@@ -109,3 +109,27 @@ def test_a_message_that_lies_in_a_queue_shows_that_a_wait_has_gone_deaf(hand, le
     hand.submit(Action.shell("true"))
     beat(hand)
     assert (wait.take(0), wait.queues) == (None, ())
+
+
+def test_nothing_of_a_worker_is_left_on_file(hand, ledger):
+    for snapshots in (["one", "two"], ["two", "three"]):
+        hand.info = hand.info.model_copy(update={"snapshots": snapshots})
+        beat(hand)
+    redis, key = ledger.connection.redis, ledger.connection.key
+    assert len(redis.keys(key("at-hand", "*"))) == 2
+    ledger.claims.leave(hand.info)
+    assert [redis.keys(key(kind, "*")) for kind in ("at-hand", "sizes", "duty")] == [[], [], []]
+
+
+@pytest.mark.parametrize(
+    ("unknown", "why"),
+    [(["sizes:medium"], "larger_worker"), (["workers", "serving:medium"], "too_large")],
+    ids=["a worker of an earlier release", "one that such a worker has struck off"],
+)
+def test_sizes_are_judged_rightly_beside_an_earlier_release(hand, ledger, unknown, why):
+    beat(Hand(ledger, "other"))
+    for name in unknown:
+        ledger.connection.redis.zrem(ledger.connection.key(name), "other")
+    job = hand.submit(Action.shell("true", memory_mb=4096))
+    hand.claim(hand.fetch(), most_memory_mb=1024)
+    assert ledger.results.standing(job).job.aside == why

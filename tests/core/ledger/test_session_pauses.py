@@ -319,13 +319,12 @@ def test_a_copy_has_its_snapshots_processes_as_jobs_of_its_own(ledger, one, two)
 
 
 @pytest.mark.usefixtures("repeatable")
-@pytest.mark.parametrize(("busy", "passes"), [(0, 3), (1, 0)])
-def test_a_job_gives_a_free_worker_that_has_its_snapshot_a_few_chances(one, two, busy, passes):
+def test_a_job_gives_a_worker_that_has_its_snapshot_one_chance(ledger, one, two):
     snapshot = one.draft(one.open().job.id, hidden=False).commit()
-    one.says(snapshots=[snapshot.id], busy=busy)
+    one.says(snapshots=[snapshot.id])
     two.ask(snapshot=snapshot.id)
-    for _ in range(passes):
-        assert two.restores.claim(two.restores.fetch()) == "stale"
+    assert two.restores.claim(job := two.restores.fetch()) == "stale"
+    ledger.messages.pass_on("two", "medium-saved", [job])
     two.restores.take()
     two.ask(snapshot=snapshot.id)
     one.restores.take()

@@ -1,5 +1,7 @@
 """A job wakes one worker, and goes on to the next if that one cannot take it."""
 
+import hashlib
+import json
 import threading
 import time
 from contextlib import ExitStack
@@ -9,6 +11,7 @@ import pytest
 from goldcage import Action
 from goldcage_core.ledger.jobs import reaper
 from goldcage_core.ledger.jobs.claim import Claim
+from goldcage_core.ledger.redis import library
 from goldcage_workers.intake import consumer
 from goldcage_workers.intake.consumer import Broker, Slots
 from tests.support.by_hand import Hand
@@ -20,7 +23,7 @@ class Idle:
 
     def __init__(self, ledger, name, slots, queues):
         self.hand, self.offered, self.claimed = Hand(ledger, name), [], []
-        self.admitting, self.serving = True, set(queues)
+        self.admitting, self.serving, self.limits = True, set(queues), {}
         self.slots = Slots(slots, lambda: self.admitting)
         self.broker = Broker(ledger, self.slots, name, lambda q: q in self.serving, self._admit)
         for queue in queues:
@@ -29,6 +32,10 @@ class Idle:
         self._consumer, self._stop = self.broker.consume(queues[0]), threading.Event()
         self._thread = threading.Thread(target=self._run)
         self._thread.start()
+
+    def says(self, **facts):
+        self.hand.info = self.hand.info.model_copy(update=facts)
+        self.hand.beat()
 
     def close(self):
         self._stop.set()
@@ -41,8 +48,8 @@ class Idle:
 
     def _admit(self, queue, job_ids):
         self.offered += job_ids
-        self.hand.info = self.hand.info.model_copy(update={"queue": queue})
-        claimed = [each for each in job_ids if isinstance(self.hand.claim(each), Claim)]
+        hand = Hand(self.hand.ledger, self.hand.info.id, queue)
+        claimed = [each for each in job_ids if isinstance(hand.claim(each, **self.limits), Claim)]
         self.claimed += claimed
         return claimed
 
@@ -121,10 +128,68 @@ def test_a_worker_that_cannot_take_the_job_passes_it_on_with_no_reaper(start, ha
     assert first.offered == []
 
 
+def test_a_job_that_finds_no_room_goes_on_to_the_next_worker_with_no_reaper(start, hand):
+    *full, last = start(4)
+    for worker in full:
+        worker.limits = {"room_mb": 1}
+    job = submit(hand)
+    until(lambda: last.claimed == [job])
+
+
+def test_a_job_that_fits_nowhere_is_shown_to_a_few_workers_only(start, hand, waiting):
+    workers = start(12)
+    for worker in workers:
+        worker.limits = {"room_mb": 1}
+    job = submit(hand)
+    until(lambda: workers[8].offered == [job])
+    waiting(12)
+    assert sum(len(each.offered) for each in workers) == 9
+
+
+def test_a_job_that_is_too_large_goes_straight_to_a_larger_worker(start, hand):
+    *small, busy, large = start(6)
+    for worker in (*small, busy, large):
+        worker.limits = {"most_memory_mb": 1024 if worker in small else 8192 + (worker is large)}
+        worker.says(**worker.limits)
+    busy.close()
+
+    job = submit(hand, memory_mb=4096)
+
+    until(lambda: large.claimed == [job])
+    assert [each.offered for each in small] == [[job], [], [], []]
+
+
+@pytest.mark.parametrize("holder_waits", [True, False])
+def test_a_job_goes_to_the_holder_of_its_snapshot_if_that_is_waiting(
+    start, ledger, hand, monkeypatch, holder_waits
+):
+    real = library.script
+
+    def patient(name):  # However slow this host is.
+        text = real(name)[1].replace("PASS_WITHIN = 100", "PASS_WITHIN = 1e6")
+        return hashlib.sha1(text.encode()).hexdigest(), text
+
+    monkeypatch.setattr(library, "script", patient)
+    ledger.admin.pause("medium", True)
+    job = submit(hand)
+    name = ledger.connection.key("job", job)
+    record = json.loads(ledger.connection.redis.get(name))
+    ledger.connection.redis.set(name, json.dumps(record | {"snapshot": "a" * 24}))
+    first, second, third, holder = start(4)
+    holder.says(snapshots=["a" * 24])
+    if not holder_waits:
+        holder.close()
+
+    ledger.admin.pause("medium", False)
+
+    until(lambda: (holder if holder_waits else second).claimed == [job])
+    assert (first.offered, third.offered) == ([job], [])
+
+
 def test_the_waits_of_a_vanished_host_delay_a_job_by_one_round_of_the_reaper(
     start, hand, ledger, clock, waiting, redis_server
 ):
-    frozen = [ledger.messages.wait() for _ in range(6)]
+    frozen = [ledger.messages.wait("hand") for _ in range(6)]
     for number, wait in enumerate(frozen):
         Hand(ledger, f"frozen-{number}").beat()
         wait.begin(["medium"])
@@ -165,7 +230,7 @@ def test_a_message_from_a_backlog_has_longer_to_be_claimed(hand, ledger, clock):
 
 
 def test_a_message_is_not_given_back_once_its_job_is_cancelled(hand, ledger):
-    job, wait = submit(hand), ledger.messages.wait()
+    job, wait = submit(hand), ledger.messages.wait("hand")
     wait.begin(["medium"])
     taken = wait.take(5)
     wait.end()
@@ -193,7 +258,7 @@ def test_a_waiting_worker_takes_up_a_queue_that_it_has_come_to_serve(start, hand
 
 
 def test_a_wait_that_is_doubted_ends_and_one_on_another_queue_does_not(ledger):
-    deaf, sound = ledger.messages.wait(), ledger.messages.wait()
+    deaf, sound = ledger.messages.wait("hand"), ledger.messages.wait("hand")
     deaf.begin(["medium"])
     sound.begin(["high"])
     ledger.messages.doubt(["medium"], time.monotonic() + 1)

@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 from dramatiq import Actor, Consumer, DecodeError, Message, MessageProxy
 from dramatiq.brokers.redis import RedisBroker
@@ -198,7 +198,7 @@ class _Consumer(Consumer):
 
     def __init__(self, broker: Broker, name: str) -> None:
         self._broker, self._name, self._slots = broker, name, broker.slots
-        self._wait = broker.ledger.messages.wait()
+        self._wait = broker.ledger.messages.wait(broker.broker_id)
         self._fetched: list[MessageProxy] = []
         self._latest, self._backlog_until = name, 0.0
         self._looking = self._closed = False
@@ -294,6 +294,9 @@ class _Consumer(Consumer):
         finally:
             if unused := wanted - len(self._fetched):
                 self._slots.release(unused)
+        if len(self._fetched) < len(job_ids):
+            with suppress(GoldcageError):  # They come back by themselves.
+                self._broker.ledger.messages.pass_on(self._broker.broker_id, queue, job_ids)
         return True
 
     def _read(self, queue: str, wanted: int) -> list[str]:

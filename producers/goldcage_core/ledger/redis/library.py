@@ -21,7 +21,7 @@ _SCRIPTS = Path(__file__).with_name("scripts")
 _LIBRARY = (
     *("_gather", "_keys", "_records", "_holdings", "_outages", "_queue", "_outbox", "_usage"),
     *("_audit", "_snapshots", "_life", "_sessions", "_steps", "_pauses", "_resumes"),
-    *("_batches", "_kept", "_room", "_uploads", "_workers"),
+    *("_batches", "_kept", "_room", "_uploads", "_placing", "_workers"),
 )
 # The parts that a plain job does not need. A script may name more functions in a line of its own.
 _SELDOM = {"_outbox", "_audit", "_snapshots", "_sessions", "_steps", "_pauses", "_resumes", "_kept"}

@@ -23,6 +23,7 @@
 --   unserved                since when each image's queue has had jobs and no worker
 --   workers, worker-info    worker ids by when they count as dead, and what each last said
 --   duty:PLACE              the workers that do the fleet's duties (_workers.lua)
+--   sizes:Q, at-hand:SNAPSHOT   workers by their memory, and by their snapshots (_placing.lua)
 --   pulse                   when Redis was last heard to serve (_outages.lua)
 --   batches, batch:...      named batches (_batches.lua)
 --   spare, spare:TENANT     delivered results that may go when memory is short (_batches.lua)
@@ -46,6 +47,7 @@
 --   sent:Q                  given to Dramatiq, by when that was last checked
 --   leases:Q                running jobs by when their lease ends
 --   serving:Q               workers that take its jobs, by when they count as dead
+--   invite:WORKER:Q         a job for that worker, for the moment of an invitation (messages.py)
 --   mq:...                  Dramatiq's own
 --
 -- Live streams have channels, live:RELAY and live:worker:ID, and no keys (live/packets.py).

@@ -13,6 +13,23 @@ local function forget_fetches(worker, queue)
   call("DEL", fetched)
 end
 
+local function said_by(worker)
+  return cjson.decode(call("HGET", key("worker-info"), worker) or "{}")
+end
+
+-- Keeps what a worker says of itself.
+local function note_worker(worker, text)
+  local before, info = said_by(worker), cjson.decode(text)
+  for _, queue in ipairs(before.queues or {}) do
+    call("ZREM", key("serving", queue), worker)
+    forget_fetches(worker, queue)
+  end
+  call("HSET", key("worker-info"), worker, text)
+  for _, queue in ipairs(info.queues) do call("SADD", key("queues"), queue) end
+  for _, image in ipairs(info.images) do call("SADD", key("images"), image) end
+  refile(worker, before, info)
+end
+
 -- A turn on duty lasts for three rounds of the reaper, each of which extends it.
 local function extend_turn(worker, place, condition)
   call("ZADD", key("duty", place), condition, now + 1500, worker)
@@ -27,7 +44,8 @@ local function forget_worker(worker)
     forget_fetches(worker, queue)
     call("ZREM", key("serving", queue), worker)
   end
-  for _, place in ipairs({ "redis", "store" }) do call("ZREM", key("duty", place), worker) end
+  for _, each in ipairs({ "redis", "store" }) do call("ZREM", key("duty", each), worker) end
+  refile(worker, said_by(worker), {})
   call("ZREM", key("workers"), worker)
   call("HDEL", key("worker-info"), worker)
   call("ZREM", key("mq", "__heartbeats__"), worker)

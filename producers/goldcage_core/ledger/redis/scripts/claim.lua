@@ -10,12 +10,14 @@
 -- memory, the job that is `awaited` has the first call. A job over its share steps aside for
 -- `wait`. If args.together jobs are claimed at once, each gets a part, and may then try alone.
 --
--- A job with a snapshot is offered again at once, a few times, if another worker has that at hand
--- and is free. The claim of a carried job takes over its open attempt.
--- Seldom needed: conclude, purge, drop_spare, resend, unhold.
+-- A job with a snapshot steps aside once, if another worker has that at hand and there is no
+-- backlog. The worker that turned a job away then invites others to claim it (pass_on.lua).
+--
+-- The claim of a carried job takes over its open attempt.
+-- Seldom needed: conclude, purge, drop_spare, unhold, fits_another, have_snapshot.
 
 local ASIDE = 300
-local PASSES, PASS_WITHIN = 3, 100
+local PASS_WITHIN = 100
 local NEVER = 1e14 -- A job's memory is added, so that those which fit a worker are a range.
 
 widen(args.queue, args.spare or 0)
@@ -39,17 +41,6 @@ local function step_aside(lack, wait)
   call("ZADD", key("aside", job.queue), due, job.id)
 end
 
-local function fits_some_worker()
-  for _, worker in ipairs(call("ZRANGE", key("serving", job.queue), now, "+inf", "BYSCORE")) do
-    local said = worker ~= args.worker and call("HGET", key("worker-info"), worker)
-    -- A worker of an earlier release names no most, and takes any size.
-    if said and job.memory_mb <= (tonumber(cjson.decode(said).most_memory_mb) or math.huge) then
-      return true
-    end
-  end
-  return false
-end
-
 local function over(share)
   local opens = job.op == "open"
   if opens and args.together then return "memory" end
@@ -64,30 +55,19 @@ end
 
 local function better_elsewhere()
   if not job.snapshot or job.aside or now - job.ready > PASS_WITHIN then return false end
-  if (job.passes or 0) >= PASSES then return false end
-  local function holder(worker)
-    local text = call("HGET", key("worker-info"), worker) or ""
-    return text:find('"' .. job.snapshot .. '"', 1, true) and cjson.decode(text)
-  end
-  if holder(args.worker) then return false end
-  local serves = key("serving", job.queue)
-  for _, worker in ipairs(call("ZRANGE", serves, now, "+inf", "BYSCORE", "LIMIT", 0, 64)) do
-    local said = holder(worker)
-    local free = said and said.state == "ready" and said.busy < said.slots
-    if free and (job.op ~= "open" or said.session_room > 0) then return true end
-  end
-  return false
+  return not listed(key("mq", job.queue))[1] and have_snapshot(job, args.worker)[1]
 end
 
 if job.token ~= args.token then
+  local invited = job.aside == "memory" or job.aside == "larger_worker" or job.aside == "snapshot"
   local offered = is_sent(job.queue, job.id)
-    or (job.aside == "memory" and job.state == "queued" and not paused(job.queue))
+    or (invited and job.state == "queued" and not paused(job.queue))
   if not offered then return reply({ outcome = "stale" }) end
   for _, attempt in ipairs(job.attempts) do
     if attempt.token == args.token then return reply({ outcome = "stale" }) end
   end
   if args.most_memory_mb and job.memory_mb > args.most_memory_mb then
-    step_aside(fits_some_worker() and "larger_worker" or "too_large")
+    step_aside(fits_another(job, args.worker) and "larger_worker" or "too_large")
     return reply({ outcome = job.aside })
   end
   if args.no_sessions and job.op == "open" then
@@ -106,9 +86,7 @@ if job.token ~= args.token then
     return reply({ outcome = "no_room", memory_mb = job.memory_mb })
   end
   if better_elsewhere() then
-    job.passes = (job.passes or 0) + 1
-    save(job)
-    resend(job)
+    step_aside("snapshot")
     return reply({ outcome = "stale" })
   end
   -- This comes last, as it takes the room that it finds.

@@ -5,21 +5,9 @@
 -- ARGV[2] is what the worker says of itself, if that has changed. Without it, a worker that the
 -- ledger has forgotten is only told so.
 --
--- The reply has each token's standing, whether the worker is on duty, and those of
--- its queues in which a message lies.
--- Seldom needed: forget_fetches, count_used, renew_session, owned, save.
-
--- Keeps what a worker says of itself.
-local function note_worker(worker, text)
-  local before, info = call("HGET", key("worker-info"), worker), cjson.decode(text)
-  for _, queue in ipairs(before and cjson.decode(before).queues or {}) do
-    call("ZREM", key("serving", queue), worker)
-    forget_fetches(worker, queue)
-  end
-  call("HSET", key("worker-info"), worker, text)
-  for _, queue in ipairs(info.queues) do call("SADD", key("queues"), queue) end
-  for _, image in ipairs(info.images) do call("SADD", key("images"), image) end
-end
+-- The reply has each token's standing, whether the worker is on duty, and those of its queues in
+-- which a message lies.
+-- Seldom needed: note_worker, forget_fetches, count_used, renew_session, owned, save.
 
 -- Whether the worker is to reap, archive, sweep and carry events. One that is not `fit` takes no
 -- turn from the others, and does what it can all the same, in case there are none.
