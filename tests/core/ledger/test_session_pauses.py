@@ -323,7 +323,8 @@ def test_a_job_gives_a_worker_that_has_its_snapshot_one_chance(ledger, one, two)
     snapshot = one.draft(one.open().job.id, hidden=False).commit()
     one.says(snapshots=[snapshot.id])
     two.ask(snapshot=snapshot.id)
-    assert two.restores.claim(job := two.restores.fetch()) == "stale"
+    job = two.restores.fetch()
+    assert two.restores.claim(job) == "stale"
     ledger.messages.pass_on("two", "medium-saved", [job])
     two.restores.take()
     two.ask(snapshot=snapshot.id)
