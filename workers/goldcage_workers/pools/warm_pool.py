@@ -52,7 +52,7 @@ class WarmPool:
     ) -> None:
         self._runtime, self._copies = runtime, copies
         self._budget = budget_mb << 20
-        self._processors = min(cores(), processors or cores())
+        self._processors = processors or cores()
         self._demand = Demand(size)
         self._changed = threading.Condition()
         self._idle: list[Entry] = []

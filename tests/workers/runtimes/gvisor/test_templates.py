@@ -1,5 +1,6 @@
 """A backlog's sandboxes, which are copies of a template of their owner's."""
 
+import os
 import time
 from contextlib import closing
 from dataclasses import replace
@@ -10,7 +11,7 @@ from goldcage import Action, Client
 from goldcage_core.config.settings import Settings
 from goldcage_workers.images.store import ImageStore
 from goldcage_workers.images.tool_lists import narrow
-from goldcage_workers.runtimes.gvisor import Gvisor, templates
+from goldcage_workers.runtimes.gvisor import Gvisor, processors, templates
 from tests.support.waiting import WAIT, until
 from tests.workers.support import run, say
 
@@ -86,6 +87,12 @@ def test_templates_are_bounded_in_number_and_age(gvisor, shape, home, monkeypatc
     until(lambda: len(saved(home)) == 1)
 
 
+def test_a_large_template_is_not_kept(gvisor, shape, home, monkeypatch):
+    monkeypatch.setattr(templates, "size_of", lambda _: templates.LARGEST + 1)
+    gvisor.start_cheaply(shape, "acme")
+    assert not saved(home)
+
+
 def test_an_operator_can_turn_them_off(shape, home, monkeypatch):
     monkeypatch.setenv("GOLDCAGE_GVISOR_TEMPLATES", "false")
     with closing(Gvisor(Settings(home=home))) as gvisor:
@@ -98,13 +105,14 @@ def test_a_workers_backlog_shares_no_template_across_tenants_or_profiles(
 ):
     (policy := tmp_path / "policy.toml").write_text("[profiles.other]\n")
     monkeypatch.setenv("GOLDCAGE_POLICY", str(policy))
-    fleet.start_worker(slots=3, warm=0)
+    with processors.bequeath({min(os.sched_getaffinity(0))}):  # So three jobs are a backlog.
+        fleet.start_worker(slots=3, warm=0)
 
     def layouts(tenant, count, **options):
         with Client(fleet.url, tenant=tenant) as cage:
             results = cage.map([Action.python(LAYOUT, **options)] * count, WAIT)
             return {result.stdout_text.split()[0] for result in results}
 
-    ours = layouts("acme", 18)
-    assert len(ours) < 18
+    ours = layouts("acme", 16)
+    assert len(ours) < 16
     assert not ours & (layouts("acme", 3, profile="other") | layouts("globex", 3))

@@ -16,6 +16,7 @@ from pathlib import Path
 from goldcage_core.errors import GoldcageError
 from goldcage_workers.agent_link.greeting import prepare_template
 from goldcage_workers.agent_link.sandbox import Sandbox
+from goldcage_workers.runtimes.gvisor.memory_image import size_of
 from goldcage_workers.runtimes.host.enclosures import Enclosures
 
 log = logging.getLogger(__name__)
@@ -26,6 +27,8 @@ STARTS_FIRST = 3
 """The starts that go without. Making one costs what about five copies save."""
 MOST = 32
 """Each takes some 13 MB of the disk."""
+LARGEST = 64 << 20
+"""An image's own code runs as its Python starts, and must not make a template fill the disk."""
 
 _MOST_COUNTED = 8 * MOST
 _PREPARE_PATIENCE = 120.0
@@ -111,8 +114,10 @@ class Templates:
         try:
             if not prepare_template(sandbox.stream, _PREPARE_PATIENCE):
                 return None
+            if sandbox.resident_bytes() > 2 * LARGEST:  # It has gVisor's own memory too.
+                return None
             template = Template(self._enclosures.folder / "templates")
             sandbox.checkpoint(template.folder)
-            return template
+            return template if size_of(template.folder) <= LARGEST else None
         finally:
             sandbox.destroy()
