@@ -3,6 +3,7 @@
 The bytecode serves a guest whose Python has this one's minor version; another compiles.
 """
 
+import ast
 import compileall
 import hashlib
 import marshal
@@ -89,23 +90,44 @@ def write_archive(path: Path) -> None:
 
     An interpreter that starts with this zip file on its path becomes the agent.
     """
-    code = {}
+    start = _sources()["loader.py"] + _sources()["hook.py"]
+    first = _with_imports("boot", [])
+    pieces = {"boot": first, "agent": _with_imports("agent", first)[len(first) :]}
     with zipfile.ZipFile(path, "w") as archive:
-        for name, source in _sources().items():
-            archive.writestr(f"{PACKAGE}/{name}", source)
-            module = f"{PACKAGE}.{name.removesuffix('.py')}".removesuffix(".__init__")
-            code[module] = compile(source, name, "exec", dont_inherit=True, optimize=0)
-        hook = marshal.dumps(code.pop(f"{PACKAGE}.hook"))
-        archive.writestr("sitecustomize.py", _sources()["hook.py"])
-        archive.writestr("sitecustomize.pyc", _UNCHECKED_BYTECODE + hook)
-        archive.writestr(f"{sys.implementation.cache_tag}.code", marshal.dumps(code))
+        archive.writestr("sitecustomize.py", start)
+        archive.writestr("sitecustomize.pyc", _UNCHECKED_BYTECODE + _compiled(start, "hook"))
+        for piece, names in pieces.items():
+            modules = [_module("", name) for name in names]
+            compiled = [(name, tag, code, b"") for name, tag, code, _ in modules]
+            archive.writestr(f"{piece}.{sys.implementation.cache_tag}", marshal.dumps(compiled))
+            sources = [(name, "", b"", source) for name, _, _, source in modules]
+            archive.writestr(f"{piece}.source", marshal.dumps(sources))
+
+
+def _with_imports(name: str, loaded: list[str]) -> list[str]:
+    """Returns `loaded` with this module at the end, and before it all that it imports."""
+    if name in loaded:
+        return loaded
+    for node in ast.parse(_sources()[f"{name}.py"]).body:
+        if isinstance(node, ast.ImportFrom) and node.level:
+            for other in [node.module] if node.module else [each.name for each in node.names]:
+                loaded = _with_imports(other, loaded)
+    return [*loaded, name]
+
+
+def _compiled(source: bytes, name: str) -> bytes:
+    return marshal.dumps(compile(source, f"{name}.py", "exec", dont_inherit=True, optimize=2))
 
 
 def _module(part: str, name: str) -> Module:
     source = _sources(part)[f"{name}.py"]
-    code = compile(source, f"{name}.py", "exec", dont_inherit=True, optimize=0)
     full_name = ".".join(filter(None, (PACKAGE, part, name)))
-    return full_name, sys.implementation.cache_tag, marshal.dumps(code), source
+    return full_name, sys.implementation.cache_tag, _compiled(source, name), source
+
+
+def hook() -> bytes:
+    """Returns the `sitecustomize` in which an image's own Python waits for its script."""
+    return _sources()["orders.py"]
 
 
 def preloader() -> bytes:

@@ -34,7 +34,8 @@ def greet(stream: socket.socket, shape: Shape, timeout: float) -> None:
     env = {name.encode(): value.encode() for name, value in environment(shape.image).items()}
     limits = {name: getattr(shape, name) for name in _LIMITS}
     home = dict(shape.image.env).get("HOME", "").encode()
-    facts = {"env": env, "images_home": home, "preloader": bundle.preloader(), **limits}
+    sources = {"hook": bundle.hook(), "preloader": bundle.preloader()}
+    facts = {"env": env, "images_home": home, **sources, **limits}
     settings = marshal.dumps(facts, protocol.MARSHAL_VERSION)
     hello = protocol.MAGIC + bytes([protocol.VERSION]) + os.urandom(protocol.NONCE_BYTES)
     try:

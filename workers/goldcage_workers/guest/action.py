@@ -33,7 +33,7 @@ class Setting:
     def __init__(self, cgroup: str | None, resumable: bool) -> None:
         self.cgroup, self.resumable = cgroup, resumable
         self.env: Environment = {}
-        self.images_home = self.preloader = b""
+        self.images_home = self.hook = self.preloader = b""
         self.memory_mb = self.disk_mb = self.max_processes = 0
         self.cpus = 0.0
         self._events = -1
@@ -65,7 +65,7 @@ class Action:
         # An interpreter takes its user's home as it starts.
         self._resumable = setting.resumable and self._env is setting.env
         self._resumable &= _PRELOAD not in self._env  # Only the hook can import them.
-        self._again, self._preloader, self._preloaded = again, setting.preloader, False
+        self._again, self._setting, self._preloaded = again, setting, False
         self._cwd, self._spool = WORK.encode(), ""
         self._orders, theirs = _socket.socketpair()
         self._orders.send(marshal.dumps((*account.ids, setting.max_processes), 4))
@@ -210,10 +210,9 @@ class Action:
 
     def _restart(self, args: list[bytes], env: Environment, script: str) -> None:
         self._preloaded = False
-        source = os.path.join(os.path.dirname(orders.__file__), "orders.py")
-        self._give_hook("sitecustomize", orders.__loader__.get_data(source))  # type: ignore
+        self._give_hook("sitecustomize", self._setting.hook)
         if env.get(_PRELOAD):
-            self._give_hook("goldcage_preload", self._preloader)
+            self._give_hook("goldcage_preload", self._setting.preloader)
         path = b":".join(filter(None, (_HOOK_FOLDER.encode(), env.get(b"PYTHONPATH"))))
         argv = [b"python3", script.encode(), *args]
         env = env | {b"PYTHONPATH": path}

@@ -23,9 +23,8 @@ class Agent:
     `image` is where the image is mounted, `scratch` an empty file system, and `system` one of
     `view`'s words for what becomes of the image.
 
-    `cgroup` and `resumable` are as in `Setting`. An interpreter that is resumable must be held
-    as `orders` describes, and `set_stage` must be called before `serve`; that raises `Resume`
-    in each fork.
+    `cgroup` is as in `Setting`. `held` is the view and its init, if they were made while this
+    interpreter was held as `orders` describes, so that init's forks could run a script.
     """
 
     def __init__(
@@ -34,11 +33,11 @@ class Agent:
         scratch: str,
         system: str = READ_ONLY,
         cgroup: str | None = None,
-        resumable: bool = False,
+        held: tuple[View, Init] | None = None,
     ) -> None:
         self._place = image, scratch, system
-        self._setting = Setting(cgroup, resumable)
-        self._stage: tuple[View, Init] | None = None
+        self._setting = Setting(cgroup, resumable=bool(held) and image == "/")
+        self._stage = held
         self._action: Action | None = None
         self._turns = 0
         self._python_waits = True

@@ -3,15 +3,24 @@
 The runtime runs `python3 SCRIPT` with our archive on PYTHONPATH, and the archive's
 `hook` calls `boot`. The agent never returns from it. An action's process does, when
 this interpreter is the image's own and so can run the script.
+
+Init is forked before the rest of the agent is loaded, as each action copies all that init holds.
+It has `select` and `protocol` for a session's sake: in the view it may import nothing.
 """
 
 import os
+import select  # noqa: F401
 import sys
 
-from . import loader, orders
-from .agent import Agent
-from .init import Resume
-from .view import READ_ONLY
+from . import loader, orders, protocol  # noqa: F401
+from .init import Init, Resume
+from .view import READ_ONLY, View
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from .agent import Agent
 
 IMAGE_VARIABLE = "GOLDCAGE_IMAGE"
 """Where the action's image is mounted, if it is not the root."""
@@ -26,40 +35,21 @@ PASSED_ARCHIVE = f"/proc/self/fd/{PASSED_FD}"
 _BORROWED = ("_ctypes", "_socket", "errno", "select")
 
 
-class _Remembered:
-    """A module's loader that has the module's source at hand, and needs no file."""
-
-    def __init__(self, source: bytes) -> None:
-        self._source = source
-
-    def get_data(self, _: str) -> bytes:
-        return self._source
-
-
-def _close_archive() -> None:
-    """gVisor cannot restore a sandbox that holds a passed descriptor.
-
-    The source of `orders` is all that the agent still reads from the archive.
-    """
-    source = orders.__loader__.get_data(f"{PASSED_ARCHIVE}/{__package__}/orders.py")  # type: ignore
-    orders.__loader__ = _Remembered(source)  # type: ignore[assignment]
-    os.close(PASSED_FD)
-
-
-def boot(archive: str, kind: type[Agent] = Agent) -> None:
+def boot(archive: str, load: "Callable[[], type[Agent]]") -> None:
     try:
         orders.step_aside(archive)
-        # No fork should find the agent's modules, and the agent needs no more of them.
-        for name in [*sys.modules]:
+        for name in [*sys.modules]:  # No action should find them.
             if name in _BORROWED or name.partition(".")[0] == __package__:
                 loader.hidden[name] = sys.modules.pop(name)
         sys.path_importer_cache.pop(f"{archive}/{__package__}", None)
-        if archive == PASSED_ARCHIVE:
-            _close_archive()
         image = os.environ.get(IMAGE_VARIABLE, "/")
-        system = os.environ.get(SYSTEM_VARIABLE, READ_ONLY)
-        agent = kind(image=image, scratch="/tmp", system=system, resumable=image == "/")
-        agent.set_stage()
+        place = image, "/tmp", os.environ.get(SYSTEM_VARIABLE, READ_ONLY)
+        view = View(*place)
+        init = Init(view.root)
+        sys.modules.update(loader.hidden)  # type: ignore[arg-type]
+        agent = load()(*place, held=(view, init))
+        if archive == PASSED_ARCHIVE:  # gVisor cannot restore a sandbox that holds it.
+            os.close(PASSED_FD)
         agent.serve(0, int(os.environ.get(OUT_VARIABLE, 0)))
     except Resume:
         return

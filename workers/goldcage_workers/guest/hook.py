@@ -1,49 +1,28 @@
-"""The archive's `sitecustomize`: loads the agent and boots it.
+"""The archive's `sitecustomize`, where it follows the text of `loader`: boots the agent.
 
-`zipimport` reads each module twice over, which was a tenth of a sandbox's whole cost. So the
-archive also holds all the agent's code in one piece, for the Python that it was compiled by.
+The modules come in two pieces, and are run in order. To import each would cost some seven system
+calls, as every lock reads the clock, and a new gVisor kernel has no quick way to it.
 """
 
 import marshal
 import sys
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .loader import Module, execute
+
 PACKAGE = "goldcage_guest"
 
 
-class _Finder:
-    """Imports the agent's modules from their precompiled code."""
-
-    def __init__(self, code: dict[str, object]) -> None:
-        self._code = code
-        self.get_data = _zip.get_data
-
-    def find_spec(self, name: str, *_: object) -> object:
-        if name not in self._code:
-            return None
-        origin = f"{_zip.archive}/{name.replace('.', '/')}.py"
-        spec = type(__spec__)(name, self, origin=origin, is_package=name == PACKAGE)  # type: ignore
-        spec.has_location = True
-        return spec
-
-    def create_module(self, spec: object) -> None:
-        return None
-
-    def exec_module(self, module: object) -> None:
-        exec(self._code.pop(module.__name__), vars(module))  # type: ignore
-
-
-def _main() -> None:
-    finders = sys.meta_path.copy()
+def _piece(name: str) -> "list[Module]":
     try:
-        code = marshal.loads(_zip.get_data(f"{sys.implementation.cache_tag}.code"))
+        data = _zip.get_data(f"{name}.{sys.implementation.cache_tag}")
     except OSError:
-        code = {}
-    sys.meta_path.insert(0, _Finder(code))  # type: ignore
-    boot = __import__(f"{PACKAGE}.boot").boot.boot
-    sys.meta_path[:] = finders
-    boot(_zip.archive)
+        data = _zip.get_data(f"{name}.source")
+    return marshal.loads(data)  # type: ignore[no-any-return]
 
 
 if __name__ == "sitecustomize":
     _zip = globals()["__loader__"]
-    _main()
+    _boot = execute(_piece("boot"))["boot"]
+    _boot(_zip.archive, lambda: execute(_piece("agent"))["Agent"])  # type: ignore[operator]

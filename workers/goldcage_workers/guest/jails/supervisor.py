@@ -14,16 +14,15 @@ from .jailer import Jailer
 class Supervisor(Agent):
     """An agent that serves one sandbox after another, and clears up between them."""
 
-    def set_stage(self) -> tuple[View, Init]:
-        if self._stage is None:
-            own = os.open("/proc/self/ns/pid", os.O_RDONLY)
-            # Only a session needs init, but it must be forked before any tenant's data comes.
-            view, init = super().set_stage()
-            linux.enter(own)
-            os.close(own)
-            init.await_start()
-            self._stage = view, Jailer(view.root, init, own_image=self._setting.resumable)
-        return self._stage
+    def __init__(self, image: str, scratch: str, system: str, held: tuple[View, Init]) -> None:
+        # Only a session needs init, but it must be forked before any tenant's data comes.
+        view, init = held
+        own = os.open("/proc/self/ns/pid", os.O_RDONLY)
+        linux.enter(own)
+        os.close(own)
+        init.await_start()
+        jailer = Jailer(view.root, init, own_image=image == "/")
+        super().__init__(image, scratch, system, held=(view, jailer))
 
     def _show_hardware(self) -> None:
         view, _ = self.set_stage()

@@ -19,7 +19,7 @@ _HOST = f"{PLACE}/host"
 _BOOT = f"""
 from {PACKAGE}.boot import boot
 from {PACKAGE}.jails.supervisor import Supervisor
-boot({SUPERVISOR!r}, Supervisor)
+boot({SUPERVISOR!r}, lambda: Supervisor)
 """
 
 
