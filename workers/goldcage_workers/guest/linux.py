@@ -23,11 +23,17 @@ _SET_SECCOMP, _FILTER = 22, 2
 _DROP_FROM_BOUNDING_SET = 24
 _SET_NO_NEW_PRIVS = 38
 _CAPABILITIES_VERSION = 0x20080522
+_READ, _WRITE, _EXECUTE = 1, 2, 4
+_DISCARD = 4
 _KILL = {"x86_64": 62, "aarch64": 129}
 
 
 class _Function(_ctypes.CFuncPtr):
     _flags_ = _ctypes.FUNCFLAG_CDECL | _ctypes.FUNCFLAG_USE_ERRNO
+
+
+class _Word(_ctypes._SimpleCData):  # type: ignore[type-arg]
+    _type_ = "L"
 
 
 class _Libc:
@@ -40,11 +46,12 @@ _functions = {
         *("capset", "getrlimit", "ioctl", "mount", "umount2"),
         *("inotify_add_watch", "inotify_init", "inotify_rm_watch"),
         *("prctl", "setns", "setrlimit", "unshare"),
+        *("madvise", "mprotect", "pread", "pwrite"),
     )
 }
 
 
-def _call(name: str, subject: str, *args: bytes | int | None) -> int:
+def _call(name: str, subject: str, *args: bytes | int | _Word | None) -> int:
     answer: int = _functions[name](*args)
     if answer < 0:
         number = _ctypes.get_errno()  # type: ignore[attr-defined, unused-ignore]
@@ -107,6 +114,27 @@ def hard_limit(resource: int) -> int:
     both = bytes(16)  # New and unshared, so it can serve as the buffer.
     _call("getrlimit", str(resource), resource, both)
     return int.from_bytes(both[8:], "little")
+
+
+def word(address: int) -> _Word:
+    """Returns this process's memory at `address`, whose `value` can be read and set."""
+    return _Word.from_address(address)
+
+
+def first_library() -> int:
+    """Returns the address of the program's own `link_map`, which leads to the others."""
+    return _Libc._handle
+
+
+def copy_in_place(address: int, size: int) -> None:
+    """Replaces a file's mapped code by one private copy of it. The process must have one thread."""
+    place, fd = (_Word(address), _Word(size)), os.memfd_create("code")
+    _call("mprotect", "code", *place, _READ | _WRITE | _EXECUTE)
+    _call("pwrite", "code", fd, *place, _Word(0))
+    _call("madvise", "code", *place, _DISCARD)
+    _call("pread", "code", fd, *place, _Word(0))
+    _call("mprotect", "code", *place, _READ | _EXECUTE)
+    os.close(fd)
 
 
 def keep_capabilities(mask: int) -> None:

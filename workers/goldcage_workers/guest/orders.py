@@ -77,6 +77,12 @@ def step_aside(hook_folder: str) -> None:
         __import__("sitecustomize")  # The image's own, which ours hid.
     except ImportError:
         sys.modules["sitecustomize"] = ours
+    # This would come after the hook, and so look in the working directory too.
+    site: Any = sys.modules["site"]
+    customize = site.execusercustomize
+    if site.ENABLE_USER_SITE:
+        customize()
+        site.execusercustomize = lambda: setattr(site, "execusercustomize", customize)
 
 
 def _change_variables(old: "dict[bytes, bytes]", new: "dict[bytes, bytes]") -> "dict[bytes, bytes]":
