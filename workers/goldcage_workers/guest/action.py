@@ -4,7 +4,7 @@ import _socket
 import marshal
 import os
 
-from . import network, orders
+from . import likeness, network, orders
 from .accounts import Account
 from .command import Environment
 from .init import Init, unpack
@@ -18,7 +18,10 @@ INTERPRETERS = {"python": b"python3", "shell": b"bash"}
 
 _HOOK_FOLDER = f"{SCRIPTS}/.start"
 # An interpreter reads these as it starts, so one that is already waiting would miss them.
-_READ_AT_START = (b"PYTHON", b"LD_", b"LC_", b"LANG", b"TZ", b"HOME", b"MALLOC_", b"GLIBC_")
+_READ_AT_START = (
+    *(b"PYTHON", b"LD_", b"LC_", b"LANG", b"LOCPATH", b"GCONV_PATH"),
+    *(b"TZ", b"HOME", b"MALLOC_", b"GLIBC_"),
+)
 _PRELOAD = b"GOLDCAGE_PRELOAD"
 _OF_THE_TRACE = (b"TRACEPARENT", b"TRACESTATE")
 
@@ -27,16 +30,29 @@ class Setting:
     """What all of a sandbox's actions have in common.
 
     `cgroup` is a version 2 cgroup for them, where the guest's own kernel enforces limits. With
-    `resumable`, this interpreter is the image's own, and a fork of it can run their scripts.
+    `resumable`, this interpreter is the image's own, and a fork of it can run their scripts. With
+    `held`, that is so if the image's own turns out to be the same.
     """
 
-    def __init__(self, cgroup: str | None, resumable: bool) -> None:
+    def __init__(self, cgroup: str | None, resumable: bool, held: bool = False) -> None:
         self.cgroup, self.resumable = cgroup, resumable
+        self._likeness = None if held else likeness.UNLIKE
         self.env: Environment = {}
         self.images_home = self.hook = self.preloader = b""
         self.memory_mb = self.disk_mb = self.max_processes = 0
         self.cpus = 0.0
         self._events = -1
+
+    def compare_python(self, view: View) -> int:
+        """Says in `likeness`'s words how the image's Python starts. It looks only once."""
+        if self._likeness is None:
+            own = dict(os.environb)
+            if rest := own.pop(b"PYTHONPATH").partition(b":")[2]:  # The first is our archive.
+                own[b"PYTHONPATH"] = rest
+            self._likeness = likeness.UNLIKE
+            if _read_at_start(own) == _read_at_start(self.env):
+                self._likeness = likeness.compare(view, _candidates(b"python3", self.env))
+        return self._likeness
 
     def memory_kills(self) -> int:
         """Counts the guest's kernel's kills. Once it has been asked, any view may ask again."""
@@ -62,9 +78,9 @@ class Action:
         self._init = init
         self._view = view
         self._env = account.environment(setting.env, setting.images_home)
-        # An interpreter takes its user's home as it starts.
-        self._resumable = setting.resumable and self._env is setting.env
-        self._resumable &= _PRELOAD not in self._env  # Only the hook can import them.
+        # An interpreter takes its user's home as it starts, and only the hook can preload.
+        self._is_plain = self._env is setting.env and _PRELOAD not in self._env
+        self._resumable = setting.resumable and self._is_plain
         self._again, self._setting, self._preloaded = again, setting, False
         self._cwd, self._spool = WORK.encode(), ""
         self._orders, theirs = _socket.socketpair()
@@ -107,10 +123,19 @@ class Action:
 
         Returns False if the interpreter exited instead, which leaves this action of no use.
         """
-        if self._resumable or not self._suits(env) or not self.has(b"python3"):
+        if self._resumable or not self._suits(env):
             return True
-        self._restart([], self._env, SCRIPT_PATHS["python"])
-        self._resumable = self._orders.recv(1) == orders.YES
+        found = self._setting.compare_python(self._view) if self._is_plain else likeness.UNLIKE
+        if found == likeness.ALIKE:
+            self._resumable = True
+        elif found == likeness.OWN_SITE:
+            self._order(orders.SITE, [], [], self._env)
+            self._resumable = self.is_waiting()
+        elif self.has(b"python3"):
+            self._restart([], self._env, SCRIPT_PATHS["python"])
+            self._resumable = self._orders.recv(1) == orders.YES
+        else:
+            return True
         return self._resumable
 
     def preload(self) -> None:
@@ -247,6 +272,10 @@ def pipes(owner: Account) -> tuple[list[int], list[int]]:
     finally:
         os.seteuid(0)
     return [stdin[1], stdout[0], stderr[0]], [stdin[0], stdout[1], stderr[1]]
+
+
+def _read_at_start(env: Environment) -> Environment:
+    return {name: value for name, value in env.items() if name.startswith(_READ_AT_START)}
 
 
 def _candidates(program: bytes, env: Environment) -> list[bytes]:

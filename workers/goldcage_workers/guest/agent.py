@@ -36,7 +36,7 @@ class Agent:
         held: tuple[View, Init] | None = None,
     ) -> None:
         self._place = image, scratch, system
-        self._setting = Setting(cgroup, resumable=bool(held) and image == "/")
+        self._setting = Setting(cgroup, resumable=bool(held) and image == "/", held=bool(held))
         self._stage = held
         self._action: Action | None = None
         self._turns = 0

@@ -43,6 +43,9 @@ def boot(archive: str, load: "Callable[[], type[Agent]]") -> None:
                 loader.hidden[name] = sys.modules.pop(name)
         sys.path_importer_cache.pop(f"{archive}/{__package__}", None)
         image = os.environ.get(IMAGE_VARIABLE, "/")
+        if image != "/":  # They listed our own folders, whose times may be the image's too.
+            for finder in filter(None, sys.path_importer_cache.values()):
+                finder.invalidate_caches()  # type: ignore[attr-defined, unused-ignore]
         place = image, "/tmp", os.environ.get(SYSTEM_VARIABLE, READ_ONLY)
         view = View(*place)
         init = Init(view.root)

@@ -5,6 +5,7 @@ then costs as much as two to six system calls, so the aim is that it touches few
 """
 
 import os
+import sys
 
 from . import linux
 
@@ -15,6 +16,8 @@ _FINI, _FINI_ARRAY = 13, 26
 
 
 def prepare() -> None:
+    for finder in filter(None, sys.path_importer_cache.values()):
+        finder.find_spec("-")  # It lists its folder, if it must, and loads nothing.
     _rehearse()
     _join_patched_code()
     _skip_empty_destructors()

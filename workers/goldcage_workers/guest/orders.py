@@ -34,6 +34,8 @@ RECONSIDER = 6
 """Say whether what is now in the working directory could have changed those imports."""
 SEEDED = 7
 """Say whether the interpreter's start has loaded a generator of random numbers."""
+SITE = 8
+"""Do what `site` does as the image's Python starts, and wait for the next order. No answer."""
 
 
 def follow(preload: "Any" = None) -> None:
@@ -50,6 +52,10 @@ def follow(preload: "Any" = None) -> None:
             _settle(cwd, "")
             given = _change_variables(given, env)
             preload.load()
+        elif verb == SITE:
+            _settle(cwd, "")
+            given = _change_variables(given, env)
+            _run_site()
         elif verb == RECONSIDER:
             _settle(cwd, "")
             os.write(FD, YES if preload.came_too_soon() else NO)
@@ -82,7 +88,19 @@ def step_aside(hook_folder: str) -> None:
     customize = site.execusercustomize
     if site.ENABLE_USER_SITE:
         customize()
-        site.execusercustomize = lambda: setattr(site, "execusercustomize", customize)
+    site.execusercustomize = lambda: setattr(site, "execusercustomize", customize)
+
+
+def _run_site() -> None:
+    """This interpreter began among other files, where `site` has run already."""
+    site: Any = sys.modules["site"]
+    sys.path[:] = [each for each in sys.path if each not in site.getsitepackages()]
+    ours = sys.modules.pop("sitecustomize")
+    skip = site.execusercustomize
+    skip()
+    site.main()
+    site.execusercustomize = skip
+    sys.modules.setdefault("sitecustomize", ours)
 
 
 def _change_variables(old: "dict[bytes, bytes]", new: "dict[bytes, bytes]") -> "dict[bytes, bytes]":

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from os.path import dirname
 from pathlib import Path
 
+from goldcage_workers.guest.likeness import LOOKED_FOR
 from goldcage_workers.images import elf
 from goldcage_workers.images.erofs.layout import Node
 from goldcage_workers.images.erofs.trees import Folder
@@ -38,6 +39,13 @@ class Interpreter(Folder):
         self._whole = tuple(self._on_host(f"{each}/") for each in (library, "/usr/lib/locale"))
         for path in (library, "/usr/lib/locale", *_ALONE):
             self._keep(path)
+        # With these it starts as in the base, so its forks can serve an image that is alike.
+        sites = f"/usr/local/lib/{os.path.basename(python)}", "/usr/lib/python3"
+        for path in (*LOOKED_FOR, f"{library}/sitecustomize.py"):
+            if inside(base, path).exists():
+                self._keep(path)
+        for path in sites:
+            self._keep(f"{path}/dist-packages")
         for name in _WITH_LIBRARIES:
             for module in inside(base, f"{library}/lib-dynload").glob(f"{name}.*"):
                 self._keep_program(f"{library}/lib-dynload/{module.name}")

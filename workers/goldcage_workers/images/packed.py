@@ -1,7 +1,7 @@
 """An image's EROFS files and its tree. Each is made from another on first use, in its folder.
 
     rootfs-v2.erofs            the base image, as the root of its own sandboxes
-    rootfs-agent-v1.erofs      the base image's `Interpreter`
+    rootfs-agent-v2.erofs      the base image's `Interpreter`
     packed-v1-plain.erofs      any other image, as it came from the store
     packed-v1-AGENT.erofs      the same at /mnt of the interpreter with that hash
 
@@ -60,7 +60,7 @@ def agent_disk(base: Image) -> Path:
         _need(base, _AGENT_BYTES)
         writer.write(Interpreter(base.rootfs), fd)
 
-    return _made(base, "rootfs-agent-v1.erofs", fill)
+    return _made(base, "rootfs-agent-v2.erofs", fill)
 
 
 def root(image: Image, agent: Path, *, patient: bool = False) -> Path:
