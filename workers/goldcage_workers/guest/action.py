@@ -10,9 +10,9 @@ from .command import Environment
 from .init import Init, unpack
 from .protocol import Refusal
 from .user import WORK
-from .view import SCRIPTS, View
+from .view import PYTHON_SCRIPT, SCRIPTS, View
 
-SCRIPT_PATHS = {"python": f"{SCRIPTS}/__script__.py", "shell": f"{SCRIPTS}/script.sh"}
+SCRIPT_PATHS = {"python": PYTHON_SCRIPT, "shell": f"{SCRIPTS}/script.sh"}
 
 INTERPRETERS = {"python": b"python3", "shell": b"bash"}
 

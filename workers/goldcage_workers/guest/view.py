@@ -9,6 +9,7 @@ from .accounts import HOME
 from .user import USER, WORK
 
 SCRIPTS = "/run/action"
+PYTHON_SCRIPT = f"{SCRIPTS}/__script__.py"
 SPOOL = "/run/action.stdin"
 SHARED_MEMORY = "/dev/shm"
 
@@ -55,6 +56,7 @@ class View:
         self._image, self._system = image, system
         self._private = f"{scratch}/private"
         self._mounted: list[str] = []
+        self._sources: dict[str, str] = {}
         self._covered: list[str] = []
 
         os.mkdir(self.root)
@@ -68,6 +70,8 @@ class View:
         hosts = f"{self.root}/etc/hosts"
         if os.path.isfile(hosts) and not os.path.islink(hosts):
             self.cover("/etc/hosts", _HOSTS)
+        self._has_var_tmp = os.path.isdir(f"{self.root}/var/tmp")
+        os.mkdir(self._private)
         self._empty = os.statvfs(scratch)
 
     def cover(self, path: str, content: bytes) -> None:
@@ -93,13 +97,12 @@ class View:
         """
         if self._empty.f_blocks * self._empty.f_frsize > (2 * disk_mb + 64) << 20:
             raise OSError("the runtime did not limit the scratch space")
-        os.mkdir(self._private)
         for number, (path, (owner, mode)) in enumerate(_PRIVATE.items()):
-            if path == "/var/tmp" and not os.path.isdir(self.root + path):
+            if path == "/var/tmp" and not self._has_var_tmp:
                 continue
             if self.writable and os.listdir(self.root + path):
                 continue
-            source = f"{self._private}/{number}"
+            source = self._sources[path] = f"{self._private}/{number}"
             os.mkdir(source, mode)
             if owner:
                 os.chown(source, owner, owner)
@@ -138,7 +141,15 @@ class View:
             raise OSError("a writable system serves one action")
         while self._mounted:
             linux.unmount(self._mounted.pop())
-        _remove(self._private, _MAX_REMOVALS, _MAX_DEPTH)
+        try:  # Mostly that is all there is, and listing its two folders would cost far more.
+            script = self._sources["/run"] + PYTHON_SCRIPT.removeprefix("/run")
+            os.unlink(script)
+            os.rmdir(os.path.dirname(script))
+        except OSError:
+            pass
+        allowance = _MAX_REMOVALS
+        while self._sources:
+            allowance = _remove(self._sources.popitem()[1], allowance, _MAX_DEPTH)
         # A gofer lets go of removed files late, so a little may be missing.
         if os.statvfs(self.disk).f_bfree < self._empty.f_bfree * 0.99:
             raise OSError("a removed file is still open")
