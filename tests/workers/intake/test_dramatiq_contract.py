@@ -9,6 +9,7 @@ from dramatiq.brokers.redis import RedisBroker
 from goldcage import Action
 from goldcage_core.ledger.jobs.claims import ACTOR
 from goldcage_workers.intake.consumer import Broker, Slots
+from goldcage_workers.intake.threads import Threads
 from tests.support.waiting import WAIT, until
 
 
@@ -46,11 +47,11 @@ def consuming(ledger, hand):
         go.acquire(timeout=WAIT)
 
     broker.declare_queue("high")
-    threads = dramatiq.Worker(broker, worker_threads=8, worker_timeout=50)
+    threads = Threads(broker, 8, timeout_ms=50)
     threads.start()
     yield taken, go, slots
     go.release(100)
-    threads.stop()
+    threads.stop(timeout=2000)
 
 
 def test_the_consumer_holds_only_what_it_can_run(consuming, hand, redis_server):
@@ -75,8 +76,8 @@ def test_a_lent_slot_gets_a_thread_of_its_own(ledger, hand):
             both.wait()
 
     broker.listen("medium", take)
-    threads = dramatiq.Worker(broker, worker_threads=1, worker_timeout=50)
-    slots.add_thread = threads._add_worker
+    threads = Threads(broker, 1, timeout_ms=50)
+    slots.add_thread = threads.add
     threads.start()
     try:
         for _ in range(2):
@@ -84,7 +85,7 @@ def test_a_lent_slot_gets_a_thread_of_its_own(ledger, hand):
         both.wait()
         until(lambda: slots.held == 0 == slots._lent, "both slots to be given back")
     finally:
-        threads.stop()
+        threads.stop(timeout=2000)
 
 
 def consumer_of(ledger, slots):

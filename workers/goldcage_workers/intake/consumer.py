@@ -14,6 +14,7 @@ from goldcage_core.errors import GoldcageError
 from goldcage_core.ledger import Ledger
 from goldcage_core.ledger.jobs.claims import ACTOR
 from goldcage_core.ledger.jobs.messages import Taken
+from goldcage_workers.intake.threads import Admitted
 
 log = logging.getLogger(__name__)
 
@@ -288,7 +289,7 @@ class _Consumer(Consumer):
                 job_ids = list(dict.fromkeys(job_ids + self._read(queue, wanted - len(job_ids))))
             # Only our own words go on, so that nothing in a damaged message can steer Dramatiq.
             self._fetched = [
-                MessageProxy(Message(self._name, ACTOR, (ticket, queue), {}, {}, ticket))
+                Admitted(Message(self._name, ACTOR, (ticket, queue), {}, {}, ticket))
                 for ticket in (self._broker.admit(queue, job_ids) if job_ids else ())
             ]
         finally:

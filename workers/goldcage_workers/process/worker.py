@@ -6,8 +6,6 @@ import threading
 from contextlib import ExitStack, closing
 from functools import partial
 
-import dramatiq
-
 from goldcage_core.audit import AuditLog
 from goldcage_core.config.settings import Settings
 from goldcage_core.errors import HostError
@@ -22,6 +20,7 @@ from goldcage_workers.intake.admission import Admission
 from goldcage_workers.intake.consumer import Broker, Slots
 from goldcage_workers.intake.headroom import MIB
 from goldcage_workers.intake.promises import Promised, Promises
+from goldcage_workers.intake.threads import Threads
 from goldcage_workers.pools.runtime_pools import RuntimePools
 from goldcage_workers.process.dispatcher import Dispatcher
 from goldcage_workers.process.drain import Drain
@@ -185,8 +184,8 @@ class Worker:
         return self._stack.enter_context(closing(store))
 
     def _consume(self, broker: Broker) -> None:
-        threads = dramatiq.Worker(broker, worker_threads=broker.slots.size, worker_timeout=60_000)
-        broker.slots.add_thread = threads._add_worker
+        threads = Threads(broker, broker.slots.size)
+        broker.slots.add_thread = threads.add
         with self._routing:
             threads.start()
         self._stack.callback(threads.stop, timeout=0)
