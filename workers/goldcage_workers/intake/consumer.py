@@ -22,6 +22,8 @@ PAUSE = 0.5
 MAKING_ROOM = 0.02
 GATHER = 0.003
 """Seconds that a free slot waits for others under a backlog, so that they share a fetch."""
+BRISK, ALL_WITHIN = 0.003, 0.02
+"""Seconds between endings below which a fetch waits for every slot, and for how long at most."""
 TURN = 0.02
 """Seconds for which one queue's backlog is fetched before the others are looked at."""
 
@@ -37,10 +39,10 @@ class Slots:
         self.held = 0
         self.add_thread: Callable[[], object] = lambda: None
         """Starts one more thread that runs messages."""
-        self._lent = self._most_lent = self._returning = 0
+        self._lent = self._most_lent = self._returning = self._few = 0
         self._admitting = admitting
-        self._rest_until = self._released = 0.0
-        self._pace = 0.0
+        self._rest_until = self._released = self._in_vain_until = 0.0
+        self._pace = BRISK
         """The usual seconds between releases, of late."""
         lock = threading.RLock()
         # Two conditions, so that whoever waits for most is not woken for each.
@@ -53,10 +55,18 @@ class Slots:
     def wait_for_most(self, seconds: float) -> None:
         """Waits briefly for most slots to be free.
 
-        It does not wait if they have been coming free too seldom for that to be likely.
+        It does not wait if they have been coming free too seldom for that to be likely. Jobs that
+        end faster than `BRISK` are bound by this process's CPU, not by its slots, and cost it least
+        in whole groups. So it then waits for them all, unless that has just been in vain.
         """
         with self._changed:
-            if self.held > self.size // 4 and self._pace < 2 * seconds:
+            brisk = self._pace < BRISK and self.held * self._pace < ALL_WITHIN
+            if brisk and time.monotonic() >= self._in_vain_until:
+                self._few = 0
+                if self.held and not self._most_free.wait(ALL_WITHIN):
+                    self._in_vain_until = time.monotonic() + 10 * ALL_WITHIN
+            elif self.held > self.size // 4 and self._pace < 2 * seconds:
+                self._few = self.size // 4
                 self._most_free.wait(seconds)
 
     def take(self) -> int:
@@ -73,7 +83,7 @@ class Slots:
             self._released = now
             self.held -= count
             self._changed.notify_all()
-            if self.held <= self.size // 4:
+            if self.held <= self._few:
                 self._most_free.notify_all()
 
     @contextmanager
@@ -249,6 +259,8 @@ class _Consumer(Consumer):
             self._slots.wait_for_most(GATHER)
             self._admit(self._latest, [], fetch=True)
         else:
+            if self._backlog_until:
+                self._slots.wait_for_most(GATHER)
             self._wait.begin(queues)
             self._attend()
         broker.problem = None
