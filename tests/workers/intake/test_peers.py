@@ -8,7 +8,7 @@ from contextlib import ExitStack
 import pytest
 
 from goldcage_workers.agent_link.sandbox import Shape
-from goldcage_workers.intake import making_room, shares
+from goldcage_workers.intake import making_room, promises, shares
 from goldcage_workers.intake.headroom import Host
 from goldcage_workers.runtimes.gvisor.pinning import Pins
 from goldcage_workers.runtimes.host import board as boards
@@ -81,6 +81,19 @@ def test_memory_that_is_on_offer_to_a_claim_is_not_promised_again(pair, ledger, 
     monkeypatch.setattr(ledger.claims, "claim_all", overtaken)
     assert first.job("a", 4 * GIB)
     assert list(map(bool, meanwhile)) == [False, True]
+
+
+def test_jobs_that_end_together_share_a_post_and_the_last_one_makes_it(pair, monkeypatch):
+    monkeypatch.setattr(promises, "BURST", WAIT)
+    first, second = pair
+    jobs = [first.job("a", GIB) for _ in range(3)]
+    for lease in first.leases.all()[:2]:
+        lease.has_result = True
+    seen = []
+    for job in jobs[:2]:
+        first.holds[job].close()
+        seen.append(second.admission._promises.read().jobs_mb)
+    assert seen == [3 * GIB, GIB]
 
 
 def test_a_tenants_share_of_memory_is_of_the_whole_host(pair):

@@ -181,7 +181,7 @@ class Admission:
                 self._shares.turned_away(job, self._promises.read(RECENT).tenants)
 
     def _ended(self, tenant: str) -> None:
-        self._promises.post()
+        self._promises.job_ended()
         if job_ids := self._shares.next_in_line(tenant):
             with suppress(GoldcageError):  # They come back by themselves.
                 aside.recall(self._ledger.connection, job_ids)

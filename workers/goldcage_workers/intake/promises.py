@@ -14,6 +14,8 @@ from goldcage_workers.runtimes.host.board import Board, Post
 MOST_NAMED = 12
 """Tenants that a post names, so that it fits its page. The smaller ones count as one."""
 THE_REST = ""
+BURST = 0.02
+"""Seconds within which jobs that end together share a post."""
 
 
 class Holding(NamedTuple):
@@ -45,7 +47,7 @@ class Promises:
     def __init__(self, leases: Leases, board: Board) -> None:
         self._leases, self.board = leases, board
         self._lock = threading.Lock()
-        self._offered_mb = 0
+        self._offered_mb, self._posted_at = 0, -math.inf
         self._peers: tuple[float, list[Post]] = -math.inf, []
 
     def read(self, within: float = 0) -> Promised:
@@ -76,8 +78,15 @@ class Promises:
             self._offered_mb = 0
             self.post()
 
+    def job_ended(self) -> None:
+        """Posts that, unless it has just posted, and another job's ending is about to."""
+        just_now = time.monotonic() - self._posted_at < BURST
+        if not (just_now and any(lease.has_result for lease in self._leases.jobs())):
+            self.post()
+
     def post(self) -> bool:
         with self._lock:
+            self._posted_at = time.monotonic()
             offered = self._offered_mb  # First, as an offer ends only after its leases begin.
             own = sorted(
                 self._own().items(), key=lambda each: -each[1].jobs_mb - each[1].sessions_mb
