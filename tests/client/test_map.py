@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from goldcage import Action, Client, ConfigError, JobNotFound, KeyConflict, Overloaded, WaitTimeout
+from goldcage._client import batch
 from tests.support.waiting import WAIT, until
 
 
@@ -180,6 +181,22 @@ def test_a_list_keeps_its_order_when_part_of_a_page_is_refused(door, echoing, mo
     assert [result.stdout for result in results] == [
         b"" if number == 7 else b"%d" % (number % 20) for number in range(40)
     ]
+
+
+@pytest.mark.parametrize(("queued", "longest"), [(0, 2), (1000, 8)])
+def test_pages_grow_only_while_the_fleet_has_a_backlog(cage, echoing, monkeypatch, queued, longest):
+    note, send, pages = batch.Batch._note, cage._backend.submit_page, []
+    monkeypatch.setattr(batch, "GATHER", WAIT)
+    monkeypatch.setattr(batch.Batch, "_gather", lambda _: 0)
+    monkeypatch.setattr(batch.Batch, "_note", lambda self, given, _: note(self, given, queued))
+    monkeypatch.setattr(
+        cage._backend,
+        "submit_page",
+        lambda group, page: pages.append(len(page)) or send(group, page),
+    )
+    results = cage.map([Action.shell(str(number)) for number in range(50)], WAIT, window=32)
+    assert [result.stdout for result in results] == [b"%d" % number for number in range(50)]
+    assert max(pages) == longest
 
 
 def test_an_input_that_may_block_has_each_action_submitted_first(cage, echoing, ledger):

@@ -45,6 +45,8 @@ STALLED = 6
 """Refusals in a row, some seconds' worth, after which the caller is told."""
 PAGE = 16
 """Actions or results that share a round trip."""
+LONGEST_STRIDE = 64
+"""The same, while results come briskly and the fleet has a backlog."""
 GATHER = 0.1
 """The most seconds that a result waits for others to be read with, when many are under way."""
 
@@ -85,7 +87,9 @@ class Batch:
         self._deadline, self._notice = Deadline(wait), PoolNotice(wait is None)
         self._ordered, self._window = ordered, window
         # A named batch must stop at the first action that has changed, so it sends them singly.
-        self._page = max(1, min(PAGE, window // PAGE)) if in_memory and name is None else 1
+        self._singly = not in_memory or name is not None
+        self._stride = 0
+        """How many results can be left to gather without the fleet's running short of work."""
 
         self._slots: dict[int, _Slot] = {}
         self._places: dict[str, list[int]] = {}
@@ -116,6 +120,10 @@ class Batch:
         if isinstance(self._end, Exception):
             raise self._end
 
+    @property
+    def _page(self) -> int:
+        return 1 if self._singly else max(1, min(PAGE, self._window // PAGE), self._stride)
+
     def _loop(self) -> Call[Result]:
         while self._end is None or self._slots:
             if self._has_room():
@@ -136,7 +144,7 @@ class Batch:
                 yield result
                 # Noted only once the caller is back for more: one that failed or was killed
                 # while it held this result gets it again when it resumes.
-                self._note(delivery)
+                self._note(delivery, result.timings.queued)
                 self._deadline.restart()
             elif not submitted and self._slots and not self._has_room():
                 yield from self._pause(self._time_to_look())
@@ -265,7 +273,7 @@ class Batch:
     def _read_ahead(self, job_id: str) -> Callable[[], Ended] | None:
         """The job's result, if it came in one round trip with others that wait to be read."""
         if not self._ahead and len(self._changed) > 1:
-            near = islice(self._slots if self._ordered else self._changed, PAGE)
+            near = islice(self._slots if self._ordered else self._changed, max(PAGE, self._stride))
             ids = [self._slots[index].id for index in near if index in self._changed]
             self._ahead = dict.fromkeys(ids) | self._backend.read_ahead(ids)
         return self._ahead.pop(job_id, None)
@@ -309,7 +317,7 @@ class Batch:
         """Long enough for a few more results, yet too few to leave the fleet short of work."""
         if len(self._slots) < 4 * PAGE or self._pace > GATHER:
             return 0
-        return min(GATHER, self._pace * len(self._slots) / 32)
+        return min(GATHER, self._pace * max(len(self._slots) / 32, self._stride))
 
     def _untrack(self, index: int) -> None:
         self._stop_listening(index)
@@ -329,12 +337,15 @@ class Batch:
             self._ahead.pop(job_id, None)
             self._listener.remove(job_id, self._inbox)
 
-    def _note(self, delivery: Delivery) -> None:
+    def _note(self, delivery: Delivery, queued: float) -> None:
         now = time.monotonic()
-        self._pace += (now - (self._noted or now) - self._pace) / PAGE
+        self._pace += (now - (self._noted or now) - self._pace) / LONGEST_STRIDE
         self._noted = now
+        # So many ended while this job waited for a worker. A third of them can be spared.
+        spare = min(queued / 3, GATHER) / self._pace if self._pace else 0
+        self._stride = int(min(spare, len(self._slots) / 3, self._window / 4, LONGEST_STRIDE))
         self._delivered.append(delivery)
-        if self._name or len(self._delivered) >= DELIVERY_PAGE:
+        if self._name or len(self._delivered) >= max(DELIVERY_PAGE, self._stride):
             with suppress(Unavailable), self._backend.within(self._deadline):
                 self._flush(patience=0)
 
