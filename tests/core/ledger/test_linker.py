@@ -41,7 +41,7 @@ def test_stubs_change_no_answer(redis_server, seldom):
 
 def test_only_what_is_reached_is_set_up():
     text = linker.link(LIBRARY, "-- unused()\nreturn usual('unused'), parts.unused", {"rare"})
-    at_once, behind_stubs = text.split("function set_up_rest()")
+    at_once, behind_stubs = text.split("function seldom_needed(first)")
     assert "unused" not in text
     assert "parts.rare" not in text
     assert "count(HIGH)" not in at_once

@@ -124,12 +124,12 @@ class Intake:
     def _describe(self, entry: Entry, packed: Packed) -> dict[str, Any]:
         """The submit script's arguments."""
         action, decision, submission, trace = entry
-        size = sum(map(len, packed.fields.values()))
+        size, writes = sum(map(len, packed.fields.values())), needs.may_write(entry)
         record = _record(action, decision, submission) | {
             "trace": trace,
             "in_size": size,
             "digest": packed.digest,
-            "may_write": needs.may_write(entry),
+            "may_write": None if writes == needs.USUAL_WRITES else writes,
             # Only where this producer could read it.
             "archive": "store" if self._connection.objects else "redis",
         }
@@ -220,7 +220,7 @@ def _record(action: Action, decision: Decision, submission: Submission) -> dict[
         "key": action.key,
         "labels": action.labels,
         "memory_mb": decision.limits.get("memory_mb", action.memory_mb),
-        "retries": action.retries,
+        "retries": action.retries or None,
         "retry_on": dict.fromkeys(action.retry_on if action.retries else (), True),
         "keep": milliseconds(min(action.keep, max_keep or math.inf)),
         "max_keep": max_keep and milliseconds(max_keep),

@@ -25,6 +25,8 @@ from goldcage_core.ledger.sessions.processes import PROCESS_LOG
 RECORD = 2500
 """What Redis spends on a queued job, besides its input and labels."""
 LABEL = 300
+USUAL_WRITES = {"log": 2 * MIB}
+"""As in scripts/_room.lua. A record leaves it out, as every script pays for each of its fields."""
 
 
 def may_write(entry: Entry) -> dict[str, int]:

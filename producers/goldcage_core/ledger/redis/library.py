@@ -19,8 +19,8 @@ GROUP, GROUP_BYTES = 32, 1 << 17
 
 _SCRIPTS = Path(__file__).with_name("scripts")
 _LIBRARY = (
-    *("_gather", "_keys", "_records", "_holdings", "_outages", "_queue", "_outbox", "_usage"),
-    *("_audit", "_snapshots", "_life", "_sessions", "_steps", "_pauses", "_resumes"),
+    *("_gather", "_keys", "_texts", "_records", "_holdings", "_outages", "_queue", "_outbox"),
+    *("_usage", "_audit", "_snapshots", "_life", "_sessions", "_steps", "_pauses", "_resumes"),
     *("_batches", "_kept", "_room", "_uploads", "_placing", "_workers"),
 )
 # The parts that a plain job does not need. A script may name more functions in a line of its own.

@@ -40,24 +40,28 @@ def statements(source: str) -> list[Statement]:
 def link(library: Sequence[Statement], main: str, seldom: Collection[str]) -> str:
     """Gives the text of the library that `main` needs, with stubs for the `seldom` functions."""
     by_name = {name: each for each in library for name in each.defines}
-    always = [each for each in library if not each.defines]
-    roots = _names(_without_comments(main)).union(*(each.uses for each in always))
+    roots = _names(_without_comments(main))
+    roots = roots.union(*(each.uses for each in library if not each.defines and "=" in each.text))
     usual = _reached(by_name, roots, seldom)
     stubs = [each.function for each in library if each in usual and each.function in seldom]
 
-    lines = ["local set_up_rest, rest"]
+    lines = ["local seldom_needed"]
     for each in library:
         if each in usual and each.function in seldom:
             head = each.text[: each.text.index("(")]
-            lines.append(f'{head}(...) return (rest or set_up_rest())["{each.function}"](...) end')
+            lines.append(f'{head}(...) return seldom_needed("{each.function}")(...) end')
         elif each in usual or not each.defines:
             lines.append(each.text)
     if stubs:
         # It shares only the variables, as a Lua function may use no more than 60 outer names.
         rest = _reached(by_name, filter(None, stubs), ())
         entries = ", ".join(f'["{name}"] = {name}' for name in stubs)
-        lines += ["function set_up_rest()", *(each.text for each in library if each in rest)]
-        lines += [f"rest = {{ {entries} }}", "return rest", "end"]
+        lines += ["function seldom_needed(first)", *(each.text for each in library if each in rest)]
+        lines += [
+            f"local behind_stubs = {{ {entries} }}",
+            "function seldom_needed(name) return behind_stubs[name] end",
+        ]
+        lines += ["return behind_stubs[first]", "end"]
     return "\n".join(lines)
 
 

@@ -97,7 +97,7 @@ local function offer_room(tenant, jobs)
     gather("ZADD", spare, job.expires or now + job.keep, job.id)
     if not (offered[at] or counted[job.id]) then
       local size = job.bytes or bytes_held(job.id) or 0
-      gather("HSET", sizes, job.id, size)
+      gather("HSET", sizes, job.id, digits[size])
       counted[job.id], total = true, total + size
     end
   end

@@ -9,10 +9,10 @@ local function run_all()
   local inherit, replies, at, ids = { __index = group.common }, {}, 2, {}
   for _, own in ipairs(group.calls) do ids[#ids + 1] = setmetatable(own, inherit).id end
   together = ids[2] and ids
-  for place, count in ipairs(group.counts) do
+  for place, raw in ipairs(group.counts) do
     args = group.calls[place]
-    replies[place] = run({ "", unpack(ARGV, at, at + count - 1) })
-    at = at + count
+    replies[place] = run({ "", unpack(ARGV, at, at + raw - 1) })
+    at = at + raw
   end
   return replies
 end

@@ -21,6 +21,15 @@ local at_end
 -- The ids of the jobs that this run is about, if they are several, and the keys asked about them.
 local together, asked = nil, {}
 
+-- Numbers as text. Redis and Lua would each write a whole one as a fraction, which is slow.
+local digits = setmetatable({}, {
+  __index = function(written, value)
+    local text = type(value) == "number" and value % 1 == 0 and ("%d"):format(value) or value
+    written[value] = text
+    return text
+  end,
+})
+
 local function write_sum(name, sum)
   local command = sum[1]
   sum[1] = nil
@@ -63,6 +72,7 @@ end
 -- Adds one or two arguments to a command that takes any number, such as ZADD or SREM.
 local function gather(command, name, a, b)
   if sizes_known[name] then sizes_known[name] = nil end
+  if command == "ZADD" then a = digits[a] end
   local waiting = gathered[name]
   local size = waiting and #waiting
   if waiting and waiting[1] == command and size < MOST_GATHERED then

@@ -17,7 +17,9 @@ end
 -- A job's record as it is stored, or false. The first that is read brings those of the whole run.
 local function text_of(id)
   local texts = texts_known()
-  if texts[id] == nil and together and not asked.texts then
+  local text = texts[id]
+  if text ~= nil then return text end
+  if together and not asked.texts then
     asked.texts = true
     read_records(together)
   end
@@ -30,31 +32,18 @@ local function load(id)
   return text and cjson.decode(text) or nil
 end
 
+local function save_text(id, text)
+  redis_call("SET", key("job", id), text)
+  texts_known()[id] = text
+end
+
 local function save(job)
-  local text = cjson.encode(job)
-  redis_call("SET", key("job", job.id), text)
-  texts_known()[job.id] = text
+  save_text(job.id, cjson.encode(job))
 end
 
--- These read one field of a record's text, which costs a tenth of decoding it. A quote within a
--- string is escaped, and a label's value is a string, so neither can pass for such a field.
-local function number_in(text, label)
-  local _, at = text:find(label, 1, true)
-  while at do
-    local digits = text:match("^%d[%d.e+]*", at + 1)
-    if digits then return tonumber(digits) end
-    _, at = text:find(label, at, true)
-  end
-end
-
-local function trace_in(text)
-  local _, at = text:find('"trace":{', 1, true)
-  return at and text:match('^{"traceparent":"[%x-]*"}', at) or cjson.encode(cjson.decode(text).trace)
-end
-
--- A reply whose `job` is a stored record, which is not encoded again. `value` must not be empty.
-local function reply_with_job(id, value, ...)
-  return { '{"job":' .. text_of(id) .. "," .. cjson.encode(value):sub(2), ... }
+-- A reply whose `job` is the stored record, which is not encoded again. `rest` is more of its JSON.
+local function reply_with_job(id, rest, ...)
+  return { '{"job":' .. text_of(id) .. "," .. rest .. "}", ... }
 end
 
 -- With `last`, nobody goes on watching.

@@ -15,6 +15,8 @@ local BOOKKEEPING = 64 * 1024
 -- The most of a log that goes to Redis when there is a store, and the most files without one.
 local LOG_IN_REDIS, FILES = 5 * MIB, 64 * MIB
 local USUAL_LOG = 2 * MIB
+-- What a job may write unless its record says otherwise (needs.py).
+local USUAL_WRITES = { log = USUAL_LOG }
 -- A third of less than this would not hold FILES anyway.
 local SMALL_REDIS = 240 * MIB
 -- A job that waits for room is woken when there is some. This is for when that was missed.
@@ -48,7 +50,7 @@ local function need_for(may, store)
 end
 
 local function may_write(job)
-  if job.may_write then return job.may_write end
+  if job.may_write or job.bytes then return job.may_write or USUAL_WRITES end
   -- An earlier release did not say.
   local spec = call("HGET", key("job", job.id, "in"), "spec") or ""
   local files = job.op == "read" or spec:find('"outputs":["', 1, true)

@@ -128,12 +128,16 @@ end
 
 local goes_on = job.carried and job.attempts[#job.attempts].began
 local input = key("job", job.id, "in")
-return reply_with_job(
-  job.id,
-  {
+local facts = '"outcome":"claimed"'
+if own or snapshot or job.session then
+  facts = cjson.encode({
     outcome = "claimed", own = own, snapshot = snapshot,
     session = job.op == "open" and load_session(job.session) or nil,
     log_length = goes_on and call("STRLEN", key("job", job.id, "log")) or nil,
-  },
+  }):sub(2, -2)
+end
+return reply_with_job(
+  job.id,
+  facts,
   job.in_size <= INLINE and call_on("HGETALL", input) or { "spec", call("HGET", input, "spec") }
 )

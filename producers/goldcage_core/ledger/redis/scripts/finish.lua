@@ -7,7 +7,7 @@
 -- An opening may give args.running, args.memory_lost and args.copied, whose specs are ARGV[4..].
 -- With args.excused, the fleet lost the attempt for a reason that was not the job's.
 -- args.used is the attempt's last totals.
--- Seldom needed: wake_starved, requeue, empty, change_risk, audit_unreported.
+-- Seldom needed: wake_starved, requeue, empty, change_risk, audit_unreported, unrun, backoff.
 
 local job = load(args.id)
 if not job then return reply({ outcome = "stale" }) end

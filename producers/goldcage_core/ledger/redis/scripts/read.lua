@@ -1,13 +1,14 @@
 -- A job's record. If it is unfinished: what it waits for, and args.channel is woken when it
 -- changes. If it is finished and args.content is set: its report, and its log and files if small.
--- Seldom needed: current, paused.
+-- Seldom needed: conclude, purge, dequeue.
 
 local function with_content(out_size)
   local log, out = key("job", args.id, "log"), key("job", args.id, "out")
-  local head = call_on("GETRANGE", log, "0", INLINE - 1)
+  local head = call_on("GETRANGE", log, "0", digits[INLINE - 1])
+  local log_size = #head < INLINE and #head or call_on("STRLEN", log)
   return reply_with_job(
     args.id,
-    { now = now, log_size = #head < INLINE and #head or call_on("STRLEN", log) },
+    '"now":' .. digits[now] .. ',"log_size":' .. digits[log_size],
     head,
     out_size <= INLINE and call_on("HGETALL", out) or { "report", call_on("HGET", out, "report") }
   )
@@ -37,5 +38,5 @@ if not job.finished then
     depth = call("ZCARD", key("waiting", job.queue)),
   })
 end
-if job.archived or not args.content then return reply_with_job(job.id, { now = now }) end
+if job.archived or not args.content then return reply_with_job(job.id, '"now":' .. digits[now]) end
 return with_content(job.out_size or 0)

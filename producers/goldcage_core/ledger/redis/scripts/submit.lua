@@ -4,7 +4,7 @@
 -- With args.opens, the job opens that session.
 -- With args.own_queue, it goes there if its tenant has an image of the name args.image.
 -- With args.snapshot_gone, it is accepted only as the repeat of an earlier submit.
--- Seldom needed: current, drop_spare, join_batch, batch_growth, set_charge, drop_charge.
+-- Seldom needed: current, drop_spare, charge_batch, set_charge, drop_charge.
 
 local job, batch = args.job, args.batch
 local is_step = job.session and not args.opens
@@ -111,7 +111,7 @@ local depth = due + size_of("ZCARD", key("delayed", job.queue))
 if depth >= args.max_queued then return answer("queue_full") end
 local own = math.min(depth, mine)
 if own > SHARE * (args.max_queued - depth) then return answer("queue_share") end
-local add = { redis = args.cost, store = args.store_size, need = need_for(job.may_write, args.store) }
+local add = { redis = args.cost, store = args.store_size, need = need_for(job.may_write or USUAL_WRITES, args.store) }
 if not (args.uploaded and load_charge(staging)) then
   if args.dry then drop_charge(staging) end
   local why = admit(job.tenant, add)
