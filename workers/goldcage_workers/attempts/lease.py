@@ -21,6 +21,9 @@ from goldcage_core.ledger.redis.listener import Listener
 log = logging.getLogger(__name__)
 
 RETRY = 0.25
+MANY = 16
+"""Workers among which an idle one leaves out every other heartbeat. Among fewer, a turn on duty
+would be vacant for too long."""
 UNRENEWED = "its worker could not renew its lease"
 
 
@@ -184,7 +187,8 @@ class Leases:
         self._heartbeat = Heartbeat(ledger.connection, ledger.messages)
         self._leases: dict[str, Lease] = {}
         self._due = threading.Event()
-        self._closed = False
+        self._closed = self._among_many = False
+        self._idle_as: WorkerInfo | None = None
         # A cancel is published to the worker, which then beats at once and so learns of it.
         self._listener = Listener(ledger.connection, worker_id, sparing=True)
         self._thread = threading.Thread(target=self._run, name="leases", daemon=True)
@@ -204,7 +208,9 @@ class Leases:
         """
         lease = Lease(claim, since + self.seconds, self._max_outage, self.hurry)
         self._leases[claim.token] = lease
-        if time.monotonic() - since > self.seconds / 4:  # The claim waited for Redis.
+        waited_for_redis = time.monotonic() - since > self.seconds / 4
+        # A session is lost with its worker, which may have left out its last heartbeat.
+        if waited_for_redis or (self._among_many and claim.job.opens_session):
             self.hurry()
         # Its own, as a session or a carried job may come back before its last lease here is gone.
         inbox, job = Inbox(self._due.set), claim.job
@@ -249,6 +255,8 @@ class Leases:
             lease.idle = verdict == "pause"
             if lease.idle:
                 lease.on_idle()
+        self._among_many = answer.workers >= MANY
+        self._idle_as = info if self._among_many and not (leases or answer.on_duty) else None
         self.on_answer(info, answer)
 
     def close(self) -> None:
@@ -262,11 +270,15 @@ class Leases:
 
     def _run(self) -> None:
         while True:
-            self._due.wait(RETRY if self.problem else self.seconds / 4)
-            self._due.clear()
+            hurried = self._due.wait(RETRY if self.problem else self.seconds / 4)
+            if hurried:
+                self._due.clear()
             if self._closed:
                 return
             try:
+                idle_as, self._idle_as = self._idle_as, None
+                if idle_as and not (hurried or self._leases) and idle_as == self._describe():
+                    continue
                 self.beat()
                 if self.problem:
                     log.info("leases renewed again")

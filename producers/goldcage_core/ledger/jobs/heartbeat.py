@@ -25,6 +25,8 @@ class Answer:
     on_duty: bool
     new_to_ledger: bool
     """Whether the ledger may have judged, until now, that no worker has its queues and size."""
+    workers: int = 1
+    """In the whole fleet."""
 
 
 class Heartbeat:
@@ -83,4 +85,4 @@ class Heartbeat:
         if not said:
             self._say_again = sent + SAY_AGAIN
         self._said, self._lapses = worker, sent + lease
-        return Answer(answer["standing"], answer["on_duty"], new_to_ledger)
+        return Answer(answer["standing"], answer["on_duty"], new_to_ledger, answer["workers"])

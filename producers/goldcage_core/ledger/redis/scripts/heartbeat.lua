@@ -5,8 +5,8 @@
 -- ARGV[2] is what the worker says of itself, if that has changed. Without it, a worker that the
 -- ledger has forgotten is only told so.
 --
--- The reply has each token's standing, whether the worker is on duty, and those of its queues in
--- which a message lies.
+-- The reply has each token's standing, whether the worker is on duty, those of its queues in which
+-- a message lies, and the number of workers.
 -- Seldom needed: note_worker, forget_fetches, count_used, renew_session, owned, save.
 
 -- Whether the worker is to reap, archive, sweep and carry events. One that is not `fit` takes no
@@ -73,4 +73,5 @@ return reply({
   standing = standing,
   on_duty = on_duty(worker, args.place, args.fit),
   unfetched = unfetched,
+  workers = call("ZCARD", key("workers")),
 })
