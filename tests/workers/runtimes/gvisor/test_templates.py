@@ -13,6 +13,7 @@ from goldcage_workers.images.store import ImageStore
 from goldcage_workers.images.tool_lists import narrow
 from goldcage_workers.runtimes.gvisor import Gvisor, processors, templates
 from tests.support.waiting import WAIT, until
+from tests.workers.runtimes.conformance.test_network import proxy_for, through
 from tests.workers.support import run, say
 
 LAYOUT = "print(hash('a'), id(object()))"
@@ -51,6 +52,13 @@ def test_copies_share_a_layout_within_their_owner_and_nothing_else(gvisor, shape
     assert layouts[0] == layouts[1]
     assert not set(layouts[0].split()) & set(layouts[2].split())
     assert (len(set(numbers)), len(set(secrets)), set(files)) == (3, 3, {"[]"})
+
+
+def test_a_copy_serves_another_user_and_a_granted_name(gvisor, shape):
+    script = "import os, socket; print(os.getuid(), socket.gethostbyname('granted.test')[:4])"
+    with proxy_for(hosts=["granted.test"]) as proxy:
+        said = say(gvisor.start_cheaply(shape, "acme"), script, user="root", **through(proxy))
+    assert said == "0 127.\n"
 
 
 def test_a_copy_has_its_memory_and_no_more(gvisor, shape):
