@@ -26,7 +26,7 @@ pytest.register_assert_rewrite(
 
 forget_the_users_fleet()
 # Tests signal and inspect a worker's process, however many cores their host has.
-os.environ["GOLDCAGE_WORKER_PROCESSES"] = "1"
+os.environ.setdefault("GOLDCAGE_WORKER_PROCESSES", "1")
 
 # A run in the background starts with these ignored, which every child would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)

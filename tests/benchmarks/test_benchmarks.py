@@ -47,6 +47,12 @@ def test_the_parts_without_sandboxes_run(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.needs_setup
+def test_the_host_spends_more_on_a_job_than_the_workers_process_does(bench):
+    assert [row.score > 1 for row in PARTS["host"](bench)] == [True, True]
+
+
+@pytest.mark.slow
 def test_the_fleet_part_runs(bench):
     ratio, *_ = PARTS["fleet"](bench)
     assert ratio.score > 0

@@ -47,7 +47,7 @@ class Combined:
             fresh = {name: each for name, each in answers.items() if isinstance(each, list)}
             for name, families in fresh.items():
                 self._totals[name] = [each for each in families if each.type in _TOTALS]
-            present = {child.id for child in self._children}
+            present = {child.id for child in self._children} | fresh.keys()
             gone = [self._totals.pop(name) for name in self._totals.keys() - present]
             self._totals[""] = _summed(gone)
             silent = [each for name, each in self._totals.items() if name not in fresh]
