@@ -51,8 +51,8 @@ def against_base(bench: Bench) -> Iterator[Row]:
         for _ in range(bench.size(ROUNDS, 1)):
             for name in names:
                 walks[name].append(_walk(cage, name))
-                fresh[name].append(sustained(cage, _jobs(name, bench.size(40, 2 * SLOTS))))
-                jobs = _jobs(name, bench.size(200, 6 * SLOTS))
+                fresh[name].append(sustained(cage, _jobs(name, bench.size(8 * SLOTS, 2 * SLOTS))))
+                jobs = _jobs(name, bench.size(40 * SLOTS, 4 * SLOTS))
                 shared[name].append(sustained(cage, jobs, share_kernel=True))
             names.reverse()
 
