@@ -4,6 +4,7 @@ Before 2026 only the root can be EROFS. So an image other than the base shares o
 agent's interpreter, which is the root, and lies in a folder of it.
 """
 
+import functools
 import logging
 from collections.abc import Mapping
 from pathlib import Path
@@ -60,9 +61,13 @@ def _packed(runsc: Runsc, base: Image, image: Image) -> Root | None:
         raise
     except (OSError, packed.NotPacked) as error:
         why = str(error)
-    facts = {"image": image.name, "cause": why}
-    _log.warning("a gofer serves an image, which is slower", extra=facts)
+    _warn(image.name, why)
     return None
+
+
+@functools.lru_cache(256)  # Or every start would say it.
+def _warn(name: str, why: str) -> None:
+    _log.warning("a gofer serves an image, which is slower", extra={"image": name, "cause": why})
 
 
 def _root(image: Image, disks: Mapping[str, Path], *, patient: bool = False) -> Root:
