@@ -96,6 +96,16 @@ def test_damage_anywhere_is_refused_and_leaves_nothing(app, host, tmp_path, dama
     assert not [*tmp_path.glob("worker/images/s*/*"), *tmp_path.glob("worker/images/pulled/*")]
 
 
+def test_another_whole_archive_in_its_place_is_refused(app, host, objects, tmp_path):
+    images, named = host(), stored(tmp_path, "archives/app/*")
+    named.unlink()
+    (app.rootfs / "file").write_text("other")
+    push(objects, app)
+    stored(tmp_path, "archives/app/*").rename(named)
+    with pytest.raises(HostError, match="damaged in the store"):
+        images.get("app")
+
+
 @pytest.mark.parametrize("change", [{"env": {"A": "2"}}, {"digest": "0" * 64}, {"user": "root"}])
 def test_a_manifest_that_is_not_its_archives_is_refused(app, host, tmp_path, change):
     path = stored(tmp_path, "names/app/*")
