@@ -9,10 +9,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from benchmarks.baselines import released
 from benchmarks.bench import FSYNC, WAIT, Bench
 from benchmarks.rows import Broken, Row, at_most, number
-from tests.releases.fixture import RELEASE
+from tests.releases.fixture import RELEASE, check_out, importing
 from tests.support.paths import CHECKOUT
 from tests.support.redis_server import RedisServer
 
@@ -40,7 +39,7 @@ def redis_cpu(bench: Bench) -> Iterator[Row]:
     jobs, rounds = bench.size(2000, 100), bench.size(5, 1)
     with (
         _batches(bench, CHECKOUT) as run_ours,
-        _batches(bench, released.check_out(bench.folder("released"))) as run_theirs,
+        _batches(bench, check_out(bench.folder("released"), "benchmarks", "tests")) as run_theirs,
     ):
         # The first round warms up.
         _, *turns = [(run_ours(jobs), run_theirs(jobs)) for _ in range(1 + rounds)]
@@ -69,7 +68,7 @@ def _batches(bench: Bench, source: Path) -> Iterator[Callable[[int], Cost]]:
 
     It gives a function that runs a batch, and says what each job cost.
     """
-    folder, env = bench.folder("ledger"), os.environ | bench.env | released.importing(source)
+    folder, env = bench.folder("ledger"), os.environ | bench.env | importing(source)
 
     @contextmanager
     def python(*argv: str, **streams: Any) -> Iterator[subprocess.Popen[str]]:

@@ -20,10 +20,15 @@ data reads the same at any time between. Bytes are kept as Latin-1 text, and lon
 import base64
 import json
 import lzma
+import os
+import subprocess
 from pathlib import Path
+
+from tests.support.paths import CHECKOUT
 
 RELEASE = "926f843"
 FOLDER = Path(__file__).with_name(RELEASE)
+PACKAGES = ("producers", "workers", "infra")
 
 
 def _unpacked(value):
@@ -36,6 +41,20 @@ def read(name):
 
 FACTS = read("facts")
 JOBS, SESSIONS, KEYS = FACTS["jobs"], FACTS["sessions"], FACTS["keys"]
+
+
+def check_out(folder, *more):
+    """Fills `folder` with the release's packages, and any `more` of its folders."""
+    archive = ["git", "archive", RELEASE, *PACKAGES, *more]
+    done = subprocess.run(archive, cwd=CHECKOUT, capture_output=True)
+    assert done.returncode == 0, f"a shallow clone needs `git fetch --unshallow`: {done.stderr}"
+    subprocess.run(["tar", "-x"], cwd=folder, input=done.stdout, check=True)
+    return folder
+
+
+def importing(source):
+    """The variables with which Python imports Goldcage from this folder."""
+    return {"PYTHONPATH": os.pathsep.join(str(source / package) for package in PACKAGES)}
 
 
 def restore(redis_server, folder):

@@ -19,11 +19,19 @@ from goldcage_core.contract.operations import Open
 from goldcage_core.ledger.jobs.submissions import Submission
 from goldcage_core.policy import PolicyFile
 from goldcage_infra.cli import app
-from tests.releases.fixture import FACTS, FOLDER, JOBS, KEYS, RELEASE, SESSIONS, read, restore
+from tests.releases.fixture import (
+    FACTS,
+    FOLDER,
+    JOBS,
+    KEYS,
+    SESSIONS,
+    check_out,
+    read,
+    restore,
+)
 from tests.support.doors import Door
 from tests.support.fleet import Fleet
 from tests.support.gateway import Gateway
-from tests.support.paths import CHECKOUT
 from tests.support.redis_server import RedisServer
 from tests.support.waiting import WAIT, until
 from tests.workers.sessions.attached import sent
@@ -70,12 +78,7 @@ def upgraded(tmp_path_factory):
 @pytest.fixture(scope="module")
 def released(tmp_path_factory):
     """A folder with the release's source, which must be in this clone's history."""
-    folder = tmp_path_factory.mktemp("released")
-    archive = ["git", "archive", RELEASE, "producers", "workers", "infra"]
-    done = subprocess.run(archive, cwd=CHECKOUT, capture_output=True)
-    assert done.returncode == 0, f"a shallow clone needs `git fetch --unshallow`: {done.stderr}"
-    subprocess.run(["tar", "-x"], cwd=folder, input=done.stdout, check=True)
-    return folder
+    return check_out(tmp_path_factory.mktemp("released"))
 
 
 def result(upgraded, name):

@@ -14,8 +14,11 @@ from goldcage_core.ledger.redis import linker
 ScriptCall = tuple[Mapping[str, object], Sequence[bytes | str]]
 """A script's named arguments, and its raw ones."""
 
-GROUP, GROUP_BYTES = 32, 1 << 17
-"""The most calls, and bytes of arguments, that share one run of a script."""
+GROUP, GROUP_BYTES = 16, 1 << 16
+"""The most calls, and bytes of arguments, that share one run of a script.
+
+A reply may carry 512 KiB, and Redis serves nobody else meanwhile.
+"""
 
 _SCRIPTS = Path(__file__).with_name("scripts")
 _LIBRARY = (
