@@ -118,8 +118,8 @@ def test_nobody_waits_long_for_a_job_that_runs_on(hand):
 
 
 def test_a_job_that_is_named_twice_in_a_run_is_claimed_once(hand):
-    job_id = hand.submit(NOTHING)
-    first, second = hand.claim_all([job_id, job_id])
+    hand.submit(NOTHING)
+    first, second = hand.claim_all([hand.fetch()] * 2)
     assert (type(first), second) == (Claim, "stale")
 
 
@@ -138,15 +138,13 @@ def test_a_page_is_held_to_the_quota_and_the_queues_length_exactly(redis_server)
 def test_a_claim_of_many_finds_room_for_no_more_than_one_at_a_time_would(hand, redis_server):
     redis = redis_server.client
     redis.config_set("maxmemory", "40mb")
-    hand.claim("0" * 24, spare=16)
-    ids = [each.id for each in hand.submit_all([NOTHING] * 16)]
-    together = [each for each in hand.claim_all(ids) if isinstance(each, Claim)]
+    together = [each for each in claimed(hand, 16) if isinstance(each, Claim)]
     assert 1 < len(together) < 16
     charges = map(json.loads, redis.hvals("goldcage:charges"))
     assert int(redis.get("goldcage:reserved")) == sum(charge["left"] for charge in charges)
 
     redis.flushall()
-    singly = [hand.claim(hand.submit(NOTHING)) for _ in ids]
+    singly = [hand.claim(hand.submit(NOTHING)) for _ in range(16)]
     assert sum(isinstance(each, Claim) for each in singly) == len(together)
 
 
