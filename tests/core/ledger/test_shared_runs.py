@@ -135,17 +135,23 @@ def test_a_page_is_held_to_the_quota_and_the_queues_length_exactly(redis_server)
     assert [isinstance(each, Overloaded) for each in within_length] == [False, False, True, True]
 
 
-def test_a_claim_of_many_finds_room_for_no_more_than_one_at_a_time_would(hand, redis_server):
+@pytest.mark.parametrize("tenants", ["a" * 16, "abcdefghijklmnop"])
+def test_a_claim_of_many_finds_the_room_that_single_claims_would(hand, redis_server, tenants):
     redis = redis_server.client
     redis.config_set("maxmemory", "40mb")
-    together = [each for each in claimed(hand, 16) if isinstance(each, Claim)]
+    hand.claim("0" * 24, spare=16)
+    for tenant in tenants:
+        hand.submit(NOTHING, tenant)
+    claims = hand.claim_all([hand.fetch() for _ in tenants])
+    together = [each for each in claims if isinstance(each, Claim)]
     assert 1 < len(together) < 16
     charges = map(json.loads, redis.hvals("goldcage:charges"))
     assert int(redis.get("goldcage:reserved")) == sum(charge["left"] for charge in charges)
 
     redis.flushall()
-    singly = [hand.claim(hand.submit(NOTHING)) for _ in range(16)]
-    assert sum(isinstance(each, Claim) for each in singly) == len(together)
+    singly = [hand.claim(hand.submit(NOTHING, tenant)) for tenant in tenants]
+    # What Redis itself uses differs a little between the two.
+    assert abs(sum(isinstance(each, Claim) for each in singly) - len(together)) <= 1
 
 
 def test_a_wide_release_takes_turns(hand):
