@@ -3,6 +3,7 @@
 It does all else for a job: the claim, the policy, the audit log, the spans and the log line.
 """
 
+import gc
 import os
 import subprocess
 import sys
@@ -72,6 +73,7 @@ def without_sandboxes() -> Iterator[None]:
         shapes=list,
         close=_nothing,
     )
+    gc.set_threshold(50_000)  # As the command line sets it.
     logs.configure()
     with (
         patch.object(runtime_pools, "runtime_named", lambda _, settings: _NoRuntime(settings)),

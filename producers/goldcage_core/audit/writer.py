@@ -8,7 +8,9 @@ import re
 import secrets
 import threading
 import time
+from collections import deque
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Self
 
 from goldcage_core.audit import chain
@@ -27,6 +29,16 @@ SYNC_SECONDS = 1.0
 SWEEP_SECONDS = 60.0
 
 
+@dataclass(slots=True)
+class Staged:
+    """An entry that waits for the next write."""
+
+    fields: bytes
+    last: bool = False
+    refusal: str = "an audit entry was not written"
+    """Empty once it is written."""
+
+
 class AuditLog:
     """One process's chain of the audit log.
 
@@ -43,6 +55,7 @@ class AuditLog:
         self._folder = self._spool.path / self.chain
         self._lock, self._closing = threading.Lock(), threading.Event()
         self._seq, self._prev, self._synced = 0, chain.ORIGIN, 0
+        self._staged: deque[Staged] = deque()
         self._file: int | None = None
         self._name, self._size, self._since, self._torn = "", 0, 0.0, False
         self._ended = self._failing = False
@@ -68,7 +81,24 @@ class AuditLog:
 
         Raises `GoldcageError` if the entry was not written. The chain stays whole.
         """
-        self._append(entry.model_dump_json(exclude_defaults=True).encode())
+        self.confirm(self.stage(entry))
+
+    def stage(self, entry: AuditEntry | LedgerEntry) -> Staged:
+        """Gives an entry its place, so that it can share a write. It counts once confirmed."""
+        self._staged.append(staged := Staged(entry.model_dump_json(exclude_defaults=True).encode()))
+        return staged
+
+    def flush(self) -> None:
+        """Writes all that is staged, at once. It is `confirm` that tells of a failure."""
+        with self._lock:
+            self._write_staged()
+
+    def confirm(self, staged: Staged) -> None:
+        """Returns once the entry is written, or raises as `record` does."""
+        if staged.refusal:
+            self.flush()
+        if staged.refusal:
+            raise GoldcageError(staged.refusal)
 
     def check(self) -> None:
         """Raises while entries cannot be written."""
@@ -113,23 +143,38 @@ class AuditLog:
         return descriptor
 
     def _append(self, fields: bytes, *, last: bool = False) -> None:
-        with self._lock:
-            if self._ended:
-                raise GoldcageError("the audit log is closed")
-            self._ended = last
-            line, digest = chain.seal(self.chain, self._seq + 1, self._prev, fields)
-            if len(line) > chain.MAX_LINE:
-                raise GoldcageError("an audit entry may hold 4 MiB at most")
-            try:
-                self._write(line)
-            except OSError as error:
-                self._failing = True
-                raise self._refusal(error) from None
-            self._seq, self._prev, self._failing = self._seq + 1, digest, False
+        self._staged.append(staged := Staged(fields, last))
+        self.confirm(staged)
 
-    def _write(self, line: bytes) -> None:
+    def _write_staged(self) -> None:
+        group: list[Staged] = []
+        lines: list[bytes] = []
+        prev = self._prev
+        while self._staged:
+            staged = self._staged.popleft()
+            line, digest = chain.seal(self.chain, self._seq + len(lines) + 1, prev, staged.fields)
+            if self._ended:
+                staged.refusal = "the audit log is closed"
+            elif len(line) > chain.MAX_LINE:
+                staged.refusal = "an audit entry may hold 4 MiB at most"
+            else:
+                self._ended, prev = staged.last, digest
+                group.append(staged)
+                lines.append(line)
+        if not group:
+            return
+        try:
+            self._write(b"".join(lines))
+        except OSError as error:
+            self._failing, refusal = True, str(self._refusal(error))
+        else:
+            self._seq, self._prev, self._failing, refusal = self._seq + len(lines), prev, False, ""
+        for staged in group:
+            staged.refusal = refusal
+
+    def _write(self, lines: bytes) -> None:
         self._mend()
-        if self._size and self._size + len(line) > self._options.segment_mb * (1 << 20):
+        if self._size and self._size + len(lines) > self._options.segment_mb * (1 << 20):
             self._end_segment()
         if self._file is None:
             name = segment_name(self._seq + 1)
@@ -140,13 +185,13 @@ class AuditLog:
             # Writing on would succeed, and keep nothing.
             self._end_segment()
             raise FileNotFoundError(0, "its open segment was removed")
-        self._torn, rest = True, line
+        self._torn, rest = True, lines
         while rest:
             rest = rest[os.write(self._file, rest) :]
-        self._torn, self._size = False, self._size + len(line)
+        self._torn, self._size = False, self._size + len(lines)
 
     def _mend(self) -> None:
-        """Takes back the part of a line that a full disk let through."""
+        """Takes back the part of a write that a full disk let through."""
         if self._torn and self._file is not None:
             os.ftruncate(self._file, self._size)
         self._torn = False

@@ -111,6 +111,28 @@ def test_a_full_disk_refuses_the_entry_and_leaves_the_chain_whole(home, open_log
     assert [int(each["job_id"], 16) for each in entries(home)[1:-1]] == [2]
 
 
+def test_staged_entries_share_a_write_and_its_failure(home, open_log, monkeypatch):
+    write, writes = os.write, []
+
+    def full(descriptor, data):
+        writes.append(write(descriptor, data[:-20]))
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with open_log() as log:
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "write", full)
+            for staged in [log.stage(entry(number)) for number in range(3)]:
+                with pytest.raises(GoldcageError, match="No space"):
+                    log.confirm(staged)
+        first, too_long = log.stage(entry(3)), log.stage(entry(4, reason="x" * (4 << 20)))
+        log.record(entry(5))
+        log.confirm(first)
+        with pytest.raises(GoldcageError, match="4 MiB"):
+            log.confirm(too_long)
+    assert len(writes) == 1
+    assert [int(each["job_id"], 16) for each in entries(home)[1:-1]] == [3, 5]
+
+
 def test_a_writer_notices_that_its_segment_is_gone(home, open_log):
     with open_log() as log:
         segments(home, "spool")[0].unlink()

@@ -13,6 +13,7 @@ from goldcage_core.ledger import Ledger
 from goldcage_core.ledger.jobs import cohort
 from goldcage_core.ledger.jobs.claim import Claim
 from goldcage_core.ledger.jobs.claims import Superseded
+from goldcage_core.ledger.records import Report
 from goldcage_core.policy import Policy
 from tests.support.by_hand import Hand
 from tests.support.proxy import Proxy
@@ -76,6 +77,29 @@ def test_each_of_a_cohort_gets_its_own_verdict(hand, ledger):
     assert isinstance(refused.exception(), Superseded)
     assert hand.result(sound.job.id).stdout_text == sound.job.id
     assert hand.state(stale.job.id) == "running"
+
+
+@pytest.mark.usefixtures("in_step")
+def test_only_those_that_may_begin_are_told_so(hand, ledger):
+    sound, cancelled = claims = claimed(hand, 2)
+    ledger.admin.cancel(cancelled.job.id)
+    told = []
+    side_by_side(lambda one: one.begin(repeatable=True, if_ok=lambda: told.append(one)), claims)
+    assert [claim.job.id for claim in told] == [sound.job.id]
+
+
+@pytest.mark.usefixtures("in_step")
+@pytest.mark.parametrize("size", [1, 3])
+def test_what_comes_first_is_done_before_the_ending_is_sent(hand, size):
+    def finish(claim):
+        seen = []
+        state = claim.finish(
+            "succeeded", Report(), began=True, first=lambda: seen.append(hand.state(claim.job.id))
+        )
+        return *seen, state
+
+    ends = side_by_side(finish, claimed(hand, size))
+    assert [end.result() for end in ends] == [("running", "succeeded")] * size
 
 
 @pytest.mark.usefixtures("in_step")

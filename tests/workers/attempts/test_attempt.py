@@ -17,6 +17,7 @@ from goldcage_workers.attempts.runner import AttemptRunner
 from goldcage_workers.images.store import ImageStore
 from goldcage_workers.pools.runtime_pool import RuntimePool
 from goldcage_workers.runtimes.registry import runtime_named
+from tests.core.audit.support import entries
 
 pytestmark = pytest.mark.needs_setup
 
@@ -53,3 +54,28 @@ def test_a_sandbox_that_fails_to_start_is_tried_again(
         assert attempt.run() == ending
     assert len(doubts) == doubted
     assert hand.state(job) == ("succeeded" if ending == "succeeded" else "queued")
+
+
+def test_each_entry_is_written_before_what_it_tells_of(hand, audit, tmp_path, monkeypatch):
+    settings, seen = Settings.load(), {}
+    runtime, images = runtime_named("gvisor", settings), ImageStore(settings.home)
+
+    def look(when):
+        seen.setdefault(when, entries(tmp_path)[-1]["event"])
+
+    def script(name, *raw, **args):
+        look(name)
+        return send(name, *raw, **args)
+
+    hand.submit(Action.shell("true"))
+    context = AttemptContext(policy=PolicyFile(None), audit=audit, logs=LogSender())
+    lease = Lease(hand.take(), time.monotonic() + 600)
+    send = lease.claim.connection.script
+    with closing(
+        RuntimePool(runtime, images, warm=0, warm_mb=0, fit=list, on_change=list)
+    ) as runtime_pool:
+        attempt = AttemptRunner(context, runtime_pool, lease)
+        monkeypatch.setattr(lease.claim.connection, "script", script)
+        monkeypatch.setattr(attempt.stages, "running", lambda: look("run"))
+        assert attempt.run() == "succeeded"
+    assert seen == {"begin": "opened", "run": "began", "finish": "ended"}

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
-from goldcage_core.audit import AuditEntry, AuditLog
+from goldcage_core.audit import AuditEntry, AuditLog, Staged
 from goldcage_core.contract.options import USUAL_USER
 from goldcage_core.contract.result import EgressDecision, Usage
 from goldcage_core.contract.status import Status
@@ -20,11 +20,13 @@ log = logging.getLogger(__name__)
 class AttemptAudit:
     """Writes an attempt's audit entries, from the facts as they become known.
 
-    Each entry raises if it cannot be written.
+    Each entry raises if it cannot be written. The two that every job has are staged first, so
+    that jobs which begin or end together share a write.
     """
 
     def __init__(self, audit: AuditLog, job: Record) -> None:
         self._audit, self._job = audit, job
+        self._began: Staged | None = None
         self._facts: dict[str, Any] = {
             "job_id": job.id,
             "attempt": len(job.attempts),
@@ -71,8 +73,13 @@ class AttemptAudit:
         """Records that the job has left with its session, and will end on another worker."""
         self._audit.record(AuditEntry(event="carried", usage=usage, **self._facts))
 
+    def stage_began(self) -> Staged:
+        self._began = self._began or self._audit.stage(AuditEntry(event="began", **self._facts))
+        return self._began
+
     def began(self) -> None:
-        self._audit.record(AuditEntry(event="began", **self._facts))
+        staged, self._began = self.stage_began(), None
+        self._audit.confirm(staged)
 
     def egress(self, decision: EgressDecision) -> None:
         self._audit.record(AuditEntry(event="egress", **self._facts, egress=(decision,)))
@@ -88,11 +95,13 @@ class AttemptAudit:
             AuditEntry(event="dropped", **self._facts, status=Status.LOST, reason=reason)
         )
 
-    def sent_up(self, risk: str, reason: str) -> None:
+    def stage_sent_up(self, risk: str, reason: str) -> Staged:
         facts = self._facts | {"risk": risk, "reasons": [reason]}
-        self._audit.record(AuditEntry(event="sent_up", **facts))
+        return self._audit.stage(AuditEntry(event="sent_up", **facts))
 
-    def ended(self, outcome: Outcome, egress: Sequence[EgressDecision], usage: Usage) -> None:
+    def stage_ended(
+        self, outcome: Outcome, egress: Sequence[EgressDecision], usage: Usage
+    ) -> Staged:
         ending: dict[str, Any] = {
             "status": outcome.status,
             "exit_code": outcome.exit_code,
@@ -100,7 +109,7 @@ class AttemptAudit:
             "egress": egress,
             "usage": usage,
         }
-        self._audit.record(AuditEntry(event="ended", **self._facts, **ending))
+        return self._audit.stage(AuditEntry(event="ended", **self._facts, **ending))
 
     def session_ended(
         self, state: str, reason: str | None, egress: Sequence[EgressDecision], usage: Usage

@@ -72,7 +72,8 @@ class Lease:
         self._sandbox: Guarded | None = None
         self._networked_since: float | None = None
         self._held: tuple[float, float] | None = None
-        self._changed = threading.Condition()
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
 
     @property
     def abandoned(self) -> bool:
@@ -92,7 +93,7 @@ class Lease:
 
     def wait_until_held(self) -> bool:
         """Waits while the lease is in doubt, and says whether the job is still this attempt's."""
-        with self._changed:
+        with self._lock:
             while not (self.stopped or self.abandoned):
                 if (late := time.monotonic() - self._ends) < 0:
                     return True
@@ -101,14 +102,14 @@ class Lease:
 
     def guard(self, sandbox: Guarded | None, *, networked: bool = False) -> None:
         """Ties the sandbox's life to the lease. None lets it go."""
-        with self._changed:
+        with self._lock:
             self._sandbox, self._held = sandbox, None
             self._networked_since = time.monotonic() if networked else None
             self._hold()
 
     def limit(self, seconds: float) -> None:
         """Has the sandbox die after running for `seconds`, however often the lease is renewed."""
-        with self._changed:
+        with self._lock:
             self._limit = min(time.monotonic(), self._suspend_at()) + seconds
             self._limits_set += 1
             self._hold()
@@ -116,7 +117,7 @@ class Lease:
     @contextmanager
     def untimed(self) -> Iterator[None]:
         """Has the `limit` stand still for the block, in which no action can be stopped."""
-        with self._changed:
+        with self._lock:
             left, was = self._limit - time.monotonic(), self._limits_set
             if stands := 0 < left < math.inf:
                 self._limit = math.inf
@@ -124,12 +125,12 @@ class Lease:
         try:
             yield
         finally:
-            with self._changed:
+            with self._lock:
                 if stands and self._limits_set == was:
                     self.limit(left)
 
     def renew(self, ends: float) -> None:
-        with self._changed:
+        with self._lock:
             self._abandoned |= self._sandbox is not None and self.abandoned
             # An answer that was long on its way may renew it to a time that has passed already.
             if ends <= max(self._ends, now := time.monotonic()):
@@ -141,7 +142,7 @@ class Lease:
             self._changed.notify_all()
 
     def stop(self, ending: Status, reason: str | None = None) -> None:
-        with self._changed:
+        with self._lock:
             self.stopped = self.stopped or (ending, reason)
             if self._sandbox:
                 self._sandbox.kill()
@@ -149,7 +150,7 @@ class Lease:
 
     def excuse(self, reason: str) -> None:
         """Stops the attempt for a reason of the fleet's own, which costs the job no try."""
-        with self._changed:
+        with self._lock:
             self.excused |= not self.stopped
             self.stop(Status.LOST, reason)
 

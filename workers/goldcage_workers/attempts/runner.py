@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from goldcage_core.contract.result import EgressDecision, Stream
 from goldcage_core.contract.status import Risk, Status
 from goldcage_core.errors import GoldcageError, InvalidAction, Unavailable
+from goldcage_core.ledger.content.reader import PIECE
 from goldcage_core.ledger.jobs.claims import Superseded
 from goldcage_core.ledger.records import Spec, Used
 from goldcage_core.patience import patience
@@ -76,11 +77,12 @@ class AttemptRunner:
         # Read once, so that the ledger, the audit log and the span have the same figures.
         used = self._used()
         usage, self._lease.used = used.usage(), lambda: used
-        with if_it_can_be_recorded():
-            if self._move:
-                self.attempt_audit.sent_up(self._move[0], outcome.error or "")
-            else:
-                self.attempt_audit.ended(outcome, self._egress, usage)
+        if self._move:
+            entry = self.attempt_audit.stage_sent_up(self._move[0], outcome.error or "")
+        else:
+            entry = self.attempt_audit.stage_ended(outcome, self._egress, usage)
+        if self._claim.job.session or used.stored_bytes >= PIECE:  # Its finish may take long.
+            self._context.audit.flush()
         try:
             state = self.state = self._finish(outcome, used)
             fields = {"ending": outcome.status, "state": state, "exit_code": outcome.exit_code}
@@ -95,6 +97,8 @@ class AttemptRunner:
                 self.attempt_audit.dropped("Redis refused it")
             raise
         finally:
+            with if_it_can_be_recorded():
+                self._context.audit.confirm(entry)
             self.stages.end(outcome.status, outcome.exit_code, usage)
         return outcome.status
 
@@ -106,7 +110,7 @@ class AttemptRunner:
     def _begin(self, *, repeatable: bool, limit: float, pid: int | None = None) -> None:
         self._lease.check()
         with patience(ONCE_BEGUN):  # Redis may have recorded it already.
-            verdict = self._claim.begin(repeatable=repeatable, pid=pid)
+            verdict = self._claim.begin(repeatable=repeatable, pid=pid, if_ok=self._about_to_run)
         if verdict == "cancelled":
             self._lease.stop(Status.CANCELLED)
         elif verdict == "stale":
@@ -121,6 +125,10 @@ class AttemptRunner:
         self._sandbox_lease.limit(limit)
         self._began = True
         self.stages.running()
+
+    def _about_to_run(self) -> None:
+        if not (self._lease.stopped or self._lease.abandoned):
+            self.attempt_audit.stage_began()
 
     def output(self, stream: Stream, data: bytes) -> None:
         self._attempt_output.write(stream, data)
@@ -296,6 +304,7 @@ class AttemptRunner:
             log=self._attempt_output.log.rest(),
             move=self._move,
             used=used,
+            first=self._context.audit.flush,
             # The result is worth more than the slot, which is of no use without Redis anyway.
             patience=math.inf,
             **self._session_facts(),

@@ -12,7 +12,7 @@ from goldcage_core.ledger.content.packing import StoredContent
 from goldcage_core.ledger.content.reader import ContentReader
 from goldcage_core.ledger.content.writer import Writer, superseded
 from goldcage_core.ledger.images.kept import Keeper
-from goldcage_core.ledger.jobs.cohort import Cohort
+from goldcage_core.ledger.jobs.cohort import Cohort, Hook
 from goldcage_core.ledger.records import (
     FORMAT,
     EmptyIsList,
@@ -89,13 +89,15 @@ class Claim:
         """Gives the way to keep images and a build cache for the job's tenant."""
         return Keeper(self.connection, self.job.id, self.token, self.job.tenant, allowance)
 
-    def begin(self, *, repeatable: bool, pid: int | None = None) -> Verdict:
+    def begin(self, *, repeatable: bool, pid: int | None = None, if_ok: Hook = bool) -> Verdict:
+        """Records the beginning. If it shares a run, `if_ok` may be called on another thread."""
         (answer,) = self._script(
             "begin",
             id=self.job.id,
             token=self.token,
             repeatable=repeatable,
             pid=pid,
+            if_ok=if_ok,
             replicated=True,
         )
         verdict: Verdict = answer["outcome"]
@@ -148,6 +150,7 @@ class Claim:
         memory_lost: str | None = None,
         running: Collection[str] | None = None,
         copied: Sequence[CopiedProcess | Mapping[str, Any]] = (),
+        first: Hook = bool,
     ) -> Status:
         """Ends the attempt, with the rest of its log, and gives the job's new state.
 
@@ -164,6 +167,8 @@ class Claim:
 
         An opening says which keys are `running` in its sandbox, or why there is `memory_lost`.
         The session's other carried jobs are lost. Each process that is `copied` gets a job.
+
+        `first` is called before the ending is sent, on any thread, and perhaps again.
         """
         spec = self.inputs.at_hand.get("spec") or b""
         copies = [
@@ -203,6 +208,7 @@ class Claim:
             replicated=True,
             max_tries=self.connection.settings.max_tries,
             max_memory=self.connection.settings.max_redis_memory,
+            first=first,
             patience=patience,
         )
         if answer["outcome"] == "stale":
@@ -216,8 +222,13 @@ class Claim:
         *raw: bytes | str,
         replicated: bool,
         patience: float | None = None,
+        first: Hook = bool,
+        if_ok: Hook = bool,
         **args: object,
     ) -> list[Any]:
-        if self.cohort and (reply := self.cohort.share(name, (args, raw), replicated)):
+        if self.cohort and (
+            reply := self.cohort.share(name, (args, raw), replicated, first, if_ok)
+        ):
             return reply
+        first()
         return self.connection.script(name, *raw, replicated=replicated, patience=patience, **args)

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,13 +17,20 @@ IN_STEP = 0.004
 HELD_UP = 0.25
 """Seconds that a call waits for the run that another thread took it to."""
 
+Hook = Callable[[], object]
+"""Short work of a call's that the thread of a shared run does for it. It must not raise."""
+
 
 @dataclass(eq=False, slots=True)
 class _Waiter:
     call: ScriptCall
     replicated: bool
+    first: Hook
+    if_ok: Hook
     answered: threading.Lock = field(default_factory=threading.Lock)
     reply: list[Any] | None = None
+    wanted: bool = True
+    """False once its caller has gone on."""
 
 
 class Cohort:
@@ -39,9 +47,14 @@ class Cohort:
         self._arrived: Counter[str] = Counter()
         self._moved = time.monotonic()
 
-    def share(self, name: str, call: ScriptCall, replicated: bool) -> list[Any] | None:
-        """Gives the script's reply from a shared run, or None if the caller is to go by itself."""
-        me = _Waiter(call, replicated)
+    def share(
+        self, name: str, call: ScriptCall, replicated: bool, first: Hook = bool, if_ok: Hook = bool
+    ) -> list[Any] | None:
+        """Gives the script's reply from a shared run, or None if the caller is to go by itself.
+
+        A shared run calls `first` before it is sent, and `if_ok` before its callers wake.
+        """
+        me = _Waiter(call, replicated, first, if_ok)
         me.answered.acquire()
         with self._lock:
             before, self._moved = self._moved, time.monotonic()
@@ -55,6 +68,8 @@ class Cohort:
             group = self._waiting.pop(name) if me in self._waiting[name] else None
         if not group:
             me.answered.acquire(timeout=HELD_UP)
+            with self._lock:
+                me.wanted = False
         elif len(group) > 1:
             self._run(name, group)
         return me.reply
@@ -62,10 +77,15 @@ class Cohort:
     def _run(self, name: str, group: list[_Waiter]) -> None:
         calls, replicated = [each.call for each in group], any(each.replicated for each in group)
         try:
+            for each in group:
+                each.first()
             with suppress(GoldcageError):
                 replies = self._connection.scripts(name, calls, patience=0, replicated=replicated)
-                for each, reply in zip(group, replies, strict=True):
-                    each.reply = reply
+                with self._lock:
+                    for each, reply in zip(group, replies, strict=True):
+                        if each.wanted and reply[0]["outcome"] == "ok":
+                            each.if_ok()
+                        each.reply = reply
         finally:
             self._moved = time.monotonic()
             for each in group:
