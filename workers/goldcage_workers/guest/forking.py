@@ -7,20 +7,25 @@ then costs as much as two to six system calls, so the aim is that it touches few
 import os
 import sys
 
-from . import linux
+from . import libraries, linux
 
-_WORD = 8
-_DYNAMIC, _NEXT, _ENTRIES = 2, 3, 8
-"""Words of glibc's `link_map`: its dynamic section, the next one, and the entries by their tags."""
-_FINI, _FINI_ARRAY = 13, 26
+_PAGE = os.sysconf("SC_PAGESIZE")
 
 
 def prepare() -> None:
     for finder in filter(None, sys.path_importer_cache.values()):
         finder.find_spec("-")  # It lists its folder, if it must, and loads nothing.
     _rehearse()
-    _join_patched_code()
-    _skip_empty_destructors()
+    libraries.bind_calls()
+    libraries.skip_destructors()
+    with open("/proc/self/maps", "rb", buffering=0) as file:
+        maps = file.readall()
+    for line in maps.splitlines():
+        start, end = (int(each, 16) for each in line.split()[0].split(b"-"))
+        if line.endswith(b"[stack]"):
+            _drop_unused_stack(start, end)
+        elif b" r-xp " in line and b"/libc.so" in line and b"[usertrap]" in maps:
+            linux.copy_in_place(start, end - start)  # The patches left it in some thirty pieces.
 
 
 def _rehearse() -> None:
@@ -37,31 +42,8 @@ def _rehearse() -> None:
     bytes(1 << 20)  # It is mapped and unmapped.
 
 
-def _join_patched_code() -> None:
-    """Those patches leave the C library's code in some thirty pieces."""
-    with open("/proc/self/maps", "rb", buffering=0) as file:
-        maps = file.readall()
-    if b"[usertrap]" not in maps:
-        return
-    for line in maps.splitlines():
-        if b" r-xp " in line and b"/libc.so" in line:
-            start, end = (int(each, 16) for each in line.split()[0].split(b"-"))
-            linux.copy_in_place(start, end - start)
-
-
-def _skip_empty_destructors() -> None:
-    """Keeps `exit` out of the libraries that are loaded now, which have nothing to do there.
-
-    It would touch four pieces of each. Whatever an action loads keeps its destructors.
-    """
-    library = linux.first_library()
-    while library:
-        dynamic = linux.word(library + _DYNAMIC * _WORD).value
-        tags: dict[int, int] = {}
-        while tag := linux.word(dynamic).value:
-            tags[tag], dynamic = dynamic, dynamic + 2 * _WORD
-        for tag in _FINI, _FINI_ARRAY:
-            entry = linux.word(library + (_ENTRIES + tag) * _WORD)
-            if entry.value == tags.get(tag):  # Or this glibc keeps something else there.
-                entry.value = 0
-        library = linux.word(library + _NEXT * _WORD).value
+def _drop_unused_stack(start: int, end: int) -> None:
+    """A fork copies its parent's stack two pages at a time, but gets new pages all at once."""
+    in_use = min((each for each in linux.registers() if start <= each < end), default=start)
+    if (size := (in_use - start) // _PAGE * _PAGE - _PAGE) > 0:
+        linux.discard(start, size)

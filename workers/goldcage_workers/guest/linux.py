@@ -47,9 +47,11 @@ _functions = {
         *("capset", "getrlimit", "ioctl", "mount", "umount2"),
         *("inotify_add_watch", "inotify_init", "inotify_rm_watch"),
         *("prctl", "setns", "setrlimit", "unshare"),
-        *("madvise", "mprotect", "pread", "pwrite"),
+        *("getcontext", "madvise", "mprotect", "pread", "pwrite"),
     )
 }
+_find_symbol = _Function(("dlvsym", _Libc))  # type: ignore[arg-type]
+_find_symbol.restype = _Word
 
 
 def _call(name: str, subject: str, *args: bytes | int | _Word | None) -> int:
@@ -132,12 +134,29 @@ def first_library() -> int:
     return _Libc._handle
 
 
+def find_symbol(name: int, version: int) -> int:
+    """Returns its address, or 0. Both arguments are the addresses of strings."""
+    address: int = _find_symbol(None, _Word(name), _Word(version))
+    return address
+
+
+def registers() -> list[int]:
+    """Returns the words of this thread's context, among which is its stack pointer."""
+    context = bytes(8192)  # New and unshared, so it can serve as the buffer.
+    _call("getcontext", "", context)
+    return memoryview(context).cast("L").tolist()
+
+
+def discard(address: int, size: int) -> None:
+    _call("madvise", "discard", _Word(address), _Word(size), _DISCARD)
+
+
 def copy_in_place(address: int, size: int) -> None:
     """Replaces a file's mapped code by one private copy of it. The process must have one thread."""
     place, fd = (_Word(address), _Word(size)), os.memfd_create("code")
     _call("mprotect", "code", *place, _READ | _WRITE | _EXECUTE)
     _call("pwrite", "code", fd, *place, _Word(0))
-    _call("madvise", "code", *place, _DISCARD)
+    discard(address, size)
     _call("pread", "code", fd, *place, _Word(0))
     _call("mprotect", "code", *place, _READ | _EXECUTE)
     os.close(fd)
