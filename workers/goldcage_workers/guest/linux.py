@@ -129,6 +129,10 @@ def word(address: int) -> _Word:
     return _Word.from_address(address)
 
 
+def memory(address: int, size: int) -> memoryview:
+    return memoryview((_Word * (size // 8)).from_address(address)).cast("B")
+
+
 def first_library() -> int:
     """Returns the address of the program's own `link_map`, which leads to the others."""
     return _Libc._handle

@@ -5,10 +5,12 @@ from dataclasses import replace
 from tests.workers.support import say
 
 LOOK = """
-import ctypes, os, sys
+import ctypes, math, os, pyexpat, sys, zlib
 print([line.split()[1] for line in open("/proc/self/maps") if "/libc.so" in line])
 print(os.getsid(0) == os.getpid(), os.getgroups(), os.listdir("/proc/self/fd"), os.umask(0))
 print(sorted(sys.modules))
+print(math.frexp(3), math.erf(1), math.sin(1), zlib.crc32(b"a"), pyexpat.ErrorString(2))
+print(sum(map(len, [str(number) for number in range(200_000)])), eval("[" * 90 + "]" * 90))
 for folder in "/work", "/home/sandbox", "/tmp", "/var/tmp", "/run", "/run/action", "/dev/shm":
     print(os.stat(folder).st_mode, os.stat(folder)[4:6], os.listdir(folder))
 libc = ctypes.CDLL(None)
