@@ -91,6 +91,7 @@ class Wait:
         self._queue_of = lists | {key("invite", self._worker, queue): queue for queue in queues}
         commands = ("BLPOP", *self._queue_of, BLOCK), ("EXISTS", *lists)
         with self._connection.explained():
+            self._link.connect()  # Sending would connect too, but without asking Sentinel.
             self._link.send_packed_command(self._link.pack_commands(commands), check_health=False)
         self.queues, self._began = queues, time.monotonic()
 
