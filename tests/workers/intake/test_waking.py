@@ -265,3 +265,12 @@ def test_a_wait_that_is_doubted_ends_and_one_on_another_queue_does_not(ledger):
     assert (deaf.take(0), sound.take(0)) == (None, None)
     assert (deaf.queues, sound.queues) == ((), ["high"])
     sound.end()
+
+
+def test_a_link_that_was_closed_between_two_waits_is_no_fault(ledger, hand, redis_server):
+    wait, jobs = ledger.messages.wait("hand"), [submit(hand), submit(hand)]
+    for job in jobs:
+        wait.begin(["medium"])
+        assert wait.take(5).job_id == job
+        redis_server.client.client_kill_filter(_type="normal", skipme=True)
+    wait.end()

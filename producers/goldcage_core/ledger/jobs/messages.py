@@ -91,6 +91,8 @@ class Wait:
         self._queue_of = lists | {key("invite", self._worker, queue): queue for queue in queues}
         commands = ("BLPOP", *self._queue_of, BLOCK), ("EXISTS", *lists)
         with self._connection.explained():
+            if self._hung_up():
+                self._link.disconnect()
             self._link.connect()  # Sending would connect too, but without asking Sentinel.
             self._link.send_packed_command(self._link.pack_commands(commands), check_health=False)
         self.queues, self._began = queues, time.monotonic()
@@ -118,6 +120,13 @@ class Wait:
         """Stops waiting, by hanging up."""
         self.queues = ()
         self._link.disconnect()
+
+    def _hung_up(self) -> bool:
+        """Says whether Redis has closed the link while it was not in use."""
+        try:
+            return bool(self._link.is_connected and self._link.can_read(0))
+        except redis.ConnectionError:
+            return True
 
     def _deaf(self) -> bool:
         if time.monotonic() > self._began + BLOCK + SOCKET_TIMEOUT:
