@@ -1,9 +1,11 @@
 """The worker processes of one host, which promise the same memory."""
 
+import json
 import os
 import subprocess
 import sys
 from contextlib import ExitStack
+from types import SimpleNamespace
 
 import pytest
 
@@ -167,3 +169,19 @@ def test_the_last_to_leave_removes_the_board(path):
             pass
         assert path.exists()
     assert not path.exists()
+
+
+def test_a_peer_goes_on_from_a_turn_that_made_no_room(monkeypatch):
+    clock = SimpleNamespace(now=100.0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(making_room, "time", clock)
+    first, second = making_room.MakingRoom(), making_room.MakingRoom()
+    assert first.begin("large", "medium", GIB)
+    second.adopt(json.loads(json.dumps([first.state])))
+    assert second.awaited() == first.awaited()
+
+    clock.now += making_room.MAKE_ROOM * (1 + making_room.THEN_CARRY_ON) - 1
+    assert not second.begin("large", "medium", GIB)
+    clock.now += 1
+    assert second.begin("large", "medium", GIB)
+    first.adopt([second.state])
+    assert first.awaited().until == clock.now + 2 * making_room.MAKE_ROOM
