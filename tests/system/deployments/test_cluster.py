@@ -16,7 +16,7 @@ from goldcage_core.ledger import Ledger
 from goldcage_core.ledger.access import keys
 from tests.support.by_hand import Hand
 from tests.support.proxy import Proxy
-from tests.support.redis_cluster import PREFIX, RedisCluster, command, url_of
+from tests.support.redis_cluster import PREFIX, SLOT, RedisCluster, command, url_of
 from tests.support.redis_server import free_port
 from tests.support.streams import echoed, in_background, read_all, read_exactly, send_all_and_end
 from tests.support.waiting import WAIT, until
@@ -176,6 +176,43 @@ def test_a_process_follows_the_slot_when_its_only_seed_is_gone(cluster):
         assert job.state() == "queued"
 
 
+@pytest.mark.slow
+def test_calls_waiters_and_streams_leave_a_primary_that_goes_silent(tmp_path, monkeypatch):
+    monkeypatch.setattr("goldcage._backends.calls.LOOK_AGAIN", 10 * WAIT)
+    monkeypatch.setenv("GOLDCAGE_REPLICAS", "1")
+    with RedisCluster(tmp_path, replicas=2) as cluster, ThreadPoolExecutor(1) as threads:
+        silent = cluster.owner
+        url = url_of(silent, cluster.nodes[1])
+        with Client(url) as cage, echo_through(url) as stream:
+            job = cage.submit(Action.shell("true"))
+            waiter = threads.submit(job.result, 2 * WAIT)
+            until(lambda: subscribers(silent), "the waiter to subscribe")
+
+            cluster.hasten()
+            silent.pause()
+
+            with Ledger(Settings.load(redis_url=url)) as started_meanwhile:
+                assert started_meanwhile.admin.cancel(job.id) == "cancelled"
+            assert echoed(stream, b"after") == b"after"
+            assert waiter.result().status == "cancelled"
+
+
+def test_a_process_that_starts_while_the_cluster_is_down_waits_for_it(cluster, monkeypatch):
+    monkeypatch.setattr("goldcage_core.ledger.redis.connection.FIRST_CONTACT", 0)
+    node = cluster.owner
+
+    def refusals():
+        return node.client.info("errorstats").get("errorstat_CLUSTERDOWN", {"count": 0})["count"]
+
+    with Client(url_of(node)) as cage, ThreadPoolExecutor(1) as threads:
+        command(node, "DELSLOTS", SLOT)
+        before, submit = refusals(), threads.submit(cage.submit, Action.shell("true"))
+        until(lambda: submit.done() or refusals() > before + 3, "it to try again")
+        command(node, "ADDSLOTS", SLOT)
+
+        assert submit.result(WAIT).state() == "queued"
+
+
 def test_a_replica_that_lacks_the_user_is_warned_of(cluster):
     (line,) = re.findall(r"^ACL SETUSER .*", MANUAL.read_text(), re.MULTILINE)
     url, replica = cluster.url.replace("//", "//goldcage:PASSWORD@"), replica_in(cluster)
@@ -184,8 +221,11 @@ def test_a_replica_that_lacks_the_user_is_warned_of(cluster):
 
     replica.client.acl_deluser("goldcage")
 
-    (warning,) = warnings_of(url)
+    # A new replica is listed once the others have heard that it holds something.
+    (warning,) = until(lambda: warnings_of(url), "the warning")
     assert f":{replica.port} refused the password" in warning
+    cluster.owner.client.execute_command("ACL", "SETUSER", "goldcage", "-cluster|nodes")
+    assert "cannot be checked" in warnings_of(url)[0]
 
 
 def test_a_seed_of_another_cluster_is_warned_of(cluster, start_redis):

@@ -24,7 +24,10 @@ def warnings(connection: RedisConnection) -> list[str]:
         return [f"Redis's memory and persistence cannot be checked: {error}"]
     found = list(_of_the_server(info))
     if cluster := connection.cluster:
-        found += connection.call(lambda _: list(_of_the_cluster(connection, cluster)))
+        try:
+            found += connection.call(lambda _: list(_of_the_cluster(connection, cluster)))
+        except ConfigError as error:
+            found.append(f"the cluster's nodes cannot be checked: {error}")
     return found
 
 
