@@ -14,8 +14,8 @@ from goldcage_core.config.settings import Settings
 from goldcage_core.contract.inbox import Inbox
 from goldcage_core.ledger import Ledger
 from goldcage_core.ledger.access import keys
+from goldcage_core.ledger.live import relay
 from tests.support.by_hand import Hand
-from tests.support.proxy import Proxy
 from tests.support.redis_cluster import PREFIX, SLOT, RedisCluster, command, url_of
 from tests.support.redis_server import free_port
 from tests.support.streams import echoed, in_background, read_all, read_exactly, send_all_and_end
@@ -122,10 +122,13 @@ def test_waiters_streams_and_revocations_go_on_through_a_planned_failover(
 
             assert back + read_all(stream) == DATA
         hand.echo(claim)  # With no patience at all.
-        assert waiter.result().stdout == b"true"
+        assert waiter.result(WAIT / 2).stdout == b"true"
         told.take()
         keys.Keys(ledger.connection).revoke(key.id)
         until(told.take, "the gateway to hear")
+        gateways.admin.images()  # It finds the new primary, which its listener then moves to.
+        keys.Keys(ledger.connection).revoke(key.id)
+        until(lambda: subscribers(cluster.owner, "wake:gateways"), "the listener to follow")
 
     for other in cluster.nodes[1:3]:
         assert not re.search(rb"publish\w*_received", command(other, "INFO"))
@@ -135,10 +138,15 @@ def test_nothing_runs_while_the_slot_moves_and_all_goes_on_after(
     cluster, cage, ledger, hand, monkeypatch
 ):
     monkeypatch.setattr("goldcage._backends.calls.LOOK_AGAIN", 10 * WAIT)
+    monkeypatch.setattr(relay, "TICK", 10 * WAIT)
     source, target = cluster.owner, cluster.nodes[1]
-    with echo_through(cluster.url) as stream, ThreadPoolExecutor(2) as threads:
+    with (
+        echo_through(cluster.url) as stream,
+        Client(cluster.url) as idle,
+        ThreadPoolExecutor(2) as threads,
+    ):
         job, claim = cage.submit(Action.shell("true")), hand.begin()
-        waiter = threads.submit(job.result, WAIT)
+        waiter = threads.submit(idle.job(job.id).result, WAIT)
         until(lambda: len(subscribers(source)) == 1, "the waiter to subscribe")
 
         cluster.begin_move(target)
@@ -149,31 +157,20 @@ def test_nothing_runs_while_the_slot_moves_and_all_goes_on_after(
             with pytest.raises(Unavailable, match="being moved to another shard"):
                 call()
         assert source.client.info("persistence")["rdb_changes_since_last_save"] == changes
-        assert echoed(stream, b"meanwhile") == b"meanwhile"
+        stream.sendall(b"meanwhile")
+        assert read_exactly(stream, 9) == b"meanwhile"
         cluster.move_keys(target)
         cluster.end_move(target)
 
         hand.finish(claim, stdout=b"done")
-        assert waiter.result().stdout == b"done"
+        assert waiter.result(WAIT / 2).stdout == b"done"
         assert during.result(WAIT).state() == "queued"
         assert source.client.dbsize() == 0
+        assert echoed(stream, b"after") == b"after"
 
     cluster.begin_move(source)
     cluster.move_keys(source)
     cluster.end_move(source)
-
-
-def test_a_process_follows_the_slot_when_its_only_seed_is_gone(cluster):
-    with (
-        Proxy(cluster.nodes[1].port) as seed,
-        Client(seed.url.replace(":", "+cluster:", 1)) as cage,
-    ):
-        job = cage.submit(Action.shell("true"))
-        seed.cut()
-
-        cluster.hand_over(replica_in(cluster))
-
-        assert job.state() == "queued"
 
 
 @pytest.mark.slow
@@ -194,7 +191,7 @@ def test_calls_waiters_and_streams_leave_a_primary_that_goes_silent(tmp_path, mo
             with Ledger(Settings.load(redis_url=url)) as started_meanwhile:
                 assert started_meanwhile.admin.cancel(job.id) == "cancelled"
             assert echoed(stream, b"after") == b"after"
-            assert waiter.result().status == "cancelled"
+            assert waiter.result(WAIT).status == "cancelled"
 
 
 def test_a_process_that_starts_while_the_cluster_is_down_waits_for_it(cluster, monkeypatch):

@@ -55,7 +55,7 @@ if saves and not pauses.commit(session, args.saved) then
   saves, opens, reason = false, false, pauses.LAPSED
   if in_sandbox then ending, fatal, spent = "lost", reason, true else ending = "error" end
 elseif saves and in_sandbox then
-  session.relapses, job.has_state = nil, true
+  session.relapses = nil
   if args.pauses then count_used(session, session, args.session_used) end
   save_session(session)
 end
