@@ -30,29 +30,27 @@ class Setting:
     """What all of a sandbox's actions have in common.
 
     `cgroup` is a version 2 cgroup for them, where the guest's own kernel enforces limits. With
-    `resumable`, this interpreter is the image's own, and a fork of it can run their scripts. With
-    `held`, that is so if the image's own turns out to be the same.
+    `resumable`, this interpreter is the image's own, and a fork of it can run their scripts.
+    Otherwise `likeness` says whether the image's own would be the same.
     """
 
-    def __init__(self, cgroup: str | None, resumable: bool, held: bool = False) -> None:
+    def __init__(self, cgroup: str | None, resumable: bool) -> None:
         self.cgroup, self.resumable = cgroup, resumable
-        self._likeness = None if held else likeness.UNLIKE
+        self.likeness = likeness.UNLIKE
         self.env: Environment = {}
         self.images_home = self.hook = self.preloader = b""
         self.memory_mb = self.disk_mb = self.max_processes = 0
         self.cpus = 0.0
         self._events = -1
 
-    def compare_python(self, view: View) -> int:
-        """Says in `likeness`'s words how the image's Python starts. It looks only once."""
-        if self._likeness is None:
-            own = dict(os.environb)
-            if rest := own.pop(b"PYTHONPATH").partition(b":")[2]:  # The first is our archive.
-                own[b"PYTHONPATH"] = rest
-            self._likeness = likeness.UNLIKE
-            if _read_at_start(own) == _read_at_start(self.env):
-                self._likeness = likeness.compare(view, _candidates(b"python3", self.env))
-        return self._likeness
+    def find_likeness(self, view: View) -> None:
+        """It is for an interpreter that was started to be held, before anything has run."""
+        own = dict(os.environb)
+        if rest := own.pop(b"PYTHONPATH").partition(b":")[2]:  # The first is our archive.
+            own[b"PYTHONPATH"] = rest
+        self.likeness = likeness.UNLIKE
+        if not self.resumable and _read_at_start(own) == _read_at_start(self.env):
+            self.likeness = likeness.compare(view, _candidates(b"python3", self.env))
 
     def memory_kills(self) -> int:
         """Counts the guest's kernel's kills. Once it has been asked, any view may ask again."""
@@ -125,7 +123,7 @@ class Action:
         """
         if self._resumable or not self._suits(env):
             return True
-        found = self._setting.compare_python(self._view) if self._is_plain else likeness.UNLIKE
+        found = self._setting.likeness if self._is_plain else likeness.UNLIKE
         if found == likeness.ALIKE:
             self._resumable = True
         elif found == likeness.OWN_SITE:

@@ -2,7 +2,7 @@
 
 import marshal
 
-from . import hardware, linux, loader, protocol, stand_ins
+from . import hardware, likeness, linux, loader, protocol, stand_ins
 from .accounts import USUAL, Account
 from .action import Action, Setting
 from .command import Environment, Task
@@ -36,7 +36,7 @@ class Agent:
         held: tuple[View, Init] | None = None,
     ) -> None:
         self._place = image, scratch, system
-        self._setting = Setting(cgroup, resumable=bool(held) and image == "/", held=bool(held))
+        self._setting = Setting(cgroup, resumable=bool(held) and image == "/")
         self._stage = held
         self._action: Action | None = None
         self._turns = 0
@@ -85,8 +85,11 @@ class Agent:
             if not self._greeted:
                 self._greeted = True
                 self._show_hardware()
-        nonce = payload[version + 1 : settings]
-        link.send(protocol.HELLO, protocol.MAGIC + bytes([protocol.VERSION]) + nonce)
+        answer = protocol.MAGIC + bytes([protocol.VERSION]) + payload[version + 1 : settings]
+        if self._setting.likeness == likeness.UNKNOWN:
+            self._setting.find_likeness(self.set_stage()[0])
+            answer += bytes([self._setting.likeness])
+        link.send(protocol.HELLO, answer)
 
     def set_stage(self) -> tuple[View, Init]:
         if self._stage is None:

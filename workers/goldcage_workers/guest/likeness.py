@@ -12,7 +12,7 @@ from .accounts import USUAL_NAME
 from .as_action_user import AsActionUser
 from .view import View
 
-UNLIKE, OWN_SITE, ALIKE = range(3)
+UNLIKE, OWN_SITE, ALIKE, UNKNOWN = range(4)
 """With `OWN_SITE` the interpreter is the same, but `site` would find something else to do."""
 
 _PYTHON = "python{}.{}".format(*sys.version_info)

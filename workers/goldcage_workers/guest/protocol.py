@@ -17,6 +17,7 @@ ends in a slash is a folder, whose DATA are a tar archive. As an output such a o
 empty DATA ends it, or a NO_FILE withdraws it. WITHDRAW may take the place of LOADED or START.
 Outside a session, the agent sends the files without waiting for COLLECT.
 
+If the host's settings say that the image's likeness is unknown, the agent's HELLO ends with it.
 If the task names a port, the frames of `tunnels` pass both ways between START and EXIT.
 After DONE the host may begin again at PREPARE. The host's payloads are `marshal` data. The
 agent's are raw bytes in fixed layouts, so the host runs no parser on what a sandbox says.

@@ -3,9 +3,12 @@
 import subprocess
 from contextlib import ExitStack
 from dataclasses import replace
+from unittest.mock import Mock
 
 import pytest
 
+from goldcage_workers.agent_link import greeting
+from goldcage_workers.guest import likeness
 from tests.workers.support import run, say
 
 LOOK = """
@@ -57,8 +60,11 @@ def forks(sandbox):
     return first[0] == second[0]
 
 
-def test_an_image_that_only_adds_packages_is_served_by_forks(gvisor, copy):
+def test_an_image_that_only_adds_packages_is_compared_once_and_forked(gvisor, copy, monkeypatch):
+    monkeypatch.setattr(greeting, "greet", greet := Mock(wraps=greeting.greet))
+    gvisor.start(copy)
     assert forks(gvisor.start(copy))
+    assert [call.args[3] for call in greet.call_args_list] == [likeness.UNKNOWN, likeness.ALIKE]
 
 
 @served

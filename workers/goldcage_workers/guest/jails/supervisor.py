@@ -3,7 +3,6 @@
 import os
 
 from .. import linux
-from ..action import Setting
 from ..agent import Agent
 from ..init import Init
 from ..protocol import Link
@@ -24,7 +23,6 @@ class Supervisor(Agent):
         init.await_start()
         jailer = Jailer(view.root, init, own_image=image == "/")
         super().__init__(image, scratch, system, held=(view, jailer))
-        self._setting = Setting(None, resumable=image == "/")  # A jail is no fork of init.
 
     def _show_hardware(self) -> None:
         view, _ = self.set_stage()

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from goldcage_core.config.settings import Settings
 from goldcage_core.contract.status import Risk
 from goldcage_core.errors import HostError, Unavailable
-from goldcage_workers.agent_link.greeting import greet
+from goldcage_workers.agent_link.greeting import Likenesses, greet
 from goldcage_workers.agent_link.sandbox import Sandbox, SandboxStartError, Shape
 from goldcage_workers.images.store import BASE, Image, ImageStore
 from goldcage_workers.runtimes.base import Runtime
@@ -65,6 +65,7 @@ class Gvisor(Runtime):
         self._agent = AgentArchive(self._enclosures)
         self._images = ImageStore(settings.home)
         self._pins = Pins()
+        self._likenesses = Likenesses()
         self._templates = Templates(self._enclosures)
         self._options = runsc.GvisorSettings.load()
 
@@ -119,7 +120,8 @@ class Gvisor(Runtime):
             passed = [agent] if plan.passes_agent else []
             with self._spawning(enclosure, plan, plan.run(agent), passed, cheap=cheap) as spawned:
                 try:
-                    greet(spawned.stream, shape, _START_PATIENCE)
+                    root = files.base.digest, files.packed is None
+                    self._likenesses.greet(spawned.stream, shape, _START_PATIENCE, root)
                 except SandboxStartError as error:
                     why = runsc.complaint(spawned.messages) or error
                     raise SandboxStartError(f"gVisor did not start: {why}") from None
