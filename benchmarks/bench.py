@@ -110,7 +110,7 @@ class Bench:
 
     @cached_property
     def bare_runsc(self) -> BareRunsc:
-        return BareRunsc(self.image, self.runsc.path, self.folder("runsc"))
+        return BareRunsc(self.image, self.runsc, self.folder("runsc"))
 
     @cached_property
     def docker(self) -> Containers:

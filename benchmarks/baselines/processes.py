@@ -12,6 +12,7 @@ from pathlib import Path
 from benchmarks.baselines.base import PATIENCE, PYTHON, Ran, check
 from goldcage_workers.guest.user import USER
 from goldcage_workers.images.store import Image
+from goldcage_workers.runtimes.gvisor.runsc import Runsc
 
 
 def _timed(name: str, argv: list[str], env: dict[str, str] | None = None) -> Ran:
@@ -55,9 +56,9 @@ class BareRunsc:
 
     name = "bare runsc run"
 
-    def __init__(self, image: Image, runsc: Path, folder: Path) -> None:
+    def __init__(self, image: Image, runsc: Runsc, folder: Path) -> None:
         self._image, self._folder = image, folder
-        self._runsc = [str(runsc), f"--root={folder}/state", "--network=none"]
+        self._runsc = [str(runsc.path), f"--root={folder}/state", "--network=none", *runsc.flags]
 
     def run(self, program: str, interpreter: str = PYTHON) -> Ran:
         bundle = self._folder / f"bench-{secrets.token_hex(6)}"
