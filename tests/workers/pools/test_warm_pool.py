@@ -250,7 +250,7 @@ def test_a_backlog_starts_cheaply_and_nothing_is_warmed_until_it_ends(
     new_pool, shape, gvisor, started, monkeypatch
 ):
     monkeypatch.setattr(demand, "BACKLOG_SECONDS", 10 * WAIT)
-    pool, start, owners = new_pool(size=1, processors=1), gvisor.start, []
+    pool, start, cheap = new_pool(size=1, processors=1), gvisor.start, []
     asked, go_on = threading.Event(), threading.Event()
 
     def slow(shape):
@@ -258,20 +258,20 @@ def test_a_backlog_starts_cheaply_and_nothing_is_warmed_until_it_ends(
         assert go_on.wait(WAIT)
         return start(shape)
 
-    def cheaply(shape, owner):
-        owners.append(owner)
+    def cheaply(shape):
+        cheap.append(shape)
         return start(shape)
 
     monkeypatch.setattr(gvisor, "start", slow)
     monkeypatch.setattr(gvisor, "start_cheaply", cheaply)
     with ThreadPoolExecutor(1) as thread:
-        thread.submit(pool.take, shape, owner="first")
+        thread.submit(pool.take, shape, one_shot=True)
         assert asked.wait(WAIT)
-        pool.take(shape, owner="second")
+        pool.take(shape, one_shot=True)
         go_on.set()
-    pool.take(shape, owner="third")
+    pool.take(shape, one_shot=True)
     pool.take(shape)
-    assert (owners, len(started), pool._coming.total()) == (["second", "third"], 4, 0)
+    assert (len(cheap), len(started), pool._coming.total()) == (2, 4, 0)
     with pool._changed:
         pool._demand.backlog_ends = time.monotonic() + 0.1
         pool._changed.notify_all()

@@ -77,19 +77,10 @@ class Likenesses:
 
 def prepare(stream: socket.socket, timeout: float) -> None:
     """Has the agent clear away any earlier action and start an interpreter for the next."""
-    _prepare(stream, timeout, b"")
-
-
-def prepare_template(stream: socket.socket, timeout: float) -> bool:
-    """Does as `prepare`, and says whether each copy would have random numbers of its own."""
-    return _prepare(stream, timeout, protocol.FOR_COPIES) == protocol.FOR_COPIES
-
-
-def _prepare(stream: socket.socket, timeout: float, purpose: bytes) -> bytes:
     deadline = time.monotonic() + timeout
     try:
         channel = Channel(Link(stream))
-        channel.send(protocol.frame(protocol.PREPARE, purpose), deadline)
-        return channel.expect(protocol.READY, deadline)
+        channel.send(protocol.frame(protocol.PREPARE), deadline)
+        channel.expect(protocol.READY, deadline)
     except Broken as error:
         raise SandboxStartError(f"the sandbox could not be prepared: {error}") from None

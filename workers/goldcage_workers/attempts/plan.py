@@ -62,8 +62,6 @@ class Plan:
     shape: Shape
     share: str | None
     """Jobs with the same value may take turns in one sandbox."""
-    owner: str | None = None
-    """Jobs with the same value may start from one template."""
     bases: Sequence[str] = ()
     """The operator's images that `image` is, or was made from."""
     snapshot: SnapshotRecord | None = None
@@ -222,5 +220,4 @@ def make_plan(claim: Claim, spec: Spec, policy: Policy, runtime_pool: RuntimePoo
         snapshot=snapshot,
         # By profile too: an action must not inherit a kernel from one that had other grants.
         share=f"{job.tenant}:{job.share}:{spec.profile}" if shares else None,
-        owner=f"{job.tenant}:{spec.profile}",
     )

@@ -147,11 +147,6 @@ class Action:
             if not self.is_waiting():
                 raise OSError(f"the image's modules were not preloaded: {self._why_it_exited()}")
 
-    def unseeded(self) -> bool:
-        """Says whether it holds no generator of random numbers, which copies would share."""
-        self._order(orders.SEEDED, [], [], {})
-        return self._orders.recv(1) == orders.NO and not self._preloaded
-
     def listen(self, port: int) -> list[int]:
         """Returns a socket that listens on the action's loopback, and its network namespace."""
         self._order(orders.LISTEN, [], [b"%d" % port], {})

@@ -2,7 +2,7 @@
 
 import marshal
 
-from . import hardware, likeness, linux, loader, protocol, stand_ins
+from . import hardware, likeness, loader, protocol
 from .accounts import USUAL, Account
 from .action import Action, Setting
 from .command import Environment, Task
@@ -56,10 +56,8 @@ class Agent:
                     self._greet(link, payload)
                 elif kind == protocol.PREPARE:
                     worked = True
-                    (action := self._warm_action(USUAL, {})).preload()
-                    if copied := payload == protocol.FOR_COPIES and action.unseeded():
-                        _drop_own_mounts()
-                    link.send(protocol.READY, payload if copied else b"")
+                    self._warm_action(USUAL, {}).preload()
+                    link.send(protocol.READY)
                 elif kind == protocol.TASK:
                     worked = True
                     stage = self._furnished_view(), self.set_stage()[1]
@@ -154,13 +152,6 @@ class Agent:
         for_init, for_agent, settings = marshal.loads(payload)
         control = init.hand_over(for_init)
         loader.load(for_agent)["serve"](loop, control, view, self._setting, settings)  # type: ignore
-
-
-def _drop_own_mounts() -> None:
-    """Lets go of the agent's own /proc and /sys, a quarter of all that gVisor must restore."""
-    stand_ins.keep_own_namespace()
-    linux.detach("/proc")
-    linux.detach("/sys")
 
 
 def report(link: Link, error: OSError) -> None:

@@ -18,7 +18,6 @@ BIND = 4096
 SIGKILL = 9
 SIGTERM = 15
 
-_DETACH = 2
 _SET_DUMPABLE = 4
 _SET_SECCOMP, _FILTER = 22, 2
 _DROP_FROM_BOUNDING_SET = 24
@@ -78,11 +77,6 @@ def remount(target: str, flags: int) -> None:
 def unmount(target: str) -> None:
     """Unmounts `target`. It fails if anything still holds a file there."""
     _call("umount2", target, os.fsencode(target), 0)
-
-
-def detach(target: str) -> None:
-    """Unmounts `target` and all below it. What is open there stays usable."""
-    _call("umount2", target, os.fsencode(target), _DETACH)
 
 
 def unshare(namespaces: int) -> None:

@@ -32,9 +32,7 @@ PRELOAD = 5
 """Import the image's modules, and wait for the next order. It gets no answer."""
 RECONSIDER = 6
 """Say whether what is now in the working directory could have changed those imports."""
-SEEDED = 7
-"""Say whether the interpreter's start has loaded a generator of random numbers."""
-SITE = 8
+SITE = 7
 """Do what `site` does as the image's Python starts, and wait for the next order. No answer."""
 
 
@@ -59,8 +57,6 @@ def follow(preload: "Any" = None) -> None:
         elif verb == RECONSIDER:
             _settle(cwd, "")
             os.write(FD, YES if preload.came_too_soon() else NO)
-        elif verb == SEEDED:
-            os.write(FD, YES if "_random" in sys.modules or "_ssl" in sys.modules else NO)
         else:
             break
     if verb != RESTART:

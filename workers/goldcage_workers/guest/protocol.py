@@ -65,14 +65,13 @@ if TYPE_CHECKING:
 MAGIC = b"goldcage"
 VERSION = 3
 NONCE_BYTES = 16
-FOR_COPIES = b"copies"
 HEADER_BYTES = 9
 MARSHAL_VERSION = 4
 
 STEPS, PORTS = 0, 0xFFFFFFFF
 
 HELLO = 1  # MAGIC, the version byte and a nonce; from the host, the sandbox's settings follow
-PREPARE = 2  # nothing, or FOR_COPIES, which READY repeats if the sandbox is fit to be copied
+PREPARE = 2
 READY = 3
 FAULT = 4  # why, as text
 TASK = 5

@@ -16,17 +16,6 @@ MAX_LISTENERS = 256
 _FIRST_ADDRESS = 0x7F400001  # 127.64.0.1
 _MAX_NAMES = 1 << 16
 
-_kept: list[int] = []
-
-
-def keep_own_namespace() -> None:
-    """Holds the way back to the agent's network namespace, for when it has no /proc."""
-    _kept.append(_own_namespace())
-
-
-def _own_namespace() -> int:
-    return os.open("/proc/self/ns/net", os.O_RDONLY)
-
 
 class StandIns:
     """Answers look-ups of granted names, each with an address of its own, and listens there.
@@ -124,7 +113,7 @@ class StandIns:
     def _new_socket(self, kind: int) -> _socket.socket:
         if self._namespace is None:
             return _socket.socket(_socket.AF_INET, kind)
-        own = os.dup(_kept[0]) if _kept else _own_namespace()
+        own = os.open("/proc/self/ns/net", os.O_RDONLY)
         try:
             linux.enter(self._namespace)
             return _socket.socket(_socket.AF_INET, kind)

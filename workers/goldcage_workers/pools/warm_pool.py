@@ -67,14 +67,14 @@ class WarmPool:
         if copies:
             _in_background(partial(copies.watch, self._wanted_copies, self._forget))
 
-    def take(self, shape: Shape, share: str | None = None, owner: str | None = None) -> Sandbox:
+    def take(self, shape: Shape, share: str | None = None, *, one_shot: bool = False) -> Sandbox:
         """Returns a ready sandbox, or else a new one. Raises `SandboxStartError`.
 
-        `owner` is as in `Runtime.start_cheaply`, and is given only for a single action.
+        With `one_shot` it is for a single action, so in a backlog it is started cheaply.
         """
         share = share if self._runtime.shares_kernel else None
         if share is None:
-            entry = self._unused(shape, owner)
+            entry = self._unused(shape, one_shot)
         else:
             shape = replace(shape, shared=True)
             with self._changed:
@@ -157,7 +157,7 @@ class WarmPool:
             self._changed.wait_for(lambda: not self._coming.total(), _CLOSE_PATIENCE)
             self._changed.wait_for(lambda: not self._destroying)
 
-    def _unused(self, shape: Shape, owner: str | None) -> Entry:
+    def _unused(self, shape: Shape, one_shot: bool) -> Entry:
         try:
             with self._changed:
                 self._asking += 1
@@ -168,8 +168,8 @@ class WarmPool:
                 if self._asking > self._processors:
                     self._demand.crowded(now)
                 backlog = now < self._demand.backlog_ends
-            if backlog and owner is not None:
-                sandbox = self._runtime.start_cheaply(shape, owner)
+            if backlog and one_shot:
+                sandbox = self._runtime.start_cheaply(shape)
             else:
                 sandbox = self._runtime.start(shape)
         finally:

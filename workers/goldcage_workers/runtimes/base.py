@@ -51,11 +51,8 @@ class Runtime(ABC):
         If the host's disk is full, it raises `Unavailable` instead.
         """
 
-    def start_cheaply(self, shape: Shape, owner: str) -> Sandbox:
-        """Does as `start` with the least processor time. The sandbox is for a single action.
-
-        Sandboxes of one `owner`, and no others, may begin with the same memory.
-        """
+    def start_cheaply(self, shape: Shape) -> Sandbox:
+        """Does as `start` with the least processor time. The sandbox is for a single action."""
         return self.start(shape)
 
     def compatibility(self) -> str:

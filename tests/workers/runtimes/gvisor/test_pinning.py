@@ -67,14 +67,20 @@ def test_a_cheap_sandbox_stays_where_it_started_until_its_action_is_long(
 ):
     with monkeypatch.context() as patch:
         patch.setattr(pinning, "SHORT_SECONDS", 10 * WAIT)
-        short = gvisor.start_cheaply(shape, "acme")
-        wide = gvisor.start_cheaply(replace(shape, cpus=2), "acme")
+        short = gvisor.start_cheaply(shape)
+        wide = gvisor.start_cheaply(replace(shape, cpus=2))
         assert (len(allowed(short)), slacks(short)) == (1, {PINNED_SLACK})
         assert slacks(wide) == {USUAL_SLACK}
         short.destroy()
     until(lambda: not gvisor._pins._used.total())
-    long = gvisor.start_cheaply(shape, "acme")
+    long = gvisor.start_cheaply(shape)
     until(lambda: allowed(long) == os.sched_getaffinity(0) and slacks(long) == {USUAL_SLACK})
+
+
+def test_each_cheap_sandbox_has_its_own_hash_seed_and_addresses(gvisor, shape):
+    script = "print(hash('x'), id(object()))"
+    first, second = (say(gvisor.start_cheaply(shape), script).split() for _ in range(2))
+    assert len({*first, *second}) == 4
 
 
 def test_a_shape_with_two_cpus_keeps_them(gvisor, shape):

@@ -37,8 +37,6 @@ class GvisorSettings(Section):
 
     runsc: Path | None = None
     """Unset, it is `$GOLDCAGE_HOME/bin/runsc` if that is there, or else the one on PATH."""
-    templates: bool = True
-    """Whether a backlog's sandboxes may be copies of one, for each tenant and profile."""
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import os
 import socket
 import subprocess
 import threading
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property, partial
 from pathlib import Path
@@ -13,7 +13,7 @@ from typing import NamedTuple
 from goldcage_core.config.settings import Settings
 from goldcage_core.contract.status import Risk
 from goldcage_core.errors import HostError, Unavailable
-from goldcage_workers.agent_link.greeting import Likenesses, greet
+from goldcage_workers.agent_link.greeting import Likenesses
 from goldcage_workers.agent_link.sandbox import Sandbox, SandboxStartError, Shape
 from goldcage_workers.images.store import BASE, Image, ImageStore
 from goldcage_workers.runtimes.base import Runtime
@@ -23,7 +23,6 @@ from goldcage_workers.runtimes.gvisor.checkpoint import SavableSandbox
 from goldcage_workers.runtimes.gvisor.memory_guard import loans
 from goldcage_workers.runtimes.gvisor.pinning import Pins
 from goldcage_workers.runtimes.gvisor.sandbox import USUAL_OVERHEAD, PinnedSandbox, confine
-from goldcage_workers.runtimes.gvisor.templates import Templates
 from goldcage_workers.runtimes.host.enclosures import Enclosure, Enclosures, ends_within
 from goldcage_workers.runtimes.host.memory_brake import MOST_OVERRUN
 from goldcage_workers.runtimes.host.scratch import Scratch
@@ -37,18 +36,6 @@ class _Spawned(NamedTuple):
     process: subprocess.Popen[bytes]
     stream: socket.socket
     messages: socket.socket
-
-
-class _Files(NamedTuple):
-    """What a sandbox runs on, besides its shape's image."""
-
-    base: Image
-    packed: erofs.Root | None
-
-    def identity(self) -> Hashable:
-        """A root that was packed again may differ in its bytes, which a memory image relies on."""
-        stat = self.packed.path.stat() if self.packed else None
-        return self.base, stat and (stat.st_ino, stat.st_mtime_ns)
 
 
 class Gvisor(Runtime):
@@ -66,8 +53,6 @@ class Gvisor(Runtime):
         self._images = ImageStore(settings.home)
         self._pins = Pins()
         self._likenesses = Likenesses()
-        self._templates = Templates(self._enclosures)
-        self._options = runsc.GvisorSettings.load()
 
     @cached_property
     def _runsc(self) -> runsc.Runsc:
@@ -82,45 +67,35 @@ class Gvisor(Runtime):
 
     def start(self, shape: Shape) -> Sandbox:
         with self._enclosures.starting("gVisor did not start"):
-            return self._start(shape, self._files(shape))
+            return self._start(shape)
 
-    def start_cheaply(self, shape: Shape, owner: str) -> Sandbox:
+    def start_cheaply(self, shape: Shape) -> Sandbox:
         with self._enclosures.starting("gVisor did not start"):
-            files = self._files(shape)
-            start = partial(self._start, shape, files, cheap=True)
-            if not self._options.templates:
-                return start()
-            key = owner, shape, self._runsc, files.identity()
-            return self._templates.copy(key, start, partial(self._copy, shape, files))
+            return self._start(shape, cheap=True)
 
     def compatibility(self) -> str:
         return memory_image.compatibility(self._runsc)
 
     def restore(self, shape: Shape, folder: Path, disks: Mapping[str, Path]) -> Sandbox:
         with self._enclosures.starting("gVisor did not restore the sandbox"):
-            files = _Files(self._images.get(BASE), erofs.for_restore(shape.image, disks))
-            # The session's memory guard takes over from here, and deals with any excess.
-            return self._restore(shape, files, folder, overrun=MOST_OVERRUN)
+            return self._restore(shape, folder, disks)
 
     def sweep(self) -> int:
         return self._enclosures.sweep()
 
     def close(self) -> None:
-        self._templates.close()
         self._enclosures.close()
 
-    def _files(self, shape: Shape) -> _Files:
+    def _start(self, shape: Shape, *, cheap: bool = False) -> Sandbox:
         base = self._images.get(BASE)
-        return _Files(base, erofs.for_start(self._runsc, base, shape.image))
-
-    def _start(self, shape: Shape, files: _Files, *, cheap: bool = False) -> Sandbox:
-        with self._enclosed(shape, files) as (enclosure, plan), ExitStack() as stack:
+        packed = erofs.for_start(self._runsc, base, shape.image)
+        with self._enclosed(shape, base, packed) as (enclosure, plan), ExitStack() as stack:
             confine(enclosure.cgroup, shape)
             agent = stack.enter_context(plan.agent.open("rb")).fileno()
             passed = [agent] if plan.passes_agent else []
             with self._spawning(enclosure, plan, plan.run(agent), passed, cheap=cheap) as spawned:
                 try:
-                    root = files.base.digest, files.packed is None
+                    root = base.digest, packed is None
                     self._likenesses.greet(spawned.stream, shape, _START_PATIENCE, root)
                 except SandboxStartError as error:
                     why = runsc.complaint(spawned.messages) or error
@@ -130,18 +105,9 @@ class Gvisor(Runtime):
             return PinnedSandbox(enclosure, spawned.stream, scratch, shape, self._pins)
         return SavableSandbox(enclosure, spawned.stream, plan)
 
-    def _copy(self, shape: Shape, files: _Files, template: Path) -> Sandbox:
-        sandbox = self._restore(shape, files, template, overrun=0, cheap=True)
-        with ExitStack() as on_failure:
-            on_failure.callback(sandbox.destroy)
-            greet(sandbox.stream, shape, _START_PATIENCE)
-            on_failure.pop_all()
-        return sandbox
-
-    def _restore(
-        self, shape: Shape, files: _Files, folder: Path, *, overrun: int, cheap: bool = False
-    ) -> Sandbox:
-        with self._enclosed(shape, files) as (enclosure, plan):
+    def _restore(self, shape: Shape, folder: Path, disks: Mapping[str, Path]) -> Sandbox:
+        packed = erofs.for_restore(shape.image, disks)
+        with self._enclosed(shape, self._images.get(BASE), packed) as (enclosure, plan):
             cgroup = enclosure.cgroup
             image = memory_image.admit(folder, plan)
             command = plan.command(
@@ -156,21 +122,24 @@ class Gvisor(Runtime):
                 if loan < 2 * image.heap:
                     raise Unavailable("the worker has too little memory free for the snapshot")
                 confine(cgroup, shape, MOST_OVERRUN + loan)
-                spawned = stack.enter_context(self._spawning(enclosure, plan, command, cheap=cheap))
+                spawned = stack.enter_context(self._spawning(enclosure, plan, command))
                 if not ends_within(spawned.process, memory_image.patience(image.size, image.heap)):
                     raise HostError("it took too long")
                 if spawned.process.returncode:
                     raise HostError(runsc.complaint(spawned.messages) or "it gave no reason")
                 image.let_go()
                 grown = max(0, cgroup.unshared_bytes() - USUAL_OVERHEAD)
-                _tighten(enclosure, plan, grown + overrun)
+                # The session's memory guard takes over from here, and deals with any excess.
+                _tighten(enclosure, plan, grown + MOST_OVERRUN)
         sandbox = SavableSandbox(enclosure, spawned.stream, plan)
         sandbox.grown = grown
         sandbox.note_heap(image.heap)
         return sandbox
 
     @contextmanager
-    def _enclosed(self, shape: Shape, files: _Files) -> Iterator[tuple[Enclosure, launch.Launch]]:
+    def _enclosed(
+        self, shape: Shape, base: Image, packed: erofs.Root | None
+    ) -> Iterator[tuple[Enclosure, launch.Launch]]:
         """Lays out a new enclosure, which is destroyed if the block fails."""
         with ExitStack() as on_failure:
             enclosure = self._enclosures.create()
@@ -180,8 +149,8 @@ class Gvisor(Runtime):
                 shape=shape,
                 folder=enclosure.folder,
                 agent=self._agent.path,
-                base=files.base,
-                packed=files.packed,
+                base=base,
+                packed=packed,
             )
             plan.lay_out()
             yield enclosure, plan
@@ -195,7 +164,7 @@ class Gvisor(Runtime):
         command: list[str],
         passed: Sequence[int] = (),
         *,
-        cheap: bool,
+        cheap: bool = False,
     ) -> Iterator[_Spawned]:
         """Runs the command. The block is to wait until the sandbox is up."""
         with ExitStack() as always, ExitStack() as on_failure:
