@@ -66,7 +66,7 @@ def without_sandboxes() -> Iterator[None]:
     calls = dict.fromkeys(("hold_until", "kill", "verify"), _nothing)
     sandbox = SimpleNamespace(warm=True, suspended=float, consumed=Consumed, **calls)
     pool = SimpleNamespace(
-        take=lambda *_: sandbox,
+        take=lambda *_, **__: sandbox,
         give_back=_nothing,
         warm=_nothing,
         idle=int,
