@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from goldcage_core.ledger.jobs.claim import Claim
 from goldcage_workers.agent_link.sandbox import Shape
 from goldcage_workers.intake import making_room, promises, shares
 from goldcage_workers.intake.headroom import Host
@@ -83,6 +84,26 @@ def test_memory_that_is_on_offer_to_a_claim_is_not_promised_again(pair, ledger, 
     monkeypatch.setattr(ledger.claims, "claim_all", overtaken)
     assert first.job("a", 4 * GIB)
     assert list(map(bool, meanwhile)) == [False, True]
+
+
+@pytest.mark.parametrize("held_gib", [0, 2])
+def test_claims_at_the_same_moment_leave_other_tenants_their_part(
+    pair, ledger, monkeypatch, held_gib
+):
+    first, second = pair
+    assert not held_gib or first.job("a", held_gib * GIB)
+    claim_all, meanwhile = ledger.claims.claim_all, []
+
+    def overtaken(*arguments, **limits):
+        claims = claim_all(*arguments, **limits)
+        if isinstance(claims[0], Claim):
+            monkeypatch.setattr(ledger.claims, "claim_all", claim_all)
+            meanwhile.append(second.job("a", (10 - held_gib) * GIB))
+        return claims
+
+    monkeypatch.setattr(ledger.claims, "claim_all", overtaken)
+    assert first.job("a", 12 * GIB)
+    assert list(map(bool, meanwhile)) == [False]
 
 
 def test_jobs_that_end_together_share_a_post_and_the_last_one_makes_it(pair, monkeypatch):

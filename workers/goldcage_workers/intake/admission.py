@@ -165,8 +165,10 @@ class Admission:
         with self._promises.offering(memory_mb * jobs) as posted:
             promised = self._promises.read()
             whole_room = room = self._room(queue, promised, 1)
-            if together:  # They may all be of one tenant, which holds nothing yet.
-                room = int((self._room(queue, promised, jobs) or 0) * SHARE)
+            # These jobs, and those that peers are claiming, may all be of one new tenant.
+            if together or promised.offered_mb:
+                each = (self._room(queue, promised, jobs) or 0) * SHARE
+                room = max(0, int(each - promised.offered_mb * (1 - SHARE) / jobs))
             yield {
                 "room_mb": min(memory_mb, memory_mb if room is None else room) if posted else 0,
                 "most_memory_mb": capacity.most_memory_mb,

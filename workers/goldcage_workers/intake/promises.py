@@ -36,8 +36,10 @@ class Promised:
 
     tenants: dict[str, Holding]
     jobs_mb: int
-    """It includes what peers have offered to jobs that they are claiming."""
+    """It includes `offered_mb`."""
     sessions_mb: int
+    offered_mb: int
+    """By peers, to jobs that they are claiming. Those may be any tenant's."""
     peers: list[Post]
 
 
@@ -63,7 +65,7 @@ class Promises:
                     so_far.jobs_mb + jobs_mb, so_far.sessions_mb + sessions_mb, so_far.sessions
                 )
         whole, offered = together(tenants.values()), sum(peer.get("offered", 0) for peer in peers)
-        return Promised(tenants, whole.jobs_mb + offered, whole.sessions_mb, peers)
+        return Promised(tenants, whole.jobs_mb + offered, whole.sessions_mb, offered, peers)
 
     @contextmanager
     def offering(self, memory_mb: int) -> Iterator[bool]:

@@ -66,7 +66,7 @@ class Shares:
             for tenant in held.keys() | self._waiting.keys():
                 waiting = self._waiting.get(tenant)
                 share = shares[tenant] = _left(
-                    held.get(tenant, Holding()), whole, capacity, room_mb
+                    held.get(tenant, Holding()), whole, promised.offered_mb, capacity, room_mb
                 )
                 if waiting:
                     share["wait"] = round(waiting.wait * 1000)
@@ -125,10 +125,10 @@ def _key(tenant: str) -> str:
 
 
 def _left(
-    own: Holding, whole: Holding, capacity: Capacity, room_mb: int | None
+    own: Holding, whole: Holding, offered_mb: int, capacity: Capacity, room_mb: int | None
 ) -> dict[str, object]:
     own_mb, whole_mb = own.jobs_mb + own.sessions_mb, whole.jobs_mb + whole.sessions_mb
-    job_mb = session_mb = _memory_left(capacity.memory_mb, own_mb, whole_mb)
+    job_mb = session_mb = _memory_left(capacity.memory_mb, own_mb, whole_mb) - offered_mb
     if not own_mb:
         job_mb = session_mb = max(job_mb, capacity.most_memory_mb)
     elif not own.jobs_mb:  # Or its idle sessions could stop its jobs for good.
@@ -142,7 +142,7 @@ def _left(
         sessions -= max(1, int(sessions * (1 - SHARE))) + own.sessions
     if own.sessions_mb and capacity.sessions > FEW_SESSIONS:
         left = _memory_left(capacity.sessions_mb, own.sessions_mb, whole.sessions_mb)
-        session_mb = min(session_mb, left)
+        session_mb = min(session_mb, left - offered_mb)
     return {"job_mb": job_mb, "session_mb": session_mb, "sessions": sessions}
 
 
