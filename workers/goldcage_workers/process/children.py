@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 
 FIRST_DELAY, STEADY = 0.1, 30.0
 """Seconds before a child is replaced. They double, unless it lived for the longest of them."""
+_ATTRIBUTES, _INSTANCE = "OTEL_RESOURCE_ATTRIBUTES", "service.instance.id"
 
 
 class Child:
@@ -131,13 +132,20 @@ class Child:
         return failure
 
 
+def _attributes(name: str) -> str:
+    """Numbers the instance, or a collector would take all processes' metrics for one series."""
+    worker, _, number = name.rpartition(".")
+    pairs = (each.partition("=") for each in os.environ.get(_ATTRIBUTES, "").split(",") if each)
+    given = {key.strip(): value.strip() for key, _, value in pairs}
+    given[_INSTANCE] = f"{given.get(_INSTANCE, worker)}.{number}"
+    return ",".join(f"{key}={value}" for key, value in given.items())
+
+
 def _spawn(name: str, descriptor: int) -> subprocess.Popen[bytes]:
-    # A collector would take the processes' metrics for one series that jumps about.
-    attributes = os.environ.get("OTEL_RESOURCE_ATTRIBUTES"), f"service.instance.id={name}"
     return subprocess.Popen(
         # -P: a file in the working directory must not stand in for a module.
         [sys.executable, "-P", "-m", "goldcage_workers.process.child", str(descriptor)],
-        env=os.environ | {"OTEL_RESOURCE_ATTRIBUTES": ",".join(filter(None, attributes))},
+        env=os.environ | {_ATTRIBUTES: _attributes(name)},
         stdin=subprocess.DEVNULL,
         pass_fds=[descriptor],
         start_new_session=True,  # The terminal's signals are the parent's to pass on.

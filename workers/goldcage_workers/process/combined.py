@@ -14,6 +14,7 @@ from goldcage_workers.process.children import Child
 PATIENCE = 5.0
 """Seconds that the children have to answer."""
 _TOTALS = ("counter", "histogram")
+_INSTANCE = "service_instance_id"
 _SAME_IN_ALL = ("goldcage_worker_ready", "process_start_time_seconds", "process_max_fds")
 """Gauges of which a sum would mean nothing. The largest is given."""
 
@@ -28,9 +29,9 @@ class Combined:
         """Each process's counters as last seen, so that no sum falls when one is silent or dies."""
 
     def unhealthy(self) -> str | None:
-        """A process that is being started or replaced is no fault, unless the host is to blame."""
-        failures = (child.failure for child in self._children)
-        causes = [each.cause for each in failures if each and each.by_the_host]
+        """A process that is being replaced is no fault, unless all are or the host is to blame."""
+        failures = [child.failure for child in self._children]
+        causes = [each.cause for each in failures if each and (each.by_the_host or all(failures))]
         return _first([*causes, *self._ask("health").values()])
 
     def unready(self) -> str | None:
@@ -75,13 +76,20 @@ def _first(problems: Iterable[object]) -> str | None:
     return next((str(each) for each in problems if each), None)
 
 
+def _of_the_worker(sample: Sample) -> Sample:
+    """Leaves one `target_info`, as a query that joins with it needs."""
+    if instance := sample.labels.get(_INSTANCE):
+        return sample._replace(labels=sample.labels | {_INSTANCE: instance.rpartition(".")[0]})
+    return sample
+
+
 def _summed(processes: Iterable[list[Metric]]) -> list[Metric]:
     families: dict[str, tuple[Metric, dict[object, Sample]]] = {}
     for each in processes:
         for family in each:
             _, samples = families.setdefault(family.name, (copy.copy(family), {}))
-            add = max if family.name in _SAME_IN_ALL or family.name.endswith("_info") else sum
-            for sample in family.samples:
+            for sample in map(_of_the_worker, family.samples):
+                add = max if sample.name in _SAME_IN_ALL or sample.name.endswith("_info") else sum
                 key = sample.name, frozenset(sample.labels.items())
                 values = [sample.value, *([samples[key].value] if key in samples else [])]
                 samples[key] = sample._replace(value=add(values))
