@@ -10,11 +10,15 @@ from goldcage_core.contract.options import AnyCaseRisk
 from goldcage_core.contract.status import Risk
 from goldcage_core.errors import ConfigError
 from goldcage_core.explain import AnyCase
-from goldcage_workers.runtimes.host.own_cgroup import cores
+from goldcage_workers.runtimes.host.own_cgroup import cores, host_memory
 
 CORES_PER_PROCESS = 4
 """One process can keep a few more than these busy, as `benchmarks/parts/host.py` measures."""
 WARM_MB_PER_PROCESS = 1024
+LEAST_MEMORY = 2 << 30
+"""Of the host's, for each process. A container may have many cores and little memory."""
+LEAST_PARTS = {"sessions": 8, "warm": 1, "warm_mb": 256}
+"""Less is of little use to a process. With eight sessions, it can keep an eighth back."""
 
 
 class MonitorSettings(Section):
@@ -59,14 +63,22 @@ class WorkerSettings(MonitorSettings):
     """The disk that images pulled from the store may hold."""
 
     def process_count(self) -> int:
+        """Unless it is set, it is no more than can each have a useful part of everything."""
         if self.processes is None:
-            return math.ceil(min(cores(), self.slots) / CORES_PER_PROCESS)
+            wanted = math.ceil(min(cores(), self.slots) / CORES_PER_PROCESS)
+            totals = ((getattr(self, name), least) for name, least in LEAST_PARTS.items())
+            bounds = [total // least for total, least in totals if total]
+            return max(1, min(wanted, host_memory().total // LEAST_MEMORY, *bounds))
         if self.processes > self.slots:
             raise ConfigError(
                 f"processes: {self.processes} cannot share {self.slots} slots; "
                 "lower it, or raise slots"
             )
         return self.processes
+
+    def processors(self) -> int:
+        """Returns the cores of the process that serves with these settings."""
+        return max(1, cores() // (self.processes or 1))
 
     def warm_budget_mb(self) -> int:
         return WARM_MB_PER_PROCESS * self.process_count() if self.warm_mb is None else self.warm_mb

@@ -11,13 +11,13 @@ from goldcage_core.errors import HostError
 
 @contextmanager
 def reach(
-    settings: Settings, risks: Collection[Risk], *, durable: bool = False, batch: bool = False
+    settings: Settings, risks: Collection[Risk], *, durable: bool = False, jobs: int = 1
 ) -> Iterator[str]:
     """Yields the URL of the configured or running fleet, or of a private one that serves `risks`.
 
     A `durable` private fleet keeps its jobs, apart from those of `goldcage dev`: its
-    workers stop with the command, and would cost those their attempts. Only for a `batch` does
-    a private fleet's worker run several processes.
+    workers stop with the command, and would cost those their attempts.
+    `jobs` is how many the command will send.
     """
     if url := find_url(settings):
         yield url
@@ -29,6 +29,6 @@ def reach(
     need_worker_extra(purpose)
     need_root(purpose)
     with Fleet(settings, durable=durable, private=True) as fleet:
-        for risk, problem in fleet.start_workers(risks, batch=batch).items():
+        for risk, problem in fleet.start_workers(risks, jobs=jobs).items():
             raise HostError(f"this host cannot serve {risk} risk: {problem}")
         yield fleet.url

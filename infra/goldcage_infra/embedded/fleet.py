@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from goldcage_core.ledger import Ledger
     from goldcage_core.ledger.jobs.claims import WorkerInfo
 
+MANY_JOBS = 200
+"""For fewer, a private fleet's worker has one process."""
 _STOP_SECONDS = 10
 _START_SECONDS = 600
 """A first microVM on a slow host takes minutes, and runtimes have deadlines of their own."""
@@ -111,7 +113,7 @@ class Fleet:
         return child
 
     def start_workers(
-        self, risks: Collection[Risk], pass_fds: Sequence[int] = (), *, batch: bool = False
+        self, risks: Collection[Risk], pass_fds: Sequence[int] = (), *, jobs: int = 1
     ) -> dict[Risk, str]:
         """Waits until each risk's worker is ready or has failed, and gives the failures."""
         # Workers that were killed stay listed for some seconds.
@@ -119,7 +121,7 @@ class Fleet:
         options = ("--grace", "0") if self._private else ()
         # Nobody could resume a session of a fleet that ends with its command.
         env = {"GOLDCAGE_WORKER_MOVE_SESSIONS": "false"} if self._private else {}
-        if self._private and not batch:  # More would only take longer to start.
+        if self._private and jobs < MANY_JOBS:  # More would only take longer to start and stop.
             env["GOLDCAGE_WORKER_PROCESSES"] = "1"
         starting = {
             risk: self.start(

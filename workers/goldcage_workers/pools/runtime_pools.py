@@ -8,7 +8,6 @@ from goldcage_core.config.settings import Settings
 from goldcage_core.errors import HostError
 from goldcage_workers.images.pulling import images_for
 from goldcage_workers.pools.runtime_pool import RuntimePool
-from goldcage_workers.runtimes.host.own_cgroup import cores
 from goldcage_workers.runtimes.registry import drivers_for, runtime_named
 from goldcage_workers.settings import WorkerSettings
 from goldcage_workers.snapshots.store import SnapshotStore
@@ -54,7 +53,7 @@ class RuntimePools:
                     fit=fit,
                     on_change=on_change,
                     snapshots=snapshots,
-                    processors=max(1, cores() // (options.processes or 1)),
+                    processors=options.processors(),
                 )
             except HostError as error:
                 faults.append(error)

@@ -97,7 +97,7 @@ class Worker:
             self._ledger, self.slots, self.id, self._serves, admission.admit, admission.instead
         )
         self._sessions = SessionRegistry(
-            self._ledger, policy, options.sessions, self._session_ended, self._saved, self._stalls
+            self._ledger, policy, options, self._session_ended, self._saved, self._stalls
         )
         self.drain = Drain(options, self.slots, self._leases, self._sessions, self._stalls)
         self._streams = LiveStreams(self._ledger, self._sessions, policy)

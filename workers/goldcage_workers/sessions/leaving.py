@@ -14,7 +14,6 @@ from goldcage_workers.attempts.context import ONCE_BEGUN
 from goldcage_workers.attempts.lease import Stopped
 from goldcage_workers.attempts.stages import Stages
 from goldcage_workers.attempts.stalls import Stalls
-from goldcage_workers.runtimes.host.own_cgroup import cores
 from goldcage_workers.sessions.handover import StepState
 from goldcage_workers.sessions.live_session import LiveSession
 from goldcage_workers.sessions.pacing import Pacing
@@ -40,14 +39,16 @@ class _StepEnded(Exception):
 class Leaving:
     """Saves sessions and gives them back to the ledger, several at once."""
 
-    def __init__(self, ledger: Ledger, policy: PolicyFile, on_save: OnSave, stalls: Stalls) -> None:
+    def __init__(
+        self, ledger: Ledger, policy: PolicyFile, on_save: OnSave, stalls: Stalls, processors: int
+    ) -> None:
         self._ledger, self._policy, self._on_save = ledger, policy, on_save
         self._stalls = stalls
         self.draining = False
         self.short_of_time = False
         """Whether the drain is near its end, so that a session must go with what it can."""
         # More would only share the processors, and leave every save unfinished at a deadline.
-        self._pacing = Pacing(max(4, cores()), SLOW_SAVE)
+        self._pacing = Pacing(max(4, processors), SLOW_SAVE)
 
     def attend(self, session: LiveSession, stages: Stages) -> None:
         """Has the session leave when that is due, and returns once it has left or is over."""

@@ -17,6 +17,7 @@ from goldcage_workers.sessions.leaving import Leaving
 from goldcage_workers.sessions.live_session import LiveSession
 from goldcage_workers.sessions.opening import Opening
 from goldcage_workers.sessions.saver import OnSave
+from goldcage_workers.settings import WorkerSettings
 
 log = logging.getLogger(__name__)
 
@@ -34,15 +35,15 @@ class SessionRegistry:
         self,
         ledger: Ledger,
         policy: PolicyFile,
-        most: int,
+        options: WorkerSettings,
         on_end: Callable[[str], None],
         on_save: OnSave,
         stalls: Stalls,
     ) -> None:
         self._ledger, self._policy, self._on_end = ledger, policy, on_end
-        self._leaving = Leaving(ledger, policy, on_save, stalls)
+        self._leaving = Leaving(ledger, policy, on_save, stalls, options.processors())
         self._live: dict[str, LiveSession] = {}
-        self.turns = Slots(most + 1, lambda: bool(self._live))
+        self.turns = Slots(options.sessions + 1, lambda: bool(self._live))
         """One for each session, so that a step waits for no job and holds none back.
 
         The last is for processes, each of which keeps it only until it has a thread of its own.

@@ -63,7 +63,7 @@ def batch(
             notice(f"{title} holds no actions")
             return
         url = settings.url or stack.enter_context(
-            reach(settings, rows.risks, durable=name is not None, batch=True)
+            reach(settings, rows.risks, durable=name is not None, jobs=rows.count)
         )
         from goldcage import Client
         from goldcage.server_api import named_batches
