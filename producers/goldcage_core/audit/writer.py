@@ -233,6 +233,7 @@ class AuditLog:
 
     def _sync(self) -> None:
         with self._lock:
+            self._write_staged()  # Whoever staged an entry may be held up by Redis.
             if self._size and time.monotonic() - self._since >= self._options.segment_seconds:
                 self._end_segment()
             if self._file is None or self._synced == self._seq:

@@ -133,6 +133,12 @@ def test_staged_entries_share_a_write_and_its_failure(home, open_log, monkeypatc
     assert [int(each["job_id"], 16) for each in entries(home)[1:-1]] == [3, 5]
 
 
+def test_a_staged_entry_is_written_though_its_caller_is_held_up(home, open_log):
+    with open_log() as log:
+        log.stage(entry(event="ended"))
+        until(lambda: b'"ended"' in segments(home, "spool")[0].read_bytes(), "the entry")
+
+
 def test_a_writer_notices_that_its_segment_is_gone(home, open_log):
     with open_log() as log:
         segments(home, "spool")[0].unlink()
