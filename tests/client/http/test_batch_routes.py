@@ -10,6 +10,7 @@ import pytest
 
 from goldcage import Action, Client
 from goldcage._backends.calls import LOOK_AGAIN
+from goldcage._client.batch import LONGEST_STRIDE
 from goldcage_servers.gateway.routes import batches
 from tests.support.waiting import WAIT
 
@@ -138,3 +139,13 @@ def test_only_an_operator_lists_other_tenants_batches(post, door):
         with Client(door.served.url, key=door.served.key("other", operator)) as cage:
             assert [each.tenant for each in cage._backend.batches(everyones=True)] == tenants
             assert not cage.delete_batch("b")
+
+
+def test_a_maps_longest_page_does_not_queue_behind_copies(post, door, monkeypatch):
+    state, copies = door.served.state, []
+    monkeypatch.setattr(state, "copy", lambda *work: copies.append(work) or state.call(*work))
+
+    post("", {"actions": shells("true") * LONGEST_STRIDE})
+    assert copies == []
+    post("", {"actions": shells("true") * (batches.FEW + 1)})
+    assert copies

@@ -48,6 +48,8 @@ router = APIRouter(prefix="/v1/batches", tags=["batches"])
 
 PAGE = 16
 """Actions or results that share a round trip to Redis."""
+FEW = 4 * PAGE
+"""Small actions that count as short work, so that a `map`'s page never queues behind copies."""
 MAX_RESULT_BYTES = 8 * MIB
 MAX_GAP = 100_000
 """How far past its end a named batch may be added to. The ledger keeps a mark for each place."""
@@ -72,7 +74,7 @@ async def submit_batch(request: Request, wait: Wait = 0) -> Response:
     nonce = request.headers.get(ids.HEADER) or secrets.token_hex(12)
     group = Group(asked.name, asked.share_kernel, nonce)
     rows = dict(zip(asked.indexes or range(len(asked.actions)), asked.actions, strict=True))
-    large = len(rows) > PAGE or await is_large(request, *asked.actions)
+    large = len(rows) > FEW or await is_large(request, *asked.actions)
     thread = gateway.copy if large else gateway.call
     # A name makes a batch safe to repeat already, and keys would stop it from being resumed.
     prefix = None if asked.name else key_prefix(request)
