@@ -15,6 +15,7 @@ from goldcage_core.contract.inbox import Inbox
 from goldcage_core.ledger import Ledger
 from goldcage_core.ledger.access import keys
 from goldcage_core.ledger.live import relay
+from goldcage_core.ledger.redis.listener import Listener
 from tests.support.by_hand import Hand
 from tests.support.redis_cluster import PREFIX, SLOT, RedisCluster, command, url_of
 from tests.support.redis_server import free_port
@@ -126,8 +127,6 @@ def test_waiters_streams_and_revocations_go_on_through_a_planned_failover(
         told.take()
         keys.Keys(ledger.connection).revoke(key.id)
         until(told.take, "the gateway to hear")
-        gateways.admin.images()  # It finds the new primary, which its listener then moves to.
-        keys.Keys(ledger.connection).revoke(key.id)
         until(lambda: subscribers(cluster.owner, "wake:gateways"), "the listener to follow")
 
     for other in cluster.nodes[1:3]:
@@ -171,6 +170,29 @@ def test_nothing_runs_while_the_slot_moves_and_all_goes_on_after(
     cluster.begin_move(source)
     cluster.move_keys(source)
     cluster.end_move(source)
+
+
+def test_a_listener_leaves_a_former_primary_that_is_cut_off_and_still_answers(start_redis):
+    """Two lone nodes stand for the two sides of a partition."""
+    nodes = [
+        start_redis("--cluster-enabled", "yes", "--cluster-port", free_port()) for _ in range(2)
+    ]
+    for node in nodes:
+        command(node, "ADDSLOTSRANGE", 0, 16383)
+    until(lambda: all(b"cluster_state:ok" in command(node, "INFO") for node in nodes))
+    former, heir = nodes
+    with (
+        Ledger(Settings.load(redis_url=f"{url_of(*nodes)}?socket_timeout=0.5")) as ledger,
+        closing(Listener(ledger.connection)) as listener,
+    ):
+        listener.add("job", Inbox(lambda: None))
+        until(lambda: subscribers(former), "it to subscribe")
+
+        command(former, "DELSLOTS", SLOT + 1)  # It refuses commands, and keeps its subscribers.
+        until(lambda: b"cluster_state:fail" in command(former, "INFO"))
+        ledger.admin.images()
+
+        until(lambda: subscribers(heir), "the listener to follow")
 
 
 @pytest.mark.slow
