@@ -86,6 +86,7 @@ def test_a_primary_that_dies_ahead_of_its_replicas_loses_jobs_unless_they_are_wa
                     _cut_off_replicas(primary)
                     late = threads.submit(cage.submit, witnessed("late", repeatable=False))
                     witness.tell(run)
+                    until(lambda: accepted["ending"].state().final, "the primary to have it")
                     _until_told_or_held_up(primary, replicas, late, reader)
                     cluster.hasten()
                     primary.kill()
@@ -132,4 +133,4 @@ def _until_told_or_held_up(primary, replicas, *calls):
         return primary.client.info("commandstats")["cmdstat_wait"]["calls"]
 
     before = waits()
-    until(lambda: waits() > before + 12, "each caller to ask again")
+    until(lambda: waits() > before + 2, "the callers to ask again")

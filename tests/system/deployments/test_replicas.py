@@ -7,13 +7,26 @@ import pytest
 
 from goldcage import Action, Client, Unavailable
 from goldcage_core.config.settings import Settings
+from goldcage_core.contract.ids import new_id
 from goldcage_core.ledger import Ledger
+from goldcage_core.ledger.jobs.submissions import Submission
+from goldcage_core.ledger.redis import replicas
 from goldcage_core.ledger.webhooks.outbox import Outbox, Shares
+from goldcage_core.policy import Policy
+from goldcage_infra.cli.views.jobs import describe
 from tests.support.by_hand import Hand
 from tests.support.saving_by_hand import Saver
 from tests.support.waiting import WAIT, until
 from tests.system.faults.support import LONG_LEASE, call_of, endings, through
 from tests.system.faults.witness import witnessed
+
+
+@pytest.fixture
+def careful(redis_server, monkeypatch):
+    """A ledger that wants a replica, and soon gives up on it."""
+    monkeypatch.setattr(replicas, "LONGEST_WAIT", 50)
+    with Ledger(Settings.load(redis_url=redis_server.url, redis_patience=0, replicas=1)) as opened:
+        yield opened
 
 
 def test_an_accepted_job_is_on_the_replica(redis_server, start_redis, monkeypatch):
@@ -131,21 +144,71 @@ def test_a_saved_state_is_on_the_replica_before_anything_relies_on_that(
         assert careful.sweeper.sweep() == 1
 
 
-def test_nobody_is_told_of_a_result_that_a_failover_could_undo(redis_server, start_redis, hand):
+def test_nobody_is_told_of_a_result_that_a_failover_could_undo(
+    redis_server, start_redis, hand, careful
+):
     job_id = hand.submit(Action.shell("true"))
-    claim, shares = hand.begin(), Shares(slots=1, per_tenant=1, per_receiver=1)
-    with Ledger(Settings.load(redis_url=redis_server.url, redis_patience=0, replicas=1)) as careful:
-        claim.connection, outbox = careful.connection, Outbox(careful.connection)
-        for call in (
-            lambda: hand.finish(claim),
-            lambda: careful.results.read(job_id),
-            lambda: outbox.lease(0, shares),
-        ):
-            with pytest.raises(Unavailable, match="0 of 1 replicas"):
-                call()
+    claim = hand.begin()
+    claim.connection = careful.connection
 
-        start_redis(replica_of=redis_server)
-        assert careful.results.read(job_id, patience=WAIT).result.status == "succeeded"
+    for call in (lambda: hand.finish(claim), lambda: careful.results.read(job_id)):
+        with pytest.raises(Unavailable, match="0 of 1 replicas"):
+            call()
+    assert "timings" in describe(careful, job_id)  # The operator can still look at the job.
+
+    start_redis(replica_of=redis_server)
+    assert careful.results.read(job_id, patience=WAIT).result.status == "succeeded"
+
+
+def test_a_webhook_waits_for_the_replica_and_spends_no_try_on_that(
+    redis_server, start_redis, ledger, careful, monkeypatch
+):
+    action = Action.shell("true", webhook="https://hooks.example.com/")
+    decision = Policy(tenants={"default": {"webhooks": ["hooks.example.com"]}}).decide(action)
+    job_id = ledger.submit(action, decision, Submission(id=new_id(), tenant="default", lane="a")).id
+    ledger.admin.cancel(job_id)
+    outbox, shares = Outbox(careful.connection), Shares(slots=1, per_tenant=1, per_receiver=1)
+
+    with pytest.raises(Unavailable, match="0 of 1 replicas"):
+        outbox.lease(0, shares)
+    start_redis(replica_of=redis_server)
+    monkeypatch.setattr(replicas, "LONGEST_WAIT", round(1000 * WAIT))
+
+    (notice,), _ = outbox.lease(0, shares)
+    assert notice.tries == 1
+
+
+def test_a_job_is_finished_and_read_when_redis_is_full(redis_server, start_redis, hand):
+    start_redis(replica_of=redis_server)
+    job_id = hand.submit(Action.shell("true"))
+    claim = hand.begin()
+    with Ledger(Settings.load(redis_url=redis_server.url, replicas=1)) as patient:
+        claim.connection = patient.connection
+        redis_server.client.config_set("maxmemory", 1)
+
+        hand.finish(claim)
+
+        assert patient.results.read(job_id).result.status == "succeeded"
+
+
+def test_only_one_call_at_a_time_waits_for_a_missing_replica(
+    redis_server, start_redis, hand, careful, monkeypatch
+):
+    monkeypatch.setattr(replicas, "MISSING_FOR", 10 * WAIT)
+    with pytest.raises(Unavailable):
+        careful.connection.check_replicas()
+    monkeypatch.setattr(replicas, "LONGEST_WAIT", round(1000 * WAIT))
+    with ThreadPoolExecutor(1) as threads:
+        first = threads.submit(careful.connection.check_replicas)
+        until(lambda: redis_server.client.info("clients")["blocked_clients"], "it to wait")
+
+        with pytest.raises(Unavailable, match="0 of 1 replicas"):
+            Hand(careful).submit(Action.shell("true"))
+
+        assert not first.done()
+        redis_server.client.client_kill_filter(_type="normal")
+    start_redis(replica_of=redis_server)
+    assert hand.state(Hand(careful).submit(Action.shell("true"), patience=WAIT)) == "queued"
 
 
 def test_calls_that_wait_for_a_replica_hold_up_no_heartbeat(redis_server, proxy):

@@ -132,7 +132,7 @@ def suggest(ledger: Ledger, jobs: Iterable[Stub], policy: Policy, store: ImageSt
             left_out[job.state] += 1
             continue
         with suppress(JobNotFound):
-            if isinstance(found := ledger.results.read(job.id), Recorded):
+            if isinstance(found := ledger.results.read(job.id, replicated=False), Recorded):
                 use = wasm if job.kind == "wasm" else linux
                 use.add(job.tenant, ledger.intake.action(job.id), found.result)
     if not (linux.jobs or wasm.jobs):

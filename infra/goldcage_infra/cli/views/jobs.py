@@ -42,7 +42,8 @@ def describe(ledger: Ledger, job_id: str) -> dict[str, Any]:
         "waiting_for": None if job.finished else standing.waiting_for(),
         "timeline": [{"at": stamp(moment(at)), "event": event} for at, event in _timeline(job)],
     }
-    if job.finished and isinstance(found := ledger.results.read(job_id, whole=False), Recorded):
+    found = job.finished and ledger.results.read(job_id, whole=False, replicated=False)
+    if isinstance(found, Recorded):
         result = found.result
         described |= {
             "runtime": result.runtime,

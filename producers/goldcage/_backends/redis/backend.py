@@ -162,7 +162,8 @@ class RedisBackend(Backend[Listener]):
         return summarize(self.ledger.results.stub(job_id))
 
     def _look_for_pid(self, job_id: str, waited: float) -> tuple[JobSummary, float]:
-        found = self.ledger.results.read(job_id, self.listener.channel, BRIEFLY, whole=False)
+        channel = self.listener.channel
+        found = self.ledger.results.read(job_id, channel, BRIEFLY, whole=False, replicated=False)
         return summarize(found.job), LOOK_AT_STEP
 
     def cuts(self, job_id: str, inbox: Inbox) -> Waits[Mapping[str, Cut]]:

@@ -157,23 +157,21 @@ class Results:
         patience: float | None = None,
         *,
         whole: bool = True,
+        replicated: bool = True,
     ) -> Recorded | Standing:
         """Reads the result, or else where the job stands; `channel` is woken when that changes.
 
-        Unless `whole`, output of more than a piece is left `unread`.
+        Unless `whole`, output of more than a piece is left `unread`. Unless `replicated`, a
+        failover may yet undo the result, so it is only for describing the job.
         """
         ask = partial(
-            self._connection.script,
-            "read",
-            id=checked(job_id),
-            channel=channel,
-            content=True,
-            patience=patience,
+            self._connection.script, "read", id=checked(job_id), channel=channel, patience=patience
         )
-        answer, *content = ask()
-        if self._connection.settings.replicas and _check(job_id, answer).get("finished"):
+        waits = replicated and self._connection.settings.replicas
+        answer, *content = ask(content=not waits)
+        if waits and _check(job_id, answer).get("finished"):
             # A failover must not undo a result that was given, or the job could get another.
-            answer, *content = ask(replicated=True)
+            answer, *content = ask(content=True, replicated=True)
         if _check(job_id, answer).get("finished"):
             with store_patience(patience):
                 return self._finished(job_id, answer, content, whole)

@@ -16,6 +16,7 @@ from goldcage_core.config.settings import Settings
 from goldcage_core.errors import Unavailable
 from goldcage_core.ledger.redis import faults, library, silence
 from goldcage_core.ledger.redis.library import ScriptCall
+from goldcage_core.ledger.redis.replicas import Replicas
 from goldcage_core.ledger.redis.silence import Breaker
 from goldcage_core.ledger.redis.urls import address, connect
 from goldcage_core.ledger.redis.wire import Command, Wire
@@ -65,6 +66,9 @@ class RedisConnection:
         self._answered = 0.0
         self._breaker: Breaker | None = None
         self._wire = Wire(self.redis.connection_pool)
+        self._replicas = Replicas(
+            self._wire.send, settings.replicas, self.key("sequence"), self.address
+        )
         # A SimpleQueue is cheaper, but forgets its timeout if it wakes late and finds nothing.
         self._turns = threading.Semaphore(connections)
         # Apart, so that calls which wait for a missing replica hold up no heartbeat.
@@ -138,7 +142,7 @@ class RedisConnection:
     ) -> list[Any]:
         send, turns = self._wire.send, self._turns
         if replicated and self.settings.replicas:
-            send, turns = self._send_replicated, self._replicated_turns
+            send, turns = self._replicas.send, self._replicated_turns
 
         def work() -> list[Any]:
             try:
@@ -202,21 +206,7 @@ class RedisConnection:
     def check_replicas(self) -> None:
         """Raises unless the replicas that the settings ask for are following."""
         if self.settings.replicas:
-            self._patiently(0, lambda: self._send_replicated([]), self._replicated_turns)
-
-    def _send_replicated(self, commands: Sequence[Command]) -> list[Any]:
-        # All on one connection, and repeated together: a new primary must not vouch for what
-        # only the old one saw. INCR gives WAIT a write to wait for when a repeat makes none.
-        wanted = self.settings.replicas
-        answers = self._wire.send(
-            [*commands, ("INCR", self.key("sequence")), ("WAIT", wanted, 1000)]
-        )
-        if answers[-1] < wanted:
-            raise Unavailable(
-                f"{answers[-1]} of {wanted} replicas of Redis at {self.address} answered; "
-                "mend the replicas, or lower GOLDCAGE_REPLICAS"
-            )
-        return answers[:-2]
+            self._patiently(0, lambda: self._replicas.send([]), self._replicated_turns)
 
     @contextmanager
     def explained(self) -> Iterator[None]:

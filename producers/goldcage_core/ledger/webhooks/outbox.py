@@ -67,6 +67,7 @@ class Outbox:
         self, seconds: float, shares: Shares, in_hand: Collection[Notice] = ()
     ) -> tuple[list[Notice], float | None]:
         """Leases the due entries that there is room for, and says in how long the next is due."""
+        self._connection.check_replicas()  # Or each lease would spend a try that is never made.
         busy = Counter(each.tenant for each in in_hand)
         busy.update(f"{each.tenant} {each.receiver}" for each in in_hand)
         (answer,) = self._connection.script(
