@@ -21,6 +21,7 @@ from tests.system.faults.support import LONG_LEASE, endings
 from tests.system.faults.witness import held, witnessed
 
 
+@pytest.mark.slow
 def test_everything_works_with_tls_host_names_and_the_manuals_user(fleet, tmp_path, monkeypatch):
     public, key = certificate(tmp_path, names="DNS:localhost")
     ports = []
