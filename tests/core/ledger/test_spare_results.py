@@ -1,11 +1,14 @@
 """Results that a `map` has delivered stay for their `keep`, unless their room is needed."""
 
+import hashlib
+
 import pytest
 
 from goldcage import Action, Overloaded
 from goldcage_core.contract.batches import Delivery
 from goldcage_core.contract.options import DAY
 from goldcage_core.ledger.content.uploads import Uploads
+from goldcage_core.ledger.redis import library
 
 SIZE = 200_000
 
@@ -118,3 +121,20 @@ def test_a_deleted_batchs_results_have_their_keep(hand, ledger, clock, fill):
     with pytest.raises(Overloaded):
         hand.submit(Action.shell("", stdin=bytes(900_000)))
     assert kept(ledger, jobs) == [False, True, True]
+
+
+def test_calls_that_share_a_run_share_its_bound_on_dropping(
+    hand, ledger, delivered, redis_server, monkeypatch
+):
+    spare, usual = [delivered("acme") for _ in range(8)], library.script
+
+    def bounded(name):
+        text = usual(name)[1].replace("MOST_DROPPED = 10000", "MOST_DROPPED = 2")
+        return hashlib.sha1(text.encode()).hexdigest(), text
+
+    monkeypatch.setattr(library, "script", bounded)
+    redis_server.client.set("so much that no dropping helps", bytes(40 * SIZE))
+    redis_server.client.config_set("maxmemory", "8mb")
+    refusals = hand.submit_all([Action.shell("true")] * 3, "acme")
+    assert [type(each) for each in refusals] == [Overloaded] * 3
+    assert kept(ledger, spare) == [False] * 2 + [True] * 6

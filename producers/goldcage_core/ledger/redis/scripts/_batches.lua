@@ -55,8 +55,10 @@ local function unpin(job)
   save(job)
 end
 
--- Redis does nothing else while room is made, so one call drops no more than this.
+-- Redis does nothing else while room is made, so a run drops no more than this, however many
+-- calls share it.
 local MOST_DROPPED = 10000
+local dropped = 0
 
 -- A tenant crowds Redis when its spare results hold more than this share of the allowed memory.
 local CROWDING = 0.25
@@ -133,10 +135,11 @@ local function resize_spare(job)
   count_spare(job.tenant)
 end
 
--- Drops the next spare result, as `giver` has it, and says whether there was one.
+-- Drops the next spare result, as `giver` has it, and says whether it did.
 local function drop_spare(tenant, crowd)
-  local from = giver(tenant, crowd)
+  local from = dropped < MOST_DROPPED and giver(tenant, crowd)
   if not from then return false end
+  dropped = dropped + 1
   local id = call("ZRANGE", key("spare", from), 0, 0)[1]
   local held, job = forget_spare(from, id), load(id)
   count_spare(from)

@@ -114,12 +114,11 @@ end
 -- costs another tenant any.
 local function make_room(tenant, lack)
   local why = lack()
-  for _ = 1, why and MOST_DROPPED or 0 do
+  while why do
     local shared = why == "redis" or why == "redis_share"
     local crowd = shared and CROWDING * (args.max_memory or 1) * memory.most or math.huge
     if not drop_spare(tenant, crowd) then break end
     why = lack()
-    if not why then break end
   end
   return why
 end
