@@ -1,8 +1,8 @@
 """Gives a script only as much of the library as it reaches, as Redis sets that up for every run.
 
 The library is a list of top-level statements. Variables always stay, and functions and constants
-stay if they are reached by name. A function that is seldom needed is a stub, whose first call sets
-up all that lies behind it.
+stay if they are reached by name. A function that is seldom needed gets a placeholder, whose first
+call sets up that function and all that it reaches.
 """
 
 import re
@@ -38,12 +38,12 @@ def statements(source: str) -> list[Statement]:
 
 
 def link(library: Sequence[Statement], main: str, seldom: Collection[str]) -> str:
-    """Gives the text of the library that `main` needs, with stubs for the `seldom` functions."""
+    """Gives the text of the library that `main` needs. The `seldom` functions are deferred."""
     by_name = {name: each for each in library for name in each.defines}
     roots = _names(_without_comments(main))
     roots = roots.union(*(each.uses for each in library if not each.defines and "=" in each.text))
     usual = _reached(by_name, roots, seldom)
-    stubs = [each.function for each in library if each in usual and each.function in seldom]
+    deferred = [each.function for each in library if each in usual and each.function in seldom]
 
     lines = ["local seldom_needed"]
     for each in library:
@@ -52,16 +52,16 @@ def link(library: Sequence[Statement], main: str, seldom: Collection[str]) -> st
             lines.append(f'{head}(...) return seldom_needed("{each.function}")(...) end')
         elif each in usual or not each.defines:
             lines.append(each.text)
-    if stubs:
+    if deferred:
         # It shares only the variables, as a Lua function may use no more than 60 outer names.
-        rest = _reached(by_name, filter(None, stubs), ())
-        entries = ", ".join(f'["{name}"] = {name}' for name in stubs)
+        rest = _reached(by_name, filter(None, deferred), ())
+        entries = ", ".join(f'["{name}"] = {name}' for name in deferred)
         lines += ["function seldom_needed(first)", *(each.text for each in library if each in rest)]
         lines += [
-            f"local behind_stubs = {{ {entries} }}",
-            "function seldom_needed(name) return behind_stubs[name] end",
+            f"local functions = {{ {entries} }}",
+            "function seldom_needed(name) return functions[name] end",
         ]
-        lines += ["return behind_stubs[first]", "end"]
+        lines += ["return functions[first]", "end"]
     return "\n".join(lines)
 
 
