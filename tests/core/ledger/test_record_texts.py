@@ -12,6 +12,7 @@ from goldcage_core.ledger.jobs.submissions import Entry, Submission
 from tests.support.by_hand import POLICY
 
 FIELDS = ("tenant", "keep", "bytes", "expires", "claimed", "mapped", "trace", "out_size", "token")
+FIELDS += ('a"keep', 'a"tenant', "a\\", '"expires":1,"')
 VALUES = ("1", "true", "other", '"keep":1', '"mapped":true', '","expires":1,"', "\\", '{"a":"b"}')
 # They have `begin` and `deliver` decode the record.
 DECODED = {"began": "", "dead": ""}
@@ -40,15 +41,29 @@ def alike(record):
     }
 
 
-def course(hand, redis, clock, labels):
+def shuffle(redis, job_id, chance):
+    """Stores the record with its fields in another order, as another server or release may."""
+
+    def in_any_order(fields):
+        return dict(chance.sample(fields, len(fields)))
+
+    name = f"goldcage:job:{job_id}"
+    record = json.loads(redis.get(name), object_pairs_hook=in_any_order)
+    redis.set(name, json.dumps(record, separators=(",", ":")))
+
+
+def course(hand, redis, clock, labels, chance):
     """Takes a job of a map through its life, and gives its record at each stage."""
     job_id = hand.submit(Action.shell("true", labels=labels, keep=100), "mine", index=0)
-    claim = hand.begin()
+    claim = hand.take()
+    shuffle(redis, job_id, chance)
+    assert claim.begin(repeatable=True) == "ok"
     begun = stored(redis, job_id)
     assert begun["attempts"][0]["began"] >= begun["attempts"][0]["claimed"]
     assert claim.begin(repeatable=True) == "ok"
     assert stored(redis, job_id) == begun
     hand.finish(claim, stdout=b"said")
+    shuffle(redis, job_id, chance)
     assert hand.result(job_id).stdout == b"said"
 
     clock.advance(1000)
@@ -63,13 +78,13 @@ def course(hand, redis, clock, labels):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_no_label_passes_for_a_field(hand, redis_server, clock, seed):
+def test_no_label_passes_for_a_field_in_any_order(hand, redis_server, clock, seed):
     chance, redis = random.Random(seed), redis_server.client
-    expected = course(hand, redis, clock, DECODED)
-    assert course(hand, redis, clock, {}) == expected
+    expected = course(hand, redis, clock, DECODED, chance)
+    assert course(hand, redis, clock, {}, chance) == expected
     for _ in range(15):
         labels = {name: chance.choice(VALUES) for name in chance.sample(FIELDS, 4)}
-        assert course(hand, redis, clock, labels) == expected
+        assert course(hand, redis, clock, labels, chance) == expected
 
 
 @pytest.mark.parametrize("state", [None, 'vendor=a"}b'])
