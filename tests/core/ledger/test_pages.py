@@ -7,7 +7,7 @@ import pytest
 from goldcage import Action, GoldcageError
 from goldcage_core.contract.ids import new_id
 from goldcage_core.ledger.jobs.submissions import Submission
-from goldcage_core.ledger.redis.library import GROUP, GROUP_BYTES
+from goldcage_core.ledger.redis.arguments import GROUP, GROUP_BYTES
 from tests.support.by_hand import POLICY
 
 

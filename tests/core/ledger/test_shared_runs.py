@@ -1,6 +1,7 @@
 """Calls that share a run of a script share its commands, and are judged as if each were alone."""
 
 import json
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -122,6 +123,48 @@ def test_what_a_run_gathered_before_an_error_is_written(hand, redis_server):
     assert redis.smembers("goldcage:unfinished:default") == {second.job.id.encode()}
 
 
+@pytest.mark.parametrize("broken", ["index:status:running", "index:status:succeeded", "totals"])
+def test_a_gathered_write_that_is_refused_loses_no_other(hand, redis_server, broken):
+    redis, claims = redis_server.client, claimed(hand, 3)
+    redis.set(f"goldcage:{broken}", "of another type")
+    with pytest.raises(GoldcageError, match="WRONGTYPE"):
+        hand.finish_all([(claim, "succeeded") for claim in claims])
+    assert [hand.state(claim.job.id) for claim in claims] == ["succeeded"] * 3
+    # A lease that stayed would have the reaper run a finished job again.
+    stale = ("leases:medium", "unfinished:default", "charges", "charge-ends", "reserved")
+    assert not [name for name in stale if redis.exists(f"goldcage:{name}")]
+    assert redis.zcard("goldcage:expiry") == 3
+
+
+def test_a_claim_that_redis_refuses_costs_the_others_no_try(hand, redis_server):
+    hand.claim("0" * 24, spare=3)
+    hand.submit_all([NOTHING] * 3)
+    job_ids = [hand.fetch() for _ in range(3)]
+    redis_server.client.set(f"goldcage:job:{job_ids[1]}:in", "no hash")
+    before, refused, after = hand.claim_all(job_ids)
+    assert refused == "stale"
+    for claim in (before, after):
+        assert hand.finish(claim) == "succeeded"
+        assert len(hand.result(claim.job.id).attempts) == 1
+
+
+def test_a_member_whose_run_is_frozen_holds_up_no_other(hand, monkeypatch):
+    monkeypatch.setattr(cohort, "IN_STEP", 0.2)
+    monkeypatch.setattr(cohort, "HELD_UP", 0.01)
+    claims, frozen, ended = claimed(hand, 3), threading.Lock(), threading.Semaphore(0)
+
+    def freeze_once():
+        if frozen.acquire(blocking=False):
+            assert all(ended.acquire(timeout=WAIT) for _ in range(2))
+
+    def finish(claim):
+        state = hand.finish(claim, first=freeze_once)
+        ended.release()
+        return state
+
+    assert [end.result() for end in side_by_side(finish, claims)] == ["succeeded"] * 3
+
+
 @pytest.mark.usefixtures("in_step")
 def test_a_shared_run_whose_reply_is_lost_counts_once(redis_server):
     with Proxy(redis_server.port) as proxy:
@@ -133,6 +176,17 @@ def test_a_shared_run_whose_reply_is_lost_counts_once(redis_server):
         assert trap.sprung.is_set()
     assert [end.result() for end in ends] == ["succeeded"] * 4
     assert redis_server.client.hgetall("goldcage:totals") == {b"medium:succeeded": b"4"}
+
+
+@pytest.mark.usefixtures("in_step")
+def test_a_claim_that_moves_to_another_connection_leaves_its_cohort(hand, redis_server):
+    with Proxy(redis_server.port) as proxy:
+        with Ledger(Settings.load(redis_url=proxy.url)) as other:
+            moved = [claim.through(other.connection) for claim in claimed(hand, 2)]
+            trap = proxy.drop_reply(call_of("finish", redis_server))
+            ends = side_by_side(hand.finish, moved)
+        assert trap.sprung.is_set()
+    assert [end.result() for end in ends] == ["succeeded"] * 2
 
 
 def test_nobody_waits_long_for_a_job_that_runs_on(hand):

@@ -12,7 +12,7 @@ from goldcage_core.ledger.content.packing import StoredContent
 from goldcage_core.ledger.content.reader import ContentReader
 from goldcage_core.ledger.content.writer import Writer, superseded
 from goldcage_core.ledger.images.kept import Keeper
-from goldcage_core.ledger.jobs.cohort import Cohort, Hook
+from goldcage_core.ledger.jobs.cohort import Cohort, Hook, no_hook
 from goldcage_core.ledger.records import (
     FORMAT,
     EmptyIsList,
@@ -68,9 +68,9 @@ class Claim:
             self._writer.go_on(self.log_length, self.job.stored_log is not None)
 
     def through(self, connection: RedisConnection) -> "Claim":
-        """Gives the same claim on another connection. Ask before it has written anything."""
+        """Gives the same claim, alone on another connection. Ask before it has written anything."""
         inputs = replace(self.inputs, connection=connection)
-        return replace(self, connection=connection, inputs=inputs)
+        return replace(self, connection=connection, inputs=inputs, cohort=None)
 
     def spec(self) -> Spec:
         """Reads what the job asks for. Raises ValueError if this release cannot tell all of it."""
@@ -89,7 +89,7 @@ class Claim:
         """Gives the way to keep images and a build cache for the job's tenant."""
         return Keeper(self.connection, self.job.id, self.token, self.job.tenant, allowance)
 
-    def begin(self, *, repeatable: bool, pid: int | None = None, if_ok: Hook = bool) -> Verdict:
+    def begin(self, *, repeatable: bool, pid: int | None = None, if_ok: Hook = no_hook) -> Verdict:
         """Records the beginning. If it shares a run, `if_ok` may be called on another thread."""
         (answer,) = self._script(
             "begin",
@@ -150,7 +150,7 @@ class Claim:
         memory_lost: str | None = None,
         running: Collection[str] | None = None,
         copied: Sequence[CopiedProcess | Mapping[str, Any]] = (),
-        first: Hook = bool,
+        first: Hook = no_hook,
     ) -> Status:
         """Ends the attempt, with the rest of its log, and gives the job's new state.
 
@@ -222,8 +222,8 @@ class Claim:
         *raw: bytes | str,
         replicated: bool,
         patience: float | None = None,
-        first: Hook = bool,
-        if_ok: Hook = bool,
+        first: Hook = no_hook,
+        if_ok: Hook = no_hook,
         **args: object,
     ) -> list[Any]:
         if self.cohort and (

@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 from goldcage_core.contract.tolerance import OrUnknown
-from goldcage_core.errors import GoldcageError
+from goldcage_core.errors import ConfigError, GoldcageError, Overloaded, Unavailable
 from goldcage_core.ledger.content import room
 from goldcage_core.ledger.content.reader import ContentReader
 from goldcage_core.ledger.content.writer import Superseded as Superseded
 from goldcage_core.ledger.jobs.claim import Claim, OwnImage
 from goldcage_core.ledger.jobs.cohort import Cohort
 from goldcage_core.ledger.records import EmptyIsList, Record, Stored
+from goldcage_core.ledger.redis.arguments import ScriptCall
 from goldcage_core.ledger.redis.connection import RedisConnection, milliseconds, pairs
 from goldcage_core.ledger.sessions.records import SessionRecord
 from goldcage_core.ledger.snapshots import records as snapshots
@@ -109,14 +110,28 @@ class Claims:
             ({"id": job_id, "token": token, **arguments}, ())
             for job_id, token in zip(job_ids, tokens, strict=True)
         ]
-        # A claim that is given up may still land, and cost its job a try when its lease ends.
-        replies = self._connection.scripts("claim", calls)
+        replies = self._ask(calls)
         answers = [self._claim(token, *reply) for token, reply in zip(tokens, replies, strict=True)]
         if len(claims := [each for each in answers if isinstance(each, Claim)]) > 1:
             cohort = Cohort(self._connection, len(claims))
             for claim in claims:
                 claim.cohort = cohort
         return answers
+
+    def _ask(self, calls: Sequence[ScriptCall]) -> list[list[Any]]:
+        """Gives the replies to the claims. One that Redis refuses costs only its own job."""
+        try:
+            # A claim that is given up may still land, and cost its job a try when its lease ends.
+            return self._connection.scripts("claim", calls)
+        except (Unavailable, Overloaded, ConfigError):  # No job is the cause.
+            raise
+        except GoldcageError as error:
+            if len(calls) > 1:  # Some may have landed, and their tokens find those again.
+                return [reply for call in calls for reply in self._ask([call])]
+            log.warning(
+                "cannot claim a job", extra={"job_id": calls[0][0]["id"], "cause": str(error)}
+            )
+            return [[{"outcome": "stale"}]]
 
     def _claim(self, token: str, answer: Any, inputs: Sequence[bytes] = ()) -> Claim | Refusal:
         if answer["outcome"] == "no_room":

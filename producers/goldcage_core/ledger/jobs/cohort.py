@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from goldcage_core.errors import GoldcageError
+from goldcage_core.ledger.redis.arguments import ScriptCall
 from goldcage_core.ledger.redis.connection import RedisConnection
-from goldcage_core.ledger.redis.library import ScriptCall
 
 IN_STEP = 0.004
 """The most seconds between two calls of a cohort for the second to wait for a third."""
@@ -19,6 +19,10 @@ HELD_UP = 0.25
 
 Hook = Callable[[], object]
 """Short work of a call's that the thread of a shared run does for it. It must not raise."""
+
+
+def no_hook() -> None:
+    """Does nothing."""
 
 
 @dataclass(eq=False, slots=True)
@@ -48,7 +52,7 @@ class Cohort:
         self._moved = time.monotonic()
 
     def share(
-        self, name: str, call: ScriptCall, replicated: bool, first: Hook = bool, if_ok: Hook = bool
+        self, name: str, call: ScriptCall, replicated: bool, first: Hook, if_ok: Hook
     ) -> list[Any] | None:
         """Gives the script's reply from a shared run, or None if the caller is to go by itself.
 

@@ -32,8 +32,8 @@ from goldcage_core.ledger.jobs.refusals import UPLOAD_LOST, refusal
 from goldcage_core.ledger.jobs.results import Results
 from goldcage_core.ledger.jobs.submissions import Entry, Submission, check_alone
 from goldcage_core.ledger.records import ALL_IN_REDIS, FORMAT, Part, Spec
+from goldcage_core.ledger.redis.arguments import ScriptCall
 from goldcage_core.ledger.redis.connection import RedisConnection, milliseconds
-from goldcage_core.ledger.redis.library import ScriptCall
 from goldcage_core.ledger.sessions.records import MAX_STEPS, SessionRecord
 from goldcage_core.patience import patience
 from goldcage_core.policy import Decision

@@ -14,8 +14,8 @@ from redis.commands.core import Script
 from goldcage_core.config.discovery import FIRST_CONTACT
 from goldcage_core.config.settings import Settings
 from goldcage_core.errors import Unavailable
-from goldcage_core.ledger.redis import faults, library, silence
-from goldcage_core.ledger.redis.library import ScriptCall
+from goldcage_core.ledger.redis import arguments, faults, library, silence
+from goldcage_core.ledger.redis.arguments import ScriptCall
 from goldcage_core.ledger.redis.replicas import Replicas
 from goldcage_core.ledger.redis.silence import Breaker
 from goldcage_core.ledger.redis.urls import address, connect
@@ -90,7 +90,7 @@ class RedisConnection:
 
         With `replicated`, it returns once the replicas that the settings ask for have it.
         """
-        runs = [(1, self.prefix, library.named(args), *raw)]
+        runs = [(1, self.prefix, arguments.named(args), *raw)]
         (reply,) = self._evaluate(patience, *library.script(name), runs, replicated)
         return [from_json(reply[0]), *reply[1:]]
 
@@ -103,7 +103,7 @@ class RedisConnection:
         replicated: bool = False,
     ) -> list[list[Any]]:
         """The replies to several calls of one script, in one round trip."""
-        runs = [(1, self.prefix, *given) for given in library.grouped(calls)]
+        runs = [(1, self.prefix, *given) for given in arguments.grouped(calls)]
         groups = self._evaluate(patience, *library.script(name), runs, replicated)
         return [[from_json(value), *rest] for group in groups for value, *rest in group]
 

@@ -26,4 +26,5 @@ if at_end then
 end
 if pending then write_gathered() end
 if not sound then error(answer, 0) end
+if refused then error(refused, 0) end
 return answer

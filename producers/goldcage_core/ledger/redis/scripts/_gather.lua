@@ -7,7 +7,7 @@
 --   call_on            runs a command on one key now. It must not change what is remembered
 --   remember, memo     answer again from memory. Whoever changes that key without `call` sees to it
 
-local redis_call = redis.call
+local redis_call, redis_pcall = redis.call, redis.pcall
 -- Lua's stack holds only so many arguments.
 local MOST_GATHERED = 2000
 
@@ -16,6 +16,8 @@ local gathered, sums = {}, {}
 local memo, sizes_known = {}, {}
 -- Whether any of those holds anything.
 local pending = false
+-- The error of the first gathered write that Redis refused.
+local refused
 -- What is left to do once the run's calls are over.
 local at_end
 -- The ids of the jobs that this run is about, if they are several, and the keys asked about them.
@@ -30,17 +32,26 @@ local digits = setmetatable({}, {
   end,
 })
 
+-- Records are saved at once, so an error here would leave the run's other jobs half changed. It is
+-- kept for the run's end. The answer is then a count that nobody removes.
+local function write(...)
+  local answer = redis_pcall(...)
+  if type(answer) ~= "table" then return answer end
+  refused = refused or answer
+  return math.huge
+end
+
 local function write_sum(name, sum)
   local command = sum[1]
   sum[1] = nil
   for field, amount in pairs(sum) do
     local by = amount ~= 0 and ("%d"):format(amount)
     if by and command == "HINCRBY" then
-      if redis_call(command, name, field, by) <= 0 then redis_call("HDEL", name, field) end
+      if write(command, name, field, by) <= 0 then write("HDEL", name, field) end
     elseif by and command == "ZINCRBY" then
-      if tonumber(redis_call(command, name, by, field)) <= 0 then redis_call("ZREM", name, field) end
-    elseif by and redis_call(command, name, by) <= 0 then
-      redis_call("DEL", name)
+      if tonumber(write(command, name, by, field)) <= 0 then write("ZREM", name, field) end
+    elseif by and write(command, name, by) <= 0 then
+      write("DEL", name)
     end
   end
 end
@@ -48,7 +59,7 @@ end
 local function write_gathered()
   local commands, amounts = gathered, sums
   gathered, sums, memo, sizes_known, pending = {}, {}, {}, {}, false
-  for _, command in pairs(commands) do redis_call(unpack(command)) end
+  for _, command in pairs(commands) do write(unpack(command)) end
   for name, sum in pairs(amounts) do write_sum(name, sum) end
 end
 
@@ -61,7 +72,7 @@ local function call_on(command, name, ...)
   local waiting, sum = gathered[name], sums[name]
   if waiting then
     gathered[name] = nil
-    redis_call(unpack(waiting))
+    write(unpack(waiting))
   elseif sum then
     sums[name] = nil
     write_sum(name, sum)
@@ -80,7 +91,7 @@ local function gather(command, name, a, b)
     if b then waiting[size + 2] = b end
     return
   end
-  if waiting then redis_call(unpack(waiting)) end
+  if waiting then write(unpack(waiting)) end
   gathered[name], pending = { command, name, a, b }, true
 end
 

@@ -111,7 +111,8 @@ local depth = due + size_of("ZCARD", key("delayed", job.queue))
 if depth >= args.max_queued then return answer("queue_full") end
 local own = math.min(depth, mine)
 if own > SHARE * (args.max_queued - depth) then return answer("queue_share") end
-local add = { redis = args.cost, store = args.store_size, need = need_for(job.may_write or USUAL_WRITES, args.store) }
+local add = { redis = args.cost, store = args.store_size }
+add.need = need_for(job.may_write or USUAL_WRITES, args.store)
 if not (args.uploaded and load_charge(staging)) then
   if args.dry then drop_charge(staging) end
   local why = admit(job.tenant, add)
