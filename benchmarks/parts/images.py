@@ -99,7 +99,7 @@ def first_job(bench: Bench) -> Iterator[Row]:
             whole = sum(each.stat().st_size for each in home.glob("images/pulled/*/*.erofs"))
             shutil.rmtree(home)
     yield Row(
-        "A new host's first job on a pushed image with pandas, and a plain copy of its archive",
+        "A new host's first job on a pushed image with pandas, and a plain copy of its stored file",
         f"{ms(statistics.median(firsts))}, {ms(statistics.median(copies))}",
         _ratio(firsts, copies),
         against="the copy",

@@ -9,7 +9,7 @@ Every key lies under `v1/`, which is the version of this layout:
     jobs/ID/out/kept/0                   a tenant's image or cached step, under an id of its own
     jobs/ID/snapshot                     a snapshot's manifest, or a pack, under an id of its own
     images/names/NAME/manifest.json      what a pushed image's name stands for
-    images/archives/NAME/SHA256.v2       its files (the workers' images/archive.py)
+    images/archives/NAME/SHA256.v2       its files (the workers' images/stored.py)
     images/archives/NAME/SHA256.tar.gz   the same, under a manifest of version 1
     audit/CHAIN/SEGMENT                  the audit log
 """

@@ -1,31 +1,37 @@
 """Images on their way from the store: one file, checked in pieces, with a tree only on demand."""
 
+import hashlib
 import json
 import os
 import shutil
 import subprocess
 import threading
+import tracemalloc
 
 import pytest
+from zstandard import compress
 
 from goldcage_core.config.settings import Settings
 from goldcage_core.errors import HostError, Unavailable
 from goldcage_core.objectstore import open_store
-from goldcage_workers.images import archive, packed, pulling
+from goldcage_workers.images import packed, pulling, stored
+from goldcage_workers.images.erofs import layout
+from goldcage_workers.images.image import Manifest
 from goldcage_workers.images.pulling import PullingStore
-from goldcage_workers.images.pushed import push
+from goldcage_workers.images.pushed import Pushed, push
 from goldcage_workers.runtimes.firecracker.disks import root_disk
 from tests.support.waiting import WAIT
 from tests.workers.images import odd_tree
 from tests.workers.images.built import install
 from tests.workers.images.test_erofs import agents as agents
+from tests.workers.images.test_erofs import pack
 
 PIECE = 32 << 10
 
 
 @pytest.fixture
 def objects(tmp_path, monkeypatch):
-    monkeypatch.setattr(archive, "PIECE", PIECE)
+    monkeypatch.setattr(stored, "PIECE", PIECE)
     (tmp_path / "objects").mkdir()
     return open_store(Settings.load(store=str(tmp_path / "objects")))
 
@@ -49,7 +55,7 @@ def app(store, objects):
     return image
 
 
-def stored(tmp_path, pattern):
+def in_store(tmp_path, pattern):
     (path,) = (tmp_path / "objects/v1/images").glob(pattern)
     return path
 
@@ -83,9 +89,9 @@ def test_pieces_are_fetched_side_by_side(app, host, objects, monkeypatch):
     assert len(starts) > 2
 
 
-@pytest.mark.parametrize("damage", ["cut short", 3, 50, 70, -PIECE, -1])
+@pytest.mark.parametrize("damage", ["cut short", 3, 17, 26, 30, 50, -PIECE, -1])
 def test_damage_anywhere_is_refused_and_leaves_nothing(app, host, tmp_path, damage):
-    content = bytearray((path := stored(tmp_path, "archives/app/*")).read_bytes())
+    content = bytearray((path := in_store(tmp_path, "archives/app/*")).read_bytes())
     if damage == "cut short":
         content.pop()
     else:
@@ -96,22 +102,94 @@ def test_damage_anywhere_is_refused_and_leaves_nothing(app, host, tmp_path, dama
     assert not [*tmp_path.glob("worker/images/s*/*"), *tmp_path.glob("worker/images/pulled/*")]
 
 
-def test_another_whole_archive_in_its_place_is_refused(app, host, objects, tmp_path):
-    images, named = host(), stored(tmp_path, "archives/app/*")
+def test_another_whole_file_in_its_place_is_refused(app, store, host, objects, tmp_path):
+    images, named = host(), in_store(tmp_path, "archives/app/*")
     named.unlink()
-    (app.rootfs / "file").write_text("other")
-    push(objects, app)
-    stored(tmp_path, "archives/app/*").rename(named)
+    push(objects, install(store, "app", "other"))
+    in_store(tmp_path, "archives/app/*").rename(named)
     with pytest.raises(HostError, match="damaged in the store"):
         images.get("app")
 
 
 @pytest.mark.parametrize("change", [{"env": {"A": "2"}}, {"digest": "0" * 64}, {"user": "root"}])
-def test_a_manifest_that_is_not_its_archives_is_refused(app, host, tmp_path, change):
-    path = stored(tmp_path, "names/app/*")
+def test_a_manifest_that_is_not_its_files_is_refused(app, host, tmp_path, change):
+    path = in_store(tmp_path, "names/app/*")
     path.write_text(json.dumps(json.loads(path.read_text()) | change))
     with pytest.raises(HostError, match="does not match its digest; push it again"):
         host().get("app")
+
+
+def forge(objects, tmp_path, erofs, digest):
+    """Stores any bytes as the image `app`, with hashes that are right."""
+    (source := tmp_path / "forged.erofs").write_bytes(erofs)
+    with source.open("rb") as packed, (file := tmp_path / "forged").open("wb") as written:
+        sha256 = stored.write(packed, written)
+    pushed = Pushed(version=2, digest=digest, archive=sha256, size=1, kind="linux", env={})
+    objects.put(pushed.key("app"), [file.read_bytes()], replace=True)
+    objects.put("images/names/app/manifest.json", [pushed.model_dump_json().encode()], replace=True)
+
+
+@pytest.fixture
+def erofs(tmp_path):
+    (tmp_path / "tree/folder").mkdir(parents=True)
+    return pack(tmp_path / "tree", tmp_path / "tree.erofs").read_bytes()
+
+
+@pytest.mark.parametrize("is_here", [False, True])
+def test_a_pushed_image_cannot_pass_for_a_tenants(objects, host, tmp_path, erofs, is_here):
+    (theirs := tmp_path / "theirs").mkdir()
+    digest = Manifest({}).digest(theirs, "acme")
+    if is_here:
+        with host().adopting("acme", "own", theirs, digest, 0, Manifest({})):
+            pass
+    forge(objects, tmp_path, erofs, digest)
+    with pytest.raises(HostError, match="does not match its digest"):
+        host().get("app")
+    assert (host().root / "sha256" / digest).exists() == is_here
+
+
+@pytest.mark.parametrize("fault", ["not EROFS", "a folder in itself", "inline data"])
+def test_a_file_that_we_did_not_pack_is_damage(objects, host, tmp_path, erofs, fault):
+    content, first = bytearray(erofs), layout.BLOCK  # Where the folder's inode lies.
+    if fault == "a folder in itself":
+        root = layout.IMAGE_ROOT * layout.SLOT
+        content[first : first + layout.INODE.size] = content[root : root + layout.INODE.size]
+    else:
+        content[first if fault == "inline data" else 0] ^= 4
+    forge(objects, tmp_path, content, Manifest({}).digest(tmp_path / "tree"))
+    with pytest.raises(HostError, match="damaged in the store"):
+        host().get("app")
+
+
+@pytest.mark.parametrize(
+    "piece", [b"not zstd", compress(bytes(99)), compress(bytes(1 << 20))], ids=len
+)
+def test_a_piece_must_fill_just_its_place(objects, tmp_path, piece):
+    index = stored._HEAD.pack(stored._MARK, 100, 100)
+    index += stored._ENTRY.pack(len(piece), hashlib.sha256(piece).digest())
+    objects.put("file", [index, piece])
+    with pytest.raises(stored.Damaged):
+        stored.fetch(objects, "file", hashlib.sha256(index).hexdigest(), tmp_path / "out", tuple)
+    assert (tmp_path / "out").stat().st_size <= 100
+
+
+def test_a_piece_is_not_expanded_in_memory(store, objects, host, monkeypatch):
+    monkeypatch.setattr(stored, "PIECE", 8 << 20)
+    push(objects, install(store, "app", "x" * (7 << 20)))
+    images = host()
+    tracemalloc.start()
+    try:
+        images.get("app")
+        assert tracemalloc.get_traced_memory()[1] < 5 << 20
+    finally:
+        tracemalloc.stop()
+
+
+def test_an_image_that_has_changed_is_not_pushed(store, objects):
+    ((image := install(store, "app")).rootfs / "file").write_text("other")
+    with pytest.raises(HostError, match="'app' has changed since it was built"):
+        push(objects, image)
+    assert not list(objects.list("images/"))
 
 
 def test_a_setuid_file_is_not_pushed(store, objects):

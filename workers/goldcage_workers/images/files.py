@@ -3,13 +3,9 @@
 import ctypes
 import errno
 import fcntl
-import hashlib
-import json
 import os
 import re
 import shutil
-import stat
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -180,23 +176,3 @@ def size_of(rootfs: Path) -> int:
             if info.st_nlink > 1:
                 seen.add(info.st_ino)
     return size
-
-
-def digest_of(root: Path, env: Mapping[str, str], salt: str = "") -> str:
-    """Returns an image's SHA-256.
-
-    It covers names, kinds, modes, owners and contents, but not times.
-    """
-    digest = hashlib.sha256((salt + json.dumps(sorted(env.items()))).encode())
-    for folder, folders, files in os.walk(root):
-        folders.sort()
-        for name in sorted(folders + files):
-            path = os.path.join(folder, name)
-            info = os.lstat(path)
-            content = os.readlink(path) if stat.S_ISLNK(info.st_mode) else ""
-            if stat.S_ISREG(info.st_mode):
-                with open(path, "rb") as file:
-                    content = hashlib.file_digest(file, "sha256").hexdigest()
-            line = [os.path.relpath(path, root), info.st_mode, info.st_uid, info.st_gid, content]
-            digest.update(json.dumps(line).encode())
-    return digest.hexdigest()

@@ -22,7 +22,9 @@ from typing import Literal, NamedTuple
 
 from goldcage_core.errors import HostError
 from goldcage_core.explain import quote
-from goldcage_workers.images.files import digest_of
+from goldcage_workers.images.digest import digest_of
+from goldcage_workers.images.erofs.layout import Tree
+from goldcage_workers.images.erofs.trees import Folder
 
 BASE = "base"
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}")
@@ -83,11 +85,12 @@ class Manifest(NamedTuple):
     user: str | None = None
     workdir: str | None = None
 
-    def digest(self, rootfs: Path, tenant: str = "") -> str:
+    def digest(self, files: Path | Tree, tenant: str = "") -> str:
         asked = self._asked()
         salt = ("" if self.kind == "linux" else self.kind) + (json.dumps(asked) if asked else "")
         # No two tenants share a copy: its times are not in the digest, and its speed would tell.
-        return digest_of(rootfs, self.env, salt + (tenant and f"/{tenant}/"))
+        settings = salt + (tenant and f"/{tenant}/") + json.dumps(sorted(self.env.items()))
+        return digest_of(Folder(files) if isinstance(files, Path) else files, settings)
 
     def text(self, version: int) -> str:
         facts = {"env": dict(self.env), "kind": self.kind, "origin": dict(self.origin or {})}

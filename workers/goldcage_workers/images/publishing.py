@@ -13,11 +13,10 @@ from goldcage_core.ledger.images import records
 from goldcage_core.ledger.images.builds import NO_STORE
 from goldcage_core.ledger.images.kept import Keeper
 from goldcage_core.ledger.images.records import ImageRecord
-from goldcage_workers.images import archive
+from goldcage_workers.images import stored
 from goldcage_workers.images.files import furnish, size_of
 from goldcage_workers.images.image import Manifest
 from goldcage_workers.images.pulling import PullingStore
-from goldcage_workers.images.pushed import label
 from goldcage_workers.images.store import ImageStore
 from goldcage_workers.images.unpack import KEEP_FREE, MAX_ENTRIES
 
@@ -78,9 +77,9 @@ def publish(
     with tempfile.TemporaryFile(dir=rootfs.parent) as file:
         with packed.open("x+b") as erofs:
             _need(rootfs, size)
-            archive.pack(rootfs, erofs)
-            shutil.rmtree(rootfs)  # The archive takes its room.
-            sha256 = archive.write(erofs, label(digest, manifest), file)
+            stored.pack(rootfs, erofs)
+            shutil.rmtree(rootfs)  # The stored file takes its room.
+            sha256 = stored.write(erofs, file)
         record = ImageRecord(
             id=new_id(),
             sha256=sha256,

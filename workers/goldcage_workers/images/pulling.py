@@ -1,5 +1,6 @@
 """Pulls images from the store when a job first needs them, into a bounded cache."""
 
+import errno
 import gzip
 import hashlib
 import logging
@@ -18,11 +19,12 @@ from goldcage_core.explain import quote
 from goldcage_core.ledger.images.records import ImageRecord
 from goldcage_core.objectstore import ObjectStore, open_store
 from goldcage_core.patience import Wait, check, patience
-from goldcage_workers.images import archive
+from goldcage_workers.images import stored
 from goldcage_workers.images.cache import Cache, link_for
+from goldcage_workers.images.erofs.trees import Packed
 from goldcage_workers.images.files import try_lock
 from goldcage_workers.images.image import Image, Kind, Manifest
-from goldcage_workers.images.pushed import Catalogue, Pushed, catalogue, label
+from goldcage_workers.images.pushed import Catalogue, Pushed, catalogue
 from goldcage_workers.images.store import ImageStore
 from goldcage_workers.images.unpack import unpack
 
@@ -61,6 +63,8 @@ class PullingStore(ImageStore):
         self._objects, self.room = objects, cache_mb << 20
         self._cache = Cache(self.root, self.room)
         self._pushed: Catalogue = {}
+        self._checked: set[str] = set()
+        """The digests that pushed images have been found to have."""
         self._untidy = False
         self._refresh()
 
@@ -88,7 +92,9 @@ class PullingStore(ImageStore):
         if (local := self._sound(name)) and local.digest == pushed.digest:
             return local
         link = link_for(pushed.digest, pushed.size)
-        return self._cached(_Remote(name, pushed, pushed.key(name), link))
+        image = self._cached(_Remote(name, pushed, pushed.key(name), link))
+        self._checked.add(image.digest)
+        return image
 
     def own(self, tenant: str, record: ImageRecord) -> Image:
         """Returns a tenant's image, as TENANT/NAME. Raises `Missing` if the store lacks it."""
@@ -177,31 +183,47 @@ class PullingStore(ImageStore):
         if pushed.size > self.room:
             raise HostError(f"image {quote(name)} does not fit; raise [worker] image_cache_mb")
         self._make_room(pushed.size, link)
-        if image := self._relink(link, name, pushed.digest):  # A sandbox has kept it on the disk.
+        # A sandbox may have kept it on the disk. But a pushed manifest could name a tenant's image.
+        is_known = tenant or pushed.digest in self._checked
+        if is_known and (image := self._relink(link, name, pushed.digest)):
             return image
         mend = f"{'build' if tenant else 'push'} it again"
         with self.staging() as folder:
             try:
-                (self._unpack if pushed.version == 1 else self._fetch)(remote, folder / "new", lock)
-            except archive.Damaged:
+                bring = self._unpack if pushed.version == 1 else self._fetch
+                digest = bring(remote, folder / "new", lock)
+            except stored.Damaged:
                 raise HostError(f"image {quote(name)} is damaged in the store; {mend}") from None
-            except archive.Mislabelled:
-                raise HostError(f"image {quote(name)} does not match its digest; {mend}") from None
+            if digest != pushed.digest:
+                raise HostError(f"image {quote(name)} does not match its digest; {mend}")
             with self._cache.changing():
                 self._make_room(pushed.size, link)  # Again, as another may have come meanwhile.
                 image = self._install(link, name, folder / "new", pushed.digest, pushed.manifest)
         log.info("image pulled", extra={"image": name, "digest": image.digest})
         return image
 
-    def _fetch(self, remote: _Remote, packed: Path, lock: BinaryIO) -> None:
-        pushed, moved = remote.pushed, partial(os.utime, lock.fileno())
-        labelled = label(pushed.digest, pushed.manifest)
-        archive.fetch(self._objects, remote.key, pushed.archive, labelled, packed, moved)
-        lock.write(b"installing")
+    def _fetch(self, remote: _Remote, packed: Path, lock: BinaryIO) -> str:
+        """Gives the digest of what came.
 
-    def _unpack(self, remote: _Remote, rootfs: Path, lock: BinaryIO) -> None:
-        """Pulls an image of version 1."""
-        with rootfs.with_name("archive").open("w+b") as file:
+        The ledger has a tenant's digest with the hash of its file. The store alone is not believed,
+        or whoever writes there could put other files under the digest of a tenant's image.
+        """
+        pushed, moved = remote.pushed, partial(os.utime, lock.fileno())
+        stored.fetch(self._objects, remote.key, pushed.archive, packed, moved)
+        lock.write(b"installing")
+        if remote.tenant:
+            return pushed.digest
+        with packed.open("rb", buffering=0) as file:
+            try:
+                return pushed.manifest.digest(Packed(file.fileno()))
+            except OSError as error:
+                if error.errno == errno.EIO:
+                    raise stored.Damaged from None
+                raise
+
+    def _unpack(self, remote: _Remote, rootfs: Path, lock: BinaryIO) -> str:
+        """As `_fetch`, for an image of version 1."""
+        with rootfs.with_name("stored").open("w+b") as file:
             for data in self._objects.get(remote.key):
                 file.write(data)
                 os.utime(lock.fileno())
@@ -209,9 +231,8 @@ class PullingStore(ImageStore):
             lock.write(b"unpacking")
             file.seek(0)
             if hashlib.file_digest(file, "sha256").hexdigest() != remote.pushed.archive:
-                raise archive.Damaged
+                raise stored.Damaged
             file.seek(0)
             with gzip.GzipFile(fileobj=file, mode="rb") as stream:
                 unpack(stream, rootfs)  # type: ignore[arg-type]
-        if remote.pushed.manifest.digest(rootfs) != remote.pushed.digest:
-            raise archive.Mislabelled
+        return remote.pushed.manifest.digest(rootfs)

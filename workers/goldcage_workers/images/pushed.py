@@ -1,6 +1,5 @@
 """The operator's images in the store: pushing them, listing them and withdrawing them."""
 
-import json
 import logging
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -13,7 +12,8 @@ from goldcage_core.errors import HostError
 from goldcage_core.explain import nearest, quote
 from goldcage_core.objectstore import Missing, ObjectStore
 from goldcage_core.objectstore.base import CHUNK
-from goldcage_workers.images import archive
+from goldcage_workers.images import stored
+from goldcage_workers.images.erofs.trees import Packed
 from goldcage_workers.images.files import size_of
 from goldcage_workers.images.image import BASE, Image, Kind, Manifest, check_name
 
@@ -27,9 +27,10 @@ class Pushed(BaseModel):
     """The manifest of an image in the store."""
 
     version: Literal[1, 2]
-    """1 if its archive is a tar archive under gzip, and 2 if it is as in `archive`."""
+    """1 if its stored file is a tar archive under gzip, and 2 if it is as in `stored`."""
     digest: _Digest
     archive: _Digest
+    """The hash that names its stored file. The field and the key keep their first names."""
     size: int = Field(ge=0)
     """Of its files, unpacked."""
     kind: Kind
@@ -49,34 +50,32 @@ Catalogue = Mapping[str, tuple[str, Pushed]]
 """Each pushed image's manifest, after the store's stamp of it."""
 
 
-def label(digest: str, manifest: Manifest) -> str:
-    """Ties an archive to its image's digest and settings, which a pull does not work out again."""
-    settings = sorted(manifest.env.items()), manifest.kind, manifest.user, manifest.workdir
-    return json.dumps([digest, *(each or None for each in settings)])
-
-
 def push(objects: ObjectStore, image: Image) -> None:
     """Uploads an image to the store.
 
     The name is written last, so a worker sees a whole image or none.
     """
     env, user, workdir = dict(image.env), image.user, image.workdir
-    labelled = label(image.digest, Manifest(env, image.kind, user=user, workdir=workdir))
     with (
         tempfile.TemporaryFile(dir=image.folder) as packed,
         tempfile.TemporaryFile(dir=image.folder) as file,
     ):
-        archive.pack(image.rootfs, packed)
+        stored.pack(image.rootfs, packed)
         pushed = Pushed(
             version=2,
             digest=image.digest,
-            archive=archive.write(packed, labelled, file),
+            archive=stored.write(packed, file),
             size=size_of(image.rootfs),
             kind=image.kind,
             env=env,
             user=user,
             workdir=workdir,
         )
+        if pushed.manifest.digest(Packed(packed.fileno())) != image.digest:
+            raise HostError(
+                f"image {quote(image.name)} has changed since it was built; "
+                "remove it, and build it again"
+            )
         file.seek(0)
         objects.put(pushed.key(image.name), iter(partial(file.read, CHUNK), b""), replace=True)
     manifest = pushed.model_dump_json(exclude_none=True).encode()

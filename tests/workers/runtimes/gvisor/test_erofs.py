@@ -11,6 +11,7 @@ from goldcage_core.config.settings import Settings
 from goldcage_core.objectstore import open_store
 from goldcage_workers.agent_link.greeting import greet
 from goldcage_workers.images import packed
+from goldcage_workers.images.image import Manifest
 from goldcage_workers.images.pulling import PullingStore
 from goldcage_workers.images.pushed import push
 from goldcage_workers.images.store import ImageStore
@@ -78,6 +79,8 @@ def test_a_memory_image_moves_to_a_host_with_another_base_and_no_tree(
 ):
     shape = replace(copy_with("cat"), shared=False)
     (shape.image.rootfs / "proof").write_text("moved")
+    digest = Manifest(dict(shape.image.env)).digest(shape.image.rootfs)
+    shape = replace(shape, image=replace(shape.image, digest=digest))
     (store := tmp_path / "store").mkdir()
     push(objects := open_store(Settings.load(store=str(store))), replace(shape.image, name="app"))
     (folder := tmp_path / "memory").mkdir()

@@ -63,5 +63,7 @@ class Tree(Protocol):
 
     def target(self, link: Node) -> bytes: ...
 
+    def content(self, file: Node) -> Iterator[bytes]: ...
+
     def copy(self, file: Node, fd: int, offset: int) -> None:
         """Writes the file's content there."""

@@ -11,8 +11,10 @@ from goldcage_workers.images.erofs import layout
 from goldcage_workers.images.erofs.layout import BLOCK, DIRENT, INODE, SLOT, Header, Node
 from goldcage_workers.images.files import give
 
+_OPENING = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 _KINDS = stat.S_IFDIR, stat.S_IFREG, stat.S_IFLNK
-_STEP = 16 << 20
+_STEP, _READ = 16 << 20, 1 << 20
+"""Bytes that are copied at a time, and that are read into memory at a time."""
 
 
 class Folder:
@@ -32,8 +34,14 @@ class Folder:
     def target(self, link: Node) -> bytes:
         return os.readlink(bytes(link.place))
 
+    def content(self, file: Node) -> Iterator[bytes]:
+        with open(os.open(file.place, _OPENING), "rb", buffering=0) as source:
+            while data := source.read(min(_READ, file.size)):
+                check()
+                yield data
+
     def copy(self, file: Node, fd: int, offset: int) -> None:
-        source = os.open(file.place, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        source = os.open(file.place, _OPENING)
         try:
             copy_range(source, 0, fd, offset, file.size)
         finally:
@@ -49,7 +57,7 @@ class Packed:
         self.header = Header(*fields)
         self.size = self.header.blocks * BLOCK
         if mark != layout.MARK or os.fstat(fd).st_size < self.size:
-            raise _damaged()
+            raise damaged()
 
     def root(self) -> Node:
         return self._node(layout.IMAGE_ROOT)
@@ -59,12 +67,12 @@ class Packed:
             block = self._read(folder.place + at, min(BLOCK, folder.size - at))
             names_at = int.from_bytes(block[8:10], "little")
             if not 0 < names_at < len(block) or names_at % DIRENT.size:
-                raise _damaged()
+                raise damaged()
             entries = list(DIRENT.iter_unpack(block[:names_at]))
             ends = [start for _, start, _ in entries[1:]] + [len(block.rstrip(b"\0"))]
             for (number, start, _), end in zip(entries, ends, strict=True):
                 if not (name := block[start:end]) or b"/" in name or b"\0" in name:
-                    raise _damaged()
+                    raise damaged()
                 if name not in (b".", b".."):
                     yield name, self._node(number)
 
@@ -75,9 +83,9 @@ class Packed:
         copy_range(self.fd, file.place, fd, offset, file.size)
 
     def content(self, file: Node) -> Iterator[bytes]:
-        for at in range(0, file.size, _STEP):
+        for at in range(0, file.size, _READ):
             check()
-            yield self._read(file.place + at, min(_STEP, file.size - at))
+            yield self._read(file.place + at, min(_READ, file.size - at))
 
     def has_files_in(self, path: str) -> bool:
         """Says whether that is a folder, by a way with no link, and is not empty."""
@@ -115,15 +123,17 @@ class Packed:
             _finish(path, node)
 
     def _node(self, number: int) -> Node:
-        _, mode, size, block, _, uid, gid, seconds, nanoseconds, links = INODE.unpack(
+        form, mode, size, block, _, uid, gid, seconds, nanoseconds, links = INODE.unpack(
             self._read(number * SLOT, INODE.size)
         )
+        if form != layout.EXTENDED or stat.S_IFMT(mode) not in _KINDS:
+            raise damaged()
         shared = number if links > 1 and not stat.S_ISDIR(mode) else None
         return Node(mode, uid, gid, seconds * 10**9 + nanoseconds, size, shared, block * BLOCK)
 
     def _read(self, offset: int, size: int) -> bytes:
         if offset >> 62 or len(data := os.pread(self.fd, size, offset)) < size:
-            raise _damaged()
+            raise damaged()
         return data
 
 
@@ -140,7 +150,7 @@ def copy_range(source: int, start: int, target: int, offset: int, size: int) -> 
                 raise
             copied = os.pwrite(target, os.pread(source, step, start + done), offset + done)
         if not copied:
-            raise _damaged()
+            raise damaged()
         done += copied
 
 
@@ -159,5 +169,5 @@ def _finish(path: bytes, node: Node) -> None:
     os.utime(path, ns=(node.mtime_ns, node.mtime_ns), follow_symlinks=False)
 
 
-def _damaged() -> OSError:
+def damaged() -> OSError:
     return OSError(errno.EIO, "a file of the image is damaged")

@@ -1,6 +1,6 @@
-"""An image as the store holds it: its EROFS file in pieces, which are fetched side by side.
+"""An image's stored file: its EROFS file in pieces, which are fetched side by side.
 
-It starts with an index, whose hash names the archive. The index has the length and the hash of
+It starts with an index, whose hash names the stored file. The index has the length and the hash of
 each piece, and the pieces follow it, each under zstd.
 """
 
@@ -28,21 +28,18 @@ from goldcage_workers.images.unpack import KEEP_FREE
 PIECE = 8 << 20
 """Bytes of the EROFS file in each piece."""
 WIDTH = min(16, 2 * (os.cpu_count() or 1))
-"""Pieces on their way, and so in memory, at a time."""
+"""Pieces on their way at a time. Each is in memory only as it is stored."""
 
 _MARK = b"goldcage-image\0\2"
-_HEAD = struct.Struct("<16s32sQI")
-"""`_MARK`, the hash of the image's label, the size of the EROFS file, and that of a piece."""
+_HEAD = struct.Struct("<16sQI")
+"""`_MARK`, the size of the EROFS file, and that of a piece."""
 _ENTRY = struct.Struct("<I32s")
-_MAX_PIECES = 1 << 20
+_MAX_PIECES, _MAX_PIECE = 1 << 20, 16 << 20
+_STEP = 1 << 20
 
 
 class Damaged(Exception):
-    """The store does not hold what the archive's name says."""
-
-
-class Mislabelled(Exception):
-    """The archive is whole, but was made for an image with another label."""
+    """The store does not hold what the stored file's name says."""
 
 
 class _Harmless(Folder):
@@ -56,63 +53,60 @@ class _Harmless(Folder):
 
 
 def pack(rootfs: Path, packed: IO[bytes]) -> None:
-    """Writes the EROFS file that an archive holds."""
+    """Writes the EROFS file that is to be stored."""
     writer.write(_Harmless(rootfs), packed.fileno())
 
 
-def write(packed: IO[bytes], label: str, archive: IO[bytes]) -> str:
-    """Writes the archive of an EROFS file, and gives its hash. `fetch` must be given that label."""
+def write(packed: IO[bytes], stored: IO[bytes]) -> str:
+    """Writes the stored file of an EROFS file, and gives its hash."""
     size, compressor = os.fstat(packed.fileno()).st_size, zstandard.ZstdCompressor()
-    index = [_HEAD.pack(_MARK, hashlib.sha256(label.encode()).digest(), size, PIECE)]
-    archive.seek(_HEAD.size + -(-size // PIECE) * _ENTRY.size)
+    index = [_HEAD.pack(_MARK, size, PIECE)]
+    stored.seek(_HEAD.size + -(-size // PIECE) * _ENTRY.size)
     for at in range(0, size, PIECE):
         check()
-        archive.write(piece := compressor.compress(os.pread(packed.fileno(), PIECE, at)))
+        stored.write(piece := compressor.compress(os.pread(packed.fileno(), PIECE, at)))
         index.append(_ENTRY.pack(len(piece), hashlib.sha256(piece).digest()))
-    archive.seek(0)
-    archive.write(whole := b"".join(index))
+    stored.seek(0)
+    stored.write(whole := b"".join(index))
     return hashlib.sha256(whole).hexdigest()
 
 
 def fetch(
-    objects: ObjectStore, key: str, sha256: str, label: str, packed: Path, moved: Callable[[], None]
+    objects: ObjectStore, key: str, sha256: str, packed: Path, moved: Callable[[], None]
 ) -> None:
-    """Makes the EROFS file of a stored archive. No piece is used before it is checked.
+    """Makes the EROFS file of a stored file. No piece is used before it is checked.
 
-    Any thread may call `moved`, as bytes arrive. Raises `Damaged`, `Mislabelled` or `Missing`.
+    Any thread may call `moved`, as bytes arrive. Raises `Damaged` or `Missing`.
     """
 
-    def read(start: int, length: int) -> bytes:
-        parts = []
+    def read(start: int, length: int) -> bytearray:
+        whole = bytearray()
         for data in objects.get(key, range(start, start + length)):
-            parts.append(data)
+            whole += data
             moved()
             check()
-        if len(data := b"".join(parts)) != length:
+        if len(whole) != length:
             raise Damaged
-        return data
+        return whole
 
-    mark, labelled, size, step = _HEAD.unpack(head := read(0, _HEAD.size))
+    mark, size, step = _HEAD.unpack(head := read(0, _HEAD.size))
     if mark != _MARK or not 0 < size <= step * _MAX_PIECES:
         raise Damaged
     index = head + read(_HEAD.size, -(-size // step) * _ENTRY.size)
     if hashlib.sha256(index).hexdigest() != sha256:
         raise Damaged
-    if labelled != hashlib.sha256(label.encode()).digest():
-        raise Mislabelled
     if size > shutil.disk_usage(packed.parent).free - KEEP_FREE:
         raise HostError(f"the image does not fit on the disk of {packed.parent}; free some")
     entries = list(_ENTRY.iter_unpack(index[_HEAD.size :]))
     starts = list(itertools.accumulate((length for length, _ in entries), initial=len(index)))
 
     def place(number: int) -> None:
-        length, digest = entries[number]
+        (length, digest), at = entries[number], number * step
+        if length > _MAX_PIECE:
+            raise Damaged
         if hashlib.sha256(piece := read(starts[number], length)).digest() != digest:
             raise Damaged
-        rest, at = memoryview(zstandard.decompress(piece)), number * step
-        while rest:
-            done = os.pwrite(fd, rest, at)
-            rest, at = rest[done:], at + done
+        _expand(piece, fd, at, min(at + step, size))
         os.fdatasync(fd)  # So the disk works while the link does.
         moved()
 
@@ -121,3 +115,19 @@ def fetch(
         parallel.each(place, range(len(entries)), objects.source, WIDTH)
     finally:
         os.close(fd)
+
+
+def _expand(piece: bytearray, fd: int, at: int, end: int) -> None:
+    """Writes a piece, which must fill just that part of the file."""
+    try:
+        with zstandard.ZstdDecompressor().stream_reader(piece) as content:
+            while rest := memoryview(content.read(_STEP)):
+                if at + len(rest) > end:
+                    raise Damaged
+                while rest:
+                    done = os.pwrite(fd, rest, at)
+                    rest, at = rest[done:], at + done
+    except zstandard.ZstdError:
+        raise Damaged from None
+    if at != end:
+        raise Damaged
