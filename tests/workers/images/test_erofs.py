@@ -11,7 +11,8 @@ import pytest
 from goldcage_workers.images import packed
 from goldcage_workers.images.erofs import layout, writer
 from goldcage_workers.images.erofs.trees import Folder, Packed
-from tests.workers.images.built import install
+from goldcage_workers.images.files import trace
+from tests.workers.images.built import base, install
 from tests.workers.images.odd_tree import described, fill
 
 
@@ -101,6 +102,29 @@ def test_a_root_is_the_same_whichever_file_it_is_made_from(store, agents):
         assert packed.root(image, agent).read_bytes() != first
     assert len(list(image.folder.glob("*.erofs"))) == 2
     assert packed.root(image, agents[0]).read_bytes() == first
+
+
+def test_no_image_shapes_a_root_outside_its_own_folder(store, agents, tree, tmp_path, monkeypatch):
+    with store.staging() as folder:
+        for name in ("python", "mnt", ".. ", "lib"):
+            (tree / name).write_text("the tenant's")
+        shutil.move(tree, folder / "root")
+        image = store.install("app", folder / "root", {})
+    root = packed.root(image, agents[1])
+    monkeypatch.setattr(layout, "IMAGE_ROOT", layout.OUTER_ROOT)
+    seen = unpacked(root, tmp_path / "out")
+    assert described(seen / "mnt") == described(image.rootfs)
+    shutil.rmtree(seen / "mnt")
+    assert described(seen) == described(tmp_path / "agent1")
+
+
+@pytest.mark.needs_setup
+def test_nothing_of_the_agents_leads_into_the_images_folder(tmp_path):
+    seen = unpacked(packed.agent_disk(base()), tmp_path / "out")
+    links = [f"/{path.relative_to(seen)}" for path in seen.rglob("*") if path.is_symlink()]
+    assert links
+    assert not [link for link in links if trace(seen, link)[0].startswith(packed.MOUNT)]
+    assert f"\0{packed.MOUNT}/".encode() not in (seen / "etc/ld.so.cache").read_bytes()
 
 
 def test_packing_that_would_fill_the_disk_is_not_begun(store, agents, monkeypatch):

@@ -20,11 +20,12 @@ class Host(PullingStore):
         super().__init__(home, builder.ledger.connection.objects, 4)
         self.builder = builder
 
-    def build(self, content=b"files", tenant="default", name="app", env=None):
+    def build(self, content=b"files", tenant="default", name="app", env=None, path="file"):
         keeper = self.builder.keeper(self.builder.started(name, tenant))
         with self.staging() as folder:
             (rootfs := folder / "rootfs").mkdir()
-            (rootfs / "file").write_bytes(content)
+            (rootfs / path).parent.mkdir(parents=True, exist_ok=True)
+            (rootfs / path).write_bytes(content)
             settings = {"env": env or {}, "user": "app", "workdir": "/app"}
             return publish(keeper, self, name, rootfs, **settings, bases=())
 
@@ -105,3 +106,11 @@ def test_an_image_of_more_files_than_a_worker_unpacks_is_refused(hosts, monkeypa
     monkeypatch.setattr(publishing, "MAX_ENTRIES", 5)
     with pytest.raises(Unpublishable, match="over 5 files"):
         hosts[0].build()
+
+
+def test_an_image_is_refused_unless_every_worker_can_unpack_its_paths(hosts):
+    here, there = hosts
+    longest = "/".join(["n" * 249] * 14)
+    assert (tree(there.own("default", here.build(path=longest))) / longest).exists()
+    with pytest.raises(Unpublishable, match="a path of over 3,500 bytes"):
+        here.build(path=f"{longest}n")

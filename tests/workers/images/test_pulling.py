@@ -19,7 +19,7 @@ from goldcage_workers.images.erofs import layout
 from goldcage_workers.images.image import Manifest
 from goldcage_workers.images.pulling import PullingStore
 from goldcage_workers.images.pushed import Pushed, push
-from goldcage_workers.runtimes.firecracker.disks import root_disk
+from goldcage_workers.runtimes.firecracker import disks
 from tests.support.waiting import WAIT
 from tests.workers.images import odd_tree
 from tests.workers.images.built import install
@@ -253,12 +253,16 @@ def test_damage_on_the_host_is_named_and_its_mend_works(app, host):
 
 
 @pytest.mark.needs_setup
-def test_a_vms_disk_is_made_with_no_tree(odd, host, tmp_path):
+@pytest.mark.parametrize("is_wide", [False, True])
+def test_a_vms_disk_needs_a_tree_only_for_a_wide_folder(odd, host, tmp_path, monkeypatch, is_wide):
+    monkeypatch.setattr(disks, "MAX_STREAMED", len(os.listdir(odd.rootfs / "many")) - is_wide)
+
     def files_of(image, name):
-        subprocess.run(["unsquashfs", "-q", "-d", tmp_path / name, root_disk(image)], check=True)
+        disk = disks.root_disk(image)
+        subprocess.run(["unsquashfs", "-q", "-d", tmp_path / name, disk], check=True)
         top = (tmp_path / name).stat()
         return top.st_mode, top.st_uid, odd_tree.described(tmp_path / name)
 
     image = host().get("odd")
     assert files_of(image, "pulled") == files_of(odd, "built")
-    assert not image.rootfs.exists()
+    assert image.rootfs.exists() == is_wide

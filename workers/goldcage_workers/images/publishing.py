@@ -22,6 +22,8 @@ from goldcage_workers.images.unpack import KEEP_FREE, MAX_ENTRIES
 
 MAX_SETTINGS = 32 << 10
 """Bytes of an image's variables, user and folder together. They are kept in Redis."""
+MAX_PATH = 3500
+"""Bytes of a path in an image. With any worker's folder before it, it must be within PATH_MAX."""
 
 
 class Unpublishable(GoldcageError):
@@ -36,8 +38,12 @@ def pulling(images: ImageStore) -> PullingStore:
 
 def size_within(store: PullingStore, rootfs: Path) -> int:
     """Measures a tree, and refuses one that a worker could not unpack or hold."""
-    if sum(len(folders) + len(files) for _, folders, files in os.walk(rootfs)) >= MAX_ENTRIES:
-        raise Unpublishable(f"the image has over {MAX_ENTRIES:,} files; make it smaller")
+    count, top = 0, len(os.fsencode(rootfs))
+    for folder, folders, files in os.walk(rootfs):
+        if (count := count + len(folders) + len(files)) >= MAX_ENTRIES:
+            raise Unpublishable(f"the image has over {MAX_ENTRIES:,} files; make it smaller")
+        if any(len(os.fsencode(f"{folder}/{name}")) - top > MAX_PATH for name in folders + files):
+            raise Unpublishable(f"the image has a path of over {MAX_PATH:,} bytes; shorten it")
     if (size := size_of(rootfs)) > store.room:
         raise Unpublishable(
             f"the image is over the {store.room >> 20:,} MiB that a worker has for images; "

@@ -9,6 +9,17 @@ from goldcage_core.patience import check
 from goldcage_workers.images.erofs.trees import Packed
 
 
+def widest(files: Packed) -> int:
+    """Counts the entries of the folder that has the most."""
+    most, ahead = 0, [files.root()]
+    while ahead:
+        check()
+        nodes = [node for _, node in files.children(ahead.pop())]
+        most = max(most, len(nodes))
+        ahead += [node for node in nodes if stat.S_ISDIR(node.mode)]
+    return most
+
+
 def stream(files: Packed) -> Iterator[bytes]:
     """Gives every entry but the root, each folder before what it holds."""
     first_names: dict[object, bytes] = {}

@@ -22,6 +22,8 @@ from goldcage_workers.runtimes.firecracker.locks import locked
 TOOLS = {"mksquashfs": "squashfs-tools", "mke2fs": "e2fsprogs", "unshare": "util-linux"}
 """The programs that the runtime needs, and their packages."""
 PATH = DEFAULT_PATH
+MAX_STREAMED = 5000
+"""Entries of one folder. From a tar stream, mksquashfs takes time by the square of their number."""
 BLOCK = 64 << 10
 _ZEROS = bytes(BLOCK)
 
@@ -52,13 +54,13 @@ def root_disk(image: Image) -> Path:
 def _squash(image: Image, path: Path) -> None:
     options = ("-comp", "lz4", "-no-xattrs", "-quiet")
     with packed.opened(image) as files:
-        if not files:
-            _need(image, size_of(image.rootfs))
-            return _run("mksquashfs", image.rootfs, path, *options)
-        _need(image, files.size)
-        top = files.root()
-        root = ("-root-mode", f"{top.mode & 0o7777:o}", "-root-uid", "0", "-root-gid", "0")
-        return _run("mksquashfs", "-", path, "-tar", *root, *options, given=tar.stream(files))
+        if files and tar.widest(files) <= MAX_STREAMED:
+            _need(image, files.size)
+            mode = f"{files.root().mode & 0o7777:o}"
+            root = ("-root-mode", mode, "-root-uid", "0", "-root-gid", "0")
+            return _run("mksquashfs", "-", path, "-tar", *root, *options, given=tar.stream(files))
+    _need(image, size_of(tree := packed.tree(image)))
+    return _run("mksquashfs", tree, path, *options)
 
 
 def _need(image: Image, size: int) -> None:

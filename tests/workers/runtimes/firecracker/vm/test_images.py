@@ -36,5 +36,6 @@ def test_an_image_from_the_store_boots_with_no_tree(runtime, images, settings, e
         (store := Path(home, "store")).mkdir()
         push(objects := open_store(Settings.load(store=str(store))), images.get("cut-and-sort"))
         pulled = PullingStore(Path(home), objects, 1000).get("cut-and-sort")
-        checks.only_cut_and_sort_exist(runtime, pulled)
+        code, sink = checks.run(runtime, pulled, checks.SORT, stdin=lambda: [checks.CSV])
+        assert (code, sink.streams["stdout"]) == (0, checks.SORTED)
         assert not pulled.rootfs.exists()
