@@ -86,14 +86,14 @@ class Bench:
             yield rig
 
     @contextmanager
-    def serving_built(self, *, warm: int = SLOTS) -> Iterator[Client]:
+    def serving_built(self, *, warm: int = SLOTS, **settings: int) -> Iterator[Client]:
         """Starts a worker that has a folder store, and the images that the tests keep."""
         home = self.folder("home")
         (home / "images").symlink_to(built.CACHE / "images")
         (home / "bin").symlink_to(Settings.load().home.absolute() / "bin")
         with patch.dict(os.environ, GOLDCAGE_STORE=str(self.folder("store"))), self.rig() as rig:
             env = {"GOLDCAGE_HOME": str(home)}
-            rig.fleet.start_worker(slots=SLOTS, warm=warm, runtime="gvisor", env=env)
+            rig.fleet.start_worker(slots=SLOTS, warm=warm, runtime="gvisor", env=env, **settings)
             yield rig.cage
 
     @cached_property

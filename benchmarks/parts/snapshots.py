@@ -29,7 +29,7 @@ matplotlib.pyplot.close()
 
 def snapshots(bench: Bench) -> Iterator[Row]:
     image = built.charts()
-    with bench.serving_built() as cage:
+    with bench.serving_built(processes=1) as cage:  # Each would have a pool to warm.
         yield from _charts(bench, cage, image)
         yield _forks(bench, cage)
     with bench.serving_built(warm=0) as cage:

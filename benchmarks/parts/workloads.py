@@ -33,7 +33,7 @@ def workloads(bench: Bench) -> Iterator[Row]:
     ours = image()
     docker = partial(Containers(bench.dockerd, ours).run, interpreter=SHELL)
     plain = partial(Unsandboxed(ours, bench.folder("scratch")).run, interpreter=SHELL)
-    with bench.serving_built() as cage:
+    with bench.serving_built(processes=1) as cage:  # Each would have a pool to warm.
         runners = partial(_job, cage, ours.name), docker, plain
         for runner in (*runners, runners[0]):  # A shape is warmed from its second request.
             runner("true")
