@@ -172,9 +172,8 @@ class Worker:
     def _board_name(self) -> str:
         """Peers serve one fleet, and draw on the same memory, which a cgroup's limit sets apart."""
         cgroup = own_cgroup().folders["memory"] if host_memory().limited else ""
-        return hashlib.sha256(f"{self._ledger.connection.address} {cgroup}".encode()).hexdigest()[
-            :16
-        ]
+        shared = f"{self._ledger.connection.address} {cgroup}"
+        return hashlib.sha256(shared.encode()).hexdigest()[:16]
 
     def _open_snapshots(self) -> SnapshotStore | None:
         if not self._ledger.connection.objects:

@@ -11,7 +11,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from goldcage_workers.agent_link.sandbox import Consumed, Sandbox, SandboxStartE
 from goldcage_workers.runtimes.host import cgroups, watchdog
 from goldcage_workers.runtimes.host.cgroups import Cgroup
 from goldcage_workers.runtimes.host.host_disk import host_disk
+from goldcage_workers.runtimes.host.locked import locked
 from goldcage_workers.runtimes.host.scratch import Scratch
 from goldcage_workers.runtimes.host.watchdog import FOR_GOOD, Hold
 
@@ -197,17 +198,10 @@ class Enclosures:
                 os.close(self._owner[1])
                 self._owner = None
 
-    @contextmanager
-    def _alone(self) -> Iterator[None]:
+    def _alone(self) -> AbstractContextManager[int]:
         """Keeps a sweep from seeing a folder that is made but not yet locked."""
         self._root.mkdir(parents=True, exist_ok=True)
-        fd = os.open(self._root, os.O_RDONLY)
-        try:
-            fcntl.flock(fd, fcntl.LOCK_EX)
-            yield
-        finally:
-            fcntl.flock(fd, fcntl.LOCK_UN)
-            os.close(fd)
+        return locked(self._root)
 
     def _revive_watchdog(self) -> None:
         if self._watchdog is not None:
