@@ -108,4 +108,4 @@ def test_a_damaged_message_costs_no_job_and_no_slot(ledger, hand, redis_server, 
     consumer = consumer_of(ledger, slots)
     assert (next(consumer).args, slots.held) == ((jobs[0], "medium"), 1)
     ledger.reaper.reap(claim_within=0)
-    assert {hand.fetch(), hand.fetch()} == set(jobs)
+    assert {hand.take().job.id for _ in jobs} == set(jobs)

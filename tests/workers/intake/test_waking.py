@@ -186,21 +186,23 @@ def test_a_job_goes_to_the_holder_of_its_snapshot_if_that_is_waiting(
     assert (first.offered, third.offered) == ([job], [])
 
 
-def test_the_waits_of_a_vanished_host_delay_a_job_by_one_round_of_the_reaper(
-    start, hand, ledger, clock, waiting, redis_server
+@pytest.mark.parametrize(("struck_off", "count"), [(False, 1), (True, 1), (False, 3)])
+def test_the_waits_of_a_vanished_host_delay_jobs_by_one_round_of_the_reaper(
+    start, hand, ledger, clock, waiting, redis_server, struck_off, count
 ):
-    frozen = [ledger.messages.wait("hand") for _ in range(6)]
+    frozen = [ledger.messages.wait("hand") for _ in range(12)]
     for number, wait in enumerate(frozen):
-        Hand(ledger, f"frozen-{number}").beat()
+        if not struck_off:  # A wait outlasts its worker's lease.
+            Hand(ledger, f"frozen-{number}").beat()
         wait.begin(["medium"])
-    waiting(6)
+    waiting(12)
     live = start(3)
-    job = submit(hand)
+    jobs = [submit(hand) for _ in range(count)]
     clock.advance(reaper.ANSWER_WITHIN)
 
-    assert ledger.reaper.reap()["messages"] == 1
+    assert ledger.reaper.reap()["messages"] == count
 
-    until(lambda: [each.claimed for each in live if each.claimed] == [[job]])
+    until(lambda: sorted(job for each in live for job in each.claimed) == sorted(jobs))
     assert redis_server.client.llen(ledger.connection.key("mq", "medium")) == 0
     for wait in frozen:
         wait.end()

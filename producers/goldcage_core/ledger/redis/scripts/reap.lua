@@ -46,6 +46,7 @@ end
 local function offer_again(queue)
   local COPIES = 32
   local sent, list, bodies = key("sent", queue), messages(queue)
+  local head, maybe_waited_for
   each("messages", sent, function(id)
     if call("LPOS", list, id) and call("HEXISTS", bodies, id) == 1 then
       -- Nobody was waiting, so whoever fetches it was alive a moment before.
@@ -53,12 +54,15 @@ local function offer_again(queue)
       return false
     end
     return on_job(sent, function(job)
-      -- A host that vanishes leaves the waits of all its workers, and each swallows a message.
-      local copies = call("EXISTS", list) == 0 and math.min(serving(queue), COPIES) or 1
+      if not head then maybe_waited_for = call("EXISTS", list) == 0 end
       resend(job)
-      for _ = 2, copies do call("LPUSH", list, id) end
+      head = id
     end)(id)
   end, now - args.answer_within)
+  -- A host that vanishes leaves the waits of all its workers, for longer than their leases, and
+  -- each swallows a message. Copies of the first use them up, and go when it is claimed.
+  if not maybe_waited_for then return end
+  for _ = 2, COPIES do call("LPUSH", list, head) end
 end
 
 local timers = key("session-timers")
