@@ -1,13 +1,14 @@
-"""Among many workers, one that has nothing to say leaves out every other heartbeat."""
+"""How often a worker beats. Among many, one that has nothing to say leaves out every other."""
 
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import pytest
 
 from goldcage import Action
 from goldcage_workers.attempts.lease import MANY, Leases
 from tests.support.by_hand import LEASE, Hand
+from tests.support.waiting import until
 
 TIMES = 6
 
@@ -18,8 +19,10 @@ class Timer:
     def __init__(self, leases):
         self._leases, self._left = leases, TIMES
         self.set = self.clear = lambda: None
+        self.waits = set()
 
-    def wait(self, _seconds):
+    def wait(self, seconds):
+        self.waits.add(seconds)
         self._leases._closed, self._left = not self._left, self._left - 1
         return False
 
@@ -42,3 +45,25 @@ def test_only_an_idle_worker_of_a_large_fleet_does(ledger, hand, others, busy, b
             stack.enter_context(leases.hold(hand.take(), time.monotonic()))
         leases._run()
     assert len(answers) == beats
+
+
+@pytest.mark.parametrize(("lease", "seconds"), [(2, 0.5), (10, 2.5), (3600, 2.5)])
+def test_a_long_lease_does_not_slow_the_heartbeats_that_hand_out_duties(
+    ledger, hand, lease, seconds
+):
+    with closing(Leases(ledger, "hand", lease, lambda: hand.info)) as leases:
+        timer = leases._due = Timer(leases)
+        leases._run()
+    assert timer.waits == {seconds}
+
+
+def test_a_cancel_does_not_wait_for_the_next_heartbeat(ledger, hand, monkeypatch):
+    monkeypatch.setattr("goldcage_workers.attempts.lease.AT_LEAST_EVERY", 3600)
+    job, answers = hand.submit(Action.shell("true")), []
+    with closing(Leases(ledger, "hand", 3600, lambda: hand.info)) as leases:
+        leases.start()
+        leases.on_answer = lambda _, answer: answers.append(answer)
+        with leases.hold(hand.begin(), time.monotonic()) as lease:
+            until(lambda: answers, "the heartbeat that follows its subscription")
+            ledger.admin.cancel(job)
+            until(lambda: lease.stopped == ("cancelled", None))

@@ -70,8 +70,8 @@ def test_an_action_is_repeated_as_its_retries_say(cage, fleet):
 
 
 @pytest.mark.needs_setup
-def test_cancel_stops_a_running_action_at_once_and_keeps_its_output(cage, fleet):
-    fleet.start_worker(lease=3600)  # So that no heartbeat can be what brings the news.
+def test_cancel_stops_a_running_action_and_keeps_its_output(cage, fleet):
+    fleet.start_worker(lease=3600)
     job = cage.submit(Action.shell("echo begun; sleep 600", timeout=600, retries=2))
     assert next(job.logs(follow=True)).data == b"begun\n"
     job.cancel()

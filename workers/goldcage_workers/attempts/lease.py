@@ -21,6 +21,8 @@ from goldcage_core.ledger.redis.listener import Listener
 log = logging.getLogger(__name__)
 
 RETRY = 0.25
+AT_LEAST_EVERY = 2.5
+"""Seconds between heartbeats under a long lease, as they also hand out duties and test waits."""
 MANY = 16
 """Workers among which an idle one leaves out every other heartbeat. Among fewer, a turn on duty
 would be vacant for too long."""
@@ -180,6 +182,7 @@ class Leases:
         max_outage: float = 0,
     ) -> None:
         self.seconds, self._max_outage = seconds, max_outage
+        self._interval = min(seconds / 4, AT_LEAST_EVERY)
         self.problem: str | None = None
         self.fit: Callable[[], bool] = lambda: True
         """Says whether the fleet's duties may be left to this worker."""
@@ -271,7 +274,7 @@ class Leases:
 
     def _run(self) -> None:
         while True:
-            hurried = self._due.wait(RETRY if self.problem else self.seconds / 4)
+            hurried = self._due.wait(RETRY if self.problem else self._interval)
             if hurried:
                 self._due.clear()
             if self._closed:
