@@ -1,6 +1,8 @@
 """Refusals and deletions, on their way through Redis to a worker's log."""
 
+import errno
 import json
+import os
 from collections import Counter
 from contextlib import suppress
 
@@ -159,6 +161,24 @@ def test_a_log_that_fails_halfway_goes_on_where_it_was(ledger, log, tmp_path, mo
         courier.carry()
     assert (courier.carry(), courier.carry()) == (True, False)
     assert [each["tenant"] for each in carried(tmp_path)] == ["a", "b", "c"]
+
+
+def test_a_worker_whose_log_stays_broken_lets_its_events_go_to_another(
+    ledger, log, clock, monkeypatch
+):
+    ledger.audit.refused([("a", FULL)])
+    courier = Courier(ledger, log, "worker")
+
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "write", full)
+        for _ in range(2):
+            with pytest.raises(GoldcageError, match="No space"):
+                courier.carry()
+            clock.advance(20)
+    assert [each.tenant for each in ledger.audit.take("other", None).events] == ["a"]
 
 
 def test_a_refusal_needs_no_redis(cage, redis_server):

@@ -32,6 +32,7 @@ class Courier:
 
     def carry(self) -> bool:
         """Writes some events, and says whether there were any. Raises `GoldcageError`."""
+        self._audit.check()  # Asking renews the loan, which would keep it from every other worker.
         loan = self._queue.take(self._worker_id, self._loan if self._whole else None)
         if not loan:
             return False
