@@ -58,6 +58,16 @@ def test_a_warm_sandbox_serves_once_and_is_replaced(new_pool, shape):
     assert pool.take(shape) is not first
 
 
+def test_the_disks_guard_passes_over_a_sandbox_only_until_it_is_taken(new_pool, shape, started):
+    pool = new_pool(size=1)
+    pool.warm(shape)
+    until(pool.idle)
+    guard = started[0].enclosure.disk
+    assert guard._writers[started[0].id].unused
+    assert not guard._writers[pool.take(shape).id].unused
+    assert guard._guarding
+
+
 def test_a_size_of_zero_starts_nothing_ahead(new_pool, shape, started):
     pool = new_pool()
     pool.warm(shape)

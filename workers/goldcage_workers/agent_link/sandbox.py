@@ -116,6 +116,9 @@ class Sandbox(ABC):
         `Unavailable` costs the job no try; any other `GoldcageError` does. Ask before `destroy`.
         """
 
+    def note_unused(self) -> None:  # noqa: B027
+        """Tells the host that it has run no action, and will run none before `reset_usage`."""
+
     def reset_usage(self) -> None:  # noqa: B027
         """Has `consumed` count from now.
 

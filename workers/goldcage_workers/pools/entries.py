@@ -48,6 +48,7 @@ class Entry:
         """Readies a never-used sandbox, and pauses it."""
         if isinstance(self.shape, Shape):
             prepare(self.sandbox.stream, _PREPARE_PATIENCE)
+            self.sandbox.note_unused()
         self.sandbox.pause()
         self.first_bytes = self.held_bytes = max(1, self.sandbox.resident_bytes())
         self.expires = time.monotonic() + WARM_SECONDS

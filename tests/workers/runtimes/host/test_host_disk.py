@@ -68,6 +68,18 @@ def test_only_the_largest_that_still_writes_is_stopped(disk, writers):
         assert not unharmed.stopped.is_set()
 
 
+def test_the_guard_rests_while_all_sandboxes_are_unused_and_wakes_for_an_action(disk, writers):
+    taken, guard = writers[0], writers[0].guard
+    for writer in writers:
+        guard.note_unused(writer.path.name)
+    until(lambda: not guard._guarding, "the guard to rest")
+
+    guard.begin(taken.path.name)
+    taken.grow(disk.free_mb() - 60)
+
+    assert taken.stopped.wait(WAIT)
+
+
 def test_a_writer_is_spared_when_a_peer_has_a_larger_one(disk, tmp_path, monkeypatch):
     monkeypatch.setattr(HostDisk, "_guard", lambda _: None)  # So that the test says who looks when.
     first, second = Board(), Board()

@@ -310,6 +310,9 @@ class EnclosedSandbox(Sandbox):
             self.spoiled = True
             raise
 
+    def note_unused(self) -> None:
+        self.enclosure.disk.note_unused(self.id)
+
     def reset_usage(self) -> None:
         self.enclosure.disk.begin(self.id)
         cgroup = self.enclosure.cgroup

@@ -68,6 +68,7 @@ class _Writer:
     owed: int = 0
     """What it has written that has yet to reach the host's disk."""
     stopped: bool = False
+    unused: bool = False
     fault: GoldcageError | None = None
 
     def measure(self) -> None:
@@ -121,7 +122,7 @@ def host_disk(home: Path) -> "HostDisk":
 
 
 class HostDisk:
-    """Guards the disk, on a thread that runs while there are sandboxes. Safe for many threads."""
+    """Guards the disk, on a thread that runs while a sandbox may write. Safe for many threads."""
 
     def __init__(self, home: Path, on: Board = board) -> None:
         self.reserve = 0
@@ -168,15 +169,22 @@ class HostDisk:
     def watch(self, sandbox: str, scratch: Scratch, stop: Callable[[], None]) -> None:
         with self._lock:
             self._writers[sandbox] = _Writer(scratch, stop, self._free)
-            if not self._guarding:
-                self._guarding = True
-                threading.Thread(target=self._guard, name="goldcage-disk", daemon=True).start()
+            self._wake()
+
+    def note_unused(self, sandbox: str) -> None:
+        """Notes that the sandbox has run no action, and will run none until `begin`."""
+        with self._lock:
+            if writer := self._writers.get(sandbox):
+                writer.unused = True
 
     def begin(self, sandbox: str) -> None:
         """Notes that an action begins in the sandbox."""
+        if not self._guarding:
+            self._look()
         with self._lock:
             if writer := self._writers.get(sandbox):
-                writer.room = self._free
+                writer.room, writer.unused = self._free, False
+                self._wake()
 
     def verify(self, sandbox: str) -> None:
         """Raises if the disk has failed the sandbox, in the way that `Sandbox.verify` describes."""
@@ -194,13 +202,18 @@ class HostDisk:
         with self._lock:
             self._writers.pop(sandbox, None)
 
+    def _wake(self) -> None:
+        if not self._guarding:
+            threading.Thread(target=self._guard, name="goldcage-disk", daemon=True).start()
+            self._guarding = True
+
     def _guard(self) -> None:
         while True:
             spare = self._look() - MARGIN
             to_go = min(spare, abs(spare - self.reserve))
             time.sleep(min(max(to_go / _FASTEST, _SOONEST), _LATEST))
             with self._lock:
-                if not self._writers:
+                if all(each.unused for each in self._writers.values()):
                     self._guarding = False
                     self._post([])
                     return
