@@ -17,7 +17,8 @@ from goldcage_core.ledger.jobs.submissions import Submission
 from goldcage_core.ledger.records import Report
 from goldcage_core.ledger.redis import library
 from goldcage_core.policy import Policy, Profile
-from goldcage_workers.intake.consumer import Broker, Slots
+from goldcage_workers.intake.consumer import Broker
+from goldcage_workers.intake.slots import Slots
 from tests.support.waiting import until
 
 POLICY = Policy(profiles={"online": Profile(hosts=("api.example.com",))})

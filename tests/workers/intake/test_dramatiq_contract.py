@@ -8,7 +8,8 @@ from dramatiq.brokers.redis import RedisBroker
 
 from goldcage import Action
 from goldcage_core.ledger.jobs.claims import ACTOR
-from goldcage_workers.intake.consumer import Broker, Slots
+from goldcage_workers.intake.consumer import Broker
+from goldcage_workers.intake.slots import Slots
 from goldcage_workers.intake.threads import Threads
 from tests.support.waiting import WAIT, until
 

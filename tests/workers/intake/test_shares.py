@@ -10,9 +10,9 @@ from goldcage_core.ledger.jobs.aside import recall_fitting, why_aside
 from goldcage_workers.attempts.lease import Leases
 from goldcage_workers.intake import making_room, shares
 from goldcage_workers.intake.admission import Admission
-from goldcage_workers.intake.consumer import Slots
 from goldcage_workers.intake.headroom import Host
 from goldcage_workers.intake.promises import Promises
+from goldcage_workers.intake.slots import Slots
 from goldcage_workers.settings import WorkerSettings
 from tests.support.by_hand import Hand, Holder
 from tests.support.waiting import WAIT, until

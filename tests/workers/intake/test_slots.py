@@ -4,8 +4,7 @@ import threading
 
 import pytest
 
-from goldcage_workers.intake import consumer
-from goldcage_workers.intake.consumer import Slots
+from goldcage_workers.intake.slots import Slots
 from tests.support.waiting import WAIT
 
 
@@ -13,8 +12,8 @@ from tests.support.waiting import WAIT
 def slots(monkeypatch):
     """Eight slots, all taken, whose jobs count as ending briskly however slow the test is."""
     made = Slots(8, lambda: True)
-    monkeypatch.setattr(consumer, "BRISK", WAIT)
-    monkeypatch.setattr(consumer, "ALL_WITHIN", WAIT)
+    monkeypatch.setattr("goldcage_workers.intake.slots.BRISK", WAIT)
+    monkeypatch.setattr("goldcage_workers.intake.slots.ALL_WITHIN", WAIT)
     assert made.take() == 8
     return made
 
@@ -44,7 +43,7 @@ def test_a_long_job_among_brisk_ones_is_not_waited_for_again(slots, monkeypatch)
 
 
 def test_slow_jobs_are_not_waited_for(slots, monkeypatch):
-    monkeypatch.setattr(consumer, "BRISK", 0)
+    monkeypatch.setattr("goldcage_workers.intake.slots.BRISK", 0)
     slots.release(7)
     fetch = waiting(slots)
     fetch.join(WAIT / 2)

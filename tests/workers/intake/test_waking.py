@@ -13,7 +13,8 @@ from goldcage_core.ledger.jobs import reaper
 from goldcage_core.ledger.jobs.claim import Claim
 from goldcage_core.ledger.redis import library
 from goldcage_workers.intake import consumer
-from goldcage_workers.intake.consumer import Broker, Slots
+from goldcage_workers.intake.consumer import Broker
+from goldcage_workers.intake.slots import Slots
 from tests.support.by_hand import Hand
 from tests.support.waiting import until
 

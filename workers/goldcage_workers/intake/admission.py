@@ -13,11 +13,11 @@ from goldcage_core.ledger.jobs import aside
 from goldcage_core.ledger.jobs.claim import Claim
 from goldcage_core.ledger.jobs.claims import NoRoom
 from goldcage_workers.attempts.lease import Lease, Leases
-from goldcage_workers.intake.consumer import Slots
 from goldcage_workers.intake.headroom import USUAL_MB, Capacity
 from goldcage_workers.intake.making_room import MakingRoomOnHost
 from goldcage_workers.intake.promises import Promised, Promises
 from goldcage_workers.intake.shares import SHARE, Shares
+from goldcage_workers.intake.slots import Slots
 from goldcage_workers.runtimes.host.board import Board
 
 log = logging.getLogger(__name__)

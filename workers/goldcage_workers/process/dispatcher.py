@@ -14,7 +14,7 @@ from goldcage_workers.attempts.from_snapshot import FromSnapshot
 from goldcage_workers.attempts.lease import Lease
 from goldcage_workers.attempts.runner import AttemptRunner
 from goldcage_workers.intake.admission import Admission
-from goldcage_workers.intake.consumer import Slots
+from goldcage_workers.intake.slots import Slots
 from goldcage_workers.pools.runtime_pools import RuntimePools
 from goldcage_workers.process.drain import DRAINED, Drain
 from goldcage_workers.process.metrics import WorkerMetrics

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from goldcage_core.ledger.records import Record
 from goldcage_workers.attempts.lease import Lease, Leases
 from goldcage_workers.attempts.stalls import Stalls
-from goldcage_workers.intake.consumer import Slots
+from goldcage_workers.intake.slots import Slots
 from goldcage_workers.sessions.registry import SessionRegistry
 from goldcage_workers.settings import WorkerSettings
 

@@ -17,9 +17,10 @@ from goldcage_workers.attempts.lease import Leases
 from goldcage_workers.attempts.live_log import LogSender
 from goldcage_workers.attempts.stalls import Stalls
 from goldcage_workers.intake.admission import Admission
-from goldcage_workers.intake.consumer import Broker, Slots
+from goldcage_workers.intake.consumer import Broker
 from goldcage_workers.intake.headroom import MIB
 from goldcage_workers.intake.promises import Promised, Promises
+from goldcage_workers.intake.slots import Slots
 from goldcage_workers.intake.threads import Threads
 from goldcage_workers.pools.runtime_pools import RuntimePools
 from goldcage_workers.process.dispatcher import Dispatcher

@@ -13,7 +13,8 @@ from goldcage_workers.attempts.context import AttemptContext
 from goldcage_workers.attempts.lease import Lease, Leases
 from goldcage_workers.attempts.live_log import LogSender
 from goldcage_workers.intake.admission import Admission
-from goldcage_workers.intake.consumer import Broker, Slots
+from goldcage_workers.intake.consumer import Broker
+from goldcage_workers.intake.slots import Slots
 from goldcage_workers.runtimes.base import Runtime
 from goldcage_workers.sessions import whole
 from goldcage_workers.sessions.durable import DurableStep

@@ -12,7 +12,7 @@ from goldcage_core.ledger.records import Used
 from goldcage_core.policy import PolicyFile
 from goldcage_workers.attempts.audit import if_it_can_be_recorded
 from goldcage_workers.attempts.stalls import Stalls
-from goldcage_workers.intake.consumer import Slots
+from goldcage_workers.intake.slots import Slots
 from goldcage_workers.sessions.leaving import Leaving
 from goldcage_workers.sessions.live_session import LiveSession
 from goldcage_workers.sessions.opening import Opening
