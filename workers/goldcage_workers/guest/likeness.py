@@ -27,6 +27,7 @@ LOOKED_FOR = (
 )
 """What Python and the C library look for as they start, and never again."""
 _FOR_SITE = ("sitecustomize", "usercustomize", "apport_python_hook")
+_LOADERS = {"x86_64": "/lib64/ld-linux-x86-64.so.2", "aarch64": "/lib/ld-linux-aarch64.so.1"}
 _CACHE = "/etc/ld.so.cache"
 _PIECE, _MAX_CACHE = 1 << 18, 16 << 20
 
@@ -43,22 +44,22 @@ def compare(view: View, candidates: list[bytes]) -> int:
     buffers = bytearray(_PIECE), bytearray(_PIECE)  # New memory for each piece would cost more.
     customizer = f"/usr/lib/{_PYTHON}/sitecustomize.py"
     ours = {path: _open(path) for path in (*paths, customizer)}
-    our_site, our_names = _site(), _library_paths(mapped)
+    our_site, our_links = _site(), _links(mapped)
+    # Whatever else ran in this interpreter as it started would be in every fork.
+    is_bare = [name for names in our_site for name in names or ()] in ([], ["sitecustomize.py"])
     try:
         with AsActionUser(view, USUAL_NAME, b"/"):
             python = next((path for path in candidates if os.access(path, os.X_OK)), b"")
             if not (
                 os.fsdecode(python) == sys.executable
-                and not any(name.endswith(".pth") for names in our_site for name in names or ())
-                and _library_paths(mapped) == our_names
+                and is_bare
+                and _links(mapped) == our_links
                 and all(_is_same(path, ours[path], buffers) for path in paths)
-                and all(os.path.realpath(path) in mapped for path in our_names)
-                and os.path.realpath(python).decode(errors="replace") in mapped
             ):
                 return UNLIKE
             is_alike = _site() == our_site and _is_same(customizer, ours[customizer], buffers)
             return ALIKE if is_alike else OWN_SITE
-    except OSError:
+    except (OSError, RecursionError):  # The second comes of a long chain of links.
         return UNLIKE
     finally:
         for fd in ours.values():
@@ -70,6 +71,12 @@ def _mapped() -> list[str]:
     with open("/proc/self/maps", "rb", buffering=0) as file:
         names = [line.split()[-1] for line in file.readall().splitlines()]
     return [os.fsdecode(name) for name in dict.fromkeys(names) if name.startswith(b"/")]
+
+
+def _links(mapped: list[str]) -> dict[str, str]:
+    """Returns the file behind each name by which Python, its loader and its libraries are found."""
+    names = sys.executable, _LOADERS[os.uname().machine], *_library_paths(mapped)
+    return {name: os.path.realpath(name) for name in names}
 
 
 def _library_paths(mapped: list[str]) -> set[str]:

@@ -1,5 +1,6 @@
 """An image with the base's Python has its scripts run by forks. They cannot tell."""
 
+import os
 import subprocess
 from contextlib import ExitStack
 from dataclasses import replace
@@ -9,6 +10,8 @@ import pytest
 
 from goldcage_workers.agent_link import greeting
 from goldcage_workers.guest import likeness
+from goldcage_workers.images import elf
+from goldcage_workers.images.files import inside
 from tests.workers.support import run, say
 
 LOOK = """
@@ -40,7 +43,7 @@ def put(copy):
 
     def put(name, content):
         path = copy.image.rootfs / name
-        if path.exists():
+        if os.path.lexists(path):
             aside = path.rename(path.with_name("aside"))
             undo.callback(aside.replace, path)
             content = content(aside.read_bytes()) if callable(content) else content
@@ -104,6 +107,30 @@ DIFFERENCES = {
 )
 def test_any_other_difference_gets_the_images_own_python(gvisor, copy, put, name):
     put(name, DIFFERENCES[name])
+    assert not forks(gvisor.start(copy))
+
+
+@served
+@pytest.mark.slow
+def test_so_does_another_dynamic_loader(gvisor, copy, put):
+    """The program names it by a link, which no memory map shows."""
+    loader = elf.read(f"{copy.image.rootfs}/usr/bin/python3.11").loader
+    other = inside(copy.image.rootfs, loader).read_bytes() + b"\0"
+    link = inside(copy.image.rootfs, os.path.dirname(loader)) / os.path.basename(loader)
+    put(link, other)
+    assert not forks(gvisor.start(copy))
+
+
+@served
+@pytest.mark.slow
+def test_so_does_a_base_with_a_customisation_of_its_own(gvisor, copy, put, monkeypatch, tmp_path):
+    """What it did in the agent's interpreter cannot be undone."""
+    put(name := f"{PACKAGES}/usercustomize.py", MARK % 1)
+    subprocess.run(["cp", "-al", copy.image.rootfs, rootfs := tmp_path / "base"], check=True)
+    (rootfs / name).unlink()
+    (rootfs / name).write_bytes(MARK % 2)
+    base = replace(copy.image, digest="customised", rootfs=rootfs)
+    monkeypatch.setattr(gvisor._images, "get", lambda _: base)
     assert not forks(gvisor.start(copy))
 
 
