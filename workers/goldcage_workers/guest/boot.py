@@ -12,7 +12,7 @@ import os
 import select  # noqa: F401
 import sys
 
-from . import loader, orders, protocol  # noqa: F401
+from . import linux, loader, orders, protocol  # noqa: F401
 from .init import Init, Resume
 from .view import READ_ONLY, View
 
@@ -47,6 +47,7 @@ def boot(archive: str, load: "Callable[[], type[Agent]]") -> None:
             for finder in filter(None, sys.path_importer_cache.values()):
                 finder.invalidate_caches()  # type: ignore[attr-defined, unused-ignore]
         place = image, "/tmp", os.environ.get(SYSTEM_VARIABLE, READ_ONLY)
+        linux.name_c_library()
         view = View(*place)
         init = Init(view.root)
         sys.modules.update(loader.hidden)  # type: ignore[arg-type]

@@ -11,7 +11,7 @@ import _socket
 import marshal
 import os
 
-from . import forking, linux, loader, orders
+from . import linux, loader, orders
 from .user import MAX_OPEN_FILES, become_user
 
 _CONTROL_FD = 16
@@ -106,7 +106,6 @@ def _run_as_init(fd: int, root: str) -> None:
 
 
 def _serve(control: _socket.socket) -> None:
-    prepared = False
     while True:
         request, rights, _, _ = control.recvmsg(1, 64)
         if not request:
@@ -114,9 +113,6 @@ def _serve(control: _socket.socket) -> None:
         if request == _SESSION:
             loader.load(marshal.loads(control.recv(_MAX_CODE)))["serve"](control)  # type: ignore
             return
-        if request == _AGAIN and not prepared:
-            forking.prepare()
-            prepared = True
         fds = unpack(rights[0][2])
         action = os.fork()
         if action == 0:

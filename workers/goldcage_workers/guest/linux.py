@@ -23,17 +23,11 @@ _SET_SECCOMP, _FILTER = 22, 2
 _DROP_FROM_BOUNDING_SET = 24
 _SET_NO_NEW_PRIVS = 38
 _CAPABILITIES_VERSION = 0x20080522
-_READ, _WRITE, _EXECUTE = 1, 2, 4
-_DISCARD = 4
 _KILL = {"x86_64": 62, "aarch64": 129}
 
 
 class _Function(_ctypes.CFuncPtr):
     _flags_ = _ctypes.FUNCFLAG_CDECL | _ctypes.FUNCFLAG_USE_ERRNO
-
-
-class _Word(_ctypes._SimpleCData):  # type: ignore[type-arg]
-    _type_ = "L"
 
 
 class _Libc:
@@ -46,14 +40,11 @@ _functions = {
         *("capset", "getrlimit", "ioctl", "mount", "umount2"),
         *("inotify_add_watch", "inotify_init", "inotify_rm_watch"),
         *("prctl", "setns", "setrlimit", "unshare"),
-        *("getcontext", "madvise", "mprotect", "pread", "pwrite"),
     )
 }
-_find_symbol = _Function(("dlvsym", _Libc))  # type: ignore[arg-type]
-_find_symbol.restype = _Word
 
 
-def _call(name: str, subject: str, *args: bytes | int | _Word | None) -> int:
+def _call(name: str, subject: str, *args: bytes | int | None) -> int:
     answer: int = _functions[name](*args)
     if answer < 0:
         number = _ctypes.get_errno()  # type: ignore[attr-defined, unused-ignore]
@@ -118,46 +109,15 @@ def hard_limit(resource: int) -> int:
     return int.from_bytes(both[8:], "little")
 
 
-def word(address: int) -> _Word:
-    """Returns this process's memory at `address`, whose `value` can be read and set."""
-    return _Word.from_address(address)
+def name_c_library() -> None:
+    """Has the dynamic loader know the C library by its real path too, before the root changes.
 
-
-def memory(address: int, size: int) -> memoryview:
-    return memoryview((_Word * (size // 8)).from_address(address)).cast("B")
-
-
-def first_library() -> int:
-    """Returns the address of the program's own `link_map`, which leads to the others."""
-    return _Libc._handle
-
-
-def find_symbol(name: int, version: int) -> int:
-    """Returns its address, or 0. Both arguments are the addresses of strings."""
-    address: int = _find_symbol(None, _Word(name), _Word(version))
-    return address
-
-
-def registers() -> list[int]:
-    """Returns the words of this thread's context, among which is its stack pointer."""
-    context = bytes(8192)  # New and unshared, so it can serve as the buffer.
-    _call("getcontext", "", context)
-    return memoryview(context).cast("L").tolist()
-
-
-def discard(address: int, size: int) -> None:
-    _call("madvise", "discard", _Word(address), _Word(size), _DISCARD)
-
-
-def copy_in_place(address: int, size: int) -> None:
-    """Replaces a file's mapped code by one private copy of it. The process must have one thread."""
-    place, fd = (_Word(address), _Word(size)), os.memfd_create("code")
-    _call("mprotect", "code", *place, _READ | _WRITE | _EXECUTE)
-    _call("pwrite", "code", fd, *place, _Word(0))
-    discard(address, size)
-    _call("pread", "code", fd, *place, _Word(0))
-    _call("mprotect", "code", *place, _READ | _EXECUTE)
-    os.close(fd)
+    In a view that path is another file, so a script that opened it would load a second copy.
+    """
+    try:  # noqa: SIM105
+        _ctypes.dlopen(f"/usr/lib/{os.uname().machine}-linux-gnu/libc.so.6", os.RTLD_NOLOAD)
+    except OSError:
+        pass  # This base keeps it elsewhere.
 
 
 def keep_capabilities(mask: int) -> None:

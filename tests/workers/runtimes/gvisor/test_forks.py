@@ -1,4 +1,4 @@
-"""What makes a shared kernel's forks cheap changes nothing that a script can see."""
+"""A script that runs in a fork of init finds what a new interpreter would give it."""
 
 from dataclasses import replace
 
@@ -26,16 +26,14 @@ def test_later_actions_find_what_the_first_does(gvisor, shape):
     assert first.endswith("flushed at the exit")
 
 
-def test_a_library_that_an_action_loads_keeps_its_destructors(gvisor, shape):
-    """The loader finds them by this word of its record of the library."""
+def test_the_c_library_is_not_loaded_again_under_its_real_path(gvisor, shape):
+    """In the view it is another file than the one that init loaded, with a heap of its own."""
     script = """
-        import ctypes, sqlite3
-        words = lambda at: ctypes.cast(at, ctypes.POINTER(ctypes.c_ulong))
-        for name in "libz.so.1", "libsqlite3.so.0":
-            print(bool(words(ctypes.CDLL(name)._handle)[8 + 26]))
+        import ctypes
+        path = next(line.split()[-1] for line in open("/proc/self/maps") if "/libc.so" in line)
+        print(ctypes.CDLL(path)._handle == ctypes.CDLL("libc.so.6")._handle)
     """
-    sandbox = gvisor.start(replace(shape, shared=True))
-    assert [say(sandbox, script).split() for _ in range(2)] == [["True", "True"], ["False", "True"]]
+    assert say(gvisor.start(shape), script) == "True\n"
 
 
 def test_an_input_is_not_taken_for_the_users_customisation(gvisor, shape):
