@@ -93,7 +93,7 @@ def test_waiters_share_one_subscription_and_hold_no_thread(site, hand):
         site.http(key).get("/v1/whoami")
         assert process.num_threads() <= threads + THREADS
         subscribed = [each["sub"] for each in site.redis.client.client_list("pubsub")]
-        assert subscribed == ["1"]
+        assert subscribed == ["2"], "one connection, for its own channel and for revoked keys"
         for _ in jobs:
             hand.echo()
         for job, waiter in zip(jobs * 100, waiters, strict=True):
