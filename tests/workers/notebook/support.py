@@ -15,7 +15,7 @@ def image():
     text = f"version = 1\npip = {[*pinned, 'matplotlib', 'pandas']}\n"
     with cache.filling(recipe.parent):
         recipe.write_text(text + 'warm = ["matplotlib.font_manager"]\n')
-        return built._cached("notebook", recipe)
+        return built.cached("notebook", recipe)
 
 
 def displays(step):
