@@ -186,9 +186,11 @@ def test_unlimited_scratch_space_is_refused(gvisor, shape, monkeypatch):
 
 
 def test_a_failed_start_says_why_and_leaves_nothing(gvisor, shape, home):
-    image = replace(shape.image, digest="another", rootfs=home / "absent")
-    with pytest.raises(SandboxStartError, match=r"^gVisor did not start: .+$"):
-        gvisor.start(replace(shape, image=image))
+    (empty := home / "empty/rootfs").mkdir(parents=True)
+    for rootfs in (home / "absent/rootfs", empty):
+        image = replace(shape.image, digest=rootfs.parent.name, rootfs=rootfs)
+        with pytest.raises(SandboxStartError, match=r"^gVisor did not start: .+$"):
+            gvisor.start(replace(shape, image=image))
     [owner] = home.glob("run/gvisor/*")
     assert sorted(os.listdir(owner)) == ["agent", "cgroups-v1", "lock-v1"]
 
