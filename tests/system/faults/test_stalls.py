@@ -88,10 +88,16 @@ def test_a_worker_that_redis_will_not_let_fetch_says_so(fleet, cage, ledger, red
     port = free_port()
     fleet.start_worker(port=port)
 
-    redis_server.client.config_set("maxmemory", 1)
+    redis_server.client.execute_command("ACL", "SETUSER", "default", "-blpop")
+    cage.submit(Action.shell("true"))  # It ends the wait that was under way.
 
-    until(lambda: "out of memory" in check(port, "/readyz")[1], "the worker to say so")
-    until(lambda: "out of memory" in ledger.admin.workers()[0].problem, "its report")
+    until(lambda: "denied a command" in check(port, "/readyz")[1], "the worker to say so")
+    until(lambda: "cannot fetch" in ledger.admin.workers()[0].problem, "its report")
+    redis_server.client.execute_command("ACL", "SETUSER", "default", "+blpop")
+    until(lambda: check(port, "/readyz")[0] == 200, "the worker to be ready")
+
+    redis_server.client.config_set("maxmemory", 1)
+    until(lambda: check(port, "/readyz")[0] == 503, "the worker to see that Redis is full")
     redis_server.client.config_set("maxmemory", 0)
     until(lambda: check(port, "/readyz")[0] == 200, "the worker to be ready")
 
