@@ -1,10 +1,10 @@
 """Reads what a program or library asks of the dynamic loader, without running it."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from elftools.elf.dynamic import DynamicSegment
-from elftools.elf.elffile import ELFFile
-from elftools.elf.segments import InterpSegment
+if TYPE_CHECKING:  # It comes with the `worker` extra, and `doctor` loads this module without.
+    from elftools.elf.elffile import ELFFile
 
 MAGIC = b"\x7fELF"
 _PIE = 0x08000000
@@ -24,6 +24,8 @@ class Elf:
 
 def read(path: str) -> Elf | None:
     """Parses an ELF file. Returns None if the file is not ELF, or is too broken to be loaded."""
+    from elftools.elf.elffile import ELFFile
+
     with open(path, "rb") as file:
         try:
             return _parse(ELFFile(file))
@@ -31,7 +33,10 @@ def read(path: str) -> Elf | None:
             return None
 
 
-def _parse(elf: ELFFile) -> Elf:
+def _parse(elf: "ELFFile") -> Elf:
+    from elftools.elf.dynamic import DynamicSegment
+    from elftools.elf.segments import InterpSegment
+
     loader, tags = None, {}
     needed: list[str] = []
     for segment in elf.iter_segments():

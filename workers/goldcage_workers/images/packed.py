@@ -27,6 +27,7 @@ from goldcage_workers.images.erofs import writer
 from goldcage_workers.images.erofs.trees import Folder, Packed, copy_range
 from goldcage_workers.images.files import MOUNTED_EMPTY, discard, size_of, sync_disk_of, try_lock
 from goldcage_workers.images.image import AS_FETCHED, Image
+from goldcage_workers.images.interpreter import Interpreter
 from goldcage_workers.images.unpack import KEEP_FREE
 
 MOUNT = "/mnt"
@@ -56,9 +57,6 @@ def base_disk(base: Image) -> Path:
 
 def agent_disk(base: Image) -> Path:
     def fill(fd: int) -> None:
-        # It needs the `worker` extra, and `doctor` loads this module without.
-        from goldcage_workers.images.interpreter import Interpreter
-
         _need(base, _AGENT_BYTES)
         writer.write(Interpreter(base.rootfs), fd)
 
