@@ -10,10 +10,9 @@ from types import SimpleNamespace
 import pytest
 
 from goldcage_core.ledger.jobs.claim import Claim
-from goldcage_workers.agent_link.sandbox import Shape
 from goldcage_workers.intake import making_room, promises, shares
 from goldcage_workers.intake.headroom import Host
-from goldcage_workers.runtimes.gvisor.pinning import Pins
+from goldcage_workers.runtimes.gvisor.pinning import Pin, Pins
 from goldcage_workers.runtimes.host import board as boards
 from goldcage_workers.runtimes.host.board import Board, Budget
 from tests.support.waiting import WAIT, until
@@ -172,10 +171,11 @@ def test_a_budget_counts_what_peers_have_taken_and_not_another_boards(join, path
 
 def test_peers_pin_their_sandboxes_to_different_processors(join, monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(16)))
-    peers, shape = [Pins(join()) for _ in range(4)], Shape(image=None, shared=True)
-    with ExitStack() as stack:
-        chosen = [stack.enter_context(pins.starting(shape)) for pins in peers * 4]
-    assert set().union(*chosen) == set(range(16))
+    monkeypatch.setattr(Pins, "_watch", lambda _: None)
+    pins = [Pin(peer, None) for peer in [Pins(join()) for _ in range(4)] * 4]
+    for pin in pins:
+        pin.wake()
+    assert {pin.processor for pin in pins} == set(range(16))
 
 
 def test_a_post_that_cannot_be_made_is_granted_nothing(join):

@@ -256,11 +256,29 @@ def test_callers_at_once_never_get_the_same_sandbox(new_pool, shape):
     assert not {id for _, id in results[::2]} & {id for _, id in results[1::2]}
 
 
-def test_a_backlog_starts_cheaply_and_nothing_is_warmed_until_it_ends(
-    new_pool, shape, gvisor, started, monkeypatch
-):
+def test_cheap_sandboxes_wait_only_while_all_who_ask_accept_them(new_pool, shape):
+    pool = new_pool(size=1)
+    assert [pool.take(shape, cheap=True).cheap for _ in range(2)] == [True, True]
+    until(pool.idle)
+    job = pool.take(shape, cheap=True)
+    assert (job.warm, job.cheap) == (True, True)
+    until(pool.idle)
+    session = pool.take(shape)
+    assert (session.warm, session.cheap) == (False, False)
+    until(lambda: (job := pool.take(shape, cheap=True)).warm and not job.cheap)
+
+
+def test_the_usual_shape_waits_ready_for_anyone(new_pool, shape):
+    pool = new_pool(size=1)
+    pool.warm(shape)
+    for _ in range(3):
+        until(pool.idle)
+        assert not pool.take(shape, cheap=True).cheap
+
+
+def test_nothing_is_warmed_until_a_backlog_ends(new_pool, shape, gvisor, started, monkeypatch):
     monkeypatch.setattr(demand, "BACKLOG_SECONDS", 10 * WAIT)
-    pool, start, cheap = new_pool(size=1, processors=1), gvisor.start, []
+    pool, start = new_pool(size=1, processors=1), gvisor.start
     asked, go_on = threading.Event(), threading.Event()
 
     def slow(shape):
@@ -268,20 +286,14 @@ def test_a_backlog_starts_cheaply_and_nothing_is_warmed_until_it_ends(
         assert go_on.wait(WAIT)
         return start(shape)
 
-    def cheaply(shape):
-        cheap.append(shape)
-        return start(shape)
-
     monkeypatch.setattr(gvisor, "start", slow)
-    monkeypatch.setattr(gvisor, "start_cheaply", cheaply)
     with ThreadPoolExecutor(1) as thread:
-        thread.submit(pool.take, shape, one_shot=True)
+        thread.submit(pool.take, shape)
         assert asked.wait(WAIT)
-        pool.take(shape, one_shot=True)
+        pool.take(shape, cheap=True)
         go_on.set()
-    pool.take(shape, one_shot=True)
     pool.take(shape)
-    assert (len(cheap), len(started), pool._coming.total()) == (2, 4, 0)
+    assert (len(started), pool._coming.total()) == (2, 0)
     with pool._changed:
         pool._demand.backlog_ends = time.monotonic() + 0.1
         pool._changed.notify_all()

@@ -238,7 +238,7 @@ class AttemptRunner:
 
     def _use_a_sandbox(self, plan: Plan, proxy: "EgressProxy | None") -> Outcome:
         self._lease.check()
-        sandbox = self._runtime_pool.pool.take(plan.shape, plan.share, one_shot=True)
+        sandbox = self._runtime_pool.pool.take(plan.shape, plan.share, cheap=not proxy)
         reusable = False
         self._meter.start(
             lambda: Reading(sandbox.consumed().cpu_seconds), memory_mb=plan.shape.memory_mb

@@ -52,7 +52,7 @@ class Runtime(ABC):
         """
 
     def start_cheaply(self, shape: Shape) -> Sandbox:
-        """Does as `start` with the least processor time. The sandbox is for a single action."""
+        """Does as `start`, but the sandbox may be `cheap`."""
         return self.start(shape)
 
     def compatibility(self) -> str:

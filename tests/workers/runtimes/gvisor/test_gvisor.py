@@ -15,7 +15,7 @@ from goldcage_core.config.settings import Settings
 from goldcage_core.errors import HostError, InvalidAction
 from goldcage_workers.agent_link import bundle
 from goldcage_workers.agent_link.sandbox import SandboxStartError
-from goldcage_workers.runtimes.gvisor import Gvisor, launch, pinning
+from goldcage_workers.runtimes.gvisor import Gvisor, launch
 from goldcage_workers.runtimes.gvisor.processors import USUAL_SLACK
 from goldcage_workers.runtimes.gvisor.sandbox import OVERHEAD_MB
 from goldcage_workers.runtimes.host.cgroups import Cgroup
@@ -135,11 +135,7 @@ def test_the_cpu_limit_holds(gvisor, shape):
     assert 0 < sandbox.consumed().cpu_seconds < 0.2 * (time.monotonic() - began) + 0.1
 
 
-@pytest.mark.parametrize("kernels_count", [1, 2])
-def test_it_counts_the_processors_that_it_may_use_and_runs_on_any(
-    gvisor, shape, monkeypatch, kernels_count
-):
-    monkeypatch.setattr(pinning, "FEWEST", kernels_count)
+def test_it_counts_the_processors_that_it_may_use_and_runs_on_any(gvisor, shape):
     sandbox = gvisor.start(shape)
     assert say(sandbox, "import os; print(os.cpu_count(), os.sched_getaffinity(0))") == "1 {0}\n"
     for thread in sandbox.enclosure.cgroup.threads():

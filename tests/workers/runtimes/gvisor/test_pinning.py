@@ -1,8 +1,11 @@
-"""A batch's kept sandboxes stay on one processor each, but only while their actions are short."""
+"""Cheap sandboxes stay on one processor each, and move when another is freer."""
 
 import os
-import re
+import subprocess
+import sys
 import threading
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -12,11 +15,10 @@ import pytest
 from goldcage_workers.agent_link.sandbox import SandboxStartError
 from goldcage_workers.pools.warm_pool import WarmPool
 from goldcage_workers.runtimes.gvisor import pinning, processors
-from goldcage_workers.runtimes.gvisor.pinning import Pins
-from goldcage_workers.runtimes.gvisor.processors import PINNED_SLACK, PINNED_SLICE, USUAL_SLACK
+from goldcage_workers.runtimes.gvisor.processors import KERNEL_NICE, PINNED_SLACK, USUAL_SLACK
 from goldcage_workers.runtimes.host.cgroups import Cgroup
 from tests.support.waiting import WAIT, until
-from tests.workers.support import say, slacks
+from tests.workers.support import run, say, slacks
 
 
 def allowed(sandbox):
@@ -27,54 +29,83 @@ def allowed(sandbox):
     return found
 
 
-def test_quick_turns_pin_each_to_its_own_processor_and_a_long_one_lets_go(gvisor, shape):
-    first, second = (gvisor.start(replace(shape, shared=True)) for _ in range(2))
-    every = os.sched_getaffinity(0)
-
-    def spread():
-        first.reset_usage()
-        second.reset_usage()
-        here, there = allowed(first), allowed(second)
-        apart = len(here) == len(there) == 1 and len(here | there) == min(2, len(every))
-        return apart and slacks(first) == {PINNED_SLACK}
-
-    until(spread)
-    until(lambda: allowed(first) == allowed(second) == every)
-    until(lambda: slacks(first) == {USUAL_SLACK})
-    assert say(first, "import os; print(os.cpu_count())") == "1\n"
+def test_a_cheap_sandbox_of_one_cpu_is_pinned_and_no_other(gvisor, shape):
+    for pinned in gvisor.start_cheaply(shape), gvisor.start(replace(shape, shared=True)):
+        assert say(pinned, "import os; print(os.cpu_count())") == "1\n"
+        assert (pinned.cheap, len(allowed(pinned)), slacks(pinned)) == (True, 1, {PINNED_SLACK})
+    for free in gvisor.start(shape), gvisor.start_cheaply(replace(shape, cpus=2)):
+        assert not free.cheap
+        assert (allowed(free), slacks(free)) == (os.sched_getaffinity(0), {USUAL_SLACK})
 
 
-def test_pinning_lengthens_the_time_slice_and_changes_no_policy_or_priority(gvisor, shape):
-    cgroup = gvisor.start(shape).enclosure.cgroup
-    thread = cgroup.pids()[0]
-
-    def settings():
-        found = re.findall(r"se\.slice *: *(\d+)", Path(f"/proc/{thread}/sched").read_text())
-        return os.getpriority(os.PRIO_PROCESS, thread), os.sched_getscheduler(thread), found
-
-    os.setpriority(os.PRIO_PROCESS, thread, 3)
-    nice, policy, usual = settings()
-    processors.allow(cgroup, {min(os.sched_getaffinity(0))})
-    release = [int(number) for number in re.findall(r"\d+", os.uname().release)[:2]]
-    longer = [str(PINNED_SLICE)] if usual and release >= [6, 12] else usual
-    assert settings() == (nice, policy, longer)
-    processors.allow(cgroup)
-    assert settings() == (nice, policy, usual)
+def test_only_its_kernel_gets_a_higher_priority(gvisor, shape):
+    sandbox = gvisor.start_cheaply(shape)
+    say(sandbox, "pass")
+    nices, own = {}, os.getpriority(os.PRIO_PROCESS, 0)
+    for pid in sandbox.enclosure.cgroup.pids():
+        with suppress(ProcessLookupError):
+            nices[pid] = os.getpriority(os.PRIO_PROCESS, pid)
+    assert nices.pop(sandbox._kernel) == own + KERNEL_NICE
+    assert min(nices.values()) == own
 
 
-def test_a_cheap_sandbox_stays_where_it_started_until_its_action_is_long(
-    gvisor, shape, monkeypatch
-):
-    with monkeypatch.context() as patch:
-        patch.setattr(pinning, "SHORT_SECONDS", 10 * WAIT)
-        short = gvisor.start_cheaply(shape)
-        wide = gvisor.start_cheaply(replace(shape, cpus=2))
-        assert (len(allowed(short)), slacks(short)) == (1, {PINNED_SLACK})
-        assert slacks(wide) == {USUAL_SLACK}
-        short.destroy()
-    until(lambda: not gvisor._pins._used.total())
-    long = gvisor.start_cheaply(shape)
-    until(lambda: allowed(long) == os.sched_getaffinity(0) and slacks(long) == {USUAL_SLACK})
+def test_paused_sandboxes_do_not_count_and_part_as_they_resume(gvisor, shape, monkeypatch):
+    monkeypatch.setattr(pinning, "BUSY", 0)
+    monkeypatch.setattr(pinning.random, "shuffle", list.sort)
+    sandboxes = []
+    for _ in range(2):
+        sandboxes.append(gvisor.start_cheaply(shape))
+        sandboxes[-1].pause()
+    first, second = sandboxes
+    assert allowed(first) == allowed(second)
+    first.resume()
+    second.resume()
+    assert len(allowed(first)) == len(allowed(second)) == 1
+    assert allowed(first) != allowed(second)
+
+
+def test_a_busy_sandbox_is_told_of_its_crowded_processor_and_moved(gvisor, shape, monkeypatch):
+    sandbox = gvisor.start_cheaply(shape)
+    (here,) = allowed(sandbox)
+    there = min(os.sched_getaffinity(0) - {here})
+    # Other tests may leave no processor idle.
+    monkeypatch.setattr(pinning, "BUSY", 0.01)
+    monkeypatch.setattr(pinning, "better", lambda at, _, idle: there if idle[here] < 0.1 else at)
+    with ThreadPoolExecutor(1) as thread, ExitStack() as stack:
+        rival = stack.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"]))
+        stack.callback(rival.kill)
+        stack.callback(sandbox.kill)
+        os.sched_setaffinity(rival.pid, {here})
+        thread.submit(run, sandbox, "while True: pass", timeout=WAIT)
+        until(lambda: allowed(sandbox) == {there})
+
+
+def test_an_idle_sandbox_counts_only_until_it_is_seen_to_be(gvisor, shape):
+    sandbox = gvisor.start_cheaply(shape)
+    until(lambda: not gvisor._pins._busy)
+    sandbox.destroy()
+    until(lambda: not gvisor._pins._watching)
+
+
+@pytest.mark.parametrize(
+    ("others", "idle", "expected"),
+    [
+        ({0: 1, 1: 1, 2: 1}, {}, 3),
+        ({0: 1, 1: 1, 2: 1, 3: 1}, {0: 0, 3: 1}, 0),
+        ({0: 2, 1: 1, 2: 2, 3: 2}, {}, 1),
+        ({0: 1, 2: 1}, {}, {1, 3}),
+        ({0: 1}, {}, {1, 3}),  # Processor 2 is of the same core as 0.
+        ({}, {0: 0, 1: 0.3, 2: 0, 3: 0.9}, 3),
+        ({}, {0: 0, 1: 0.3, 2: 0, 3: 0}, 0),
+        ({}, {0: 0.4, 1: 1, 2: 1, 3: 1}, 0),
+        ({3: 1}, {0: 0, 3: 0.9}, 0),
+    ],
+)
+def test_where_a_sandbox_goes_that_lacks_a_whole_processor(monkeypatch, others, idle, expected):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1, 2, 3})
+    monkeypatch.setattr(processors, "core", lambda at: at % 2)
+    chosen = {pinning.better(0, Counter(others), idle) for _ in range(50)}
+    assert chosen == (expected if isinstance(expected, set) else {expected})
 
 
 def test_each_cheap_sandbox_has_its_own_hash_seed_and_addresses(gvisor, shape):
@@ -98,18 +129,6 @@ def test_it_counts_one_processor_where_joining_a_cgroup_resets_affinity(gvisor, 
     )
     sandbox = gvisor.start(replace(shape, shared=True))
     assert say(sandbox, "import os; print(os.cpu_count())") == "1\n"
-
-
-def test_starts_beyond_one_a_processor_are_pinned_and_spread(shape):
-    pins, every = Pins(), os.sched_getaffinity(0)
-    with ExitStack() as starts:
-        early, late = ([starts.enter_context(pins.starting(shape)) for _ in every] for _ in "12")
-        with pins.starting(replace(shape, cpus=2)) as wide:
-            assert len(wide) == min(2, len(every))
-    assert {len(each) for each in early} == {min(2, len(every))}
-    assert sorted(map(list, late)) == [[processor] for processor in sorted(every)]
-    with pins.starting(shape) as afterwards:
-        assert len(afterwards) == min(2, len(every))
 
 
 def test_a_start_leaves_its_thread_as_it_was(gvisor, shape):

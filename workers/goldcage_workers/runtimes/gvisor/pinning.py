@@ -1,98 +1,141 @@
-"""Keeps a sandbox on one processor: as it starts on a busy host, or while its turns are short.
+"""Keeps each cheap sandbox on one processor at a time, and spreads them over the host.
 
-An action and gVisor's kernel wake each other at every system call and page fault. Across
-processors, that is a sixth of a short action's cost. A long action is let go again, as it
-could otherwise wait for its processor while another is idle.
+An action and gVisor's kernel wake each other at every system call and page fault, which costs far
+more across processors. Linux does not move a pinned sandbox off a crowded processor, so this does.
 """
 
-import math
 import os
 import random
 import threading
+import time
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
+from dataclasses import dataclass, field
 
-from goldcage_workers.agent_link.sandbox import Shape
 from goldcage_workers.runtimes.gvisor import processors
 from goldcage_workers.runtimes.host.board import Board, board
 from goldcage_workers.runtimes.host.cgroups import Cgroup
 
-SHORT_SECONDS = 0.25
-FEWEST = 2
-"""The processors that gVisor's kernel usually gets. With one it costs less, but answers slower."""
+LOOK_SECONDS = 0.2
+BUSY, FULL = 0.1, 0.8
+"""The parts of a processor from which a sandbox counts as busy, and as having it all."""
+SPARE = 0.5
+"""The part of its time that a processor must have been idle, to be worth moving to."""
+
+
+@dataclass(eq=False)
+class Pin:
+    """One sandbox's place."""
+
+    pins: "Pins"
+    cgroup: Cgroup
+    processor: int = -1
+    cpu_seconds: float | None = None
+    """What it had used at the last look."""
+    moving: threading.Lock = field(default_factory=threading.Lock)
+
+    def wake(self) -> None:
+        """Counts a sandbox that is about to work, and moves it if another processor is freer."""
+        self.pins.wake(self)
+
+    def rest(self) -> None:
+        """Stops counting a sandbox that is paused or dying."""
+        self.pins.rest(self)
 
 
 class Pins:
-    """Spreads the host's pinned sandboxes evenly."""
+    """Places this process's pinned sandboxes, knowing where its peers' busy ones are."""
 
     def __init__(self, on: Board = board) -> None:
         self._board = on
         self._lock = threading.Lock()
-        self._used: Counter[int] = Counter()
-        self._starts = 0
+        self._awake: set[Pin] = set()
+        self._busy: set[Pin] = set()
+        self._watching = False
 
-    @contextmanager
-    def starting(self, shape: Shape, *, cheap: bool = False) -> Iterator[set[int]]:
-        """Chooses the processors that a sandbox starts on, which are those that gVisor counts."""
-        available = sorted(os.sched_getaffinity(0))
+    def wake(self, pin: Pin) -> None:
         with self._lock:
-            elsewhere = sum(peer.get("starts", 0) for peer in self._board.peers())
-            busy = self._starts + elsewhere >= len(available)
-            self._starts += 1
-        wanted = max(1 if cheap or busy or shape.shared else FEWEST, math.ceil(shape.cpus))
-        pinned = self._exchange(set(), wanted=wanted == 1)
-        try:
-            yield pinned or set(random.sample(available, min(wanted, len(available))))
-        finally:
+            if pin in self._busy:
+                return
+            before, pin.cpu_seconds = pin.processor, None
+            pin.processor = _freest(self._others(pin), before)
+            self._awake.add(pin)
+            self._count(pin, busy=True)
+            if not self._watching:
+                threading.Thread(target=self._watch, name="goldcage-pins", daemon=True).start()
+                self._watching = True
+        if before not in (-1, pin.processor):
+            _move(pin)
+
+    def rest(self, pin: Pin) -> None:
+        with self._lock:
+            self._awake.discard(pin)
+            self._count(pin, busy=False)
+
+    def _watch(self) -> None:
+        then, idled = time.monotonic(), processors.idle_seconds()
+        while True:
+            # Unevenly, or two workers could keep moving to the same processor in step.
+            time.sleep(LOOK_SECONDS * random.uniform(0.5, 1.5))
             with self._lock:
-                self._starts -= 1
-            self._exchange(pinned, wanted=False)
+                if not (pins := list(self._awake)):
+                    self._watching = False
+                    return
+            now, before, idled = time.monotonic(), idled, processors.idle_seconds()
+            idle = {at: (idled[at] - before[at]) / (now - then) for at in idled.keys() & before}
+            for pin in pins:
+                with suppress(OSError):  # It has gone.
+                    self._look(pin, now - then, idle)
+            then = now
 
-    def linger(self, cgroup: Cgroup, pinned: set[int], gone: threading.Event) -> None:
-        """Leaves a sandbox on the processor that it started on, for the time of a short action."""
-
-        def let_go() -> None:
-            if not gone.wait(SHORT_SECONDS):
-                with suppress(OSError):
-                    processors.allow(cgroup)
-            self._exchange(pinned, wanted=False)
-
+    def _look(self, pin: Pin, seconds: float, idle: dict[int, float]) -> None:
+        used = pin.cgroup.cpu_seconds()
         with self._lock:
-            self._used.update(pinned)
-        threading.Thread(target=let_go, name="goldcage-pin", daemon=True).start()
+            before, pin.cpu_seconds, here = pin.cpu_seconds, used, pin.processor
+            if before is None or pin not in self._awake:
+                return
+            share = (used - before) / seconds
+            if BUSY <= share < FULL:
+                pin.processor = better(here, self._others(pin), idle)
+            self._count(pin, busy=share >= BUSY)
+        if pin.processor != here:
+            _move(pin)
 
-    def follow(self, cgroup: Cgroup, turns: Callable[[], int], gone: threading.Event) -> None:
-        """Starts a thread that pins a sandbox while `turns`, its count of actions, keeps rising."""
-        work = threading.Thread(target=self._follow, args=(cgroup, turns, gone), daemon=True)
-        work.name = "goldcage-pin"
-        work.start()
-
-    def _follow(self, cgroup: Cgroup, turns: Callable[[], int], gone: threading.Event) -> None:
-        pinned, seen = set[int](), turns()
-        while not gone.wait(SHORT_SECONDS):
-            before, seen = seen, turns()
-            if (seen != before) != bool(pinned):
-                pinned = self._exchange(pinned, wanted=not pinned)
-                with suppress(OSError):
-                    processors.allow(cgroup, pinned)
-        self._exchange(pinned, wanted=False)
-
-    def _exchange(self, old: set[int], *, wanted: bool) -> set[int]:
-        available = list(os.sched_getaffinity(0))
-        random.shuffle(available)  # A peer may be choosing at the same moment.
-        with self._lock:
-            new = {min(available, key=self._used_on_host().__getitem__)} if wanted else set()
-            self._used.subtract(old)
-            self._used.update(new)
-            # A digit for each processor, so that a large host's fit in the post.
-            last = max(+self._used, default=-1)
-            digits = "".join(str(min(self._used[each], 9)) for each in range(last + 1))
-            self._board.post(pins=digits, starts=self._starts)
-        return new
-
-    def _used_on_host(self) -> Counter[int]:
-        used = self._used.copy()
+    def _others(self, pin: Pin) -> Counter[int]:
+        """Counts the host's other busy sandboxes on each processor."""
+        used = Counter(each.processor for each in self._busy if each is not pin)
         for peer in self._board.peers():
             used.update({at: int(n) for at, n in enumerate(peer.get("pins", "")) if n != "0"})
         return used
+
+    def _count(self, pin: Pin, *, busy: bool) -> None:
+        (self._busy.add if busy else self._busy.discard)(pin)
+        used = Counter(each.processor for each in self._busy)
+        # A digit for each processor, so that a large host's fit in the post.
+        digits = (min(used[at], 9) for at in range(max(used, default=-1) + 1))
+        self._board.post(pins="".join(map(str, digits)))
+
+
+def better(here: int, others: Counter[int], idle: dict[int, float]) -> int:
+    """Gives the processor for a busy sandbox that did not have the whole of its own."""
+    if others[freest := _freest(others, here)] < others[here]:
+        return freest
+    if idle.get(here, 1) < BUSY:  # It is crowded by something that is not counted.
+        empty = (at for at in os.sched_getaffinity(0) if not others[at])
+        if spare := [at for at in empty if idle.get(at, 0) > SPARE]:
+            return random.choice(spare)
+    return here
+
+
+def _freest(others: Counter[int], here: int) -> int:
+    available = list(os.sched_getaffinity(0))
+    random.shuffle(available)  # A peer may be choosing at the same moment.
+    on_core: Counter[str] = Counter()
+    for at, count in others.items():
+        on_core[processors.core(at)] += count
+    return min(available, key=lambda at: (others[at], on_core[processors.core(at)], at != here))
+
+
+def _move(pin: Pin) -> None:
+    with pin.moving, suppress(OSError):
+        processors.allow(pin.cgroup, {pin.processor})

@@ -4,30 +4,40 @@ gVisor counts the processors that it may run on as it starts. On a large host th
 would size its own threads, and every process pool and BLAS library inside it.
 """
 
-import ctypes
+import math
 import os
+import random
 import re
 import shutil
-import struct
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
+from pathlib import Path
 
 from goldcage_workers.runtimes.host.cgroups import Cgroup
 
+FEWEST = 2
+"""The processors that gVisor's kernel counts, unless it is pinned.
+
+With one, a frame that reaches an idle kernel waits up to 20 ms for Go to hand that processor on.
+"""
 USUAL_SLACK = 50_000
 """Nanoseconds by which Linux may put off a thread's timer, to ring several at once."""
-PINNED_SLACK = 2_000_000
+PINNED_SLACK = 300_000
 """The same for a pinned sandbox, which gVisor's timers would interrupt 10,000 times a second."""
-PINNED_SLICE = 20_000_000
-"""Nanoseconds for which a thread may keep its processor, from Linux 6.12.
+KERNEL_NICE = -10
+"""The kernel's priority beside its own sandbox's other threads. Between sandboxes, cgroups decide.
 
-If gVisor's kernel loses its one processor as it wakes a helper, the helper spins until the next
-tick. With the usual slice, that was a sixth of a short action's cost.
+If it loses its one processor just as it wakes a helper, the helper spins until the next tick.
 """
+_PASSES = 3
+"""Over a sandbox's threads, which may be making more. One that is missed costs only speed."""
 
-_SCHED_SETATTR = {"x86_64": 314, "aarch64": 274}.get(os.uname().machine)
-_KEEP_POLICY = 8
-_libc = ctypes.CDLL(None)
+
+def to_count(cpus: float) -> set[int]:
+    """Chooses the processors that a sandbox starts on, if it is not pinned."""
+    available = sorted(os.sched_getaffinity(0))
+    return set(random.sample(available, min(max(FEWEST, math.ceil(cpus)), len(available))))
 
 
 @contextmanager
@@ -58,26 +68,41 @@ def confine(processors: set[int]) -> list[str]:
     return [taskset, "--cpu-list", ",".join(map(str, processors))]
 
 
-def allow(cgroup: Cgroup, pinned: set[int] | None = None) -> None:
-    """Moves a started sandbox's threads to the `pinned` processors, or else lets them use any."""
-    processors, moved = pinned or os.sched_getaffinity(0), set[int]()
-    while threads := set(cgroup.threads()) - moved:
+def allow(cgroup: Cgroup, processors: set[int]) -> None:
+    """Moves a started sandbox's threads to `processors`."""
+    moved = set[int]()
+    for _ in range(_PASSES):
+        if not (threads := set(cgroup.threads()) - moved):
+            return
         for thread in threads:
-            _set_slack(thread, PINNED_SLACK if pinned else USUAL_SLACK)
             with suppress(ProcessLookupError):
-                _set_slice(thread, PINNED_SLICE if pinned else 0)
                 os.sched_setaffinity(thread, processors)
         moved |= threads
+
+
+def prefer(kernel: int) -> None:
+    """Raises the priority of gVisor's kernel. A refusal costs only speed, and is ignored."""
+    with suppress(OSError):
+        nice = os.getpriority(os.PRIO_PROCESS, kernel) + KERNEL_NICE
+        for thread in os.listdir(f"/proc/{kernel}/task"):
+            os.setpriority(os.PRIO_PROCESS, int(thread), nice)
+
+
+@cache
+def core(processor: int) -> str:
+    """Names the core that a processor is a hardware thread of."""
+    siblings = Path(f"/sys/devices/system/cpu/cpu{processor}/topology/thread_siblings_list")
+    return siblings.read_text() if siblings.exists() else str(processor)
+
+
+def idle_seconds() -> dict[int, float]:
+    """Gives the time for which each processor has had nothing to run."""
+    # Not psutil, which loses the processors' numbers where some are offline.
+    rows = re.findall(r"^cpu(\d+)(?: \d+){3} (\d+) (\d+)", Path("/proc/stat").read_text(), re.M)
+    ticks = os.sysconf("SC_CLK_TCK")
+    return {int(at): (int(idle) + int(waiting)) / ticks for at, idle, waiting in rows}
 
 
 def _set_slack(thread: int, nanoseconds: int) -> None:
     with suppress(OSError), open(f"/proc/{thread}/timerslack_ns", "wb", buffering=0) as file:
         file.write(b"%d" % nanoseconds)
-
-
-def _set_slice(thread: int, nanoseconds: int) -> None:
-    """Sets a thread's time slice; 0 is the default. A refusal costs only speed, and is ignored."""
-    if _SCHED_SETATTR:
-        nice = os.getpriority(os.PRIO_PROCESS, thread)
-        attributes = struct.pack("=IIQiIQQQ", 48, 0, _KEEP_POLICY, nice, 0, nanoseconds, 0, 0)
-        _libc.syscall(ctypes.c_long(_SCHED_SETATTR), ctypes.c_long(thread), attributes, None)

@@ -3,7 +3,6 @@
 import os
 import socket
 import subprocess
-import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property, partial
@@ -21,11 +20,10 @@ from goldcage_workers.runtimes.gvisor import erofs, launch, meminfo, memory_imag
 from goldcage_workers.runtimes.gvisor.agent_archive import AgentArchive
 from goldcage_workers.runtimes.gvisor.checkpoint import SavableSandbox
 from goldcage_workers.runtimes.gvisor.memory_guard import loans
-from goldcage_workers.runtimes.gvisor.pinning import Pins
-from goldcage_workers.runtimes.gvisor.sandbox import USUAL_OVERHEAD, PinnedSandbox, confine
+from goldcage_workers.runtimes.gvisor.pinning import Pin, Pins
+from goldcage_workers.runtimes.gvisor.sandbox import USUAL_OVERHEAD, confine
 from goldcage_workers.runtimes.host.enclosures import Enclosure, Enclosures, ends_within
 from goldcage_workers.runtimes.host.memory_brake import MOST_OVERRUN
-from goldcage_workers.runtimes.host.scratch import Scratch
 
 _START_PATIENCE = 120
 
@@ -36,6 +34,7 @@ class _Spawned(NamedTuple):
     process: subprocess.Popen[bytes]
     stream: socket.socket
     messages: socket.socket
+    pin: Pin | None
 
 
 class Gvisor(Runtime):
@@ -67,7 +66,7 @@ class Gvisor(Runtime):
 
     def start(self, shape: Shape) -> Sandbox:
         with self._enclosures.starting("gVisor did not start"):
-            return self._start(shape)
+            return self._start(shape, cheap=shape.shared)
 
     def start_cheaply(self, shape: Shape) -> Sandbox:
         with self._enclosures.starting("gVisor did not start"):
@@ -86,7 +85,7 @@ class Gvisor(Runtime):
     def close(self) -> None:
         self._enclosures.close()
 
-    def _start(self, shape: Shape, *, cheap: bool = False) -> Sandbox:
+    def _start(self, shape: Shape, *, cheap: bool) -> Sandbox:
         base = self._images.get(BASE)
         packed = erofs.for_start(self._runsc, base, shape.image)
         with self._enclosed(shape, base, packed) as (enclosure, plan), ExitStack() as stack:
@@ -100,10 +99,10 @@ class Gvisor(Runtime):
                 except SandboxStartError as error:
                     why = runsc.complaint(spawned.messages) or error
                     raise SandboxStartError(f"gVisor did not start: {why}") from None
-        if shape.shared and shape.cpus <= 1:
-            scratch = Scratch(plan.scratch_file)
-            return PinnedSandbox(enclosure, spawned.stream, scratch, shape, self._pins)
-        return SavableSandbox(enclosure, spawned.stream, plan)
+        sandbox = SavableSandbox(enclosure, spawned.stream, plan)
+        if spawned.pin:
+            sandbox.keep_to(spawned.pin)
+        return sandbox
 
     def _restore(self, shape: Shape, folder: Path, disks: Mapping[str, Path]) -> Sandbox:
         packed = erofs.for_restore(shape.image, disks)
@@ -168,7 +167,13 @@ class Gvisor(Runtime):
     ) -> Iterator[_Spawned]:
         """Runs the command. The block is to wait until the sandbox is up."""
         with ExitStack() as always, ExitStack() as on_failure:
-            counted = always.enter_context(self._pins.starting(plan.shape, cheap=cheap))
+            available, pin = os.sched_getaffinity(0), None
+            if cheap and plan.shape.cpus <= 1:
+                (pin := Pin(self._pins, enclosure.cgroup)).wake()
+                enclosure.held.callback(pin.rest)
+                counted = {pin.processor}
+            else:
+                counted = processors.to_count(plan.shape.cpus)
             ours, theirs = socket.socketpair()
             on_failure.enter_context(ours)
             # runsc's messages are read only if it fails to start, so they can fill nothing.
@@ -186,12 +191,9 @@ class Gvisor(Runtime):
             )
             with theirs, their_messages, processors.bequeath(counted):
                 process = meminfo.with_total(plan.shape.memory_mb, enclosure.folder, spawn)
-            yield _Spawned(process, ours, messages)
-            if cheap and len(counted) == 1:
-                enclosure.held.callback((gone := threading.Event()).set)
-                self._pins.linger(enclosure.cgroup, counted, gone)
-            elif len(counted) == 1 or counted != os.sched_getaffinity(0):
-                processors.allow(enclosure.cgroup)
+            yield _Spawned(process, ours, messages, pin)
+            if not pin and counted != available:
+                processors.allow(enclosure.cgroup, available)
             # Only now, so that a small share of a CPU does not slow the start.
             enclosure.cgroup.limit(cpus=plan.shape.cpus)
             plan.scratch_file.stat()  # A runsc that keeps it elsewhere could not be guarded.

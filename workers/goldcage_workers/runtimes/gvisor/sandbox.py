@@ -3,15 +3,15 @@
 import os
 import signal
 import socket
-import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
 from goldcage_workers.agent_link.sandbox import Shape
+from goldcage_workers.runtimes.gvisor import processors
 from goldcage_workers.runtimes.gvisor.memory_guard import MemoryGuard
-from goldcage_workers.runtimes.gvisor.pinning import Pins
+from goldcage_workers.runtimes.gvisor.pinning import Pin
 from goldcage_workers.runtimes.gvisor.stopwatch import Stopwatch
 from goldcage_workers.runtimes.host.cgroups import Cgroup
 from goldcage_workers.runtimes.host.enclosures import EnclosedSandbox, Enclosure
@@ -46,6 +46,7 @@ class GvisorSandbox(EnclosedSandbox):
 
     _paused = _killed_over_limit = False
     _guard: MemoryGuard | None = None
+    _pin: Pin | None = None
 
     def __init__(
         self, enclosure: Enclosure, stream: socket.socket, scratch: Scratch, shape: Shape
@@ -55,16 +56,31 @@ class GvisorSandbox(EnclosedSandbox):
         """The bytes beyond the usual that gVisor itself took to restore it."""
         super().__init__(enclosure, stream, scratch)
 
+    def keep_to(self, pin: Pin) -> None:
+        """Takes over the pin that it was started on."""
+        self._pin, self.cheap = pin, True
+        if self._kernel:
+            processors.prefer(self._kernel)
+
     def pause(self) -> None:
         # An idle gVisor kernel wakes every 400 microseconds, which costs some 4% of a core.
         if not (self._guard and self._guard.must_run):
             self._paused = True
             self._signal(signal.SIGSTOP)
+            if self._pin:
+                self._pin.rest()
 
     def resume(self) -> None:
+        if self._pin:
+            self._pin.wake()
         if self._paused:
             self._paused = False
             self._signal(signal.SIGCONT)
+
+    def reset_usage(self) -> None:
+        super().reset_usage()
+        if self._pin and not self._paused:
+            self._pin.wake()
 
     def outlive_offenders(self) -> None:
         if self._guard is None:
@@ -75,6 +91,8 @@ class GvisorSandbox(EnclosedSandbox):
     def kill(self) -> None:
         if self._guard and self._guard.recovering:
             self._killed_over_limit = True
+        if self._pin:
+            self._pin.rest()
         super().kill()
 
     def out_of_memory(self) -> bool:
@@ -101,28 +119,3 @@ class GvisorSandbox(EnclosedSandbox):
         if self._kernel and self._kernel in self.enclosure.cgroup.pids():
             with suppress(ProcessLookupError):
                 os.kill(self._kernel, number)
-
-
-class PinnedSandbox(GvisorSandbox):
-    """A shared sandbox that stays on one processor while its actions are short."""
-
-    def __init__(
-        self,
-        enclosure: Enclosure,
-        stream: socket.socket,
-        scratch: Scratch,
-        shape: Shape,
-        pins: Pins,
-    ) -> None:
-        self._turns = 0
-        self._gone = threading.Event()
-        super().__init__(enclosure, stream, scratch, shape)
-        pins.follow(enclosure.cgroup, lambda: self._turns, self._gone)
-
-    def reset_usage(self) -> None:
-        super().reset_usage()
-        self._turns += 1
-
-    def kill(self) -> None:
-        self._gone.set()
-        super().kill()
