@@ -45,13 +45,14 @@ def against_base(bench: Bench) -> Iterator[Row]:
         images[other.name] = "one with a Python of its own"
     walks, fresh, shared = (defaultdict[str, list[float]](list) for _ in range(3))
     names = [BASE, *images]
-    with bench.serving_built() as cage:
+    with bench.serving_built(warm=0) as cage:  # A pool would favour the default image.
         for name in names:  # Its first use packs it.
             succeeded(cage.run(Action.python("", image=name), WAIT))
-        for _ in range(bench.size(ROUNDS, 1)):
+        for _ in range(bench.size(5, 1)):
             for name in names:
                 walks[name].append(_walk(cage, name))
-                fresh[name].append(sustained(cage, _jobs(name, bench.size(8 * SLOTS, 2 * SLOTS))))
+                jobs = _jobs(name, bench.size(8 * SLOTS, 2 * SLOTS))
+                fresh[name].append(sustained(cage, jobs, warm=0))
                 jobs = _jobs(name, bench.size(40 * SLOTS, 4 * SLOTS))
                 shared[name].append(sustained(cage, jobs, share_kernel=True))
             names.reverse()

@@ -155,13 +155,16 @@ def one_at_a_time(cage: Client, actions: Sequence[Action]) -> list[float]:
     return latencies([cage], actions)[0]
 
 
-def sustained(cage: Client, actions: Sequence[Action], *, share_kernel: bool = False) -> float:
+def sustained(
+    cage: Client, actions: Sequence[Action], *, share_kernel: bool = False, warm: int = SLOTS
+) -> float:
+    """Returns jobs a second. `warm` sandboxes are waiting as it begins."""
     began = time.perf_counter()
     for result in cage.map(actions, WAIT, share_kernel=share_kernel):
         if succeeded(result).shared_kernel != share_kernel:
             raise Broken(f"a job's shared_kernel is not {share_kernel}; is there a policy?")
     # The sandboxes that were waiting had a head start, so their jobs earn nothing.
-    head_start = 0 if share_kernel else SLOTS
+    head_start = 0 if share_kernel else warm
     return (len(actions) - head_start) / (time.perf_counter() - began)
 
 
