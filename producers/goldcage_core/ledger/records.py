@@ -175,6 +175,8 @@ class Record(Stored):
     expires: int | None = None
     key: str | None = None
     error: str | None = None
+    mapped: bool = False
+    """Whether it is one of a batch's."""
     share: str | None = None
     """The batch whose actions may share a kernel with this one."""
     output_room: int | None = None

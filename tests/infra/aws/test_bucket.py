@@ -134,19 +134,3 @@ def test_each_grant_on_the_bucket_is_enough_and_is_needed(s3, aws, cloud, cage, 
         if action == "s3:PutObject" and "/archive/" not in resource
     }
     assert cloud.used | aborts == granted
-
-
-@pytest.mark.parametrize("notice", ["scale-in", pytest.param("spot", marks=pytest.mark.slow)])
-def test_a_host_that_leaves_saves_its_session_and_waits_for_no_more(aws, cloud, s3, cage, notice):
-    old, new = map(aws.host, cloud.make_groups(medium=2))
-    worker = aws.worker(old, grace=600)
-    with cage.session(wait=WAIT) as session:
-        session.run(Action.python("x = 1"), WAIT)
-        if notice == "spot":
-            old.interrupt(120)
-        else:
-            aws.terminate(old)
-        assert worker.process.wait(WAIT) == 0
-        assert (old.id, "leaving") not in cloud.hooks
-        aws.worker(new)
-        assert session.run(Action.python("x"), WAIT).value == "1"

@@ -44,7 +44,7 @@ def test_a_sandbox_that_fails_to_start_is_tried_again(
     with closing(
         RuntimePool(runtime, images, warm=0, warm_mb=0, fit=list, on_change=list)
     ) as runtime_pool:
-        monkeypatch.setattr(runtime, "start_cheaply", unlucky)
+        monkeypatch.setattr(runtime, "start", unlucky)
         monkeypatch.setattr(runtime_pool.health, "doubt", lambda: doubts.append(1))
         job, context = (
             hand.submit(Action.shell("true")),

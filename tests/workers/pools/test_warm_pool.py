@@ -5,11 +5,12 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from unittest.mock import Mock
 
 import pytest
 
 from goldcage_workers.agent_link.sandbox import SandboxStartError
-from goldcage_workers.pools import demand, entries
+from goldcage_workers.pools import demand, entries, load
 from goldcage_workers.pools.warm_pool import WarmPool
 from tests.support.processes import stopped
 from tests.support.waiting import SLOWNESS, WAIT, until
@@ -256,29 +257,40 @@ def test_callers_at_once_never_get_the_same_sandbox(new_pool, shape):
     assert not {id for _, id in results[::2]} & {id for _, id in results[1::2]}
 
 
-def test_cheap_sandboxes_wait_only_while_all_who_ask_accept_them(new_pool, shape):
-    pool = new_pool(size=1)
-    assert [pool.take(shape, cheap=True).cheap for _ in range(2)] == [True, True]
-    until(pool.idle)
-    job = pool.take(shape, cheap=True)
-    assert (job.warm, job.cheap) == (True, True)
-    until(pool.idle)
-    session = pool.take(shape)
-    assert (session.warm, session.cheap) == (False, False)
-    until(lambda: (job := pool.take(shape, cheap=True)).warm and not job.cheap)
-
-
-def test_the_usual_shape_waits_ready_for_anyone(new_pool, shape):
-    pool = new_pool(size=1)
+def test_a_batch_takes_cheap_sandboxes_only_while_jobs_fill_the_processors(
+    new_pool, shape, gvisor, monkeypatch
+):
+    monkeypatch.setattr(load, "FULL", 0.1)  # Other tests have the rest.
+    monkeypatch.setattr(gvisor, "start_cheaply", cheaply := Mock(wraps=gvisor.start_cheaply))
+    pool = new_pool(size=1, processors=1)
     pool.warm(shape)
-    for _ in range(3):
+
+    def take(**options):
         until(pool.idle)
-        assert not pool.take(shape, cheap=True).cheap
+        return pool.take(shape, one_shot=True, **options)
+
+    running = take(batch=True)
+    until(lambda: not pool._load.is_full())
+    second = take(batch=True)
+    assert second.warm, "a job that only waits was counted"
+    pool.give_back(second, reusable=False)
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(run, running, "while True: pass")
+        try:
+            until(lambda: running.consumed().cpu_seconds > 1 and pool._load.is_full())
+            assert (take(batch=True).warm, cheaply.call_count) == (False, 1)
+            assert take().warm
+        finally:
+            running.kill()
+    pool.give_back(running, reusable=False)
+    assert running not in pool._load._since
 
 
-def test_nothing_is_warmed_until_a_backlog_ends(new_pool, shape, gvisor, started, monkeypatch):
+def test_a_backlog_starts_cheaply_and_nothing_is_warmed_until_it_ends(
+    new_pool, shape, gvisor, started, monkeypatch
+):
     monkeypatch.setattr(demand, "BACKLOG_SECONDS", 10 * WAIT)
-    pool, start = new_pool(size=1, processors=1), gvisor.start
+    pool, start, cheap = new_pool(size=1, processors=1), gvisor.start, []
     asked, go_on = threading.Event(), threading.Event()
 
     def slow(shape):
@@ -286,14 +298,20 @@ def test_nothing_is_warmed_until_a_backlog_ends(new_pool, shape, gvisor, started
         assert go_on.wait(WAIT)
         return start(shape)
 
+    def cheaply(shape):
+        cheap.append(shape)
+        return start(shape)
+
     monkeypatch.setattr(gvisor, "start", slow)
+    monkeypatch.setattr(gvisor, "start_cheaply", cheaply)
     with ThreadPoolExecutor(1) as thread:
-        thread.submit(pool.take, shape)
+        thread.submit(pool.take, shape, one_shot=True)
         assert asked.wait(WAIT)
-        pool.take(shape, cheap=True)
+        pool.take(shape, one_shot=True)
         go_on.set()
+    pool.take(shape, one_shot=True)
     pool.take(shape)
-    assert (len(started), pool._coming.total()) == (2, 0)
+    assert (len(cheap), len(started), pool._coming.total()) == (2, 4, 0)
     with pool._changed:
         pool._demand.backlog_ends = time.monotonic() + 0.1
         pool._changed.notify_all()

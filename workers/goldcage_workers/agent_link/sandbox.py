@@ -53,8 +53,6 @@ class Sandbox(ABC):
     stream: socket.socket
     warm: bool = False
     """Whether it was waiting in the pool when it was taken."""
-    cheap: bool = False
-    """Whether it takes less processor time than usual, and may answer slower."""
     spoiled: bool = False
     """Whether its last action ended in any way but a plain exit, fully reported."""
     disks: Mapping[str, Path] = MappingProxyType({})

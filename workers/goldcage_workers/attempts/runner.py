@@ -238,7 +238,8 @@ class AttemptRunner:
 
     def _use_a_sandbox(self, plan: Plan, proxy: "EgressProxy | None") -> Outcome:
         self._lease.check()
-        sandbox = self._runtime_pool.pool.take(plan.shape, plan.share, cheap=not proxy)
+        batch = self._claim.job.mapped
+        sandbox = self._runtime_pool.pool.take(plan.shape, plan.share, one_shot=True, batch=batch)
         reusable = False
         self._meter.start(
             lambda: Reading(sandbox.consumed().cpu_seconds), memory_mb=plan.shape.memory_mb

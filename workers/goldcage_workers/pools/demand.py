@@ -41,8 +41,6 @@ class _Arrivals:
     serial: int = 0
     """The last one's number among all requests."""
     repeated: bool = False
-    cheap_from: float = float("-inf")
-    """When the last request that a cheap sandbox would not suit is forgotten."""
 
     def add(self, now: float) -> None:
         self.latest.append(now)
@@ -72,7 +70,7 @@ class Demand:
         self._arrivals: OrderedDict[Model, _Arrivals] = OrderedDict()
         self._requests = 0
 
-    def record(self, model: Model, now: float, *, cheap: bool = False) -> None:
+    def record(self, model: Model, now: float) -> None:
         self._fade(now)
         if arrivals := self._arrivals.get(model):
             arrivals.repeated = True
@@ -81,13 +79,6 @@ class Demand:
             arrivals = self._arrivals[model] = _Arrivals(deque(maxlen=self._size + 1))
         self._requests = arrivals.serial = self._requests + 1
         arrivals.add(now)
-        if not cheap:
-            arrivals.cheap_from = now + MEMORY_SECONDS
-
-    def cheap_suits(self, model: Model, now: float) -> bool:
-        """Says whether all lately asked for a cheap one. The usual shape is ready for anyone."""
-        arrivals = self._arrivals.get(model)
-        return model != self.usual and arrivals is not None and now >= arrivals.cheap_from
 
     def replaced(self, model: Model, seconds: float) -> None:
         """Notes how long it took to get one more ready."""

@@ -6,7 +6,8 @@ its own, made to be cheap rather than quick, and leaves the warm ones to callers
 Copies of a snapshot wait as warm sandboxes do, restored and not yet thawed.
 
 In a backlog nothing is warmed, as no processor is free to work ahead. Each job then starts a
-sandbox of its own.
+sandbox of its own, in the cheapest way that its runtime has. So does a batch's job that finds
+the processors full, as a cheap sandbox then serves it better than a warm one.
 """
 
 import logging
@@ -23,6 +24,7 @@ from goldcage_workers.agent_link.sandbox import Sandbox, SandboxStartError, Shap
 from goldcage_workers.pools.copies import Copies, Copy
 from goldcage_workers.pools.demand import Demand, Model, described
 from goldcage_workers.pools.entries import Entry, Kind
+from goldcage_workers.pools.load import Load
 from goldcage_workers.runtimes.base import Runtime
 from goldcage_workers.runtimes.host.own_cgroup import cores
 
@@ -53,7 +55,7 @@ class WarmPool:
         self._runtime, self._copies = runtime, copies
         self._budget = budget_mb << 20
         self._processors = processors or cores()
-        self._demand = Demand(size)
+        self._demand, self._load = Demand(size), Load(self._processors)
         self._changed = threading.Condition()
         self._idle: list[Entry] = []
         self._lent: dict[str, Entry] = {}
@@ -67,22 +69,29 @@ class WarmPool:
         if copies:
             _in_background(partial(copies.watch, self._wanted_copies, self._forget))
 
-    def take(self, shape: Shape, share: str | None = None, *, cheap: bool = False) -> Sandbox:
+    def take(
+        self, shape: Shape, share: str | None = None, *, one_shot: bool = False, batch: bool = False
+    ) -> Sandbox:
         """Returns a ready sandbox, or else a new one. Raises `SandboxStartError`.
 
-        With `cheap`, a cheap sandbox will do, as little will pass in and out as it runs.
+        With `one_shot` it is for a single action, so in a backlog it is started cheaply. With
+        `batch` too, it matters less how soon the action begins.
         """
         share = share if self._runtime.shares_kernel else None
-        if share is None:
-            entry = self._unused(shape, cheap)
-        else:
+        if share is not None:
             shape = replace(shape, shared=True)
             with self._changed:
-                kept = self._claim((shape, share), cheap=True)
+                kept = self._claim((shape, share))
             entry = kept or Entry(self._runtime.start(shape), shape)
+        elif batch and self._runtime.has_cheap(shape) and self._load.is_full():
+            entry = Entry(self._runtime.start_cheaply(shape), shape)
+        else:
+            entry = self._unused(shape, one_shot)
         if entry.sandbox.warm:
             entry.sandbox.resume()
         entry.sandbox.reset_usage()
+        if one_shot:
+            self._load.add(entry.sandbox)
         if share is not None:
             entry.share, entry.turns = share, entry.turns + 1
             entry.first_bytes = entry.first_bytes or entry.sandbox.resident_bytes()
@@ -113,6 +122,7 @@ class WarmPool:
 
         Only a sandbox that was taken with `share` can be kept.
         """
+        self._load.remove(sandbox)
         with self._changed:
             entry = self._lent.pop(sandbox.id, None)
             if entry and reusable and entry.may_be_kept:
@@ -157,26 +167,26 @@ class WarmPool:
             self._changed.wait_for(lambda: not self._coming.total(), _CLOSE_PATIENCE)
             self._changed.wait_for(lambda: not self._destroying)
 
-    def _unused(self, shape: Shape, cheap: bool) -> Entry:
+    def _unused(self, shape: Shape, one_shot: bool) -> Entry:
         try:
             with self._changed:
                 self._asking += 1
-                if entry := self._claim((shape, None), cheap=cheap):
-                    self._note_demand(shape, cheap=cheap)
+                if entry := self._claim((shape, None)):
+                    self._note_demand(shape)
                     return entry
+                now = time.monotonic()
                 if self._asking > self._processors:
-                    self._demand.crowded(time.monotonic())
-            entry = self._new(shape, cheap)
+                    self._demand.crowded(now)
+                backlog = now < self._demand.backlog_ends
+            if backlog and one_shot:
+                sandbox = self._runtime.start_cheaply(shape)
+            else:
+                sandbox = self._runtime.start(shape)
         finally:
             with self._changed:
                 self._asking -= 1
-        # Only now, so that a shape that cannot start displaces none.
-        self._note_demand(shape, cheap=cheap)
-        return entry
-
-    def _new(self, shape: Shape, cheap: bool) -> Entry:
-        start = self._runtime.start_cheaply if cheap else self._runtime.start
-        return Entry(start(shape), shape)
+        self._note_demand(shape)  # Only now, so that a shape that cannot start displaces none.
+        return Entry(sandbox, shape)
 
     def _restore_now(self, copies: Copies, copy: Copy) -> Sandbox | None:
         with self._changed:
@@ -208,22 +218,22 @@ class WarmPool:
             self._demand.forget(model)
             self._changed.notify_all()
 
-    def _note_demand(self, shape: Model, *, cheap: bool = False) -> None:
+    def _note_demand(self, shape: Model) -> None:
         with self._changed:
             now = time.monotonic()
-            self._demand.record(shape, now, cheap=cheap)
+            self._demand.record(shape, now)
             if self._idle and now >= self._refill_at:
                 # A short action is over before the next start competes with it.
                 spare = isinstance(shape, Copy) and any(e.shape == shape for e in self._idle)
                 self._refill_at = now + (_COPY_REFILL_DELAY if spare else _REFILL_DELAY)
             self._changed.notify_all()
 
-    def _claim(self, kind: Kind, *, cheap: bool = False) -> Entry | None:
+    def _claim(self, kind: Kind) -> Entry | None:
         """Waits for one that is on its way, unless another caller already does."""
         while not self._closed:
             for entry in [entry for entry in self._idle if entry.kind == kind]:
                 self._idle.remove(entry)
-                if (cheap or not entry.sandbox.cheap) and entry.sound():
+                if entry.sound():
                     entry.sandbox.warm = True
                     return entry
                 self._destroy(entry.sandbox)
@@ -276,8 +286,7 @@ class WarmPool:
                 most = self._processors if typical else 1
                 if starts >= most or held + (starts + 1) * typical >= self._budget:
                     break
-                cheap = self._demand.cheap_suits(shape, time.monotonic())
-                self._make_ready(kind, partial(self._started, shape, cheap))
+                self._make_ready(kind, partial(self._started, shape))
 
     def _make_ready(self, kind: Kind, work: Callable[[], Entry | None]) -> None:
         def run() -> None:
@@ -296,17 +305,17 @@ class WarmPool:
         self._coming[kind] += 1
         _in_background(run)
 
-    def _started(self, shape: Model, cheap: bool) -> Entry | None:
-        entry, began = None, time.monotonic()
+    def _started(self, shape: Model) -> Entry | None:
+        sandbox, began = None, time.monotonic()
         try:
             if isinstance(shape, Shape):
-                entry = self._new(shape, cheap)
+                sandbox = self._runtime.start(shape)
             elif self._copies and not self._copies.gone(shape):
-                entry = Entry(copy, shape) if (copy := self._copies.restore(shape)) else None
-            if not entry:
+                sandbox = self._copies.restore(shape)
+            if not sandbox:
                 self._forget(shape)
                 return None
-            entry.warm()
+            (entry := Entry(sandbox, shape)).warm()
         except Exception as error:
             with self._changed:
                 if not self._closed:
@@ -315,8 +324,8 @@ class WarmPool:
                     self._forget(shape)
                 else:
                     self._refill_at = time.monotonic() + _FAILURE_DELAY
-                if entry:
-                    self._destroy(entry.sandbox)
+                if sandbox:
+                    self._destroy(sandbox)
             return None
         with self._changed:
             # The largest, so that the pool never starts one only to find that it does not fit.

@@ -51,8 +51,12 @@ class Runtime(ABC):
         If the host's disk is full, it raises `Unavailable` instead.
         """
 
+    def has_cheap(self, shape: Shape) -> bool:
+        """Says whether `start_cheaply` gives a sandbox that runs faster on a full host."""
+        return False
+
     def start_cheaply(self, shape: Shape) -> Sandbox:
-        """Does as `start`, but the sandbox may be `cheap`."""
+        """Does as `start` with the least processor time. The sandbox is for a single action."""
         return self.start(shape)
 
     def compatibility(self) -> str:

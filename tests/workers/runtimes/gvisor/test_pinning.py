@@ -32,9 +32,8 @@ def allowed(sandbox):
 def test_a_cheap_sandbox_of_one_cpu_is_pinned_and_no_other(gvisor, shape):
     for pinned in gvisor.start_cheaply(shape), gvisor.start(replace(shape, shared=True)):
         assert say(pinned, "import os; print(os.cpu_count())") == "1\n"
-        assert (pinned.cheap, len(allowed(pinned)), slacks(pinned)) == (True, 1, {PINNED_SLACK})
+        assert (len(allowed(pinned)), slacks(pinned)) == (1, {PINNED_SLACK})
     for free in gvisor.start(shape), gvisor.start_cheaply(replace(shape, cpus=2)):
-        assert not free.cheap
         assert (allowed(free), slacks(free)) == (os.sched_getaffinity(0), {USUAL_SLACK})
 
 

@@ -1,7 +1,7 @@
 """Keeps each cheap sandbox on one processor at a time, and spreads them over the host.
 
 An action and gVisor's kernel wake each other at every system call and page fault, which costs far
-more across processors. Linux does not move a pinned sandbox off a crowded processor, so this does.
+more across busy processors. Linux cannot move a pinned sandbox off a crowded one, so this does.
 """
 
 import os

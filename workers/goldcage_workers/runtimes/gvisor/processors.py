@@ -19,7 +19,7 @@ from goldcage_workers.runtimes.host.cgroups import Cgroup
 FEWEST = 2
 """The processors that gVisor's kernel counts, unless it is pinned.
 
-With one, a frame that reaches an idle kernel waits up to 20 ms for Go to hand that processor on.
+With one it cannot poll for system calls, and when idle it takes up to 20 ms to notice a frame.
 """
 USUAL_SLACK = 50_000
 """Nanoseconds by which Linux may put off a thread's timer, to ring several at once."""

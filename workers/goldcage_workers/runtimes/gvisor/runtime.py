@@ -68,6 +68,9 @@ class Gvisor(Runtime):
         with self._enclosures.starting("gVisor did not start"):
             return self._start(shape, cheap=shape.shared)
 
+    def has_cheap(self, shape: Shape) -> bool:
+        return shape.cpus <= 1
+
     def start_cheaply(self, shape: Shape) -> Sandbox:
         with self._enclosures.starting("gVisor did not start"):
             return self._start(shape, cheap=True)
@@ -168,7 +171,7 @@ class Gvisor(Runtime):
         """Runs the command. The block is to wait until the sandbox is up."""
         with ExitStack() as always, ExitStack() as on_failure:
             available, pin = os.sched_getaffinity(0), None
-            if cheap and plan.shape.cpus <= 1:
+            if cheap and self.has_cheap(plan.shape):
                 (pin := Pin(self._pins, enclosure.cgroup)).wake()
                 enclosure.held.callback(pin.rest)
                 counted = {pin.processor}

@@ -58,7 +58,7 @@ class GvisorSandbox(EnclosedSandbox):
 
     def keep_to(self, pin: Pin) -> None:
         """Takes over the pin that it was started on."""
-        self._pin, self.cheap = pin, True
+        self._pin = pin
         if self._kernel:
             processors.prefer(self._kernel)
 
