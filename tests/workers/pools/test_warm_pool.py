@@ -9,8 +9,8 @@ from unittest.mock import Mock
 
 import pytest
 
-from goldcage_workers.agent_link.sandbox import SandboxStartError
-from goldcage_workers.pools import demand, entries, load
+from goldcage_workers.agent_link.sandbox import Consumed, SandboxStartError
+from goldcage_workers.pools import demand, entries
 from goldcage_workers.pools.warm_pool import WarmPool
 from tests.support.processes import stopped
 from tests.support.waiting import SLOWNESS, WAIT, until
@@ -257,33 +257,26 @@ def test_callers_at_once_never_get_the_same_sandbox(new_pool, shape):
     assert not {id for _, id in results[::2]} & {id for _, id in results[1::2]}
 
 
-def test_a_batch_takes_cheap_sandboxes_only_while_jobs_fill_the_processors(
+def test_a_batch_leaves_the_warm_sandbox_while_jobs_fill_the_processors(
     new_pool, shape, gvisor, monkeypatch
 ):
-    monkeypatch.setattr(load, "FULL", 0.1)  # Other tests have the rest.
     monkeypatch.setattr(gvisor, "start_cheaply", cheaply := Mock(wraps=gvisor.start_cheaply))
     pool = new_pool(size=1, processors=1)
     pool.warm(shape)
 
-    def take(**options):
+    def take(*, batch):
         until(pool.idle)
-        return pool.take(shape, one_shot=True, **options)
+        sandbox = pool.take(shape, one_shot=True, batch=batch)
+        monkeypatch.setattr(sandbox, "consumed", Consumed)
+        return sandbox
 
     running = take(batch=True)
-    until(lambda: not pool._load.is_full())
-    second = take(batch=True)
-    assert second.warm, "a job that only waits was counted"
-    pool.give_back(second, reusable=False)
-    with ThreadPoolExecutor(1) as thread:
-        thread.submit(run, running, "while True: pass")
-        try:
-            until(lambda: running.consumed().cpu_seconds > 1 and pool._load.is_full())
-            assert (take(batch=True).warm, cheaply.call_count) == (False, 1)
-            assert take().warm
-        finally:
-            running.kill()
+    assert take(batch=True).warm, "a job that only waits was counted"
+    monkeypatch.setattr(running, "consumed", lambda: Consumed(cpu_seconds=10 * WAIT))
+    assert (take(batch=True).warm, cheaply.call_count) == (False, 1)
+    assert take(batch=False).warm
     pool.give_back(running, reusable=False)
-    assert running not in pool._load._since
+    assert take(batch=True).warm
 
 
 def test_a_backlog_starts_cheaply_and_nothing_is_warmed_until_it_ends(

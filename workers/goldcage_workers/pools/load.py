@@ -25,10 +25,8 @@ class Load:
 
     def is_full(self) -> bool:
         """Jobs that mostly wait do not fill it, however many they are."""
-        if len(running := self._since.copy()) < self._processors:
-            return False
         used = 0.0
-        for sandbox, since in running.items():
+        for sandbox, since in self._since.copy().items():
             with suppress(OSError):  # It has just ended.
                 used += sandbox.consumed().cpu_seconds / max(time.monotonic() - since, 0.01)
         return used >= FULL * self._processors

@@ -83,20 +83,19 @@ class WarmPool:
             with self._changed:
                 kept = self._claim((shape, share))
             entry = kept or Entry(self._runtime.start(shape), shape)
-        elif batch and self._runtime.has_cheap(shape) and self._load.is_full():
-            entry = Entry(self._runtime.start_cheaply(shape), shape)
         else:
-            entry = self._unused(shape, one_shot)
+            full = batch and self._runtime.has_cheap(shape) and self._load.is_full()
+            entry = self._unused(shape, one_shot, full)
         if entry.sandbox.warm:
             entry.sandbox.resume()
         entry.sandbox.reset_usage()
-        if one_shot:
-            self._load.add(entry.sandbox)
         if share is not None:
             entry.share, entry.turns = share, entry.turns + 1
             entry.first_bytes = entry.first_bytes or entry.sandbox.resident_bytes()
             with self._changed:
                 self._lent[entry.sandbox.id] = entry
+        if one_shot:
+            self._load.add(entry.sandbox)
         return entry.sandbox
 
     def take_copy(self, record: SnapshotRecord, shape: Shape) -> Sandbox | None:
@@ -167,18 +166,18 @@ class WarmPool:
             self._changed.wait_for(lambda: not self._coming.total(), _CLOSE_PATIENCE)
             self._changed.wait_for(lambda: not self._destroying)
 
-    def _unused(self, shape: Shape, one_shot: bool) -> Entry:
+    def _unused(self, shape: Shape, one_shot: bool, full: bool) -> Entry:
         try:
             with self._changed:
                 self._asking += 1
-                if entry := self._claim((shape, None)):
+                if not full and (entry := self._claim((shape, None))):
                     self._note_demand(shape)
                     return entry
                 now = time.monotonic()
                 if self._asking > self._processors:
                     self._demand.crowded(now)
                 backlog = now < self._demand.backlog_ends
-            if backlog and one_shot:
+            if full or (backlog and one_shot):
                 sandbox = self._runtime.start_cheaply(shape)
             else:
                 sandbox = self._runtime.start(shape)

@@ -9,13 +9,15 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
 from goldcage_workers.agent_link.sandbox import SandboxStartError
 from goldcage_workers.pools.warm_pool import WarmPool
 from goldcage_workers.runtimes.gvisor import pinning, processors
-from goldcage_workers.runtimes.gvisor.processors import KERNEL_NICE, PINNED_SLACK, USUAL_SLACK
+from goldcage_workers.runtimes.gvisor.pinning import better
+from goldcage_workers.runtimes.gvisor.processors import PINNED_SLACK, STUB_NICE, USUAL_SLACK
 from goldcage_workers.runtimes.host.cgroups import Cgroup
 from tests.support.waiting import WAIT, until
 from tests.workers.support import run, say, slacks
@@ -29,6 +31,15 @@ def allowed(sandbox):
     return found
 
 
+several = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="there is nowhere to move to")
+
+
+@pytest.fixture(autouse=True)
+def unmoved(monkeypatch):
+    """Other tests crowd the processors, so a sandbox could move as it is looked at."""
+    monkeypatch.setattr(pinning, "better", lambda here, *_: here)
+
+
 def test_a_cheap_sandbox_of_one_cpu_is_pinned_and_no_other(gvisor, shape):
     for pinned in gvisor.start_cheaply(shape), gvisor.start(replace(shape, shared=True)):
         assert say(pinned, "import os; print(os.cpu_count())") == "1\n"
@@ -37,17 +48,19 @@ def test_a_cheap_sandbox_of_one_cpu_is_pinned_and_no_other(gvisor, shape):
         assert (allowed(free), slacks(free)) == (os.sched_getaffinity(0), {USUAL_SLACK})
 
 
-def test_only_its_kernel_gets_a_higher_priority(gvisor, shape):
+def test_its_stubs_give_way_to_its_kernel_and_later_ones_too(gvisor, shape):
     sandbox = gvisor.start_cheaply(shape)
-    say(sandbox, "pass")
-    nices, own = {}, os.getpriority(os.PRIO_PROCESS, 0)
-    for pid in sandbox.enclosure.cgroup.pids():
+    before, own = set(sandbox.enclosure.cgroup.pids()), os.getpriority(os.PRIO_PROCESS, 0)
+    say(sandbox, "sleep 0 | sleep 0 | sleep 0", "shell")
+    later = set()
+    for pid in set(sandbox.enclosure.cgroup.pids()) - before:
         with suppress(ProcessLookupError):
-            nices[pid] = os.getpriority(os.PRIO_PROCESS, pid)
-    assert nices.pop(sandbox._kernel) == own + KERNEL_NICE
-    assert min(nices.values()) == own
+            later.add(os.getpriority(os.PRIO_PROCESS, pid))
+    assert os.getpriority(os.PRIO_PROCESS, sandbox._kernel) == own
+    assert min(later) >= own + STUB_NICE
 
 
+@several
 def test_paused_sandboxes_do_not_count_and_part_as_they_resume(gvisor, shape, monkeypatch):
     monkeypatch.setattr(pinning, "BUSY", 0)
     monkeypatch.setattr(pinning.random, "shuffle", list.sort)
@@ -63,12 +76,12 @@ def test_paused_sandboxes_do_not_count_and_part_as_they_resume(gvisor, shape, mo
     assert allowed(first) != allowed(second)
 
 
+@several
 def test_a_busy_sandbox_is_told_of_its_crowded_processor_and_moved(gvisor, shape, monkeypatch):
     sandbox = gvisor.start_cheaply(shape)
     (here,) = allowed(sandbox)
     there = min(os.sched_getaffinity(0) - {here})
     # Other tests may leave no processor idle.
-    monkeypatch.setattr(pinning, "BUSY", 0.01)
     monkeypatch.setattr(pinning, "better", lambda at, _, idle: there if idle[here] < 0.1 else at)
     with ThreadPoolExecutor(1) as thread, ExitStack() as stack:
         rival = stack.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"]))
@@ -79,7 +92,8 @@ def test_a_busy_sandbox_is_told_of_its_crowded_processor_and_moved(gvisor, shape
         until(lambda: allowed(sandbox) == {there})
 
 
-def test_an_idle_sandbox_counts_only_until_it_is_seen_to_be(gvisor, shape):
+def test_a_sleeper_stops_counting_even_if_idle_times_cannot_be_read(gvisor, shape, monkeypatch):
+    monkeypatch.setattr(processors, "idle_seconds", Mock(side_effect=OSError))
     sandbox = gvisor.start_cheaply(shape)
     until(lambda: not gvisor._pins._busy)
     sandbox.destroy()
@@ -103,7 +117,7 @@ def test_an_idle_sandbox_counts_only_until_it_is_seen_to_be(gvisor, shape):
 def test_where_a_sandbox_goes_that_lacks_a_whole_processor(monkeypatch, others, idle, expected):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1, 2, 3})
     monkeypatch.setattr(processors, "core", lambda at: at % 2)
-    chosen = {pinning.better(0, Counter(others), idle) for _ in range(50)}
+    chosen = {better(0, Counter(others), idle) for _ in range(50)}
     assert chosen == (expected if isinstance(expected, set) else {expected})
 
 

@@ -73,7 +73,7 @@ class Pins:
             self._count(pin, busy=False)
 
     def _watch(self) -> None:
-        then, idled = time.monotonic(), processors.idle_seconds()
+        then, idled = time.monotonic(), _idle_seconds()
         while True:
             # Unevenly, or two workers could keep moving to the same processor in step.
             time.sleep(LOOK_SECONDS * random.uniform(0.5, 1.5))
@@ -81,7 +81,7 @@ class Pins:
                 if not (pins := list(self._awake)):
                     self._watching = False
                     return
-            now, before, idled = time.monotonic(), idled, processors.idle_seconds()
+            now, before, idled = time.monotonic(), idled, _idle_seconds()
             idle = {at: (idled[at] - before[at]) / (now - then) for at in idled.keys() & before}
             for pin in pins:
                 with suppress(OSError):  # It has gone.
@@ -95,9 +95,11 @@ class Pins:
             if before is None or pin not in self._awake:
                 return
             share = (used - before) / seconds
-            if BUSY <= share < FULL:
+            # On a full processor, one that is starved looks the same as one that sleeps.
+            busy = share >= BUSY or idle.get(here, 1) < BUSY
+            if busy and share < FULL:
                 pin.processor = better(here, self._others(pin), idle)
-            self._count(pin, busy=share >= BUSY)
+            self._count(pin, busy=busy)
         if pin.processor != here:
             _move(pin)
 
@@ -134,6 +136,12 @@ def _freest(others: Counter[int], here: int) -> int:
     for at, count in others.items():
         on_core[processors.core(at)] += count
     return min(available, key=lambda at: (others[at], on_core[processors.core(at)], at != here))
+
+
+def _idle_seconds() -> dict[int, float]:
+    with suppress(OSError):  # Pins are then balanced by their count alone.
+        return processors.idle_seconds()
+    return {}
 
 
 def _move(pin: Pin) -> None:

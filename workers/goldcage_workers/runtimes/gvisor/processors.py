@@ -25,10 +25,10 @@ USUAL_SLACK = 50_000
 """Nanoseconds by which Linux may put off a thread's timer, to ring several at once."""
 PINNED_SLACK = 300_000
 """The same for a pinned sandbox, which gVisor's timers would interrupt 10,000 times a second."""
-KERNEL_NICE = -10
-"""The kernel's priority beside its own sandbox's other threads. Between sandboxes, cgroups decide.
+STUB_NICE = 10
+"""How far a pinned sandbox's stubs, which run its programs, give way to its kernel.
 
-If it loses its one processor just as it wakes a helper, the helper spins until the next tick.
+If the kernel loses its one processor just as it wakes a stub, the stub spins until the next tick.
 """
 _PASSES = 3
 """Over a sandbox's threads, which may be making more. One that is missed costs only speed."""
@@ -80,12 +80,13 @@ def allow(cgroup: Cgroup, processors: set[int]) -> None:
         moved |= threads
 
 
-def prefer(kernel: int) -> None:
-    """Raises the priority of gVisor's kernel. A refusal costs only speed, and is ignored."""
-    with suppress(OSError):
-        nice = os.getpriority(os.PRIO_PROCESS, kernel) + KERNEL_NICE
-        for thread in os.listdir(f"/proc/{kernel}/task"):
-            os.setpriority(os.PRIO_PROCESS, int(thread), nice)
+def lower_stubs(cgroup: Cgroup) -> None:
+    """Later stubs inherit it. They have no command line, unlike gVisor's other processes."""
+    for pid in cgroup.pids():
+        with suppress(OSError):
+            if not Path(f"/proc/{pid}/cmdline").read_bytes().strip(b"\0"):
+                nice = os.getpriority(os.PRIO_PROCESS, pid)
+                os.setpriority(os.PRIO_PROCESS, pid, nice + STUB_NICE)
 
 
 @cache

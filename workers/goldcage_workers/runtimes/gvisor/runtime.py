@@ -172,8 +172,9 @@ class Gvisor(Runtime):
         with ExitStack() as always, ExitStack() as on_failure:
             available, pin = os.sched_getaffinity(0), None
             if cheap and self.has_cheap(plan.shape):
-                (pin := Pin(self._pins, enclosure.cgroup)).wake()
+                pin = Pin(self._pins, enclosure.cgroup)
                 enclosure.held.callback(pin.rest)
+                pin.wake()
                 counted = {pin.processor}
             else:
                 counted = processors.to_count(plan.shape.cpus)

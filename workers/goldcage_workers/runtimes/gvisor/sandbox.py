@@ -59,8 +59,7 @@ class GvisorSandbox(EnclosedSandbox):
     def keep_to(self, pin: Pin) -> None:
         """Takes over the pin that it was started on."""
         self._pin = pin
-        if self._kernel:
-            processors.prefer(self._kernel)
+        processors.lower_stubs(self.enclosure.cgroup)
 
     def pause(self) -> None:
         # An idle gVisor kernel wakes every 400 microseconds, which costs some 4% of a core.
