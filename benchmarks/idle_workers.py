@@ -20,10 +20,11 @@ def serve(url: str, count: int) -> None:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     with without_sandboxes(), ExitStack() as stack:
-        for _ in range(count):
+        for number in range(count):
             settings = Settings.load(redis_url=url, home=_new_home())
+            name = f"{serving.new_id(None)}-{number}"  # An id is made to differ between processes.
             with patch.object(worker, "board", Board()):
-                worker.Worker(settings, WorkerSettings.load(), stack, serving.new_id(None)).start()
+                worker.Worker(settings, WorkerSettings.load(), stack, name).start()
         threading.Event().wait()
 
 

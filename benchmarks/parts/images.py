@@ -50,7 +50,7 @@ def against_base(bench: Bench) -> Iterator[Row]:
             succeeded(cage.run(Action.python("", image=name), WAIT))
         for _ in range(bench.size(5, 1)):
             for name in names:
-                walks[name].append(_walk(cage, name))
+                walks[name].append(statistics.median(_walk(cage, name) for _ in range(3)))
                 jobs = _jobs(name, bench.size(8 * SLOTS, 2 * SLOTS))
                 fresh[name].append(sustained(cage, jobs, warm=0))
                 jobs = _jobs(name, bench.size(40 * SLOTS, 4 * SLOTS))

@@ -17,7 +17,12 @@ from goldcage_workers.agent_link.sandbox import SandboxStartError
 from goldcage_workers.pools.warm_pool import WarmPool
 from goldcage_workers.runtimes.gvisor import pinning, processors
 from goldcage_workers.runtimes.gvisor.pinning import better
-from goldcage_workers.runtimes.gvisor.processors import PINNED_SLACK, STUB_NICE, USUAL_SLACK
+from goldcage_workers.runtimes.gvisor.processors import (
+    PINNED_SLACK,
+    SHARED_SLACK,
+    STUB_NICE,
+    USUAL_SLACK,
+)
 from goldcage_workers.runtimes.host.cgroups import Cgroup
 from tests.support.waiting import WAIT, until
 from tests.workers.support import run, say, slacks
@@ -41,9 +46,10 @@ def unmoved(monkeypatch):
 
 
 def test_a_cheap_sandbox_of_one_cpu_is_pinned_and_no_other(gvisor, shape):
-    for pinned in gvisor.start_cheaply(shape), gvisor.start(replace(shape, shared=True)):
+    cheap, shared = gvisor.start_cheaply(shape), gvisor.start(replace(shape, shared=True))
+    for pinned, slack in (cheap, PINNED_SLACK), (shared, SHARED_SLACK):
         assert say(pinned, "import os; print(os.cpu_count())") == "1\n"
-        assert (len(allowed(pinned)), slacks(pinned)) == (1, {PINNED_SLACK})
+        assert (len(allowed(pinned)), slacks(pinned)) == (1, {slack})
     for free in gvisor.start(shape), gvisor.start_cheaply(replace(shape, cpus=2)):
         assert (allowed(free), slacks(free)) == (os.sched_getaffinity(0), {USUAL_SLACK})
 
@@ -57,7 +63,7 @@ def test_its_stubs_give_way_to_its_kernel_and_later_ones_too(gvisor, shape):
         with suppress(ProcessLookupError):
             later.add(os.getpriority(os.PRIO_PROCESS, pid))
     assert os.getpriority(os.PRIO_PROCESS, sandbox._kernel) == own
-    assert min(later) >= own + STUB_NICE
+    assert later == {STUB_NICE}
 
 
 @several

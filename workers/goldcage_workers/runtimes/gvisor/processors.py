@@ -25,8 +25,10 @@ USUAL_SLACK = 50_000
 """Nanoseconds by which Linux may put off a thread's timer, to ring several at once."""
 PINNED_SLACK = 300_000
 """The same for a pinned sandbox, which gVisor's timers would interrupt 10,000 times a second."""
-STUB_NICE = 10
-"""How far a pinned sandbox's stubs, which run its programs, give way to its kernel.
+SHARED_SLACK = 2_000_000
+"""The same if it is shared too, where that runs a twelfth more short actions."""
+STUB_NICE = 19
+"""Has a pinned sandbox's stubs, which run its programs, give way to its kernel.
 
 If the kernel loses its one processor just as it wakes a stub, the stub spins until the next tick.
 """
@@ -41,7 +43,7 @@ def to_count(cpus: float) -> set[int]:
 
 
 @contextmanager
-def bequeath(processors: set[int]) -> Iterator[None]:
+def bequeath(processors: set[int], *, shared: bool) -> Iterator[None]:
     """Sets this thread's processors and scheduling, for a process that it starts to inherit."""
     with ExitStack() as undo:
         undo.callback(os.sched_setaffinity, 0, os.sched_getaffinity(0))
@@ -49,7 +51,7 @@ def bequeath(processors: set[int]) -> Iterator[None]:
         if len(processors) == 1:
             thread = int(os.readlink("/proc/thread-self").rpartition("/")[2])
             undo.callback(_set_slack, thread, USUAL_SLACK)
-            _set_slack(thread, PINNED_SLACK)
+            _set_slack(thread, SHARED_SLACK if shared else PINNED_SLACK)
         if os.sched_getscheduler(0) == os.SCHED_OTHER:
             # Systrap's helpers spin until gVisor's kernel sleeps. As batch tasks they let it.
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
@@ -85,8 +87,7 @@ def lower_stubs(cgroup: Cgroup) -> None:
     for pid in cgroup.pids():
         with suppress(OSError):
             if not Path(f"/proc/{pid}/cmdline").read_bytes().strip(b"\0"):
-                nice = os.getpriority(os.PRIO_PROCESS, pid)
-                os.setpriority(os.PRIO_PROCESS, pid, nice + STUB_NICE)
+                os.setpriority(os.PRIO_PROCESS, pid, STUB_NICE)
 
 
 @cache

@@ -193,7 +193,7 @@ class Gvisor(Runtime):
                 cwd=enclosure.folder,
                 env=launch.ENVIRONMENT,
             )
-            with theirs, their_messages, processors.bequeath(counted):
+            with theirs, their_messages, processors.bequeath(counted, shared=plan.shape.shared):
                 process = meminfo.with_total(plan.shape.memory_mb, enclosure.folder, spawn)
             yield _Spawned(process, ours, messages, pin)
             if not pin and counted != available:
