@@ -67,17 +67,17 @@ def test_its_stubs_give_way_to_its_kernel_and_later_ones_too(gvisor, shape):
 
 
 @several
-def test_paused_sandboxes_do_not_count_and_part_as_they_resume(gvisor, shape, monkeypatch):
-    monkeypatch.setattr(pinning, "BUSY", 0)
+def test_idle_sandboxes_do_not_count_and_part_as_their_actions_begin(gvisor, shape, monkeypatch):
+    monkeypatch.setattr(pinning.Pins, "_watch", lambda _: None)
     monkeypatch.setattr(pinning.random, "shuffle", list.sort)
     sandboxes = []
     for _ in range(2):
         sandboxes.append(gvisor.start_cheaply(shape))
-        sandboxes[-1].pause()
+        sandboxes[-1]._pin.rest()
     first, second = sandboxes
     assert allowed(first) == allowed(second)
-    first.resume()
-    second.resume()
+    first.reset_usage()
+    second.reset_usage()
     assert len(allowed(first)) == len(allowed(second)) == 1
     assert allowed(first) != allowed(second)
 

@@ -39,7 +39,7 @@ class Pin:
         self.pins.wake(self)
 
     def rest(self) -> None:
-        """Stops counting a sandbox that is paused or dying."""
+        """Stops counting a sandbox that is dying."""
         self.pins.rest(self)
 
 

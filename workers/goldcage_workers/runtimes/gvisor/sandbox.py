@@ -66,19 +66,15 @@ class GvisorSandbox(EnclosedSandbox):
         if not (self._guard and self._guard.must_run):
             self._paused = True
             self._signal(signal.SIGSTOP)
-            if self._pin:
-                self._pin.rest()
 
     def resume(self) -> None:
-        if self._pin:
-            self._pin.wake()
         if self._paused:
             self._paused = False
             self._signal(signal.SIGCONT)
 
     def reset_usage(self) -> None:
         super().reset_usage()
-        if self._pin and not self._paused:
+        if self._pin:
             self._pin.wake()
 
     def outlive_offenders(self) -> None:
