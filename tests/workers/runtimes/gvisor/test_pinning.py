@@ -48,7 +48,8 @@ def unmoved(monkeypatch):
 def test_a_cheap_sandbox_of_one_cpu_is_pinned_and_no_other(gvisor, shape):
     cheap, shared = gvisor.start_cheaply(shape), gvisor.start(replace(shape, shared=True))
     for pinned, slack in (cheap, PINNED_SLACK), (shared, SHARED_SLACK):
-        assert say(pinned, "import os; print(os.cpu_count())") == "1\n"
+        seen = say(pinned, "import os; print(os.cpu_count(), os.sched_getaffinity(0))")
+        assert seen == "1 {0}\n"
         assert (len(allowed(pinned)), slacks(pinned)) == (1, {slack})
     for free in gvisor.start(shape), gvisor.start_cheaply(replace(shape, cpus=2)):
         assert (allowed(free), slacks(free)) == (os.sched_getaffinity(0), {USUAL_SLACK})
