@@ -7,7 +7,7 @@ from textwrap import dedent
 from goldcage_workers.agent_link import exchange
 from goldcage_workers.agent_link.task import Task
 from goldcage_workers.runtimes.host.cgroups import Cgroup
-from tests.support.processes import alive, with_pids
+from tests.support.processes import alive, stopped, those, with_pids
 from tests.support.remains import remains
 from tests.support.waiting import WAIT
 
@@ -58,6 +58,12 @@ class Footprint:
 
     def remains(self):
         return [*alive(self.processes), *remains(self.folder.name, self.folder.parents[3])]
+
+
+def is_paused(sandbox):
+    """Asks only gVisor's kernel, as each of its stubs also stops for a moment when it is made."""
+    processes = with_pids(sandbox.enclosure.cgroup.pids())
+    return bool(stopped(those(processes, lambda each: each.cmdline()[:1] == ["runsc-sandbox"])))
 
 
 def slacks(sandbox):

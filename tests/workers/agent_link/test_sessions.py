@@ -6,16 +6,10 @@ import pytest
 
 from goldcage_workers.agent_link import bundle, idler
 from goldcage_workers.guest import protocol
-from tests.support.processes import stopped, those, with_pids
 from tests.support.waiting import WAIT, until
 from tests.workers.images import built
 from tests.workers.stepping import Stepping
-
-
-def is_paused(session):
-    """Asks only gVisor's kernel, as each of its stubs also stops for a moment when it is made."""
-    processes = with_pids(session.sandbox.enclosure.cgroup.pids())
-    return bool(stopped(those(processes, lambda each: each.cmdline()[:1] == ["runsc-sandbox"])))
+from tests.workers.support import is_paused
 
 
 @pytest.fixture
@@ -39,7 +33,7 @@ def test_a_session_works_on_each_variant(session):
 def test_a_quiet_session_is_paused_and_wakes_for_its_next_step(session):
     session.value("x = 1")
     session.shell("true")
-    until(lambda: is_paused(session), "the sandbox to be paused")
+    until(lambda: is_paused(session.sandbox), "the sandbox to be paused")
     assert session.value("x") == "1"
 
 
@@ -52,7 +46,7 @@ def test_a_quiet_session_is_paused_and_wakes_for_its_next_step(session):
 )
 def test_it_is_not_paused_until_its_background_work_is_done(session, kind, source):
     session.run(kind, source)
-    until(lambda: is_paused(session), "the sandbox to be paused")
+    until(lambda: is_paused(session.sandbox), "the sandbox to be paused")
     assert [name for name, *_ in session.run("list", path=".").entries] == ["done"]
 
 

@@ -4,9 +4,9 @@ from importlib.metadata import version
 
 from goldcage_core.contract.displays import unpack
 from tests.support import cache
-from tests.support.processes import stopped, those, with_pids
 from tests.support.waiting import until
 from tests.workers.images import built
+from tests.workers.support import is_paused
 
 
 def image():
@@ -29,10 +29,4 @@ def packages(image):
 
 
 def until_paused(session):
-    """Asks only gVisor's kernel, as each of its stubs also stops for a moment when it is made."""
-
-    def is_paused():
-        processes = with_pids(session.sandbox.enclosure.cgroup.pids())
-        return stopped(those(processes, lambda each: each.cmdline()[:1] == ["runsc-sandbox"]))
-
-    until(is_paused, "the sandbox to be paused")
+    until(lambda: is_paused(session.sandbox), "the sandbox to be paused")

@@ -18,11 +18,10 @@ from goldcage_workers.runtimes.gvisor import Gvisor
 from goldcage_workers.snapshots.saving import Saver
 from goldcage_workers.snapshots.session_sandbox import SessionSandbox, Setup
 from goldcage_workers.snapshots.store import SnapshotStore
-from tests.support.processes import stopped
 from tests.support.redis_server import RedisServer
 from tests.support.snapshots import FACTS, UNLIMITED
 from tests.support.waiting import WAIT, until
-from tests.workers.support import Footprint
+from tests.workers.support import is_paused
 
 
 class Recorded(Copies):
@@ -101,15 +100,14 @@ def test_copies_wait_paused_from_the_second_request_until_the_snapshot_is_delete
     assert record.id not in ready(pool)
     pool.take_copy(record, shape)
     until(lambda: ready(pool) == {record.id: 1})
-    processes = Footprint(copies.made[-1].enclosure.folder).processes
-    until(lambda: stopped(processes))
+    until(lambda: is_paused(copies.made[-1]))
     assert not pool.take(shape).warm, "a plain job was given a tenant's copy"
 
     pool.take_copy(record, shape)
     until(lambda: ready(pool) == {record.id: 1})
     taken = pool.take_copy(record, shape)
     assert taken.warm
-    assert not stopped(Footprint(taken.enclosure.folder).processes)
+    assert not is_paused(taken)
     until(lambda: ready(pool) == {record.id: 1})
     waiting = copies.made[-1]
     assert waiting is not taken

@@ -12,9 +12,8 @@ import pytest
 from goldcage_workers.agent_link.sandbox import Consumed, SandboxStartError
 from goldcage_workers.pools import demand, entries
 from goldcage_workers.pools.warm_pool import WarmPool
-from tests.support.processes import stopped
 from tests.support.waiting import SLOWNESS, WAIT, until
-from tests.workers.support import Footprint, run, say
+from tests.workers.support import is_paused, run, say
 
 
 @pytest.fixture
@@ -82,8 +81,7 @@ def test_a_waiting_sandbox_is_paused_and_wakes_with_the_right_time(new_pool, sha
     pool = new_pool(size=1)
     pool.warm(shape)
     until(pool.idle)
-    processes = Footprint(started[0].enclosure.folder).processes
-    until(lambda: stopped(processes))
+    until(lambda: is_paused(started[0]))
     time.sleep(2)
     before = time.time()
     assert before - 0.5 < float(say(pool.take(shape), "import time; print(time.time())"))
