@@ -60,10 +60,14 @@ class Footprint:
         return [*alive(self.processes), *remains(self.folder.name, self.folder.parents[3])]
 
 
+def kernels(processes):
+    """Those that are gVisor's kernel."""
+    return those(processes, lambda each: each.cmdline()[:1] == ["runsc-sandbox"])
+
+
 def is_paused(sandbox):
     """Asks only gVisor's kernel, as each of its stubs also stops for a moment when it is made."""
-    processes = with_pids(sandbox.enclosure.cgroup.pids())
-    return bool(stopped(those(processes, lambda each: each.cmdline()[:1] == ["runsc-sandbox"])))
+    return bool(stopped(kernels(with_pids(sandbox.enclosure.cgroup.pids()))))
 
 
 def slacks(sandbox):

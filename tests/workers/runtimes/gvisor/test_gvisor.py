@@ -23,7 +23,7 @@ from tests.support.processes import alive, those
 from tests.support.waiting import SLOWNESS, until
 from tests.workers.runtimes.host.owners import Owner
 from tests.workers.stepping import Stepping
-from tests.workers.support import Footprint, Recorder, run, say, slacks
+from tests.workers.support import Footprint, Recorder, kernels, run, say, slacks
 
 each_variant = pytest.mark.parametrize("gvisor", ["usual", "gofer", "later"], indirect=True)
 
@@ -77,7 +77,7 @@ def test_a_limit_keeps_the_output_and_leaves_nothing(gvisor, shape, script, time
 @each_variant
 def test_gvisors_kernel_has_no_privilege_on_the_host(gvisor, shape):
     footprint = Footprint(gvisor.start(shape).enclosure.folder)
-    [kernel] = those(footprint.processes, lambda each: each.cmdline()[:1] == ["runsc-sandbox"])
+    [kernel] = kernels(footprint.processes)
     lines = Path(f"/proc/{kernel.pid}/status").read_text().splitlines()
     status = dict(line.split(":", 1) for line in lines)
     assert (int(status["CapEff"], 16), int(status["Seccomp"])) == (0, 2)
