@@ -15,6 +15,7 @@ from goldcage_servers import console
 from goldcage_servers.gateway import openapi, problems
 from goldcage_servers.gateway.auth_middleware import AuthMiddleware
 from goldcage_servers.gateway.callers import Callers
+from goldcage_servers.gateway.fronts import Front
 from goldcage_servers.gateway.queries import nothing_ignored
 from goldcage_servers.gateway.routes import (
     access,
@@ -88,7 +89,10 @@ def create_app(settings: Settings, options: GatewaySettings | None = None) -> Fa
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.gateway = gateway
-    app.add_middleware(AuthMiddleware, gateway=gateway, callers=callers, public=PUBLIC)
+    fronts: list[Front] = []
+    app.add_middleware(
+        AuthMiddleware, gateway=gateway, callers=callers, public=PUBLIC, fronts=fronts
+    )
     app.add_middleware(PreviewMiddleware, gateway=gateway)  # The last added is the first to run.
     for router in ROUTERS:
         app.include_router(router)

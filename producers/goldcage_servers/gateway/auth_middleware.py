@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager, ExitStack
 
 from opentelemetry import trace
@@ -12,17 +12,16 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from goldcage_core.telemetry import tracing
-from goldcage_servers.gateway import problems
 from goldcage_servers.gateway.callers import (
     READS,
     WEBSOCKET,
     Caller,
     Callers,
     Credential,
-    presented,
     unknown_key,
 )
 from goldcage_servers.gateway.forwarded import Proxies
+from goldcage_servers.gateway.fronts import Front, OwnApi
 from goldcage_servers.gateway.limits import Body, Buckets
 from goldcage_servers.gateway.problems import Problem
 from goldcage_servers.gateway.socket_reply import SocketReply
@@ -59,8 +58,8 @@ class Reply:
         if self.status or not self._body.refusal:
             await self._pass_on(message)
 
-    async def fail(self, error: BaseException, scope: Scope) -> None:
-        response = problems.respond(error)
+    async def fail(self, error: BaseException, scope: Scope, front: Front) -> None:
+        response = front.respond(error, scope)
         if not self.status:
             await response(scope, self._body, self._pass_on)
         elif self._events and not self._complete:
@@ -94,9 +93,15 @@ class AuthMiddleware:
     """Finds a request's caller, applies its limits, and ends the request if its key ends."""
 
     def __init__(
-        self, app: ASGIApp, gateway: Gateway, callers: Callers, public: Collection[str]
+        self,
+        app: ASGIApp,
+        gateway: Gateway,
+        callers: Callers,
+        public: Collection[str],
+        fronts: Sequence[Front] = (),
     ) -> None:
         self._app, self._gateway, self._callers, self._public = app, gateway, callers, public
+        self._fronts, self._own = fronts, OwnApi(app)
         self._guesses = Buckets(GUESSES)
         self._proxies = Proxies(gateway.options)
         self._held: Counter[str] = Counter()
@@ -115,16 +120,18 @@ class AuthMiddleware:
         body = scope["goldcage.body"] = Body(receive, headers, self._gateway.options)
         visit = Visit(self._gateway.buffers, scope.get(LINK))
         scope["goldcage.gateway"], reply = self._gateway, Reply(send, body, visit)
+        front = next((each for each in self._fronts if each.claims(scope, headers)), self._own)
         try:
             with visit.begun():
-                if scope["method"] in READS and scope["path"] in self._public:
+                public = scope["method"] in READS and scope["path"] in self._public
+                if public and front is self._own:
                     await self._app(scope, body, reply)
                 else:
-                    await self._guarded(scope, headers, body, reply)
+                    await self._guarded(front, scope, headers, body, reply)
             if body.refusal and not reply.status:
                 raise body.refusal
         except Exception as error:
-            await reply.fail(body.refusal or error, scope)
+            await reply.fail(body.refusal or error, scope, front)
         finally:
             body.release()
             _log(scope, reply.status, began)
@@ -135,14 +142,16 @@ class AuthMiddleware:
         scope["goldcage.gateway"] = self._gateway
         try:
             with Visit(self._gateway.buffers, scope.get(LINK)).begun():
-                await self._guarded(scope, Headers(scope=scope), receive, reply)
+                await self._guarded(self._own, scope, Headers(scope=scope), receive, reply)
         except Exception as error:
             await reply.fail(error, scope)
         finally:
             _log(scope, reply.status, began)
 
-    async def _guarded(self, scope: Scope, headers: Headers, body: Receive, reply: Send) -> None:
-        credential = presented(scope.get("method", WEBSOCKET), headers)
+    async def _guarded(
+        self, front: Front, scope: Scope, headers: Headers, body: Receive, reply: Send
+    ) -> None:
+        credential = await front.credential(scope, headers)
         limit = asyncio.timeout(None)
 
         def cut() -> None:
@@ -155,7 +164,7 @@ class AuthMiddleware:
                     caller = scope["goldcage.caller"] = await self._admit(credential, scope)
                     if (left := caller.seconds_left) is not None:
                         timers.callback(asyncio.get_running_loop().call_later(left, cut).cancel)
-                    await self._serve(caller, scope, headers, body, reply)
+                    await self._serve(front, scope, headers, body, reply)
         except TimeoutError:
             if limit.expired():
                 raise unknown_key() from None
@@ -187,17 +196,17 @@ class AuthMiddleware:
         return caller
 
     async def _serve(
-        self, caller: Caller, scope: Scope, headers: Headers, body: Receive, reply: Send
+        self, front: Front, scope: Scope, headers: Headers, body: Receive, reply: Send
     ) -> None:
-        account = _account(caller)
+        account = _account(scope["goldcage.caller"])
         if isinstance(body, Body):
             body.charge_to(account, self._held)
         with self._gateway.requests.counted(account):
             if "traceparent" not in headers:
-                return await self._app(scope, body, reply)
+                return await front(scope, body, reply)
             carried = {name: headers.get(name, "") for name in ("traceparent", "tracestate")}
             with trace.use_span(tracing.remote_span(carried), False, False, False):
-                return await self._app(scope, body, reply)
+                return await front(scope, body, reply)
 
 
 def _account(caller: Caller) -> str:

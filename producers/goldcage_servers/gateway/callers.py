@@ -64,15 +64,20 @@ def unknown_key() -> Problem:
     return Problem(401, f"the key is unknown or revoked, or has expired; {mend}")
 
 
+def of_key(secret: str) -> Credential:
+    """Checks the form of a key, which may be in either spelling."""
+    if key_id := keys.id_of(secret := keys.usual_spelling(secret.strip())):
+        return Credential(key_id, secret, by_cookie=False)
+    raise unknown_key()
+
+
 def presented(method: str, headers: Headers) -> Credential:
     """Reads a request's credential, and checks its form. A bad key never falls to a cookie."""
     if header := headers.get("authorization"):
         scheme, _, secret = header.partition(" ")
         if scheme.lower() != "bearer":
             raise Problem(401, "send the key as `Authorization: Bearer KEY`")
-        if key_id := keys.id_of(secret := secret.strip()):
-            return Credential(key_id, secret, by_cookie=False)
-        raise unknown_key()
+        return of_key(secret)
     token = cookie_parser("; ".join(headers.getlist("cookie"))).get(COOKIE, "")
     if not (key_id := keys.id_of(token, sign_in=True)):
         raise Problem(401, "no key was sent; send one as `Authorization: Bearer KEY`")

@@ -26,6 +26,7 @@ SIGN_IN_SECONDS = 12 * 3600
 MAX_NOTE = 200
 
 _FORM = re.compile(r"(gck|gcs)_([0-9a-f]{12})_[0-9a-f]{48}")
+_E2B_FORM = re.compile(r"\Ae2b_([0-9a-f]{12})([0-9a-f]{48})\Z")
 
 
 class Key(Stored):
@@ -50,6 +51,15 @@ def id_of(secret: str, *, sign_in: bool = False) -> str | None:
     """Gives the key's id, or None if `secret` does not have the right form."""
     found = _FORM.fullmatch(secret)
     return found[2] if found and found[1] == ("gcs" if sign_in else "gck") else None
+
+
+def e2b_spelling(secret: str) -> str:
+    """Spells a key as `e2b_` and its digits, the only form that E2B's older SDKs will send."""
+    return "e2b_" + secret.removeprefix("gck_").replace("_", "")
+
+
+def usual_spelling(secret: str) -> str:
+    return _E2B_FORM.sub(r"gck_\1_\2", secret)
 
 
 def gateway_listener(connection: RedisConnection) -> Listener:
@@ -99,7 +109,7 @@ class Keys:
 
     def revoke(self, key_id: str) -> Key:
         """Revokes a key, given its id or the key itself."""
-        key_id = key_id.strip().lower()
+        key_id = usual_spelling(key_id.strip().lower())
         key_id, stored = id_of(key_id) or key_id, None
         if re.fullmatch(r"[0-9a-f]{12}", key_id):
             _, *stored = self._connection.script("change_key", id=key_id, replicated=True)
