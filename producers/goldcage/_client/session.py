@@ -2,6 +2,7 @@
 
 import builtins
 import socket
+from collections.abc import Mapping
 from functools import partial
 from typing import Any, Self, TypeVar
 
@@ -35,6 +36,7 @@ from goldcage_core.contract.operations import (
     Stat,
     TakeSnapshot,
     Upload,
+    Walk,
     Watch,
     Write,
 )
@@ -114,17 +116,32 @@ class Session:
         path: AnyPath,
         content: bytes | AnyPath,
         *,
+        attributes: Mapping[str, str] | None = None,
         user: AnyUser = None,
         cwd: AnyPath | None = None,
     ) -> None:
-        """Writes bytes, text or a local `Path`'s content, and makes any missing folders."""
-        self._perform(Write.of(path, content).by(user, cwd))
+        """Writes bytes, text or a local `Path`'s content, and makes any missing folders.
+
+        `attributes` replace the file's extended attributes in `user.`.
+        """
+        self._perform(Write.of(path, content, attributes).by(user, cwd))
 
     def list(
         self, path: AnyPath = ".", *, user: AnyUser = None, cwd: AnyPath | None = None
     ) -> builtins.list[FileInfo]:
         """Lists what a folder holds, by name."""
         return self._perform(List.of(path).by(user, cwd))
+
+    def walk(
+        self,
+        path: AnyPath = ".",
+        depth: int = 1,
+        *,
+        user: AnyUser = None,
+        cwd: AnyPath | None = None,
+    ) -> builtins.list[FileStat]:
+        """Describes all under a folder to `depth` levels, each folder before what it holds."""
+        return self._perform(Walk.of(path, depth).by(user, cwd))
 
     def stat(
         self,

@@ -2,7 +2,7 @@
 
 import asyncio
 import builtins
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Self, TypeVar
 
@@ -41,6 +41,7 @@ from goldcage_core.contract.operations import (
     Stat,
     TakeSnapshot,
     Upload,
+    Walk,
     Watch,
     Write,
 )
@@ -110,15 +111,26 @@ class AsyncSession:
         path: AnyPath,
         content: bytes | AnyPath,
         *,
+        attributes: Mapping[str, str] | None = None,
         user: AnyUser = None,
         cwd: AnyPath | None = None,
     ) -> None:
-        await self._perform(lambda: Write.of(path, content).by(user, cwd))
+        await self._perform(lambda: Write.of(path, content, attributes).by(user, cwd))
 
     async def list(
         self, path: AnyPath = ".", *, user: AnyUser = None, cwd: AnyPath | None = None
     ) -> builtins.list[FileInfo]:
         return await self._perform(lambda: List.of(path).by(user, cwd))
+
+    async def walk(
+        self,
+        path: AnyPath = ".",
+        depth: int = 1,
+        *,
+        user: AnyUser = None,
+        cwd: AnyPath | None = None,
+    ) -> builtins.list[FileStat]:
+        return await self._perform(lambda: Walk.of(path, depth).by(user, cwd))
 
     async def stat(
         self,

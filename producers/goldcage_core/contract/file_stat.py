@@ -1,10 +1,11 @@
-"""What `Session.stat` says of a path."""
+"""What `Session.stat` and `Session.walk` say of a path."""
 
 from datetime import datetime
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from goldcage_core.contract.options import empty_table
 from goldcage_core.contract.tolerance import OrUnknown
 
 
@@ -28,3 +29,5 @@ class FileStat(BaseModel):
     modified: datetime
     target: str | None = None
     """What a link holds."""
+    attributes: dict[str, str] = empty_table()
+    """Its extended attributes in `user.`, by their full names, as far as they can be read."""

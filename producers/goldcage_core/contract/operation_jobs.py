@@ -4,7 +4,9 @@
     Open        session --idle=N --lifetime=N [--on-idle=pause] [--durable]
     Read        read PATH [LIMIT]                   the file `content`
     Write       write PATH, with the bytes as stdin
+                write PATH attributes, also with the file `attributes`: a JSON object
     List        list PATH                           the file `content`: [[name, kind, size], ...]
+    Walk        walk PATH DEPTH                     the file `content`: [`FileStat`, ...]
     Stat        stat PATH [follow]                  the value: a `FileStat`, as JSON
     Remove      remove PATH [recursive]
     Move        move SOURCE DESTINATION
@@ -25,9 +27,10 @@ other releases write and read it.
 """
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeVar, cast
 
+from goldcage_core.contract import attributes
 from goldcage_core.contract.action import Action
 from goldcage_core.contract.content import Streamed
 from goldcage_core.contract.file_stat import FileStat
@@ -47,6 +50,7 @@ from goldcage_core.contract.operations import (
     Stat,
     TakeSnapshot,
     Upload,
+    Walk,
     Watch,
     Write,
 )
@@ -67,8 +71,8 @@ from goldcage_core.errors import (
 
 T = TypeVar("T")
 
-_ON_FILES = (Read, Write, List, Stat, Remove, Move, MakeFolder, Watch, Upload, Download, SaveImage)
-OPS = frozenset(each.name for each in (Open, Start, TakeSnapshot, Pause, *_ON_FILES))
+_ON_FILES = (Read, Write, List, Walk, Stat, Remove, Move, MakeFolder, Watch, Upload, Download)
+OPS = frozenset(each.name for each in (Open, Start, TakeSnapshot, Pause, SaveImage, *_ON_FILES))
 """Every `op` that this release can perform."""
 FETCHES = (Read.name, Download.name)
 """Those whose file is dropped as soon as their caller has it."""
@@ -84,6 +88,7 @@ _CAUSES: dict[str, type[GoldcageError]] = {
     "snapshot-not-found": SnapshotNotFound,
 }
 _UNNAMED = "-"
+_ATTRIBUTES = "attributes"
 KEPT = 3600
 """Seconds that a file operation's job stays in the ledger. Its content is seldom wanted twice."""
 
@@ -111,6 +116,13 @@ def as_action(operation: Open | Start | FileOperation[Any]) -> Action:
             argv.append("recursive")
         case Move(destination=destination):
             argv.append(destination)
+        case Walk(depth=depth):
+            argv.append(str(depth))
+        case Write(content=content, attributes=pairs) if pairs is not None:
+            argv.append(_ATTRIBUTES)
+            # As content, which goes when the job ends. Its command is kept, and shown.
+            text = attributes.to_json(attributes.checked_attributes(pairs))
+            given |= {"stdin": content, "files": {_ATTRIBUTES: text}}
         case Write(content=content) | Upload(content=content):
             given["stdin"] = content
         case SaveImage():  # It reads every file, so the policy must allow root.
@@ -131,7 +143,10 @@ def times_asked(argv: Sequence[str]) -> dict[str, float]:
 
 
 def file_operation(
-    op: str, argv: Sequence[str], stdin: bytes | Streamed | None
+    op: str,
+    argv: Sequence[str],
+    stdin: bytes | Streamed | None,
+    files: Mapping[str, bytes | Streamed] | None = None,
 ) -> FileOperation[Any]:
     """Reads a file operation back from its job. Raises ValueError if the job is no such thing."""
     match op, *argv:
@@ -141,6 +156,11 @@ def file_operation(
             return Read(path, int(limit))
         case Write.name, Write.name, path:
             return Write(path, stdin or b"")
+        case Write.name, Write.name, path, "attributes" if files and _ATTRIBUTES in files:
+            pairs = attributes.from_json(bytes(files[_ATTRIBUTES]))
+            return Write(path, stdin or b"", attributes=pairs)
+        case Walk.name, Walk.name, path, depth if depth.isdecimal():
+            return Walk.of(path, int(depth))
         case List.name, List.name, path:
             return List(path)
         case Stat.name, Stat.name, path, *flags if flags in ([], ["follow"]):
@@ -195,6 +215,8 @@ def answer(operation: FileOperation[T], result: Result) -> T:
         value = result.files[CONTENT]
     elif isinstance(operation, List):
         value = [FileInfo(*entry[:3]) for entry in json.loads(result.files[CONTENT])]
+    elif isinstance(operation, Walk):
+        value = [FileStat.model_validate(each) for each in json.loads(result.files[CONTENT])]
     elif isinstance(operation, Stat):
         value = FileStat.model_validate_json(result.value or "")
     elif isinstance(operation, MakeFolder):

@@ -5,16 +5,18 @@ and raises `InvalidAction` for any that is wrong.
 """
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from goldcage_core.contract.action import Action, an_action
+from goldcage_core.contract.attributes import checked_attributes
 from goldcage_core.contract.content import Streamed, tree, whole_or_streamed
 from goldcage_core.contract.file_stat import FileStat
 from goldcage_core.contract.ids import is_id
 from goldcage_core.contract.images import ImageInfo, image_name
-from goldcage_core.contract.options import DAY, MAX_FILE_BYTES, check_name
+from goldcage_core.contract.options import DAY, MAX_FILE_BYTES, MIB, check_name
 from goldcage_core.contract.result import FileInfo
 from goldcage_core.contract.session import SessionOptions
 from goldcage_core.contract.snapshots import Snapshot
@@ -24,6 +26,8 @@ from goldcage_core.explain import quote
 T = TypeVar("T", covariant=True)
 
 MAX_PATH_BYTES = 4095
+MAX_WALK_BYTES = 16 * MIB
+"""For all of a walk's entries, as JSON."""
 MAX_KEEP = 365 * DAY
 USUAL_TERMINAL = (80, 24)
 MAX_TERMINAL = 65_535
@@ -84,10 +88,13 @@ class Write(FileOperation[None]):
 
     name = "write"
     content: bytes | Streamed = field(repr=False)
+    attributes: Mapping[str, str] | None = field(default=None, kw_only=True, repr=False)
+    """They replace the file's extended attributes in `user.`. None leaves those as they are."""
 
     @classmethod
-    def of(cls, path: object, content: object) -> Self:
-        return cls(checked_path(path), _content(content))
+    def of(cls, path: object, content: object, attributes: object = None) -> Self:
+        checked = None if attributes is None else checked_attributes(attributes)
+        return cls(checked_path(path), _content(content), attributes=checked)
 
 
 @dataclass(frozen=True)
@@ -99,6 +106,18 @@ class List(FileOperation[list[FileInfo]]):
     @classmethod
     def of(cls, path: object) -> Self:
         return cls(checked_path(path))
+
+
+@dataclass(frozen=True)
+class Walk(FileOperation[list[FileStat]]):
+    """Describes all that is under a folder, to `depth` levels. It follows no link in there."""
+
+    name = "walk"
+    depth: int = 1
+
+    @classmethod
+    def of(cls, path: object, depth: object = 1) -> Self:
+        return cls(checked_path(path), _depth(depth))
 
 
 @dataclass(frozen=True)
@@ -329,6 +348,12 @@ def _limit(limit: object) -> int | None:
         return limit
     problem = f"must be a whole number of bytes, 0 or more, or None; not {quote(limit)}"
     raise InvalidAction(problem, field="limit")
+
+
+def _depth(depth: object) -> int:
+    if type(depth) is int and 1 <= depth < 1 << 63:
+        return depth
+    raise InvalidAction(f"must be a whole number, 1 or more; not {quote(depth)}", field="depth")
 
 
 def _content(content: object) -> bytes:

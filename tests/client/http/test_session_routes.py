@@ -71,6 +71,12 @@ def test_paths_and_a_watch_by_hand(door, session):
             gone = {"kind": "remove", "path": ".", "is_directory": True}
             assert json.loads(json.loads(next(said)[6:])["data"]) == gone
         assert curl.get(f"{at}/stat?path=moved").json()["mode"] == "755"
+        for said, code in ("{", 422), ('{"a": ""}', 422), ('{"user.a": "\u00e9"}', 204):
+            marks = {"Goldcage-Attributes": said.encode()}
+            assert curl.put(f"{at}/file?path=moved/a", headers=marks).status_code == code
+        (entry,) = curl.get(f"{at}/tree?path=moved&depth=2").json()["entries"]
+        assert (entry["path"], entry["attributes"]) == ("/work/moved/a", {"user.a": "\u00e9"})
+        curl.delete(f"{at}/file?path=moved/a")
         assert [curl.delete(f"{at}/file?path=moved").status_code for _ in range(2)] == [204, 409]
 
 

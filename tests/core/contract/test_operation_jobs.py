@@ -16,6 +16,7 @@ from goldcage_core.contract.operations import (
     Remove,
     Stat,
     TakeSnapshot,
+    Walk,
     Watch,
     Write,
 )
@@ -42,6 +43,8 @@ PATHS = st.text(st.characters(codec="utf-8", exclude_characters="\0"), min_size=
 OPERATIONS = st.one_of(
     st.builds(Read.of, PATHS, st.none() | st.integers(0, (1 << 63) - 1)),
     st.builds(Write.of, PATHS, st.binary(max_size=8)),
+    st.builds(Write.of, PATHS, st.just(b""), st.dictionaries(PATHS.map("user.".__add__), PATHS)),
+    st.builds(Walk.of, PATHS, st.integers(1, 1 << 32)),
     st.builds(List.of, PATHS),
     st.builds(MakeFolder.of, PATHS),
     st.builds(Move.of, PATHS, PATHS),
@@ -68,7 +71,7 @@ def test_each_has_the_released_command_and_digest(operation, command, digest):
 @given(OPERATIONS)
 def test_a_file_operation_reads_back_as_it_was(operation):
     action = as_action(operation)
-    assert file_operation(operation.name, action.argv, action.stdin) == operation
+    assert file_operation(operation.name, action.argv, action.stdin, action.files) == operation
 
 
 @pytest.mark.parametrize(
@@ -77,6 +80,7 @@ def test_a_file_operation_reads_back_as_it_was(operation):
         ("chmod", ["chmod", "a"]),
         ("remove", ["remove", "a", "forcibly"]),
         ("write", ["read", "a"]),
+        ("write", ["write", "a", "attributes"]),
         ("read", ["read"]),
         ("read", ["read", "a", "-1"]),
         ("list", ["list", "a", "--recursive"]),
@@ -85,6 +89,38 @@ def test_a_file_operation_reads_back_as_it_was(operation):
 def test_a_job_that_asks_for_anything_else_is_not_guessed_at(op, argv):
     with pytest.raises(ValueError, match="not a file operation"):
         file_operation(op, argv, None)
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        ["secret"],
+        {"trusted.a": "secret"},
+        {"user.": "secret"},
+        {"user.\0": "secret"},
+        {7: "secret"},
+        {"user.a": b"secret"},
+        {"user.a": "secret\udcff"},
+        {"user." + "a" * 251: "secret"},
+        {"user.a": "secret".ljust(4091)},
+        {f"user.{n}": "secret" for n in range(129)},
+    ],
+)
+def test_wrong_attributes_are_refused_and_no_value_is_quoted(attributes):
+    for make in (
+        lambda: Write.of("a", b"", attributes),
+        lambda: as_action(Write("a", b"", attributes=attributes)),
+    ):
+        with pytest.raises(InvalidAction, match=r"^attributes: ") as raised:
+            make()
+        assert "secret" not in str(raised.value)
+
+
+def test_attributes_are_stored_as_content_and_not_in_the_spec():
+    write = Write.of("a", b"", {"user.a": "secret".ljust(4090)})
+    fields = Packed(as_action(write), has_store=False).fields
+    assert [name for name, value in fields.items() if b"secret" in value] == ["2:0"]
+    assert "secret" not in repr(write)
 
 
 def test_a_result_gives_what_its_operation_is_for():
@@ -112,6 +148,8 @@ def test_a_job_that_did_not_succeed_raises_why():
         ("limit", lambda: Read.of("a", True)),
         ("limit", lambda: Read.of("a", 1 << 63)),
         ("content", lambda: Write.of("a", 7)),
+        ("depth", lambda: Walk.of("a", 0)),
+        ("depth", lambda: Walk.of("a", True)),
         ("idle", lambda: Open.of(idle=0)),
         ("env", lambda: Open.of(env={"A=": "1"})),
     ],

@@ -41,6 +41,26 @@ def test_each_call_gives_its_answer_or_the_usual_error(session):
         assert raised.value.filename == "made"
 
 
+def test_a_walk_shows_what_was_written_with_its_attributes(shared, session):
+    marks = {"user.by": 'Zo\u00eb "\x7f\n'}
+    session.write("a/b/c", "abc", attributes=marks)
+    assert [each.path for each in session.walk()] == ["/work/a"]
+    assert session.walk("a", 2) == [session.stat("a/b"), session.stat("a/b/c")]
+    assert session.stat("a/b/c").attributes == marks
+    with pytest.raises(NotADirectoryError):
+        session.walk("a/b/c")
+
+    async def cleared():
+        async with shared.client(AsyncClient) as cage:
+            same = await cage.attach(session.id)
+            await same.write("a/b/c", "", attributes={})
+            return await same.walk("b", cwd="a")
+
+    assert [(each.path, each.attributes) for each in asyncio.run(cleared())] == [
+        ("/work/a/b/c", {})
+    ]
+
+
 def test_a_watch_misses_nothing_from_its_return_to_its_close(shared, session):
     with session.watch(recursive=True) as watcher, ThreadPoolExecutor(1) as thread:
         assert watcher.read(wait=0) == session.processes() == []

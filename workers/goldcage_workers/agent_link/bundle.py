@@ -27,7 +27,8 @@ _FOR_INIT = ("process_tree", "oom_killer", "watcher", "session_init")
 _FOR_THE_AGENT = (
     *_FOR_INIT,
     *("init_link", "state", "shell", "in_session", "step", "interpreter", "cell", "terminal"),
-    *("process", "ports", "outside", "moving", "calls", "transfers", "requests"),
+    *("process", "ports", "outside", "moving", "attributes", "descriptions", "calls"),
+    *("transfers", "requests"),
 )
 _FOR_EVERY_CELL = (
     *("notebook_cells", "notebook_copies", "notebook_errors"),

@@ -3,15 +3,14 @@
 import errno
 import json
 import os
-import struct
 from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta
+from itertools import chain
 from typing import Any
 
 from goldcage_core.contract import operation_jobs
 from goldcage_core.contract.content import pieces
-from goldcage_core.contract.file_stat import FileStat
 from goldcage_core.contract.operations import (
+    MAX_WALK_BYTES,
     Download,
     FileOperation,
     List,
@@ -21,6 +20,7 @@ from goldcage_core.contract.operations import (
     Remove,
     Stat,
     Upload,
+    Walk,
     Write,
 )
 from goldcage_core.contract.status import Status
@@ -28,6 +28,7 @@ from goldcage_core.explain import quote
 from goldcage_workers.agent_link import exchange
 from goldcage_workers.agent_link.channel import Broken, Channel, Refused, printable
 from goldcage_workers.agent_link.collection import SECONDS_A_BYTE, why_left_out
+from goldcage_workers.agent_link.descriptions import described, is_a_name, text_of, walked
 from goldcage_workers.agent_link.task import Outcome, Sink
 from goldcage_workers.guest import protocol
 from goldcage_workers.guest.session import moving
@@ -35,12 +36,6 @@ from goldcage_workers.guest.session import moving
 PATIENCE = 120.0
 """Seconds that the sandbox may keep the host waiting in all, and more for an archive's bytes."""
 
-_STAT = struct.Struct(">BHIIQqI")
-"""The kind, mode, user, group and size, and the time's seconds and nanoseconds. Then come the path,
-the two names and a link's target, with NULs between."""
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_SECONDS = (-62_135_596_800, 253_402_300_799)
-"""The years 1 to 9999. A file may claim any other."""
 _ABOUT_A_TREE = {
     errno.ETIME: f"It took over {moving.LONGEST} s, so use a step for it",
     errno.EINVAL: "It is `/`, ends in `.` or `..`, or would go inside itself",
@@ -80,8 +75,8 @@ class FileCall:
             yield from exchange.data_frames(pieces(self._operation.content))
             yield protocol.frame(protocol.LOADED)
 
-    def receive(self, sink: Sink) -> Outcome:
-        """Reads the answer. What a `Read` or a `Download` gives goes to the sink as it comes."""
+    def receive(self, sink: Sink, cwd: str) -> Outcome:
+        """Reads the answer. What a `Read`, a `Download` or a `Walk` gives goes to the sink."""
         entries: list[tuple[str, str, int]] = []
         try:
             if isinstance(self._operation, Read | Download):
@@ -89,6 +84,8 @@ class FileCall:
                 sink.file(operation_jobs.CONTENT, content)
                 for _ in content:
                     pass
+            elif isinstance(self._operation, Walk):
+                sink.file(operation_jobs.CONTENT, pieces(self._walk(self._operation, cwd)))
             elif isinstance(self._operation, Stat | MakeFolder | Move):
                 for payload in self._frames(protocol.DATA):
                     if self._said or not payload:
@@ -116,7 +113,7 @@ class FileCall:
 
     def _value(self) -> str | None:
         if isinstance(self._operation, Stat):
-            return _stat(self._said).model_dump_json()
+            return described(self._said).model_dump_json()
         return json.dumps(bool(self._said)) if isinstance(self._operation, MakeFolder) else None
 
     def _fault(self, number: int) -> str | None:
@@ -128,6 +125,14 @@ class FileCall:
                 f"Its archive would be over {self._max_bytes >> 20:,} MiB; download a part of it. "
                 "With GOLDCAGE_STORE set, the limit is twice the session's disk_mb, up to 5 GiB"
             )
+        if isinstance(self._operation, Walk) and number == errno.E2BIG:
+            return (
+                f"It has over {protocol.MAX_FILES:,} entries, or over {MAX_WALK_BYTES >> 20} MiB "
+                "of descriptions; walk a part of it, or give a lower depth"
+            )
+        has_attributes = isinstance(self._operation, Write) and self._operation.attributes
+        if has_attributes and number == errno.EOPNOTSUPP:
+            return "Its content is written, but its file system keeps no extended attributes"
         why = os.strerror(number)
         if isinstance(self._operation, Remove | Move):
             why = _ABOUT_A_TREE.get(number, why)
@@ -148,6 +153,17 @@ class FileCall:
                 else f", in moving it to {to}"
             )
         return None if why == os.strerror(number) else why
+
+    def _walk(self, walk: Walk, cwd: str) -> bytes:
+        """Gives the entries as a JSON array. Past its limit, it still hears the agent out."""
+        entries, size = [], 1
+        for entry in walked(self._frames(protocol.ENTRY), walk, cwd):
+            if size <= MAX_WALK_BYTES:
+                entries.append(entry.model_dump_json().encode())
+                size += len(entries[-1]) + 1
+        if size > MAX_WALK_BYTES:
+            raise _Failed(errno.E2BIG)
+        return b"[%s]" % b",".join(entries)
 
     def _content(self) -> Iterator[bytes]:
         """Gathers small frames, so that a sandbox cannot choose how often the sink is called."""
@@ -193,6 +209,10 @@ def _other_words(operation: FileOperation[Any]) -> tuple[str, ...]:
             return without
         case Move(destination=destination):
             return (destination,)
+        case Walk(depth=depth):
+            return (str(depth),)
+        case Write(attributes=attributes) if attributes is not None:
+            return ("attributes", *chain(*attributes.items()))
         case Stat(follow=True):
             return ("follow",)
         case Remove(recursive=True):
@@ -200,32 +220,9 @@ def _other_words(operation: FileOperation[Any]) -> tuple[str, ...]:
     return ()
 
 
-def _stat(payload: bytes) -> FileStat:
-    try:
-        kind, mode, uid, gid, size, seconds, nanoseconds = _STAT.unpack_from(payload)
-        texts = payload[_STAT.size :].decode(errors="backslashreplace")
-        path, owner, group, target = texts.split("\0")
-        seconds = min(max(seconds, _SECONDS[0]), _SECONDS[1])
-        return FileStat(
-            path=path,
-            kind=protocol.ENTRY_KINDS[kind],
-            size=size,
-            mode=f"{mode & 0o7777:03o}",
-            uid=uid,
-            gid=gid,
-            owner=owner,
-            group=group,
-            modified=_EPOCH + timedelta(seconds=seconds, microseconds=nanoseconds % 10**9 // 1000),
-            target=target or None,
-        )
-    except (struct.error, ValueError, IndexError):
-        raise Broken("the sandbox described what no file could be") from None
-
-
 def _entry(payload: bytes) -> tuple[str, str, int]:
     name = payload[9:]
-    plain = name not in (b"", b".", b"..") and b"/" not in name and b"\0" not in name
-    if not plain or len(name) > 255 or payload[0] >= len(protocol.ENTRY_KINDS):
+    if not is_a_name(name) or payload[0] >= len(protocol.ENTRY_KINDS):
         raise Broken("the sandbox listed what no folder could hold")
     size = int.from_bytes(payload[1:9], "big")
-    return name.decode(errors="backslashreplace"), protocol.ENTRY_KINDS[payload[0]], size
+    return text_of(name), protocol.ENTRY_KINDS[payload[0]], size

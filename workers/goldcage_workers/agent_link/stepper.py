@@ -304,7 +304,7 @@ class Stepper:
                 exchange.send(self._channel, chain([request], call.input_frames()))
             with self._ending.if_broken():
                 sink.ended()
-                return call.receive(sink)
+                return call.receive(sink, cwd)
         except Refused as error:
             raise InvalidAction(str(error)) from None
         except Broken:

@@ -35,6 +35,8 @@ step's CELL_KINDS, may come before EXIT.
                                         <-  (DATA | ENTRY)..., NO_FILE..., DONE with an errno byte;
                                             or REFUSED
 
+In a walk, an ENTRY holds what a stat's DATA does; see `session.descriptions`.
+
 A task under any other id is a process, and runs beside them. Its READY has its pid. While it runs
 the host may send FEED, and each end gives CREDIT for what it has passed on. The host may also send
 SIGNAL and RESIZE, each of which is answered by APPLIED.
@@ -63,7 +65,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
 MAGIC = b"goldcage"
-VERSION = 3
+VERSION = 4
 NONCE_BYTES = 16
 HEADER_BYTES = 9
 MARSHAL_VERSION = 4
@@ -143,6 +145,8 @@ INPUT_WINDOW, OUTPUT_WINDOW, FRAME_COST = 1 << 17, 1 << 17, 128
 MAX_NAME_BYTES = 1024
 MAX_FILES = 10_000
 """Files returned and files refused, together; also the entries of a listing."""
+MAX_ATTRIBUTES, MAX_ATTRIBUTE_BYTES = 128, 4096
+"""Of one file's extended attributes. The bytes are those of their names and values."""
 MAX_SKIPPED = 100
 MAX_FIGURES = 16
 MAX_FIGURE_BYTES = 8 << 20

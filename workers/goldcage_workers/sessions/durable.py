@@ -4,7 +4,7 @@ import logging
 from dataclasses import replace
 from typing import Any
 
-from goldcage_core.contract.operations import Download, List, Read, SaveImage, Stat
+from goldcage_core.contract.operations import Download, List, Read, SaveImage, Stat, Walk
 from goldcage_core.contract.status import Status
 from goldcage_core.errors import GoldcageError
 from goldcage_core.patience import patience
@@ -17,7 +17,7 @@ from goldcage_workers.snapshots.store import Saved
 
 log = logging.getLogger(__name__)
 
-READS = frozenset(each.name for each in (Read, List, Stat, Download, SaveImage))
+READS = frozenset(each.name for each in (Read, List, Walk, Stat, Download, SaveImage))
 """The operations that leave a session as it was."""
 STORE_PATIENCE = 300.0
 """Seconds that a result waits for a store that does not answer."""

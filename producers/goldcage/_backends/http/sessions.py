@@ -20,6 +20,7 @@ from goldcage._backends.sessions import (
     closed_unless_opened,
     result_of,
 )
+from goldcage_core.contract import attributes
 from goldcage_core.contract.action import Action
 from goldcage_core.contract.addresses import check_address
 from goldcage_core.contract.content import Streamed, pieces
@@ -45,6 +46,7 @@ from goldcage_core.contract.operations import (
     Stat,
     TakeSnapshot,
     Upload,
+    Walk,
     Watch,
     Write,
 )
@@ -120,7 +122,7 @@ class HttpSessions:
     def _perform(self, session_id: str, operation: FileOperation[T], inbox: Inbox) -> Call[T]:
         request, forever = _request(operation), Deadline(None)
         job_id, headers = self._backend.mint()
-        headers["Prefer"] = "respond-async"
+        headers |= {"Prefer": "respond-async", **request.headers}
         if (body := request.body) is not None:
             headers |= {
                 "Content-Type": "application/octet-stream",
@@ -192,6 +194,7 @@ class _Request:
     decode: Callable[[bytes], Any]
     query: dict[str, Any] = field(default_factory=dict)
     body: bytes | Streamed | None = None
+    headers: dict[str, str] = field(default_factory=dict)
     subject: str = "path"
     """What the route calls the operation's `path`, if it takes that."""
 
@@ -200,8 +203,11 @@ def _request(operation: FileOperation[Any]) -> _Request:
     match operation:
         case Read(limit=limit):
             return _Request("GET", "file", bytes, {} if limit is None else {"limit": limit})
-        case Write(content=content):
-            return _Request("PUT", "file", lambda _: None, body=content)
+        case Write(content=content, attributes=pairs):
+            headers = {} if pairs is None else {attributes.HEADER: attributes.to_json(pairs)}
+            return _Request("PUT", "file", lambda _: None, body=content, headers=headers)
+        case Walk(depth=depth):
+            return _Request("GET", "tree", _descriptions, {"depth": depth})
         case List():
             return _Request("GET", "entries", _entries)
         case Stat(follow=follow):
@@ -228,6 +234,10 @@ def _request(operation: FileOperation[Any]) -> _Request:
 
 def _entries(answer: bytes) -> list[FileInfo]:
     return [FileInfo(**known_fields(FileInfo, each)) for each in json.loads(answer)["entries"]]
+
+
+def _descriptions(answer: bytes) -> list[FileStat]:
+    return [FileStat.model_validate(each) for each in json.loads(answer)["entries"]]
 
 
 def _path(session_id: str) -> str:

@@ -83,7 +83,8 @@ class Claim:
         if self.job.op is None or self.job.op == Start.name:
             return None
         stdin = StoredContent(self.inputs, spec.stdin) if spec.stdin else None
-        return file_operation(self.job.op, (*spec.argv, *spec.args), stdin)
+        files = {name: StoredContent(self.inputs, part) for name, part in spec.files.items()}
+        return file_operation(self.job.op, (*spec.argv, *spec.args), stdin, files)
 
     def keeper(self, allowance: Allowance) -> Keeper:
         """Gives the way to keep images and a build cache for the job's tenant."""

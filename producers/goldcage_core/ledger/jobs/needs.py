@@ -4,6 +4,7 @@ from goldcage_core.contract.action import Action
 from goldcage_core.contract.displays import FOR_CAPTIONS, MAX_DISPLAY_BYTES
 from goldcage_core.contract.operation_jobs import file_operation
 from goldcage_core.contract.operations import (
+    MAX_WALK_BYTES,
     Download,
     List,
     MakeFolder,
@@ -16,6 +17,7 @@ from goldcage_core.contract.operations import (
     Stat,
     TakeSnapshot,
     Upload,
+    Walk,
     Write,
 )
 from goldcage_core.contract.options import MAX_FILE_BYTES, MIB
@@ -43,6 +45,8 @@ def may_write(entry: Entry) -> dict[str, int]:
             return {"files": MAX_FILE_BYTES, "report": MIB}
         case List.name:
             return {"files": MIB}
+        case Walk.name:
+            return {"files": MAX_WALK_BYTES}
         case Read.name:
             limit = getattr(file_operation(Read.name, action.argv, None), "limit", None)
             return {"files": MAX_FILE_BYTES if limit is None else min(limit, MAX_FILE_BYTES)}

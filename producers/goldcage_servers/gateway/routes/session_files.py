@@ -8,6 +8,8 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Request, Response
 
 from goldcage.server_api import Accepted, Deadline
+from goldcage_core.contract import attributes
+from goldcage_core.contract.file_stat import FileStat
 from goldcage_core.contract.http import ids
 from goldcage_core.contract.ids import new_id as fresh_id
 from goldcage_core.contract.ids import not_found
@@ -19,6 +21,7 @@ from goldcage_core.contract.operations import (
     Read,
     SaveImage,
     Upload,
+    Walk,
     Write,
     checked_path,
 )
@@ -39,7 +42,7 @@ from goldcage_servers.gateway.file_calls import (
     answer_call,
     no_content,
 )
-from goldcage_servers.gateway.fragments import ATTACHMENT, BYTES, REPEATED, answer
+from goldcage_servers.gateway.fragments import ATTACHMENT, BYTES, REPEATED, answer, header
 from goldcage_servers.gateway.schemas import Shape, ref
 from goldcage_servers.gateway.steps import (
     allow_upload,
@@ -53,12 +56,21 @@ from goldcage_servers.gateway.streaming import consume, download
 router = APIRouter(prefix="/v1/sessions/{id}", tags=["sessions"])
 
 LEFT_OUT = "Goldcage-Left-Out"
+_ATTRIBUTES = header(
+    attributes.HEADER, "A JSON object, which replaces the file's extended attributes in `user.`."
+)
 
 
 class Entries(Shape):
     """What a folder holds."""
 
     entries: list[FileInfo]
+
+
+class Descriptions(Shape):
+    """All that is under a folder."""
+
+    entries: list[FileStat]
 
 
 @router.get(
@@ -87,7 +99,7 @@ async def read_session_file(
     "/file",
     status_code=204,
     responses={202: LATER},
-    openapi_extra={"requestBody": BYTES} | CALL_HEADERS,
+    openapi_extra={"requestBody": BYTES, "parameters": [*CALL_HEADERS["parameters"], _ATTRIBUTES]},
 )
 async def write_session_file(
     request: Request,
@@ -102,8 +114,10 @@ async def write_session_file(
     """Writes the body, of up to 64 MiB, and makes any missing folders."""
     sessions = sessions_of(request)
     await gateway.call(sessions.info, id)
+    said = request.headers.get(attributes.HEADER)
+    pairs = None if said is None else attributes.from_json(said.encode("latin-1"))
     # It never holds the body, which a long wait must not keep.
-    write = Write.of(path, b"").by(user, cwd)
+    write = Write.of(path, b"", pairs).by(user, cwd)
 
     def submit(pieces: Iterator[bytes]) -> Accepted:
         return sessions.send(id, replace(write, content=b"".join(pieces)), new_id(request))
@@ -134,6 +148,35 @@ async def list_session_folder(
 
     return await answer_call(
         request, id, operation, step, wait, lambda job: gateway.call(listing, job)
+    )
+
+
+@router.get(
+    "/tree", response_model=Descriptions, responses={202: LATER}, openapi_extra=CALL_HEADERS
+)
+async def walk_session_folder(
+    request: Request,
+    id: str,
+    gateway: Fleet,
+    path: FilePath = ".",
+    depth: Annotated[int, Query(ge=1, description="How many levels to go down.")] = 1,
+    user: AsUser = None,
+    cwd: Cwd = None,
+    wait: FileWait = 60,
+) -> Response:
+    """Describes all that is under a folder, each folder before what it holds, and by name.
+
+    Links under it are not followed.
+    """
+    sessions, operation = sessions_of(request), Walk.of(path, depth).by(user, cwd)
+    step = await gateway.call(sessions.send, id, operation, new_id(request))
+
+    def listing(found: Recorded) -> Response:
+        entries = sessions.answer(id, operation, found.result)
+        return as_json({"entries": [each.model_dump(mode="json") for each in entries]})
+
+    return await answer_call(
+        request, id, operation, step, wait, lambda job: gateway.transfer(listing, job)
     )
 
 

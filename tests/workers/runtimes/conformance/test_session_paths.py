@@ -1,10 +1,11 @@
 """Describing, making, moving and removing a session's paths."""
 
 import errno
+import json
 from datetime import UTC, datetime
 
 from goldcage_core.contract.file_stat import FileStat
-from goldcage_core.contract.operations import MakeFolder, Move, Remove, Stat
+from goldcage_core.contract.operations import MakeFolder, Move, Remove, Stat, Walk, Write
 from goldcage_workers.images.store import ImageStore
 from goldcage_workers.images.tool_lists import narrow
 from tests.workers.runtimes.conformance.features import Feature, shows
@@ -42,6 +43,12 @@ def stat(session, *args, **who):
     return FileStat.model_validate_json(done(session, Stat(*args), **who))
 
 
+def walk(session, *args, **who):
+    outcome = session.stepper.perform(Walk(*args), sink := Recorder(), 0, **who)
+    assert outcome.status == "succeeded", outcome
+    return [FileStat.model_validate(each) for each in json.loads(sink.files["content"])]
+
+
 def described(session, folder):
     return sorted(session.shell(f"cd {folder}; {DESCRIBE}").splitlines())
 
@@ -72,6 +79,61 @@ def test_stat_describes_each_kind_of_path(session):
     assert (folder.path, folder.kind, folder.mode) == ("/tmp", "directory", "1777")
     assert cause(session, Stat("stat/broken", True)) == cause(session, Stat("absent")) == "ENOENT"
     assert cause(session, Stat("stat/file/below")) == "ENOTDIR"
+
+
+@shows(Feature.SESSIONS)
+def test_a_walk_goes_down_in_order_and_enters_no_link_or_closed_folder(session):
+    session.shell("""
+        mkdir -p walk/{a/b/c,shut/in,dim/in}; ln -s walk way; cd walk; printf abc >a/file
+        touch a.txt; ln -s a link; chmod 0 shut; chmod 444 dim
+    """)
+    names = ["a", "a/b", "a/file", "a.txt", "dim", "link", "shut"]
+    assert walk(session, "walk", 2) == [stat(session, f"walk/{name}") for name in names]
+    assert [each.path for each in walk(session, "./a/", 9, cwd="/work/way")] == [
+        f"/work/way/a/{name}" for name in ("b", "b/c", "file")
+    ]
+    assert [each.path for each in walk(session, "way")] == [
+        f"/work/way/{name}" for name in names if "/" not in name
+    ]
+    assert walk(session, "walk/a/b/c") == []
+    causes = [cause(session, Walk(f"walk/{name}")) for name in ("a.txt", "absent", "shut")]
+    assert causes == ["ENOTDIR", "ENOENT", "EACCES"]
+
+
+@shows(Feature.SESSIONS)
+def test_a_walks_limit_is_for_all_of_its_folders_together(session):
+    session.value("""
+        import os
+        for folder in "/dev/shm/many/a", "/dev/shm/many/b":
+            os.makedirs(folder)
+            open(f"{folder}/0", "w").close()
+            for n in range(1, 4999):
+                os.link(f"{folder}/0", f"{folder}/{n}")
+    """)
+    assert len(walk(session, "/dev/shm/many", 2)) == 10_000
+    session.write("/dev/shm/many/c", b"")
+    assert cause(session, Walk("/dev/shm/many", 2)) == "E2BIG"
+    done(session, Remove("/dev/shm/many", True))
+
+
+@shows(Feature.SESSIONS)
+def test_a_write_replaces_a_files_attributes_or_leaves_them(session):
+    first = {"user.a.b": "\u00e9\0\n", "user.empty": ""}
+    for folder in "/work/marked", "/tmp/marked", "/home/sandbox/marked":
+        path = f"{folder}/file"
+        done(session, Write(path, b"1", attributes=first))
+        done(session, Write(path, b"2"))
+        session.shell(f"ln -s file {folder}/link")
+        assert [each.attributes for each in walk(session, folder)] == [first, {}]
+        assert stat(session, f"{folder}/link", True).attributes == first
+        done(session, Write(path, b"3", attributes={"user.c": "d"}))
+        seen = session.value(f"import os; os.listxattr({path!r}), os.getxattr({path!r}, 'user.c')")
+        assert seen == "(['user.c'], b'd')"
+        session.shell(f"chmod 200 {path}")
+        assert stat(session, path).attributes == {}
+        done(session, Write(path, b"4", attributes={}))
+        session.shell(f"chmod 600 {path}")
+        assert (stat(session, path).attributes, session.read(path)) == ({}, b"4")
 
 
 @shows(Feature.SESSIONS)

@@ -8,6 +8,7 @@ interpreter     the agent's handle on the Python that keeps the variables
 notebook        the script which that Python runs, with its `notebook_` siblings
 shell           the states of shells, which `shell.bash` loads and saves
 transfers       answers `calls` on files, with `moving` for moves and removals
+descriptions    what a stat or a walk says of a file, with its extended `attributes`
 watcher         the process that reports changes to files
 layers          a build's layers
 saved_layers    a snapshot's layers, with its `saved_` siblings

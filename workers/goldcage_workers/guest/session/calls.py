@@ -5,22 +5,18 @@ Each call fails with a `Failure`.
 
 import errno
 import os
-import stat
 
-from .. import accounts, protocol
+from .. import protocol
 from ..loop import Exchange
 from ..paths import file_at_fault, make_folders, open_regular
 from ..protocol import Link
 from ..trees import Failure, Packer
 from . import moving
-
-_KINDS = {stat.S_IFREG: 0, stat.S_IFDIR: 1, stat.S_IFLNK: 2}
-_OTHER = 3
-_MAX_ACCOUNT_BYTES = 256
+from .descriptions import describe, kind_and_size, walk
 
 
 def perform(link: Exchange, verb: str, path: bytes, most: int, others: list[bytes]) -> None:
-    """Sends all of the answer but its DONE. `others` are paths or a flag, as the verb has it."""
+    """Sends all of the answer but its DONE. `others` are the verb's further arguments."""
 
     def pause() -> None:
         if link.loop.parts:
@@ -30,6 +26,8 @@ def perform(link: Exchange, verb: str, path: bytes, most: int, others: list[byte
         read(link, path, most)
     elif verb == "list":
         list_folder(link, path)
+    elif verb == "walk":
+        walk(link, path, int(others[0]), pause)
     elif verb == "download":
         download(link, path, most, others)
     elif verb == "stat":
@@ -83,31 +81,9 @@ def list_folder(link: Link, path: bytes) -> None:
                 info = entry.stat(follow_symlinks=False)
             except FileNotFoundError:
                 continue
-            kind, size = _kind_and_size(info)
+            kind, size = kind_and_size(info)
             frames.append(protocol.frame(protocol.ENTRY, kind + size + entry.name))
     protocol.write_all(link.out, b"".join(frames))
-
-
-def describe(path: bytes, follow: bool) -> bytes:
-    """Gives what the host's `file_calls` reads as a `FileStat`."""
-    with file_at_fault:
-        info = os.stat(path, follow_symlinks=follow)
-        if stat.S_ISLNK(info.st_mode):
-            folder, name = os.path.split(path)
-            whole, target = os.path.join(os.path.realpath(folder), name), os.readlink(path)
-        else:
-            whole, target = os.path.realpath(path), b""
-    if len(whole) > protocol.MAX_PAYLOAD // 2:
-        raise Failure(errno.ENAMETOOLONG)
-    kind, size = _kind_and_size(info)
-    seconds, nanoseconds = divmod(info.st_mtime_ns, 10**9)
-    numbers = (
-        kind + stat.S_IMODE(info.st_mode).to_bytes(2, "big"),
-        info.st_uid.to_bytes(4, "big") + info.st_gid.to_bytes(4, "big") + size,
-        seconds.to_bytes(8, "big", signed=True) + nanoseconds.to_bytes(4, "big"),
-    )
-    names = (name[:_MAX_ACCOUNT_BYTES] for name in accounts.names(info.st_uid, info.st_gid))
-    return b"".join(numbers) + b"\0".join((whole, *names, target))
 
 
 def make_folder(path: bytes) -> bool:
@@ -119,8 +95,3 @@ def make_folder(path: bytes) -> bool:
         if not os.path.isdir(path):
             raise Failure(errno.EEXIST)
     return True
-
-
-def _kind_and_size(info: os.stat_result) -> tuple[bytes, bytes]:
-    size = info.st_size if stat.S_ISREG(info.st_mode) else 0
-    return bytes([_KINDS.get(stat.S_IFMT(info.st_mode), _OTHER)]), size.to_bytes(8, "big")

@@ -1,11 +1,14 @@
 """Answers the host's calls on a session's files."""
 
+import os
+
 from .. import inputs, protocol, trees
 from ..as_action_user import AsActionUser
 from ..loop import Exchange
-from ..paths import create
+from ..paths import create, file_at_fault
 from ..trees import Failure
 from ..view import View
+from . import attributes
 from .calls import name_file, perform
 
 
@@ -27,7 +30,7 @@ def call(
             if verb == "upload":
                 inputs.unpack(link, path)
             elif verb == "write":
-                inputs.fill(link, create(path))
+                _write(link, path, others)
             else:
                 perform(link, verb, path, most, others)
     except Failure as failure:
@@ -38,3 +41,15 @@ def call(
     if at not in ("", "."):
         name_file(link, at, protocol.UNREADABLE)
     link.send(protocol.DONE, bytes([number]))
+
+
+def _write(link: Exchange, path: bytes, others: list[bytes]) -> None:
+    """If there are `others`, they are a flag and then each attribute's name and value."""
+    fd = create(path)
+    try:
+        inputs.fill(link, os.dup(fd))
+        if others:
+            with file_at_fault:
+                attributes.replace(fd, dict(zip(others[1::2], others[2::2], strict=True)))
+    finally:
+        os.close(fd)
