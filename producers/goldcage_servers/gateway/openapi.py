@@ -1,6 +1,9 @@
 """Builds the OpenAPI schema: FastAPI's, with what `AuthMiddleware` adds to every route."""
 
-from collections.abc import Collection
+import json
+from collections.abc import Collection, Iterator
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 from fastapi import FastAPI
@@ -55,6 +58,9 @@ def describe(app: FastAPI, public: Collection[str]) -> dict[str, Any]:
                 operation["responses"][status] = {"$ref": f"#/components/responses/{status}"}
             for parameter in operation.get("parameters", ()):
                 _never_null(parameter["schema"])
+            for media in operation.get("requestBody", {}).get("content", {}).values():
+                for schema in _within(media["schema"], document):
+                    _default_in_words(schema)
     app.openapi_schema = document
     return document
 
@@ -72,3 +78,28 @@ def _never_null(schema: dict[str, Any]) -> None:
     if len(rest := [each for each in schema.get("anyOf", ()) if each != {"type": "null"}]) == 1:
         del schema["anyOf"]
         schema.update(rest[0])
+
+
+def _within(schema: Any, document: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Yields a schema and all that it holds or refers to."""
+    if not isinstance(schema, dict):
+        return
+    yield schema
+    inner = [*schema.get("properties", {}).values()]
+    inner += [schema.get(name) for name in ("items", "additionalProperties")]
+    inner += [each for name in ("anyOf", "oneOf", "allOf") for each in schema.get(name, ())]
+    if "$ref" in schema:
+        inner.append(reduce(getitem, schema["$ref"].split("/")[1:], document))
+    for each in inner:
+        yield from _within(each, document)
+
+
+def _default_in_words(schema: dict[str, Any]) -> None:
+    """Some generators demand a field that has a `default`, and others send it unasked.
+
+    Neither will do, as a limit that is left out comes down to its ceiling, and one that is sent
+    is refused.
+    """
+    if (default := schema.pop("default", None)) is not None:
+        said = f"The default is `{json.dumps(default)}`."
+        schema["description"] = f"{schema.get('description', '')} {said}".lstrip()

@@ -122,8 +122,13 @@ def components() -> dict[str, Any]:
     _, found = TypeAdapter.json_schemas(
         [(model, "validation", TypeAdapter(model)) for model in models], ref_template=TEMPLATE
     )
+    # With one status each, TypeScript knows that a job which is neither of these has finished.
+    unfinished = [
+        {"allOf": [ref("UnfinishedJob"), {"properties": {"status": {"const": status}}}]}
+        for status in ("queued", "running")
+    ]
     return dict(found["$defs"]) | {
-        "Job": {"oneOf": [ref("UnfinishedJob"), ref("FinishedJob")]},
+        "Job": {"oneOf": [*unfinished, ref("FinishedJob")]},
         "Input": {"anyOf": [{"type": "string"}, ref("Base64"), ref("Uploaded")]},
         "Action": _action(),
     }
@@ -147,16 +152,17 @@ def _action() -> dict[str, Any]:
     }
     outline = Outline.model_json_schema(ref_template=TEMPLATE)["properties"]
     options |= {name: outline[name] for name in FILE_OPTIONS}
-    kinds = dict.fromkeys(KINDS, ref("Input"))
     command = {"type": "array", "items": {"type": "string"}, "minItems": 1}
+    kinds = dict.fromkeys(KINDS, ref("Input")) | {"command": command}
     files = {"type": "object", "additionalProperties": ref("Input"), "maxProperties": MAX_FILES}
     return {
         "title": "Action",
         "description": "One of `python`, `shell`, `command` and `wasm`, and any options. "
         "A `wasm` string is a registered module's name.",
         "type": "object",
-        "properties": kinds | {"command": command, "stdin": ref("Input"), "files": files} | options,
-        "oneOf": [{"required": [kind]} for kind in KINDS],
+        "properties": kinds | {"stdin": ref("Input"), "files": files} | options,
+        # Each names its property again, or generators make nothing of it.
+        "oneOf": [{"properties": {kind: kinds[kind]}, "required": [kind]} for kind in KINDS],
         "additionalProperties": False,
         "examples": [{"python": "print(6 * 7)"}],
     }

@@ -44,6 +44,20 @@ def test_every_route_of_the_api_is_in_the_schema_under_its_own_name(site):
     assert len(names) == len(set(names))
 
 
+def test_a_request_has_its_defaults_in_words_so_that_no_generator_demands_them(site):
+    document = site.http().get("/openapi.json").json()
+    named = document["components"]["schemas"]
+    bodies = [
+        operation.get("requestBody")
+        for methods in document["paths"].values()
+        for operation in methods.values()
+    ]
+    assert '"default":' not in json.dumps([bodies, named["Action"], named["AddressRequest"]])
+    assert named["Action"]["properties"]["timeout"]["description"] == "The default is `60`."
+    expires = named["AddressRequest"]["properties"]["expires"]
+    assert expires["description"] == "Seconds from now. The default is `3600`."
+
+
 def test_schemathesis_finds_nothing(site, acme, hand, tmp_path):
     things, paths = Things(acme, hand), acme.get("/openapi.json").json()["paths"]
     key = site.key("acme", operator=True)
