@@ -34,6 +34,7 @@ from goldcage_core.contract.operations import (
     SaveImage,
     Start,
     Stat,
+    StopInterpreter,
     TakeSnapshot,
     Upload,
     Walk,
@@ -73,6 +74,10 @@ class Session:
     def shell(self, name: str | None = None) -> Shell:
         """Gives a shell that remembers: a new one, or the session's shell of that name."""
         return Shell(self.run, self.submit, name)
+
+    def stop_interpreter(self, name: str | None = None) -> None:
+        """Ends the interpreter of that name, or the default one, after the earlier steps."""
+        self._perform(StopInterpreter.of(name))
 
     def start(self, action: Action, tty: Tty = False, *, wait: float | None = None) -> Process:
         """Starts the action beside the steps, and returns once it runs or has ended.

@@ -39,6 +39,7 @@ from goldcage_core.contract.operations import (
     SaveImage,
     Start,
     Stat,
+    StopInterpreter,
     TakeSnapshot,
     Upload,
     Walk,
@@ -74,6 +75,9 @@ class AsyncSession:
 
     def shell(self, name: str | None = None) -> AsyncShell:
         return AsyncShell(self.run, self.submit, name)
+
+    async def stop_interpreter(self, name: str | None = None) -> None:
+        await self._perform(lambda: StopInterpreter.of(name))
 
     async def start(
         self, action: Action, tty: Tty = False, *, wait: float | None = None

@@ -74,6 +74,7 @@ class ActionOptions(TypedDict, total=False):
     queue_timeout: float | None
     webhook: str | None
     shell_name: str | None
+    interpreter_name: str | None
 
 
 def _mode(value: object) -> str:
@@ -111,6 +112,8 @@ class Outline(Options):
             raise ValueError("snapshot: a snapshot runs Python, shell and commands, but not Wasm")
         if self.shell_name and self.kind != "shell":
             raise ValueError(f"shell_name: a shell runs only shell scripts, not {self.kind}")
+        if self.interpreter_name and self.kind != "python":
+            raise ValueError(f"interpreter_name: an interpreter runs only Python, not {self.kind}")
         return self
 
 

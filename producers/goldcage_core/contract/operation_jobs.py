@@ -17,6 +17,7 @@
     SaveImage   save NAME, as root                  the value: the image, as JSON
     TakeSnapshot  snapshot NAME|- [KEEP]            the value: the `Snapshot`, as JSON
     Pause       pause
+    StopInterpreter  stop_interpreter NAME|-
 
 The record's `op` marks such a job, whose command is never run. A failed one's exit code is the
 errno. One that failed to save or restore its session has none, and names its `cause` instead.
@@ -48,6 +49,7 @@ from goldcage_core.contract.operations import (
     SaveImage,
     Start,
     Stat,
+    StopInterpreter,
     TakeSnapshot,
     Upload,
     Walk,
@@ -72,7 +74,8 @@ from goldcage_core.errors import (
 T = TypeVar("T")
 
 _ON_FILES = (Read, Write, List, Walk, Stat, Remove, Move, MakeFolder, Watch, Upload, Download)
-OPS = frozenset(each.name for each in (Open, Start, TakeSnapshot, Pause, SaveImage, *_ON_FILES))
+_OTHERS = (Open, Start, TakeSnapshot, Pause, SaveImage, StopInterpreter)
+OPS = frozenset(each.name for each in (*_ON_FILES, *_OTHERS))
 """Every `op` that this release can perform."""
 FETCHES = (Read.name, Download.name)
 """Those whose file is dropped as soon as their caller has it."""
@@ -181,6 +184,8 @@ def file_operation(
             return SaveImage.of(name)
         case TakeSnapshot.name, TakeSnapshot.name, name, *keep if len(keep) < 2:
             return TakeSnapshot.of(None if name == _UNNAMED else name, *map(float, keep))
+        case StopInterpreter.name, StopInterpreter.name, name:
+            return StopInterpreter(name)
         case Pause.name, Pause.name:
             return Pause()
     raise ValueError("not a file operation")

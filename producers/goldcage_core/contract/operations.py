@@ -219,6 +219,23 @@ class SaveImage(FileOperation[ImageInfo]):
 
 
 @dataclass(frozen=True)
+class StopInterpreter(FileOperation[None]):
+    """Ends one of the session's interpreters, if it is there. `path` is its name."""
+
+    name = "stop_interpreter"
+    DEFAULT: ClassVar[str] = "-"
+    """The `path` of the default one. No name is spelled so."""
+
+    @property
+    def called(self) -> str | None:
+        return None if self.path == self.DEFAULT else self.path
+
+    @classmethod
+    def of(cls, name: object = None) -> Self:
+        return cls(_name(name) or cls.DEFAULT)
+
+
+@dataclass(frozen=True)
 class OnWhole(FileOperation[T]):
     """An operation on the whole sandbox, with its memory."""
 
@@ -325,9 +342,13 @@ def _flag(value: object, name: str) -> bool:
     return value
 
 
-def _snapshot_name(name: Any) -> str | None:
+def _snapshot_name(name: object) -> str | None:
     if is_id(name):
         raise InvalidAction("has the form of a snapshot's id; use another", field="name")
+    return _name(name)
+
+
+def _name(name: Any) -> str | None:
     try:
         return None if name is None else check_name(name)
     except ValueError as error:

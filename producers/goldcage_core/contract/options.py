@@ -195,6 +195,7 @@ class Options(BaseModel):
     queue_timeout: Number | None = Field(default=None, ge=0.001, le=365 * DAY)
     webhook: Annotated[str, AfterValidator(_webhook)] | None = Field(default=None, repr=False)
     shell_name: Name | None = None
+    interpreter_name: Name | None = None
 
     def gives(self, name: str) -> bool:
         """Whether the option was given. One that was is never replaced, whatever its value."""

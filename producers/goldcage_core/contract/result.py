@@ -284,10 +284,12 @@ class Result:
     """A Python step's rich outputs in order, its figures among them."""
     displays_dropped: int = 0
     """How many more it made, which were past the limits or could not be rendered."""
+    value_display: int | None = None
+    """The index in `displays` of the one that shows the step's own value, if there is one."""
     exception: ExceptionInfo | None = None
     """What a Python step raised, unless that was `SystemExit`."""
     variables_lost: bool = False
-    """Whether the session's Python had to start afresh. Its files are as they were."""
+    """Whether the step's interpreter had to start afresh. Its files are as they were."""
 
     def __post_init__(self) -> None:
         absences = Absences(self.status, self.file_errors, self.skipped_files)

@@ -97,6 +97,7 @@ class Report(Stored):
     displays: Part | None = None
     """All of them, as `contract.displays` stores them."""
     displays_dropped: int = 0
+    value_display: int | None = None
     exception: ExceptionInfo | None = None
     variables_lost: bool = False
 

@@ -15,6 +15,7 @@ from goldcage_core.contract.operations import (
     Read,
     Remove,
     Stat,
+    StopInterpreter,
     TakeSnapshot,
     Walk,
     Watch,
@@ -49,6 +50,7 @@ OPERATIONS = st.one_of(
     st.builds(MakeFolder.of, PATHS),
     st.builds(Move.of, PATHS, PATHS),
     st.builds(Pause),
+    st.builds(StopInterpreter.of, st.sampled_from([None, "a"])),
     st.builds(
         TakeSnapshot.of, st.sampled_from([None, "a", "7"]), st.none() | st.integers(1, 31_536_000)
     ),

@@ -35,6 +35,7 @@ def test_they_outlast_archiving(ledger, hand, clock, redis_server, monkeypatch, 
         figures=[claim.file(0, [figure])],
         displays=claim.file(1, [displays.stored_form(packed)]),
         displays_dropped=3,
+        value_display=1,
         exception=RAISED,
     )
     claim.finish(Status.FAILED, report, began=True, exit_code=1)
@@ -48,7 +49,11 @@ def test_they_outlast_archiving(ledger, hand, clock, redis_server, monkeypatch, 
     ):
         for archived in bool(store), False:  # With no store, it is only packed anew.
             result = cage.job(job_id).result()
-            assert (result.displays, result.displays_dropped) == (wanted, 3)
+            assert (result.displays, result.displays_dropped, result.value_display) == (
+                wanted,
+                3,
+                1,
+            )
             assert (result.figures, result.exception) == ((figure,), RAISED)
             assert archive_all(ledger, clock) == archived
     assert pickle.loads(pickle.dumps(result)).displays == wanted

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from goldcage_core.contract import displays
 from goldcage_core.contract.status import Status
 from goldcage_workers.agent_link.cell_report import CellReport
+from goldcage_workers.agent_link.channel import Broken
 from goldcage_workers.agent_link.task import Outcome
 from goldcage_workers.guest import protocol as p
 from goldcage_workers.guest.session import (
@@ -19,6 +20,7 @@ from goldcage_workers.guest.session import (
 )
 
 PNG = b"\x89PNG\r\n\x1a\n"
+MARK = (p.VALUE_DISPLAY, b"")
 
 
 def entry(name=b"text/plain", content=b"a", figure=0):
@@ -77,7 +79,7 @@ ENTRIES = st.builds(
     entry, st.sampled_from([b"image/png", b"a/json", b""]), st.binary(max_size=3), st.integers(0, 2)
 )
 FRAMES = st.one_of(
-    st.just((p.FIGURE, PNG)),
+    st.sampled_from([(p.FIGURE, PNG), MARK]),
     st.tuples(st.sampled_from([p.DISPLAY, p.DATA]), ENTRIES | st.binary(max_size=9)),
     st.tuples(st.just(p.EXCEPTION), st.binary(min_size=6, max_size=20)),
     st.tuples(st.just(p.OMITTED), st.binary(min_size=32, max_size=32)),
@@ -90,10 +92,29 @@ def test_whatever_is_kept_can_be_stored_and_read(frames):
     read = displays.from_stored(displays.stored_form(outcome.displays), outcome.figures)
     assert len([dict(each) for each in read]) == len(outcome.displays)
     assert 0 <= outcome.displays_dropped < 1 << 63
+    assert outcome.value_display in (None, *range(len(read)))
+
+
+def test_the_values_display_is_counted_among_those_that_are_kept():
+    good, bad = (p.DISPLAY, entry()), (p.DISPLAY, b"bad")
+    assert heard([good, bad, good, MARK, good]).value_display == 1
+    for frames in [MARK, good], [good, bad, MARK, good], [*[good] * 1017, MARK]:
+        assert heard(frames).value_display is None
+    assert heard([good, MARK], exited=False).value_display is None
+    with pytest.raises(Broken):
+        heard([good, (p.VALUE_DISPLAY, b"\0")])
+
+
+def test_the_values_display_is_carried_to_the_next_worker():
+    first, second = CellReport(), CellReport()
+    for frame in (p.DISPLAY, entry()), MARK:
+        first.hear(*frame)
+    second.take_up(first.state())
+    assert second.added_to(Outcome(status=Status.SUCCEEDED), exited=True).value_display == 0
 
 
 @pytest.mark.parametrize(
-    ("module", "count"), [(notebook, 3), (notebook_outputs, 13), (notebook_displays, 4)]
+    ("module", "count"), [(notebook, 3), (notebook_outputs, 14), (notebook_displays, 4)]
 )
 def test_the_notebook_which_stands_alone_agrees_with_the_host(module, count):
     ours = vars(p) | vars(displays) | {"INTERRUPT": interpreter.INTERRUPT}

@@ -128,3 +128,16 @@ def test_cells_go_on_after_one_closes_the_loops_descriptors(sandboxes):
     with Stepping(sandboxes) as session:
         session.value("import asyncio, os; os.closerange(3, 100); kept = 1")
         assert session.value("kept") == "1"
+
+
+def test_a_named_interpreters_task_keeps_the_sandbox_running_until_it_is_done(plain):
+    cell = """
+        import asyncio
+        async def tick():
+            await asyncio.sleep(0.5)
+            open("/tmp/ticked", "w").close()
+        task = asyncio.create_task(tick())
+    """
+    plain.value(cell, interpreter_name="ticking")
+    until_paused(plain)
+    assert plain.read("/tmp/ticked") == b""

@@ -116,6 +116,19 @@ def test_magics_see_a_functions_variables(ipython):
     assert ipython.value(cell) == "(['4'], ['4'], 4)"
 
 
+def test_the_values_own_display_is_told_from_the_others(ipython):
+    ipython.value("from IPython.display import HTML; rich = HTML('value')")
+    step = ipython.run("python", "display(HTML('first')); rich")
+    assert (displays(step)[1]["text/html"], step.value_display) == ("value", 1)
+    for cell in "display(rich)", "display(rich); 7", "rich;":
+        assert ipython.run("python", cell).value_display is None
+    every = "get_ipython().ast_node_interactivity = {!r}".format
+    ipython.value(every("all"))
+    step = ipython.run("python", "rich; 7")
+    ipython.value(every("last_expr"))
+    assert (len(step.displays), step.value_display) == (1, None)
+
+
 def test_the_sandbox_is_paused_after_a_script_magic(ipython):
     for _ in range(2):
         assert ipython.run("python", "%%bash\necho a").stdout == "a\n"

@@ -33,8 +33,13 @@ def test_a_runtime_that_refuses_costs_a_session_its_memory_and_never_its_files(t
         first = rig.worker({CHOSEN_RUNSC: runsc})
         session = rig.session()
         ran(session, python("x = 1; open('note', 'w').write('one')"))
+        for name in "lost", "stopped":
+            ran(session, python("", interpreter_name=name))
         session.pause()
         (tmp_path / "runsc.no-restore").touch()
+        session.stop_interpreter("stopped")
+        cells = (python("", interpreter_name=name) for name in ("new", "stopped", "lost", "lost"))
+        assert [ran(session, each).variables_lost for each in cells] == [False, False, True, False]
         result = ran(session, python("x = 2 if 'x' not in dir() else 0; open('note').read()"))
         assert (result.value, result.variables_lost) == ("'one'", True)
         assert "could not open its memory image" in session.info().memory_lost

@@ -49,6 +49,7 @@ class CellState(State):
     value: str | None
     value_cut: Cut | None
     exception: ExceptionInfo | None
+    value_display: int | None = None
 
 
 class CarriedCommand(State):
@@ -62,6 +63,7 @@ class CarriedCommand(State):
     seconds_left: float | None
     cpu_left: float | None
     stopped: Literal["cancel", "cpu", "wall"] | None
+    interpreter_name: str = ""
     deaths: int = 0
     pid: int = 0
     terminal: tuple[int, int] | None = None
@@ -84,3 +86,5 @@ class FrozenState(State):
     last_id: int
     commands: list[CarriedCommand]
     variables_lost: str | None
+    interpreters: dict[str, str | None] = {}
+    """The named ones, each with what `variables_lost` is for the default one."""

@@ -46,6 +46,11 @@ class _Collected:
             self.kept.pop()
             self._taking = False
 
+    @property
+    def latest(self) -> int | None:
+        """The index of the one that began last, unless it was dropped."""
+        return len(self.kept) - 1 if self._taking else None
+
     def state(self) -> CollectedState:
         return CollectedState(
             kept=list(map(bytes, self.kept)),
@@ -75,6 +80,8 @@ class CellReport:
         self._value_cut: Cut | None = None
         self._value: str | None = None
         self._exception: ExceptionInfo | None = None
+        self._value_display: int | None = None
+        """Its index among the displays that are kept so far."""
 
     def hear(self, kind: int, payload: bytes) -> None:
         if kind == protocol.VALUE:
@@ -88,6 +95,8 @@ class CellReport:
         elif kind in (protocol.FIGURE, protocol.DISPLAY):
             self._arriving = self._figures if kind == protocol.FIGURE else self._displays
             self._arriving.begin(payload)
+        elif kind == protocol.VALUE_DISPLAY and not payload:
+            self._value_display = self._displays.latest
         elif kind == protocol.DATA:
             self._arriving.add(payload)
         else:
@@ -101,6 +110,7 @@ class CellReport:
             value=self._value,
             value_cut=self._value_cut,
             exception=self._exception,
+            value_display=self._value_display,
         )
 
     def take_up(self, state: CellState) -> None:
@@ -108,12 +118,13 @@ class CellReport:
         self._displays.take_up(state.displays)
         self._arriving = self._figures if state.figure_arriving else self._displays
         self._value, self._value_cut = state.value, state.value_cut
-        self._exception = state.exception
+        self._exception, self._value_display = state.exception, state.value_display
 
     def added_to(self, outcome: Outcome, *, exited: bool) -> Outcome:
         """There are no figures or displays without the cell's exit, as one might not be whole."""
         figures = tuple(map(bytes, self._figures.kept)) if exited else ()
-        shown = _well_formed(self._displays.kept, figures) if exited else ()
+        shown = _well_formed(self._displays.kept, figures) if exited else {}
+        at = self._value_display
         return replace(
             outcome,
             cuts={**outcome.cuts, **({"value": self._value_cut} if self._value_cut else {})},
@@ -121,7 +132,8 @@ class CellReport:
             exception=self._exception,
             figures=figures,
             figures_dropped=self._figures.dropped(len(figures)),
-            displays=shown,
+            displays=tuple(shown.values()),
+            value_display=list(shown).index(at) if at in shown else None,
             displays_dropped=self._displays.dropped(len(shown)),
         )
 
@@ -134,18 +146,21 @@ def _exception(payload: bytes) -> ExceptionInfo:
     return ExceptionInfo(name=texts[0], message=texts[1], traceback=texts[2])
 
 
-def _well_formed(packed: list[bytearray], figures: tuple[bytes, ...]) -> tuple[bytes, ...]:
-    """A figure that is named again takes room again, as each reader gets it in full each time."""
-    kept, named = [], set()
+def _well_formed(packed: list[bytearray], figures: tuple[bytes, ...]) -> dict[int, bytes]:
+    """Gives those that are whole and fit, by their indexes in `packed`.
+
+    A figure that is named again takes room again, as each reader gets it in full each time.
+    """
+    kept, named = {}, set()
     room = displays.MAX_DISPLAY_BYTES
     to_store = room + displays.FOR_CAPTIONS - sum(map(len, figures))
-    for each in map(bytes, packed):
+    for index, each in enumerate(map(bytes, packed)):
         with suppress(ValueError):
             png = displays.unpack(each, figures).raw.get(displays.PNG, b"")
             is_figure = any(png is figure for figure in figures)
             size = len(each) + (len(png) if is_figure and id(png) in named else 0)
             if size <= room and (stored := len(each) + displays.OVERHEAD) <= to_store:
                 room, to_store = room - size, to_store - stored
-                kept.append(each)
+                kept[index] = each
                 named |= {id(png)} if is_figure else set()
-    return tuple(kept)
+    return kept

@@ -157,6 +157,7 @@ def _frames(task: Task, number: int, terminal: bytes) -> Iterator[bytes]:
         "port": PROXY_PORT if task.egress else 0,
         "terminal": terminal,
         "shell_name": encode(task.shell_name),
+        "interpreter_name": encode(task.interpreter_name),
     }
     yield frame(protocol.TASK, marshal.dumps(header, protocol.MARSHAL_VERSION), number)
     for target, content in inputs.items():

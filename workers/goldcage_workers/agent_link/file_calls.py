@@ -19,6 +19,7 @@ from goldcage_core.contract.operations import (
     Read,
     Remove,
     Stat,
+    StopInterpreter,
     Upload,
     Walk,
     Write,
@@ -213,6 +214,8 @@ def _other_words(operation: FileOperation[Any]) -> tuple[str, ...]:
             return (str(depth),)
         case Write(attributes=attributes) if attributes is not None:
             return ("attributes", *chain(*attributes.items()))
+        case StopInterpreter(called=name):
+            return (name or "",)
         case Stat(follow=True):
             return ("follow",)
         case Remove(recursive=True):

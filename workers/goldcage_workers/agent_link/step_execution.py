@@ -32,7 +32,7 @@ class StepExecution(Execution):
         self, sandbox: Sandbox, channel: Channel, task: Task, sink: Sink, cancel: threading.Event
     ) -> None:
         super().__init__(sandbox, channel, task, sink)
-        self._cancel = cancel
+        self._cancel, self._interpreter_name = cancel, task.interpreter_name
         self._kills_before, self._deaths = sandbox.memory_kills(), 0
         self.cell = CellReport()
         self.loss: str | None = None
@@ -45,6 +45,7 @@ class StepExecution(Execution):
     def state(self, *, with_output: bool) -> CarriedCommand:
         state = super().state(with_output=with_output)
         state.deaths, state.cell = self._deaths, self.cell.state() if with_output else None
+        state.interpreter_name = self._interpreter_name
         return state
 
     def _take_up(self, carried: CarriedCommand) -> None:

@@ -3,13 +3,13 @@
 import errno
 import socket
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import replace
 from itertools import chain
 from typing import Any
 
-from goldcage_core.contract.operations import FileOperation
+from goldcage_core.contract.operations import FileOperation, StopInterpreter
 from goldcage_core.contract.options import USUAL_CWD, USUAL_USER
 from goldcage_core.contract.status import Status
 from goldcage_core.errors import InvalidAction
@@ -22,6 +22,7 @@ from goldcage_workers.agent_link.exchange import encode
 from goldcage_workers.agent_link.file_calls import FileCall
 from goldcage_workers.agent_link.freezing import Frozen, at_rest
 from goldcage_workers.agent_link.idler import Idler
+from goldcage_workers.agent_link.interpreter_names import DEFAULT, InterpreterNames
 from goldcage_workers.agent_link.link import Link
 from goldcage_workers.agent_link.process import Process, ProcessExecution
 from goldcage_workers.agent_link.running import Running
@@ -48,7 +49,8 @@ class Stepper:
     once, from any thread, if the sandbox ends before `close`. The caller destroys it.
 
     A sandbox that was restored comes with the state from `frozen`, and may be a `copy`. One that
-    stands in for a memory image has `variables_lost`, which the first cell's outcome repeats.
+    stands in for a memory image has `variables_lost`. The first cell's outcome repeats that, in the
+    default interpreter and in each of the named `interpreters` that the image had.
     """
 
     def __init__(
@@ -65,12 +67,14 @@ class Stepper:
         restored: Mapping[str, Any] | None = None,
         copy: bool = False,
         variables_lost: str | None = None,
+        interpreters: Iterable[str] = (),
     ) -> None:
         self._sandbox, self._ending = sandbox, Ending(sandbox, on_end)
         self._stepping = threading.Lock()
         self._resetting, self._cpu_before = threading.Lock(), 0.0
         sandbox.spoiled = True
-        self._left, self._lost_earlier = False, variables_lost
+        self._left = False
+        self._names = InterpreterNames(variables_lost, dict.fromkeys(interpreters, variables_lost))
         self._link = Link(sandbox.stream, sandbox.now)
         self._channel, self._ports = Channel(self._link), PortsEnd(self._link)
         self._running = Running(self._link)
@@ -103,6 +107,11 @@ class Stepper:
         return dict(self._running.carried)
 
     @property
+    def interpreters(self) -> list[str]:
+        """The names of its interpreters, besides the default one."""
+        return list(self._names.named)
+
+    @property
     def finished(self) -> int:
         """How many of its commands have come to an end."""
         return self._running.finished
@@ -112,7 +121,7 @@ class Stepper:
 
         If it never began, raises `SandboxStartError`, or `InvalidAction` if it never could.
         """
-        with self._turn(task.key):
+        with self._turn(task.key), self._names.admitting(task.interpreter_name):
             execution = StepExecution(
                 self._sandbox, self._channel, task, sink, cancel or threading.Event()
             )
@@ -124,7 +133,8 @@ class Stepper:
         outcome = execution.cell.added_to(outcome, exited=execution.exit_code is not None)
         loss = f"{_ENDED}: {ended}" if ended else execution.loss
         if task.kind == "python":
-            loss, self._lost_earlier = loss or self._lost_earlier, None
+            earlier = self._names.tell(task.interpreter_name)
+            loss = loss or earlier
         return replace(outcome, error=loss, variables_lost=bool(loss))
 
     def run_beside(self, task: Task, sink: Sink, process: Process) -> Outcome:
@@ -160,7 +170,8 @@ class Stepper:
             state = FrozenState(
                 last_id=self._link.last_id,
                 commands=self._running.commands(with_output=leaving),
-                variables_lost=self._lost_earlier,
+                variables_lost=self._names.default_lost,
+                interpreters=self._names.named,
             )
             yield Frozen(state, self._leave)
 
@@ -186,7 +197,10 @@ class Stepper:
     ) -> Outcome:
         """Performs a file operation as the next step. No read gives more than `max_bytes`."""
         with self._turn(), self._channel.turn():
-            return self._call(FileCall(self._channel, operation, max_bytes), sink, user, cwd)
+            outcome = self._call(FileCall(self._channel, operation, max_bytes), sink, user, cwd)
+            if isinstance(operation, StopInterpreter):
+                self._names.free(operation.called or DEFAULT)
+            return outcome
 
     @contextmanager
     def channel(self) -> Iterator[Channel]:
@@ -214,7 +228,7 @@ class Stepper:
         return self._running.channel(carried) if carried else Channel.beside(self._link)
 
     def _take_up(self, state: FrozenState, surroundings: Surroundings, copy: bool) -> None:
-        self._lost_earlier = self._lost_earlier or state.variables_lost
+        self._names = InterpreterNames(state.variables_lost, state.interpreters)
         self._running.expect(state)
         numbers = session_start.thaw(self._channel, surroundings, copy=copy)
         with self._link.lock:
@@ -241,7 +255,8 @@ class Stepper:
         cancel.set()
         execution = StepExecution(self._sandbox, self._channel, unheard.task, unheard, cancel)
         self._execute(execution, self._channel, unheard.task, unheard)
-        self._lost_earlier = self._lost_earlier or (execution.loss and LOST_EARLIER)
+        if execution.loss:
+            self._names.lose(step.interpreter_name, LOST_EARLIER)
 
     @contextmanager
     def _lent(self, channel: Channel) -> Iterator[None]:

@@ -29,6 +29,8 @@ class Task:
     """The script's arguments, or a command's whole argv."""
     shell_name: str = ""
     """The session's shell whose state a shell script starts from."""
+    interpreter_name: str = ""
+    """The session's interpreter that a cell runs in, if not the default one."""
     env: Mapping[str, str] = field(default_factory=dict)
     stdin: Content | None = None
     files: Mapping[str, Content] = field(default_factory=dict)
@@ -97,6 +99,7 @@ class Outcome:
     displays: tuple[bytes, ...] = ()
     """Each in the layout of `contract.displays`. Nothing is known of their content."""
     displays_dropped: int = 0
+    value_display: int | None = None
     exception: ExceptionInfo | None = None
     variables_lost: bool = False
     errno: int | None = None

@@ -14,7 +14,11 @@ class Unheard:
 
     def __init__(self, command: CarriedCommand) -> None:
         self.task = Task(
-            kind=command.kind, key=command.key, outputs=command.outputs, timeout=math.inf
+            kind=command.kind,
+            key=command.key,
+            outputs=command.outputs,
+            timeout=math.inf,
+            interpreter_name=command.interpreter_name,
         )
 
     def beginning(self) -> None:

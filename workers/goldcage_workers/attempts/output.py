@@ -53,6 +53,7 @@ class AttemptOutput:
             figures_dropped=outcome.figures_dropped,
             displays=self._displays,
             displays_dropped=outcome.displays_dropped,
+            value_display=outcome.value_display,
             exception=outcome.exception,
             variables_lost=outcome.variables_lost,
             **of_the_attempt,

@@ -163,6 +163,7 @@ def make_task(claim: Claim, plan: Plan, env: Mapping[str, str], **more: Any) -> 
         user=spec.user,
         cwd=cwd_of(spec),
         shell_name=spec.shell_name or "",
+        interpreter_name=spec.interpreter_name or "",
         timeout=spec.timeout,
         cpu_timeout=spec.cpu_timeout,
         max_output=spec.max_output,

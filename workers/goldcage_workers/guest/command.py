@@ -19,7 +19,7 @@ class Task:
         self.env: Environment = {}
         self.outputs: list[bytes] = []
         self.max_output = self.max_file_bytes = self.port = 0
-        self.user = self.cwd = self.terminal = self.shell_name = b""
+        self.user = self.cwd = self.terminal = self.shell_name = self.interpreter_name = b""
         vars(self).update(marshal.loads(payload))
 
 

@@ -65,7 +65,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
 MAGIC = b"goldcage"
-VERSION = 4
+VERSION = 5
 NONCE_BYTES = 16
 HEADER_BYTES = 9
 MARSHAL_VERSION = 4
@@ -119,8 +119,9 @@ ADOPT = 44
 DEATHS = 48  # a byte of KILLED_FOR_MEMORY, EARLIER_ENDED and EARLIER_KILLED
 DISPLAY = 49  # the first piece of one of a cell's rich outputs; the rest follows as DATA
 EXCEPTION = 50  # three sizes of two bytes each, then the name, the message and the traceback
+VALUE_DISPLAY = 51  # nothing: the display before it shows the cell's value
 
-CELL_KINDS = (VALUE, FIGURE, DISPLAY, EXCEPTION, DATA, OMITTED)
+CELL_KINDS = (VALUE, FIGURE, DISPLAY, VALUE_DISPLAY, EXCEPTION, DATA, OMITTED)
 """What a session's Python says of a cell, which the agent only passes on."""
 _OF_COMMANDS = STOP, COLLECT, FEED, CREDIT, SIGNAL, RESIZE, ADOPT
 AT_ANY_TIME = frozenset((*_OF_COMMANDS, QUIET, CONNECT, CARRY, GRANT, FINISH, RESET))

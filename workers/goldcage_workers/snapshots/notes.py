@@ -49,6 +49,8 @@ class Notes(_Noted):
     layers: list[str] = []
     env: dict[str, str] = {}
     """The session's own, without its proxy's."""
+    interpreters: list[str] = []
+    """The named ones, each of which is told of its loss if only the files come back."""
     proxy: dict[str, Any] | None = None
     processes: dict[str, NotedProcess] = {}
     """By their keys in the sandbox. Watches are not among them."""

@@ -92,6 +92,7 @@ class Saver:
                 memory=self._checkpoint(folder / MEMORY, frozen) if with_memory else None,
                 layers=layers,
                 env=of.env,
+                interpreters=of.stepper.interpreters,
                 proxy=of.proxy.notes() if of.proxy else None,
                 **({"no_memory": no_memory} if no_memory else {}),
                 **own,

@@ -61,7 +61,7 @@ class SessionSandbox:
         if memory:
             restored = {"restored": memory.stepper, "copy": copy}
         elif memory_lost:
-            restored = {"variables_lost": memory_lost}
+            restored = {"variables_lost": memory_lost, "interpreters": notes.interpreters}
         with ExitStack() as stack:
             if setup.profile and setup.profile.networked:
                 from goldcage_workers import egress  # Slow to load, and seldom needed.

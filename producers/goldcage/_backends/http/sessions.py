@@ -44,6 +44,7 @@ from goldcage_core.contract.operations import (
     SaveImage,
     Start,
     Stat,
+    StopInterpreter,
     TakeSnapshot,
     Upload,
     Walk,
@@ -227,6 +228,9 @@ def _request(operation: FileOperation[Any]) -> _Request:
         case TakeSnapshot(called=name, keep=keep):
             query = {key: value for key, value in (("name", name), ("keep", keep)) if value}
             return _Request("POST", "snapshot", Snapshot.model_validate_json, query, subject="")
+        case StopInterpreter(called=name):
+            query = {"name": name} if name else {}
+            return _Request("DELETE", "interpreter", lambda _: None, query, subject="")
         case Pause():
             return _Request("POST", "pause", lambda _: None, subject="")
     raise TypeError(f"no route performs {operation.name}")

@@ -73,6 +73,10 @@ class Intake:
                 if entry.action.shell_name and not entry.submission.session:
                     problem = "only a session has shells; use session.shell()"
                     raise InvalidAction(problem, field="shell_name")
+                is_step = entry.submission.session and not entry.submission.process
+                if entry.action.interpreter_name and not is_step:
+                    problem = "only a session's steps run in its interpreters; use session.run()"
+                    raise InvalidAction(problem, field="interpreter_name")
                 check_alone(entry.action, entry.submission)
                 has_store, process = self._connection.objects is not None, entry.submission.process
                 unbound = entry.decision.unbound

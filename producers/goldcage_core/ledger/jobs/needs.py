@@ -15,6 +15,7 @@ from goldcage_core.contract.operations import (
     Remove,
     SaveImage,
     Stat,
+    StopInterpreter,
     TakeSnapshot,
     Upload,
     Walk,
@@ -39,7 +40,7 @@ def may_write(entry: Entry) -> dict[str, int]:
             return {}
         case Stat.name | Remove.name | Move.name | MakeFolder.name:
             return {}
-        case TakeSnapshot.name | Pause.name:
+        case TakeSnapshot.name | Pause.name | StopInterpreter.name:
             return {}
         case Download.name:
             return {"files": MAX_FILE_BYTES, "report": MIB}

@@ -338,6 +338,7 @@ def _result(
         figures_dropped=report.figures_dropped,
         displays=displays.from_stored(shown, figures),
         displays_dropped=max(report.displays_dropped, report.figures_dropped),
+        value_display=report.value_display,
         exception=report.exception,
         variables_lost=report.variables_lost,
         limit=(report.limit or "wall") if job.state == Status.TIMED_OUT else None,

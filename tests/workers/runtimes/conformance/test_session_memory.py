@@ -36,6 +36,9 @@ def test_a_cell_that_takes_too_much_costs_only_the_variables(small):
     step = small.run("python", HOARD)
     assert (step.status, step.variables_lost) == ("out_of_memory", True)
     assert small.value("'x' in globals()") == "False"
+    small.value("x = 2")
+    step = small.run("python", HOARD, interpreter_name="greedy")
+    assert (step.status, step.variables_lost, small.value("x")) == ("out_of_memory", True, "2")
 
 
 @shows(Feature.SESSIONS, Feature.MEMORY)

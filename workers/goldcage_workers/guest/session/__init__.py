@@ -4,8 +4,8 @@ requests        sets the session up, and takes the host's tasks and calls
 state           what its commands have in common
 in_session      a command that shares its sandbox: a `step`, a `cell` or a `process`
 terminal        a process's pseudo-terminal
-interpreter     the agent's handle on the Python that keeps the variables
-notebook        the script which that Python runs, with its `notebook_` siblings
+interpreter     the agent's handles on the Pythons that keep the variables
+notebook        the script which each of those runs, with its `notebook_` siblings
 shell           the states of shells, which `shell.bash` loads and saves
 transfers       answers `calls` on files, with `moving` for moves and removals
 descriptions    what a stat or a walk says of a file, with its extended `attributes`

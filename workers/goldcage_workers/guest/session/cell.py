@@ -1,4 +1,4 @@
-"""A step that runs in the session's Python, and so has the variables of those before it."""
+"""A step that runs in one of the session's interpreters, with the variables that are there."""
 
 import _signal  # type: ignore[import-not-found]
 import marshal
@@ -14,7 +14,7 @@ from ..protocol import Refusal
 from ..streams import FLOOD_INTERVAL, Streams
 from ..view import SCRIPTS, SPOOL
 from .interpreter import INTERRUPT, Interpreters
-from .session_init import BEGIN, INTERPRETER, SWEEP
+from .session_init import BEGIN, SWEEP
 from .state import Session
 from .step import InTurn
 
@@ -41,18 +41,17 @@ class Cell(InTurn):
 
     def _load(self) -> bytes:
         task = self._task
-        moved = task.cwd if task.cwd != self._session.owner.cwd else None
-        order = marshal.dumps((task.args, task.env, moved), protocol.MARSHAL_VERSION)
+        order = marshal.dumps((task.args, task.env, task.cwd), protocol.MARSHAL_VERSION)
         self._load_inputs(_CELL_PATH, SPOOL, order)
         at_start = self._session.setting.env | self._session.extra
         for name in _FIXED_AT_START:
             if task.env.get(name) not in (None, at_start.get(name)):
                 raise Refusal(
-                    f"a session's one Python reads {name.decode()} only as it starts; "
+                    f"a session's Python reads {name.decode()} only as it starts; "
                     "put it in the session's env"
                 )
-        self._interpreter = self._interpreters.living()
-        self._init.ask(BEGIN, INTERPRETER)
+        self._interpreter = self._interpreters.living(task.interpreter_name, task.cwd)
+        self._init.ask(BEGIN, self._interpreter.role)
         return b""
 
     def _start(self) -> Streams:
@@ -61,7 +60,9 @@ class Cell(InTurn):
         if self._spool:
             os.close(theirs[0])
             theirs[0] = os.open(self._session.view.root + self._spool, os.O_RDONLY)
-        self._interpreter.run(theirs)
+        # A step that gives no cwd comes with the session's.
+        stays = self._task.cwd in (self._session.owner.cwd, self._interpreter.cwd)
+        self._interpreter.run(theirs, stays=stays)
         for fd in theirs:
             os.close(fd)
         return Streams(self._exchange, ours[1], ours[2], self._task.max_output)
@@ -98,4 +99,4 @@ class Cell(InTurn):
             self._init.ask(SWEEP)
 
     def _report(self, variables: int = protocol.KEPT) -> bytes:
-        return super()._report(self._interpreters.after_a_cell())
+        return super()._report(self._interpreters.after_a_cell(self._task.interpreter_name))

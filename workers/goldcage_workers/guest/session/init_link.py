@@ -59,7 +59,7 @@ class InitLink(Part):
 
 
 class Role:
-    """Stands in for `Init` to an `Action`, for one role: a command's id, or the interpreter."""
+    """Stands in for `Init` to an `Action`, for one role: a command's id, or an interpreter."""
 
     def __init__(self, init: InitLink, role: int, verb: bytes = FORK) -> None:
         self._init, self._role, self._verb = init, role, verb

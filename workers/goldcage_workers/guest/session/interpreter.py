@@ -1,4 +1,4 @@
-"""The agent's handle on the Python that runs `notebook`, and so keeps a session's variables."""
+"""The agent's handles on the Pythons that run `notebook`, and so keep a session's variables."""
 
 import _signal  # type: ignore[import-not-found]
 import _socket
@@ -14,7 +14,7 @@ from ..init import send_with
 from ..loop import read_now
 from ..protocol import MAX_PAYLOAD, Refusal
 from .init_link import Role
-from .session_init import INTERPRETER, SIGNAL
+from .session_init import END, INTERPRETER_ROLES, PID, SIGNAL
 from .state import Session
 
 INTERRUPT = 63
@@ -47,8 +47,10 @@ class Interpreter:
     A step can write to the socket too, so what comes from it is only ever passed on.
     """
 
-    def __init__(self, session: Session, action: Action) -> None:
-        self.account = action.account
+    def __init__(self, session: Session, action: Action, role: int, cwd: bytes) -> None:
+        self.account, self.role = action.account, role
+        self.cwd = cwd
+        """Where it started."""
         self._session = session
         self._socket = _socket.socket(fileno=action.stdin)
         self._socket.setblocking(False)
@@ -61,7 +63,7 @@ class Interpreter:
 
     @property
     def exit_code(self) -> int | None:
-        return self._session.init.exits.get(INTERPRETER)
+        return self._session.init.exits.get(self.role)
 
     def is_alive(self, starting: bool = False) -> bool:
         """Says whether the interpreter still runs.
@@ -78,9 +80,10 @@ class Interpreter:
             self.serve(self._session.loop.wait(self.interest(), None if starting else left), False)
         return self.exit_code is None
 
-    def run(self, streams: list[int]) -> None:
+    def run(self, streams: list[int], *, stays: bool) -> None:
+        """With `stays`, the cell runs where the last one left off, and not in its own cwd."""
         self.reported = None
-        self._send(b"!", streams)
+        self._send(b"!" if stays else b">", streams)
 
     def renew(self, env: Environment, copy: bool) -> None:
         """Sends only what differs from last time, so that what cells have set stays."""
@@ -100,7 +103,7 @@ class Interpreter:
                 os.close(fd)
 
     def signal(self, number: int) -> None:
-        self._session.init.ask(SIGNAL, INTERPRETER, number)
+        self._session.init.ask(SIGNAL, self.role, number)
 
     def interest(self) -> dict[int, int]:
         return {self._socket.fileno(): select.POLLIN} if self._open else {}
@@ -128,6 +131,13 @@ class Interpreter:
             elif kind in protocol.CELL_KINDS and in_a_cell:
                 self._session.loop.link.send(kind, payload)
 
+    def end(self) -> None:
+        """Kills it with what it started. It waits, or the next in its role would get its exit."""
+        init = self._session.init
+        init.ask(END, init.ask(PID, self.role))
+        init.wait_for(self.role)
+        self.close()
+
     def close(self) -> None:
         self._socket.close()
 
@@ -143,45 +153,56 @@ class Interpreter:
 
 
 class Interpreters:
-    """Keeps a session's one interpreter, and starts another when that has died."""
+    """Keeps a session's interpreters by name, and starts another when one has died.
+
+    The default one's name is empty. The host limits how many there are.
+    """
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._current: Interpreter | None = None
-        self._loss_untold = False
+        self._by_name: dict[bytes, Interpreter] = {}
+        self._losses_untold: set[bytes] = set()
 
-    def living(self) -> Interpreter:
-        if self._current and not self._current.is_alive():
-            self._current.close()
-            self._current, self._loss_untold = None, True
-        self._current = self._current or self._start()
-        return self._current
+    def living(self, name: bytes, cwd: bytes) -> Interpreter:
+        """A named one that has to be started begins in `cwd`."""
+        if name in self._by_name and not self._by_name[name].is_alive():
+            self._by_name.pop(name).close()
+            self._losses_untold.add(name)
+        if name not in self._by_name:
+            self._by_name[name] = self._start(cwd if name else self._session.owner.cwd)
+        return self._by_name[name]
 
     def renew(self, env: Environment, copy: bool) -> None:
-        """Tells a restored interpreter the session's whole `extra`, as it is now.
+        """Tells each restored interpreter the session's whole `extra`, as it is now.
 
         In a copy it also reseeds its generators. It does both before its next cell.
         """
-        if self._current:
-            self._current.renew(env, copy)
+        for interpreter in self._by_name.values():
+            interpreter.renew(env, copy)
 
-    def after_a_cell(self) -> int:
+    def after_a_cell(self, name: bytes) -> int:
         """Returns the protocol's word for what became of the variables."""
-        lost_earlier, self._loss_untold = self._loss_untold, False
-        if self._current and self._current.exit_code is not None:
-            self._current.close()
-            self._current = None
+        lost_earlier = name in self._losses_untold
+        self._losses_untold.discard(name)
+        if self._by_name[name].exit_code is not None:
+            self._by_name.pop(name).close()
             return protocol.LOST_NOW
         return protocol.LOST_EARLIER if lost_earlier else protocol.KEPT
 
-    def _start(self, args: tuple[bytes, ...] = ()) -> Interpreter:
-        session, owner = self._session, self._session.owner
-        action = session.fork(InterpreterAction, Role(session.init, INTERPRETER), owner.account)
+    def stop(self, name: bytes) -> None:
+        self._losses_untold.discard(name)
+        if interpreter := self._by_name.pop(name, None):
+            interpreter.end()
+
+    def _start(self, cwd: bytes, args: tuple[bytes, ...] = ()) -> Interpreter:
+        session, taken = self._session, {each.role for each in self._by_name.values()}
+        role = next(each for each in INTERPRETER_ROLES if each not in taken)
+        action = session.fork(InterpreterAction, Role(session.init, role), session.owner.account)
         if not action.has(INTERPRETERS["python"]):
             action.dismiss()
             raise lacking("python")
-        action.start("python", [*args], session.extra, owner.cwd)
-        interpreter = Interpreter(session, action)
+        action.start("python", [*args], session.extra, cwd)
+        interpreter = Interpreter(session, action, role, cwd)
         session.old_pipes.add(action.stdout)
         session.old_pipes.add(action.stderr)
         alive = interpreter.is_alive(starting=True)
@@ -189,6 +210,6 @@ class Interpreters:
         if not alive:
             interpreter.close()
             if not args:  # The image's IPython may be at fault, and this leaves it out.
-                return self._start((b"plain",))
+                return self._start(cwd, (b"plain",))
             raise Refusal(f"python3 exited with code {interpreter.exit_code} as it started")
         return interpreter

@@ -3,7 +3,8 @@
 This is a script for whatever Python 3 an image has (3.8 or later), so it stands alone with its
 `notebook_` siblings. It has the action's powers and no more. Standard input is a socket: the agent
 sends "?" for a sign of life, or "!" with a cell's three streams, and is answered in the frames of
-`protocol`. After a restore it sends "=" with a file for `Renewal`, which gets no answer.
+`protocol`. ">" is as "!", for a cell that runs in a folder of its own. After a restore it sends "="
+with a file for `Renewal`, which gets no answer.
 An argument says that the last one died as it started, so IPython is left out.
 """
 
@@ -86,7 +87,7 @@ class Notebook:
             if fds and request == b"=":
                 self._renew(fds[0])
             elif fds:
-                self._step(fds)
+                self._step(fds, moves=request == b">")
             else:
                 self._send(READY, b"")
 
@@ -96,10 +97,11 @@ class Notebook:
         except Exception:  # A cell has broken what it uses, which must not cost the variables.
             return
 
-    def _step(self, streams: "list[int]") -> None:
+    def _step(self, streams: "list[int]", moves: bool) -> None:
         with open(CELL_PATH, "rb") as file:
-            args, env, moved = marshal.load(file)
+            args, env, cwd = marshal.load(file)
             source = file.read()
+        moved = cwd if moves else None
         _attach(streams)
         sys.argv[1:] = map(os.fsdecode, args)
         hidden = {name: os.environb.get(name) for name in env}

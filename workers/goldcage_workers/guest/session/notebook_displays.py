@@ -83,6 +83,7 @@ class ValueHook(DisplayHook):
     def compute_format_data(self, result: Any) -> Any:
         outputs = self.shell.cells.outputs
         earlier, outputs.value = outputs.value, repr(result)
+        outputs.value_display = None
         if earlier is not None and not self._displayed:  # IPython is set to show every value.
             self.shell.display_pub.publish({"text/plain": earlier})
         data, metadata = super().compute_format_data(result)
@@ -90,7 +91,10 @@ class ValueHook(DisplayHook):
         return (data if self._displayed else {}), metadata
 
     def write_format_data(self, format_dict: Any, md_dict: Any = None) -> None:
+        outputs = self.shell.cells.outputs
+        outputs.latest = None
         self.shell.display_pub.publish(format_dict, md_dict)
+        outputs.value_display = outputs.latest
 
     def update_user_ns(self, result: Any) -> None:
         """IPython would keep a thousand values alive, and fail once a cell had removed `_oh`."""

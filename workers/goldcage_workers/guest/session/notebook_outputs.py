@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
     from typing import Any
 
-DATA, VALUE, FIGURE, OMITTED, DISPLAY, EXCEPTION = 7, 25, 26, 31, 49, 50
+DATA, VALUE, FIGURE, OMITTED, DISPLAY, EXCEPTION, VALUE_DISPLAY = 7, 25, 26, 31, 49, 50, 51
 MAX_PAYLOAD = 1 << 16
 MAX_FIGURES, MAX_FIGURE_BYTES = 16, 8 << 20
 MAX_DISPLAYS, MAX_DISPLAY_BYTES = 1000, 8 << 20
@@ -49,6 +49,9 @@ class Outputs:
 
     def __init__(self) -> None:
         self.value: str | None = None
+        self.latest: Shown | None = None
+        """The last that was added, whether or not it was kept."""
+        self.value_display: Shown | None = None
         self.exception: tuple[str, str, str] | None = None
         self.clear()
 
@@ -61,6 +64,7 @@ class Outputs:
 
     def add(self, new: Shown, update: bool = False) -> None:
         """Keeps a display. An update of one that an earlier cell showed is kept as a new one."""
+        self.latest = new
         if self._clearing and not update:
             self.clear()
         if update and any(each.id == new.id for each in self._shown):
@@ -131,7 +135,8 @@ class Outputs:
         value, exception, shown = self.value, self.exception, self._shown
         figures_dropped = self._figures_over + self._undrawn
         displays_dropped = figures_dropped + self._others_over + self._unfit
-        self.value = self.exception = None
+        of_the_value = self.value_display
+        self.value = self.exception = self.latest = self.value_display = None
         self.clear()
 
         offset = cut = 0
@@ -146,6 +151,8 @@ class Outputs:
             yield from _pieces(FIGURE, png)
         for each in shown:
             yield from _pieces(DISPLAY, each.packed(drawings))
+            if each is of_the_value:
+                yield VALUE_DISPLAY, b""
         if cut or displays_dropped:
             counts = offset, cut, figures_dropped, displays_dropped
             yield OMITTED, b"".join(count.to_bytes(8, "big") for count in counts)

@@ -75,7 +75,7 @@ class _Requests:
                 if kind == protocol.TASK:
                     self._command(link, Task(payload)).begin()
                 elif kind == protocol.CALL:
-                    call(link, self._session.view, *marshal.loads(payload))
+                    self._call(link, payload)
                 elif kind == protocol.LAYERS:
                     self._call_layers(link, *marshal.loads(payload))
                 elif kind == protocol.FREEZE:
@@ -91,6 +91,8 @@ class _Requests:
             as_user = AsActionUser(session.view, task.user, task.cwd)
             # The variables are the session's user's, so another's Python is a plain script.
             own = task.kind == "python" and as_user.account.ids[:2] == session.owner.account.ids[:2]
+            if task.interpreter_name and not own:
+                raise Refusal("interpreter_name: only the session's user has one; leave user out")
         except Refusal:
             link.skip_input()
             raise
@@ -99,6 +101,14 @@ class _Requests:
         if own:
             return Cell(link, task, session, as_user, self._interpreters)
         return Step(link, task, session, as_user)
+
+    def _call(self, link: Exchange, payload: bytes) -> None:
+        verb, _, _, others, *_ = request = marshal.loads(payload)
+        if verb == "stop_interpreter":
+            self._interpreters.stop(others[0])
+            link.send(protocol.DONE, b"\0")
+        else:
+            call(link, self._session.view, *request)
 
     def _freeze(self) -> None:
         """Does nothing until THAW, which comes from another worker if this is a restored copy."""

@@ -20,7 +20,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-INTERPRETER, ANSWER = 0xFFFFFFFE, 0xFFFFFFFF
+INTERPRETER_ROLES, ANSWER = range(0xFFFF0000, 0xFFFFFFFF), 0xFFFFFFFF
 """Roles, beside the commands' ids. Init tells each exit as a role and a code, in eight bytes."""
 FORK, FORK_ON_TERMINAL, FORK_WATCHER = b"f", b"t", b"w"
 """Requests that come with descriptors, for a role."""
@@ -114,7 +114,7 @@ class _SessionInit:
         """What is started from now on is this step's."""
         self._leader, self._before = self._children.get(role, 0), pids()
         self._kills = 0
-        if self._before <= {INIT, *map(self._children.get, (STEPS, INTERPRETER))}:
+        if self._before <= self._waiting():
             self._earlier.clear()
         self._earlier.add(self._leader)
         if role == STEPS and self._leader:
@@ -180,7 +180,7 @@ class _SessionInit:
                 self._tell(role, shell_exit_code(status))
 
     def _sweep(self) -> None:
-        """Kills the last step's processes, but not the interpreter."""
+        """Kills the last step's processes, but no interpreter."""
         if self._leader and self._leader not in self._before:
             kill(-self._leader, _signal.SIGSTOP)  # A fork bomb would starve the scan.
         parts = self._before, self._earlier
@@ -200,13 +200,17 @@ class _SessionInit:
                 return
             time.sleep(0.002)
 
+    def _waiting(self) -> set[int]:
+        """Gives the processes that are there with nothing running."""
+        return {INIT, *(pid for role, pid in self._children.items() if not _is_beside(role))}
+
     def _is_quiet(self) -> bool:
-        interpreter = self._children.get(INTERPRETER)
-        waiting = {INIT, interpreter, self._children.get(STEPS)}
+        waiting = self._waiting()
         if any(not one.dead for pid, one in scan().items() if pid not in waiting):
             return False
+        interpreters = (pid for role, pid in self._children.items() if role in INTERPRETER_ROLES)
         try:
-            return not interpreter or len(os.listdir(f"/proc/{interpreter}/task")) == 1
+            return all(len(os.listdir(f"/proc/{pid}/task")) == 1 for pid in interpreters)
         except OSError:
             return False
 
@@ -222,7 +226,7 @@ def _become_watcher(fds: list[int]) -> None:
 
 
 def _is_beside(role: int) -> bool:
-    return role not in (STEPS, INTERPRETER)
+    return role != STEPS and role not in INTERPRETER_ROLES
 
 
 def _make_expendable() -> None:
