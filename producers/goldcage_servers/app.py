@@ -38,6 +38,7 @@ from goldcage_servers.gateway.settings import GatewaySettings
 from goldcage_servers.gateway.state import Gateway
 from goldcage_servers.mcp.endpoint import Mcp
 from goldcage_servers.previews.middleware import PreviewMiddleware
+from goldcage_servers.sandbox_fusion.front import SandboxFusion
 
 ROUTERS = [
     each.router
@@ -91,7 +92,9 @@ def create_app(settings: Settings, options: GatewaySettings | None = None) -> Fa
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.gateway = gateway
-    fronts: list[Front] = []
+    fronts: list[Front] = [
+        SandboxFusion(gateway),
+    ]
     app.add_middleware(
         AuthMiddleware, gateway=gateway, callers=callers, public=PUBLIC, fronts=fronts
     )

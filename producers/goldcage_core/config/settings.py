@@ -30,6 +30,7 @@ TABLES = (
     "gateway",
     "webhooks",
     "mcp",
+    "run_code",
 )
 
 

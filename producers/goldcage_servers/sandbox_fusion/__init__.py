@@ -1,0 +1,1 @@
+"""`POST /run_code`, the route of SandboxFusion that verl calls for its rewards."""
