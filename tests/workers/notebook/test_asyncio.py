@@ -138,6 +138,7 @@ def test_a_named_interpreters_task_keeps_the_sandbox_running_until_it_is_done(pl
             open("/tmp/ticked", "w").close()
         task = asyncio.create_task(tick())
     """
+    plain.value("pass")  # So that it is not the only one.
     plain.value(cell, interpreter_name="ticking")
     until_paused(plain)
     assert plain.read("/tmp/ticked") == b""
