@@ -6,7 +6,7 @@ whatever it then answers. Any other error ends the sample unscored, for `retry_o
 
 from inspect_ai.util import SandboxUnavailableError
 
-from goldcage_core.errors import GoldcageError
+from goldcage.adapter_tools import SandboxLost
 
 OWN_DOING = (
     "its sandbox ran out of memory",
@@ -14,12 +14,6 @@ OWN_DOING = (
     "a step could not be stopped at its timeout",
 )
 """The workers' reasons for ending a session that the model's own commands give them."""
-
-
-class SandboxLost(GoldcageError):
-    """A sample's sandbox is gone, or a command's result is, through no fault of the model's."""
-
-    retryable = True
 
 
 def loss(what: str) -> Exception:

@@ -13,7 +13,7 @@ from inspect_ai.util import (
     SandboxTimeoutError,
 )
 
-from goldcage.inspect_ai.blame import loss
+from goldcage.adapter_tools import as_from_a_shell
 from goldcage_core.contract.action import Action
 from goldcage_core.contract.options import DAY, MAX_ARGUMENT_BYTES, MIB
 from goldcage_core.contract.result import Result
@@ -37,7 +37,7 @@ def action_for(
     env: Mapping[str, str],
     user: str | None,
     timeout: float,
-    max_output: int,
+    **limits: int,
 ) -> Action:
     words = [*cmd, cwd or "", *env, *env.values()]
     if any("\0" in word for word in words):
@@ -47,7 +47,7 @@ def action_for(
         "env": env,
         "user": user,
         "timeout": min(max(timeout, 0.001), DAY),
-        "max_output": max_output,
+        **limits,
     }
     argv = [*_IN_FOLDER, cwd, *cmd] if cwd else list(cmd)
     if len(cmd) < 9_000 and sum(map(_size, words)) < MIB - 1024:
@@ -57,24 +57,22 @@ def action_for(
 
 
 def exec_result(result: Result, program: str) -> ExecResult[str]:
+    code, *streams = as_from_a_shell(result)
     stdout, stderr = result.stdout_text, result.stderr_text
     if result.status == Status.TIMED_OUT:
         raise SandboxTimeoutError("The command timed out.", stderr + stdout, reason="command")
     if result.status == Status.OUT_OF_MEMORY:  # As under Docker: the command's own failure.
-        return ExecResult(False, 137, stdout, f"{stderr}Killed: the sandbox ran out of memory\n")
+        return ExecResult(False, code, *streams)
     if result.status == Status.DENIED:
         raise PermissionError(errno.EACCES, result.error)
-    if result.exit_code is None or result.status not in (Status.SUCCEEDED, Status.FAILED):
-        why = f": {result.error}" if result.error else ""
-        raise loss(f"the command ended {result.status}{why}")
     if result.truncated:
         limit = SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE_STR
         raise OutputLimitExceededError(limit, stderr + stdout)
     denied = os.strerror(errno.EACCES)
     # Only if the program itself could not start. A shell says the same of a script that it runs.
-    if result.exit_code == 126 and stderr.count("\n") == 1 and f"{program}: {denied}" in stderr:
+    if code == 126 and stderr.count("\n") == 1 and f"{program}: {denied}" in stderr:
         raise PermissionError(errno.EACCES, denied, program)
-    return ExecResult(result.exit_code == 0, result.exit_code, stdout, stderr)
+    return ExecResult(code == 0, code, stdout, stderr)
 
 
 def _size(word: str) -> int:

@@ -3,13 +3,12 @@
 import asyncio
 import errno
 import logging
-from collections.abc import Awaitable, Callable
-from contextlib import nullcontext
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any, Literal, TypeVar, overload
 
 import anyio
-import tenacity
 from inspect_ai.util import (
     ExecResult,
     OutputLimitExceededError,
@@ -20,8 +19,14 @@ from inspect_ai.util import (
     sandboxenv,
 )
 
-from goldcage import Action, AsyncClient, AsyncSession
-from goldcage.adapter_tools import cancelled_if_left, in_passing, open_session, within_ceiling
+from goldcage import AsyncClient, AsyncSession
+from goldcage.adapter_tools import (
+    SandboxLost,
+    in_passing,
+    open_session,
+    run_process,
+    when_there_is_room,
+)
 from goldcage.inspect_ai import clients, images
 from goldcage.inspect_ai.blame import loss
 from goldcage.inspect_ai.commands import action_for, exec_result, too_long
@@ -30,15 +35,8 @@ from goldcage_core.config.discovery import find_gateway
 from goldcage_core.config.settings import Settings
 from goldcage_core.contract.options import MAX_FILE_BYTES
 from goldcage_core.contract.processes import MAX_RUNNING
-from goldcage_core.contract.result import Result
 from goldcage_core.contract.status import Status
-from goldcage_core.errors import (
-    FileError,
-    GoldcageError,
-    InvalidAction,
-    Overloaded,
-    SessionEnded,
-)
+from goldcage_core.errors import FileError, GoldcageError, InvalidAction, SessionEnded
 from goldcage_core.ledger import Ledger
 
 T = TypeVar("T")
@@ -95,7 +93,7 @@ class GoldcageSandbox(SandboxEnvironment):
         labels = {name: str(text).replace("\0", "")[:256] for name, text in labels.items()}
         cage = clients.shared(chosen.tenant)
         given = await images.options_for(chosen) | chosen.session() | {"labels": labels}
-        session = await _when_there_is_room(
+        session = await when_there_is_room(
             partial(open_session, cage, given, idle=IDLE, lifetime=LIFETIME)
         )
         clients.this_run().sessions[session.id] = session
@@ -155,22 +153,12 @@ class GoldcageSandbox(SandboxEnvironment):
         """
         if refused := too_long(cmd):
             return refused
-
-        async def run(seconds: float) -> Result:
-            making = partial(action_for, cmd, input, cwd, env or {}, self._named(user), seconds)
-            return await within_ceiling(
-                "max_output",
-                min(SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE, MAX_FILE_BYTES),
-                lambda size: _run(self.session, making(int(size))),
-            )
-
-        wanted = self._config.timeout if timeout is None else timeout
+        making = partial(action_for, cmd, input, cwd, env or {}, self._named(user))
+        seconds = self._config.timeout if timeout is None else timeout
+        size = min(SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE, MAX_FILE_BYTES)
         async with self._room if concurrency else nullcontext():
-            result = await _call(partial(within_ceiling, "timeout", wanted, run))
-        # The end of its session stops a command with a status that reads as the command's own.
-        ending = {Status.TIMED_OUT: "expired", Status.DENIED: "lost"}.get(result.status)
-        if ending and result.error and await self.session.state() == ending:
-            raise loss(f"the command was stopped: {result.error}")
+            with _in_inspects_words():
+                result = await run_process(self.session, making, timeout=seconds, max_output=size)
         if user and result.status == Status.DENIED:  # As Docker answers for an unknown user.
             return ExecResult(False, 126, "", f"{result.error}\n")
         return exec_result(result, cmd[0])
@@ -211,20 +199,17 @@ class GoldcageSandbox(SandboxEnvironment):
         return _USUAL_USER.get(user, user) if user and not self._config.user else user or None
 
 
-async def _run(session: AsyncSession, action: Action) -> Result:
-    try:
-        process = await session.start(action)
-    except InvalidAction as refusal:
-        if not refusal.job_id:
-            raise
-        process = await session.process(refusal.job_id)  # Its result says whose fault it was.
-    async with cancelled_if_left(process):
-        return await process.result()
-
-
 async def _call(work: Callable[[], Awaitable[T]]) -> T:
+    with _in_inspects_words():
+        return await when_there_is_room(work)
+
+
+@contextmanager
+def _in_inspects_words() -> Iterator[None]:
     try:
-        return await _when_there_is_room(work)
+        yield
+    except SandboxLost as error:
+        raise loss(str(error)) from error
     except SessionEnded as error:
         raise loss(error.summary) from error
     except InvalidAction as error:
@@ -232,26 +217,6 @@ async def _call(work: Callable[[], Awaitable[T]]) -> T:
             raise SandboxUserUnsupportedError(str(error)) from error
         # As by the policy. Inspect tells the model, and goes on.
         raise PermissionError(errno.EACCES, str(error)) from error
-
-
-async def _when_there_is_room(work: Callable[[], Awaitable[T]]) -> T:
-    """Repeats `work` while the fleet is full.
-
-    What a full queue or a quota refused was not accepted, so it is safe to send again.
-    """
-
-    def warn(state: tenacity.RetryCallState) -> None:
-        if state.attempt_number == 10 and state.outcome:
-            logger.warning("Waiting for room in Goldcage: %s", state.outcome.exception())
-
-    async for attempt in tenacity.AsyncRetrying(
-        retry=tenacity.retry_if_exception_type(Overloaded),
-        wait=tenacity.wait_random_exponential(0.1, 5),
-        before_sleep=warn,
-    ):
-        with attempt:
-            value = await work()
-    return value
 
 
 async def _close(session: AsyncSession) -> None:
