@@ -15,7 +15,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 FOLDERS = (
-    "tests/adapters/inspect_ai",
+    "tests/adapters",
     "tests/lab",
     "tests/system/chaos",
     "tests/system/faults",

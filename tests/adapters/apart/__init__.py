@@ -1,0 +1,1 @@
+"""Adapters whose frameworks are installed apart. `inside/` holds what runs under those."""
