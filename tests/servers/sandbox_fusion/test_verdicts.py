@@ -91,10 +91,10 @@ def test_each_way_to_be_wrong_has_its_verdict(site, key):
 def test_files_go_in_and_come_back_by_their_very_names(site, key):
     code = "from lib import word; open('a[1]', 'wb').write(word); open('a1', 'w')"
     files = {"lib/__init__.py": encoded(rb"word = b'\xff'"), "nothing": None}
-    fetch = ["./a[1]", "nothing", "lib"]
+    fetch = ["./a[1]", "nothing", "lib", "a?"]
     answer = post(site, key, code, files=files, fetch_files=fetch, memory_limit_MB=-1).json()
     assert (answer["status"], answer["files"]) == ("Success", {"./a[1]": encoded(b"\xff")})
-    assert answer["message"].startswith("nothing was not fetched")
+    assert answer["message"].count("was not fetched") == 2
 
 
 def test_long_output_is_whole_or_else_no_verdict(site, key):
