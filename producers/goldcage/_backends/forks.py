@@ -78,5 +78,7 @@ def _like(parent: SessionInfo, snapshot: Snapshot) -> Open:
         idle=min(parent.idle, parent.lifetime),  # A profile may have lowered only the lifetime.
         lifetime=parent.lifetime,
         on_idle=parent.on_idle,
+        deadline=parent.deadline,
+        on_deadline=None if parent.on_deadline == "expire" else parent.on_deadline,
         durable=parent.durable,
     )

@@ -77,6 +77,9 @@ class SessionBackend(Protocol):
     def url(self, session_id: str, port: int, expires: float) -> str:
         """Makes an address at which gateways serve the port, for `expires` seconds."""
 
+    def set_deadline(self, session_id: str, seconds: float) -> None:
+        """Moves the deadline. Raises `SessionEnded` if it is too late."""
+
     def close(self, session_id: str) -> None:
         """Ends the session. It is safe to repeat."""
 

@@ -100,6 +100,8 @@ class AsyncClient:
         idle: float | None = None,
         lifetime: float | None = None,
         on_idle: OnIdle | None = None,
+        deadline: float | None = None,
+        on_deadline: OnIdle | None = None,
         durable: bool | None = None,
         wait: float | None = None,
     ) -> Opening[AsyncSession]:
@@ -120,6 +122,8 @@ class AsyncClient:
             idle=idle,
             lifetime=lifetime,
             on_idle=on_idle,
+            deadline=deadline,
+            on_deadline=on_deadline,
             durable=durable,
         )
 

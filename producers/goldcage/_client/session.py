@@ -235,6 +235,10 @@ class Session:
         """Saves it after the earlier steps, and frees its worker. Its next use resumes it."""
         self._perform(Pause())
 
+    def set_deadline(self, seconds: float) -> None:
+        """Has it expire, or pause if it was opened so, `seconds` from now, sooner or later."""
+        self._sessions.set_deadline(self.id, seconds)
+
     def info(self) -> SessionInfo:
         """Gives its options and state, such as whether it is `paused`, and does not resume it."""
         return self._sessions.info(self.id)

@@ -214,6 +214,9 @@ class AsyncSession:
     async def pause(self) -> None:
         await self._perform(Pause)
 
+    async def set_deadline(self, seconds: float) -> None:
+        await self._driver.call(self._sessions.set_deadline, self.id, seconds)
+
     async def info(self) -> SessionInfo:
         return await self._driver.call(self._sessions.info, self.id)
 

@@ -95,6 +95,8 @@ class Client:
         idle: float | None = None,
         lifetime: float | None = None,
         on_idle: OnIdle | None = None,
+        deadline: float | None = None,
+        on_deadline: OnIdle | None = None,
         durable: bool | None = None,
         wait: float | None = None,
     ) -> Session:
@@ -119,6 +121,8 @@ class Client:
             idle=idle,
             lifetime=lifetime,
             on_idle=on_idle,
+            deadline=deadline,
+            on_deadline=on_deadline,
             durable=durable,
         )
         session_id = one(partial(self._sessions.open, opening, wait))

@@ -2,6 +2,7 @@
 
     Operation   The job's command                   Its result
     Open        session --idle=N --lifetime=N [--on-idle=pause] [--durable]
+                    [--deadline=N] [--on-deadline=pause]
     Read        read PATH [LIMIT]                   the file `content`
     Write       write PATH, with the bytes as stdin
                 write PATH attributes, also with the file `attributes`: a JSON object
@@ -107,6 +108,10 @@ def as_action(operation: Open | Start | FileOperation[Any]) -> Action:
             flags.append("--on-idle=pause")
         if options.durable:
             flags.append("--durable")
+        if options.deadline is not None:
+            flags.append(f"--deadline={options.deadline:.10g}")
+        if options.on_deadline == "pause":
+            flags.append("--on-deadline=pause")
         return Action.command(["session", *flags], **options.action_options())
     argv = [operation.name, operation.path]
     given: dict[str, Any] = {"user": operation.user, "cwd": operation.cwd, "keep": KEPT}

@@ -18,7 +18,7 @@ from goldcage_core.errors import InvalidAction
 from goldcage_core.explain import AnyCase, explain
 
 MAX_LIFETIME = 7 * DAY
-OWN = frozenset(("idle", "lifetime", "on_idle", "durable"))
+OWN = frozenset(("idle", "lifetime", "on_idle", "deadline", "on_deadline", "durable"))
 """The options that no action has."""
 
 OnIdle = Literal["expire", "pause"]
@@ -53,6 +53,10 @@ class SessionOptions(BaseModel):
     """Seconds after opening at which it expires, whatever it is doing. Unsaid, at least `idle`."""
     on_idle: Annotated[OnIdle, AnyCase] = "expire"
     """What `idle` does to it. A paused session is kept in the store until a call resumes it."""
+    deadline: Number | None = Field(default=None, ge=0, le=MAX_LIFETIME)
+    """Seconds after opening at which it expires. Unlike its lifetime, it can be moved later on."""
+    on_deadline: Annotated[OnIdle, AnyCase] = "expire"
+    """What `deadline` does to it."""
     durable: StrictBool = False
     """Whether it is saved after each step, so that it outlives its worker's death."""
 
@@ -75,6 +79,23 @@ class SessionOptions(BaseModel):
             )
         return made
 
+    @property
+    def saved_for(self) -> str | None:
+        """The option that has it saved unasked, if any does."""
+        asked = {
+            "durable": self.durable,
+            "on_idle": self.on_idle == "pause",
+            "on_deadline": self.on_deadline == "pause",
+        }
+        return next((name for name, given in asked.items() if given), None)
+
     def action_options(self) -> dict[str, Any]:
         """Gives those of the options that were given, and that an action has too."""
         return self.model_dump(exclude=set(OWN), exclude_unset=True)
+
+
+def checked_deadline(seconds: object) -> float:
+    """Gives the seconds back if a deadline may be so far off, or raises `InvalidAction`."""
+    if (deadline := SessionOptions.of(deadline=seconds).deadline) is None:
+        raise InvalidAction("must be a number of seconds", field="deadline")
+    return deadline

@@ -55,6 +55,11 @@ class SessionInfo(BaseModel):
     """Why the last worker that tried could not resume it."""
     durable: bool = False
     on_idle: str = "expire"
+    deadline: float | None = None
+    """The seconds that it was last given."""
+    deadline_at: datetime | None = None
+    """When its deadline comes, or its lifetime ends if that is sooner. A pause puts it off."""
+    on_deadline: str = "expire"
     snapshot: str | None = None
     """The id of the snapshot that it was opened from."""
     saved: str | None = None

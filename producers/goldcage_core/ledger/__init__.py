@@ -111,8 +111,8 @@ class Ledger:
     def open_session(self, opening: Open, policy: Policy, submission: Submission) -> Receipt:
         """Queues the job that opens a session. The two have one id."""
         options, tenant = opening.options, submission.tenant
-        if (options.durable or options.on_idle == "pause") and not self.connection.objects:
-            raise InvalidAction(steps.NO_STORE, field="durable" if options.durable else "on_idle")
+        if options.saved_for and not self.connection.objects:
+            raise InvalidAction(steps.NO_STORE, field=options.saved_for)
         with self.audit.judging(tenant):
             binder = Binder(self.snapshots, policy, tenant)
             options, action, decision = binder.decide_opening(options)

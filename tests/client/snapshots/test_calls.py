@@ -17,7 +17,7 @@ from goldcage import (
 from goldcage_core.contract.live import Port
 from goldcage_core.errors import SessionPaused
 from goldcage_core.patience import patience
-from tests.support.waiting import WAIT
+from tests.support.waiting import WAIT, until
 from tests.workers.sessions.support import python, ran, shell, started
 
 
@@ -25,6 +25,21 @@ def mostly(way, other):
     """Leaves one way to the full tier, as another test forks by it."""
     ways = [way, pytest.param(other, marks=pytest.mark.slow)]
     return pytest.mark.parametrize("way", ways, indirect=True)
+
+
+def test_a_deadline_pauses_a_busy_session_and_ends_another(cage, terms):
+    with cage.session(**terms, deadline=900, on_deadline="pause") as session:
+        cat = session.start(shell("cat", timeout=900))
+        session.set_deadline(0)
+        until(lambda: session.info().paused, "the session to be paused")
+        session.set_deadline(600)
+        cat.write("still here")
+        cat.close_stdin()
+        assert (cat.result(WAIT).stdout, session.info().deadline) == (b"still here", 600)
+    with cage.session(**terms) as session:
+        session.set_deadline(0)
+        with pytest.raises(SessionEnded, match="deadline"):
+            session.set_deadline(60)
 
 
 def test_a_snapshot_is_named_listed_opened_run_and_deleted(cage, way, terms):

@@ -56,6 +56,7 @@ def send(client, app, method, path, things, job_id=None):
         body = json.dumps(example).replace(NOBODYS, job_id or things.queued)
     query = {"follow": False, "wait": 0, "path": "a", "tenant": "acme", "all_tenants": True}
     query |= {"name": "a", "destination": "b", "number": 15, "cols": 80, "rows": 24, "tty": True}
+    query |= {"seconds": 600}
     names = {each["name"] for each in operation.get("parameters", ()) if each["in"] == "query"}
     query = {name: value for name, value in query.items() if name in names}
     url = path.format_map(things.parameters(path) | ({"id": job_id} if job_id else {}))

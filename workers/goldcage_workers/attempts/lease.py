@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Protocol
+from typing import Literal, Protocol
 
 from goldcage_core.contract.inbox import Inbox
 from goldcage_core.contract.status import Status
@@ -27,6 +27,9 @@ MANY = 16
 """Workers among which an idle one leaves out every other heartbeat. Among fewer, a turn on duty
 would be vacant for too long."""
 UNRENEWED = "its worker could not renew its lease"
+
+PauseCause = Literal["idle", "deadline"]
+_PAUSES: dict[str, PauseCause] = {"pause": "idle", "deadline": "deadline"}
 
 
 class Stopped(Exception):
@@ -63,9 +66,9 @@ class Lease:
         """Gives the running totals that each heartbeat reports."""
         self.in_use: Callable[[], bool] = bool
         """Tells each heartbeat whether its session has been in use since the one before."""
-        self.idle = False
-        """Whether the last heartbeat found that its session is due to be paused."""
-        self.on_idle: Callable[[], object] = bool
+        self.pause_for: PauseCause | None = None
+        """Why its session is due to be paused, if the last heartbeat found that it is."""
+        self.on_pause_due: Callable[[], object] = bool
         self.hurry = hurry
         """Brings the next heartbeat forward."""
         self._ends, self._max_outage = ends, max_outage
@@ -256,9 +259,9 @@ class Leases:
             lease.renew(sent + self.seconds)
             if verdict == "cancelled":
                 lease.stop(Status.CANCELLED)
-            lease.idle = verdict == "pause"
-            if lease.idle:
-                lease.on_idle()
+            lease.pause_for = _PAUSES.get(verdict)
+            if lease.pause_for:
+                lease.on_pause_due()
         self._among_many = answer.workers >= MANY
         self._idle_as = info if self._among_many and not (leases or answer.on_duty) else None
         self.on_answer(info, answer)

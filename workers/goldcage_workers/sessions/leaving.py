@@ -1,7 +1,8 @@
-"""Has sessions leave their worker unasked: those that are idle, and all of them in a drain."""
+"""Has sessions leave their worker unasked: when idle, at a deadline, or in a drain."""
 
 import logging
 import time
+from collections import defaultdict
 from contextlib import suppress
 from typing import Literal
 
@@ -23,13 +24,13 @@ log = logging.getLogger(__name__)
 
 STORE_PATIENCE = 10.0
 """Seconds that a session stands frozen for a store that does not answer, before it is served on."""
-FIRST_REST = {"move": 1.0, "idle": 10.0}
-LONGEST_REST = {"move": 30.0, "idle": 600.0}
+FIRST_REST = {"move": 1.0, "idle": 10.0, "deadline": 10.0}
+LONGEST_REST = {"move": 30.0, "idle": 600.0, "deadline": 600.0}
 """Seconds between the tries at a save that fails. They double from the first."""
 SLOW_SAVE = 5.0
 """Seconds after which a save no longer keeps another waiting."""
 
-Cause = Literal["idle", "move"]
+Cause = Literal["idle", "deadline", "move"]
 
 
 class _StepEnded(Exception):
@@ -52,14 +53,11 @@ class Leaving:
 
     def attend(self, session: LiveSession, stages: Stages) -> None:
         """Has the session leave when that is due, and returns once it has left or is over."""
-        failures: dict[Cause, int] = {"idle": 0, "move": 0}
-        next_try: dict[Cause, float] = {"idle": 0, "move": 0}
+        failures, next_try = defaultdict[Cause, int](int), defaultdict[Cause, float](float)
         no_memory, hurried = None, False
         while not (session.over.is_set() or session.why_over):
             session.due.clear()
-            cause: Cause | None = "move" if self.draining else None
-            if session.lease.idle and not cause:
-                cause = "idle"
+            cause: Cause | None = "move" if self.draining else session.lease.pause_for
             if self.short_of_time and not hurried:
                 hurried, next_try["move"] = True, 0
             if not cause or time.monotonic() < next_try[cause]:
@@ -91,7 +89,7 @@ class Leaving:
         self, session: LiveSession, cause: Cause, stages: Stages, no_memory: str | None
     ) -> None:
         handover = session.handover
-        session.lease.idle = False
+        session.lease.pause_for = None
 
         def carries() -> bool:
             # With only its files saved the step is lost, so it gets all the time that there is.
@@ -100,8 +98,9 @@ class Leaving:
         try:
             while True:
                 # The step may take hours, and may itself be waiting for a process to start.
-                handover.shut(to_processes=cause == "idle")
-                if cause == "idle" and (session.in_use or handover.step != "none"):
+                handover.shut(to_processes=cause != "move")
+                in_use = cause == "idle" and session.in_use
+                if cause != "move" and (in_use or handover.step != "none"):
                     return
                 step = handover.wait_for_step(carries)
                 with self._pacing.place(), suppress(_StepEnded):

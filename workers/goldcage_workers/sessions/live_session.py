@@ -60,7 +60,7 @@ class LiveSession:
         """Whether the last try at moving it has failed, so that nobody need wait for another."""
         self.left_as: Literal["paused", "moved"] | None = None
         """Set once the ledger has taken it back."""
-        lease.on_idle = self.due.set
+        lease.on_pause_due = self.due.set
         self._in_use = self._said_in_use = False
         self._why: str | None = None
         self._taking, self._egress_taken = threading.Lock(), 0

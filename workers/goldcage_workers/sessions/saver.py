@@ -11,7 +11,7 @@ from goldcage_workers.attempts.stages import Stages
 from goldcage_workers.sessions.live_session import LiveSession
 from goldcage_workers.snapshots.store import Saved
 
-Cause = Literal["snapshot", "durable", "pause", "idle", "move"]
+Cause = Literal["snapshot", "durable", "pause", "idle", "deadline", "move"]
 OnSave = Callable[[str, bool, float], object]
 """Hears each save's cause, whether it succeeded, and its seconds."""
 

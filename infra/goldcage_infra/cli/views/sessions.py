@@ -53,6 +53,8 @@ def print_session(session: dict[str, Any]) -> None:
             name, value = name.removesuffix("_at"), value and _clock(value)
         elif name in ("idle", "lifetime"):
             value = duration(value)
+        elif name == "deadline" or (name == "on_deadline" and session["deadline"] is None):
+            continue
         elif name in ("recoveries", "moves"):
             value = value or None
         if name not in ("processes", "jobs") and (text := plain(value)):

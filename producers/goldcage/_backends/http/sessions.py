@@ -53,6 +53,7 @@ from goldcage_core.contract.operations import (
 )
 from goldcage_core.contract.processes import ProcessInfo
 from goldcage_core.contract.result import FileInfo, Result
+from goldcage_core.contract.session import checked_deadline
 from goldcage_core.contract.session_info import SessionInfo
 from goldcage_core.contract.snapshots import Snapshot
 from goldcage_core.contract.tolerance import known_fields
@@ -181,6 +182,11 @@ class HttpSessions:
         check_address(port, expires)
         asked = {"port": port, "expires": expires}
         return str(self._link.call("POST", f"{_path(session_id)}/urls", asked)["url"])
+
+    def set_deadline(self, session_id: str, seconds: float) -> None:
+        self._link.call(
+            "PUT", f"{_path(session_id)}/deadline?seconds={checked_deadline(seconds):f}"
+        )
 
     def close(self, session_id: str) -> None:
         self._link.call("DELETE", _path(session_id))

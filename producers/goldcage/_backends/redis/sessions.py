@@ -176,6 +176,9 @@ class RedisSessions:
     def url(self, session_id: str, port: int, expires: float) -> str:
         return make_url(self._backend, self._record(session_id), port, expires)
 
+    def set_deadline(self, session_id: str, seconds: float) -> None:
+        self._ledger.sessions.set_deadline(session_id, seconds, self._sees).info().check()
+
     def close(self, session_id: str) -> None:
         self._ledger.sessions.close(session_id, self._sees)
 

@@ -30,7 +30,7 @@ from goldcage_core.ledger.sessions.records import SessionRecord
 from goldcage_core.ledger.snapshots import records as snapshots
 from goldcage_core.policy.tenants import Allowance
 
-Verdict = Literal["ok", "cancelled", "stale", "pause"]
+Verdict = Literal["ok", "cancelled", "stale", "pause", "deadline"]
 
 
 class OwnImage(Stored):

@@ -36,7 +36,7 @@ class Submission:
     @property
     def saves(self) -> bool:
         """Whether it opens a session that only a worker with a store can hold."""
-        return bool(self.opens and (self.opens.get("durable") or self.opens.get("on_idle")))
+        return any(map((self.opens or {}).get, ("durable", "on_idle", "on_deadline")))
 
 
 class Entry(NamedTuple):

@@ -9,13 +9,14 @@ from goldcage_core.contract.operations import Start
 from goldcage_core.contract.options import USUAL_CWD, USUAL_PROCESSES, USUAL_USER
 from goldcage_core.contract.processes import ProcessInfo
 from goldcage_core.contract.result import Usage
+from goldcage_core.contract.session import checked_deadline
 from goldcage_core.contract.session_info import SessionInfo, SessionState
 from goldcage_core.contract.times import moment, moment_if
 from goldcage_core.contract.tolerance import OrUnknown, ReportedRisk
 from goldcage_core.errors import GoldcageError, SessionEnded
 from goldcage_core.ledger.paging import Page, page
 from goldcage_core.ledger.records import Record, Stored, Used
-from goldcage_core.ledger.redis.connection import RedisConnection
+from goldcage_core.ledger.redis.connection import RedisConnection, milliseconds
 
 FORMAT = 1
 MAX_STEPS = 256
@@ -68,6 +69,10 @@ class SessionRecord(Stored):
     """The resume whose attempt holds it, or held it last."""
     durable: bool = False
     on_idle: str = "expire"
+    deadline: int | None = None
+    """The span that was last given."""
+    deadline_at: int | None = None
+    on_deadline: str = "expire"
     snapshot: str | None = None
     """The id of the snapshot that it was opened from."""
     saved: str | None = None
@@ -99,7 +104,11 @@ class SessionRecord(Stored):
             f"{name}_at": moment_if(getattr(self, name))
             for name in ("created", "opened", "active", "ended")
         }
+        if self.deadline_at and self.opened:
+            end = self.opened + self.paused_for + self.lifetime
+            times["deadline_at"] = moment(min(self.deadline_at, end))
         seconds = {"idle": self.idle / 1000, "lifetime": self.lifetime / 1000}
+        seconds |= {} if self.deadline is None else {"deadline": self.deadline / 1000}
         others = {"reason": self.why, "usage": self.usage}
         return SessionInfo.model_validate(vars(self) | times | seconds | others)
 
@@ -165,6 +174,13 @@ class Sessions:
     def resume(self, session_id: str, tenant: str | None = None) -> SessionRecord:
         """Has it resume if it is paused, and does not wait for that."""
         return self._look(session_id, tenant=tenant, resume=True)
+
+    def set_deadline(
+        self, session_id: str, seconds: float, tenant: str | None = None
+    ) -> SessionRecord:
+        """Moves its deadline to `seconds` from now, or from when it next runs."""
+        deadline = milliseconds(checked_deadline(seconds))
+        return self._look(session_id, tenant=tenant, deadline=deadline, replicated=True)
 
     def processes(self, session_id: str, tenant: str | None = None) -> list[ProcessInfo]:
         """Lists its running processes, oldest first. A session that has ended has none."""

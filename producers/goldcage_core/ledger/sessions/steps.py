@@ -49,7 +49,8 @@ def opening(options: SessionOptions, decision: Decision, tenant: str) -> dict[st
         "lifetime": milliseconds(lifetime),
         **({"profile": options.profile} if options.profile else {}),
         **options.model_dump(include={"user", "max_processes"}, exclude_defaults=True),
-        **options.model_dump(include={"durable", "on_idle"}, exclude_defaults=True),
+        **options.model_dump(include={"durable", "on_idle", "on_deadline"}, exclude_defaults=True),
+        **({} if options.deadline is None else {"deadline": milliseconds(options.deadline)}),
         **({"cwd": within(USUAL_CWD, options.cwd)} if options.cwd != USUAL_CWD else {}),
         **{name: decision.limits.get(name, getattr(options, name)) for name in SHAPE},
     }

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query, Request, Response
 from goldcage.server_api import Accepted, Deadline
 from goldcage_core.contract.operation_jobs import as_action
 from goldcage_core.contract.operations import Open
-from goldcage_core.contract.session import SessionOptions
+from goldcage_core.contract.session import MAX_LIFETIME, SessionOptions
 from goldcage_core.contract.session_info import SessionInfo, SessionState
 from goldcage_core.errors import InvalidAction, Unavailable
 from goldcage_core.explain import AnyCase, nearest, quote
@@ -110,6 +110,17 @@ async def get_session(request: Request, id: str, gateway: Fleet) -> SessionInfo:
 async def close_session(id: str, caller: Who, gateway: Fleet) -> SessionInfo:
     """Has the sandbox destroyed, and cancels unfinished steps. Safe to repeat."""
     return (await gateway.call(gateway.ledger.sessions.close, id, seen_by(caller))).info()
+
+
+@router.put("/{id}/deadline", status_code=204)
+async def set_session_deadline(
+    request: Request,
+    id: str,
+    seconds: Annotated[float, Query(ge=0, le=MAX_LIFETIME)],
+    gateway: Fleet,
+) -> None:
+    """Moves the session's deadline to `seconds` from now, whether that is sooner or later."""
+    await gateway.call(sessions_of(request).set_deadline, id, seconds)
 
 
 @router.post(

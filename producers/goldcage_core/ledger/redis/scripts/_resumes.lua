@@ -70,6 +70,10 @@ end
 function pauses.finish(session, job)
   local span = now - session.paused_at
   session.paused_for, session.active = (session.paused_for or 0) + span, session.active + span
+  if session.deadline_at then -- One that its deadline paused has the whole span again.
+    local spent = session.on_deadline == "pause" and session.deadline_at <= session.paused_at
+    session.deadline_at = spent and now + session.deadline or session.deadline_at + span
+  end
   session.paused, session.resume, session.resuming, session.postponed = nil, nil, nil, nil
   session.holder, session.resumed = job.id, now
   if (load_snapshot(session.saved) or {}).moving then -- No quota has admitted it.

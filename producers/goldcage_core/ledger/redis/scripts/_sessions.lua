@@ -55,6 +55,9 @@ local function fate(session)
   end
   local began = session.opened + (session.paused_for or 0)
   sooner(began, given.lifetime, "it reached its lifetime of %g s")
+  if session.deadline_at and session.on_deadline ~= "pause" then
+    sooner(session.deadline_at - session.deadline, session.deadline, "it reached its deadline of %g s")
+  end
   if idle_since(session) and session.on_idle ~= "pause" then
     sooner(session.active, given.idle, "it was idle for %g s")
   end
@@ -122,7 +125,8 @@ local function forget_state(session)
   if session.saved then drop_snapshot(session.saved) end
   forget_copy(session.snapshot, session.id)
   if session.own_image then drop_snapshot(session.id) end -- Its hold on that image.
-  call("DEL", key("session", session.id, "in"))
+  call("DEL", key("session", session.id, "in"), key("annotations", session.id))
+  call("SREM", key("annotated"), session.id)
   call("ZREM", key("index", "sessions", "state:paused"), session.id)
   call("ZREM", key("resuming"), session.id)
   session.saved, session.paused, session.resume, session.resuming = nil, nil, nil, nil
@@ -262,6 +266,9 @@ local function renew_session(id, token, ends, used, in_use)
   session.lease, session.in_use = ends, in_use
   count_used(session, session, used)
   save_session(session)
+  -- An unfinished step would resume it at once.
+  local due = session.on_deadline == "pause" and session.unfinished == 0 and session.deadline_at
+  if due and due <= lease_clock() then return "deadline" end
   local since = session.on_idle == "pause" and idle_since(session)
   return since and since + session.given.idle <= lease_clock() and "pause" or "ok"
 end

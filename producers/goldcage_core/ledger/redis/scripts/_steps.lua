@@ -66,6 +66,7 @@ local function open_session(job, lifetime, max_tries)
     pauses.finish(session, job)
   else
     session.state, session.opened, session.active = "open", now, now
+    session.deadline_at = session.deadline and now + session.deadline
     pauses.keep_opening(session, job)
   end
   session.worker, session.runtime, session.token = attempt.worker, attempt.runtime, attempt.token
