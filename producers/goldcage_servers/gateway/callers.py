@@ -28,11 +28,13 @@ RECHECK = 5.0
 
 
 class Credential(NamedTuple):
-    """The key or the sign-in that a request offers."""
+    """The key, the sign-in or the scoped token that a request offers."""
 
     key_id: str
     secret: str
     by_cookie: bool
+    subject: str = ""
+    """All that it is good for, if it is a scoped token. Only the front that reads one takes it."""
 
     def __repr__(self) -> str:
         return f"Credential({self.key_id})"
@@ -58,10 +60,14 @@ class Caller:
         return ids.job_id(self.credential.secret, nonce) if nonce else new_id()
 
 
+class UnknownKey(Problem):
+    """The refusal of a credential that has the right form, and is not in force."""
+
+
 def unknown_key() -> Problem:
     """Makes the refusal of a key that is unknown, revoked or expired."""
     mend = "`goldcage keys create TENANT` makes one"
-    return Problem(401, f"the key is unknown or revoked, or has expired; {mend}")
+    return UnknownKey(401, f"the key is unknown or revoked, or has expired; {mend}")
 
 
 def of_key(secret: str) -> Credential:
@@ -69,6 +75,13 @@ def of_key(secret: str) -> Credential:
     if key_id := keys.id_of(secret := keys.usual_spelling(secret.strip())):
         return Credential(key_id, secret, by_cookie=False)
     raise unknown_key()
+
+
+def of_token(token: str) -> Credential:
+    """Checks the form of a scoped token."""
+    if not (scope := keys.scope_of(token)):
+        raise Problem(401, "the token is missing, or is not one that this gateway gave")
+    return Credential(scope[0], token, by_cookie=False, subject=scope[1])
 
 
 def presented(method: str, headers: Headers) -> Credential:
@@ -104,9 +117,11 @@ class Callers:
         self._watch: Callable[[str, bool], None] = lambda *_: None
 
     async def find(self, credential: Credential) -> Caller | None:
-        key = await self._gateway.ask(
-            self._gateway.keys.find, credential.secret, sign_in=credential.by_cookie
-        )
+        ask, known = self._gateway.ask, self._gateway.keys
+        if credential.subject:
+            key = await ask(known.find_by_token, credential.secret)
+        else:
+            key = await ask(known.find, credential.secret, sign_in=credential.by_cookie)
         return (
             Caller(key.tenant, key.operator, key.id, credential, key.seconds_left) if key else None
         )

@@ -17,6 +17,7 @@ from goldcage_core.contract.inbox import Inbox
 from goldcage_core.contract.options import MIB
 from goldcage_core.errors import Unavailable
 from goldcage_core.ledger import Ledger
+from goldcage_core.ledger.access.annotations import Annotations
 from goldcage_core.ledger.access.keys import Keys, gateway_listener
 from goldcage_core.ledger.content.uploads import Uploads
 from goldcage_core.patience import patience
@@ -92,6 +93,7 @@ class Gateway:
         self.ledger = Ledger(self.settings, THREADS)
         self.ledger.connection.fail_fast()
         self.keys = Keys(self.ledger.connection)
+        self.annotations = Annotations(self.ledger.connection)
         self.listener = gateway_listener(self.ledger.connection)
         self.policy_file = PolicyFile(settings.policy)
         self.uploads = Uploads(self.ledger.connection, options.upload_quota_mb << 20)

@@ -25,7 +25,7 @@ _NOT_FOR_VISITORS = re.compile(
     rb"|(x-accel|x-envoy|x-reproxy)-.*|x-sendfile.*|x-lighttpd-.*"
     rb"|surrogate-control|.*cdn-cache-control"
 )
-_OUR_SECRET = re.compile(rb"gc[ks]_[0-9a-f]{12}_[0-9a-f]{48}")
+_OUR_SECRET = re.compile(rb"(gc[ks]_[0-9a-f]{12}_|e2b_[0-9a-f]{12})[0-9a-f]{48}")
 _ORIGIN = re.compile(rb"((?:https?|wss?):)?//([^/?#]*)(.*)", re.IGNORECASE | re.DOTALL)
 _ABOUT_SHARING = (b"public", b"private", b"s-maxage")
 _LOOPBACK = (b"localhost", b"127.0.0.1", b"0.0.0.0", b"[::1]")

@@ -1,16 +1,22 @@
-"""The gateway's keys, and the console's sign-ins. Redis holds only their digests.
+"""The gateway's keys and the console's sign-ins, of which Redis holds only digests, and tokens.
 
 A key is `gck_ID_SECRET` and a sign-in's token is `gcs_ID_SECRET`, with its key's id. A secret
 is 192 random bits, so a plain SHA-256 of it cannot be searched.
+
+A scoped token, `gct_ID_SUBJECT_SECRET`, stands for its key for one session or one upload. It is
+kept whole among that subject's annotations, as it is given out again and signs addresses.
 """
 
 import hashlib
 import hmac
 import re
 import secrets
+from collections.abc import Iterator
+from typing import Any
 
 from goldcage_core.contract.options import DAY, check_name
 from goldcage_core.errors import GoldcageError, InvalidAction
+from goldcage_core.ledger.access.annotations import Annotations, Expiry
 from goldcage_core.ledger.records import Stored
 from goldcage_core.ledger.redis.connection import RedisConnection, milliseconds
 from goldcage_core.ledger.redis.listener import Listener
@@ -26,6 +32,8 @@ SIGN_IN_SECONDS = 12 * 3600
 MAX_NOTE = 200
 
 _FORM = re.compile(r"(gck|gcs)_([0-9a-f]{12})_[0-9a-f]{48}")
+_TOKEN_FORM = re.compile(r"gct_([0-9a-f]{12})_([0-9a-f]{24})_[0-9a-f]{48}")
+_TOKEN = "token:"
 _E2B_FORM = re.compile(r"\Ae2b_([0-9a-f]{12})([0-9a-f]{48})\Z")
 
 
@@ -53,6 +61,12 @@ def id_of(secret: str, *, sign_in: bool = False) -> str | None:
     return found[2] if found and found[1] == ("gcs" if sign_in else "gck") else None
 
 
+def scope_of(token: str) -> tuple[str, str] | None:
+    """Gives a scoped token's key id and subject, or None if it does not have the right form."""
+    found = _TOKEN_FORM.fullmatch(token)
+    return (found[1], found[2]) if found else None
+
+
 def e2b_spelling(secret: str) -> str:
     """Spells a key as `e2b_` and its digits, the only form that E2B's older SDKs will send."""
     return "e2b_" + secret.removeprefix("gck_").replace("_", "")
@@ -75,7 +89,7 @@ class Keys:
     """Creates, finds and revokes keys and their sign-ins."""
 
     def __init__(self, connection: RedisConnection) -> None:
-        self._connection = connection
+        self._connection, self._annotations = connection, Annotations(connection)
 
     def create(
         self,
@@ -139,12 +153,25 @@ class Keys:
         if not (key_id := id_of(secret, sign_in=sign_in)):
             return None
         digest = _digest(secret)
+        found = self._in_force(key_id, signin=digest if sign_in else None, sha256=digest)
+        return found if found and (sign_in or hmac.compare_digest(found.sha256, digest)) else None
+
+    def token(self, key_id: str, subject: str, expiry: Expiry | None = None) -> str:
+        """Gives the token that stands for the key for that subject alone, while both last."""
+        new = f"gct_{key_id}_{subject}_{secrets.token_hex(24)}"
+        return self._annotations.put_first(subject, _TOKEN + key_id, new, expiry)
+
+    def find_by_token(self, token: str) -> Key | None:
+        if not (scope := scope_of(token)):
+            return None
+        return self._in_force(scope[0], subject=scope[1], token=token)
+
+    def session_tokens(self) -> Iterator[str]:
+        return self._annotations.of_all_sessions(_TOKEN)
+
+    def _in_force(self, key_id: str, **proof: Any) -> Key | None:
         answer, *stored = self._connection.script(
-            "find_key",
-            id=key_id,
-            signin=digest if sign_in else None,
-            sha256=digest,
-            every=milliseconds(NOTE_USE),
+            "find_key", id=key_id, every=milliseconds(NOTE_USE), **proof
         )
         if not (stored and stored[0]):
             return None
@@ -154,7 +181,7 @@ class Keys:
             return None
         if found.expires:
             found = found.model_copy(update={"seconds_left": answer["left"] / 1000})
-        return found if sign_in or hmac.compare_digest(found.sha256, digest) else None
+        return found
 
     def sign_in(self, key_id: str) -> str:
         """Makes a token that stands for the key for a while, so that no browser keeps the key."""

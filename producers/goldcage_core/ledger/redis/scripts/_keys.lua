@@ -33,6 +33,7 @@
 --   apikeys, apikeys:used   the gateway's keys, hashed, and when each was last used (keys.py)
 --   address:HASH, previews  addresses of sessions' ports, hashed (addresses.lua)
 --   signin:HASH             the console's sign-ins
+--   annotations:ID, annotated, annotated:TENANT   what fronts keep, and tokens (annotations.lua)
 --   job:ID:file, files:...  files uploaded to the gateway, and their quota (_uploads.lua)
 --   kept:KIND:TENANT        its images, and its build cache (_kept.lua)
 --   snapshot:..., snapshot-...   snapshots, and what they refer to in the store (_snapshots.lua)
