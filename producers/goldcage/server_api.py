@@ -19,6 +19,7 @@ from goldcage._backends.processes.writer import MAX_SIGNAL, Writer
 from goldcage._backends.redis.addresses import make_url
 from goldcage._backends.redis.backend import BRIEFLY, LogUpdate, RedisBackend
 from goldcage._backends.redis.sessions import Accepted, RedisSessions
+from goldcage._backends.sessions import check_opened
 from goldcage._client.asynchronous import AsyncClient
 from goldcage._client.driver_async import Actions
 from goldcage._client.sync import Client
@@ -41,6 +42,7 @@ __all__ = [
     "Sleep",
     "Writer",
     "borrowed_client",
+    "check_opened",
     "find_process",
     "make_url",
     "named_batches",

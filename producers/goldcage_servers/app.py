@@ -12,6 +12,7 @@ from starlette.exceptions import HTTPException
 
 from goldcage_core.config.settings import Settings
 from goldcage_servers import console
+from goldcage_servers.e2b import fronts as e2b
 from goldcage_servers.gateway import openapi, problems
 from goldcage_servers.gateway.auth_middleware import AuthMiddleware
 from goldcage_servers.gateway.callers import Callers
@@ -92,9 +93,7 @@ def create_app(settings: Settings, options: GatewaySettings | None = None) -> Fa
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.gateway = gateway
-    fronts: list[Front] = [
-        SandboxFusion(gateway),
-    ]
+    fronts: list[Front] = [*e2b.fronts(gateway), SandboxFusion(gateway)]
     app.add_middleware(
         AuthMiddleware, gateway=gateway, callers=callers, public=PUBLIC, fronts=fronts
     )

@@ -31,6 +31,7 @@ TABLES = (
     "webhooks",
     "mcp",
     "run_code",
+    "e2b",
 )
 
 

@@ -36,6 +36,8 @@ class Route:
     sessions: SessionBackend
     session_id: str
     job_id: str
+    resumes: bool = True
+    """Whether attaching may resume a paused session."""
 
     def attach(
         self, outage: "Outage", ready: Ready, inbox: Inbox, *, wake: bool = True
@@ -73,7 +75,7 @@ class Route:
     def _dial(self, wake: bool) -> socket.socket:
         self.check_open()
         with patience(0, self.check_open):  # An outage is waited out with no thread held.
-            return self.sessions.dial(self.session_id, Attach(self.job_id), wake=wake)
+            return self.sessions.dial(self.session_id, Attach(self.job_id), wake and self.resumes)
 
 
 class Outage:

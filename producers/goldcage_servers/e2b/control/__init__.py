@@ -1,0 +1,1 @@
+"""The routes that take a key: sandboxes' lives, snapshots and templates."""

@@ -1,0 +1,1 @@
+"""The routes that take one sandbox's token: its processes, files and code interpreter."""

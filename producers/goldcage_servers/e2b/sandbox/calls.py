@@ -1,0 +1,22 @@
+"""Finds the sandbox that a request's token is for."""
+
+from collections.abc import Awaitable, Callable
+
+from starlette.responses import Response
+from starlette.routing import Route
+
+from goldcage_servers.e2b.refusals import not_running
+from goldcage_servers.e2b.sandboxes import Sandbox
+from goldcage_servers.e2b.tenancy import Tenancy, route
+
+
+def sandbox_route(method: str, path: str, serve: Callable[..., Awaitable[Response]]) -> Route:
+    """Makes a route whose function takes a running `Sandbox`, and then the path's parameters."""
+
+    async def found(tenancy: Tenancy, **parameters: str) -> Response:
+        sandbox = await Sandbox.find(tenancy, tenancy.caller.credential.subject)
+        if sandbox.paused and not sandbox.facts.auto_resume:
+            raise not_running("it is paused; connect to it, which resumes it")
+        return await serve(sandbox, **parameters)
+
+    return route(method, path, found)
