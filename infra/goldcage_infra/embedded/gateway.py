@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 from typing import NamedTuple
 
 from goldcage_core.errors import ConfigError, HostError
-from goldcage_core.ledger.access.keys import Keys
+from goldcage_core.ledger.access.keys import Keys, e2b_spelling
 from goldcage_infra.embedded.fleet import Fleet
 from goldcage_infra.embedded.restarter import Restarter
 from goldcage_infra.terminal import notice
@@ -17,16 +17,19 @@ from goldcage_servers.gateway.settings import GatewaySettings
 
 HOST = "127.0.0.1"
 NOTE = "the sign-in link of goldcage dev"
-"""A stored label, by which the next run finds this run's key to revoke it. Never reword it."""
+E2B_NOTE = "the E2B key of goldcage dev"
+"""Stored labels, by which the next run finds this run's keys to revoke them. Never reword them."""
 
 
 class Started(NamedTuple):
-    """A gateway that has been started, with its socket and the key of its sign-in link."""
+    """A gateway that has been started, with its socket and this run's keys."""
 
     child: Restarter
     listener: socket.socket
     """Held here, so that the port stays ours while a gateway that died starts again."""
     key: str
+    """An operator's, for the sign-in link."""
+    tenants_key: str
 
 
 def start(fleet: Fleet, options: GatewaySettings) -> Started | None:
@@ -35,12 +38,12 @@ def start(fleet: Fleet, options: GatewaySettings) -> Started | None:
         return None
     listener = listen(options)
     with fleet.ledger() as ledger:
-        key = _new_key(Keys(ledger.connection))
+        keys = _new_keys(Keys(ledger.connection))
     number = listener.fileno()
     # Browsers resolve every name under localhost by themselves, so addresses need no DNS.
     env = {GatewaySettings.variable("preview_domain"): options.preview_domain or LOCAL}
     child = fleet.start("the gateway", "serve", "--fd", str(number), pass_fds=[number], env=env)
-    return Started(child, listener, key)
+    return Started(child, listener, *keys)
 
 
 def listen(options: GatewaySettings) -> socket.socket:
@@ -63,9 +66,11 @@ def access_lines(started: Started) -> list[str]:
     """Waits until the gateway answers, and returns the lines that tell a person how to get in."""
     port = started.listener.getsockname()[1]
     _wait(started.child, port)
+    url, key = f"http://{HOST}:{port}", e2b_spelling(started.tenants_key)
     return [
-        f"  Console  http://{HOST}:{port}/console#key={started.key}",
-        f"  API      http://{HOST}:{port}, with a key from `goldcage keys create TENANT`",
+        f"  Console  {url}/console#key={started.key}",
+        f"  API      {url}, with a key from `goldcage keys create TENANT`",
+        f"  E2B      export E2B_API_URL={url} E2B_SANDBOX_URL={url} E2B_API_KEY={key}",
     ]
 
 
@@ -79,9 +84,9 @@ def _wait(child: Restarter, port: int) -> None:
     raise HostError(f"the gateway did not start: {child.last_output()}")
 
 
-def _new_key(keys: Keys) -> str:
-    """It is printed, and may linger in a terminal or a log. So it is good only for this run."""
+def _new_keys(keys: Keys) -> tuple[str, str]:
+    """They are printed, and may linger in a terminal or a log. So they last only for this run."""
     for old in keys.list():
-        if old.note == NOTE and not old.revoked:
+        if old.note in (NOTE, E2B_NOTE) and not old.revoked:
             keys.revoke(old.id)
-    return keys.create(operator=True, note=NOTE)[1]
+    return keys.create(operator=True, note=NOTE)[1], keys.create(note=E2B_NOTE)[1]

@@ -60,12 +60,13 @@ def create(
         str | None,
         Option(metavar="WHEN", help="When it ends: after 90m, 12h or 30d, or at 2030-01-31."),
     ] = None,
+    e2b: Annotated[bool, Option("--e2b", help="Spell it as E2B's older SDKs demand.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Make a key and print it. It is never shown again."""
     if tenant is None and not operator:
         raise BadParameter("give a TENANT, or --operator")
-    from goldcage_core.ledger.access.keys import Keys
+    from goldcage_core.ledger.access.keys import Keys, e2b_spelling
 
     with open_ledger() as ledger:
         name = "default" if tenant is None else tenant
@@ -73,6 +74,7 @@ def create(
         key, secret = Keys(ledger.connection).create(
             name, operator=operator, note=note, expires_in=seconds
         )
+    secret = e2b_spelling(secret) if e2b else secret
     if as_json:
         print_json(_describe(key) | {"key": secret})
     else:
