@@ -48,21 +48,20 @@ def test_the_oracle_earns_what_it_should_through_a_gateway_within_a_quota(shared
     (tasks / "compose/environment/docker-compose.yaml").write_text("services: {}")
     ledger = shared.gateway.ledger
 
-    def end_the_lost_tasks_session():
-        def solving():
-            jobs = ledger.admin.page(tenant="few").items
-            ours = [job for job in jobs if job.labels.get("task") == "lost" and job.op == "start"]
-            # Before the solution, Harbor makes its folders and makes the script executable.
-            return len(ours) == 3 and ours[0].pid and ours[0]
+    def solving():
+        jobs = ledger.admin.page(tenant="few", limit=500).items
+        ours = [job for job in jobs if job.labels.get("task") == "lost" and job.op == "start"]
+        # Before the solution, Harbor makes its folders and makes the script executable.
+        return len(ours) == 3 and ours[0].pid and ours[0].session
 
-        ledger.sessions.close(until(solving, "the solution to begin", 300).session)
-
+    options = ["--agent=oracle", "--n-concurrent=7", "--ek=profile=packages", "--job-name=all"]
+    env = {"GOLDCAGE_URL": shared.gateway.url, "GOLDCAGE_KEY": shared.gateway.key("few")}
     with ThreadPoolExecutor() as pool:
-        ending = pool.submit(end_the_lost_tasks_session)
-        options = ["--agent=oracle", "--n-concurrent=7", "--ek=profile=packages", "--job-name=all"]
-        env = {"GOLDCAGE_URL": shared.gateway.url, "GOLDCAGE_KEY": shared.gateway.key("few")}
-        apart("harbor", *RUN, "--path=tasks", *options, env=env)
-        ending.result()
+        run = pool.submit(apart, "harbor", *RUN, "--path=tasks", *options, env=env)
+        until(lambda: solving() or run.done(), "the lost task's solution to begin", 600)
+        if session := solving():
+            ledger.sessions.close(session)
+        assert run.result().returncode == 0
 
     trials = {path.name.partition("__")[0]: path for path in tmp_path.glob("jobs/all/*__*")}
     results = {name: json.loads((trials[name] / "result.json").read_text()) for name in trials}
