@@ -30,6 +30,10 @@ def not_running(why: str) -> Problem:
     return Problem(502, f"a running sandbox was not found: {why}")
 
 
+def paused() -> Problem:
+    return not_running("it is paused; connect to it, which resumes it")
+
+
 def describe(error: BaseException, *, in_sandbox: bool) -> tuple[int, str]:
     """Gives the status and the message. `in_sandbox` is whether the request had a token."""
     ended = "the sandbox was killed or reached its end of life"

@@ -11,6 +11,8 @@ from goldcage_core import explain
 from goldcage_servers.e2b.refusals import unsupported
 from goldcage_servers.gateway.problems import Problem
 
+MAX_ITEMS = 2000
+
 
 class Asked(BaseModel):
     """A body or a query. Its fields are all of E2B's that are honoured."""
@@ -51,4 +53,7 @@ class Asked(BaseModel):
         """The SDKs send these for what their caller left out."""
         if not isinstance(given, dict):
             return given
+        # Each wrong item makes an error, and a great many of those would hold up every tenant.
+        if any(isinstance(v, list | dict) and len(v) > MAX_ITEMS for v in (given, *given.values())):
+            raise ValueError(f"no list or object may have more than {MAX_ITEMS:,} items")
         return {name: value for name, value in given.items() if value not in (None, [], {})}

@@ -15,6 +15,7 @@ USER, HOME = "user", "/home/user"
 FACTS, METADATA, CONTEXT, WATCH = "sandbox", "metadata", "context:", "watch:"
 """The names of its annotations, or their starts. Metadata is apart, as few requests need it."""
 LABELS = {"via": "e2b"}
+USUAL_TIMEOUT = 300
 
 
 class Facts(Stored):
@@ -25,6 +26,11 @@ class Facts(Stored):
     user: str
     """Whom a call runs as unless it names another."""
     auto_resume: bool = False
+
+
+def stays_paused(info: SessionInfo) -> bool:
+    """One that is only moving to another worker does not."""
+    return info.paused and not info.resuming
 
 
 @dataclass(frozen=True)
@@ -58,8 +64,7 @@ class Sandbox:
 
     @property
     def paused(self) -> bool:
-        """Whether it stays paused. One that is moving to another worker does not."""
-        return self.info.paused and not self.info.resuming
+        return stays_paused(self.info)
 
     @property
     def has_root(self) -> bool:

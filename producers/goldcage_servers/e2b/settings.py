@@ -16,6 +16,8 @@ class E2bSettings(Section):
 
     profile: Name | None = None
     """That of sandboxes and builds. It is all that asking for the internet grants."""
+    offline_profile: Name | None = None
+    """That of sandboxes that give the network up. It is needed if `profile` also sets limits."""
     risk: AnyCaseRisk | None = None
     memory_mb: int | None = None
     cpus: float | None = None

@@ -20,7 +20,11 @@ POLICY = """
 [profiles.online]
 hosts = ["127.0.0.1:{port}"]
 
+[profiles.strict-offline]
+root = false
+
 [profiles.strict]
+hosts = ["listed.example"]
 root = false
 max_timeout = 30
 max_lifetime = 900
@@ -50,6 +54,7 @@ def site(base_image, tmp_path_factory):
         "GOLDCAGE_STORE": str(folder / "store"),
         "GOLDCAGE_POLICY": str(folder / "policy.toml"),
     }
+    strict = {"GOLDCAGE_E2B_PROFILE": "strict", "GOLDCAGE_E2B_OFFLINE_PROFILE": "strict-offline"}
     with (
         Server() as listed,
         RedisServer(folder / "redis") as redis,
@@ -60,9 +65,9 @@ def site(base_image, tmp_path_factory):
         fleet.start_worker(env=env, warm=1, lease=4)
         with (
             Gateway(fleet, env | {"GOLDCAGE_E2B_PROFILE": "online"}) as fleet.gateway,
-            Gateway(fleet, env | {"GOLDCAGE_E2B_PROFILE": "strict"}) as fleet.strict,
+            Gateway(fleet, env | strict) as fleet.strict,
         ):
-            fleet.listed, fleet.redis = f"http://127.0.0.1:{listed.port}/", redis
+            fleet.listed, fleet.policy = f"http://127.0.0.1:{listed.port}/", folder / "policy.toml"
             yield fleet
             close_all(fleet)
 

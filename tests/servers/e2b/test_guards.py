@@ -1,10 +1,17 @@
 """Keys, tokens, tenants and the policy hold for E2B's SDKs as for any caller."""
 
+from types import SimpleNamespace
+
 import e2b
 import pytest
 from e2b import Sandbox
 
 from goldcage import Client
+from goldcage_core.policy import load_policy
+from goldcage_servers.e2b.control.creating import NewSandbox, profile_for
+from goldcage_servers.e2b.control.templates import Template
+from goldcage_servers.e2b.settings import E2bSettings
+from goldcage_servers.gateway.problems import Problem
 from tests.servers.e2b.support import options, out
 from tests.support.waiting import WAIT
 
@@ -17,6 +24,21 @@ def test_the_internet_is_the_profiles_hosts_and_can_be_given_up(site, tenant):
         assert site.gateway.ledger.sessions.get(made.sandbox_id).profile is None
     with pytest.raises(e2b.CommandExitException):
         made.commands.run(fetch)
+
+
+def test_giving_the_network_up_is_no_way_round_the_profiles_limits(site, tenant):
+    where = options(site.strict, site.strict.key(tenant))
+    made = Sandbox.create(allow_internet_access=False, **where)
+    assert site.gateway.ledger.sessions.get(made.sandbox_id).profile == "strict-offline"
+
+
+@pytest.mark.parametrize("offline", [None, "online", "unknown"])
+def test_with_no_offline_profile_to_keep_them_it_is_refused(site, offline):
+    policy = load_policy(site.policy)
+    settings = E2bSettings(profile="strict", offline_profile=offline)
+    tenancy = SimpleNamespace(settings=settings, profile=policy.profiles.get)
+    with pytest.raises(Problem, match="offline_profile"):
+        profile_for(tenancy, NewSandbox.of(b'{"allow_internet_access": false}'), Template("base"))
 
 
 def test_a_rule_sees_each_command(sandbox):
@@ -39,7 +61,7 @@ def test_without_root_it_is_the_usual_users_within_the_ceilings(site, tenant):
 def test_a_quota_holds(site):
     where = options(site.gateway, site.gateway.key("few"))
     with Client(site.url, tenant="few") as cage, cage.session(wait=WAIT) as own:
-        with pytest.raises(e2b.RateLimitException, match="sessions"):
+        with pytest.raises(e2b.RateLimitException, match=r"maximum number of concurrent.*sessions"):
             Sandbox.create(retries=0, **where)
         assert not Sandbox.kill(own.id, **where)  # It is no sandbox of E2B's.
 

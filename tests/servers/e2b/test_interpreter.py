@@ -52,6 +52,16 @@ def test_a_callers_timeout_interrupts_the_cell_and_keeps_the_variables(notebook)
     assert notebook.run_code("kept").text == "7"
 
 
+def test_a_command_does_not_wait_for_a_cell(notebook):
+    def release(_):
+        with pytest.raises(e2b.InvalidArgumentException, match="/nowhere"):
+            notebook.commands.run("true", cwd="/nowhere")
+        notebook.commands.run("touch go", cwd="/tmp")
+
+    code = "import os, time\nprint(1)\nwhile not os.path.exists('/tmp/go'): time.sleep(0.02)\n2"
+    assert notebook.run_code(code, on_stdout=release).text == "2"
+
+
 def test_each_context_has_variables_and_a_folder_of_its_own(notebook):
     context = notebook.create_code_context(cwd="/tmp")
     notebook.run_code("where = 'default'")

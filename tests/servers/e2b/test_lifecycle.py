@@ -1,6 +1,7 @@
 """Sandboxes' lives, snapshots and forks, through E2B's newest Python SDK."""
 
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import e2b
 import pytest
@@ -22,8 +23,7 @@ def ids(**query):
 def test_one_is_created_listed_extended_and_killed():
     odd = {"a&b=c %": "é" * 500}
     first = Sandbox.create(metadata=odd, envs={"A": "1"}, timeout=100, memory_mb=256)
-    second = Sandbox.create(idempotency_key="once")
-    assert Sandbox.create(idempotency_key="once").sandbox_id == second.sandbox_id
+    second = Sandbox.create()
     assert ids() == [second.sandbox_id, first.sandbox_id]
     assert ids(metadata=odd) == [first.sandbox_id]
 
@@ -51,7 +51,9 @@ def test_a_paused_one_comes_back_whole_when_it_is_connected_to():
     assert (ids(state=[SandboxState.PAUSED]), ids(state=[SandboxState.RUNNING])) == (ids(), [])
     with pytest.raises(e2b.TimeoutException, match="paused"):
         sandbox.files.exists("x")
-    sandbox.connect()
+    with pytest.raises(e2b.TimeoutException, match="paused"):
+        cat.wait()
+    cat = sandbox.connect().commands.connect(cat.pid)
     sandbox.commands.send_stdin(cat.pid, out(sandbox, "sudo id -un"))
     sandbox.commands.close_stdin(cat.pid)
     assert cat.wait().stdout == "root"
@@ -61,9 +63,28 @@ def test_a_timeout_can_pause_it_until_its_next_use():
     sandbox = Sandbox.create(lifecycle={"on_timeout": "pause", "auto_resume": True})
     sandbox.commands.run("touch kept; sleep 600", background=True, timeout=0)
     until(lambda: sandbox.files.exists("kept"), "the file")
-    sandbox.set_timeout(1)
+    sandbox.set_timeout(0)
     until(lambda: sandbox.get_info().state == SandboxState.PAUSED, "the pause")
     assert sandbox.files.exists("kept")
+    assert sandbox.get_info().end_at > datetime.now(UTC) + timedelta(seconds=100)
+
+
+def test_a_create_that_is_repeated_does_nothing_to_its_sandbox(site):
+    first = Sandbox.create(idempotency_key="once")
+    steps = site.gateway.ledger.sessions.get(first.sandbox_id).steps
+    assert Sandbox.create(idempotency_key="once").sandbox_id == first.sandbox_id
+    assert site.gateway.ledger.sessions.get(first.sandbox_id).steps == steps
+
+
+def test_a_create_that_is_given_up_leaves_no_sandbox(site, tenant):
+    site.gateway.ledger.admin.pause("medium")
+    try:
+        with pytest.raises(Exception, match=r"(?i)time"):
+            Sandbox.create(request_timeout=1, retries=0)
+        listed = partial(site.gateway.ledger.sessions.page, tenant=tenant)
+        until(lambda: {each.state for each in listed().items} == {"closed"}, "it to be closed")
+    finally:
+        site.gateway.ledger.admin.pause("medium", False)
 
 
 def test_snapshots_and_forks_are_sandboxes_of_their_own():
@@ -94,6 +115,7 @@ def test_snapshots_and_forks_are_sandboxes_of_their_own():
         ({"volume_mounts": {"/data": "disk"}}, "volumeMounts"),
         ({"template": "nonesuch"}, "'nonesuch' not found"),
         ({"metadata": {"a": "b" * 40_000}}, "metadata"),
+        ({"envs": dict.fromkeys(map(str, range(2001)), "")}, "2,000 items"),
     ],
 )
 def test_what_is_not_supported_is_refused_by_name(asked, named):

@@ -21,7 +21,7 @@ def test_a_template_is_built_and_its_sandboxes_start_ready(site, tmp_path):
         .copy("src", "whole")
         .copy("src/*.py", "/app/some/", user="root")
         .set_envs({"PATH": "/app/bin:$PATH", "ODD": 'a "b" \\', "LINES": "1\nRUN false"})
-        .run_cmd("id -un > by; sudo id -un >> by; echo built-here")
+        .run_cmd("id -un > by; su''do id -un >> by; echo built-here")
         .set_start_cmd("echo $ODD > /tmp/started; sleep 600", "test -s /tmp/started")
     )
     lines = []
@@ -44,15 +44,25 @@ def test_a_template_is_built_and_its_sandboxes_start_ready(site, tmp_path):
 
     stranger = options(site.gateway, site.gateway.key("stranger"))
     assert (Template.exists("app"), Template.exists("app", **stranger)) == (True, False)
-    with pytest.raises(e2b.BuildException, match="no such build"):
+    with pytest.raises(e2b.BuildException, match="build not found"):
         Template.get_build_status(build, **stranger)
 
 
-def test_a_step_that_fails_fails_the_build_with_its_output():
-    template = Template().from_template("base").run_cmd("echo the-cause; exit 4")
-    with pytest.raises(e2b.BuildException, match="the-cause"):
-        Template.build(template, "broken")
-    assert not Template.exists("broken")
+def test_a_builds_id_outlasts_the_same_build_and_no_other():
+    def build(value):
+        return Template.build(Template().from_base_image().set_envs({"A": value}), "app").build_id
+
+    first, again = build("1"), build("1")
+    assert (first != again, Template.exists(f"app:{first}")) == (True, True)
+    build("2")
+    assert not Template.exists(f"app:{first}")
+
+
+def test_without_python_steps_run_and_sudo_fails_the_build_with_its_cause():
+    template = Template().from_base_image().run_cmd("rm /usr/bin/python3", user="root")
+    with pytest.raises(e2b.BuildException, match=r"I-am-user\nsudo: it needs python3"):
+        Template.build(template.run_cmd("echo I-am-$(id -un); sudo true"), "plain")
+    assert not Template.exists("plain")
 
 
 @pytest.mark.parametrize(

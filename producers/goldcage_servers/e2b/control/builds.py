@@ -1,6 +1,6 @@
-"""The routes that build a template. A build's job has the id that is in its UUID."""
+"""The routes that build a template."""
 
-import uuid
+import hashlib
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, Literal
@@ -36,7 +36,6 @@ LINES = 1000
 
 _THEIR_IMAGES = {"e2bdev/base": templates.BASE, "e2bdev/code-interpreter": templates.INTERPRETER}
 _PENDING = "build"
-_PADDING = "0" * 8
 
 
 class NewBuild(Asked):
@@ -58,7 +57,7 @@ class Pending(Stored):
 class Steps(Asked):
     from_image: str = ""
     from_template: str = ""
-    steps: list[Step] = Field(default=[], max_length=300)
+    steps: list[Step] = Field(default=[], max_length=300, fail_fast=True)
     force: bool = False
     start_cmd: str = ""
     ready_cmd: str = ""
@@ -77,7 +76,7 @@ async def ask_for(tenancy: Tenancy) -> Response:
         raise unsupported("several tags for one build", "build it once for each")
     image = image_name(templates.stored_name(f"{name}:{tag}"))
     Open.of(cpus=asked.cpu_count, memory_mb=asked.memory_mb)
-    build_id = str(uuid.UUID((job_id := new_id()) + _PADDING))
+    build_id = templates.build_id_of(job_id := new_id())
     recipe = Recipe(build=build_id, cpus=asked.cpu_count, memory_mb=asked.memory_mb)
     noted = {_PENDING: Pending(tenant=tenancy.tenant, image=image, recipe=recipe).model_dump_json()}
     await gateway.call(gateway.annotations.put, job_id, noted, Expiry(tenancy.tenant, DAY))
@@ -88,21 +87,24 @@ async def ask_for(tenancy: Tenancy) -> Response:
 
 async def start(tenancy: Tenancy, template: str, build_id: str) -> Response:
     gateway, asked = tenancy.gateway, await Steps.in_body(tenancy.request)
-    job_id, pending = _job_id(build_id), await _pending(tenancy, build_id)
+    job_id, pending = templates.job_id_of(build_id), await _pending(tenancy, build_id)
     image, own, _ = await _origin(tenancy, asked)
     written = Dockerfile(image, (own and own.user) or USER, (own and own.workdir) or HOME)
     for step in asked.steps:
         written.add(step)
     inherited = Recipe.of(own)
-    commands = {
-        "start": asked.start_cmd or inherited.start,
-        "ready": asked.ready_cmd or inherited.ready,
-    }
+    sizes = pending.recipe.model_dump_json(exclude={"build"})
+    whole = (pending.image, own and own.digest, sizes, asked.model_dump_json())
+    recipe = pending.recipe.model_copy(
+        update={
+            "definition": hashlib.sha256(repr(whole).encode()).hexdigest(),
+            "start": asked.start_cmd or inherited.start,
+            "ready": asked.ready_cmd or inherited.ready,
+        }
+    )
     given: dict[str, Any] = {
         "name": pending.image,
-        "dockerfile": dockerfile.read(
-            written.text(pending.recipe.model_copy(update=commands)).encode()
-        ),
+        "dockerfile": dockerfile.read(written.text(recipe).encode()),
         "build_args": written.build_args,
         "cache": not (asked.force or any(step.force for step in asked.steps)),
         "labels": LABELS,
@@ -127,12 +129,14 @@ async def start(tenancy: Tenancy, template: str, build_id: str) -> Response:
             with suppress(GoldcageError):  # Then it expires.
                 uploads.delete(kept)
 
+    noted = {templates.DEFINITION: recipe.definition}
+    await gateway.call(gateway.annotations.put, job_id, noted, Expiry(tenancy.tenant, DAY))
     await gateway.copy(submit)
     return Response(status_code=202)
 
 
 async def show(tenancy: Tenancy, template: str, build_id: str) -> Response:
-    query, job = LogQuery.in_query(tenancy.request), tenancy.cage.job(_job_id(build_id))
+    query, job = LogQuery.in_query(tenancy.request), tenancy.cage.job(templates.job_id_of(build_id))
     view: dict[str, Any] = {"templateID": template, "buildID": build_id, "logs": []}
     try:
         summary = await job_summary(job)
@@ -178,18 +182,14 @@ async def _origin(tenancy: Tenancy, asked: Steps) -> Template:
 
 async def _pending(tenancy: Tenancy, build_id: str) -> Pending:
     gateway = tenancy.gateway
-    noted = await gateway.call(gateway.annotations.get, _job_id(build_id), _PENDING)
+    noted = await gateway.call(gateway.annotations.get, templates.job_id_of(build_id), _PENDING)
     if not noted or (pending := Pending.model_validate_json(noted)).tenant != tenancy.tenant:
         raise _no_build()
     return pending
 
 
-def _job_id(build_id: str) -> str:
-    return build_id.replace("-", "").removesuffix(_PADDING)
-
-
 def _no_build() -> Problem:
-    return Problem(404, "no such build: its id is wrong, or it is over a day old")
+    return Problem(404, "build not found: its id is wrong, or it is over a day old")
 
 
 ROUTES = [

@@ -18,12 +18,13 @@ HASH = r"^[0-9a-f]{16,128}$"
 
 _PREPARE = "/usr/local/lib/e2b-prepare.sh"
 _PLAIN_WORD = re.compile(r"[\w.:@/+\[\]-]+", re.ASCII)
+_USER_NAME = re.compile(r"[a-z_][a-z0-9_-]*")
 _WILDCARD = re.compile(r"[*?\[{]")
 
 
 class Step(Asked):
     type: Literal["COPY", "ENV", "RUN", "WORKDIR", "USER"]
-    args: list[str] = Field(min_length=1)
+    args: list[str] = Field(min_length=1, fail_fast=True)
     files_hash: str | None = Field(default=None, pattern=HASH)
     force: bool = False
     # These say how the client packs a COPY's files.
@@ -79,10 +80,10 @@ class Dockerfile:
 
     def _run(self, script: str, user: str) -> None:
         argv = ["/bin/bash", "-l", "-c", script]
-        if "sudo" in script:  # Its service must be started by root, and ends with each step.
-            start = f'/bin/sh {_PREPARE} && exec /usr/local/bin/sudo "$@"'
-            as_user = [] if user == "root" else ["-u", user]
-            argv, user = ["/bin/sh", "-c", start, "sh", *as_user, *argv], "root"
+        if user != "root" and _USER_NAME.fullmatch(user):
+            # Any script may call `sudo`, whose service root must start anew for each step.
+            start = f'/bin/sh {_PREPARE} && exec /usr/local/bin/sudo -u {user} "$@"'
+            argv, user = ["/bin/sh", "-c", start, "sh", *argv], "root"
         self._lines += f"USER {user}", f"RUN {json.dumps(argv)}", f"USER {self._user}"
 
     def _copy(self, hash: str, source: str, destination: str, owner: str, mode: str) -> None:

@@ -7,10 +7,9 @@ from starlette.responses import JSONResponse, Response
 
 from goldcage_core.contract.session import MAX_LIFETIME
 from goldcage_servers.e2b.control import views
-from goldcage_servers.e2b.control.creating import USUAL_TIMEOUT
 from goldcage_servers.e2b.refusals import unsupported
 from goldcage_servers.e2b.requests import Asked
-from goldcage_servers.e2b.sandboxes import CONTEXT, FACTS, METADATA, Sandbox
+from goldcage_servers.e2b.sandboxes import CONTEXT, FACTS, METADATA, USUAL_TIMEOUT, Sandbox
 from goldcage_servers.e2b.tenancy import Tenancy, behind, route
 from goldcage_servers.gateway.problems import Problem
 

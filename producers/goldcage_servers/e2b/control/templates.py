@@ -2,6 +2,7 @@
 
 import base64
 import re
+import uuid
 from contextlib import suppress
 from typing import Literal, NamedTuple, Self
 
@@ -19,7 +20,10 @@ BASE, INTERPRETER = "base", "code-interpreter-v1"
 DEFAULT_TAG = "default"
 VARIABLE = "E2B_TEMPLATE"
 """Holds a built template's `Recipe` in its image's environment, so that the two never part."""
+DEFINITION = "definition"
+"""A build's annotation, which holds that of its `Recipe`."""
 
+_PADDING = "0" * 8
 _BUILD_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
@@ -28,6 +32,8 @@ class Recipe(Stored):
 
     version: Literal[1] = 1
     build: str = ""
+    definition: str = ""
+    """A digest of all that was asked of the build."""
     cpus: int | None = None
     memory_mb: int | None = None
     start: str = ""
@@ -56,6 +62,15 @@ class Template(NamedTuple):
     snapshot: Snapshot | None = None
 
 
+def build_id_of(job_id: str) -> str:
+    """The SDKs want a UUID."""
+    return str(uuid.UUID(job_id + _PADDING))
+
+
+def job_id_of(build_id: str) -> str:
+    return build_id.replace("-", "").removesuffix(_PADDING)
+
+
 def stored_name(template: str) -> str:
     """Turns NAME or NAME:TAG into the name of an image or a snapshot."""
     name, _, tag = template.partition(":")
@@ -75,8 +90,11 @@ async def find(tenancy: Tenancy, template: str) -> Template:
     """Finds a template by its id, its name, NAME:TAG or NAME:BUILD_ID."""
     cage, settings = tenancy.cage, tenancy.settings
     if _BUILD_ID.fullmatch(build := template.partition(":")[2]):
+        # Programs that race to build the same thing each go on to use their own build's id.
+        gateway = tenancy.gateway
+        same = await gateway.call(gateway.annotations.get, job_id_of(build), DEFINITION)
         for image in await _tagged(tenancy, template.partition(":")[0]):
-            if Recipe.of(image).build == build:
+            if (recipe := Recipe.of(image)).build == build or recipe.definition == same:
                 return Template(image.name, image)
         raise _missing(template)
     name = stored_name(template)

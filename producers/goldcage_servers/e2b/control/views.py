@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from goldcage import SessionInfo
-from goldcage_servers.e2b.sandboxes import Facts, Sandbox
+from goldcage_servers.e2b.sandboxes import Facts, Sandbox, stays_paused
 from goldcage_servers.e2b.tenancy import Tenancy
 
 ENVD_VERSION = "0.6.4"
@@ -30,7 +30,7 @@ def in_detail(tenancy: Tenancy, info: SessionInfo, facts: Facts, metadata: str) 
     return _identity(info, facts) | {
         "startedAt": started.isoformat(),
         "endAt": ends.isoformat(),
-        "state": "paused" if info.paused and not info.resuming else "running",
+        "state": "paused" if stays_paused(info) else "running",
         "cpuCount": math.ceil(info.cpus),
         "memoryMB": info.memory_mb,
         "diskSizeMB": info.disk_mb,

@@ -26,8 +26,13 @@ if [ ! -x $own/sudod ]; then
         ln -sf "$python" $own/sudod
         { echo "#!$own/sudod -IS" && sudo_source; } > /usr/local/bin/sudo
     else
-        printf '%s\n' '#!/bin/sh' '[ "$(id -u)" != 0 ] || exec env "$@"' \
-            'echo "sudo: it needs python3 in the template" >&2' 'exit 1' > /usr/local/bin/sudo
+        cat > /usr/local/bin/sudo <<'END'
+#!/bin/sh
+[ "$(id -u)" = 0 ] || { echo "sudo: it needs python3 in the template" >&2 && exit 1; }
+[ "$1" = -u ] || exec env "$@"
+user=$2 && shift 2
+exec su -s /bin/sh -c 'PATH=$0 exec "$@"' "$user" -- "$PATH" "$@"
+END
     fi
     chmod 755 /usr/local/bin/sudo
 fi

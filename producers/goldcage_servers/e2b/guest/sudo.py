@@ -71,6 +71,8 @@ def become(asked: dict[str, Any]) -> None:
     except (KeyError, ValueError):
         sys.exit(f"sudo: unknown user {user}")
     names = {"HOME": account.pw_dir, "USER": account.pw_name, "LOGNAME": account.pw_name}
+    if account.pw_uid:  # As for any action.
+        names["PATH"] = f"{account.pw_dir}/.local/bin:{asked['env'].get('PATH', os.defpath)}"
     os.initgroups(account.pw_name, account.pw_gid)
     os.setgid(account.pw_gid)
     os.setuid(account.pw_uid)

@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable
 from starlette.responses import Response
 from starlette.routing import Route
 
-from goldcage_servers.e2b.refusals import not_running
-from goldcage_servers.e2b.sandboxes import Sandbox
+from goldcage_servers.e2b.refusals import paused
+from goldcage_servers.e2b.sandboxes import USUAL_TIMEOUT, Sandbox
 from goldcage_servers.e2b.tenancy import Tenancy, route
 
 
@@ -16,7 +16,9 @@ def sandbox_route(method: str, path: str, serve: Callable[..., Awaitable[Respons
     async def found(tenancy: Tenancy, **parameters: str) -> Response:
         sandbox = await Sandbox.find(tenancy, tenancy.caller.credential.subject)
         if sandbox.paused and not sandbox.facts.auto_resume:
-            raise not_running("it is paused; connect to it, which resumes it")
+            raise paused()
+        if sandbox.paused:
+            await sandbox.session.set_deadline(max(sandbox.info.deadline or 0, USUAL_TIMEOUT))
         return await serve(sandbox, **parameters)
 
     return route(method, path, found)

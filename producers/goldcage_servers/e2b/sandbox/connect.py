@@ -16,7 +16,7 @@ from goldcage_servers.e2b import refusals
 from goldcage_servers.e2b.requests import Asked
 from goldcage_servers.e2b.sandbox.calls import sandbox_route
 from goldcage_servers.e2b.sandbox.streams import with_ticks
-from goldcage_servers.e2b.sandboxes import Sandbox
+from goldcage_servers.e2b.sandboxes import Sandbox, stays_paused
 from goldcage_servers.gateway.problems import Problem
 from goldcage_servers.gateway.streaming import stream
 
@@ -27,7 +27,8 @@ SERVICES = ("/process.Process/", "/filesystem.Filesystem/")
 STREAMING = "application/connect+json"
 MAX_MESSAGE = 4 * MIB
 MAX_STREAM = 1 << 40
-KEEPALIVE = 15.0
+KEEPALIVE = 5.0
+"""Seconds of silence after which a stream says that it lives, or ends if its sandbox is paused."""
 
 _HEADER = struct.Struct(">BI")
 _LAST = 2
@@ -65,6 +66,8 @@ def server_stream(
             with gateway.streams.counted(gateway.visit.account):
                 async with aclosing(with_ticks(serve(sandbox, asked), KEEPALIVE)) as answers:
                     async for message in answers:
+                        if not message and stays_paused(await sandbox.session.info()):
+                            raise refusals.paused()
                         if begun := begun or message is not None:  # Nothing may precede `start`.
                             yield _frame(message or keepalive)
             yield _frame({}, _LAST)

@@ -183,13 +183,17 @@ async def resize(sandbox: Sandbox, asked: Resizing) -> Message:
 
 async def existing_folder(sandbox: Sandbox, given: str, user: str) -> str:
     """Makes a working folder absolute. The session would make a missing one, and E2B does not."""
-    path = sandbox.path(given, user)
-    with suppress(FileNotFoundError, NotADirectoryError):
-        if (
-            path == sandbox.info.cwd
-            or (await sandbox.session.stat(path, follow=True)).kind == "directory"
-        ):
+    path, session = sandbox.path(given, user), sandbox.session
+    if path == sandbox.info.cwd:
+        return path
+    if sandbox.info.unfinished:  # A call on files would wait for that step, which may be a cell.
+        test = await session.start(Action.command(["test", "-d", path], stdin=b"", keep=60))
+        if (await test.result()).status == Status.SUCCEEDED:
             return path
+    else:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            if (await session.stat(path, follow=True)).kind == "directory":
+                return path
     raise Problem(400, f"cwd {quote(path)} does not exist, or is not a folder")
 
 
