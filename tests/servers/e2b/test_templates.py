@@ -4,6 +4,7 @@ import e2b
 import pytest
 from e2b import Sandbox, Template
 
+from goldcage import Client
 from tests.servers.e2b.support import options, out
 
 pytestmark = pytest.mark.usefixtures("tenant")
@@ -56,6 +57,14 @@ def test_a_builds_id_outlasts_the_same_build_and_no_other():
     assert (first != again, Template.exists(f"app:{first}")) == (True, True)
     build("2")
     assert not Template.exists(f"app:{first}")
+
+
+def test_an_image_whose_number_1000_is_taken_gets_another_for_the_user(site, tenant):
+    with Client(site.gateway.url, key=site.gateway.key(tenant)) as cage:
+        cage.build_image("theirs", dockerfile="FROM base\nRUN sed -i s/sandbox/node/ /etc/passwd")
+    assert out(Sandbox.create("theirs"), "id -un; id -u; sudo id -un 1000").split() == [
+        *("user", "1001", "node")
+    ]
 
 
 def test_without_python_steps_run_and_sudo_fails_the_build_with_its_cause():

@@ -50,6 +50,12 @@ def test_it_is_not_paused_until_its_background_work_is_done(session, kind, sourc
     assert [name for name, *_ in session.run("list", path=".").entries] == ["done"]
 
 
+def test_a_program_that_is_called_passive_does_not_keep_it_running(session):
+    session.shell("ln -s /bin/sleep passive-one; ./passive-one 9001 &")
+    until(lambda: is_paused(session.sandbox), "the sandbox to be paused")
+    assert session.shell("pgrep -cx passive-one").strip() == "1"
+
+
 def test_the_process_that_waits_for_the_next_command_may_be_killed_or_stopped(session):
     session.value("import os")
     for signal in 9, 19:

@@ -1,10 +1,8 @@
-"""`sudo` for a sandbox, in which no program can be setuid. It runs on the image's own Python.
+"""`sudo` for a sandbox, in which no program can be setuid. It runs on the image's Python, from 3.6.
 
 Root starts it with `--serve`. A caller then hands that service its streams and its command, over a
 socket that only the default user can reach. So it gives no more than a call as root would.
 """
-
-from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]
 import _socket
@@ -37,7 +35,7 @@ FDS = struct.Struct("4i")
 """The three streams, and the working folder."""
 
 
-def parse(words: list[str]) -> dict[str, Any]:
+def parse(words: "list[str]") -> "dict[str, Any]":
     user, shell, own = "root", "", {}
     while words and words[0].startswith("-"):
         word = words.pop(0)
@@ -63,7 +61,7 @@ def parse(words: list[str]) -> dict[str, Any]:
     return {"user": user, "shell": shell, "env": env, "own": own, "argv": words}
 
 
-def become(asked: dict[str, Any]) -> None:
+def become(asked: "dict[str, Any]") -> None:
     """Turns this process, which is root's, into the command."""
     user, argv = asked["user"], asked["argv"]
     try:
@@ -89,7 +87,7 @@ def become(asked: dict[str, Any]) -> None:
         sys.exit(f"sudo: {argv[0]}: {error.strerror}")
 
 
-def call(asked: dict[str, Any]) -> int:
+def call(asked: "dict[str, Any]") -> int:
     """Has the service run the command, and gives its exit code."""
     link = _socket.socket(_socket.AF_UNIX)
     try:
@@ -97,7 +95,7 @@ def call(asked: dict[str, Any]) -> int:
     except PermissionError:
         sys.exit("sudo: only the sandbox's default user may use it")
     except OSError:
-        sys.exit("sudo: its service has been stopped; connect to the sandbox again to start it")
+        sys.exit("sudo: its service is not running; connect to the sandbox again to start it")
     request = marshal.dumps({**asked, "umask": os.umask(0o022)})
     fds = FDS.pack(0, 1, 2, os.open(".", os.O_PATH))
     link.sendmsg([len(request).to_bytes(4, "big")], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, fds)])
@@ -156,6 +154,7 @@ def serve() -> None:
         return
     if os.path.lexists(SOCKET):
         os.unlink(SOCKET)
+    os.chmod(os.path.dirname(SOCKET), 0o700)
     listener = _socket.socket(_socket.AF_UNIX)
     listener.bind(SOCKET)
     os.chmod(SOCKET, 0o666)  # Its folder keeps others out.
@@ -179,7 +178,7 @@ def serve() -> None:
     attend(link)
 
 
-def main(words: list[str]) -> int:
+def main(words: "list[str]") -> int:
     if words == ["--serve"]:
         serve()
         return 0

@@ -14,9 +14,12 @@ class Process:
     def __init__(self, pid: int) -> None:
         fd = os.open(f"/proc/{pid}/stat", os.O_RDONLY)
         try:
-            state, *numbers = os.read(fd, 4096).rpartition(b")")[2].split()[:4]
+            named, _, rest = os.read(fd, 4096).rpartition(b")")
         finally:
             os.close(fd)
+        state, *numbers = rest.split()[:4]
+        self.passive = named.partition(b"(")[2].startswith(b"passive-")
+        """Whether its name says that it only ever answers the sandbox's other processes."""
         self.pid = pid
         self.dead = state in b"ZX"
         self.parent, self.group, self.session = map(int, numbers)

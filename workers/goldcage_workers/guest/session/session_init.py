@@ -206,7 +206,7 @@ class _SessionInit:
 
     def _is_quiet(self) -> bool:
         waiting = self._waiting()
-        if any(not one.dead for pid, one in scan().items() if pid not in waiting):
+        if any(not (one.dead or one.passive or pid in waiting) for pid, one in scan().items()):
             return False
         interpreters = (pid for role, pid in self._children.items() if role in INTERPRETER_ROLES)
         try:
