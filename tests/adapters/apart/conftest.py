@@ -97,11 +97,12 @@ def apart(tmp_path):
 def checks(apart, tmp_path):
     """Runs a framework's file of `inside/`. Gives the names of the passed and the failed tests."""
 
-    def run(framework, *options, env):
+    def run(framework, *options, env, chosen=("",)):
         alone = ["-c", os.devnull, "--noconftest", "-p", "no:cacheprovider", "--basetemp=inside"]
         output = ["--junitxml=report.xml", "--tb=short", "--durations=5", "--disable-warnings"]
-        path = INSIDE / f"{framework}_checks.py"
-        apart(framework, "-m", "pytest", *alone, *output, *options, path, env=env)
+        path = INSIDE / f"{framework.partition('-')[0]}_checks.py"
+        tests = [f"{path}{each}" for each in chosen]
+        apart(framework, "-m", "pytest", *alone, *output, *options, *tests, env=env)
         passed, failed = [], []
         for case in ElementTree.parse(tmp_path / "report.xml").iter("testcase"):
             assert {each.tag for each in case} <= {"failure"}, "it was skipped, or could not run"

@@ -22,3 +22,10 @@ def test_langchains_whole_suite_and_our_own_checks(shared, checks):
     assert set(failed) == {f"TestStandard.{name}" for name in OUTDATED}
     standard = [name for name in passed + failed if name.startswith("TestStandard.")]
     assert len(standard) == 85 + 1  # One more sees that none is overridden.
+
+
+@pytest.mark.timeout(900)
+def test_the_rest_of_the_suite_on_the_release_that_it_was_written_for(shared, checks):
+    chosen = [f"::TestStandard::{name}" for name in OUTDATED]
+    passed, failed = checks("deepagents-0.6", env=shared.env, chosen=chosen)
+    assert (len(passed), failed) == (len(OUTDATED), [])
