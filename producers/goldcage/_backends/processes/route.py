@@ -49,7 +49,7 @@ class Route:
         while True:
             yield from outage.pause()
             try:
-                connection = yield from apart(partial(self._dial, wake), inbox)
+                connection = yield from apart(partial(self._dial, wake and self.resumes), inbox)
                 attachment = Attachment(connection, ready)
             except SessionPaused:
                 outage.excused()
@@ -75,7 +75,7 @@ class Route:
     def _dial(self, wake: bool) -> socket.socket:
         self.check_open()
         with patience(0, self.check_open):  # An outage is waited out with no thread held.
-            return self.sessions.dial(self.session_id, Attach(self.job_id), wake and self.resumes)
+            return self.sessions.dial(self.session_id, Attach(self.job_id), wake=wake)
 
 
 class Outage:
