@@ -25,7 +25,7 @@ def python_with(name):
     """A Python 3.12 that has those packages, and this checkout's client."""
 
     def install(folder):
-        uv = [sys.executable, "-m", "uv", "--quiet", "--no-config"]
+        uv = [sys.executable, "-m", "uv", "--quiet", "--no-config", "--tls-ca-store=system"]
         subprocess.run([*uv, "venv", "--python", languages() / "python3", folder], check=True)
         packages = ["--compile-bytecode", "--no-deps", "--requirements", pins]
         subprocess.run([*uv, "pip", "install", "--python", folder, *packages], check=True)
