@@ -8,6 +8,7 @@ any release.
 from collections.abc import AsyncGenerator, Callable
 from typing import Any, Protocol, TypeVar
 
+from goldcage._backends import leaving
 from goldcage._backends.base import Backend
 from goldcage._backends.calls import Call, Deadline, Sleep
 from goldcage._backends.maps import Group, Item, Placed
@@ -44,6 +45,7 @@ __all__ = [
     "borrowed_client",
     "check_opened",
     "find_process",
+    "leaving",
     "make_url",
     "named_batches",
     "process_output",

@@ -116,10 +116,14 @@ class InSandbox(_Routes):
     def __init__(self, gateway: Gateway, settings: E2bSettings, routes: Sequence[Route]) -> None:
         super().__init__(gateway, settings, routes)
         self._signatures = Signatures(gateway)
+        self._starts = tuple({route.path.partition("{")[0] for route in routes})
 
     def claims(self, scope: Scope, headers: Headers) -> bool:
-        return "e2b-sandbox-id" in headers or any(
-            r.matches(scope)[0] == Match.FULL for r in self._routes
+        if "e2b-sandbox-id" in headers:
+            return True
+        # Every request to the gateway comes by here, so most must be turned away at a glance.
+        return scope["path"].startswith(self._starts) and any(
+            route.matches(scope)[0] == Match.FULL for route in self._routes
         )
 
     async def credential(self, scope: Scope, headers: Headers) -> Credential:

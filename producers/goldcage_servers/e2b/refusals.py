@@ -47,9 +47,9 @@ def describe(error: BaseException, *, in_sandbox: bool) -> tuple[int, str]:
         return _BY_ERRNO.get(error.errno or 0, 400), f"{error.filename}: {message}"
     if isinstance(error, SessionEnded):
         return 404, message
-    return status if isinstance(error, Problem) and status == 409 else _THEIRS.get(
-        status, status
-    ), message
+    if isinstance(error, Problem) and status == 409:  # A route's own, which means just that.
+        return status, message
+    return _THEIRS.get(status, status), message
 
 
 def respond(error: BaseException, *, in_sandbox: bool) -> Response:

@@ -1,25 +1,19 @@
 """What a request of E2B's works with: its caller's client, and what the operator has fixed."""
 
-import asyncio
-from collections.abc import Awaitable, Callable, Coroutine
-from contextlib import suppress
+from collections.abc import Awaitable, Callable
 from contextvars import Context
-from typing import Any
 
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from goldcage.server_api import RedisSessions
-from goldcage_core.errors import GoldcageError
+from goldcage.server_api import RedisSessions, leaving
 from goldcage_core.policy import Profile
 from goldcage_servers.e2b.settings import E2bSettings
 from goldcage_servers.gateway.deps import caller_of, gateway_of
 
 SETTINGS = "goldcage.e2b"
 """Their place in a request's scope."""
-
-_behind: set[asyncio.Task[None]] = set()
 
 
 class Tenancy:
@@ -50,12 +44,6 @@ def route(method: str, path: str, serve: Callable[..., Awaitable[Response]]) -> 
     return Route(path, endpoint, methods=[method])
 
 
-def behind(work: Coroutine[Any, Any, object]) -> None:
-    """Clears up after a request that may have been cut, and so apart from it."""
-
-    async def quietly() -> None:
-        with suppress(GoldcageError):  # Then a deadline or an expiry does it.
-            await work
-
-    _behind.add(task := asyncio.create_task(quietly(), context=Context()))
-    task.add_done_callback(_behind.discard)
+def behind(work: Awaitable[object]) -> None:
+    """Clears up after a request that may have been cut, and so outside that request's context."""
+    Context().run(leaving.behind, work)

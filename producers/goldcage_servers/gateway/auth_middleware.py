@@ -101,7 +101,8 @@ class AuthMiddleware:
         fronts: Sequence[Front] = (),
     ) -> None:
         self._app, self._gateway, self._callers, self._public = app, gateway, callers, public
-        self._fronts, self._own = fronts, OwnApi(app)
+        self._own = OwnApi(app)
+        self._fronts = (*fronts, self._own)
         self._guesses = Buckets(GUESSES)
         self._proxies = Proxies(gateway.options)
         self._held: Counter[str] = Counter()
@@ -120,7 +121,7 @@ class AuthMiddleware:
         body = scope["goldcage.body"] = Body(receive, headers, self._gateway.options)
         visit = Visit(self._gateway.buffers, scope.get(LINK))
         scope["goldcage.gateway"], reply = self._gateway, Reply(send, body, visit)
-        front = next((each for each in self._fronts if each.claims(scope, headers)), self._own)
+        front = next(each for each in self._fronts if each.claims(scope, headers))
         try:
             with visit.begun():
                 public = scope["method"] in READS and scope["path"] in self._public

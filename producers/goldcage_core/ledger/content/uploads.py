@@ -5,7 +5,7 @@ A job takes its own copy.
 """
 
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import chain
 from typing import Any
 
@@ -83,6 +83,18 @@ class Uploads:
             with suppress(GoldcageError):  # Then it expires.
                 self._drop(upload_id, tenant, stored)
             raise
+
+    @contextmanager
+    def passing(
+        self, tenant: str, content: Iterable[bytes], allowance: Allowance
+    ) -> Iterator[StoredContent]:
+        """Keeps `content` while a job is submitted with it, as an input needs its digest first."""
+        kept, _ = self.put(tenant, content, UPLOAD_SECONDS, allowance)
+        try:
+            yield self.content(kept)
+        finally:
+            with suppress(GoldcageError):  # Then it expires.
+                self.delete(kept)
 
     def find(self, upload_id: str) -> Upload | None:
         if not is_id(upload_id):

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from pydantic import Field
 from starlette.responses import JSONResponse, Response
 
-from goldcage import GoldcageError, JobNotFound, Status
+from goldcage import JobNotFound, Status
 from goldcage.adapter_tools import job_summary
 from goldcage_core import dockerfile
 from goldcage_core.contract.build_jobs import OP, Build
@@ -18,7 +18,6 @@ from goldcage_core.contract.images import image_name
 from goldcage_core.contract.operations import Open
 from goldcage_core.contract.options import DAY
 from goldcage_core.ledger.access.annotations import Expiry
-from goldcage_core.ledger.content.uploads import UPLOAD_SECONDS
 from goldcage_core.ledger.jobs.submissions import Submission
 from goldcage_core.ledger.records import Stored
 from goldcage_servers.e2b.control import build_files, templates
@@ -118,16 +117,10 @@ async def start(tenancy: Tenancy, template: str, build_id: str) -> Response:
             if (archive := build_files.find(tenancy, hash)) is None:
                 raise Problem(400, f"the files with hash {hash} were not uploaded, or have expired")
             files[hash] = archive
-        uploads, allowance = gateway.uploads, gateway.policy.allowance(tenancy.tenant)
-        # A job's input needs its digest first, so the context waits where uploads do.
-        kept, _ = uploads.put(tenancy.tenant, build_files.context(files), UPLOAD_SECONDS, allowance)
-        try:
-            submission = Submission(id=job_id, tenant=tenancy.tenant, lane="builds")
-            action = build.as_action(uploads.content(kept), given)
-            gateway.ledger.submit_build(action, gateway.policy, submission)
-        finally:
-            with suppress(GoldcageError):  # Then it expires.
-                uploads.delete(kept)
+        tenant, allowance = tenancy.tenant, gateway.policy.allowance(tenancy.tenant)
+        with gateway.uploads.passing(tenant, build_files.context(files), allowance) as context:
+            submission = Submission(id=job_id, tenant=tenant, lane="builds")
+            gateway.ledger.submit_build(build.as_action(context, given), gateway.policy, submission)
 
     noted = {templates.DEFINITION: recipe.definition}
     await gateway.call(gateway.annotations.put, job_id, noted, Expiry(tenancy.tenant, DAY))

@@ -1,7 +1,6 @@
 """The routes that read, write and copy a session's files. Each call takes its turn as a step."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from typing import Annotated, Any
 
@@ -27,8 +26,8 @@ from goldcage_core.contract.operations import (
 )
 from goldcage_core.contract.options import MAX_FILE_BYTES
 from goldcage_core.contract.result import FileInfo
-from goldcage_core.errors import GoldcageError, JobNotFound
-from goldcage_core.ledger.content.uploads import UPLOAD_SECONDS, returned_file
+from goldcage_core.errors import JobNotFound
+from goldcage_core.ledger.content.uploads import returned_file
 from goldcage_core.ledger.jobs.results import Recorded
 from goldcage_servers.gateway.answers import as_json
 from goldcage_servers.gateway.deps import Fleet, Who, allow_file, gateway_of
@@ -206,14 +205,8 @@ async def upload_session_archive(
     allowance = gateway.policy.allowance(caller.tenant)
 
     def submit(pieces: Iterator[bytes]) -> Accepted:
-        # A job's input needs its digest first, so the body waits where uploads do.
-        kept, _ = uploads.put(caller.tenant, pieces, UPLOAD_SECONDS, allowance)
-        try:
-            step = replace(upload, content=uploads.content(kept))
-            return sessions.send(id, step, new_id(request))
-        finally:
-            with suppress(GoldcageError):  # Then it expires.
-                uploads.delete(kept)
+        with uploads.passing(caller.tenant, pieces, allowance) as content:
+            return sessions.send(id, replace(upload, content=content), new_id(request))
 
     allow_upload(request, gateway)
     async with gateway.uploading[caller.tenant]:
