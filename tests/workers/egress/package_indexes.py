@@ -1,6 +1,7 @@
 """A private index for each package manager on loopback, each with a package that says hello."""
 
 import base64
+import functools
 import gzip
 import hashlib
 import io
@@ -15,6 +16,7 @@ BEARER = f"Bearer {VALUE}"
 WHEEL = "tiny-1-py3-none-any.whl"
 
 
+@functools.cache  # A zip holds the time at which it was made, and tests compare its bytes.
 def wheel():
     info = "tiny-1.dist-info"
     with zipfile.ZipFile(made := io.BytesIO(), "w") as archive:
