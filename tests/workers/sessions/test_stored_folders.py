@@ -11,7 +11,7 @@ import pytest
 from goldcage import InvalidAction
 from tests.support.doors import TRANSPORTS
 from tests.support.trees import archive, described, make_tree
-from tests.support.waiting import WAIT
+from tests.support.waiting import WAIT, until
 from tests.workers.sessions.support import RISKS, ran, rigged, shell
 
 
@@ -75,9 +75,10 @@ def test_any_http_client_can_send_and_fetch_a_tar(stored):
         assert (refused.status_code, "not a whole tar" in refused.text) == (409, True)
         ran(session, shell("mkdir -m 0 app/shut"))
         got = http.get(url)
-        job = http.get(served.url + got.headers["Content-Location"]).json()
+        place = served.url + got.headers["Content-Location"]
+        until(lambda: not http.get(place).json()["files"], "the archive to be dropped")
+        job = http.get(place).json()
     assert (got.headers["Goldcage-Left-Out"], list(job["file_errors"])) == ("1", ["shut"])
-    assert job["files"] == {}
     with tarfile.open(fileobj=io.BytesIO(got.content)) as tar:
         assert tar.extractfile("./" + "src/é" * 30).read() == b"text"
 
