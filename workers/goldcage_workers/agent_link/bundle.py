@@ -27,7 +27,7 @@ _FOR_INIT = ("process_tree", "oom_killer", "watcher", "session_init")
 _FOR_THE_AGENT = (
     *_FOR_INIT,
     *("init_link", "state", "shell", "in_session", "step", "interpreter", "cell", "terminal"),
-    *("process", "ports", "outside", "moving", "attributes", "descriptions", "calls"),
+    *("process", "ports", "outside", "attributes", "moving", "descriptions", "calls"),
     *("transfers", "requests"),
 )
 _FOR_EVERY_CELL = (

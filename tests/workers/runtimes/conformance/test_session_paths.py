@@ -215,6 +215,16 @@ def test_a_move_between_mounts_keeps_all_or_changes_nothing(session):
 
 
 @shows(Feature.SESSIONS)
+def test_a_move_between_mounts_keeps_attributes(session):
+    done(session, Write("/tmp/tagged/file", b"", attributes={"user.a": "1"}))
+    session.value("import os; os.setxattr('/tmp/tagged', 'user.b', b'2')")
+    session.shell("chmod 400 /tmp/tagged/file")
+    done(session, Move("/tmp/tagged", "tagged"))
+    found = [stat(session, path).attributes for path in ("tagged", "tagged/file")]
+    assert found == [{"user.b": "2"}, {"user.a": "1"}]
+
+
+@shows(Feature.SESSIONS)
 def test_no_tree_is_too_deep_to_move_or_remove(session):
     session.shell("cd /dev/shm; python3 -", stdin=DEEP.replace("\n    ", "\n").encode())
     done(session, Move("/dev/shm/deep", "/tmp/deep"))

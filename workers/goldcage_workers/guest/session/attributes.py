@@ -1,4 +1,4 @@
-"""Reads and replaces a file's extended attributes in `user.`, for the calls on files."""
+"""Reads, replaces and copies a file's extended attributes in `user.`, for the calls on files."""
 
 import errno
 import os
@@ -38,6 +38,16 @@ def replace(fd: int, wanted: dict[bytes, bytes]) -> None:
         os.removexattr(fd, name)
     for name, value in wanted.items():
         os.setxattr(fd, name, value)
+
+
+def copy(source: int, target: int) -> None:
+    """Raises `OSError`, unless it is that one of the two mounts has no attributes at all."""
+    try:
+        for name in _names(source, True):
+            os.setxattr(target, name, os.getxattr(source, name))
+    except OSError as error:
+        if error.errno != errno.EOPNOTSUPP:
+            raise
 
 
 def _names(file: bytes | int, follow: bool) -> list[bytes]:

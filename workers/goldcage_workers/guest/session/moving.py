@@ -12,6 +12,7 @@ import time
 from .. import protocol
 from ..paths import file_at_fault, make_folders, open_folder
 from ..trees import Failure
+from . import attributes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -166,7 +167,7 @@ def _discard(draft: bytes, pause: "Callable[[], object]") -> None:
 
 
 class _Copy:
-    """Copies a tree as `mv` does: with its modes, times, links and, if it may, its owners."""
+    """Copies a tree as `mv` does: with modes, times, links, attributes and, if it may, owners."""
 
     def __init__(self, walk: _Walk, target: _Walk, into: bytes) -> None:
         self._walk, self._target, self._into = walk, target, into
@@ -184,6 +185,7 @@ class _Copy:
                 os.mkdir(new, 0o700, dir_fd=target.fd)
                 target.enter(new)
                 walk.enter(name)
+                attributes.copy(walk.fd, target.fd)
             elif not (info.st_nlink > 1 and self._link(new, draft, info)):
                 self._entry(name, new, info)
 
@@ -226,6 +228,7 @@ class _Copy:
                     protocol.write_all(fd, data)
                 self._walk.breathe()
             os.ftruncate(fd, os.lseek(fd, 0, os.SEEK_CUR))
+            attributes.copy(source, fd)
         except BaseException:
             os.close(fd)
             raise
