@@ -41,6 +41,18 @@ def test_each_has_its_own_variables_and_starts_in_its_first_cells_folder(session
 
 
 @shows(Feature.SESSIONS)
+def test_one_that_died_begins_again_in_its_folder_while_that_is_there(session):
+    where, die = "import os; os.getcwd()", "import os; os._exit(3)"
+    session.run("python", die, interpreter_name="one", cwd="/tmp/b")
+    assert seen(session, "one", where) == ("'/tmp/b'", False)
+    stop(session, "one")
+    assert seen(session, "one", where) == ("'/work'", False)
+    session.run("python", die, interpreter_name="two", cwd="/tmp/b")
+    session.shell("rm -r /tmp/b")
+    assert seen(session, "two", where) == ("'/work'", False)
+
+
+@shows(Feature.SESSIONS)
 def test_an_interrupt_or_a_stop_spares_the_others_and_their_children(session):
     child = "import os, subprocess; x = subprocess.Popen(['sleep', '{}'])".format
     session.value(child(9040), interpreter_name="one")

@@ -162,14 +162,24 @@ class Interpreters:
         self._session = session
         self._by_name: dict[bytes, Interpreter] = {}
         self._losses_untold: set[bytes] = set()
+        self._folders: dict[bytes, bytes] = {}
+        """Where each name began, until it is stopped."""
 
     def living(self, name: bytes, cwd: bytes) -> Interpreter:
-        """A named one that has to be started begins in `cwd`."""
+        """A new name begins in `cwd`. After a death, it begins again where it first did."""
         if name in self._by_name and not self._by_name[name].is_alive():
             self._by_name.pop(name).close()
             self._losses_untold.add(name)
         if name not in self._by_name:
-            self._by_name[name] = self._start(cwd if name else self._session.owner.cwd)
+            usual = cwd if name else self._session.owner.cwd
+            first = self._folders.get(name, usual)
+            try:
+                self._by_name[name] = self._start(first)
+            except Refusal:
+                if first == usual:
+                    raise
+                self._by_name[name] = self._start(usual)  # That folder may have gone.
+            self._folders.setdefault(name, usual)
         return self._by_name[name]
 
     def renew(self, env: Environment, copy: bool) -> None:
@@ -191,6 +201,7 @@ class Interpreters:
 
     def stop(self, name: bytes) -> None:
         self._losses_untold.discard(name)
+        self._folders.pop(name, None)
         if interpreter := self._by_name.pop(name, None):
             interpreter.end()
 
