@@ -50,6 +50,15 @@ def test_an_agent_uses_its_tools(box):
     assert "NameError" in agent.invoke({"messages": "Go."})["messages"][-2].text
 
 
+def test_a_large_result_and_old_messages_leave_the_context_and_are_kept(box):
+    call = {"id": "big", "name": "execute", "args": {"command": "seq 100000"}}
+    turns = [AIMessage("", tool_calls=[call]), AIMessage("Done.")]
+    agent = create_deep_agent(Scripted(messages=iter(turns)), backend=box)
+    assert len(agent.invoke({"messages": "Go."})["messages"][-2].text) < 5000
+    assert box.execute("grep -cx 50000 /large_tool_results/*").output == "1\n"
+    assert box.write("/conversation_history/old.md", "said").error is None
+
+
 def test_a_write_replaces_a_file_and_a_glob_gives_whole_paths(box):
     for text in ("first", "second"):
         assert box.write("/tmp/in/deep/a.txt", text).error is None
@@ -77,6 +86,15 @@ def test_limits_come_down_to_a_profiles_and_a_cut_is_owned_up_to(cage):
     assert done.output.startswith("1\n")
     assert "[44,798 bytes were dropped here]" in done.output
     assert done.output.endswith("\n10000\n")
+
+
+async def test_a_search_or_a_listing_that_is_cut_is_an_error(cage):
+    with cage.session(profile="tight") as session:
+        box = GoldcageSandbox(session)
+        box.execute("seq -f 'needle %g' 1000 >hay")
+        for found in (box.grep("needle", "/work"), await box.als("/usr/bin")):
+            assert "too much" in found.error
+        assert [each["line"] for each in box.grep("needle 1000", "/work").matches] == [1000]
 
 
 def test_what_the_model_can_mend_is_in_the_response(box):
