@@ -27,6 +27,7 @@ from goldcage import (
 )
 from goldcage.adapter_tools import (
     Limits,
+    SandboxLost,
     as_from_a_shell,
     open_session,
     run_process,
@@ -153,18 +154,30 @@ class GoldcageEnvironment(BaseEnvironment):
         user = self._resolve_user(user)
         options: dict[str, Any] = {"cwd": cwd or None, "env": self._merge_env(env), "user": user}
         given = {name: value for name, value in options.items() if value is not None}
-        making = partial(Action.shell, command or ":", stdin=b"", **given)
-        seconds = min(timeout_sec or DAY, DAY)
+        wanted = allowed = min(timeout_sec or DAY, DAY)
+
+        def making(timeout: int, **limits: Any) -> Action:
+            nonlocal allowed
+            allowed = timeout
+            return Action.shell(command or ":", stdin=b"", timeout=timeout, **limits, **given)
+
         with noting_faults(self._trial):
-            result = await run_process(self.session, making, timeout=seconds, max_output=MAX_OUTPUT)
+            result = await run_process(self.session, making, timeout=wanted, max_output=MAX_OUTPUT)
+        if result.status == Status.DENIED:  # Harbor's oracle and verifier would drop the reason.
+            self.logger.warning("Goldcage refused a command: %r", result.error)
         code, stdout, stderr = as_from_a_shell(result)
         if tell := self._output_callback():
             if stdout:
                 await tell(stdout, "stdout")
             if stderr:
                 await tell(stderr, "stderr")
+        with noting_faults(self._trial):
+            if self._entrypoint and await self._entrypoint.state() == Status.TIMED_OUT:
+                raise _cut_short("the task's ENTRYPOINT")
+            if result.status == Status.TIMED_OUT and allowed < wanted:
+                raise _cut_short("a command")
         if result.status == Status.TIMED_OUT:
-            raise RuntimeError(f"Command timed out: {result.error}")
+            raise RuntimeError(f"Command timed out after {wanted} seconds")
         return ExecResult(stdout=stdout, stderr=stderr, return_code=code)
 
     async def upload_file(self, source_path: Path | str, target_path: str) -> None:
@@ -242,6 +255,12 @@ class GoldcageEnvironment(BaseEnvironment):
         return await open_session(cage, given, idle=IDLE, lifetime=LIFETIME)
 
     async def _tell_of_entrypoint(self) -> None:
-        if self._entrypoint and await self._entrypoint.state() == Status.FAILED:
-            result = await self._entrypoint.result()
-            self.logger.warning("The task's ENTRYPOINT failed: %r", result.stderr_text[-2000:])
+        failures = Status.FAILED, Status.OUT_OF_MEMORY
+        if self._entrypoint and await self._entrypoint.state() in failures:
+            _, _, stderr = as_from_a_shell(await self._entrypoint.result())
+            self.logger.warning("The task's ENTRYPOINT failed: %r", stderr[-2000:])
+
+
+def _cut_short(what: str) -> SandboxLost:
+    """The task allowed more time, so a reward would be for another task."""
+    return SandboxLost(f"{what} was stopped by the profile's max_timeout, which must be raised")

@@ -23,6 +23,9 @@ max_memory_mb = 300
 max_disk_mb = 600
 max_output = 4096
 
+[profiles.hasty]
+max_timeout = 1
+
 [[rules]]
 text = ["forbidden-word"]
 deny = true

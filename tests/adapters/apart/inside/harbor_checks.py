@@ -14,6 +14,7 @@ from harbor.models.trial.paths import TrialPaths
 
 from goldcage import Action, AsyncClient, GoldcageError, InvalidAction, Unavailable
 from goldcage.harbor import GoldcageEnvironment
+from goldcage.harbor.blame import RuntimeRequestError
 from goldcage.harbor.entrypoint import entrypoint
 from goldcage.harbor.images import Origin
 
@@ -64,7 +65,7 @@ async def said(box, command, **options):
     return done.stdout.strip()
 
 
-async def test_users_folders_variables_and_limits_are_the_tasks(box):
+async def test_users_folders_variables_and_limits_are_the_tasks(box, caplog):
     show = "echo $(whoami) $PWD $FROM_IMAGE $FROM_TASK"
     assert await said(box, show) == "sandbox /tmp image task"
     given = {"cwd": "/etc", "env": {"FROM_TASK": "call"}, "user": 0}
@@ -72,6 +73,7 @@ async def test_users_folders_variables_and_limits_are_the_tasks(box):
         assert await said(box, show, **given) == "root /etc image call"
         assert await said(box, "whoami") == "nobody"
     assert (await box.exec("true", user="nobdy")).return_code == 126
+    assert "nobdy" in caplog.text
     info = await box.session.info()
     assert (info.memory_mb, info.cpus, info.disk_mb) == (256, 1.5, 512)
 
@@ -86,7 +88,7 @@ async def test_a_failure_is_a_result_and_a_timeout_an_error(box):
         done = await box.exec("cat; echo out; echo err >&2; exit 3")
     assert (done.return_code, done.stdout, done.stderr) == (3, "out\n", "err\n")
     assert [each.args for each in told.call_args_list] == [("out\n", "stdout"), ("err\n", "stderr")]
-    with pytest.raises(RuntimeError, match="timed out"):
+    with pytest.raises(RuntimeError, match="timed out after 1 seconds"):
         await box.exec("sleep 600", timeout_sec=1)
 
 
@@ -133,6 +135,18 @@ async def test_an_outage_spoils_the_whole_trial_even_if_it_is_swallowed(box, tmp
         assert policy_for(raised.typename) == ErrorPolicy(
             should_retry=True, should_grade=False, has_valid_reward=False
         )
+
+
+async def test_a_profiles_timeout_that_cuts_a_task_short_spoils_the_trial(tmp_path):
+    options = {"task": {"docker_image": "base"}, "profile": "hasty", "build_profile": "tight"}
+    async with running(environment(tmp_path, **options)) as made:
+        with pytest.raises(RuntimeRequestError, match=r"a command .* max_timeout"):
+            await made.exec("sleep 600")
+    served = "FROM base\nENTRYPOINT sleep 600"
+    async with running(environment(tmp_path, served, **options)) as made:
+        await made._entrypoint.result()
+        with pytest.raises(RuntimeRequestError, match=r"ENTRYPOINT .* max_timeout"):
+            await made.exec("true")
 
 
 async def test_a_prebuilt_image_gets_the_tasks_files_and_a_profiles_ceilings(tmp_path):
