@@ -15,6 +15,7 @@ from pathlib import Path
 from goldcage_core.errors import HostError
 from goldcage_workers.intake.headroom import Host
 from goldcage_workers.runtimes.firecracker.disks import PATH
+from tests.lab.clock import tsc_khz
 from tests.support.paths import CHECKOUT
 
 SOURCES = ("producers", "workers", "infra", "tests", "benchmarks", "examples", "docs")
@@ -126,7 +127,7 @@ def _qemu(system, job, throwaway):
         ("-sandbox", "on,spawn=deny,elevateprivileges=deny"),
         ("-kernel", system / "vmlinuz"),
         ("-initrd", system / "initramfs"),
-        ("-append", f"{kernel_args} job={job}"),
+        ("-append", f"{kernel_args} tsc_early_khz={tsc_khz()} job={job}"),
         ("-serial", "file:console"),
         ("-drive", disk),
         ("-drive", "file=../jobs.tar,format=raw,if=none,id=b,readonly=on"),

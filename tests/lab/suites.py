@@ -9,6 +9,7 @@ GVISOR = "tests/workers/runtimes/gvisor/test_gvisor.py"
 
 # One template serves all of these. Each further shape or image would cost a boot.
 QUICK = (
+    f"{VM}/test_lab.py::test_the_clock_keeps_time",
     f"{VM}/test_jail.py",
     f"{VM}/test_clones.py::test_clones_differ_in_their_random_numbers_share_no_file_and_know_the_time",
     f"{VM}/test_endings.py::test_success",
