@@ -70,6 +70,25 @@ class Sink(Protocol):
         """Takes one returned file under a checked name. If `content` raises, keep none of it."""
 
 
+class OutputSink:
+    """A sink that keeps only the output."""
+
+    def __init__(self) -> None:
+        self.data = b""
+
+    def beginning(self) -> None:
+        pass
+
+    def output(self, stream: str, data: bytes) -> None:
+        self.data += data
+
+    def ended(self) -> None:
+        pass
+
+    def file(self, name: str, content: Iterable[bytes]) -> None:
+        pass
+
+
 @dataclass(frozen=True, kw_only=True)
 class Outcome:
     """How an action that began came to its end."""

@@ -1,33 +1,14 @@
 """Finds out whether a runtime works, by running an action on it."""
 
 import secrets
-from collections.abc import Iterable
 
 from goldcage_core.contract.status import Status
 from goldcage_core.errors import HostError
 from goldcage_workers.agent_link import exchange
 from goldcage_workers.agent_link.sandbox import SandboxStartError, Shape
+from goldcage_workers.agent_link.task import OutputSink
 from goldcage_workers.images.store import Image
 from goldcage_workers.runtimes.base import Runtime
-
-
-class _OutputSink:
-    """A sink that keeps only the output."""
-
-    def __init__(self) -> None:
-        self.data = b""
-
-    def beginning(self) -> None:
-        pass
-
-    def output(self, stream: str, data: bytes) -> None:
-        self.data += data
-
-    def ended(self) -> None:
-        pass
-
-    def file(self, name: str, content: Iterable[bytes]) -> None:
-        pass
 
 
 def probe(runtime: Runtime, image: Image) -> None:
@@ -36,7 +17,7 @@ def probe(runtime: Runtime, image: Image) -> None:
     Raises `HostError`, with the cause, unless the action comes back as it should, or
     `Unavailable` if the host's disk is full.
     """
-    word, sink = secrets.token_hex(4), _OutputSink()
+    word, sink = secrets.token_hex(4), OutputSink()
     try:
         sandbox = runtime.start(Shape(image=image))
         try:

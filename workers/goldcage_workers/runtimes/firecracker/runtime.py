@@ -5,13 +5,16 @@ import shutil
 import subprocess
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from goldcage_core.config.settings import Settings
-from goldcage_core.contract.status import Risk
+from goldcage_core.contract.status import Risk, Status
+from goldcage_core.errors import InvalidAction
+from goldcage_workers.agent_link import exchange
 from goldcage_workers.agent_link.greeting import greet
 from goldcage_workers.agent_link.sandbox import Sandbox, SandboxStartError, Shape
+from goldcage_workers.agent_link.task import OutputSink, Task
 from goldcage_workers.images.store import BASE, ImageStore
 from goldcage_workers.runtimes.base import Runtime
 from goldcage_workers.runtimes.firecracker import host, machine
@@ -47,9 +50,9 @@ class Firecracker(Runtime):
         self._state = state_folder(settings.home)
         self._images = ImageStore(settings.home)
         self._enclosures = Enclosures(settings.home, self.name)
-        # Whoever holds a template's lock may need one timeout to boot and one to save.
+        # Whoever holds a template's lock may need a timeout each to boot, save and try it.
         self._templates = Templates(
-            self._state / "snapshots", self._options.max_snapshots, 2 * self._options.start_timeout
+            self._state / "snapshots", self._options.max_snapshots, 3 * self._options.start_timeout
         )
         self._failures: dict[str, tuple[int, float]] = {}
         self._closed = False
@@ -96,9 +99,14 @@ class Firecracker(Runtime):
         resting = failures > 1 and time.monotonic() < last + COLD_SECONDS
         if resting or not self._options.max_snapshots:
             return None
+
+        def build(folder: Path) -> None:
+            self._take_template(plan, folder)
+            self._try_template(shape, plan, folder)
+
         template = None
         try:
-            template = self._templates.get(key, lambda folder: self._take_template(plan, folder))
+            template = self._templates.get(key, build)
             with self._jail("restore") as (jail, deadline):
                 machine.restore(jail, plan, template, deadline)
                 vm = self._woken(jail, shape, plan, deadline, "template")
@@ -140,6 +148,19 @@ class Firecracker(Runtime):
                 files.finish(folder)
         finally:
             jail.destroy()
+
+    def _try_template(self, shape: Shape, plan: Blueprint, folder: Path) -> None:
+        """A guest can wake and greet, yet hang at its first action, and so would every clone."""
+        with self._jail("run a trial action") as (jail, deadline), ExitStack() as stack:
+            machine.restore(jail, plan, folder, deadline)
+            vm = self._woken(jail, shape, plan, deadline, "template")
+            stack.callback(vm.destroy)
+            vm.hold_until(time.monotonic() + deadline.left())
+            # A folder cannot be run, so this needs no program of the image's, and starts none.
+            task = Task(kind="command", args=["/"], timeout=plan.start_timeout)
+            with suppress(InvalidAction):
+                if (ended := exchange.run(vm, task, OutputSink()).status) != Status.FAILED:
+                    raise SandboxStartError(f"it ended {ended}")
 
     def _woken(
         self, jail: Jail, shape: Shape, plan: Blueprint, deadline: Deadline, origin: machine.Origin

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import time
 from contextlib import closing
 from dataclasses import replace
 
@@ -9,7 +10,9 @@ import pytest
 
 from goldcage_workers.agent_link.sandbox import SandboxStartError
 from goldcage_workers.runtimes.firecracker import Firecracker, machine, templates
-from tests.workers.runtimes.firecracker.vm.support import Run
+from goldcage_workers.runtimes.firecracker.microvm import MicroVm
+from goldcage_workers.runtimes.firecracker.settings import FirecrackerSettings
+from tests.workers.runtimes.firecracker.vm.support import Run, vmm_of
 
 
 def test_a_template_that_will_not_load_gives_a_cold_boot_and_is_taken_again(private, start, caplog):
@@ -23,6 +26,28 @@ def test_a_template_that_will_not_load_gives_a_cold_boot_and_is_taken_again(priv
         assert (cold.origin, Run(cold, "echo cold").text) == ("boot", "cold\n")
         assert "refused PUT /snapshot/load" in caplog.text
         again = start(runtime)
+        assert (again.origin, Run(again, "echo again").text) == ("template", "again\n")
+
+
+def test_a_template_whose_clone_wakes_and_then_hangs_is_not_kept(
+    private, start, shape, monkeypatch, caplog
+):
+    hold = MicroVm.hold_until
+
+    def hang(vm, deadline):
+        assert deadline - time.monotonic() <= FirecrackerSettings.load().start_timeout
+        vmm_of(vm).suspend()
+        hold(vm, time.monotonic() + 1)
+
+    small = replace(shape, memory_mb=16, disk_mb=7)
+    kept = set(private.home.glob("firecracker/snapshots/*/"))
+    with closing(Firecracker(private)) as runtime:
+        with monkeypatch.context() as patch:
+            patch.setattr(MicroVm, "hold_until", hang)
+            assert start(runtime, small).origin == "boot"
+        assert "did not run a trial action" in caplog.text
+        assert set(private.home.glob("firecracker/snapshots/*/")) == kept
+        again = start(runtime, small)
         assert (again.origin, Run(again, "echo again").text) == ("template", "again\n")
 
 
