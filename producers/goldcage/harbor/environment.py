@@ -23,6 +23,7 @@ from goldcage import (
     GoldcageError,
     ImageInfo,
     ImageNotFound,
+    JobNotFound,
     Status,
 )
 from goldcage.adapter_tools import (
@@ -172,7 +173,7 @@ class GoldcageEnvironment(BaseEnvironment):
             if stderr:
                 await tell(stderr, "stderr")
         with noting_faults(self._trial):
-            if self._entrypoint and await self._entrypoint.state() == Status.TIMED_OUT:
+            if await self._entrypoint_state() == Status.TIMED_OUT:
                 raise _cut_short("the task's ENTRYPOINT")
             if result.status == Status.TIMED_OUT and allowed < wanted:
                 raise _cut_short("a command")
@@ -254,9 +255,15 @@ class GoldcageEnvironment(BaseEnvironment):
         }
         return await open_session(cage, given, idle=IDLE, lifetime=LIFETIME)
 
+    async def _entrypoint_state(self) -> str | None:
+        with suppress(JobNotFound):  # It ended so long ago that its job is no longer kept.
+            if self._entrypoint:
+                return await when_there_is_room(self._entrypoint.state)
+        return None
+
     async def _tell_of_entrypoint(self) -> None:
         failures = Status.FAILED, Status.OUT_OF_MEMORY
-        if self._entrypoint and await self._entrypoint.state() in failures:
+        if self._entrypoint and await self._entrypoint_state() in failures:
             _, _, stderr = as_from_a_shell(await self._entrypoint.result())
             self.logger.warning("The task's ENTRYPOINT failed: %r", stderr[-2000:])
 

@@ -12,7 +12,7 @@ from harbor.models.task.config import EnvironmentConfig, NetworkPolicy
 from harbor.models.trial.error_policy import ErrorPolicy, policy_for
 from harbor.models.trial.paths import TrialPaths
 
-from goldcage import Action, AsyncClient, GoldcageError, InvalidAction, Unavailable
+from goldcage import Action, AsyncClient, GoldcageError, InvalidAction, JobNotFound, Unavailable
 from goldcage.harbor import GoldcageEnvironment
 from goldcage.harbor.blame import RuntimeRequestError
 from goldcage.harbor.entrypoint import entrypoint
@@ -81,6 +81,11 @@ async def test_users_folders_variables_and_limits_are_the_tasks(box, caplog):
 async def test_the_entrypoint_runs(box):
     read = "until [ -p entered ]; do sleep 0.1; done; cat entered"
     assert await said(box, read) == "hi /app task"
+
+
+async def test_an_entrypoint_whose_job_has_expired_spoils_nothing(box, monkeypatch):
+    monkeypatch.setattr(box._entrypoint, "state", AsyncMock(side_effect=JobNotFound("gone")))
+    assert await said(box, "echo unspoiled") == "unspoiled"
 
 
 async def test_a_failure_is_a_result_and_a_timeout_an_error(box):
