@@ -7,7 +7,7 @@ import statistics
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from unittest import mock
 
@@ -17,7 +17,7 @@ from goldcage_core.config.settings import Settings
 from goldcage_core.errors import GoldcageError, HostError
 from goldcage_workers.agent_link import exchange
 from goldcage_workers.agent_link.sandbox import Shape
-from goldcage_workers.agent_link.task import Task
+from goldcage_workers.agent_link.task import NullSink, Task
 from goldcage_workers.images.store import ImageStore
 from goldcage_workers.runtimes.firecracker import Firecracker
 from goldcage_workers.runtimes.firecracker.installation import Installation
@@ -25,15 +25,6 @@ from goldcage_workers.runtimes.firecracker.microvm import MicroVm
 
 MIB = 1 << 20
 EMULATED = bool(os.environ.get("GOLDCAGE_LAB"))
-
-
-class NullSink:
-    """A sink that drops all that an action produces."""
-
-    def beginning(self) -> None: ...
-    def output(self, stream: str, data: bytes) -> None: ...
-    def ended(self) -> None: ...
-    def file(self, name: str, content: Iterable[bytes]) -> None: ...
 
 
 class Samples(defaultdict[str, list[float]]):

@@ -1,6 +1,7 @@
 """What goes into a sandbox and what comes out, whichever runtime it is."""
 
 import socket
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
@@ -70,23 +71,20 @@ class Sink(Protocol):
         """Takes one returned file under a checked name. If `content` raises, keep none of it."""
 
 
-class OutputSink:
-    """A sink that keeps only the output."""
-
-    def __init__(self) -> None:
-        self.data = b""
+class NullSink:
+    """A sink that keeps nothing."""
 
     def beginning(self) -> None:
         pass
 
     def output(self, stream: str, data: bytes) -> None:
-        self.data += data
+        pass
 
     def ended(self) -> None:
         pass
 
     def file(self, name: str, content: Iterable[bytes]) -> None:
-        pass
+        deque(content, maxlen=0)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,15 +1,12 @@
 """Stands in for the job of a carried command that nobody adopts."""
 
 import math
-from collections import deque
-from collections.abc import Iterable
 
-from goldcage_core.contract.result import Stream
 from goldcage_workers.agent_link.carrying import CarriedCommand
-from goldcage_workers.agent_link.task import Task
+from goldcage_workers.agent_link.task import NullSink, Task
 
 
-class Unheard:
+class Unheard(NullSink):
     """The command's task, and a sink that keeps nothing."""
 
     def __init__(self, command: CarriedCommand) -> None:
@@ -20,15 +17,3 @@ class Unheard:
             timeout=math.inf,
             interpreter_name=command.interpreter_name,
         )
-
-    def beginning(self) -> None:
-        pass
-
-    def output(self, stream: Stream, data: bytes) -> None:
-        pass
-
-    def ended(self) -> None:
-        pass
-
-    def file(self, name: str, content: Iterable[bytes]) -> None:
-        deque(content, maxlen=0)

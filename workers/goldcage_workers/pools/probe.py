@@ -6,9 +6,18 @@ from goldcage_core.contract.status import Status
 from goldcage_core.errors import HostError
 from goldcage_workers.agent_link import exchange
 from goldcage_workers.agent_link.sandbox import SandboxStartError, Shape
-from goldcage_workers.agent_link.task import OutputSink
+from goldcage_workers.agent_link.task import NullSink
 from goldcage_workers.images.store import Image
 from goldcage_workers.runtimes.base import Runtime
+
+
+class _OutputSink(NullSink):
+    """A sink that keeps only the output."""
+
+    data = b""
+
+    def output(self, stream: str, data: bytes) -> None:
+        self.data += data
 
 
 def probe(runtime: Runtime, image: Image) -> None:
@@ -17,7 +26,7 @@ def probe(runtime: Runtime, image: Image) -> None:
     Raises `HostError`, with the cause, unless the action comes back as it should, or
     `Unavailable` if the host's disk is full.
     """
-    word, sink = secrets.token_hex(4), OutputSink()
+    word, sink = secrets.token_hex(4), _OutputSink()
     try:
         sandbox = runtime.start(Shape(image=image))
         try:

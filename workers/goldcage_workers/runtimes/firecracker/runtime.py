@@ -14,7 +14,7 @@ from goldcage_core.errors import InvalidAction
 from goldcage_workers.agent_link import exchange
 from goldcage_workers.agent_link.greeting import greet
 from goldcage_workers.agent_link.sandbox import Sandbox, SandboxStartError, Shape
-from goldcage_workers.agent_link.task import OutputSink, Task
+from goldcage_workers.agent_link.task import NullSink, Task
 from goldcage_workers.images.store import BASE, ImageStore
 from goldcage_workers.runtimes.base import Runtime
 from goldcage_workers.runtimes.firecracker import host, machine
@@ -159,7 +159,7 @@ class Firecracker(Runtime):
             # A folder cannot be run, so this needs no program of the image's, and starts none.
             task = Task(kind="command", args=["/"], timeout=plan.start_timeout)
             with suppress(InvalidAction):
-                if (ended := exchange.run(vm, task, OutputSink()).status) != Status.FAILED:
+                if (ended := exchange.run(vm, task, NullSink()).status) != Status.FAILED:
                     raise SandboxStartError(f"it ended {ended}")
 
     def _woken(
